@@ -1,0 +1,158 @@
+//! Devices: opening one, and running graphs on it.
+
+mod engine;
+mod options;
+mod report;
+
+use std::{
+    fmt,
+    sync::{Arc, Mutex},
+};
+
+use engine::Engine;
+pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
+pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
+
+use crate::{
+    Result,
+    executor::{Executor, cpu::Cpu, gpu},
+    graph::Node,
+    program::Target,
+    storage::Value,
+    sync::lock,
+};
+
+/// A CPU or a GPU. Cloning it gives another handle to the same device.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    info: DeviceInfo,
+    target: Target,
+    /// A copy of the executor's counts, which can be read while it runs.
+    stats: Mutex<Stats>,
+    /// Overlapping evals queue here.
+    engine: futures::lock::Mutex<Engine>,
+}
+
+impl Device {
+    /// Every device: the GPUs, best first, and then the CPU.
+    pub async fn list() -> Vec<DeviceInfo> {
+        let gpus = gpu::adapters().await.into_iter().map(|(info, _)| info);
+        gpus.chain([Cpu::info()]).collect()
+    }
+
+    /// Opens a discrete GPU, else an integrated one, else the CPU.
+    pub async fn auto() -> Result<Self> {
+        Self::open(DeviceOptions::new(DeviceChoice::Auto)).await
+    }
+
+    /// The CPU. Every call gives the same device.
+    pub fn cpu() -> Self {
+        let open = || Self::on_cpu(&DeviceOptions::new(DeviceChoice::Cpu));
+        #[cfg(not(target_arch = "wasm32"))]
+        {
+            static CPU: std::sync::OnceLock<Device> = std::sync::OnceLock::new();
+            CPU.get_or_init(open).clone()
+        }
+        #[cfg(target_arch = "wasm32")]
+        {
+            thread_local!(static CPU: std::cell::OnceCell<Device> = const { std::cell::OnceCell::new() });
+            CPU.with(|cpu| cpu.get_or_init(open).clone())
+        }
+    }
+
+    /// Opens a new device, with its own memory, caches and counts.
+    pub async fn open(options: DeviceOptions) -> Result<Self> {
+        match options.choice {
+            DeviceChoice::Cpu => Ok(Self::on_cpu(&options)),
+            DeviceChoice::Gpu(index) => {
+                let (info, adapter) = gpu::adapter(index).await?;
+                Self::on_gpu(info, &adapter, &options).await
+            }
+            DeviceChoice::Auto => {
+                for (info, adapter) in gpu::adapters().await {
+                    if info.kind < DeviceKind::SoftwareGpu {
+                        match Self::on_gpu(info, &adapter, &options).await {
+                            Ok(device) => return Ok(device),
+                            Err(error) => tracing::warn!("skipping a GPU: {error}"),
+                        }
+                    }
+                }
+                Ok(Self::on_cpu(&options))
+            }
+        }
+    }
+
+    fn on_cpu(options: &DeviceOptions) -> Self {
+        Self::new(Cpu::info(), Cpu::target(options), Executor::Cpu(Cpu::default()))
+    }
+
+    async fn on_gpu(
+        info: DeviceInfo,
+        adapter: &wgpu::Adapter,
+        options: &DeviceOptions,
+    ) -> Result<Self> {
+        let (gpu, target) = gpu::Gpu::open(adapter, &info, options).await?;
+        Ok(Self::new(info, target, Executor::Gpu(Box::new(gpu))))
+    }
+
+    fn new(info: DeviceInfo, target: Target, executor: Executor) -> Self {
+        let engine = Engine::new(executor, target);
+        Self(Arc::new(Shared { info, target, stats: engine.stats().into(), engine: engine.into() }))
+    }
+
+    /// What device this is.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Its counts, up to the last finished eval or read.
+    pub fn stats(&self) -> Stats {
+        *lock(&self.0.stats)
+    }
+
+    /// Waits until all the work sent so far has finished.
+    pub async fn synchronize(&self) -> Result<()> {
+        self.0.engine.lock().await.executor.synchronize().await
+    }
+
+    pub(crate) fn target(&self) -> &Target {
+        &self.0.target
+    }
+
+    pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
+        let mut engine = self.0.engine.lock().await;
+        let result = engine.eval(roots).await;
+        *lock(&self.0.stats) = engine.stats();
+        result
+    }
+
+    /// The bytes of a value that was computed here.
+    pub(crate) async fn download(&self, value: &Value) -> Result<Vec<u8>> {
+        let mut engine = self.0.engine.lock().await;
+        let result = engine.executor.download(value).await;
+        *lock(&self.0.stats) = engine.stats();
+        result
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.info.id.fmt(f)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.0.info)
+    }
+}

@@ -1,0 +1,99 @@
+//! What a device says about itself.
+
+use std::{fmt, time::Duration};
+
+use super::DeviceChoice;
+
+/// The sort of a device, from the most preferred to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    /// A GPU with memory of its own.
+    DiscreteGpu,
+    /// A GPU that shares the host's memory.
+    IntegratedGpu,
+    /// A virtual GPU, or one that does not say, as in a browser.
+    OtherGpu,
+    /// A driver that runs GPU kernels on the CPU.
+    SoftwareGpu,
+    /// The CPU device.
+    Cpu,
+}
+
+impl fmt::Display for DeviceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::DiscreteGpu => "discrete GPU",
+            Self::IntegratedGpu => "integrated GPU",
+            Self::OtherGpu => "GPU",
+            Self::SoftwareGpu => "software adapter",
+            Self::Cpu => "CPU",
+        })
+    }
+}
+
+/// Describes a device.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// The choice that opens it.
+    pub id: DeviceChoice,
+    /// The product's name.
+    pub name: String,
+    /// `vulkan`, `metal`, `dx12`, `webgpu` or `cpu`.
+    pub backend: &'static str,
+    /// What sort of device it is.
+    pub kind: DeviceKind,
+    /// The driver and its version, where known.
+    pub driver: String,
+}
+
+impl fmt::Display for DeviceInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.id, self.name)?;
+        match self.kind {
+            DeviceKind::Cpu => Ok(()),
+            kind => write!(f, ", {kind} on {}", self.backend),
+        }
+    }
+}
+
+/// Counts since a device was opened. Memory is in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The GPU memory budget, if there is one.
+    pub budget: Option<u64>,
+    /// The most device memory that was held at once. The CPU device reads weights in place, and
+    /// does not count them.
+    pub peak: u64,
+    /// Tensor data sent to the GPU.
+    pub uploaded: u64,
+    /// Tensor data read back from the GPU.
+    pub downloaded: u64,
+    /// Kernel launches.
+    pub dispatches: u64,
+    /// Batches of commands sent to the GPU.
+    pub submits: u64,
+    /// Graphs that were compiled, as opposed to replayed.
+    pub programs_built: u64,
+    /// Shaders that were compiled.
+    pub pipelines_built: u64,
+    /// Buffers that were allocated for tensors, as opposed to reused.
+    pub buffers_created: u64,
+    /// Time spent waiting for the shader compiler.
+    pub compile_time: Duration,
+    /// Present under [`DeviceOptions::audit_allocator`](crate::DeviceOptions::audit_allocator), on
+    /// Vulkan and DX12, once something was submitted.
+    pub allocator: Option<AllocatorPeaks>,
+}
+
+/// The highest figures in wgpu's own allocator reports, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct AllocatorPeaks {
+    /// In live buffers.
+    pub allocated: u64,
+    /// Taken from the driver, with the gaps between buffers.
+    pub reserved: u64,
+}

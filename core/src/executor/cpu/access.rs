@@ -1,0 +1,149 @@
+//! Moves elements between buffers of any dtype and stride, and dense runs of 32-bit lanes.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast};
+use half::{bf16, f16};
+
+use super::{
+    region::Region,
+    simd::{Float, vectorised},
+};
+use crate::{DType, dtype::Lane, graph::Dims, program::View};
+
+/// Elements that are `stride` apart from `address` on.
+#[derive(Clone, Copy)]
+pub(super) struct Run {
+    pub address: usize,
+    pub stride: isize,
+}
+
+impl Run {
+    #[inline(always)]
+    pub fn at(self, step: usize) -> usize {
+        self.address.wrapping_add_signed(step as isize * self.stride)
+    }
+}
+
+/// Calls `visit` for each run among the elements `indices` of a view, with its place in them.
+#[inline(always)]
+pub(super) fn for_each_run(
+    view: &View,
+    arguments: &[u32],
+    indices: Range<usize>,
+    mut visit: impl FnMut(Run, Range<usize>),
+) {
+    let mut address = view.offset.resolve(arguments) as usize;
+    let Some((&(size, stride), outer)) = view.runs.split_last() else {
+        return visit(Run { address, stride: 0 }, 0..indices.len());
+    };
+    let (mut first, mut rest) = (indices.start % size, indices.start / size);
+    let mut positions: Dims = smallvec::smallvec![0; outer.len()];
+    for (position, &(size, stride)) in positions.iter_mut().zip(outer).rev() {
+        (*position, rest) = (rest % size, rest / size);
+        address = Run { address, stride }.at(*position);
+    }
+    let mut done = 0;
+    while done < indices.len() {
+        let end = indices.len().min(done + size - first);
+        visit(Run { address: Run { address, stride }.at(first), stride }, done..end);
+        (first, done) = (0, end);
+        // Counts up like an odometer, which needs no division.
+        for (position, &(size, stride)) in positions.iter_mut().zip(outer).rev() {
+            *position += 1;
+            address = address.wrapping_add_signed(stride);
+            if *position < size {
+                break;
+            }
+            *position = 0;
+            address = address.wrapping_add_signed(-stride * size as isize);
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u32]) {
+    #[inline(always)]
+    fn read<T: Pod>(region: Region<'_>, run: Run, out: &mut [u32], decode: impl Fn(T) -> u32) {
+        match run.stride {
+            0 => out.fill(decode(region.slice(run.address, 1)[0])),
+            1 => {
+                let values = region.slice(run.address, out.len());
+                out.iter_mut().zip(values).for_each(|(out, &value)| *out = decode(value));
+            }
+            _ => {
+                for (step, out) in out.iter_mut().enumerate() {
+                    *out = decode(region.slice(run.at(step), 1)[0]);
+                }
+            }
+        }
+    }
+    match dtype {
+        DType::F32 | DType::I32 | DType::U32 => read(region, run, out, |word: u32| word),
+        DType::F16 => read(region, run, out, |value: f16| value.widen().to_bits()),
+        DType::BF16 => read(region, run, out, |value: bf16| value.widen().to_bits()),
+        DType::U8 => read(region, run, out, |byte: u8| byte.into()),
+        DType::Bool => read(region, run, out, |byte: u8| (byte != 0).into()),
+    }
+}
+
+/// The values are ones that `dtype` can hold.
+///
+/// # Safety
+///
+/// No other thread may touch these elements meanwhile.
+#[inline(always)]
+pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, values: &[u32]) {
+    macro_rules! write {
+        ($encode:expr) => {
+            if run.stride == 1 {
+                // SAFETY: the caller has these elements to itself.
+                let out = unsafe { region.slice_mut(run.address, values.len()) };
+                out.iter_mut().zip(values).for_each(|(out, &value)| *out = $encode(value));
+            } else {
+                for (step, &value) in values.iter().enumerate() {
+                    // SAFETY: as above.
+                    let out = unsafe { region.slice_mut(run.at(step), 1) };
+                    out[0] = $encode(value);
+                }
+            }
+        };
+    }
+    match dtype {
+        DType::F32 | DType::I32 | DType::U32 => write!(|word: u32| word),
+        DType::F16 => write!(|word| f16::from_f32(cast(word))),
+        DType::BF16 => write!(|word| (word >> 16) as u16),
+        DType::U8 | DType::Bool => write!(|word| word as u8),
+    }
+}
+
+/// Converts lanes to values that `to` can hold.
+pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
+    macro_rules! each {
+        ($type:ty) => {
+            match to {
+                DType::F32 => each!($type, |value| (value as f32).to_bits()),
+                DType::F16 => each!($type, |value| f16::from_f32(value as f32).widen().to_bits()),
+                DType::BF16 => each!($type, |value| bf16::from_f32(value as f32).widen().to_bits()),
+                DType::I32 => each!($type, |value| value as i32 as u32),
+                DType::U32 => each!($type, |value| value as u32),
+                DType::U8 => each!($type, |value| value as i32 as u32 & 0xff),
+                DType::Bool => each!($type, |value| u32::from(value != <$type>::default())),
+            }
+        };
+        ($type:ty, |$value:ident| $converted:expr) => {
+            for (out, &word) in out.iter_mut().zip(values) {
+                let $value: $type = cast(word);
+                *out = $converted;
+            }
+        };
+    }
+    vectorised(
+        #[inline(always)]
+        || match from {
+            Lane::F32 => each!(f32),
+            Lane::I32 => each!(i32),
+            Lane::U32 => each!(u32),
+        },
+    );
+}

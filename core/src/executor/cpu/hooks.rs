@@ -1,0 +1,196 @@
+//! Runs prologues and epilogues, a block of elements at a time.
+//!
+//! Each instruction is one vectorised loop over a block that stays in the first-level cache, so
+//! the cost of interpreting is spread over the block.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
+
+use super::{
+    access::{convert, for_each_run, read_run, write_run},
+    region::Region,
+    simd::vectorised,
+};
+use crate::{
+    dtype::Lane,
+    function::Function,
+    graph::Word,
+    program::{Access, Epilogue, Expr, Instruction, Source, View},
+};
+
+pub(super) const BLOCK: usize = 1024;
+
+/// The buffers and arguments of a run.
+pub(super) struct Machine<'a> {
+    pub regions: Vec<Region<'a>>,
+    pub arguments: &'a [u32],
+}
+
+impl Machine<'_> {
+    pub fn word(&self, word: Word) -> u32 {
+        word.resolve(self.arguments)
+    }
+
+    pub fn address(&self, view: &View, index: usize) -> usize {
+        let mut address = 0;
+        for_each_run(view, self.arguments, index..index + 1, |run, _| address = run.address);
+        address
+    }
+
+    pub fn addresses(&self, view: &View, indices: Range<usize>, out: &mut [u32]) {
+        for_each_run(view, self.arguments, indices, |run, part| {
+            out[part].iter_mut().enumerate().for_each(|(step, out)| *out = run.at(step) as u32);
+        });
+    }
+
+    /// Borrows the elements if they are dense 32-bit ones, and otherwise decodes them.
+    fn load<'b>(
+        &'b self,
+        access: &Access,
+        indices: Range<usize>,
+        scratch: &'b mut [u32],
+    ) -> &'b [u32] {
+        let region = self.regions[access.buffer];
+        if access.dtype.size() == 4 && matches!(access.view.runs[..], [(_, 1)]) {
+            return region
+                .slice(self.word(access.view.offset) as usize + indices.start, indices.len());
+        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for_each_run(
+                    &access.view,
+                    self.arguments,
+                    indices,
+                    #[inline(always)]
+                    |run, part| read_run(region, access.dtype, run, &mut scratch[part]),
+                );
+            },
+        );
+        scratch
+    }
+}
+
+fn apply(function: Function, lane: Lane, out: &mut [u32], operands: [&[u32]; 3]) {
+    vectorised(
+        #[inline(always)]
+        || function.apply(lane, out, operands),
+    );
+}
+
+/// One thread's registers for an expression.
+struct Interpreter<'a> {
+    machine: &'a Machine<'a>,
+    expr: &'a Expr,
+    registers: Vec<u32>,
+}
+
+impl<'a> Interpreter<'a> {
+    fn new(machine: &'a Machine<'a>, expr: &'a Expr) -> Self {
+        Self { machine, expr, registers: Vec::new() }
+    }
+
+    /// The value of every instruction, for at most a block of elements.
+    fn run<'b>(
+        &'b mut self,
+        indices: Range<usize>,
+        results: &'b [u32],
+    ) -> SmallVec<[&'b [u32]; 16]> {
+        let (machine, instructions) = (self.machine, &self.expr.instructions);
+        self.registers.resize(self.registers.len().max(instructions.len() * indices.len()), 0);
+        let mut values: SmallVec<[&[u32]; 16]> = SmallVec::new();
+        for (Instruction { source, dtype }, out) in
+            instructions.iter().zip(self.registers.chunks_mut(indices.len()))
+        {
+            match source {
+                Source::Result => {
+                    values.push(results);
+                    continue;
+                }
+                Source::Load(access) => {
+                    values.push(machine.load(access, indices.clone(), out));
+                    continue;
+                }
+                Source::Address(view) => machine.addresses(view, indices.clone(), out),
+                Source::Scalar(word) => out.fill(machine.word(*word)),
+                Source::Convert(from) => {
+                    convert(instructions[*from].dtype.lane(), *dtype, values[*from], out)
+                }
+                Source::Apply(function, operands) => {
+                    let operands =
+                        [0, 1, 2].map(|at| operands.get(at).map_or(&[][..], |&it| values[it]));
+                    apply(*function, dtype.lane(), out, operands);
+                }
+            }
+            values.push(out);
+        }
+        values
+    }
+}
+
+/// Evaluates a prologue.
+pub(super) struct Reader<'a>(Interpreter<'a>);
+
+impl<'a> Reader<'a> {
+    pub fn new(machine: &'a Machine<'a>, prologue: &'a Expr) -> Self {
+        Self(Interpreter::new(machine, prologue))
+    }
+
+    /// At most a block of elements.
+    pub fn block<T: Pod>(&mut self, indices: Range<usize>) -> &[T] {
+        cast_slice(self.0.run(indices, &[]).last().expect("an expression has a value"))
+    }
+
+    pub fn read<T: Pod>(&mut self, start: usize, out: &mut [T]) {
+        for (block, out) in cast_slice_mut::<T, u32>(out).chunks_mut(BLOCK).enumerate() {
+            let start = start + block * BLOCK;
+            out.copy_from_slice(self.block(start..start + out.len()));
+        }
+    }
+}
+
+/// Runs an epilogue. The kernel gives each index to exactly one writer.
+pub(super) struct Writer<'a> {
+    interpreter: Interpreter<'a>,
+    epilogue: &'a Epilogue,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(machine: &'a Machine<'a>, epilogue: &'a Epilogue) -> Self {
+        Self { interpreter: Interpreter::new(machine, &epilogue.expr), epilogue }
+    }
+
+    pub fn write<T: Pod>(&mut self, start: usize, results: &[T]) {
+        for (block, results) in cast_slice::<T, u32>(results).chunks(BLOCK).enumerate() {
+            let start = start + block * BLOCK;
+            self.block(start..start + results.len(), results);
+        }
+    }
+
+    /// At most a block of elements. `results` may be empty if the epilogue reads none.
+    pub fn block(&mut self, indices: Range<usize>, results: &[u32]) {
+        let machine = self.interpreter.machine;
+        let values = self.interpreter.run(indices.clone(), results);
+        for store in &self.epilogue.stores {
+            let (to, values) = (&store.to, values[store.value]);
+            let region = machine.regions[to.buffer];
+            vectorised(
+                #[inline(always)]
+                || {
+                    for_each_run(
+                        &to.view,
+                        machine.arguments,
+                        indices.clone(),
+                        #[inline(always)]
+                        // SAFETY: these indices are this writer's alone, a stored view maps
+                        // different indices to different elements, and a stored value never
+                        // borrows from the buffer that it goes to.
+                        |run, part| unsafe { write_run(region, to.dtype, run, &values[part]) },
+                    );
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! Matrix products. With few rows the right operand is read once, as it is stored. Otherwise tiles
+//! of the result go through the `gemm` crate.
+
+use std::ops::Range;
+
+use super::{Machine, Writer, for_ranges};
+use crate::{
+    DType,
+    executor::cpu::{
+        access::{Run, read_run},
+        parallel::threads,
+        region::Region,
+        simd::{Float, add_scaled, dot, for_float, vectorised},
+    },
+    program::{Epilogue, Matmul, Matrix},
+};
+
+const MAX_MATVEC_ROWS: usize = 4;
+/// A tile of results stays in the second-level cache until its epilogue has run.
+const TILE_ROWS: usize = 256;
+const TILE_COLUMNS: usize = 256;
+
+/// Some lines of one batch of an operand.
+#[derive(Clone, Copy)]
+struct Panel<'a> {
+    region: Region<'a>,
+    dtype: DType,
+    /// Steps through the lines.
+    starts: Run,
+    lines: usize,
+    depth: usize,
+    depth_stride: isize,
+}
+
+/// A panel of f32, as `gemm` takes it.
+struct Floats<'a> {
+    values: &'a [f32],
+    line_stride: isize,
+    depth_stride: isize,
+}
+
+impl<'a> Panel<'a> {
+    fn new(
+        machine: &Machine<'a>,
+        matrix: &Matrix,
+        batch: usize,
+        lines: Range<usize>,
+        depth: usize,
+    ) -> Self {
+        let all =
+            Run { address: machine.address(&matrix.start.view, batch), stride: matrix.line_stride };
+        Self {
+            region: machine.regions[matrix.start.buffer],
+            dtype: matrix.start.dtype,
+            starts: Run { address: all.at(lines.start), ..all },
+            lines: lines.len(),
+            depth,
+            depth_stride: matrix.depth_stride,
+        }
+    }
+
+    fn transposed(self) -> Self {
+        let starts = Run { stride: self.depth_stride, ..self.starts };
+        Self {
+            starts,
+            lines: self.depth,
+            depth: self.lines,
+            depth_stride: self.starts.stride,
+            ..self
+        }
+    }
+
+    /// Decodes it as dense [lines, depth].
+    fn decode(self, out: &mut Vec<f32>) {
+        out.resize(self.lines * self.depth, 0.0);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (line, out) in bytemuck::cast_slice_mut(out).chunks_mut(self.depth).enumerate()
+                {
+                    let run = Run { address: self.starts.at(line), stride: self.depth_stride };
+                    read_run(self.region, self.dtype, run, out);
+                }
+            },
+        );
+    }
+
+    fn floats<'b>(self, scratch: &'b mut Vec<f32>) -> Floats<'b>
+    where
+        'a: 'b,
+    {
+        let (line_stride, depth_stride) = (self.starts.stride, self.depth_stride);
+        if self.dtype == DType::F32 && line_stride >= 0 && depth_stride >= 0 {
+            let span =
+                (self.lines - 1) * line_stride as usize + (self.depth - 1) * depth_stride as usize;
+            let values = self.region.slice(self.starts.address, span + 1);
+            return Floats { values, line_stride, depth_stride };
+        }
+        if line_stride == 1 {
+            self.transposed().decode(scratch);
+            return Floats { values: scratch, line_stride: 1, depth_stride: self.lines as isize };
+        }
+        self.decode(scratch);
+        Floats { values: scratch, line_stride: self.depth as isize, depth_stride: 1 }
+    }
+}
+
+pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
+    let Matmul { lhs, rhs, batches, depth, .. } = matmul;
+    let is_matvec = lhs.lines <= MAX_MATVEC_ROWS && (rhs.depth_stride == 1 || rhs.line_stride == 1);
+    let row_tiles = lhs.lines.div_ceil(TILE_ROWS);
+    let tile_rows = lhs.lines.div_ceil(row_tiles);
+    // Tiles of equal size, as many as the threads share evenly.
+    let others = batches * row_tiles;
+    let column_tiles = match others >= 2 * threads() {
+        true => rhs.lines.div_ceil(TILE_COLUMNS),
+        false => rhs.lines.div_ceil(TILE_COLUMNS).next_multiple_of(threads()),
+    };
+    let tile_columns = rhs.lines.div_ceil(column_tiles).next_multiple_of(16);
+    let column_tiles = rhs.lines.div_ceil(tile_columns);
+
+    let cost = (tile_rows * tile_columns).saturating_mul(*depth) / 2;
+    for_ranges(others * column_tiles, cost, &|tiles| {
+        let mut writer = Writer::new(machine, epilogue);
+        let (mut left_scratch, mut right_scratch, mut results) =
+            (Vec::new(), Vec::new(), Vec::new());
+        for tile in tiles {
+            let (batch, row) =
+                (tile / column_tiles / row_tiles, tile / column_tiles % row_tiles * tile_rows);
+            let column = tile % column_tiles * tile_columns;
+            let left = Panel::new(machine, lhs, batch, row..lhs.lines.min(row + tile_rows), *depth);
+            let right = Panel::new(
+                machine,
+                rhs,
+                batch,
+                column..rhs.lines.min(column + tile_columns),
+                *depth,
+            );
+            results.resize(left.lines * right.lines, 0.0);
+            if is_matvec {
+                left.decode(&mut left_scratch);
+                for_float!(right.dtype, matvec(&left_scratch, right, &mut results));
+            } else {
+                let shape = [left.lines, *depth, right.lines];
+                multiply(
+                    &left.floats(&mut left_scratch),
+                    &right.floats(&mut right_scratch),
+                    shape,
+                    &mut results,
+                );
+            }
+
+            let start =
+                (batch * lhs.lines + row) * matmul.result_width + matmul.first_column + column;
+            let run = if right.lines == matmul.result_width { results.len() } else { right.lines };
+            for (row, results) in results.chunks(run).enumerate() {
+                writer.write(start + row * matmul.result_width, results);
+            }
+        }
+    });
+}
+
+/// `left` is dense [rows, depth], and one of the strides of `right` is 1.
+fn matvec<T: Float>(left: &[f32], right: Panel<'_>, results: &mut [f32]) {
+    vectorised(
+        #[inline(always)]
+        || {
+            if right.depth_stride == 1 {
+                for line in 0..right.lines {
+                    let weights = right.region.slice::<T>(right.starts.at(line), right.depth);
+                    for (row, left) in left.chunks(right.depth).enumerate() {
+                        results[row * right.lines + line] = dot(left, weights);
+                    }
+                }
+            } else {
+                results.fill(0.0);
+                for k in 0..right.depth {
+                    let weights =
+                        right.region.slice::<T>(right.transposed().starts.at(k), right.lines);
+                    for (row, results) in results.chunks_mut(right.lines).enumerate() {
+                        add_scaled(results, left[row * right.depth + k], weights);
+                    }
+                }
+            }
+        },
+    );
+}
+
+fn multiply(
+    left: &Floats<'_>,
+    right: &Floats<'_>,
+    [rows, depth, columns]: [usize; 3],
+    results: &mut [f32],
+) {
+    assert_eq!(results.len(), rows * columns);
+    // SAFETY: `Panel::floats` makes each slice span its panel at these strides, and `results` is a
+    // dense [rows, columns] of its own.
+    unsafe {
+        gemm::gemm(
+            rows,
+            columns,
+            depth,
+            results.as_mut_ptr(),
+            1,
+            columns as isize,
+            false,
+            left.values.as_ptr(),
+            left.depth_stride,
+            left.line_stride,
+            right.values.as_ptr(),
+            right.line_stride,
+            right.depth_stride,
+            0.0,
+            1.0,
+            false,
+            false,
+            false,
+            gemm::Parallelism::None,
+        );
+    }
+}

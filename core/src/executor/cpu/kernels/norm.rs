@@ -1,0 +1,37 @@
+//! Root-mean-square and layer normalisation.
+
+use super::{BLOCK, Machine, Writer, for_ranges, pieces};
+use crate::{
+    executor::cpu::{
+        hooks::Reader,
+        simd::{dot, fold, vectorised},
+    },
+    program::{Epilogue, Norm},
+};
+
+pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
+    let (len, epsilon) = (norm.len, f32::from_bits(machine.word(norm.epsilon)));
+    for_ranges(norm.rows, 2 * len, &|rows| {
+        let (mut reader, mut writer) =
+            (Reader::new(machine, &norm.input), Writer::new(machine, epilogue));
+        let mut values = Vec::new();
+        for rows in pieces(rows, BLOCK.div_ceil(len)) {
+            values.resize(rows.len() * len, 0f32);
+            reader.read(rows.start * len, &mut values);
+            vectorised(
+                #[inline(always)]
+                || {
+                    for row in values.chunks_mut(len) {
+                        if norm.centered {
+                            let mean = fold(row, 0.0, |a, b| a + b) / len as f32;
+                            row.iter_mut().for_each(|value| *value -= mean);
+                        }
+                        let scale = 1.0 / (dot(row, row) / len as f32 + epsilon).sqrt();
+                        row.iter_mut().for_each(|value| *value *= scale);
+                    }
+                },
+            );
+            writer.write(rows.start * len, &values);
+        }
+    });
+}

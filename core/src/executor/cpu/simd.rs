@@ -1,0 +1,119 @@
+//! Loops that the compiler vectorises, for the widest instructions that the processor has.
+
+use bytemuck::Pod;
+use half::{bf16, f16};
+
+/// Accumulators in a loop: enough independent sums to fill the widest registers twice.
+pub(super) const WIDTH: usize = 32;
+
+/// Runs the loops of an `#[inline(always)]` closure with the best SIMD that is detected.
+#[inline(always)]
+pub(super) fn vectorised<T>(loops: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(loops)
+}
+
+/// A float as it is stored.
+pub(super) trait Float: Pod + Sync {
+    fn widen(self) -> f32;
+}
+
+impl Float for f32 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self
+    }
+}
+
+// The conversions of `half` branch or call out, which keeps loops from vectorising.
+impl Float for bf16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.to_bits()) << 16)
+    }
+}
+
+impl Float for f16 {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        let bits = u32::from(self.to_bits());
+        let magnitude = bits & 0x7fff;
+        let rebias = if magnitude >= 0x7c00 { 224 << 23 } else { 112 << 23 };
+        let subnormal = (magnitude as i32 as f32 / (1 << 24) as f32).to_bits();
+        let wide = if magnitude < 0x400 { subnormal } else { (magnitude << 13) + rebias };
+        f32::from_bits(wide | (bits & 0x8000) << 16)
+    }
+}
+
+/// Calls a function that is generic over [`Float`] for a dtype.
+macro_rules! for_float {
+    ($dtype:expr, $function:ident($($argument:expr),*)) => {
+        match $dtype {
+            $crate::DType::F16 => $function::<half::f16>($($argument),*),
+            $crate::DType::BF16 => $function::<half::bf16>($($argument),*),
+            _ => $function::<f32>($($argument),*),
+        }
+    };
+}
+pub(super) use for_float;
+
+/// Folds a slice, keeping [`WIDTH`] partial results until the end.
+#[inline(always)]
+pub(super) fn fold<T: Copy>(values: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
+    let (chunks, tail) = values.as_chunks::<WIDTH>();
+    let mut folded = identity;
+    if !chunks.is_empty() {
+        let mut partials = [identity; WIDTH];
+        for chunk in chunks {
+            for lane in 0..WIDTH {
+                partials[lane] = combine(partials[lane], chunk[lane]);
+            }
+        }
+        folded = fold_partials(partials, &combine);
+    }
+    tail.iter().fold(folded, |folded, &value| combine(folded, value))
+}
+
+#[inline(always)]
+fn fold_partials<T: Copy>(mut partials: [T; WIDTH], combine: impl Fn(T, T) -> T) -> T {
+    for reach in [16, 8, 4, 2, 1] {
+        for lane in 0..reach {
+            partials[lane] = combine(partials[lane], partials[lane + reach]);
+        }
+    }
+    partials[0]
+}
+
+#[inline(always)]
+pub(super) fn dot<T: Float>(left: &[f32], right: &[T]) -> f32 {
+    let ((left, left_tail), (right, right_tail)) =
+        (left.as_chunks::<WIDTH>(), right.as_chunks::<WIDTH>());
+    let mut partials = [0.0; WIDTH];
+    for (left, right) in left.iter().zip(right) {
+        for lane in 0..WIDTH {
+            partials[lane] += left[lane] * right[lane].widen();
+        }
+    }
+    let sum = fold_partials(partials, |a, b| a + b);
+    left_tail.iter().zip(right_tail).fold(sum, |sum, (left, right)| sum + left * right.widen())
+}
+
+/// `sums += scale * values`
+#[inline(always)]
+pub(super) fn add_scaled<T: Float>(sums: &mut [f32], scale: f32, values: &[T]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += scale * value.widen();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Float, f16};
+
+    #[test]
+    fn every_f16_widens_exactly() {
+        for value in (0..=u16::MAX).map(f16::from_bits) {
+            let (got, want) = (value.widen(), value.to_f32());
+            assert!(got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan()), "{value}");
+        }
+    }
+}

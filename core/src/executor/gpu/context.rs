@@ -1,0 +1,125 @@
+//! The wgpu device, its errors, and waiting for it without blocking.
+
+use std::{
+    sync::{Arc, Mutex},
+    task::{self, Poll, Waker},
+};
+
+use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
+
+use crate::{BoxFuture, ByteSize, Error, Result, sync::lock};
+
+pub(super) struct Context {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// The first failure. It is kept for good: after one, any buffer may hold anything.
+    fault: Arc<Mutex<Option<Error>>>,
+    /// The verdicts of error scopes. A browser gives them late.
+    verdicts: Mutex<Vec<BoxFuture<'static, Option<wgpu::Error>>>>,
+    #[cfg(not(target_arch = "wasm32"))]
+    poller: super::poller::Poller,
+}
+
+fn record(fault: &Mutex<Option<Error>>, message: String) {
+    lock(fault).get_or_insert(Error::Device(message));
+}
+
+impl Context {
+    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        let fault = Arc::new(Mutex::new(None));
+        let (on_loss, on_error) = (fault.clone(), fault.clone());
+        device.set_device_lost_callback(move |_, why| {
+            record(&on_loss, format!("it was lost: {why}"))
+        });
+        device.on_uncaptured_error(Arc::new(move |error| record(&on_error, error.to_string())));
+        Ok(Self {
+            #[cfg(not(target_arch = "wasm32"))]
+            poller: super::poller::Poller::start(device.clone())?,
+            device,
+            queue,
+            fault,
+            verdicts: Mutex::default(),
+        })
+    }
+
+    /// Makes wgpu calls, and keeps their errors for [`Self::check`] and [`Self::settle`].
+    pub fn guarded<T>(&self, calls: impl FnOnce() -> T) -> T {
+        let filters = [ErrorFilter::Validation, ErrorFilter::OutOfMemory, ErrorFilter::Internal];
+        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+        let value = calls();
+        for scope in scopes.into_iter().rev() {
+            lock(&self.verdicts).push(Box::pin(scope.pop()));
+        }
+        value
+    }
+
+    /// Collects the verdicts that are in, and is ready when all are.
+    fn poll_verdicts(&self, task: &mut task::Context<'_>) -> Poll<()> {
+        let mut verdicts = lock(&self.verdicts);
+        verdicts.retain_mut(|verdict| {
+            let outcome = verdict.as_mut().poll(task);
+            if let Poll::Ready(Some(error)) = &outcome {
+                record(&self.fault, error.to_string());
+            }
+            outcome.is_pending()
+        });
+        if verdicts.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Returns any failure that is known by now.
+    pub fn check(&self) -> Result<()> {
+        let _ = self.poll_verdicts(&mut task::Context::from_waker(Waker::noop()));
+        lock(&self.fault).clone().map_or(Ok(()), Err)
+    }
+
+    /// Waits for every verdict. Data may reach the user only after this.
+    pub async fn settle(&self) -> Result<()> {
+        std::future::poll_fn(|task| self.poll_verdicts(task)).await;
+        self.check()
+    }
+
+    /// Records a failure that was seen elsewhere, and returns the first one.
+    pub fn fail(&self, message: impl ToString) -> Error {
+        let _ = self.check();
+        lock(&self.fault).get_or_insert(Error::Device(message.to_string())).clone()
+    }
+
+    /// A failed allocation leaves the device usable, so it is not kept as a fault.
+    pub async fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
+        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
+        let (buffer, verdict) = {
+            let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+            (self.device.create_buffer(&descriptor), scope.pop())
+        };
+        match verdict.await {
+            None => Ok(buffer),
+            Some(_) => Err(Error::OutOfMemory(format!(
+                "the GPU has no room for {} more; set a GPU memory budget below what is free, so \
+                 that weights are paged",
+                ByteSize(size)
+            ))),
+        }
+    }
+
+    /// Lets the callbacks of a submit fire, or with `None` those of all submits.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn drive(&self, submit: Option<SubmissionIndex>) -> Result<()> {
+        self.poller.wait(submit).await.map_err(|message| self.fail(message))
+    }
+
+    /// A browser's event loop fires the callbacks by itself.
+    #[cfg(target_arch = "wasm32")]
+    pub async fn drive(&self, _submit: Option<SubmissionIndex>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Waits for all submitted work, after which destroyed buffers are really gone.
+    pub async fn wait_until_idle(&self) -> Result<()> {
+        let (done, is_done) = futures::channel::oneshot::channel();
+        self.queue.on_submitted_work_done(move || done.send(()).unwrap_or_default());
+        self.drive(None).await?;
+        is_done.await.map_err(|_| self.fail("it dropped its queue"))?;
+        self.settle().await
+    }
+}

@@ -1,0 +1,198 @@
+//! Writes the WGSL hooks through which kernels load and store. Dtypes, strides and fused work are
+//! all dealt with here, so that a kernel sees only 32-bit values at flat indices.
+
+use std::fmt::Write;
+
+use super::shader::{Bound, ShaderBuilder};
+use crate::{
+    DType,
+    dtype::Lane,
+    function::Function,
+    program::{Access, Epilogue, Expr, Instruction, Source, View},
+};
+
+pub(super) fn wgsl_type(lane: Lane) -> &'static str {
+    lane.dtype().name()
+}
+
+/// Strides wrap around, so a negative one works in u32.
+pub(super) fn stride_word(stride: isize) -> usize {
+    stride as u32 as usize
+}
+
+impl ShaderBuilder {
+    /// Defines `name(index) -> u32`, the address of an element of a view.
+    pub fn address_hook(&mut self, name: &str, view: &View) {
+        let mut body = format!(
+            "    var address = {};\n    var rest = index;\n",
+            self.unnamed_param(view.offset)
+        );
+        let moving =
+            view.runs.iter().position(|&(_, stride)| stride != 0).unwrap_or(view.runs.len());
+        for (dim, &(size, stride)) in view.runs.iter().enumerate().skip(moving).rev() {
+            // The outermost dimension takes whatever is left.
+            let size = (dim > 0).then(|| self.unnamed_param(size));
+            let position = size.as_ref().map_or("rest".into(), |size| format!("rest % {size}"));
+            let _ = match stride {
+                0 => Ok(()),
+                1 => writeln!(body, "    address += {position};"),
+                _ => writeln!(
+                    body,
+                    "    address += {position} * {};",
+                    self.unnamed_param(stride_word(stride))
+                ),
+            };
+            if let Some(size) = size.filter(|_| dim > moving) {
+                let _ = writeln!(body, "    rest /= {size};");
+            }
+        }
+        self.define(
+            name,
+            format!("fn {name}(index: u32) -> u32 {{\n{body}    return address;\n}}"),
+        );
+    }
+
+    fn address_of_index(&mut self, view: &View) -> String {
+        let name = self.fresh_name("address");
+        self.address_hook(&name, view);
+        format!("{name}(index)")
+    }
+
+    /// Defines `name(address)`, which reads one element of a buffer.
+    pub fn element_hook(&mut self, name: &str, access: &Access) {
+        let words = self.bind(Bound::Buffer(access.buffer), "u32", false);
+        let lane = wgsl_type(access.dtype.lane());
+        let value = match access.dtype {
+            DType::F32 | DType::I32 | DType::U32 => format!("bitcast<{lane}>({words}[address])"),
+            DType::F16 | DType::BF16 => {
+                format!("decode_{}(half_word({words}[address / 2u], address))", access.dtype)
+            }
+            DType::U8 => format!("i32(byte_of_word({words}[address / 4u], address))"),
+            DType::Bool => format!("i32(byte_of_word({words}[address / 4u], address) != 0u)"),
+        };
+        self.define(name, format!("fn {name}(address: u32) -> {lane} {{\n    return {value};\n}}"));
+    }
+
+    /// Defines `name(address) -> vec4<f32>`, for an address that is a multiple of four.
+    pub fn quad_hook(&mut self, name: &str, access: &Access) {
+        let element = if access.dtype == DType::F32 { "vec4<u32>" } else { "vec2<u32>" };
+        let quads = self.bind(Bound::Buffer(access.buffer), element, false);
+        let value = format!("decode_quad_{}({quads}[address / 4u])", access.dtype);
+        self.define(
+            name,
+            format!("fn {name}(address: u32) -> vec4<f32> {{\n    return {value};\n}}"),
+        );
+    }
+
+    /// Defines `name(index)`, the value of a prologue.
+    pub fn load_hook(&mut self, name: &str, expr: &Expr) {
+        let (body, last, lane) =
+            (self.statements(expr), expr.last(), wgsl_type(expr.dtype().lane()));
+        self.define(
+            name,
+            format!("fn {name}(index: u32) -> {lane} {{\n{body}    return v{last};\n}}"),
+        );
+    }
+
+    /// Defines `store(index, result)`, which runs the epilogue. `owns_words` promises that no two
+    /// threads store to one word.
+    pub fn store_hook(&mut self, epilogue: &Epilogue, result: Lane, owns_words: bool) {
+        let mut stores = String::new();
+        for store in &epilogue.stores {
+            let (writer, address) =
+                (self.writer(&store.to, owns_words), self.address_of_index(&store.to.view));
+            let _ = writeln!(stores, "    {writer}({address}, v{});", store.value);
+        }
+        let (body, lane) = (self.statements(&epilogue.expr), wgsl_type(result));
+        self.define("store", format!("fn store(index: u32, result: {lane}) {{\n{body}{stores}}}"));
+    }
+
+    /// Defines a function that writes one element at an address, and returns its name.
+    fn writer(&mut self, to: &Access, owns_words: bool) -> String {
+        let per_word = 4 / to.dtype.size();
+        let is_atomic = per_word > 1 && !owns_words;
+        let words = self.bind(
+            Bound::Buffer(to.buffer),
+            if is_atomic { "atomic<u32>" } else { "u32" },
+            true,
+        );
+        let bits = match to.dtype {
+            DType::F16 | DType::BF16 => format!("encode_{}(value)", to.dtype),
+            _ => "bitcast<u32>(value)".into(),
+        };
+        let word = format!("{words}[address / {per_word}u]");
+        let width = 8 * to.dtype.size();
+        let field = format!(
+            "let shift = address % {per_word}u * {width}u;\n    let others = ~({:#x}u << shift);",
+            u32::MAX >> (32 - width)
+        );
+        let body = match (per_word, is_atomic) {
+            (1, _) => format!("{words}[address] = {bits};"),
+            (_, false) => format!("{field}\n    {word} = ({word} & others) | ({bits} << shift);"),
+            (_, true) => format!(
+                "{field}\n    atomicAnd(&{word}, others);\n    atomicOr(&{word}, {bits} << shift);"
+            ),
+        };
+        let (name, lane) = (self.fresh_name("write"), wgsl_type(to.dtype.lane()));
+        self.define(&name, format!("fn {name}(address: u32, value: {lane}) {{\n    {body}\n}}"));
+        name
+    }
+
+    /// Defines a row of the function table, and returns its name.
+    pub fn function_hook(&mut self, function: Function, lane: Lane, arity: usize) -> String {
+        let body = function.wgsl(lane).expect("the tensor API refuses other lanes");
+        let lane = wgsl_type(lane);
+        let name = format!("{}_{lane}", function.name());
+        let operands: Vec<_> =
+            ["a", "b", "c"][..arity].iter().map(|it| format!("{it}: {lane}")).collect();
+        let operands = operands.join(", ");
+        self.define(
+            &name,
+            format!("fn {name}({operands}) -> {lane} {{\n    return {lane}({body});\n}}"),
+        );
+        name
+    }
+
+    /// One `let v<register>` for each instruction.
+    fn statements(&mut self, expr: &Expr) -> String {
+        let mut text = String::new();
+        for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
+            let lane = wgsl_type(dtype.lane());
+            let value = match source {
+                Source::Result => "result".into(),
+                Source::Load(access) => {
+                    let (address, reader) =
+                        (self.address_of_index(&access.view), self.fresh_name("read"));
+                    self.element_hook(&reader, access);
+                    format!("{reader}({address})")
+                }
+                Source::Address(view) => format!("{lane}({})", self.address_of_index(view)),
+                Source::Scalar(word) => format!("bitcast<{lane}>({})", self.unnamed_param(*word)),
+                Source::Convert(from) => {
+                    convert(&format!("v{from}"), expr.instructions[*from].dtype.lane(), *dtype)
+                }
+                Source::Apply(function, operands) => {
+                    let name = self.function_hook(*function, dtype.lane(), operands.len());
+                    let operands: Vec<_> =
+                        operands.iter().map(|operand| format!("v{operand}")).collect();
+                    format!("{name}({})", operands.join(", "))
+                }
+            };
+            let _ = writeln!(text, "    let v{register} = {value};");
+        }
+        text
+    }
+}
+
+fn convert(value: &str, from: Lane, to: DType) -> String {
+    match (to, from) {
+        (DType::F16 | DType::BF16, _) => format!("decode_{to}(encode_{to}(f32({value})))"),
+        (DType::Bool, Lane::F32) => format!("i32({value} != 0.0 || is_nan({value}))"),
+        (DType::Bool, _) => format!("i32({value} != 0)"),
+        (DType::U8, _) => format!("{} & 0xff", convert(value, from, DType::I32)),
+        (DType::I32 | DType::U32, Lane::F32) => {
+            format!("{to}(select({value}, 0.0, is_nan({value})))")
+        }
+        (DType::F32 | DType::I32 | DType::U32, _) => format!("{to}({value})"),
+    }
+}

@@ -1,0 +1,64 @@
+//! Launches the attention kernels.
+
+use coracle_shaders::Kernel;
+
+use super::{Shader, ShaderBuilder, workgroup_size};
+use crate::{
+    KernelStyle, Result,
+    dtype::Lane,
+    executor::gpu::hooks::stride_word,
+    program::{Attention, AttentionMerge, Epilogue},
+};
+
+pub(super) fn shader(
+    attention: &Attention,
+    epilogue: &Epilogue,
+    style: KernelStyle,
+) -> Result<Shader> {
+    let mut shader = ShaderBuilder::default();
+    shader.constant("HEAD_QUADS", attention.head_size / 4);
+    shader.constant("IN_PARTS", (attention.parts() > 1).into());
+    shader.param("batches", attention.batches);
+    shader.param("tokens", attention.tokens);
+    shader.param("keys", attention.keys);
+    shader.param("key_heads", attention.key_heads);
+    shader.param("heads_per_key", attention.heads_per_key);
+    shader.param("parts", attention.parts());
+    shader.param("part_size", attention.part_size);
+    shader.param("scale", attention.scale);
+    shader.param("position", attention.position);
+    shader.param("window", attention.window);
+    shader.store_hook(epilogue, Lane::F32, false);
+    shader.load_hook("load_query", &attention.query);
+    for (name, heads) in [("key", &attention.key), ("value", &attention.value)] {
+        shader.param(format!("{name}_stride"), stride_word(heads.stride));
+        shader.address_hook(&format!("{name}_address"), &heads.start.view);
+        shader.quad_hook(&format!("load_{name}"), &heads.start);
+    }
+
+    let (kernel, queries_per_group) = match style {
+        KernelStyle::Hardware => (Kernel::AttentionWorkgroup, 4),
+        KernelStyle::Software => {
+            shader.constant("WORKGROUP_SIZE", 8);
+            (Kernel::AttentionThread, 8)
+        }
+    };
+    let tiles = (attention.tokens * attention.heads_per_key).div_ceil(queries_per_group);
+    shader.finish(kernel, attention.batches * attention.key_heads * attention.parts() * tiles)
+}
+
+pub(super) fn merge(
+    merge: &AttentionMerge,
+    epilogue: &Epilogue,
+    style: KernelStyle,
+) -> Result<Shader> {
+    let size = workgroup_size(style);
+    let mut shader = ShaderBuilder::default();
+    shader.constant("WORKGROUP_SIZE", size);
+    shader.param("count", merge.count);
+    shader.param("parts", merge.parts);
+    shader.param("head_size", merge.head_size);
+    shader.store_hook(epilogue, Lane::F32, false);
+    shader.load_hook("load_input", &merge.input);
+    shader.finish(Kernel::AttentionMerge, merge.count.div_ceil(size))
+}

@@ -1,0 +1,143 @@
+//! Caches compiled shaders and bind groups.
+
+use std::{num::NonZeroU64, sync::Arc, time::Duration};
+
+use coracle_shaders::Variant;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipeline};
+
+use super::{budget::PARAMS_BINDING_BYTES, context::Context};
+
+/// When there are more, all are dropped and built again as needed.
+const MAX_BIND_GROUPS: usize = 1 << 16;
+
+pub(super) struct Pipeline {
+    pub raw: ComputePipeline,
+    layout: BindGroupLayout,
+    /// One bit for each storage binding.
+    writable: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Pipelines {
+    pub compile_time: Duration,
+    pipelines: FxHashMap<Variant, Arc<Pipeline>>,
+    /// By the number of storage bindings, and which are writable.
+    layouts: FxHashMap<(usize, u32), BindGroupLayout>,
+    /// By which bindings are writable, and the ids of their buffers.
+    bind_groups: FxHashMap<(u32, SmallVec<[u64; 8]>), BindGroup>,
+}
+
+impl Pipelines {
+    pub fn count(&self) -> u64 {
+        self.pipelines.len() as u64
+    }
+
+    pub fn get(&mut self, context: &Context, variant: Variant, writable: &[bool]) -> Arc<Pipeline> {
+        if let Some(pipeline) = self.pipelines.get(&variant) {
+            return pipeline.clone();
+        }
+        let started = web_time::Instant::now();
+        let bits = writable.iter().rev().fold(0, |bits, &bit| bits << 1 | u32::from(bit));
+        let pipeline = Arc::new(context.guarded(|| {
+            let layout = self.layouts.entry((writable.len(), bits));
+            let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
+            Pipeline { raw: compile(&context.device, &variant, &layout), layout, writable: bits }
+        }));
+        self.compile_time += started.elapsed();
+        self.pipelines.insert(variant, pipeline.clone());
+        pipeline
+    }
+
+    /// `buffers` are the storage bindings, each with an id that no other buffer ever has.
+    pub fn bind_group(
+        &mut self,
+        context: &Context,
+        pipeline: &Pipeline,
+        uniforms: &Buffer,
+        buffers: &[(u64, &Buffer)],
+    ) -> BindGroup {
+        if self.bind_groups.len() >= MAX_BIND_GROUPS {
+            self.bind_groups.clear();
+        }
+        let key = (pipeline.writable, buffers.iter().map(|&(id, _)| id).collect());
+        let create = || {
+            let size = NonZeroU64::new(PARAMS_BINDING_BYTES);
+            let params = wgpu::BufferBinding { buffer: uniforms, offset: 0, size };
+            let storage = buffers.iter().map(|(_, buffer)| buffer.as_entire_binding());
+            let entries: Vec<_> = (0..)
+                .zip([wgpu::BindingResource::Buffer(params)].into_iter().chain(storage))
+                .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+                .collect();
+            let layout = &pipeline.layout;
+            context.device.create_bind_group(&wgpu::BindGroupDescriptor {
+                label: None,
+                layout,
+                entries: &entries,
+            })
+        };
+        self.bind_groups.entry(key).or_insert_with(|| context.guarded(create)).clone()
+    }
+
+    pub fn forget_buffers(&mut self, mut ids: Vec<u64>) {
+        ids.sort_unstable();
+        self.bind_groups
+            .retain(|(_, bound), _| bound.iter().all(|id| ids.binary_search(id).is_err()));
+    }
+}
+
+/// Binding 0 is the parameters, and the storage buffers follow.
+fn create_layout(device: &wgpu::Device, writable: &[bool]) -> BindGroupLayout {
+    let storage =
+        writable.iter().map(|&writable| BufferBindingType::Storage { read_only: !writable });
+    let entries: Vec<_> = (0..)
+        .zip([BufferBindingType::Uniform].into_iter().chain(storage))
+        .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+            binding,
+            visibility: wgpu::ShaderStages::COMPUTE,
+            ty: wgpu::BindingType::Buffer {
+                ty,
+                has_dynamic_offset: binding == 0,
+                min_binding_size: None,
+            },
+            count: None,
+        })
+        .collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: None,
+        entries: &entries,
+    })
+}
+
+fn compile(device: &wgpu::Device, variant: &Variant, layout: &BindGroupLayout) -> ComputePipeline {
+    let (label, source) = (Some(variant.kernel.name()), variant.source());
+    tracing::trace!(target: "coracle::shader", kernel = variant.kernel.name(), source);
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
+    let checks = wgpu::ShaderRuntimeChecks {
+        force_loop_bounding: false,
+        int_div_checks: false,
+        ..wgpu::ShaderRuntimeChecks::checked()
+    };
+    // SAFETY: every loop in our kernels counts up to a length, and no divisor is zero, since empty
+    // tensors never reach a kernel. Bounds checks stay on.
+    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+    let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        label: None,
+        bind_group_layouts: &[Some(layout)],
+        immediate_size: 0,
+    });
+    device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&layout),
+        module: &module,
+        entry_point: Some("main"),
+        // The kernels write workgroup memory before they read it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            constants: &[],
+            zero_initialize_workgroup_memory: false,
+        },
+        cache: None,
+    })
+}

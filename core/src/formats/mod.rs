@@ -1,0 +1,46 @@
+//! File formats. They read from a [`ByteSource`], so they work in a browser too.
+
+mod safetensors;
+
+use std::sync::Arc;
+
+pub use safetensors::SafeTensors;
+
+use crate::{BoxFuture, ByteSource, Error, Result, Shareable};
+
+/// Files that belong together, such as a model's folder.
+pub trait Files: Shareable {
+    /// A path or address, for error messages.
+    fn name(&self) -> &str;
+
+    /// Opens a file by its relative name, or gives `None` if there is no such file.
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>>;
+}
+
+/// Reads a whole file, if it exists. Editors on Windows start text with a byte order mark.
+pub(crate) async fn read_text(
+    files: &dyn Files,
+    file: &str,
+) -> Result<Option<(String, Arc<dyn ByteSource>)>> {
+    let Some(source) = files.open(file).await? else { return Ok(None) };
+    let bytes = source.read_exact(0..source.size()).await?;
+    let text =
+        str::from_utf8(&bytes).map_err(|_| damaged(source.name(), "it is not UTF-8 text"))?;
+    Ok(Some((text.trim_start_matches('\u{feff}').into(), source.clone())))
+}
+
+/// Parses a whole JSON file, if it exists.
+pub(crate) async fn read_json<T: serde::de::DeserializeOwned>(
+    files: &dyn Files,
+    file: &str,
+) -> Result<Option<T>> {
+    let Some((text, source)) = read_text(files, file).await? else { return Ok(None) };
+    serde_json::from_str(&text).map(Some).map_err(|error| damaged(source.name(), error))
+}
+
+pub(crate) fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {
+    Error::file(
+        name,
+        format!("the file is damaged ({cause}); delete it, and download or export it again"),
+    )
+}

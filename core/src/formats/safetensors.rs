@@ -1,0 +1,256 @@
+//! The safetensors format: eight bytes of header length, a JSON header, and the tensors' data.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Files, damaged, read_json};
+use crate::{ByteSource, DType, Device, Error, Result, Tensor, error::require};
+
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+const METADATA_KEY: &str = "__metadata__";
+
+const DTYPES: [(&str, DType); 7] = [
+    ("F32", DType::F32),
+    ("F16", DType::F16),
+    ("BF16", DType::BF16),
+    ("I32", DType::I32),
+    ("U32", DType::U32),
+    ("U8", DType::U8),
+    ("BOOL", DType::Bool),
+];
+
+#[derive(Deserialize, Serialize)]
+struct Header {
+    dtype: String,
+    shape: Vec<usize>,
+    data_offsets: [u64; 2],
+}
+
+struct Entry {
+    header: Header,
+    source: Arc<dyn ByteSource>,
+    start: u64,
+}
+
+/// The tensors of one safetensors file, or of a sharded set. Opening it reads only headers.
+pub struct SafeTensors {
+    name: String,
+    entries: BTreeMap<String, Entry>,
+    metadata: BTreeMap<String, String>,
+}
+
+impl SafeTensors {
+    /// Reads and checks the header of one file.
+    pub async fn open(source: Arc<dyn ByteSource>) -> Result<Self> {
+        let (name, size) = (source.name().to_owned(), source.size());
+        let start = source.read_exact(0..size.min(64)).await?.into_owned();
+        if start.starts_with(b"version https://git-lfs") {
+            return Err(Error::file(
+                name,
+                "this is a Git LFS pointer and not the weights; run `git lfs pull`",
+            ));
+        }
+        let header_bytes = start.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+        let header_bytes = header_bytes.ok_or_else(|| truncated(&name, size, 8))?;
+        if header_bytes > MAX_HEADER_BYTES {
+            return Err(damaged(&name, "it does not start with a safetensors header"));
+        }
+        let data_start = 8 + header_bytes;
+        if data_start > size {
+            return Err(truncated(&name, size, data_start));
+        }
+
+        let corrupt = |error| damaged(&name, format!("its header is corrupt: {error}"));
+        let mut json: serde_json::Map<_, _> =
+            serde_json::from_slice(&source.read_exact(8..data_start).await?).map_err(corrupt)?;
+        let metadata: Option<_> =
+            serde_json::from_value(json.remove(METADATA_KEY).into()).map_err(corrupt)?;
+        let mut entries = BTreeMap::new();
+        for (tensor, header) in json {
+            let header: Header = serde_json::from_value(header).map_err(corrupt)?;
+            let start = data_start.saturating_add(header.data_offsets[0]);
+            entries.insert(tensor, Entry { header, source: source.clone(), start });
+        }
+        check_extents(&name, &entries, data_start, size)?;
+        Ok(Self { name, entries, metadata: metadata.unwrap_or_default() })
+    }
+
+    /// Opens `model.safetensors`, or else the files that `model.safetensors.index.json` lists.
+    pub async fn open_model(files: &dyn Files) -> Result<Self> {
+        if let Some(source) = files.open("model.safetensors").await? {
+            return Self::open(source).await;
+        }
+        let shards = Self::shard_files(files).await?.ok_or_else(|| {
+            let message = "it has no model.safetensors or model.safetensors.index.json; convert the \
+                           weights to safetensors, as transformers' save_pretrained does";
+            Error::file(files.name(), message)
+        })?;
+        let mut all =
+            Self { name: files.name().into(), entries: BTreeMap::new(), metadata: BTreeMap::new() };
+        for file in shards {
+            let missing = || {
+                Error::file(files.name(), format!("the shard {file} is missing; download it again"))
+            };
+            let mut shard = Self::open(files.open(&file).await?.ok_or_else(missing)?).await?;
+            if let Some(tensor) = shard.names().find(|tensor| all.entries.contains_key(*tensor)) {
+                return Err(damaged(&shard.name, format!("{tensor} is in another shard too")));
+            }
+            all.entries.append(&mut shard.entries);
+            all.metadata.append(&mut shard.metadata);
+        }
+        Ok(all)
+    }
+
+    /// The files that `model.safetensors.index.json` lists, or `None` if there is no index.
+    pub async fn shard_files(files: &dyn Files) -> Result<Option<Vec<String>>> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: BTreeMap<String, String>,
+        }
+        let Some(index) = read_json::<Index>(files, "model.safetensors.index.json").await? else {
+            return Ok(None);
+        };
+        let shards: BTreeSet<String> = index.weight_map.into_values().collect();
+        let is_plain = |file: &&String| {
+            !file.starts_with('.') && !file.is_empty() && !file.contains(['/', '\\', ':'])
+        };
+        match shards.iter().find(|file| !is_plain(file)) {
+            Some(file) => Err(Error::file(
+                files.name(),
+                format!("its index lists {file:?}, which is not a file beside it"),
+            )),
+            None => Ok(Some(shards.into_iter().collect())),
+        }
+    }
+
+    /// The tensors' names, in alphabetical order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    /// The free-form strings of the header.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
+    }
+
+    /// A tensor that stays in the file until an op needs it.
+    ///
+    /// Types that coracle lacks are read at once and converted: `f64` to `f32`, and the other
+    /// integers to `i32`. An integer out of that range is an error.
+    pub async fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
+        let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
+        let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
+        let refuse =
+            |problem: String| Error::file(source.name(), format!("tensor {name} {problem}"));
+        if let Some(&(_, dtype)) = DTYPES.iter().find(|(text, _)| *text == header.dtype) {
+            return Tensor::from_source(source.clone(), *start, &header.shape, dtype, device);
+        }
+        let Some(size) = element_size(&header.dtype) else {
+            return Err(refuse(format!(
+                "has dtype {}, which is not supported; use 16- or 32-bit weights",
+                header.dtype
+            )));
+        };
+        let bytes = source
+            .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
+            .await?;
+        let elements = bytes.chunks_exact(size);
+        if header.dtype == "F64" {
+            let narrow = |bytes| bytemuck::pod_read_unaligned::<f64>(bytes) as f32;
+            return Tensor::from_vec(elements.map(narrow).collect(), &header.shape, device);
+        }
+        let narrow = |bytes: &[u8]| {
+            let is_negative = header.dtype.starts_with('I') && bytes[size - 1] >= 0x80;
+            let mut wide = [if is_negative { 0xff } else { 0 }; 16];
+            wide[..size].copy_from_slice(bytes);
+            let value = i128::from_le_bytes(wide);
+            i32::try_from(value)
+                .map_err(|_| refuse(format!("holds {value}, which does not fit in i32")))
+        };
+        Tensor::from_vec(elements.map(narrow).collect::<Result<_>>()?, &header.shape, device)
+    }
+
+    /// The bytes of a file that holds these tensors.
+    pub async fn serialize(
+        tensors: &[(&str, &Tensor)],
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Vec<u8>> {
+        // Widest first, so that every tensor is aligned.
+        let mut tensors = tensors.to_vec();
+        tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
+        let mut json = serde_json::Map::new();
+        json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
+        let mut end = 0;
+        for &(name, tensor) in &tensors {
+            let (dtype, _) =
+                DTYPES.iter().find(|(_, it)| *it == tensor.dtype()).expect("every dtype is listed");
+            let data_offsets = [end, end + tensor.dtype().bytes(tensor.numel())];
+            let header =
+                Header { dtype: dtype.to_string(), shape: tensor.shape().into(), data_offsets };
+            let is_new = json.insert(name.into(), serde_json::json!(header)).is_none();
+            require!(is_new, "serialize", "the name {name} is taken");
+            end = data_offsets[1];
+        }
+        let mut header = serde_json::Value::Object(json).to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let mut file = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
+        for (_, tensor) in tensors {
+            file.extend(tensor.to_bytes().await?);
+        }
+        Ok(file)
+    }
+}
+
+fn element_size(dtype: &str) -> Option<usize> {
+    match dtype {
+        "BOOL" | "U8" | "I8" => Some(1),
+        "F16" | "BF16" | "U16" | "I16" => Some(2),
+        "F32" | "U32" | "I32" => Some(4),
+        "F64" | "U64" | "I64" => Some(8),
+        _ => None,
+    }
+}
+
+fn truncated(name: &str, size: u64, needed: u64) -> Error {
+    damaged(name, format!("it is truncated: it has {size} bytes, and needs {needed}"))
+}
+
+/// The tensors must tile the data exactly, each with the bytes that its shape takes.
+fn check_extents(
+    name: &str,
+    entries: &BTreeMap<String, Entry>,
+    data_start: u64,
+    size: u64,
+) -> Result<()> {
+    let mut by_offset: Vec<_> =
+        entries.iter().map(|(tensor, entry)| (tensor, &entry.header)).collect();
+    by_offset.sort_by_key(|(_, header)| header.data_offsets);
+    let mut end = 0;
+    for (tensor, Header { dtype, shape, data_offsets: [from, to] }) in by_offset {
+        let bytes = |size: usize| {
+            shape.iter().fold(size as u64, |bytes, &side| bytes.saturating_mul(side as u64))
+        };
+        if *from != end
+            || to < from
+            || element_size(dtype).is_some_and(|size| bytes(size) != to - from)
+        {
+            let cause = format!(
+                "its header is corrupt: {tensor} is {dtype} {shape:?} at bytes {from} to {to}"
+            );
+            return Err(damaged(name, cause));
+        }
+        end = *to;
+    }
+    match data_start.saturating_add(end) {
+        needed if needed > size => Err(truncated(name, size, needed)),
+        needed if needed < size => {
+            Err(damaged(name, format!("{} bytes follow its last tensor", size - needed)))
+        }
+        _ => Ok(()),
+    }
+}

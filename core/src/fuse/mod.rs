@@ -1,0 +1,145 @@
+//! Groups the nodes of a graph into kernels.
+//!
+//! A group has at most one *anchor*: a node with a kernel of its own, such as a matmul. Scalar
+//! functions after the anchor are its *epilogue*, and those before it its *prologue*. A group with
+//! no anchor is all epilogue.
+//!
+//! Nodes are visited users first, and one joins a group only if all of its users are there and
+//! read it whole and in order. So nothing is computed twice, and groups form no cycle.
+
+use crate::graph::{Graph, NodeId, Op, TracedNode};
+
+/// Bounds the size of a shader, and of its parameters.
+const MAX_OPERANDS: usize = 64;
+
+/// The nodes that run as one kernel, at the place of `root` in the graph's order.
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub root: NodeId,
+    pub anchor: Option<NodeId>,
+    /// Epilogue nodes that are stored besides the root.
+    pub also_stored: Vec<NodeId>,
+    /// The nodes that it reads from buffers through hooks.
+    leaves: Vec<NodeId>,
+    /// Its bindings besides those of the leaves.
+    other_bindings: usize,
+    operands: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Place {
+    group: usize,
+    in_prologue: bool,
+}
+
+/// What the users seen so far allow.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Demand {
+    None,
+    Inside(Place),
+    Buffer,
+}
+
+pub(crate) struct Groups {
+    /// In the order in which they run.
+    pub groups: Vec<Group>,
+    /// For each node, whether it is computed within the kernel of its users.
+    pub absorbed: Vec<bool>,
+}
+
+/// Whether the kernel reads this operand element by element, so that fused work can stand in.
+fn is_read_through_hook(op: &Op, position: usize) -> bool {
+    match op {
+        Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
+        Op::Gather { .. } | Op::Update => position == 1,
+        Op::Attention => position == 0,
+        Op::Matmul | Op::Constant | Op::Iota | Op::Blank => false,
+    }
+}
+
+fn is_anchor(op: &Op) -> bool {
+    !matches!(op, Op::Map { .. } | Op::Update | Op::Blank)
+}
+
+/// With `enabled` off, every node is a group of its own.
+pub(crate) fn fuse(graph: &Graph, max_bindings: usize, enabled: bool) -> Groups {
+    let mut groups: Vec<Group> = Vec::new();
+    let mut absorbed = vec![false; graph.nodes.len()];
+    let mut demands = vec![Demand::None; graph.nodes.len()];
+
+    for (id, node) in graph.nodes.iter().enumerate().rev() {
+        let Some(op) = node.op().filter(|op| !op.is_generated()) else { continue };
+        let joined = match demands[id] {
+            Demand::Inside(place) if enabled && may_join(node, op, &groups[place.group], place) => {
+                let larger = groups[place.group].with(graph, id, op);
+                larger.fits(max_bindings).then(|| {
+                    groups[place.group] = larger;
+                    place
+                })
+            }
+            _ => None,
+        };
+        absorbed[id] = joined.is_some();
+        let place = joined.unwrap_or_else(|| {
+            groups.push(Group::empty(id).with(graph, id, op));
+            Place { group: groups.len() - 1, in_prologue: false }
+        });
+
+        let inside =
+            Demand::Inside(Place { in_prologue: place.in_prologue || is_anchor(op), ..place });
+        for (position, edge) in node.operands.iter().enumerate() {
+            let fusable = is_read_through_hook(op, position)
+                && edge.layout.covers(graph.nodes[edge.node].len)
+                && (demands[edge.node] == Demand::None || demands[edge.node] == inside);
+            demands[edge.node] = if fusable { inside } else { Demand::Buffer };
+        }
+    }
+    groups.reverse();
+    Groups { groups, absorbed }
+}
+
+fn may_join(node: &TracedNode, op: &Op, group: &Group, place: Place) -> bool {
+    match op {
+        // A kernel may read an element of its prologue twice, or never.
+        Op::Map { .. } => !(place.in_prologue && node.kept),
+        _ => is_anchor(op) && !place.in_prologue && group.anchor.is_none(),
+    }
+}
+
+impl Group {
+    fn empty(root: NodeId) -> Self {
+        let (also_stored, leaves) = (Vec::new(), Vec::new());
+        Self { root, anchor: None, also_stored, leaves, other_bindings: 1, operands: 0 }
+    }
+
+    fn with(&self, graph: &Graph, id: NodeId, op: &Op) -> Self {
+        let node = &graph.nodes[id];
+        let mut group = Self {
+            also_stored: self.also_stored.clone(),
+            leaves: self.leaves.iter().copied().filter(|&leaf| leaf != id).collect(),
+            operands: self.operands + node.operands.len(),
+            ..*self
+        };
+        if node.kept && id != self.root {
+            group.also_stored.push(id);
+            group.other_bindings += 1;
+        }
+        if is_anchor(op) {
+            group.anchor = Some(id);
+            // One is set aside for partial results, or for the flag of bad indices.
+            group.other_bindings += 1;
+        }
+        for (position, edge) in node.operands.iter().enumerate() {
+            if !is_read_through_hook(op, position) {
+                group.other_bindings += usize::from(is_anchor(op));
+            } else if !graph.nodes[edge.node].is_generated() && !group.leaves.contains(&edge.node) {
+                group.leaves.push(edge.node);
+            }
+        }
+        group
+    }
+
+    fn fits(&self, max_bindings: usize) -> bool {
+        self.leaves.len() + self.other_bindings <= max_bindings && self.operands <= MAX_OPERANDS
+    }
+}

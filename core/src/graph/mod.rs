@@ -1,0 +1,14 @@
+//! The lazy graph: nodes that tensors point into, and its trace as plain data.
+//!
+//! A node is a dense array, pending or evaluated. A [`NodeView`] is a strided view of one, so views
+//! cost no node and no copy.
+
+mod layout;
+mod node;
+mod op;
+mod trace;
+
+pub(crate) use layout::{Dims, Layout};
+pub(crate) use node::{Node, NodeView};
+pub(crate) use op::{Fold, Op};
+pub(crate) use trace::{Edge, Graph, NodeId, Origin, Trace, TracedNode, Word};

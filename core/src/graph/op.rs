@@ -1,0 +1,74 @@
+//! The primitives.
+
+use crate::{Scalar, dtype::Lane, function::Function};
+
+/// What a node computes.
+///
+/// Only structure is here, since this is part of a program's cache key. Numbers that change from
+/// step to step are the node's *arguments*: 32-bit words that a program takes at run time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    /// One element. Argument: its bits.
+    Constant,
+    /// 0, 1, 2 and so on.
+    Iota,
+    /// Elements with no value yet, all of which updates will fill.
+    Blank,
+    /// A scalar function. Its operands have one shape, and are converted to `lane` first.
+    Map { function: Function, lane: Lane },
+    /// Folds the middle dimension of its operand, taken as [outer, len, inner].
+    Reduce { fold: Fold, len: usize, inner: usize },
+    /// [batch.., m, k] by [batch.., k, n].
+    Matmul,
+    /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
+    /// `table` points. `checked` says that all rows are known to be below `rows`.
+    Gather { rows: usize, row_stride: isize, checked: bool },
+    /// Operands `window` and `update`: the whole node that `window` is a view of, with `update`
+    /// written where the view points.
+    Update,
+    /// Normalises runs of `len` elements. Argument: epsilon.
+    Norm { len: usize, centered: bool },
+    /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
+    /// Arguments: the scale, the position of the first token, and the window.
+    Attention,
+}
+
+impl Op {
+    /// Whether its elements are computed where they are used, and so never need a buffer.
+    pub fn is_generated(&self) -> bool {
+        matches!(self, Self::Constant | Self::Iota)
+    }
+}
+
+/// The ways to reduce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Fold {
+    Sum,
+    Max,
+    Min,
+}
+
+impl Fold {
+    pub fn function(self) -> Function {
+        match self {
+            Self::Sum => Function::Add,
+            Self::Max => Function::Maximum,
+            Self::Min => Function::Minimum,
+        }
+    }
+
+    /// The bits of the value that leaves any other unchanged.
+    pub fn identity(self, lane: Lane) -> u32 {
+        let (lowest, highest) = match lane {
+            Lane::F32 => (f64::NEG_INFINITY, f64::INFINITY),
+            Lane::I32 => (i32::MIN.into(), i32::MAX.into()),
+            Lane::U32 => (0.0, u32::MAX.into()),
+        };
+        let value = match self {
+            Self::Sum => 0.0,
+            Self::Max => lowest,
+            Self::Min => highest,
+        };
+        Scalar::Float(value).bits(lane.dtype()).expect("it is within the lane's range")
+    }
+}

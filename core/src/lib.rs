@@ -1,0 +1,65 @@
+//! A portable tensor runtime. One set of WGSL kernels runs on any GPU, natively and in a browser,
+//! and a pager fits a model into whatever GPU memory there is. Without a GPU it runs on the CPU.
+//!
+//! ```
+//! use coracle::{Device, Tensor};
+//!
+//! # pollster::block_on(async {
+//! let device = Device::auto().await?;
+//! let a = Tensor::from_slice(&[1f32, 2., 3., 4., 5., 6.], [2, 3], &device)?;
+//! let product = a.matmul(&a.reshape([3, 2])?)?;
+//! assert_eq!(product.to_vec::<f32>().await?, [22., 28., 49., 64.]);
+//! # Ok::<(), coracle::Error>(()) }).unwrap();
+//! ```
+//!
+//! Ops are lazy: they check their arguments at once, and run when a result is read. Reading is
+//! async because a browser cannot block; the `coracle-native` crate adds blocking calls, files and
+//! model downloads.
+//!
+//! The library never prints. It logs through `tracing`: each op and its device under the target
+//! `coracle::placement`, each new program under `coracle::program`, and the WGSL of each new
+//! pipeline under `coracle::shader`.
+
+// One browser thread owns everything there, but the types are the same as on native targets.
+#![cfg_attr(target_arch = "wasm32", allow(clippy::arc_with_non_send_sync))]
+
+#[cfg(target_endian = "big")]
+compile_error!("coracle needs a little-endian target");
+
+// Work flows through these in order.
+mod tensor;
+
+mod graph;
+
+mod fuse;
+
+mod program;
+
+mod plan;
+
+mod executor;
+
+// These serve every stage.
+mod device;
+mod dtype;
+mod error;
+mod function;
+mod size;
+mod storage;
+mod sync;
+
+// These use the tensor API alone.
+pub mod formats;
+#[cfg(feature = "models")]
+pub mod models;
+
+pub use device::{
+    AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle, Stats,
+};
+pub use dtype::{DType, Element, Scalar};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use size::ByteSize;
+pub use storage::ByteSource;
+pub use sync::{BoxFuture, Shareable};
+pub use tensor::{AttentionOptions, Int, Ints, Operand, Tensor, eval};

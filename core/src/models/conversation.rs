@@ -1,0 +1,84 @@
+//! A chat's history.
+
+use serde::Serialize;
+
+use super::Tokenizer;
+use crate::{Error, Result};
+
+/// One message of a chat.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Message {
+    /// `system`, `user` or `assistant`.
+    pub role: String,
+    /// The text.
+    pub content: String,
+}
+
+impl Message {
+    /// Instructions for the whole chat.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self { role: "system".into(), content: content.into() }
+    }
+
+    /// What the user said.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self { role: "user".into(), content: content.into() }
+    }
+
+    /// What the model said.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self { role: "assistant".into(), content: content.into() }
+    }
+}
+
+/// Messages that are kept within a model's context by dropping the oldest turns.
+#[derive(Clone, Debug, Default)]
+pub struct Conversation {
+    messages: Vec<Message>,
+}
+
+impl Conversation {
+    /// Adds a message as it is, such as a system message or the model's reply.
+    pub fn push(&mut self, message: Message) {
+        self.messages.push(message);
+    }
+
+    /// The messages that it still holds.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// Adds what the user said, and returns the prompt for the reply.
+    ///
+    /// If that would leave less than `reply_len` tokens of the context, old turns are dropped;
+    /// system messages stay. On an error the conversation is unchanged.
+    pub fn ask(
+        &mut self,
+        text: &str,
+        tokenizer: &Tokenizer,
+        context_len: usize,
+        reply_len: usize,
+    ) -> Result<Vec<u32>> {
+        let mut messages = self.messages.clone();
+        messages.push(Message::user(text));
+        let mut prompt = tokenizer.encode_chat(&messages)?;
+        let room = context_len.saturating_sub(reply_len);
+        // Dropping a turn shifts all positions and so voids the cache. Going well below the limit
+        // keeps that from happening again on every turn.
+        let target = if prompt.len() > room { room - room / 4 } else { room };
+        while prompt.len() > target {
+            let mut turns = (0..messages.len()).filter(|&at| messages[at].role == "user");
+            let Some(second) = turns.nth(1) else { break };
+            let later = messages.split_off(second);
+            messages.retain(|message| message.role == "system");
+            messages.extend(later);
+            prompt = tokenizer.encode_chat(&messages)?;
+        }
+        if prompt.len() > context_len {
+            return Err(Error::Context { tokens: prompt.len(), limit: context_len });
+        }
+        self.messages = messages;
+        Ok(prompt)
+    }
+}

@@ -1,0 +1,153 @@
+//! GPT-2.
+
+use std::num::NonZeroU32;
+
+use serde::Deserialize;
+
+use super::{
+    cache::{KvCache, LayerCache},
+    language_model::{Architecture, Dimensions},
+    layers::{Activation, Linear, Norm},
+    weights::{Scope, Weights},
+};
+use crate::{AttentionOptions, DType, Result, Tensor, error::require};
+
+#[derive(Deserialize)]
+pub(super) struct Config {
+    vocab_size: NonZeroU32,
+    n_positions: usize,
+    n_embd: NonZeroU32,
+    n_layer: NonZeroU32,
+    n_head: NonZeroU32,
+    n_inner: Option<usize>,
+    layer_norm_epsilon: Option<f32>,
+    activation_function: Option<Activation>,
+    scale_attn_weights: Option<bool>,
+    scale_attn_by_inverse_layer_idx: Option<bool>,
+    tie_word_embeddings: Option<bool>,
+}
+
+impl Config {
+    fn width(&self) -> usize {
+        self.n_embd.get() as usize
+    }
+
+    fn head_size(&self) -> usize {
+        self.width() / self.n_head.get() as usize
+    }
+
+    fn norm(&self, scope: &Scope<'_>) -> Result<Norm> {
+        Norm::load_layer(scope, self.width(), self.layer_norm_epsilon.unwrap_or(1e-5))
+    }
+
+    fn attention_scale(&self, layer: usize) -> f32 {
+        let by_size = if self.scale_attn_weights == Some(false) { 1 } else { self.head_size() };
+        let by_layer =
+            if self.scale_attn_by_inverse_layer_idx == Some(true) { layer + 1 } else { 1 };
+        1.0 / (by_size as f32).sqrt() / by_layer as f32
+    }
+}
+
+struct Block {
+    attention_norm: Norm,
+    query_key_value: Linear,
+    head_size: usize,
+    scale: f32,
+    attention_output: Linear,
+    feed_forward_norm: Norm,
+    up: Linear,
+    activation: Activation,
+    down: Linear,
+}
+
+impl Block {
+    fn load(scope: &Scope<'_>, config: &Config, layer: usize) -> Result<Self> {
+        let (width, inner) = (config.width(), config.n_inner.unwrap_or(4 * config.width()));
+        Ok(Self {
+            attention_norm: config.norm(&scope.at("ln_1"))?,
+            query_key_value: Linear::load_transposed(&scope.at("attn.c_attn"), width, 3 * width)?,
+            head_size: config.head_size(),
+            scale: config.attention_scale(layer),
+            attention_output: Linear::load_transposed(&scope.at("attn.c_proj"), width, width)?,
+            feed_forward_norm: config.norm(&scope.at("ln_2"))?,
+            up: Linear::load_transposed(&scope.at("mlp.c_fc"), width, inner)?,
+            activation: config.activation_function.unwrap_or(Activation::GeluNew),
+            down: Linear::load_transposed(&scope.at("mlp.c_proj"), inner, width)?,
+        })
+    }
+
+    fn forward(&self, x: &Tensor, cache: LayerCache<'_>) -> Result<Tensor> {
+        let projected = self.query_key_value.forward(&self.attention_norm.forward(x)?)?;
+        let heads = projected.unflatten(-1, (3, -1, self.head_size))?;
+        let options = AttentionOptions::causal_from(cache.position).scale(self.scale);
+        let mixed = cache.attend(
+            &heads.select(2, 0)?,
+            &heads.select(2, 1)?,
+            &heads.select(2, 2)?,
+            &options,
+        )?;
+        let x = x.add(self.attention_output.forward(&mixed)?)?;
+
+        let inner = self.up.forward(&self.feed_forward_norm.forward(&x)?)?;
+        x.add(self.down.forward(&self.activation.forward(&inner)?)?)
+    }
+}
+
+pub(super) struct Gpt2 {
+    token_embedding: Tensor,
+    position_embedding: Tensor,
+    blocks: Vec<Block>,
+    final_norm: Norm,
+    head: Linear,
+}
+
+impl Gpt2 {
+    pub fn load(config: &Config, weights: &Weights) -> Result<(Self, Dimensions)> {
+        let (width, heads) = (config.width(), config.n_head.get() as usize);
+        require!(
+            width.is_multiple_of(heads),
+            "config.json",
+            "n_head {heads} does not divide n_embd {width}"
+        );
+        let dimensions = Dimensions {
+            vocabulary: config.vocab_size.get() as usize,
+            context: config.n_positions,
+            layers: config.n_layer.get() as usize,
+            key_heads: heads,
+            head_size: config.head_size(),
+        };
+        let body = weights.body("transformer");
+        let token_embedding = body.get("wte.weight", &[dimensions.vocabulary, width])?;
+        let block = |layer| Block::load(&body.at("h").at(layer), config, layer);
+        let model = Self {
+            position_embedding: body.get("wpe.weight", &[dimensions.context, width])?,
+            blocks: (0..dimensions.layers).map(block).collect::<Result<_>>()?,
+            final_norm: config.norm(&body.at("ln_f"))?,
+            head: Linear::load_head(
+                &weights.root(),
+                &token_embedding,
+                config.tie_word_embeddings != Some(false),
+            )?,
+            token_embedding,
+        };
+        Ok((model, dimensions))
+    }
+}
+
+impl Architecture for Gpt2 {
+    fn hidden_states(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
+        let count = tokens.size(1)?;
+        let positions =
+            Tensor::from_vec((cache.len() as i32..).take(count).collect(), count, tokens.device())?;
+        let x = tokens.embedding(&self.token_embedding)?.to_dtype(DType::F32)?;
+        let mut x = x.add(positions.embedding(&self.position_embedding)?)?;
+        for (block, cache) in self.blocks.iter().zip(cache.layers()) {
+            x = block.forward(&x, cache)?;
+        }
+        Ok(x)
+    }
+
+    fn logits(&self, hidden_states: &Tensor) -> Result<Tensor> {
+        self.head.forward(&self.final_norm.forward(hidden_states)?)
+    }
+}

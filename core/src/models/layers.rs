@@ -1,0 +1,86 @@
+//! Layers that the architectures share.
+
+use serde::Deserialize;
+
+use super::weights::Scope;
+use crate::{Result, Tensor};
+
+pub(super) struct Linear {
+    /// [outputs, inputs]
+    weight: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Linear {
+    pub fn load(scope: &Scope<'_>, inputs: usize, outputs: usize, has_bias: bool) -> Result<Self> {
+        let weight = scope.get("weight", &[outputs, inputs])?;
+        Ok(Self { weight, bias: has_bias.then(|| scope.get("bias", &[outputs])).transpose()? })
+    }
+
+    /// GPT-2 stores its weights as [inputs, outputs].
+    pub fn load_transposed(scope: &Scope<'_>, inputs: usize, outputs: usize) -> Result<Self> {
+        let weight = scope.get("weight", &[inputs, outputs])?.transpose(0, 1)?;
+        Ok(Self { weight, bias: Some(scope.get("bias", &[outputs])?) })
+    }
+
+    /// The projection onto the vocabulary, which may share the embedding's weight.
+    pub fn load_head(root: &Scope<'_>, embedding: &Tensor, is_tied: bool) -> Result<Self> {
+        let weight = if is_tied {
+            embedding.clone()
+        } else {
+            root.get("lm_head.weight", embedding.shape())?
+        };
+        Ok(Self { weight, bias: None })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.linear(&self.weight, self.bias.as_ref())
+    }
+}
+
+/// Layer normalisation if it has a bias, and root-mean-square normalisation if not.
+pub(super) struct Norm {
+    weight: Tensor,
+    bias: Option<Tensor>,
+    eps: f32,
+}
+
+impl Norm {
+    pub fn load_rms(scope: &Scope<'_>, size: usize, eps: f32) -> Result<Self> {
+        Ok(Self { weight: scope.get("weight", &[size])?, bias: None, eps })
+    }
+
+    pub fn load_layer(scope: &Scope<'_>, size: usize, eps: f32) -> Result<Self> {
+        Ok(Self { bias: Some(scope.get("bias", &[size])?), ..Self::load_rms(scope, size, eps)? })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        match &self.bias {
+            Some(bias) => x.layer_norm(bias.shape(), Some(&self.weight), Some(bias), self.eps),
+            None => x.rms_norm(self.weight.shape(), Some(&self.weight), self.eps),
+        }
+    }
+}
+
+/// By its name in config.json.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Activation {
+    #[serde(alias = "swish")]
+    Silu,
+    Relu,
+    Gelu,
+    #[serde(alias = "gelu_pytorch_tanh", alias = "gelu_fast")]
+    GeluNew,
+}
+
+impl Activation {
+    pub fn forward(self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Silu => x.silu(),
+            Self::Relu => x.relu(),
+            Self::Gelu => x.gelu(),
+            Self::GeluNew => x.gelu_tanh(),
+        }
+    }
+}

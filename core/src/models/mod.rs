@@ -1,0 +1,39 @@
+//! Language models, loaded from Hugging Face folders: the Llama family (Llama 2 and 3, SmolLM2,
+//! Mistral, Qwen2, Qwen3) and GPT-2.
+//!
+//! ```
+//! use coracle::{Device, Result, formats::Files, models::*};
+//!
+//! async fn answer(files: &dyn Files, device: &Device, question: &str) -> Result<String> {
+//!     let model = LanguageModel::load(files, device).await?;
+//!     let tokenizer = Tokenizer::load(files).await?;
+//!     let prompt = tokenizer.encode_chat(&[Message::user(question)])?;
+//!     let mut generator = Generator::new(model, Sampling::greedy());
+//!     generator.start(&prompt, 100)?;
+//!     let mut reply = Vec::new();
+//!     while let Some(token) = generator.next_token().await? {
+//!         reply.push(token);
+//!     }
+//!     tokenizer.decode(&reply)
+//! }
+//! ```
+
+mod cache;
+mod conversation;
+mod generator;
+mod gpt2;
+mod language_model;
+mod layers;
+mod llama;
+mod rope;
+mod sampling;
+mod template;
+mod tokenizer;
+mod weights;
+
+pub use cache::KvCache;
+pub use conversation::{Conversation, Message};
+pub use generator::Generator;
+pub use language_model::LanguageModel;
+pub use sampling::Sampling;
+pub use tokenizer::{TextStream, Tokenizer};

@@ -1,0 +1,160 @@
+//! The frequencies of rotary position embedding, with the scalings that stretch a context.
+
+use std::{f64::consts::TAU, ops::Range};
+
+use serde::Deserialize;
+
+use crate::{Device, Error, Result, Tensor, error::require};
+
+#[derive(Deserialize)]
+pub(super) struct RopeConfig {
+    rope_theta: Option<f64>,
+    partial_rotary_factor: Option<f64>,
+    rope_scaling: Option<Parameters>,
+    /// Takes the place of the others from transformers 5 on.
+    rope_parameters: Option<Parameters>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Parameters {
+    rope_type: Option<String>,
+    #[serde(rename = "type")]
+    older_type: Option<String>,
+    rope_theta: Option<f64>,
+    partial_rotary_factor: Option<f64>,
+    factor: Option<f64>,
+    original_max_position_embeddings: Option<f64>,
+    low_freq_factor: Option<f64>,
+    high_freq_factor: Option<f64>,
+    attention_factor: Option<f64>,
+    beta_fast: Option<f64>,
+    beta_slow: Option<f64>,
+    mscale: Option<f64>,
+    mscale_all_dim: Option<f64>,
+    truncate: Option<bool>,
+}
+
+pub(super) struct Rope {
+    /// Radians per position, for each pair of a head.
+    frequencies: Vec<f32>,
+    amplitude: f64,
+}
+
+/// The tables for some positions.
+pub(super) struct Rotation {
+    cos: Tensor,
+    sin: Tensor,
+}
+
+impl Rope {
+    pub fn new(config: &RopeConfig, head_size: usize, context: usize) -> Result<Self> {
+        let given =
+            config.rope_scaling.clone().or(config.rope_parameters.clone()).unwrap_or_default();
+        let newer_theta = config.rope_parameters.as_ref().and_then(|it| it.rope_theta);
+        let theta = given.rope_theta.or(newer_theta).or(config.rope_theta).unwrap_or(10_000.0);
+        let rotated_share =
+            given.partial_rotary_factor.or(config.partial_rotary_factor).unwrap_or(1.0);
+        require!(
+            rotated_share == 1.0 && head_size > 0 && head_size.is_multiple_of(2),
+            "config.json",
+            "only whole heads of an even size can be rotated, not {rotated_share} of {head_size}"
+        );
+        let kind = given.rope_type.as_deref().or(given.older_type.as_deref()).unwrap_or("default");
+        let needed = |value: Option<f64>, name: &str| {
+            value.ok_or_else(|| {
+                Error::invalid("config.json", format!("{kind} RoPE scaling needs {name}"))
+            })
+        };
+        let trained_context = given.original_max_position_embeddings.unwrap_or(context as f64);
+        let plain = |pair: usize| theta.powf(-2.0 * pair as f64 / head_size as f64);
+
+        // A scaling slows each pair down by `factor`, to a degree between 0 and 1.
+        let (factor, degree): (f64, Box<dyn Fn(usize) -> f64>) = match kind {
+            // Dynamic scaling starts only past the context, which is never exceeded.
+            "default" | "dynamic" => (1.0, Box::new(|_| 0.0)),
+            "linear" => (needed(given.factor, "factor")?, Box::new(|_| 1.0)),
+            "llama3" => {
+                let low = needed(given.low_freq_factor, "low_freq_factor")?;
+                let high = needed(given.high_freq_factor, "high_freq_factor")?;
+                let degree =
+                    move |pair| (high - trained_context * plain(pair) / TAU) / (high - low);
+                (needed(given.factor, "factor")?, Box::new(degree))
+            }
+            "yarn" => {
+                let pair_with = |turns: f64| {
+                    head_size as f64 * (trained_context / (turns * TAU)).log(theta) / 2.0
+                };
+                let (low, high) = (
+                    pair_with(given.beta_fast.unwrap_or(32.0)),
+                    pair_with(given.beta_slow.unwrap_or(1.0)),
+                );
+                let (low, high) = if given.truncate == Some(false) {
+                    (low, high)
+                } else {
+                    (low.floor(), high.ceil())
+                };
+                let (low, high) = (low.max(0.0), high.min(head_size as f64 - 1.0));
+                let span = if high == low { 0.001 } else { high - low };
+                (
+                    given.factor.unwrap_or(context as f64 / trained_context),
+                    Box::new(move |pair| (pair as f64 - low) / span),
+                )
+            }
+            other => {
+                let message = format!(
+                    "RoPE scaling {other:?} is not supported; linear, dynamic, llama3 and yarn are"
+                );
+                return Err(Error::invalid("config.json", message));
+            }
+        };
+        let scaled = |pair| {
+            (plain(pair) * (1.0 - degree(pair).clamp(0.0, 1.0) * (1.0 - 1.0 / factor))) as f32
+        };
+        let frequencies: Vec<f32> = (0..head_size / 2).map(scaled).collect();
+        let is_usable = frequencies.iter().all(|it| it.is_finite() && *it > 0.0);
+        require!(
+            is_usable,
+            "config.json",
+            "rope_theta {theta} and factor {factor} must be positive"
+        );
+        Ok(Self {
+            frequencies,
+            amplitude: if kind == "yarn" { given.yarn_amplitude(factor) } else { 1.0 },
+        })
+    }
+
+    pub fn at(&self, positions: Range<usize>, device: &Device) -> Result<Rotation> {
+        // The angle is rounded to f32, as it was when the models were trained.
+        let angles = positions
+            .clone()
+            .flat_map(|at| self.frequencies.iter().map(move |it| f64::from(at as f32 * it)));
+        let (sin, cos) = angles
+            .map(f64::sin_cos)
+            .map(|(sin, cos)| ((sin * self.amplitude) as f32, (cos * self.amplitude) as f32))
+            .unzip();
+        let shape = [positions.len(), 1, self.frequencies.len()];
+        Ok(Rotation {
+            cos: Tensor::from_vec(cos, shape, device)?,
+            sin: Tensor::from_vec(sin, shape, device)?,
+        })
+    }
+}
+
+impl Parameters {
+    fn yarn_amplitude(&self, factor: f64) -> f64 {
+        let growth = |rate: f64| 1.0 + 0.1 * rate * factor.max(1.0).ln();
+        self.attention_factor.unwrap_or(match (self.mscale, self.mscale_all_dim) {
+            (Some(rate), Some(other)) if rate != 0.0 && other != 0.0 => {
+                growth(rate) / growth(other)
+            }
+            _ => growth(1.0),
+        })
+    }
+}
+
+impl Rotation {
+    /// Turns heads of shape [batch, tokens, heads, head size].
+    pub fn apply(&self, heads: &Tensor) -> Result<Tensor> {
+        heads.rope(&self.cos, &self.sin)
+    }
+}

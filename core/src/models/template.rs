@@ -1,0 +1,114 @@
+//! Renders a model's Jinja chat template as transformers does.
+
+use std::collections::BTreeMap;
+
+use minijinja::{Environment, ErrorKind};
+use serde_json::{Value, json};
+use web_time::{SystemTime, UNIX_EPOCH};
+
+use super::Message;
+use crate::{Error, Result};
+
+/// Stops a template that loops without end. Real ones take a few hundred steps for a message.
+const FUEL: u64 = 20_000_000;
+
+pub(super) struct Template {
+    source: String,
+    /// `bos_token` and the like.
+    special_tokens: BTreeMap<String, Value>,
+}
+
+impl Template {
+    /// `config` is tokenizer_config.json.
+    pub fn new(own_file: Option<String>, config: &Value) -> Option<Self> {
+        let in_config = match &config["chat_template"] {
+            Value::Array(named) => {
+                named.iter().find(|it| it["name"] == "default").map(|it| &it["template"])
+            }
+            single => Some(single),
+        };
+        // Jinja reads every kind of line end as "\n".
+        let mut source =
+            own_file.or_else(|| Some(in_config?.as_str()?.into()))?.replace("\r\n", "\n");
+        // These tags only mark the assistant's text for training.
+        for (tag, neutral) in [("generation", "if true"), ("endgeneration", "endif")] {
+            for (open, close) in [("{%", "%}"), ("{%-", "%}"), ("{%", "-%}"), ("{%-", "-%}")] {
+                source = source.replace(
+                    &format!("{open} {tag} {close}"),
+                    &format!("{open} {neutral} {close}"),
+                );
+            }
+        }
+        let special_tokens = config.as_object().into_iter().flatten().filter_map(|(key, token)| {
+            let text = token.get("content").unwrap_or(token);
+            (key.ends_with("_token") && text.is_string()).then(|| (key.clone(), text.clone()))
+        });
+        Some(Self { source, special_tokens: special_tokens.collect() })
+    }
+
+    pub fn render(&self, messages: &[Message]) -> Result<String> {
+        let mut environment = Environment::new();
+        let syntax = minijinja::syntax::SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .build();
+        environment.set_syntax(syntax.expect("the delimiters are the usual ones"));
+        environment.set_fuel(Some(FUEL));
+        environment
+            .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        environment.add_function("strftime_now", |format: &str| {
+            let seconds =
+                SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+            format_date(format, seconds / 86_400)
+        });
+        environment.add_function("raise_exception", |message: String| -> Result<(), _> {
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+        });
+        let mut context = self.special_tokens.clone();
+        let given = [
+            ("messages", json!(messages)),
+            ("add_generation_prompt", json!(true)),
+            ("tools", Value::Null),
+            ("documents", Value::Null),
+        ];
+        context.extend(given.map(|(name, value)| (name.into(), value)));
+        environment.render_str(&self.source, minijinja::value::Serde(&context)).map_err(|error| {
+            Error::Model(format!(
+                "the model's chat template failed ({error}); a raw prompt skips it"
+            ))
+        })
+    }
+}
+
+/// The date fields of `strftime`, for a day counted from 1 January 1970.
+fn format_date(format: &str, mut day: u64) -> String {
+    const MONTHS: &str =
+        "January February March April May June July August September October November December";
+    let (mut year, mut month) = (1970u64, 0);
+    loop {
+        let is_leap =
+            year.is_multiple_of(4) && (!year.is_multiple_of(100) || year.is_multiple_of(400));
+        let days = [31, 28 + u64::from(is_leap), 31, 30, 31, 30, 31, 31, 30, 31, 30, 31][month];
+        if day < days {
+            break;
+        }
+        (day, year, month) = (day - days, year + u64::from(month == 11), (month + 1) % 12);
+    }
+    let name = MONTHS.split(' ').nth(month).unwrap_or_default();
+    format
+        .replace("%Y", &year.to_string())
+        .replace("%m", &format!("{:02}", month + 1))
+        .replace("%d", &format!("{:02}", day + 1))
+        .replace("%B", name)
+        .replace("%b", &name[..3])
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn dates_are_formatted() {
+        assert_eq!(super::format_date("%d %b %Y", 0), "01 Jan 1970");
+        assert_eq!(super::format_date("%Y-%m-%d, %B", 19_782), "2024-02-29, February");
+        assert_eq!(super::format_date("%Y-%m-%d", 20_818), "2026-12-31");
+    }
+}

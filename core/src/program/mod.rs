@@ -1,0 +1,223 @@
+//! A program: dispatches over buffers, as plain data that any executor can run.
+
+mod expr;
+mod lower;
+mod print;
+
+use std::ops::Range;
+
+pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Store, View};
+pub(crate) use lower::{Target, lower};
+
+use crate::graph::{Fold, NodeId, Word};
+
+/// A position in [`Program::buffers`].
+pub(crate) type BufferId = usize;
+
+#[derive(Debug, Default)]
+pub(crate) struct Program {
+    pub buffers: Vec<Buffer>,
+    pub dispatches: Vec<Dispatch>,
+    /// The nodes that it evaluates, and where their values end up.
+    pub outputs: Vec<(NodeId, BufferId)>,
+    /// The inputs that it overwrites, since nothing else refers to them.
+    pub overwritten: Vec<NodeId>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Buffer {
+    /// As allocated, with padding.
+    pub bytes: u64,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A shard of an input that has a copy elsewhere, and so can be paged.
+    Clean { input: usize, shard: usize },
+    /// An input whose only copy is on the device.
+    Dirty { input: usize },
+    /// Dead after its last use.
+    Temporary,
+    /// Outlasts the run.
+    Output,
+}
+
+/// One kernel launch. The kernel makes results, and the epilogue turns each into stored elements.
+#[derive(Clone, Debug)]
+pub(crate) struct Dispatch {
+    pub kernel: Kernel,
+    pub epilogue: Epilogue,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kernel {
+    Elementwise { count: usize },
+    Reduce(Reduce),
+    Norm(Norm),
+    Gather(Gather),
+    Matmul(Matmul),
+    Attention(Attention),
+    AttentionMerge(AttentionMerge),
+}
+
+/// Folds [outer, len, inner] into [outer, parts, inner].
+#[derive(Clone, Debug)]
+pub(crate) struct Reduce {
+    pub input: Expr,
+    pub fold: Fold,
+    pub outer: usize,
+    pub len: usize,
+    pub inner: usize,
+    pub part_size: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Norm {
+    pub input: Expr,
+    pub rows: usize,
+    pub len: usize,
+    pub centered: bool,
+    pub epsilon: Word,
+}
+
+/// Makes only the results whose row is among `held_rows`, the first of which `table` points into.
+#[derive(Clone, Debug)]
+pub(crate) struct Gather {
+    pub table: Access,
+    pub row: Expr,
+    pub count: usize,
+    pub rows: usize,
+    pub held_rows: Range<usize>,
+    pub row_stride: isize,
+    pub checked: bool,
+    /// The input that lists the rows, if the pager could fetch them alone.
+    pub listed_in: Option<usize>,
+}
+
+/// Makes columns `first_column..` of a result [batches, lhs.lines, result_width].
+#[derive(Clone, Debug)]
+pub(crate) struct Matmul {
+    pub lhs: Matrix,
+    pub rhs: Matrix,
+    pub batches: usize,
+    pub depth: usize,
+    pub first_column: usize,
+    pub result_width: usize,
+}
+
+/// A matmul operand. A *line* is a row of the left one, or a column of the right one.
+#[derive(Clone, Debug)]
+pub(crate) struct Matrix {
+    /// Maps a batch to its first element.
+    pub start: Access,
+    pub lines: usize,
+    pub line_stride: isize,
+    pub depth_stride: isize,
+}
+
+/// Token `t` sees the last `window` keys up to key `position + t`.
+///
+/// Results are [batches, tokens, heads, parts, head_size]. With several parts, each row has one
+/// more element: the log of its softmax's denominator.
+#[derive(Clone, Debug)]
+pub(crate) struct Attention {
+    pub query: Expr,
+    pub key: Heads,
+    pub value: Heads,
+    pub batches: usize,
+    pub tokens: usize,
+    pub keys: usize,
+    pub key_heads: usize,
+    pub heads_per_key: usize,
+    pub head_size: usize,
+    pub part_size: usize,
+    pub scale: Word,
+    pub position: Word,
+    pub window: Word,
+}
+
+/// Keys or values. Each is a dense run that starts at a multiple of four.
+#[derive(Clone, Debug)]
+pub(crate) struct Heads {
+    /// Maps a position in [batches, key_heads] to its first element.
+    pub start: Access,
+    pub stride: isize,
+}
+
+/// Joins the parts that [`Attention`] made into `count` results.
+#[derive(Clone, Debug)]
+pub(crate) struct AttentionMerge {
+    pub input: Expr,
+    pub count: usize,
+    pub parts: usize,
+    pub head_size: usize,
+}
+
+impl Reduce {
+    pub fn parts(&self) -> usize {
+        self.len.div_ceil(self.part_size)
+    }
+
+    pub fn results(&self) -> usize {
+        self.outer * self.parts() * self.inner
+    }
+}
+
+impl Attention {
+    pub fn parts(&self) -> usize {
+        self.keys.div_ceil(self.part_size)
+    }
+
+    pub fn queries(&self) -> usize {
+        self.batches * self.tokens * self.key_heads * self.heads_per_key
+    }
+
+    pub fn result_width(&self) -> usize {
+        self.head_size + usize::from(self.parts() > 1)
+    }
+}
+
+impl Kernel {
+    /// The fused work that feeds it, and the buffers that it reads directly.
+    fn operands(&self) -> (Option<&Expr>, Vec<&Access>) {
+        match self {
+            Self::Elementwise { .. } => (None, vec![]),
+            Self::Reduce(Reduce { input, .. })
+            | Self::Norm(Norm { input, .. })
+            | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
+            Self::Gather(it) => (Some(&it.row), vec![&it.table]),
+            Self::Matmul(it) => (None, vec![&it.lhs.start, &it.rhs.start]),
+            Self::Attention(it) => (Some(&it.query), vec![&it.key.start, &it.value.start]),
+        }
+    }
+}
+
+impl Dispatch {
+    /// The buffers that it reads, each once.
+    pub fn reads(&self) -> Vec<BufferId> {
+        let (prologue, mut accesses) = self.kernel.operands();
+        accesses.extend(prologue.into_iter().chain([&self.epilogue.expr]).flat_map(Expr::loads));
+        let mut buffers: Vec<_> = accesses.iter().map(|access| access.buffer).collect();
+        buffers.sort_unstable();
+        buffers.dedup();
+        buffers
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = BufferId> {
+        self.epilogue.stores.iter().map(|store| store.to.buffer)
+    }
+
+    /// The buffer of which it reads only some rows, and the input that lists them.
+    pub fn sparse_read(&self) -> Option<(BufferId, usize)> {
+        let Kernel::Gather(gather) = &self.kernel else { return None };
+        let mut loads = self.epilogue.expr.loads().chain(gather.row.loads());
+        let table = gather.table.buffer;
+        loads.all(|other| other.buffer != table).then_some((table, gather.listed_in?))
+    }
+
+    /// Whether it can meet an index that nobody has checked.
+    pub fn checks_indices(&self) -> bool {
+        matches!(&self.kernel, Kernel::Gather(gather) if !gather.checked)
+    }
+}

@@ -1,0 +1,147 @@
+//! Shapes and dimensions as users write them.
+
+use super::Tensor;
+use crate::{Error, Result, error::require, graph::Dims};
+
+/// Kernels index with 32 bits, and indices are `i32`.
+const MAX_ELEMENTS: usize = i32::MAX as usize;
+
+/// An integer in a shape or a list of dimensions.
+pub trait Int: Copy {
+    /// Its value, saturated.
+    fn to_i64(self) -> i64;
+}
+
+/// A shape or a list of dimensions: an array, slice or `Vec` of integers, a single one, or a tuple,
+/// which may mix types as in `(batch, -1)`. The empty list is `()`.
+pub trait Ints {
+    /// Passes each integer on, in order.
+    fn for_each(&self, visit: &mut dyn FnMut(i64));
+}
+
+macro_rules! ints {
+    ($($type:ty),*) => {$(
+        impl Int for $type {
+            fn to_i64(self) -> i64 {
+                i64::try_from(self).unwrap_or(i64::MAX)
+            }
+        }
+        impl Ints for $type {
+            fn for_each(&self, visit: &mut dyn FnMut(i64)) {
+                visit(self.to_i64());
+            }
+        }
+    )*};
+}
+ints!(i32, i64, isize, usize);
+
+impl<T: Int> Ints for [T] {
+    fn for_each(&self, visit: &mut dyn FnMut(i64)) {
+        self.iter().for_each(|value| visit(value.to_i64()));
+    }
+}
+
+impl<T: Int, const N: usize> Ints for [T; N] {
+    fn for_each(&self, visit: &mut dyn FnMut(i64)) {
+        self[..].for_each(visit);
+    }
+}
+
+impl<T: Int> Ints for Vec<T> {
+    fn for_each(&self, visit: &mut dyn FnMut(i64)) {
+        self[..].for_each(visit);
+    }
+}
+
+impl<T: Ints + ?Sized> Ints for &T {
+    fn for_each(&self, visit: &mut dyn FnMut(i64)) {
+        (**self).for_each(visit);
+    }
+}
+
+macro_rules! tuples {
+    ($(($($type:ident $field:tt),*))*) => {$(
+        impl<$($type: Int),*> Ints for ($($type,)*) {
+            fn for_each(&self, _visit: &mut dyn FnMut(i64)) {
+                $(_visit(self.$field.to_i64());)*
+            }
+        }
+    )*};
+}
+tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
+
+pub(super) fn collect(ints: &dyn Ints) -> Dims<i64> {
+    let mut values = Dims::new();
+    ints.for_each(&mut |value| values.push(value));
+    values
+}
+
+/// Sizes that are all given.
+pub(super) fn shape_from(op: &'static str, shape: &dyn Ints) -> Result<Dims> {
+    let given = collect(shape);
+    let sizes: Option<Dims> = given.iter().map(|&size| usize::try_from(size).ok()).collect();
+    let sizes =
+        sizes.ok_or_else(|| Error::invalid(op, format!("{given:?} is not a valid shape")))?;
+    element_count(op, &sizes)?;
+    Ok(sizes)
+}
+
+pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> {
+    let span = shape.iter().fold(1usize, |span, &size| span.saturating_mul(size.max(1)));
+    require!(span <= MAX_ELEMENTS, op, "shape {shape:?} has more than {MAX_ELEMENTS} elements");
+    Ok(shape.iter().product())
+}
+
+pub(super) fn broadcast_shapes(op: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
+    let (mut shape, shorter) =
+        if a.len() >= b.len() { (Dims::from(a), b) } else { (Dims::from(b), a) };
+    for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
+        require!(
+            *size == other || *size == 1 || other == 1,
+            op,
+            "shapes {a:?} and {b:?} do not broadcast; counted from the end, sizes must be equal or 1"
+        );
+        *size = if other == 1 { *size } else { other };
+    }
+    element_count(op, &shape)?;
+    Ok(shape)
+}
+
+/// A position among `count`, counted from the end if negative.
+pub(super) fn wrap(position: i64, count: usize) -> Option<usize> {
+    let wrapped = if position < 0 { position + count as i64 } else { position };
+    usize::try_from(wrapped).ok().filter(|&wrapped| wrapped < count)
+}
+
+impl Tensor {
+    fn axis_among(&self, op: &'static str, dim: i64, count: usize) -> Result<usize> {
+        wrap(dim, count).ok_or_else(|| {
+            Error::invalid(
+                op,
+                format!("dimension {dim} is out of range for shape {:?}", self.shape()),
+            )
+        })
+    }
+
+    /// A dimension that exists.
+    pub(super) fn axis(&self, op: &'static str, dim: isize) -> Result<usize> {
+        self.axis_among(op, dim as i64, self.ndim())
+    }
+
+    /// A place for a new dimension.
+    pub(super) fn new_axis(&self, op: &'static str, dim: isize) -> Result<usize> {
+        self.axis_among(op, dim as i64, self.ndim() + 1)
+    }
+
+    /// Distinct dimensions. As in PyTorch a 0-d tensor accepts 0 and -1, which name nothing.
+    pub(super) fn axes(&self, op: &'static str, dims: &dyn Ints) -> Result<Dims> {
+        let mut axes = Dims::new();
+        for dim in collect(dims) {
+            let axis = self.axis_among(op, dim, self.ndim().max(1))?;
+            require!(!axes.contains(&axis), op, "dimension {dim} is named twice");
+            axes.push(axis);
+        }
+        axes.retain(|axis| *axis < self.ndim());
+        Ok(axes)
+    }
+}

@@ -1,0 +1,78 @@
+//! Matrix products.
+
+use super::{Tensor, dims::broadcast_shapes, promote::promote};
+use crate::{
+    DType, Result,
+    error::require,
+    graph::{Dims, Op},
+};
+
+impl Tensor {
+    /// The matrix product. Leading dimensions are batches and broadcast, and a 1-d operand is a
+    /// vector. Mixed floats are read as they are stored, so f32 by 16-bit weights needs no cast.
+    pub fn matmul(&self, other: &Self) -> Result<Self> {
+        let (left, right) = (self.shape(), other.shape());
+        require!(
+            !left.is_empty() && !right.is_empty(),
+            "matmul",
+            "shapes {left:?} and {right:?} need a dimension each"
+        );
+        let (depth, other_depth) = (left[left.len() - 1], right[right.len().saturating_sub(2)]);
+        require!(
+            depth == other_depth,
+            "matmul",
+            "shapes {left:?} and {right:?} do not match; the inner sizes {depth} and {other_depth} must be equal"
+        );
+        match (left.len(), right.len()) {
+            (_, 1) => self.matmul(&other.unsqueeze(1)?)?.squeeze(-1),
+            (1, _) => self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
+            // Batches that share the right operand are more rows of one product.
+            (3.., 2) => {
+                let shape = [&left[..left.len() - 1], &right[1..]].concat();
+                self.flatten(0, -2)?.product(other)?.reshaped(&shape)
+            }
+            _ => self.product(other),
+        }
+    }
+
+    fn product(&self, other: &Self) -> Result<Self> {
+        let ((left_batch, left), (right_batch, right)) =
+            (self.shape().split_at(self.ndim() - 2), other.shape().split_at(other.ndim() - 2));
+        let batch = broadcast_shapes("matmul", left_batch, right_batch)?;
+        let batched = |matrix: &[usize]| -> Dims { batch.iter().chain(matrix).copied().collect() };
+        let shape = batched(&[left[0], right[1]]);
+        let dtype = promote("matmul", self.dtype(), other.dtype())?;
+        require!(dtype != DType::Bool, "matmul", "it does not take bool; cast with to_dtype");
+        if left[1] == 0 {
+            return Self::zeros(&shape[..], dtype, &self.device);
+        }
+        if !dtype.is_float() {
+            return self.unsqueeze(-1)?.mul(other.unsqueeze(-3)?)?.sum(-2, false)?.to_dtype(dtype);
+        }
+        let operand = |tensor: &Self, matrix: &[usize]| -> Result<Self> {
+            let dtype = if tensor.dtype().is_float() { tensor.dtype() } else { dtype };
+            Ok(tensor.to_dtype(dtype)?.broadcast(&batched(matrix)))
+        };
+        Self::compute(
+            "matmul",
+            Op::Matmul,
+            &[&operand(self, left)?, &operand(other, right)?],
+            &[],
+            &shape,
+            dtype,
+        )
+    }
+
+    /// `self * weightᵀ + bias`, for a weight of shape [outputs, inputs].
+    pub fn linear(&self, weight: &Self, bias: Option<&Self>) -> Result<Self> {
+        require!(
+            matches!(weight.ndim(), 1 | 2) && self.shape().last() == weight.shape().last(),
+            "linear",
+            "input {:?} does not match weight {:?}; their last sizes must be equal",
+            self.shape(),
+            weight.shape()
+        );
+        let product = self.matmul(&weight.transpose(0, -1)?)?;
+        bias.map_or(Ok(product.clone()), |bias| product.add(bias))
+    }
+}

@@ -1,0 +1,171 @@
+//! PyTorch's type promotion and broadcasting, for ops on several operands.
+
+use std::borrow::Cow;
+
+use super::{Tensor, dims::broadcast_shapes};
+use crate::{
+    DType, Error, Result, Scalar,
+    dtype::Lane,
+    error::require,
+    function::Function,
+    graph::{Dims, Op},
+};
+
+/// A tensor or a plain number. Ops take `impl Into<Operand>`, so either can be passed as it is.
+#[derive(Clone, Debug)]
+pub struct Operand<'a>(Kind<'a>);
+
+#[derive(Clone, Debug)]
+enum Kind<'a> {
+    Tensor(Cow<'a, Tensor>),
+    Scalar(Scalar),
+}
+
+impl<'a> From<&'a Tensor> for Operand<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Self(Kind::Tensor(Cow::Borrowed(tensor)))
+    }
+}
+
+impl From<Tensor> for Operand<'_> {
+    fn from(tensor: Tensor) -> Self {
+        Self(Kind::Tensor(Cow::Owned(tensor)))
+    }
+}
+
+impl<T: Into<Scalar>> From<T> for Operand<'_> {
+    fn from(value: T) -> Self {
+        Self(Kind::Scalar(value.into()))
+    }
+}
+
+impl Operand<'_> {
+    fn tensor(&self) -> Option<&Tensor> {
+        match &self.0 {
+            Kind::Tensor(tensor) => Some(tensor),
+            Kind::Scalar(_) => None,
+        }
+    }
+
+    /// Its dtype, and how much say it has: numbers least, then 0-d tensors, then the rest.
+    fn vote(&self) -> (DType, usize) {
+        match &self.0 {
+            Kind::Tensor(tensor) => (tensor.dtype(), 1 + tensor.ndim().min(1)),
+            Kind::Scalar(scalar) => (scalar.dtype(), 0),
+        }
+    }
+}
+
+/// Bool, integer, float.
+fn category(dtype: DType) -> u8 {
+    u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
+}
+
+/// The smallest dtype that holds the values of both.
+pub(super) fn promote(op: &'static str, a: DType, b: DType) -> Result<DType> {
+    Ok(match (a, b) {
+        _ if a == b || category(a) > category(b) => a,
+        _ if category(a) < category(b) => b,
+        _ if a.is_float() => DType::F32,
+        (DType::U8, wider) | (wider, DType::U8) => wider,
+        _ => {
+            return Err(Error::invalid(
+                op,
+                format!("no dtype holds both {a} and {b}; cast one of them"),
+            ));
+        }
+    })
+}
+
+/// The highest category decides, and within it those with the most say.
+pub(super) fn common_dtype(op: &'static str, operands: &[Operand<'_>]) -> Result<DType> {
+    let rank = |(dtype, say): (DType, usize)| (category(dtype), say);
+    let highest = operands.iter().map(|operand| rank(operand.vote())).max();
+    let mut deciding =
+        operands.iter().map(Operand::vote).filter(|&vote| Some(rank(vote)) == highest);
+    let (first, _) = deciding.next().expect("an op has operands");
+    deciding.try_fold(first, |dtype, (other, _)| promote(op, dtype, other))
+}
+
+/// How a result's dtype follows from the operands' common one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Yields {
+    Same,
+    /// Integers become f32.
+    Float,
+    Bool,
+}
+
+impl Tensor {
+    /// Applies a row of the function table, with promotion and broadcasting.
+    pub(super) fn map(
+        op: &'static str,
+        function: Function,
+        yields: Yields,
+        operands: &[Operand<'_>],
+    ) -> Result<Self> {
+        // The condition of a select has no say in the dtype.
+        let common = common_dtype(op, &operands[usize::from(function == Function::Select)..])?;
+        let common =
+            if yields == Yields::Float && !common.is_float() { DType::F32 } else { common };
+        require!(function.wgsl(common.lane()).is_some(), op, "it does not take {common}");
+
+        let mut tensors = operands.iter().filter_map(Operand::tensor);
+        let first = tensors.next().expect("an op has a tensor operand");
+        let shape = tensors.try_fold(Dims::from(first.shape()), |shape, it| {
+            broadcast_shapes(op, &shape, it.shape())
+        })?;
+        // A number keeps its precision in arithmetic, but is compared as the tensor would hold it.
+        let number_dtype = if yields == Yields::Bool && common.is_float() {
+            common
+        } else {
+            common.lane().dtype()
+        };
+        let expanded = operands.iter().map(|operand| match &operand.0 {
+            Kind::Tensor(tensor) => Ok(tensor.broadcast(&shape)),
+            Kind::Scalar(scalar) => Self::filled(op, &shape, *scalar, number_dtype, &first.device),
+        });
+        let expanded = expanded.collect::<Result<Dims<Self>>>()?;
+        let dtype = if yields == Yields::Bool { DType::Bool } else { common };
+        Self::apply(op, function, &expanded.iter().collect::<Dims<_>>(), common.lane(), dtype)
+    }
+
+    /// Applies a function in `lane` to operands of one shape.
+    pub(super) fn apply(
+        op: &'static str,
+        function: Function,
+        operands: &[&Self],
+        lane: Lane,
+        dtype: DType,
+    ) -> Result<Self> {
+        Self::compute(op, Op::Map { function, lane }, operands, &[], operands[0].shape(), dtype)
+    }
+
+    /// Converts the elements. Floats round to nearest, or towards zero into an integer.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype() {
+            return Ok(self.clone());
+        }
+        Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
+    }
+
+    /// Runs a composite op in f32, so that a 16-bit result is rounded only once.
+    pub(super) fn in_f32(
+        &self,
+        op: &'static str,
+        compute: impl FnOnce(Self) -> Result<Self>,
+    ) -> Result<Self> {
+        self.require_float(op)?;
+        compute(self.to_dtype(DType::F32)?)?.to_dtype(self.dtype())
+    }
+
+    pub(super) fn require_float(&self, op: &'static str) -> Result<()> {
+        require!(
+            self.dtype().is_float(),
+            op,
+            "it takes floats, not {}; cast with to_dtype",
+            self.dtype()
+        );
+        Ok(())
+    }
+}

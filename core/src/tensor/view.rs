@@ -1,0 +1,179 @@
+//! Views: other shapes over the same data, with no copy.
+
+use super::{
+    Ints, Tensor,
+    dims::{collect, element_count, shape_from, wrap},
+};
+use crate::{Error, Result, error::require, function::Function, graph::Dims};
+
+/// The four views that all others are made of. Their arguments are checked already.
+impl Tensor {
+    pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        if self.numel() == 0 {
+            return Ok(Self::constant(0, shape, self.dtype(), &self.device));
+        }
+        match self.view.layout.reshape(shape) {
+            Some(layout) => Ok(self.with_layout(layout)),
+            None => self.copy()?.reshaped(shape),
+        }
+    }
+
+    pub(super) fn broadcast(&self, shape: &[usize]) -> Self {
+        self.with_layout(self.view.layout.broadcast(shape))
+    }
+
+    pub(super) fn permuted(&self, order: &[usize]) -> Self {
+        self.with_layout(self.view.layout.permute(order))
+    }
+
+    pub(super) fn sliced(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
+        self.with_layout(self.view.layout.slice(axis, start, count, step))
+    }
+
+    /// The same elements in a dense node of their own.
+    pub(super) fn copy(&self) -> Result<Self> {
+        Self::apply("contiguous", Function::Identity, &[self], self.dtype().lane(), self.dtype())
+    }
+}
+
+impl Tensor {
+    /// The same elements, laid out densely in row-major order. It copies only if they are not.
+    pub fn contiguous(&self) -> Result<Self> {
+        let (node, layout) = (&self.view.node, &self.view.layout);
+        if layout.covers(node.len) && !node.is_generated() { Ok(self.clone()) } else { self.copy() }
+    }
+
+    /// The same elements in another shape. One size may be -1, and is then inferred. It copies only
+    /// if strides cannot express the result.
+    pub fn reshape(&self, shape: impl Ints) -> Result<Self> {
+        self.reshaped(&infer_shape("reshape", &collect(&shape), self.shape())?)
+    }
+
+    /// Repeats it along new leading dimensions and those of size 1. A size of -1 is kept.
+    pub fn expand(&self, shape: impl Ints) -> Result<Self> {
+        let mut sizes = collect(&shape);
+        let mismatch = |sizes: &[i64]| {
+            Error::invalid("expand", format!("shape {:?} cannot expand to {sizes:?}", self.shape()))
+        };
+        let added = sizes.len().checked_sub(self.ndim()).ok_or_else(|| mismatch(&sizes))?;
+        for (axis, &own) in self.shape().iter().enumerate() {
+            match sizes[added + axis] {
+                -1 => sizes[added + axis] = own as i64,
+                size if own == 1 || size == own as i64 => {}
+                _ => return Err(mismatch(&sizes)),
+            }
+        }
+        Ok(self.broadcast(&shape_from("expand", &&sizes[..])?))
+    }
+
+    /// Reorders the dimensions: dimension `i` of the result is `dims[i]`.
+    pub fn permute(&self, dims: impl Ints) -> Result<Self> {
+        let order = self.axes("permute", &dims)?;
+        require!(
+            order.len() == self.ndim(),
+            "permute",
+            "{:?} does not name every dimension of shape {:?}",
+            collect(&dims),
+            self.shape()
+        );
+        Ok(self.permuted(&order))
+    }
+
+    /// Swaps two dimensions.
+    pub fn transpose(&self, dim0: isize, dim1: isize) -> Result<Self> {
+        let mut order: Dims = (0..self.ndim()).collect();
+        if let ([a], [b]) =
+            (&self.axes("transpose", &dim0)?[..], &self.axes("transpose", &dim1)?[..])
+        {
+            order.swap(*a, *b);
+        }
+        Ok(self.permuted(&order))
+    }
+
+    /// Reverses the order along some dimensions.
+    pub fn flip(&self, dims: impl Ints) -> Result<Self> {
+        let reverse = |tensor: Self, axis: usize| {
+            let size = tensor.shape()[axis];
+            tensor.sliced(axis, size.saturating_sub(1), size, -1)
+        };
+        Ok(self.axes("flip", &dims)?.into_iter().fold(self.clone(), reverse))
+    }
+
+    /// Inserts a dimension of size 1.
+    pub fn unsqueeze(&self, dim: isize) -> Result<Self> {
+        let mut shape = Dims::from(self.shape());
+        shape.insert(self.new_axis("unsqueeze", dim)?, 1);
+        self.reshaped(&shape)
+    }
+
+    /// Removes those of `dims` that have size 1. With `()` it removes all that have.
+    pub fn squeeze(&self, dims: impl Ints) -> Result<Self> {
+        let (all, axes) = (collect(&dims).is_empty(), self.axes("squeeze", &dims)?);
+        let sizes = self.shape().iter().enumerate();
+        let kept = sizes.filter(|&(axis, &size)| size != 1 || !(all || axes.contains(&axis)));
+        self.reshaped(&kept.map(|(_, &size)| size).collect::<Dims>())
+    }
+
+    /// Merges the dimensions from `start_dim` to `end_dim`, both included.
+    pub fn flatten(&self, start_dim: isize, end_dim: isize) -> Result<Self> {
+        let at_least_1d = if self.ndim() == 0 { self.reshaped(&[1])? } else { self.clone() };
+        let (start, end) =
+            (at_least_1d.axis("flatten", start_dim)?, at_least_1d.axis("flatten", end_dim)?);
+        require!(start <= end, "flatten", "dimension {start_dim} comes after {end_dim}");
+        let mut shape = Dims::from(at_least_1d.shape());
+        let merged = shape.drain(start..=end).product();
+        shape.insert(start, merged);
+        self.reshaped(&shape)
+    }
+
+    /// Splits one dimension into several. One size may be -1.
+    pub fn unflatten(&self, dim: isize, sizes: impl Ints) -> Result<Self> {
+        let axis = self.axis("unflatten", dim)?;
+        let mut shape = Dims::from(self.shape());
+        let size = shape.remove(axis);
+        shape.insert_from_slice(axis, &infer_shape("unflatten", &collect(&sizes), &[size])?);
+        self.reshaped(&shape)
+    }
+
+    /// `length` positions of one dimension, from `start` on.
+    pub fn narrow(&self, dim: isize, start: isize, length: usize) -> Result<Self> {
+        let axis = self.axis("narrow", dim)?;
+        let size = self.shape()[axis];
+        let first = if start < 0 { size.checked_add_signed(start) } else { Some(start as usize) };
+        let first =
+            first.filter(|first| first.saturating_add(length) <= size).ok_or_else(|| {
+                let shape = self.shape();
+                Error::invalid(
+                    "narrow",
+                    format!("{length} from {start} on leave dimension {dim} of shape {shape:?}"),
+                )
+            })?;
+        Ok(self.sliced(axis, first, length, 1))
+    }
+
+    /// One position of a dimension, which is removed.
+    pub fn select(&self, dim: isize, index: isize) -> Result<Self> {
+        let axis = self.axis("select", dim)?;
+        let (index, size) = (index as i64, self.shape()[axis]);
+        self.sliced(axis, wrap(index, size).ok_or(Error::Index { index, size })?, 1, 1)
+            .squeeze(axis)
+    }
+}
+
+/// Fills in a size of -1, so that the shape has as many elements as `from`.
+fn infer_shape(op: &'static str, sizes: &[i64], from: &[usize]) -> Result<Dims> {
+    let total: usize = from.iter().product();
+    let known = |&size: &i64| if size == -1 { Some(1) } else { usize::try_from(size).ok() };
+    let mismatch = || {
+        Error::invalid(
+            op,
+            format!("shape {from:?} has {total} elements, which do not fill {sizes:?}"),
+        )
+    };
+    let mut shape: Dims = sizes.iter().map(known).collect::<Option<_>>().ok_or_else(mismatch)?;
+    if let Some(open) = sizes.iter().position(|&size| size == -1) {
+        require!(!sizes[open + 1..].contains(&-1), op, "only one size of {sizes:?} can be -1");
+        shape[open] = total.checked_div(element_count(op, &shape)?).ok_or_else(mismatch)?;
+    }
+    if element_count(op, &shape)? == total { Ok(shape) } else { Err(mismatch()) }
+}

@@ -1,0 +1,63 @@
+//! Writing results and notes. Unlike `println!`, nothing here panics on a closed pipe.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use anyhow::Result;
+use coracle::{Device, DeviceInfo};
+use serde_json::{Value, json};
+
+pub fn print_line(line: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{line}")?)
+}
+
+/// Shows a model's text at once. A terminal would obey its control characters.
+pub fn print_text(text: &str) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    let text = if stdout.is_terminal() { &without_controls(text) } else { text };
+    stdout.write_all(text.as_bytes())?;
+    Ok(stdout.flush()?)
+}
+
+/// A line on stderr. It may quote names from a model's files.
+pub fn note(message: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", without_controls(&message.to_string()));
+}
+
+fn without_controls(text: &str) -> String {
+    text.chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
+}
+
+pub fn device_json(info: &DeviceInfo) -> Value {
+    json!({
+        "id": info.id.to_string(),
+        "name": info.name,
+        "backend": info.backend,
+        "kind": info.kind.to_string(),
+        "driver": info.driver,
+    })
+}
+
+/// Prints `result` with the keys that every command which computes has.
+pub fn print_result(mut result: Value, device: &Device, uploaded_last_step: u64) -> Result<()> {
+    let stats = device.stats();
+    result["device"] = device_json(device.info());
+    result["memory"] = json!({
+        "budget": stats.budget,
+        "peak": stats.peak,
+        "uploaded": stats.uploaded,
+        "downloaded": stats.downloaded,
+        "uploaded_last_step": uploaded_last_step,
+    });
+    print_line(result)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_terminal_gets_no_escape_sequence() {
+        assert_eq!(super::without_controls("a\x1b]0;title\x07\u{9b}2J\r\n\té"), "a]0;title2J\n\té");
+    }
+}

@@ -1,0 +1,95 @@
+//! From arguments to an open device and a loaded model.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::Mutex,
+};
+
+use anyhow::{Context, Result};
+use coracle::{
+    Device, DeviceKind, DeviceOptions,
+    models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
+};
+use coracle_native::{Hub, Wait};
+use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    arguments::{Generation, Placement},
+    output::note,
+};
+
+/// `CORACLE_LOG` takes filters such as `coracle::placement=debug`.
+pub fn logging() -> Result<()> {
+    let filter = std::env::var("CORACLE_LOG").ok().filter(|it| !it.is_empty());
+    let filter: Targets = filter.as_deref().unwrap_or("warn").parse().context("CORACLE_LOG")?;
+    let format = tracing_subscriber::fmt::layer().without_time().with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(format.with_filter(filter)).init();
+    Ok(())
+}
+
+pub fn hub() -> Hub {
+    let shown: Mutex<Option<ProgressBar>> = Mutex::default();
+    Hub::from_env().on_progress(move |progress| {
+        let Ok(mut shown) = shown.lock() else { return };
+        shown.take_if(|bar| bar.message() != progress.file);
+        let bar = shown.get_or_insert_with(|| {
+            let template = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
+            let bar = ProgressBar::new(progress.total).with_style(style.progress_chars("=> "));
+            note(format!("downloading {} ({})", progress.file, HumanBytes(progress.total)));
+            bar.with_message(progress.file.to_owned()).with_position(progress.done)
+        });
+        bar.set_position(progress.done);
+        if progress.done == progress.total {
+            bar.finish_and_clear();
+        }
+    })
+}
+
+pub fn device(placement: &Placement) -> Result<Device> {
+    let options = DeviceOptions::new(placement.device).gpu_memory(placement.gpu_memory);
+    let device = Device::open(options).wait()?;
+    let budget = match (placement.gpu_memory, device.info().kind) {
+        (None, _) => String::new(),
+        (Some(_), DeviceKind::Cpu) => "; --gpu-memory has no effect there".into(),
+        (Some(budget), _) => format!(", within {budget}"),
+    };
+    note(format!("running on {}{budget}", device.info()));
+    Ok(device)
+}
+
+/// What `generate` and `chat` work with.
+pub struct Loaded {
+    pub model: LanguageModel,
+    pub tokenizer: Tokenizer,
+    pub sampling: Sampling,
+    pub conversation: Conversation,
+}
+
+pub fn load(arguments: &Generation) -> Result<Loaded> {
+    let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
+    let sampling = Sampling::with_temperature(arguments.temperature, seed)?
+        .top_k(arguments.top_k.unwrap_or(0))
+        .top_p(arguments.top_p.unwrap_or(1.0))?;
+    if arguments.temperature == 0.0 && (arguments.top_k.is_some() || arguments.top_p.is_some()) {
+        note("--top-k and --top-p have no effect without --temperature");
+    }
+
+    let device = device(&arguments.device)?;
+    let folder = hub().open(&arguments.model)?;
+    let model = LanguageModel::load(&folder, &device).wait()?;
+    let mut tokenizer = Tokenizer::load(&folder).wait()?;
+    if arguments.raw {
+        tokenizer = tokenizer.without_chat_template();
+    } else if !tokenizer.has_chat_template() {
+        note(format!(
+            "{} has no chat template, so it continues your text as it is",
+            arguments.model
+        ));
+    }
+    let mut conversation = Conversation::default();
+    arguments.system.iter().for_each(|text| conversation.push(Message::system(text)));
+    let model = model.limit_context(arguments.context.unwrap_or(usize::MAX));
+    Ok(Loaded { model, tokenizer, sampling, conversation })
+}

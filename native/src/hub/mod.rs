@@ -1,0 +1,193 @@
+//! Downloads models from the Hugging Face hub, into the cache that other programs use too.
+
+mod cache;
+mod client;
+mod download;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use coracle::{Error, Result, formats::SafeTensors, models::LanguageModel};
+
+use self::{cache::Repository, client::Client};
+use crate::{Folder, Wait};
+
+const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const OPTIONAL: [&str; 3] =
+    ["generation_config.json", "tokenizer_config.json", "chat_template.jinja"];
+const WEIGHTS: &str = "model.safetensors";
+const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+
+/// How far the download of one file has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The file's name.
+    pub file: &'a str,
+    /// The bytes on disk, with those of an earlier, broken download.
+    pub done: u64,
+    /// The file's size.
+    pub total: u64,
+}
+
+/// Finds a model's files, and downloads those that are not cached.
+#[must_use]
+pub struct Hub {
+    endpoint: String,
+    token: Option<String>,
+    cache: Option<PathBuf>,
+    offline: bool,
+    timeout: Duration,
+    on_progress: Box<dyn Fn(Progress<'_>) + Send + Sync>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn path_variable(name: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => Some(home.join(rest)),
+        _ => Some(path),
+    }
+}
+
+impl Hub {
+    /// Follows `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` (or the token that `hf auth
+    /// login` saved), `HF_HUB_OFFLINE` and `HF_HUB_DOWNLOAD_TIMEOUT`. It trusts the system's
+    /// certificates, and uses the usual proxy variables.
+    pub fn from_env() -> Self {
+        let caches =
+            || path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let home = path_variable("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+        let saved_token = || {
+            let path =
+                path_variable("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")))?;
+            Some(std::fs::read_to_string(path).ok()?.trim().to_owned()).filter(|it| !it.is_empty())
+        };
+        let is_true =
+            |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
+        let seconds =
+            variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse::<u32>().ok());
+        Self {
+            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
+            token: variable("HF_TOKEN").or_else(saved_token),
+            offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
+            timeout: Duration::from_secs(seconds.unwrap_or(30).max(1).into()),
+            cache: path_variable("HF_HUB_CACHE").or_else(|| Some(home?.join("hub"))),
+            on_progress: Box::new(|_| {}),
+        }
+    }
+
+    /// Calls `report` as each file downloads.
+    pub fn on_progress(self, report: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Box::new(report), ..self }
+    }
+
+    /// The files of a model, given as a folder or as a hub id such as `owner/name`. A model that
+    /// is cached whole needs no network.
+    pub fn open(&self, model: &str) -> Result<Folder> {
+        if Path::new(model).is_dir() {
+            return Ok(Folder::new(model));
+        }
+        let repository = self.repository(model)?;
+        let Some((folder, is_whole)) = cached(&repository) else {
+            return self.fetch(&repository, false);
+        };
+        if is_whole || self.offline {
+            return Ok(folder);
+        }
+        // Another program cached it, and did not record which optional files the model lacks.
+        self.fetch(&repository, false).or_else(|error| {
+            tracing::warn!("using the cached files of {model}: {error}");
+            Ok(folder)
+        })
+    }
+
+    /// Like [`open`](Self::open), but it asks for the newest revision, and checks cached weights
+    /// against their hashes. Damaged files are downloaded again.
+    pub fn download(&self, model: &str) -> Result<Folder> {
+        if self.offline || Path::new(model).is_dir() {
+            return self.open(model);
+        }
+        self.fetch(&self.repository(model)?, true)
+    }
+
+    fn repository(&self, model: &str) -> Result<Repository> {
+        let is_name = |part: &str| {
+            part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+        };
+        if Path::new(model).exists()
+            || model.split('/').count() > 2
+            || !model.split('/').all(is_name)
+        {
+            return Err(Error::Model(format!(
+                "{model:?} is neither a folder nor a hub id; name the folder that holds config.json, \
+                 or an id such as HuggingFaceTB/SmolLM2-135M-Instruct"
+            )));
+        }
+        let no_home =
+            || Error::Model("there is no home folder for the model cache; set HF_HOME".into());
+        Ok(Repository::new(self.cache.as_ref().ok_or_else(no_home)?, model))
+    }
+
+    fn fetch(&self, repository: &Repository, verify: bool) -> Result<Folder> {
+        let model = &repository.id;
+        if self.offline {
+            return Err(Error::Model(format!(
+                "{model} is not cached, and HF_HUB_OFFLINE is set; unset it, or download the model first"
+            )));
+        }
+        let client = Client::new(&self.endpoint, model, self.token.clone(), self.timeout);
+        let commit = client.describe("main", CONFIG)?.ok_or_else(|| client.unknown_model())?.commit;
+        let folder = Folder::new(repository.snapshot(&commit));
+        // Every file comes from one commit, even if the branch moves meanwhile.
+        let get = |file: &str| match client.describe(&commit, file)? {
+            Some(remote) => {
+                download::ensure(&client, repository, &remote, verify, &self.on_progress)
+                    .map(|()| true)
+            }
+            None => repository.mark_absent(&commit, file).map(|()| false),
+        };
+        let need = |file: &str| match get(file)? {
+            true => Ok(()),
+            false => Err(Error::Model(format!(
+                "{model} has no {file}; choose a version of the model that has"
+            ))),
+        };
+
+        need(CONFIG)?;
+        LanguageModel::check_config(&folder).wait()?;
+        need(TOKENIZER)?;
+        OPTIONAL.iter().try_for_each(|file| get(file).map(drop))?;
+        if !get(WEIGHTS)? {
+            get(WEIGHTS_INDEX)?;
+            let shards = SafeTensors::shard_files(&folder).wait()?;
+            shards
+                .unwrap_or_else(|| vec![WEIGHTS.into()])
+                .iter()
+                .try_for_each(|file| need(file))?;
+        }
+        repository.set_main(&commit)?;
+        Ok(folder)
+    }
+}
+
+/// The cached snapshot if it can run, and whether all its optional files are accounted for.
+fn cached(repository: &Repository) -> Option<(Folder, bool)> {
+    let commit = repository.main()?;
+    let folder = Folder::new(repository.snapshot(&commit));
+    let has = |file: &str| folder.path().join(file).is_file();
+    let has_shards = || {
+        let shards = SafeTensors::shard_files(&folder).wait().ok().flatten();
+        shards.is_some_and(|shards| shards.iter().all(|file| has(file)))
+    };
+    let is_whole = OPTIONAL.iter().all(|file| has(file) || repository.is_absent(&commit, file));
+    (has(CONFIG) && has(TOKENIZER) && (has(WEIGHTS) || has_shards())).then_some((folder, is_whole))
+}

@@ -1,0 +1,26 @@
+//! What [`coracle`] needs outside a browser: blocking calls, files and model downloads.
+//!
+//! ```no_run
+//! use coracle::{Device, models::LanguageModel};
+//! use coracle_native::{Hub, Wait};
+//!
+//! let folder = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let model = LanguageModel::load(&folder, &Device::auto().wait()?).wait()?;
+//! # Ok::<(), coracle::Error>(())
+//! ```
+
+mod files;
+mod hub;
+
+pub use files::{Folder, MappedFile};
+pub use hub::{Hub, Progress};
+
+/// Blocks on any of coracle's async calls: `tensor.to_vec::<f32>().wait()`.
+pub trait Wait: Future + Sized {
+    /// Blocks the thread until the future is done.
+    fn wait(self) -> Self::Output {
+        pollster::block_on(self)
+    }
+}
+
+impl<F: Future> Wait for F {}

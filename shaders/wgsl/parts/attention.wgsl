@@ -1,0 +1,50 @@
+// What the attention kernels share. A head is HEAD_QUADS vectors of four.
+//
+// Queries and results are ordered [batch, token, head]. The keys may be cut into parts: then each
+// part gets its own result, followed by the log of its softmax's denominator.
+
+const HEAD_SIZE = HEAD_QUADS * 4u;
+
+// The keys of one part that a token sees, as (first, end). It may be empty.
+fn visible_keys(token: u32, part: u32) -> vec2<u32> {
+    let end = min(params.position + token + 1u, params.keys);
+    let first = end - min(end, params.window);
+    return vec2(max(first, part * params.part_size), min(end, (part + 1u) * params.part_size));
+}
+
+// The queries that share a key head are numbered by token, then by head. `key_head` counts
+// through the batches too.
+fn query_index(key_head: u32, sharer: u32) -> u32 {
+    let token = key_head / params.key_heads * params.tokens + sharer / params.heads_per_key;
+    return (token * params.key_heads + key_head % params.key_heads) * params.heads_per_key + sharer % params.heads_per_key;
+}
+
+// The keys that any of `count` sharers from `first` on sees.
+fn keys_of_tile(first: u32, count: u32, part: u32) -> vec2<u32> {
+    let last = min(first + count, params.tokens * params.heads_per_key) - 1u;
+    return vec2(visible_keys(first / params.heads_per_key, part).x, visible_keys(last / params.heads_per_key, part).y);
+}
+
+fn scaled_query(query: u32, quad: u32) -> vec4<f32> {
+    let at = query * HEAD_SIZE + quad * 4u;
+    let values = vec4(load_query(at), load_query(at + 1u), load_query(at + 2u), load_query(at + 3u));
+    return values * bitcast<f32>(params.scale);
+}
+
+fn result_start(query: u32, part: u32) -> u32 {
+    return (query * params.parts + part) * (HEAD_SIZE + IN_PARTS);
+}
+
+// `total` is at least 1 if any key was seen, and otherwise the sum is 0 too.
+fn store_weighted_mean(at: u32, sum: vec4<f32>, total: f32) {
+    let mean = sum / max(total, 1.0);
+    for (var component = 0u; component < 4u; component++) { // unrolled
+        store(at + component, mean[component]);
+    }
+}
+
+fn store_log_total(start: u32, highest: f32, total: f32) {
+    if IN_PARTS == 1u {
+        store(start + HEAD_SIZE, highest + log(max(total, 1.0)));
+    }
+}
