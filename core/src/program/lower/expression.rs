@@ -10,7 +10,7 @@ use crate::{
     program::{Expr, Register, Source, View},
 };
 
-/// An expression under conpub(super) struction.
+/// An expression under construction.
 #[derive(Default)]
 pub(super) struct Fused {
     pub expr: Expr,

@@ -19,6 +19,8 @@ use crate::{
     synthetic::{SyntheticModel, bf16_noise, noise},
 };
 
+const MIN_RUN_SECONDS: f64 = 0.03;
+
 struct Report<'a> {
     arguments: &'a Bench,
     device: Device,
@@ -61,15 +63,27 @@ impl Report<'_> {
         if self.json { Ok(()) } else { print_line(format!("{label:<44}{value:>10.1} {unit}")) }
     }
 
-    fn seconds(&self, mut work: impl FnMut() -> coracle::Result<()>) -> Result<f64> {
-        let mut once = || {
+    /// For one call of `work`, in runs of `calls`.
+    fn seconds_in_runs_of(
+        &self,
+        calls: usize,
+        repeats: usize,
+        work: &mut dyn FnMut() -> coracle::Result<()>,
+    ) -> Result<f64> {
+        let mut run = || {
             let started = Instant::now();
-            work()?;
+            (0..calls).try_for_each(|_| work())?;
             self.device.synchronize().wait()?;
-            Ok(started.elapsed().as_secs_f64())
+            Ok(started.elapsed().as_secs_f64() / calls as f64)
         };
-        once()?;
-        Ok(median((0..self.arguments.repeats).map(|_| once()).collect::<Result<_>>()?))
+        run()?;
+        Ok(median((0..repeats).map(|_| run()).collect::<Result<_>>()?))
+    }
+
+    /// Short work is repeated within a run, so that the wait at its end counts for little.
+    fn seconds(&self, mut work: impl FnMut() -> coracle::Result<()>) -> Result<f64> {
+        let calls = MIN_RUN_SECONDS / self.seconds_in_runs_of(1, 1, &mut work)?;
+        self.seconds_in_runs_of(calls.ceil() as usize, self.arguments.repeats, &mut work)
     }
 
     fn floats(&self, shape: &[usize]) -> coracle::Result<Tensor> {
@@ -77,14 +91,20 @@ impl Report<'_> {
     }
 
     fn matmul(&mut self) -> Result<()> {
-        let (a, b) = (self.floats(&[1024, 1024])?, self.floats(&[1024, 1024])?);
-        let seconds = self.seconds(|| a.matmul(&b)?.eval().wait())?;
-        self.record(
-            "matmul_gflops",
-            "matmul 1024 x 1024 x 1024, f32",
-            2.0 * 1024f64.powi(3) / seconds / 1e9,
-            "GFLOP/s",
-        )
+        // The larger one would take minutes on anything but a real GPU.
+        let sizes = if self.device.info().kind < DeviceKind::SoftwareGpu { 2 } else { 1 };
+        for &(key, size) in &[("matmul_gflops", 1024), ("large_matmul_gflops", 4096)][..sizes] {
+            let (a, b) = (self.floats(&[size, size])?, self.floats(&[size, size])?);
+            let rate =
+                2.0 * (size as f64).powi(3) / self.seconds(|| a.matmul(&b)?.eval().wait())?;
+            self.record(
+                key,
+                &format!("matmul {size} x {size} x {size}, f32"),
+                rate / 1e9,
+                "GFLOP/s",
+            )?;
+        }
+        Ok(())
     }
 
     fn matvec(&mut self) -> Result<()> {
@@ -111,7 +131,7 @@ impl Report<'_> {
         let mut fresh = (0..=self.arguments.repeats)
             .map(|_| self.floats(&[COUNT]))
             .collect::<Result<Vec<_>, _>>()?;
-        let upload = self.seconds(|| {
+        let upload = self.seconds_in_runs_of(1, self.arguments.repeats, &mut || {
             // A column reaches every shard, and takes next to no work.
             let tensor = fresh.pop().expect("there is one for each run");
             tensor.unflatten(0, [-1, 1024])?.select(1, 0)?.neg()?.eval().wait()

@@ -1,0 +1,165 @@
+//! Downloads from a hub on the loopback interface.
+
+use std::{
+    fs,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use coracle_tests::{
+    harness::{Outcome, Suite},
+    server::{Request, response, serve},
+    tiny::Tiny,
+};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::{Run, coracle, generate};
+
+const ID: &str = "owner/tiny";
+const COMMIT: &str = "c0ffee";
+const WEIGHTS: &str = "model.safetensors";
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[], a_model_is_fetched_once_into_the_usual_cache);
+    suite.add(&[], a_broken_download_resumes);
+    suite.add(&[], corrupt_bytes_are_never_kept);
+    suite.add(&[], a_token_opens_a_private_model);
+    suite.add(&[], an_unknown_model);
+}
+
+#[derive(Default)]
+struct State {
+    requests: Vec<Request>,
+    token: Option<&'static str>,
+    /// The connection breaks before this byte of the weights.
+    breaks_at: Option<usize>,
+    corrupts: bool,
+}
+
+struct MockHub {
+    address: String,
+    home: TempDir,
+    model: Arc<TempDir>,
+    state: Arc<Mutex<State>>,
+}
+
+impl MockHub {
+    fn of(name: &str) -> Outcome<Self> {
+        let (model, state) = (Arc::new(Tiny::named(name).write()?), Arc::new(Mutex::default()));
+        let (served, shared) = (model.clone(), state.clone());
+        let address = serve(move |request| answer(&served, &mut shared.lock().unwrap(), request))?;
+        Ok(Self { address, home: TempDir::new()?, model, state })
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    fn serve(&self, run: Run) -> Run {
+        run.env("HF_HUB_OFFLINE", "")
+            .env("HF_ENDPOINT", &self.address)
+            .env("HF_HOME", self.home.path())
+    }
+
+    fn download(&self) -> Run {
+        self.serve(coracle(&["download", ID]))
+    }
+
+    fn cached(&self, file: &str) -> std::path::PathBuf {
+        self.home.path().join("hub/models--owner--tiny/snapshots").join(COMMIT).join(file)
+    }
+
+    fn has_whole_weights(&self) -> bool {
+        fs::read(self.cached(WEIGHTS)).ok() == fs::read(self.model.path().join(WEIGHTS)).ok()
+    }
+}
+
+fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
+    state.requests.push(request.clone());
+    let is_allowed = state.token.is_none_or(|token| {
+        request.headers.get("authorization") == Some(&format!("Bearer {token}"))
+    });
+    let Some(path) = request.path.strip_prefix(&format!("/{ID}/resolve/")).filter(|_| is_allowed)
+    else {
+        return response(401, &[], b"");
+    };
+    let file = path.split_once('/').unwrap_or_default().1;
+    let Ok(mut bytes) = fs::read(model.path().join(file)) else { return response(404, &[], b"") };
+    let etag = format!("\"{:x}\"", Sha256::digest(&bytes));
+    let mut headers = vec![("etag", etag), ("x-repo-commit", COMMIT.into())];
+    let range = request.headers.get("range").map(|it| it.trim_matches(|c: char| !c.is_numeric()));
+    let (start, size) = (range.map_or(0, |it| it.parse().unwrap()), bytes.len());
+    headers.push(("content-range", format!("bytes {start}-{}/{size}", size - 1)));
+    bytes[size - 1] ^= u8::from(state.corrupts && file == WEIGHTS);
+
+    let mut answer = response(if start > 0 { 206 } else { 200 }, &headers, &bytes[start..]);
+    let end = match (request.method.as_str(), file) {
+        ("HEAD", _) => start,
+        (_, WEIGHTS) => state.breaks_at.unwrap_or(size),
+        _ => size,
+    };
+    answer.truncate(answer.len() - (size - end));
+    answer
+}
+
+fn a_model_is_fetched_once_into_the_usual_cache() -> Outcome {
+    let hub = MockHub::of("qwen2")?;
+    let run = || hub.serve(generate(ID.as_ref())).args(&["--device", "cpu"]);
+    run().env("HF_HUB_OFFLINE", "1").fails_with(&["not cached", "HF_HUB_OFFLINE"])?;
+    assert!(hub.state().requests.is_empty());
+
+    let (text, notes) = run().succeeds()?;
+    assert!(notes.contains("downloading model-00002-of-"), "{notes}");
+    assert_eq!(text, generate(hub.model.path()).args(&["--device", "cpu"]).succeeds()?.0);
+    assert!(hub.cached("config.json").is_file());
+    assert_eq!(fs::read_to_string(hub.cached("../../refs/main"))?, COMMIT);
+
+    hub.state().requests.clear();
+    assert_eq!(run().succeeds()?.0, text);
+    assert!(hub.state().requests.is_empty());
+    Ok(())
+}
+
+fn a_broken_download_resumes() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.state().breaks_at = Some(10_000);
+    hub.download().fails_with(&["broke off", "try again"])?;
+    assert!(!hub.cached(WEIGHTS).exists());
+
+    *hub.state() = State::default();
+    hub.download().succeeds()?;
+    assert!(hub.has_whole_weights());
+    let state = hub.state();
+    let gets = state.requests.iter().filter(|it| it.method == "GET");
+    assert_eq!(gets.map(|it| it.headers["range"].as_str()).collect::<Vec<_>>(), ["bytes=10000-"]);
+    Ok(())
+}
+
+fn corrupt_bytes_are_never_kept() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.state().corrupts = true;
+    hub.download().fails_with(&["arrived corrupt"])?;
+    assert!(!hub.cached(WEIGHTS).exists());
+
+    hub.state().corrupts = false;
+    hub.download().succeeds()?;
+    let size = hub.cached(WEIGHTS).metadata()?.len();
+    fs::write(hub.cached(WEIGHTS), vec![0; size as usize])?;
+    hub.download().succeeds()?;
+    assert!(hub.has_whole_weights());
+    Ok(())
+}
+
+fn a_token_opens_a_private_model() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.state().token = Some("secret");
+    hub.download().fails_with(&["HF_TOKEN"])?;
+    hub.download().env("HF_TOKEN", "secret").succeeds()?;
+    assert!(hub.has_whole_weights());
+    Ok(())
+}
+
+fn an_unknown_model() -> Outcome {
+    let run = MockHub::of("llama2")?.serve(generate("owner/other".as_ref()));
+    run.fails_with(&["owner/other", "not found", "spelling"]).map(drop)
+}

@@ -1,0 +1,92 @@
+//! Tests of the `coracle` command, on tiny models and a hub of their own.
+
+mod commands;
+mod downloads;
+mod failures;
+
+use std::{
+    io::Write,
+    path::Path,
+    process::{Command, ExitCode, Stdio},
+};
+
+use coracle_tests::harness::{Outcome, Suite, assert_mentions};
+use serde_json::Value;
+
+fn main() -> ExitCode {
+    let mut suite = Suite::default();
+    commands::register(&mut suite);
+    failures::register(&mut suite);
+    downloads::register(&mut suite);
+    suite.run()
+}
+
+/// One run of the command. It stays off the network, and away from the user's cache and token.
+struct Run {
+    command: Command,
+    input: &'static str,
+}
+
+fn coracle(arguments: &[&str]) -> Run {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_coracle"));
+    for (name, _) in std::env::vars_os() {
+        let upper = name.to_string_lossy().to_uppercase();
+        if upper.starts_with("HF_") || upper.ends_with("_PROXY") || upper == "CORACLE_LOG" {
+            command.env_remove(name);
+        }
+    }
+    let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-models");
+    command.args(arguments).env("HF_HUB_OFFLINE", "1").env("HF_HOME", home);
+    Run { command, input: "" }
+}
+
+/// `generate`, with the model in a folder.
+fn generate(model: &Path) -> Run {
+    let mut run = coracle(&["generate", "--prompt", "Hello", "--max-tokens", "6"]);
+    run.command.arg(model);
+    run
+}
+
+impl Run {
+    fn args(mut self, arguments: &[&str]) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// The exit code, stdout and stderr.
+    fn output(mut self) -> Outcome<(Option<i32>, String, String)> {
+        let piped =
+            self.command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped.spawn()?;
+        child.stdin.take().ok_or("it has no stdin")?.write_all(self.input.as_bytes())?;
+        let output = child.wait_with_output()?;
+        let (stdout, stderr) =
+            (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+        Ok((output.status.code(), stdout, stderr))
+    }
+
+    /// Its stdout and stderr.
+    fn succeeds(self) -> Outcome<(String, String)> {
+        let (code, stdout, stderr) = self.output()?;
+        assert_eq!(code, Some(0), "{stderr}");
+        Ok((stdout, stderr))
+    }
+
+    fn json(self) -> Outcome<Value> {
+        Ok(serde_json::from_str(&self.args(&["--json"]).succeeds()?.0)?)
+    }
+
+    /// Checks for a plain failure whose message has some words, and returns stderr.
+    fn fails_with(self, words: &[&str]) -> Outcome<String> {
+        let (code, stdout, stderr) = self.output()?;
+        assert!(matches!(code, Some(1 | 2)) && !stderr.contains("panicked"), "{code:?}: {stderr}");
+        assert_eq!(stdout, "");
+        assert_mentions(&stderr, words);
+        Ok(stderr)
+    }
+}

@@ -1,0 +1,69 @@
+//! The ways in which tests open a device.
+
+use std::sync::OnceLock;
+
+use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions, KernelStyle};
+use coracle_native::Wait;
+
+use crate::harness::Need;
+
+/// A device with its options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setup {
+    /// The CPU.
+    Cpu,
+    /// The CPU, where fused ops run as their definitions.
+    CpuUnfused,
+    /// The best GPU, with the kernels for software adapters.
+    GpuSoftware,
+    /// The best GPU, with the kernels for hardware, held to WebGPU's default limits.
+    GpuHardware,
+    /// The best GPU with its usual kernels, fusion off, and a budget that makes for small shards.
+    GpuUnfused,
+}
+
+impl Setup {
+    /// Between them they run every kernel.
+    pub const ALL: &[Self] =
+        &[Self::Cpu, Self::CpuUnfused, Self::GpuSoftware, Self::GpuHardware, Self::GpuUnfused];
+    /// Those that run fused kernels.
+    pub const FUSED: &[Self] = &[Self::Cpu, Self::GpuSoftware, Self::GpuHardware];
+
+    /// Its part of a test's name.
+    pub fn name(self) -> &'static str {
+        ["cpu", "cpu_unfused", "gpu_software", "gpu_hardware", "gpu_unfused"][self as usize]
+    }
+
+    /// What the machine must have.
+    pub fn needs(self) -> &'static [Need] {
+        if matches!(self, Self::Cpu | Self::CpuUnfused) { &[] } else { &[Need::Gpu] }
+    }
+
+    /// How it is opened.
+    pub fn options(self) -> DeviceOptions {
+        let cpu = DeviceOptions::new(DeviceChoice::Cpu);
+        match self {
+            Self::Cpu => cpu,
+            Self::CpuUnfused => cpu.fusion(false),
+            Self::GpuSoftware => gpu().kernels(KernelStyle::Software),
+            Self::GpuHardware => gpu().kernels(KernelStyle::Hardware).webgpu_default_limits(true),
+            Self::GpuUnfused => gpu().fusion(false).gpu_memory(ByteSize::mib(256)),
+        }
+    }
+
+    /// The device that all tests share, so that each shader is compiled once.
+    pub fn shared(self) -> Device {
+        static DEVICES: [OnceLock<Device>; Setup::ALL.len()] = [const { OnceLock::new() }; _];
+        DEVICES[self as usize].get_or_init(|| open(self.options())).clone()
+    }
+}
+
+/// The best GPU, as a user gets it.
+pub fn gpu() -> DeviceOptions {
+    DeviceOptions::new(DeviceChoice::Gpu(0))
+}
+
+/// A device with counts of its own.
+pub fn open(options: DeviceOptions) -> Device {
+    Device::open(options).wait().expect("the device opens")
+}

@@ -1,0 +1,126 @@
+//! Lists and runs tests. The built-in harness cannot report a test as skipped when the machine
+//! turns out to lack what it needs.
+
+use std::{env, path::PathBuf, process::ExitCode, sync::LazyLock};
+
+use coracle::{Device, DeviceKind};
+use coracle_native::Wait;
+use libtest_mimic::{Arguments, Trial};
+
+use crate::devices::Setup;
+
+/// What a test returns.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// Something without which a test is skipped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Any GPU adapter.
+    Gpu,
+    /// The folder that `CORACLE_REFERENCE_DIR` names, and the network for the models in it.
+    Reference,
+    /// The browser that `CORACLE_CHROMIUM` names.
+    Chromium,
+    /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
+    Full,
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// A file of the reference material.
+pub fn reference(file: &str) -> PathBuf {
+    variable("CORACLE_REFERENCE_DIR").expect("the test declares its need").join(file)
+}
+
+/// The browser's executable.
+pub fn chromium() -> PathBuf {
+    variable("CORACLE_CHROMIUM").expect("the test declares its need")
+}
+
+impl Need {
+    fn is_met(self) -> bool {
+        static HAS_GPU: LazyLock<bool> =
+            LazyLock::new(|| Device::list().wait().iter().any(|it| it.kind != DeviceKind::Cpu));
+        match self {
+            Self::Gpu => *HAS_GPU,
+            Self::Reference => variable("CORACLE_REFERENCE_DIR").is_some(),
+            Self::Chromium => variable("CORACLE_CHROMIUM").is_some(),
+            Self::Full => variable("CORACLE_TEST_FULL").is_some(),
+        }
+    }
+
+    /// `CORACLE_TEST_REQUIRE` lists the needs whose lack is a failure, such as `gpu,reference`.
+    fn is_required(self) -> bool {
+        let list = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
+        list.split(',').any(|name| name.eq_ignore_ascii_case(&format!("{self:?}")))
+    }
+}
+
+/// The tests of one binary.
+#[derive(Default)]
+pub struct Suite(Vec<Trial>);
+
+/// A function's path without its crate.
+pub fn name_of<F>(function: &F) -> &'static str {
+    let path = std::any::type_name_of_val(function);
+    path.split_once("::").map_or(path, |(_, rest)| rest)
+}
+
+impl Suite {
+    /// Adds a test under its function's name.
+    pub fn add(&mut self, needs: &[Need], test: impl FnOnce() -> Outcome + Send + 'static) {
+        self.add_named(name_of(&test).into(), needs, test);
+    }
+
+    /// Adds a test once for each set-up, which share their devices with other tests.
+    pub fn add_on(
+        &mut self,
+        setups: &[Setup],
+        test: impl Fn(&Device) -> Outcome + Copy + Send + 'static,
+    ) {
+        for &setup in setups {
+            let name = format!("{}::{}", name_of(&test), setup.name());
+            self.add_named(name, setup.needs(), move || test(&setup.shared()));
+        }
+    }
+
+    /// Adds a test under any name.
+    pub fn add_named(
+        &mut self,
+        name: String,
+        needs: &[Need],
+        test: impl FnOnce() -> Outcome + Send + 'static,
+    ) {
+        let lacking: Vec<Need> = needs.iter().copied().filter(|need| !need.is_met()).collect();
+        let is_skipped = lacking.iter().any(|need| !need.is_required());
+        let trial = Trial::test(name, move || match lacking.is_empty() {
+            true => Ok(test()?),
+            false => Err(format!("this machine lacks {lacking:?}").into()),
+        });
+        self.0.push(trial.with_ignored_flag(is_skipped));
+    }
+
+    /// Takes the usual arguments of a test binary.
+    pub fn run(self) -> ExitCode {
+        libtest_mimic::run(&Arguments::from_args(), self.0).exit_code()
+    }
+}
+
+/// Checks that a message holds each of some words.
+#[track_caller]
+pub fn assert_mentions(message: &str, words: &[&str]) {
+    for word in words {
+        assert!(message.contains(word), "{word:?} is not in: {message}");
+    }
+}
+
+/// Checks that a call failed with a message that holds each of some words.
+#[track_caller]
+pub fn assert_refused<T>(outcome: coracle::Result<T>, words: &[&str]) {
+    match outcome {
+        Ok(_) => panic!("it succeeded, and should have said {words:?}"),
+        Err(error) => assert_mentions(&error.to_string(), words),
+    }
+}

@@ -1,0 +1,135 @@
+//! Tiny language models. `python/tiny_models.py` had transformers build each one, and recorded its
+//! config, the names and shapes of its weights, and its logits. The weights follow from their names.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use coracle::{DType, Device, Tensor, formats::SafeTensors};
+use coracle_native::Wait;
+use serde_json::{Map, Value, json};
+use tempfile::TempDir;
+
+use crate::{array::Array, harness::Outcome};
+
+/// A model's description, which a test may change before it is written.
+#[derive(Clone)]
+pub struct Tiny {
+    /// Which variant it is.
+    pub name: String,
+    /// Its config.json.
+    pub config: Value,
+    /// The shape of each weight.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// How the weights are stored.
+    pub dtype: DType,
+    /// Into how many files they are cut.
+    pub files: usize,
+    /// An input.
+    pub tokens: Vec<i32>,
+    /// The first logits that transformers gives after each of `tokens`.
+    pub logits: Vec<Vec<f64>>,
+}
+
+impl Tiny {
+    /// Every recorded model.
+    pub fn all() -> Vec<Self> {
+        let lines = include_str!("../python/tiny_models.jsonl").lines();
+        lines.map(|line| Self::parse(line).expect("the record is valid")).collect()
+    }
+
+    /// One of them.
+    pub fn named(name: &str) -> Self {
+        Self::all().into_iter().find(|it| it.name == name).expect("it is recorded")
+    }
+
+    fn parse(line: &str) -> serde_json::Result<Self> {
+        let mut record: Value = serde_json::from_str(line)?;
+        Ok(Self {
+            name: serde_json::from_value(record["name"].take())?,
+            dtype: match record["config"]["dtype"].as_str() {
+                Some("bfloat16") => DType::BF16,
+                Some("float16") => DType::F16,
+                _ => DType::F32,
+            },
+            config: record["config"].take(),
+            shapes: serde_json::from_value(record["shapes"].take())?,
+            files: serde_json::from_value(record["files"].take())?,
+            tokens: serde_json::from_value(record["tokens"].take())?,
+            logits: serde_json::from_value(record["logits"].take())?,
+        })
+    }
+
+    /// The Llama, with its width and feed-forward size grown until the weights take about 10 MB.
+    pub fn large() -> Self {
+        let mut model = Self::named("llama2");
+        let grown = BTreeMap::from([(32, 256), (48, 1536), (260, 4100)]);
+        let grow = |size: usize| grown.get(&size).copied().unwrap_or(size);
+        model.shapes.values_mut().flatten().for_each(|size| *size = grow(*size));
+        let sizes = [("hidden_size", 256), ("intermediate_size", 1536), ("vocab_size", 4100)];
+        for (key, size) in sizes.into_iter().chain([("head_dim", 64)]) {
+            model.config[key] = json!(size);
+        }
+        model
+    }
+
+    /// The bytes of all weights.
+    pub fn weight_bytes(&self) -> u64 {
+        let elements: usize = self.shapes.values().map(|it| it.iter().product::<usize>()).sum();
+        (elements * self.dtype.size()) as u64
+    }
+
+    fn weight(&self, name: &str) -> coracle::Result<Tensor> {
+        let seed = name.bytes().fold(0u64, |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 32));
+        let (noise, is_gain) =
+            (Array::random(&self.shapes[name], seed), self.shapes[name].len() == 1);
+        let scaled = noise.map(|x| if is_gain && name.ends_with("weight") { x } else { x / 2.0 });
+        scaled.tensor(self.dtype, &Device::cpu())
+    }
+
+    /// A folder with the model, a tokenizer of single bytes, and a chat template.
+    pub fn write(&self) -> Outcome<TempDir> {
+        let folder = TempDir::new()?;
+        let write_json = |file, json: &Value| fs::write(folder.path().join(file), json.to_string());
+        write_json("config.json", &self.config)?;
+        write_json("tokenizer.json", &byte_tokenizer())?;
+        let template = "{% for message in messages %}{{ message.role[0] | upper }}:\
+                        {{ message.content }}\n{% endfor %}{% if add_generation_prompt %}A:{% endif %}";
+        write_json("tokenizer_config.json", &json!({ "chat_template": template }))?;
+
+        let names: Vec<&str> = self.shapes.keys().map(String::as_str).collect();
+        if self.files == 1 {
+            self.write_weights(&names, &folder.path().join("model.safetensors"))?;
+            return Ok(folder);
+        }
+        let mut index = Map::new();
+        for (number, names) in names.chunks(names.len().div_ceil(self.files)).enumerate() {
+            let file = format!("model-{:05}-of-{:05}.safetensors", number + 1, self.files);
+            self.write_weights(names, &folder.path().join(&file))?;
+            index.extend(names.iter().map(|&name| (name.into(), json!(file))));
+        }
+        write_json("model.safetensors.index.json", &json!({ "weight_map": index }))?;
+        Ok(folder)
+    }
+
+    fn write_weights(&self, names: &[&str], path: &Path) -> Outcome {
+        let tensors = names.iter().map(|name| self.weight(name)).collect::<Result<Vec<_>, _>>()?;
+        let named: Vec<_> = names.iter().copied().zip(&tensors).collect();
+        Ok(fs::write(path, SafeTensors::serialize(&named, &BTreeMap::new()).wait()?)?)
+    }
+}
+
+/// Token `n` is the byte `n`, so any character outside ASCII takes several.
+fn byte_tokenizer() -> Value {
+    // The byte-level scheme shows each byte as a character, and moves those that do not print.
+    let mut moved = 256..;
+    let shown = |byte: u32| match byte {
+        33..=126 | 161..=172 | 174..=255 => char::from_u32(byte),
+        _ => moved.next().and_then(char::from_u32),
+    };
+    let characters = (0..256).filter_map(shown);
+    let vocab: Map<_, _> = characters.zip(0..).map(|(it, id)| (it.into(), json!(id))).collect();
+    let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false });
+    json!({
+        "version": "1.0", "added_tokens": [], "pre_tokenizer": bytes, "decoder": bytes,
+        "model": { "type": "BPE", "vocab": vocab, "merges": [] },
+    })
+}

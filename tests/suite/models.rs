@@ -1,0 +1,110 @@
+//! Each architecture against transformers, and what a decode step costs.
+
+use coracle::{
+    Device, Stats, Tensor,
+    models::{Generator, LanguageModel, Sampling},
+};
+use coracle_native::{Folder, Wait};
+use coracle_tests::{
+    array::Array,
+    devices::{Setup, open},
+    harness::{Outcome, Suite},
+    tiny::Tiny,
+};
+
+pub fn register(suite: &mut Suite) {
+    for tiny in Tiny::all() {
+        for &setup in &Setup::ALL[..4] {
+            let (name, tiny) =
+                (format!("models::logits::{}::{}", tiny.name, setup.name()), tiny.clone());
+            suite.add_named(name, setup.needs(), move || logits(&tiny, &setup.shared()));
+        }
+    }
+    for name in ["llama3", "qwen2", "qwen3", "gpt2"] {
+        for &setup in Setup::FUSED {
+            let label = format!("models::warm_steps::{name}::{}", setup.name());
+            suite.add_named(label, setup.needs(), move || warm_steps(&Tiny::named(name), setup));
+        }
+    }
+    suite.add_on(Setup::FUSED, the_cache_grows_and_is_reused);
+}
+
+pub fn load(tiny: &Tiny, device: &Device) -> Outcome<LanguageModel> {
+    let folder = tiny.write()?;
+    Ok(LanguageModel::load(&Folder::new(folder.path()), device).wait()?)
+}
+
+/// Each token of a greedy reply, with the device's counts after it.
+pub fn steps(
+    generator: &mut Generator,
+    prompt: &[u32],
+    count: usize,
+) -> coracle::Result<Vec<(u32, Stats)>> {
+    generator.start(prompt, count)?;
+    let device = generator.model().device().clone();
+    let tokens = std::iter::from_fn(|| generator.next_token().wait().transpose());
+    tokens.map(|token| Ok((token?, device.stats()))).collect()
+}
+
+pub fn tokens_of(steps: &[(u32, Stats)]) -> Vec<u32> {
+    steps.iter().map(|&(token, _)| token).collect()
+}
+
+pub fn greedy(model: &LanguageModel) -> Generator {
+    Generator::new(model.clone(), Sampling::greedy())
+}
+
+fn logits(tiny: &Tiny, device: &Device) -> Outcome {
+    let model = load(tiny, device)?;
+    let mut cache = model.new_cache(1)?;
+    for part in [0..13, 13..19, 19..20, 20..21] {
+        let tokens = Tensor::from_slice(&tiny.tokens[part.clone()], [1, part.len()], device)?;
+        let shape = vec![1, part.len(), tiny.logits[0].len()];
+        let got = model.forward(&tokens, &mut cache).wait()?.narrow(2, 0, shape[2])?;
+        Array { shape, values: tiny.logits[part.clone()].concat() }.assert_is(&got, 1e-4, part);
+    }
+    Ok(())
+}
+
+fn warm_steps(tiny: &Tiny, setup: Setup) -> Outcome {
+    // The step's cost for each layer is what one more layer adds.
+    let mut shallow = tiny.clone();
+    for key in ["num_hidden_layers", "n_layer"] {
+        shallow.config[key] = 1.into();
+    }
+    let device = open(setup.options());
+    let run =
+        |tiny, count| Outcome::Ok(steps(&mut greedy(&load(tiny, &device)?), &[1, 2, 3, 4], count)?);
+    let stats: Vec<Stats> = run(tiny, 101)?.into_iter().map(|(_, stats)| stats).collect();
+    assert_eq!(stats[100].programs_built - stats[0].programs_built, 1);
+    assert_eq!(stats[100].pipelines_built, stats[1].pipelines_built);
+    assert_eq!(stats[100].buffers_created, stats[1].buffers_created);
+    // Only the token and its rotation go up.
+    assert!(stats[100].uploaded - stats[99].uploaded <= 128);
+
+    let one_layer = run(&shallow, 3)?;
+    let per_layer = (stats[100].dispatches - stats[99].dispatches)
+        - (one_layer[2].1.dispatches - one_layer[1].1.dispatches);
+    assert!(per_layer <= 12, "a layer takes {per_layer} dispatches");
+    Ok(())
+}
+
+fn the_cache_grows_and_is_reused(device: &Device) -> Outcome {
+    let model = load(&Tiny::named("llama3"), device)?;
+    let prompt: Vec<u32> = (0..508).map(|at| at * 7 % 251).collect();
+    let mut generator = greedy(&model);
+    let reply = tokens_of(&steps(&mut generator, &prompt, 8)?);
+
+    // The whole text at once, with no cache to grow, predicts the same tokens.
+    let text: Vec<i32> = prompt.iter().chain(&reply).map(|&token| token as i32).collect();
+    let text = Tensor::from_vec(text, [1, 516], device)?;
+    let logits = model.forward(&text, &mut model.new_cache(1)?).wait()?;
+    let predicted = logits.narrow(1, 507, 8)?.argmax(-1, false)?.to_vec::<i32>().wait()?;
+    assert!(predicted.iter().map(|&token| token as u32).eq(reply));
+
+    let branch = [&prompt[..300], &[9, 9]].concat();
+    assert_eq!(generator.start(&branch, 4)?, 300);
+    let fresh = steps(&mut greedy(&model), &branch, 4)?;
+    assert_eq!(tokens_of(&steps(&mut generator, &branch, 4)?), tokens_of(&fresh));
+    Ok(())
+}

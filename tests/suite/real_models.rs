@@ -1,0 +1,98 @@
+//! Published models against the tokens that transformers gives. They are downloaded on first use.
+
+use coracle::{
+    ByteSize, Device, DeviceOptions, Stats,
+    models::{LanguageModel, Message, Tokenizer},
+};
+use coracle_native::{Hub, Wait};
+use coracle_tests::{
+    devices::{Setup, gpu, open},
+    harness::{Need, Outcome, Suite, reference},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    models::{greedy, steps, tokens_of},
+    paging::{assert_kept_its_budget, within},
+};
+
+const SMOLLM2: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+const GPT2: &str = "distilbert/distilgpt2";
+
+pub fn register(suite: &mut Suite) {
+    let on_gpu = [Need::Reference, Need::Gpu];
+    suite.add(&[Need::Reference], every_line_on_cpu);
+    suite.add(&on_gpu, every_line_on_gpu);
+    for mib in [240, 128, 64] {
+        suite.add_named(format!("real_models::within_{mib}_mib"), &on_gpu, move || paged(mib));
+    }
+    suite.add(&on_gpu, an_embedding_larger_than_a_binding);
+    suite.add(&[Need::Reference, Need::Gpu, Need::Full], every_line_on_hardware_kernels);
+}
+
+fn lines() -> Outcome<Vec<Value>> {
+    let text = std::fs::read_to_string(reference("conformance/models.jsonl"))?;
+    let mut lines = text.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    lines.retain(|line| line["tokens"].is_array());
+    assert!(!lines.is_empty());
+    Ok(lines)
+}
+
+fn first_line(model: &str) -> Outcome<Value> {
+    Ok(lines()?.into_iter().find(|line| line["model"] == model).ok_or("no line has the model")?)
+}
+
+/// Checks a line, and returns the counts before and after its last step.
+fn reproduce(line: &Value, device: &Device) -> Outcome<[Stats; 2]> {
+    let text = |key: &str| line[key].as_str().unwrap_or_default();
+    let folder = Hub::from_env().open(text("model"))?;
+    let tokenizer = Tokenizer::load(&folder).wait()?;
+    let prompt = match line["raw"] == true {
+        true => tokenizer.encode(text("prompt"))?,
+        false => tokenizer.encode_chat(&[Message::user(text("prompt"))])?,
+    };
+    assert_eq!(json!(prompt), line["prompt_tokens"], "{}", text("model"));
+    let steps = steps(&mut greedy(&LanguageModel::load(&folder, device).wait()?), &prompt, 16)?;
+    assert_eq!(json!(tokens_of(&steps)), line["tokens"], "{}", text("model"));
+    Ok([2, 1].map(|back| steps[steps.len() - back].1))
+}
+
+fn every_line(options: DeviceOptions) -> Outcome {
+    let device = open(options);
+    for line in lines()? {
+        let [before, after] = reproduce(&line, &device)?;
+        assert!(after.uploaded - before.uploaded < 1024, "weights were uploaded again");
+        if line["model"] == SMOLLM2 {
+            assert!(after.dispatches - before.dispatches <= 12 * 30);
+        }
+    }
+    Ok(())
+}
+
+fn every_line_on_cpu() -> Outcome {
+    every_line(Setup::Cpu.options())
+}
+
+fn every_line_on_gpu() -> Outcome {
+    every_line(gpu())
+}
+
+fn every_line_on_hardware_kernels() -> Outcome {
+    every_line(Setup::GpuHardware.options())
+}
+
+fn paged(mib: u64) -> Outcome {
+    let (budget, device) = (ByteSize::mib(mib), within(ByteSize::mib(mib)));
+    let [before, after] = reproduce(&first_line(SMOLLM2)?, &device)?;
+    assert_kept_its_budget(&device);
+    let weights = Hub::from_env().open(SMOLLM2)?.path().join("model.safetensors").metadata()?.len();
+    let moved = after.uploaded - before.uploaded;
+    assert!(moved <= weights - budget.0 + ByteSize::mib(24).0, "a step uploads {moved}");
+    assert_eq!(after.buffers_created, before.buffers_created);
+    assert_eq!(after.pipelines_built, before.pipelines_built);
+    Ok(())
+}
+
+fn an_embedding_larger_than_a_binding() -> Outcome {
+    reproduce(&first_line(GPT2)?, &open(gpu().webgpu_default_limits(true))).map(drop)
+}

@@ -1,0 +1,85 @@
+//! Laziness, caching, threads and refusals.
+
+use coracle::{DType, Device, DeviceChoice, DeviceOptions, Tensor};
+use coracle_native::Wait;
+use coracle_tests::{
+    array::Array,
+    devices::{Setup, open},
+    harness::{Need, Outcome, Suite, assert_refused},
+};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[], views_and_chains_cost_one_dispatch);
+    suite.add(&[Need::Gpu], new_lengths_and_scalars_compile_nothing);
+    suite.add(&[], a_long_chain_overflows_no_stack);
+    suite.add_on(Setup::FUSED, threads_share_a_device);
+    suite.add_on(&[Setup::GpuSoftware], more_than_65535_workgroups);
+    suite.add(&[], mistakes_name_the_op_and_the_shapes);
+}
+
+fn views_and_chains_cost_one_dispatch() -> Outcome {
+    let device = open(Setup::Cpu.options());
+    let x = Array::random(&[8, 8], 1).on(&device)?;
+    let view = x.transpose(0, 1)?.narrow(0, 2, 4)?;
+    let result = (view.matmul(&x)?.silu()? * 2 + &view).tanh()?;
+    assert_eq!(device.stats().dispatches, 0);
+    result.eval().wait()?;
+    result.to_bytes().wait()?;
+    assert_eq!(device.stats().dispatches, 1);
+    Ok(())
+}
+
+fn new_lengths_and_scalars_compile_nothing() -> Outcome {
+    let device = open(Setup::GpuHardware.options());
+    for (length, scalar) in [(10, 2.0), (10, 3.0), (5000, 4.0)] {
+        let x = Array::random(&[length], 1);
+        x.map(|it| it * scalar).assert_is(&(x.on(&device)? * scalar), 0.0, length);
+    }
+    assert_eq!((device.stats().programs_built, device.stats().pipelines_built), (2, 1));
+    Ok(())
+}
+
+fn a_long_chain_overflows_no_stack() -> Outcome {
+    let chain = || {
+        Ok::<_, coracle::Error>((0..100_000).fold(Tensor::arange(1, &Device::cpu())?, |x, _| x + 1))
+    };
+    drop(chain()?);
+    assert_eq!(chain()?.item::<i32>().wait()?, 100_000);
+    Ok(())
+}
+
+fn threads_share_a_device(device: &Device) -> Outcome {
+    let shared = Tensor::arange(1000, device)? * 2;
+    std::thread::scope(|scope| {
+        for factor in 0..4 {
+            let sum = (&shared * factor).sum((), false).unwrap();
+            // The future is made on one thread and run on another.
+            let read = async move { sum.item::<i32>().await };
+            scope.spawn(move || assert_eq!(read.wait().unwrap(), 999_000 * factor));
+        }
+    });
+    Ok(())
+}
+
+fn more_than_65535_workgroups(device: &Device) -> Outcome {
+    const COUNT: usize = 17_000_003;
+    let values = (Tensor::arange(COUNT, device)? + 1).to_vec::<i32>().wait()?;
+    assert!(values.into_iter().eq(1..=COUNT as i32));
+    Ok(())
+}
+
+fn mistakes_name_the_op_and_the_shapes() -> Outcome {
+    let of = |shape: [usize; 2]| Tensor::ones(shape, DType::F32, &Device::cpu());
+    let (a, b) = (of([2, 3])?, of([4, 5])?);
+    assert_refused(a.matmul(&b), &["matmul", "[2, 3]", "[4, 5]", "must be equal"]);
+    assert_refused(a.add(&b), &["add", "[2, 3]", "[4, 5]", "equal or 1"]);
+    assert_refused(a.reshape([4, -1]), &["reshape", "[2, 3]", "[4, -1]"]);
+    assert_refused(a.sum(2, false), &["sum", "dimension 2", "[2, 3]"]);
+    assert_refused(Tensor::cat(&[&a, &b], 0), &["cat", "[2, 3]", "[4, 5]"]);
+    assert_refused(a.to_vec::<i32>().wait(), &["f32", "i32", "to_dtype"]);
+    assert_refused(of([1 << 20, 1 << 20]), &["more than", "elements"]);
+    let elsewhere = Tensor::ones(3, DType::F32, &open(Setup::Cpu.options()))?;
+    assert_refused(a.add(&elsewhere), &["add", "different devices"]);
+    assert_refused(Device::open(DeviceOptions::new(DeviceChoice::Gpu(99))).wait(), &["choose"]);
+    Ok(())
+}

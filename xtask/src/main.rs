@@ -1,0 +1,19 @@
+//! `cargo xtask`: sets up a machine, and runs the checks.
+
+mod shell;
+mod test;
+mod tools;
+
+use anyhow::{Result, bail};
+
+const USAGE: &str = "usage: cargo xtask test [--full]";
+
+fn main() -> Result<()> {
+    std::env::set_current_dir(shell::root())?;
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => test::run_all(false),
+        ["test", "--full"] => test::run_all(true),
+        _ => bail!(USAGE),
+    }
+}

@@ -1,0 +1,52 @@
+//! `cargo xtask test`
+
+use std::{env, path::Path, process::Command};
+
+use anyhow::Result;
+
+use crate::{
+    shell::{cargo, command, run},
+    tools::{self, WASM},
+};
+
+/// What runs on an older driver too, unless all of it does. It has the loops that are long.
+const SAMPLE: &str = "matmul:: rows:: attention:: paging:: llama3 gpt2";
+
+pub fn run_all(full: bool) -> Result<()> {
+    tools::rust()?;
+    let (linters, chromium, drivers) = (tools::linters()?, tools::chromium()?, tools::lavapipes()?);
+
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut command(&linters.ruff, "check"))?;
+    run(&mut command(&linters.ruff, "format --check"))?;
+    run(&mut command(&linters.mypy, ""))?;
+    run(&mut command(&linters.biome, "lint --error-on-warnings tests/browser"))?;
+    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
+    run(&mut cargo(&format!("clippy --locked -p coracle --target {WASM} -- -D warnings")))?;
+    run(&mut cargo(&format!("build --locked -p coracle --no-default-features --target {WASM}")))?;
+    run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
+
+    let tests = |arguments: &str, driver| with_driver(cargo(arguments), driver, full);
+    let newest = drivers.first().map(AsRef::as_ref);
+    run(tests("test --locked --no-fail-fast", newest).env("CORACLE_CHROMIUM", chromium))?;
+    run(&mut tests("run --locked --example smoke gpu", newest))?;
+    for older in drivers.iter().skip(1) {
+        let filter = if full { "" } else { SAMPLE };
+        let line = format!("test --locked --test suite -- --skip browser:: {filter}");
+        run(&mut tests(&line, Some(older)))?;
+    }
+    eprintln!("\nAll checks passed.");
+    Ok(())
+}
+
+fn with_driver(mut command: Command, driver: Option<&Path>, full: bool) -> Command {
+    let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
+    command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,{required}"));
+    command.envs(full.then_some(("CORACLE_TEST_FULL", "1")));
+    if let Some(driver) = driver {
+        eprintln!("\nThe Vulkan driver is {}.", driver.display());
+        // Loaders know one name or the other, by their age.
+        command.env("VK_ICD_FILENAMES", driver).env("VK_DRIVER_FILES", driver);
+    }
+    command
+}

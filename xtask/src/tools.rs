@@ -1,0 +1,133 @@
+//! Installs what the checks need, with rustup, apt or micromamba. What apt does not install goes
+//! under `target/tools`.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+
+use crate::shell::{cargo, command, on_path, output, root, run};
+
+pub const WASM: &str = "wasm32-unknown-unknown";
+
+pub fn rust() -> Result<()> {
+    let rustup = |arguments: &str| {
+        run(&mut command("rustup", arguments)).with_context(|| format!("run `rustup {arguments}`"))
+    };
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if output(cargo(subcommand).arg("--version")).is_none() {
+            rustup(&format!("component add {component}"))?;
+        }
+    }
+    let libraries = output(command("rustc", "--print target-libdir --target").arg(WASM));
+    if !libraries.is_some_and(|folder| Path::new(&folder).is_dir()) {
+        rustup(&format!("target add {WASM}"))?;
+    }
+    Ok(())
+}
+
+fn apt(packages: &str) -> Result<()> {
+    let advice =
+        || format!("install these Debian packages, or your system's equivalents: {packages}");
+    on_path("apt-get").with_context(advice)?;
+    let is_root = output(&mut command("id", "-u")).as_deref() == Some("0");
+    for action in
+        ["update -qq".into(), format!("install -y -qq --no-install-recommends {packages}")]
+    {
+        let line = format!("DEBIAN_FRONTEND=noninteractive apt-get {action}");
+        run(&mut command(if is_root { "env" } else { "sudo" }, &line)).with_context(advice)?;
+    }
+    Ok(())
+}
+
+/// A folder under `target/tools`, which `install` fills unless it did so for these packages.
+fn environment(
+    name: &str,
+    packages: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = root().join("target/tools").join(name);
+    let mark = folder.join("installed");
+    if !fs::read_to_string(&mark).is_ok_and(|installed| installed == packages) {
+        let _ = fs::remove_dir_all(&folder);
+        install(&folder)?;
+        fs::write(mark, packages)?;
+    }
+    Ok(folder)
+}
+
+/// `None` without micromamba.
+fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
+    let create = format!("create -y -q --override-channels -c conda-forge {packages} -p");
+    let install =
+        |micromamba| environment(name, packages, |it| run(command(micromamba, &create).arg(it)));
+    on_path("micromamba").map(install).transpose()
+}
+
+pub struct Linters {
+    pub ruff: PathBuf,
+    pub mypy: PathBuf,
+    pub biome: PathBuf,
+}
+
+pub fn linters() -> Result<Linters> {
+    if let Some(folder) = conda("linters", "ruff mypy biome=2")? {
+        let [ruff, mypy, biome] = ["ruff", "mypy", "biome"].map(|it| folder.join("bin").join(it));
+        return Ok(Linters { ruff, mypy, biome });
+    }
+    let python = |name: &str| match on_path(name) {
+        Some(program) => Ok(program),
+        None => environment(name, name, |folder| {
+            run(command("python3", "-m venv").arg(folder))?;
+            run(command(folder.join("bin/pip"), "install -q").arg(name))
+        })
+        .map(|folder| folder.join("bin").join(name))
+        .with_context(|| format!("install micromamba, or run `pip install {name}`")),
+    };
+    let biome = || {
+        let install = |it: &Path| run(command("npm", "install @biomejs/biome@2 --prefix").arg(it));
+        environment("biome", "2", install)
+            .map(|folder| folder.join("node_modules/.bin/biome"))
+            .context("install micromamba, or run `npm install -g @biomejs/biome`")
+    };
+    let (ruff, mypy) = (python("ruff")?, python("mypy")?);
+    Ok(Linters { ruff, mypy, biome: on_path("biome").map_or_else(biome, Ok)? })
+}
+
+pub fn chromium() -> Result<PathBuf> {
+    let names = ["chromium", "chromium-browser", "google-chrome"];
+    let named = || env::var_os("CORACLE_CHROMIUM").map(PathBuf::from);
+    let find = || named().or_else(|| names.into_iter().find_map(on_path));
+    let advice = "install Chromium or Chrome, and put its path in CORACLE_CHROMIUM";
+    if find().is_none() {
+        apt("chromium").context(advice)?;
+    }
+    find().context(advice)
+}
+
+/// The manifests of the software Vulkan drivers, newest first. Off Linux there are none, and the
+/// tests use the machine's GPU.
+pub fn lavapipes() -> Result<Vec<PathBuf>> {
+    if !cfg!(target_os = "linux") {
+        return Ok(Vec::new());
+    }
+    let manifest = |prefix: &Path| {
+        let files = fs::read_dir(prefix.join("share/vulkan/icd.d")).ok()?.flatten();
+        let names = ["lvp_icd.json".into(), format!("lvp_icd.{}.json", env::consts::ARCH)];
+        files.map(|file| file.path()).find(|path| names.iter().any(|name| path.ends_with(name)))
+    };
+    let system = || manifest(Path::new("/usr"));
+    if system().is_none() {
+        apt("mesa-vulkan-drivers libvulkan1")?;
+    }
+    // conda-forge has it for x86-64 alone.
+    let newest =
+        if cfg!(target_arch = "x86_64") { conda("lavapipe", "mesa-lavapipe")? } else { None };
+    let found: Vec<_> = newest.and_then(|it| manifest(&it)).into_iter().chain(system()).collect();
+    if found.is_empty() {
+        bail!("install lavapipe, Mesa's software Vulkan driver (Debian: mesa-vulkan-drivers)");
+    }
+    Ok(found)
+}
