@@ -67,7 +67,10 @@ def main() -> None:
         model = Path(scratch, "model.gguf")
         write_gguf(Path(folder.strip()), model)
         compare(
-            {"coracle": lambda: coracle(options.coracle, ours), "llama.cpp": lambda: llama_cpp(model)},
+            {
+                "coracle": lambda: coracle(options.coracle, ours),
+                "llama.cpp": lambda: llama_cpp(model),
+            },
             options.rounds,
         )
 

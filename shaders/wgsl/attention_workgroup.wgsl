@@ -49,7 +49,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let key = tile + thread;
         let key_start = keys + min(key, scanned.y - 1u) * params.key_stride;
         var score = vec4(0.0);
-        for (var at = 0u; at < HEAD_QUADS; at++) {
+        for (var at = 0u; at < HEAD_QUADS; at++) { // unrolled
             score += load_key(key_start + at * 4u) * queries[at];
         }
         let is_visible = (vec4(key) >= first_visible) & (vec4(key) < end_visible);

@@ -1,17 +1,25 @@
 // A matrix product for hardware GPUs, through tiles in workgroup memory.
 //
-// A workgroup is 16 x 16 threads and owns a square of TILE x TILE results. A thread owns
-// BLOCKS x BLOCKS blocks of 4x4, spread 64 apart, so that neighbouring threads read neighbouring
-// vectors of a tile. Each thread fetches one block of the next tile while it works on this one.
+// A workgroup owns a square of TILE x TILE results. Its 256 threads are SLICES squares of
+// SIDE x SIDE, which share out the depth, so that a small product still fills the GPU. A thread
+// owns BLOCKS x BLOCKS blocks of 4x4, spread so that neighbouring threads read neighbouring vectors.
+// Each thread fetches one block of the next tile while it works on this one.
 
-const TILE_QUADS = 16u * BLOCKS;
+const SQUARE = SIDE * SIDE;
+const TILE_QUADS = SIDE * BLOCKS;
 const TILE = TILE_QUADS * 4u;
-// TILE_DEPTH makes 128 blocks for each operand, which is 16 KiB in all.
-const_assert TILE_DEPTH * TILE_QUADS == 512u;
+const TILE_DEPTH = SLICES * SLICE_DEPTH;
+// That makes 128 blocks for each operand, and 16 KiB in all.
+const_assert TILE_DEPTH * TILE_QUADS == 512u && SLICES * SQUARE == 256u;
 
-// Indexed [step of depth][four lines].
-var<workgroup> lhs_tile: array<array<vec4<f32>, TILE_QUADS>, TILE_DEPTH>;
-var<workgroup> rhs_tile: array<array<vec4<f32>, TILE_QUADS>, TILE_DEPTH>;
+// The left tile and then the right one. At the end, the slices' sums.
+var<workgroup> shared_quads: array<vec4<f32>, 1024>;
+
+// Where a tile keeps four lines at one step of depth. The XOR sends the stores of neighbouring
+// threads to different banks.
+fn place(k: u32, quad: u32) -> u32 {
+    return k * TILE_QUADS + (quad ^ (k / 4u % 4u * 2u % TILE_QUADS));
+}
 
 fn fetch(is_left: bool, base: u32, line: u32, k: u32) -> mat4x4<f32> {
     if k >= params.depth {
@@ -28,8 +36,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let row_tiles = ceil_div(params.lhs_lines, TILE);
     let column_tiles = ceil_div(params.rhs_lines, TILE);
     let tile = group_index(group);
-    let tile_row = tile % row_tiles * TILE;
-    let tile_column = tile / row_tiles % column_tiles * TILE;
+    let corner = vec2(tile % row_tiles, tile / row_tiles % column_tiles) * TILE;
     let batch = tile / row_tiles / column_tiles;
     if batch >= params.batches {
         return;
@@ -38,34 +45,30 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     // Half of the threads fetch each operand. Four neighbours cover 16 steps of depth, so that
     // either layout is read in whole 32-byte sectors.
     let is_left = thread < 128u;
-    let fetcher = thread % 128u;
-    let fetch_step = (fetcher % 4u + fetcher / (4u * TILE_QUADS) * 4u) * 4u;
-    let fetch_quad = fetcher / 4u % TILE_QUADS;
+    let fetch_step = (thread % 4u + thread % 128u / (4u * TILE_QUADS) * 4u) * 4u;
+    let fetch_quad = thread / 4u % TILE_QUADS;
     let fetch_base = select(rhs_address(batch), lhs_address(batch), is_left);
-    let fetch_line = select(tile_column, tile_row, is_left) + fetch_quad * 4u;
+    let fetch_line = select(corner.y, corner.x, is_left) + fetch_quad * 4u;
+    let fetch_place = select(512u, 0u, is_left) + place(fetch_step, fetch_quad);
     var fetched = fetch(is_left, fetch_base, fetch_line, fetch_step);
 
-    let thread_row = thread / 16u;
-    let thread_column = thread % 16u;
-    // Indexed [row block][row][column block].
-    var sums: array<array<array<vec4<f32>, BLOCKS>, 4>, BLOCKS>;
+    let own = vec2(thread / SIDE % SIDE, thread % SIDE);
+    let first_step = thread / SQUARE % SLICES * SLICE_DEPTH;
+    // Indexed [row block][column block][row].
+    var sums: array<array<mat4x4<f32>, BLOCKS>, BLOCKS>;
     for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
         for (var k = 0u; k < 4u; k++) { // unrolled
-            if is_left {
-                lhs_tile[fetch_step + k][fetch_quad] = fetched[k];
-            } else {
-                rhs_tile[fetch_step + k][fetch_quad] = fetched[k];
-            }
+            shared_quads[fetch_place + k * TILE_QUADS] = fetched[k];
         }
         workgroupBarrier();
         fetched = fetch(is_left, fetch_base, fetch_line, tile_k + TILE_DEPTH + fetch_step);
-        for (var k = 0u; k < TILE_DEPTH; k++) {
+        for (var k = 0u; k < SLICE_DEPTH; k++) { // unrolled
             for (var down = 0u; down < BLOCKS; down++) { // unrolled
-                let left = lhs_tile[k][down * 16u + thread_row];
+                let left = shared_quads[place(first_step + k, down * SIDE + own.x)];
                 for (var across = 0u; across < BLOCKS; across++) { // unrolled
-                    let right = rhs_tile[k][across * 16u + thread_column];
+                    let right = shared_quads[512u + place(first_step + k, across * SIDE + own.y)];
                     for (var line = 0u; line < 4u; line++) { // unrolled
-                        sums[down][line][across] = fma(vec4(left[line]), right, sums[down][line][across]);
+                        sums[down][across][line] = fma(vec4(left[line]), right, sums[down][across][line]);
                     }
                 }
             }
@@ -74,21 +77,27 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     for (var down = 0u; down < BLOCKS; down++) { // unrolled
-        for (var line = 0u; line < 4u; line++) { // unrolled
-            let row = tile_row + (down * 16u + thread_row) * 4u + line;
-            for (var across = 0u; across < BLOCKS; across++) { // unrolled
-                store_quad(batch, row, tile_column + (across * 16u + thread_column) * 4u, sums[down][line][across]);
-            }
+        for (var across = 0u; across < BLOCKS; across++) { // unrolled
+            store_blocks(thread, batch, corner + vec2(down, across) * SIDE * 4u, sums[down][across]);
         }
     }
 }
 
-fn store_quad(batch: u32, row: u32, column: u32, values: vec4<f32>) {
-    if row >= params.lhs_lines {
-        return;
+// Adds up one block of each thread over the slices, and stores that square of results row by row.
+fn store_blocks(thread: u32, batch: u32, corner: vec2<u32>, block: mat4x4<f32>) {
+    for (var line = 0u; line < 4u; line++) { // unrolled
+        shared_quads[(thread / SIDE * 4u + line) * SIDE + thread % SIDE] = block[line];
     }
-    let row_start = (batch * params.lhs_lines + row) * params.result_width + params.first_column;
-    for (var at = column; at < min(column + 4u, params.rhs_lines); at++) {
-        store(row_start + at, values[at - column]);
+    workgroupBarrier();
+    for (var element = thread; element < SQUARE * 16u; element += 256u) {
+        var sum = 0.0;
+        for (var slice = 0u; slice < SLICES; slice++) { // unrolled
+            sum += shared_quads[slice * SQUARE * 4u + element / 4u][element % 4u];
+        }
+        let at = corner + vec2(element / (SIDE * 4u), element % (SIDE * 4u));
+        if at.x < params.lhs_lines && at.y < params.rhs_lines {
+            store((batch * params.lhs_lines + at.x) * params.result_width + params.first_column + at.y, sum);
+        }
     }
+    workgroupBarrier();
 }

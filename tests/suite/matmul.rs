@@ -85,9 +85,10 @@ fn every_layout_and_weight_dtype(device: &Device) -> Outcome {
 }
 
 fn large_tiles(device: &Device) -> Outcome {
-    check([1540, 36, 1412], [Stored::Rows, Stored::Rows], DType::F32, device)?;
-    check([1411, 35, 1537], [Stored::Columns, Stored::Columns], DType::F32, device)?;
-    check([1540, 40, 1412], [Stored::Rows, Stored::Columns], DType::BF16, device)
+    check([1796, 36, 1924], [Stored::Rows, Stored::Rows], DType::F32, device)?;
+    check([1921, 35, 1795], [Stored::Columns, Stored::Columns], DType::F32, device)?;
+    check([900, 72, 962], [Stored::Rows, Stored::Columns], DType::BF16, device)?;
+    check([250, 136, 260], [Stored::Rows, Stored::Columns], DType::F16, device)
 }
 
 fn a_depth_past_any_loop_cap(device: &Device) -> Outcome {

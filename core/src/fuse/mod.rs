@@ -2,12 +2,16 @@
 //!
 //! A group has at most one *anchor*: a node with a kernel of its own, such as a matmul. Scalar
 //! functions after the anchor are its *epilogue*, and those before it its *prologue*. A group with
-//! no anchor is all epilogue.
+//! no anchor is all epilogue. A matrix-vector product may also have a *twin*: another product of the
+//! same vectors that its epilogue uses, as in a gated feed-forward layer.
 //!
 //! Nodes are visited users first, and one joins a group only if all of its users are there and
 //! read it whole and in order. So nothing is computed twice, and groups form no cycle.
 
-use crate::graph::{Graph, NodeId, Op, TracedNode};
+use crate::{
+    graph::{Graph, NodeId, Op},
+    program::{MAX_MATVEC_ROWS, Target},
+};
 
 /// Bounds the size of a shader, and of its parameters.
 const MAX_OPERANDS: usize = 64;
@@ -17,6 +21,7 @@ const MAX_OPERANDS: usize = 64;
 pub(crate) struct Group {
     pub root: NodeId,
     pub anchor: Option<NodeId>,
+    pub twin: Option<NodeId>,
     /// Epilogue nodes that are stored besides the root.
     pub also_stored: Vec<NodeId>,
     /// The nodes that it reads from buffers through hooks.
@@ -61,8 +66,8 @@ fn is_anchor(op: &Op) -> bool {
     !matches!(op, Op::Map { .. } | Op::Update | Op::Blank)
 }
 
-/// With `enabled` off, every node is a group of its own.
-pub(crate) fn fuse(graph: &Graph, max_bindings: usize, enabled: bool) -> Groups {
+/// With fusion off, every node is a group of its own.
+pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
     let mut groups: Vec<Group> = Vec::new();
     let mut absorbed = vec![false; graph.nodes.len()];
     let mut demands = vec![Demand::None; graph.nodes.len()];
@@ -70,9 +75,11 @@ pub(crate) fn fuse(graph: &Graph, max_bindings: usize, enabled: bool) -> Groups 
     for (id, node) in graph.nodes.iter().enumerate().rev() {
         let Some(op) = node.op().filter(|op| !op.is_generated()) else { continue };
         let joined = match demands[id] {
-            Demand::Inside(place) if enabled && may_join(node, op, &groups[place.group], place) => {
+            Demand::Inside(place)
+                if target.fusion && may_join(graph, id, &groups[place.group], place, target) =>
+            {
                 let larger = groups[place.group].with(graph, id, op);
-                larger.fits(max_bindings).then(|| {
+                larger.fits(target.max_bindings).then(|| {
                     groups[place.group] = larger;
                     place
                 })
@@ -98,18 +105,37 @@ pub(crate) fn fuse(graph: &Graph, max_bindings: usize, enabled: bool) -> Groups 
     Groups { groups, absorbed }
 }
 
-fn may_join(node: &TracedNode, op: &Op, group: &Group, place: Place) -> bool {
-    match op {
+fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Target) -> bool {
+    let node = &graph.nodes[id];
+    match (node.op(), group.anchor) {
         // A kernel may read an element of its prologue twice, or never.
-        Op::Map { .. } => !(place.in_prologue && node.kept),
-        _ => is_anchor(op) && !place.in_prologue && group.anchor.is_none(),
+        (Some(Op::Map { .. }), _) => !(place.in_prologue && node.kept),
+        _ if place.in_prologue => false,
+        (op, None) => op.is_some_and(is_anchor),
+        (_, Some(anchor)) => group.twin.is_none() && are_twins(graph, [anchor, id], target),
     }
+}
+
+/// Whether two products differ only in their weights, and each would be a single dispatch.
+fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
+    let [a, b] = ids.map(|id| &graph.nodes[id]);
+    let (Some(Op::Matmul), Some(Op::Matmul), [left, a], [other_left, b]) =
+        (a.op(), b.op(), &a.operands[..], &b.operands[..])
+    else {
+        return false;
+    };
+    let [a_node, b_node] = [a, b].map(|edge| &graph.nodes[edge.node]);
+    let &[.., rows, depth] = &left.layout.shape[..] else { return false };
+    left == other_left
+        && (rows <= MAX_MATVEC_ROWS && depth <= target.max_serial_steps)
+        && (a.layout == b.layout && a.aligned == b.aligned && a_node.dtype == b_node.dtype)
+        && (a_node.shards().is_none() && b_node.shards().is_none())
 }
 
 impl Group {
     fn empty(root: NodeId) -> Self {
         let (also_stored, leaves) = (Vec::new(), Vec::new());
-        Self { root, anchor: None, also_stored, leaves, other_bindings: 1, operands: 0 }
+        Self { root, anchor: None, twin: None, also_stored, leaves, other_bindings: 1, operands: 0 }
     }
 
     fn with(&self, graph: &Graph, id: NodeId, op: &Op) -> Self {
@@ -125,7 +151,7 @@ impl Group {
             group.other_bindings += 1;
         }
         if is_anchor(op) {
-            group.anchor = Some(id);
+            *(if self.anchor.is_none() { &mut group.anchor } else { &mut group.twin }) = Some(id);
             // One is set aside for partial results, or for the flag of bad indices.
             group.other_bindings += 1;
         }

@@ -2,15 +2,23 @@
 
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) type Dims<T = usize> = SmallVec<[T; 4]>;
+pub(crate) type Dims<T = usize> = SmallVec<[T; 5]>;
 
 /// Maps positions in a shape to elements of a dense array. Callers check their arguments.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub shape: Dims,
     /// Zero where a dimension is broadcast, and negative where it is flipped.
     pub strides: Dims<isize>,
     pub offset: usize,
+}
+
+/// `SmallVec` clones element by element, which shows in the time that building a graph takes.
+impl Clone for Layout {
+    fn clone(&self) -> Self {
+        let (shape, strides) = (Dims::from_slice(&self.shape), Dims::from_slice(&self.strides));
+        Self { shape, strides, offset: self.offset }
+    }
 }
 
 impl Layout {
@@ -19,7 +27,7 @@ impl Layout {
         for dim in (1..shape.len()).rev() {
             strides[dim - 1] = strides[dim] * shape[dim] as isize;
         }
-        Self { shape: shape.into(), strides, offset: 0 }
+        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -66,16 +74,17 @@ impl Layout {
             strides[dim] = stride;
             (left, stride) = (left / size, stride * size as isize);
         }
-        Some(Self { shape: shape.into(), strides, offset: self.offset })
+        Some(Self { shape: Dims::from_slice(shape), strides, offset: self.offset })
     }
 
     /// Repeats it along new leading dimensions, and along those of size one.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
         let added = shape.len() - self.shape.len();
-        let mut strides: Dims<isize> = smallvec![0; added];
-        let kept = self.shape.iter().zip(&self.strides).zip(&shape[added..]);
-        strides.extend(kept.map(|((from, &stride), to)| if from == to { stride } else { 0 }));
-        Self { shape: shape.into(), strides, offset: self.offset }
+        let mut strides: Dims<isize> = smallvec![0; shape.len()];
+        for own in (0..self.shape.len()).filter(|&own| self.shape[own] == shape[added + own]) {
+            strides[added + own] = self.strides[own];
+        }
+        Self { shape: Dims::from_slice(shape), strides, offset: self.offset }
     }
 
     pub fn permute(&self, order: &[usize]) -> Self {

@@ -82,6 +82,14 @@ impl TracedNode {
     pub fn is_generated(&self) -> bool {
         self.op().is_some_and(Op::is_generated)
     }
+
+    /// How an input is cut, if it has more than one shard.
+    pub fn shards(&self) -> Option<Sharding> {
+        match self.origin {
+            Origin::Input { sharding, .. } if sharding.count(self.len) > 1 => Some(sharding),
+            _ => None,
+        }
+    }
 }
 
 /// What one run of a [`Graph`] needs besides it.
@@ -151,9 +159,8 @@ impl Trace {
     fn edge(&mut self, operand: &NodeView, node: NodeId, graph: &Graph, is_window: bool) -> Edge {
         let mut layout = operand.layout.clone();
         let aligned = layout.offset.is_multiple_of(4);
-        let target = &graph.nodes[node];
         // The offset decides which shards are read, so there it is structure.
-        let is_sharded = matches!(target.origin, Origin::Input { sharding, .. } if sharding.count(target.len) > 1);
+        let is_sharded = graph.nodes[node].shards().is_some();
         let offset_argument = (is_window || (layout.offset != 0 && !is_sharded)).then(|| {
             self.arguments.push(std::mem::take(&mut layout.offset) as u32);
             self.arguments.len() as u32 - 1

@@ -57,8 +57,8 @@ pub(crate) struct Instruction {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Source {
-    /// What the kernel computed for this element.
-    Result,
+    /// What the kernel computed for this element: 0, or 1 for the twin of a product.
+    Result(usize),
     Load(Access),
     /// The address itself.
     Address(View),
@@ -130,19 +130,20 @@ impl Epilogue {
     /// Stores the kernel's results as they are.
     pub fn plain(to: Access) -> Self {
         let mut expr = Expr::default();
-        let value = expr.push(to.dtype, Source::Result);
+        let value = expr.push(to.dtype, Source::Result(0));
         Self { expr, stores: vec![Store { value, to }] }
     }
 
     /// The same work on the kernel's result plus what `partial` holds.
     pub fn after_adding(&self, partial: Access) -> Self {
         let mut expr = Expr::default();
-        let addends = [Source::Result, Source::Load(partial)].map(|it| expr.push(DType::F32, it));
+        let addends =
+            [Source::Result(0), Source::Load(partial)].map(|it| expr.push(DType::F32, it));
         let sum = expr.push(DType::F32, Source::Apply(Function::Add, addends[..].into()));
         let mut moved: Vec<Register> = Vec::new();
         for Instruction { source, dtype } in &self.expr.instructions {
             moved.push(match source {
-                Source::Result => sum,
+                Source::Result(_) => sum,
                 Source::Convert(value) => expr.push(*dtype, Source::Convert(moved[*value])),
                 Source::Apply(function, operands) => {
                     let operands = operands.iter().map(|&operand| moved[operand]).collect();

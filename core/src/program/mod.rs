@@ -11,6 +11,9 @@ pub(crate) use lower::{Target, lower};
 
 use crate::graph::{Fold, NodeId, Word};
 
+/// A product with at most so many rows is a *matvec*, whose cost is reading the right operand.
+pub(crate) const MAX_MATVEC_ROWS: usize = 3;
+
 /// A position in [`Program::buffers`].
 pub(crate) type BufferId = usize;
 
@@ -100,6 +103,8 @@ pub(crate) struct Gather {
 pub(crate) struct Matmul {
     pub lhs: Matrix,
     pub rhs: Matrix,
+    /// The start of a second right operand, laid out like the first. Only a matvec has one.
+    pub twin: Option<Access>,
     pub batches: usize,
     pub depth: usize,
     pub first_column: usize,
@@ -187,7 +192,9 @@ impl Kernel {
             | Self::Norm(Norm { input, .. })
             | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
             Self::Gather(it) => (Some(&it.row), vec![&it.table]),
-            Self::Matmul(it) => (None, vec![&it.lhs.start, &it.rhs.start]),
+            Self::Matmul(it) => {
+                (None, [&it.lhs.start, &it.rhs.start].into_iter().chain(&it.twin).collect())
+            }
             Self::Attention(it) => (Some(&it.query), vec![&it.key.start, &it.value.start]),
         }
     }

@@ -75,7 +75,7 @@ impl Expr {
         let mut named = String::new();
         for (register, instruction) in self.instructions[..=value].iter().enumerate() {
             let mut text = match &instruction.source {
-                Source::Result => "result".into(),
+                Source::Result(which) => ["result", "twin"][*which].into(),
                 Source::Load(access) => access.to_string(),
                 Source::Address(_) => "index".into(),
                 Source::Scalar(word) => word.to_string(),

@@ -73,7 +73,7 @@ impl Tensor {
         let operands = [self, key, value];
         operands.iter().try_for_each(|it| it.require_float(OP))?;
         require!(operands.iter().all(|it| it.ndim() >= 2), OP, "{}", mismatch());
-        let batch_of = |it: &Self| Dims::from(&it.shape()[..it.ndim().saturating_sub(3)]);
+        let batch_of = |it: &Self| Dims::from_slice(&it.shape()[..it.ndim().saturating_sub(3)]);
         let batch = operands
             .iter()
             .try_fold(Dims::new(), |batch, it| broadcast_shapes(OP, &batch, &batch_of(it)))?;

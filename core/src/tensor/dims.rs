@@ -94,7 +94,7 @@ pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> 
 
 pub(super) fn broadcast_shapes(op: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
     let (mut shape, shorter) =
-        if a.len() >= b.len() { (Dims::from(a), b) } else { (Dims::from(b), a) };
+        if a.len() >= b.len() { (Dims::from_slice(a), b) } else { (Dims::from_slice(b), a) };
     for (size, &other) in shape.iter_mut().rev().zip(shorter.iter().rev()) {
         require!(
             *size == other || *size == 1 || other == 1,

@@ -18,7 +18,7 @@ impl Tensor {
             index.shape()
         );
         let axis = self.axis("index_select", dim)?;
-        let mut shape = Dims::from(self.shape());
+        let mut shape = Dims::from_slice(self.shape());
         shape[axis] = index.numel();
         let mut column = vec![1; shape.len() - axis];
         column[0] = index.numel();

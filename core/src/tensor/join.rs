@@ -32,7 +32,7 @@ impl Tensor {
         let tensors: Vec<&Self> = tensors.iter().map(Borrow::borrow).collect();
         let first = tensors.first().ok_or_else(|| Error::invalid("cat", "the list is empty"))?;
         let axis = first.axis("cat", dim)?;
-        let (mut shape, mut dtype) = (Dims::from(first.shape()), first.dtype());
+        let (mut shape, mut dtype) = (Dims::from_slice(first.shape()), first.dtype());
         for other in &tensors[1..] {
             require!(
                 agree_except(&shape, other.shape(), axis),

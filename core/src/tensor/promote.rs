@@ -112,7 +112,7 @@ impl Tensor {
 
         let mut tensors = operands.iter().filter_map(Operand::tensor);
         let first = tensors.next().expect("an op has a tensor operand");
-        let shape = tensors.try_fold(Dims::from(first.shape()), |shape, it| {
+        let shape = tensors.try_fold(Dims::from_slice(first.shape()), |shape, it| {
             broadcast_shapes(op, &shape, it.shape())
         })?;
         // A number keeps its precision in arithmetic, but is compared as the tensor would hold it.
@@ -125,7 +125,7 @@ impl Tensor {
             Kind::Tensor(tensor) => Ok(tensor.broadcast(&shape)),
             Kind::Scalar(scalar) => Self::filled(op, &shape, *scalar, number_dtype, &first.device),
         });
-        let expanded = expanded.collect::<Result<Dims<Self>>>()?;
+        let expanded = expanded.collect::<Result<Vec<Self>>>()?;
         let dtype = if yields == Yields::Bool { DType::Bool } else { common };
         Self::apply(op, function, &expanded.iter().collect::<Dims<_>>(), common.lane(), dtype)
     }

@@ -94,7 +94,7 @@ impl Tensor {
             let start = (0..end).rev().find(stays).map_or(0, |axis| axis + 1);
             let (len, inner) = (sizes[start..end].iter().product(), sizes[end..].iter().product());
             if len > 1 {
-                let mut shape = Dims::from(sizes);
+                let mut shape = Dims::from_slice(sizes);
                 shape[start..end].fill(1);
                 folded = Self::compute(
                     op,

@@ -101,7 +101,7 @@ impl Tensor {
 
     /// Inserts a dimension of size 1.
     pub fn unsqueeze(&self, dim: isize) -> Result<Self> {
-        let mut shape = Dims::from(self.shape());
+        let mut shape = Dims::from_slice(self.shape());
         shape.insert(self.new_axis("unsqueeze", dim)?, 1);
         self.reshaped(&shape)
     }
@@ -120,7 +120,7 @@ impl Tensor {
         let (start, end) =
             (at_least_1d.axis("flatten", start_dim)?, at_least_1d.axis("flatten", end_dim)?);
         require!(start <= end, "flatten", "dimension {start_dim} comes after {end_dim}");
-        let mut shape = Dims::from(at_least_1d.shape());
+        let mut shape = Dims::from_slice(at_least_1d.shape());
         let merged = shape.drain(start..=end).product();
         shape.insert(start, merged);
         self.reshaped(&shape)
@@ -129,7 +129,7 @@ impl Tensor {
     /// Splits one dimension into several. One size may be -1.
     pub fn unflatten(&self, dim: isize, sizes: impl Ints) -> Result<Self> {
         let axis = self.axis("unflatten", dim)?;
-        let mut shape = Dims::from(self.shape());
+        let mut shape = Dims::from_slice(self.shape());
         let size = shape.remove(axis);
         shape.insert_from_slice(axis, &infer_shape("unflatten", &collect(&sizes), &[size])?);
         self.reshaped(&shape)

@@ -96,7 +96,7 @@ impl<'a> Interpreter<'a> {
     fn run<'b>(
         &'b mut self,
         indices: Range<usize>,
-        results: &'b [u32],
+        results: &[&'b [u32]],
     ) -> SmallVec<[&'b [u32]; 16]> {
         let (machine, instructions) = (self.machine, &self.expr.instructions);
         self.registers.resize(self.registers.len().max(instructions.len() * indices.len()), 0);
@@ -105,8 +105,8 @@ impl<'a> Interpreter<'a> {
             instructions.iter().zip(self.registers.chunks_mut(indices.len()))
         {
             match source {
-                Source::Result => {
-                    values.push(results);
+                Source::Result(which) => {
+                    values.push(results[*which]);
                     continue;
                 }
                 Source::Load(access) => {
@@ -165,12 +165,12 @@ impl<'a> Writer<'a> {
     pub fn write<T: Pod>(&mut self, start: usize, results: &[T]) {
         for (block, results) in cast_slice::<T, u32>(results).chunks(BLOCK).enumerate() {
             let start = start + block * BLOCK;
-            self.block(start..start + results.len(), results);
+            self.block(start..start + results.len(), &[results]);
         }
     }
 
-    /// At most a block of elements. `results` may be empty if the epilogue reads none.
-    pub fn block(&mut self, indices: Range<usize>, results: &[u32]) {
+    /// At most a block of elements. `results` has a list for each result that the epilogue reads.
+    pub fn block(&mut self, indices: Range<usize>, results: &[&[u32]]) {
         let machine = self.interpreter.machine;
         let values = self.interpreter.run(indices.clone(), results);
         for store in &self.epilogue.stores {

@@ -97,14 +97,23 @@ impl ShaderBuilder {
     /// Defines `store(index, result)`, which runs the epilogue. `owns_words` promises that no two
     /// threads store to one word.
     pub fn store_hook(&mut self, epilogue: &Epilogue, result: Lane, owns_words: bool) {
+        self.define_store(epilogue, &format!("result: {}", wgsl_type(result)), owns_words);
+    }
+
+    /// Defines `store(index, result, twin)`.
+    pub fn twin_store_hook(&mut self, epilogue: &Epilogue) {
+        self.define_store(epilogue, "result: f32, twin: f32", false);
+    }
+
+    fn define_store(&mut self, epilogue: &Epilogue, results: &str, owns_words: bool) {
         let mut stores = String::new();
         for store in &epilogue.stores {
             let (writer, address) =
                 (self.writer(&store.to, owns_words), self.address_of_index(&store.to.view));
             let _ = writeln!(stores, "    {writer}({address}, v{});", store.value);
         }
-        let (body, lane) = (self.statements(&epilogue.expr), wgsl_type(result));
-        self.define("store", format!("fn store(index: u32, result: {lane}) {{\n{body}{stores}}}"));
+        let body = self.statements(&epilogue.expr);
+        self.define("store", format!("fn store(index: u32, {results}) {{\n{body}{stores}}}"));
     }
 
     /// Defines a function that writes one element at an address, and returns its name.
@@ -159,7 +168,7 @@ impl ShaderBuilder {
         for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
             let lane = wgsl_type(dtype.lane());
             let value = match source {
-                Source::Result => "result".into(),
+                Source::Result(which) => ["result", "twin"][*which].into(),
                 Source::Load(access) => {
                     let (address, reader) =
                         (self.address_of_index(&access.view), self.fresh_name("read"));

@@ -49,15 +49,6 @@ impl Lowering<'_> {
         }
     }
 
-    /// How an input is cut, if it has more than one shard.
-    pub(super) fn sharding(&self, id: NodeId) -> Option<Sharding> {
-        let node = &self.graph.nodes[id];
-        match node.origin {
-            Origin::Input { sharding, .. } if sharding.count(node.len) > 1 => Some(sharding),
-            _ => None,
-        }
-    }
-
     pub(super) fn shard(&mut self, id: NodeId, shard: usize) -> Result<BufferId> {
         if let Some(&buffer) = self.shards.get(&(id, shard)) {
             return Ok(buffer);
@@ -78,7 +69,7 @@ impl Lowering<'_> {
         let mut view = view_of(edge);
         let buffer = if let Some(&buffer) = self.whole.get(&edge.node) {
             buffer
-        } else if let Some(sharding) = self.sharding(edge.node) {
+        } else if let Some(sharding) = node.shards() {
             // Only the shards that the view reaches are needed.
             let (first, last) = edge.layout.reach();
             let reached = first / sharding.shard_len..last / sharding.shard_len + 1;
@@ -128,7 +119,7 @@ impl Lowering<'_> {
     /// A new temporary with all of a node.
     pub(super) fn copy_of(&mut self, id: NodeId) -> Result<BufferId> {
         let node = &self.graph.nodes[id];
-        if let Some(sharding) = self.sharding(id) {
+        if let Some(sharding) = node.shards() {
             return self.join_shards(id, sharding, 0..sharding.count(node.len));
         }
         let layout = Layout::dense(&[node.len]);

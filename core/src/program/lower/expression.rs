@@ -15,6 +15,7 @@ use crate::{
 pub(super) struct Fused {
     pub expr: Expr,
     pub registers: FxHashMap<NodeId, Register>,
+    pub twin: Option<NodeId>,
 }
 
 impl Lowering<'_> {
@@ -61,7 +62,10 @@ impl Lowering<'_> {
                 _ => fused.expr.push(lane.dtype(), Source::Apply(function, operands)),
             }
         } else {
-            fused.expr.push(node.dtype.lane().dtype(), Source::Result)
+            fused.expr.push(
+                node.dtype.lane().dtype(),
+                Source::Result(usize::from(fused.twin == Some(id))),
+            )
         };
         let register = fused.expr.convert(wide, node.dtype);
         fused.registers.insert(id, register);

@@ -41,7 +41,7 @@ impl Lowering<'_> {
             })
         };
 
-        let sharding = self.sharding(table.node);
+        let sharding = source.shards();
         let Some(sharding) =
             sharding.filter(|it| by_stored_rows && it.row_len == row_stride as usize)
         else {

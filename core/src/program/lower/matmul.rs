@@ -39,13 +39,20 @@ impl Matrix {
 }
 
 impl Lowering<'_> {
-    pub(super) fn matmul(&mut self, node: &TracedNode, epilogue: Epilogue) -> Result<()> {
+    pub(super) fn matmul(
+        &mut self,
+        node: &TracedNode,
+        twin: Option<&TracedNode>,
+        epilogue: Epilogue,
+    ) -> Result<()> {
         let [lhs, rhs] = &node.operands[..] else { unreachable!("a matmul has two operands") };
         let [(rows, line_stride), (depth, depth_stride)] = matrix_dims(&lhs.layout);
         let [_, (result_width, _)] = matrix_dims(&rhs.layout);
         let start = self.batch_starts(lhs)?;
         let lhs = Matrix { start, lines: rows, line_stride, depth_stride };
         let batches = node.len / rows / result_width;
+
+        let twin = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
 
         let mut partial = None;
         for piece in self.pieces(rhs)? {
@@ -65,6 +72,7 @@ impl Lowering<'_> {
                 let product = Matmul {
                     lhs: lhs.skip_depth(from),
                     rhs: piece.matrix.skip_depth(from - piece.depth.start),
+                    twin: twin.clone(),
                     batches,
                     depth: to - from,
                     first_column: piece.first_column,
@@ -92,7 +100,7 @@ impl Lowering<'_> {
 
         // One dimension must step through the stored rows, and the other stay within a row.
         let unbatched = batch_runs(&rhs.layout).iter().all(|&(_, stride)| stride == 0);
-        let cut = self.sharding(rhs.node).filter(|_| unbatched).and_then(|sharding| {
+        let cut = self.graph.nodes[rhs.node].shards().filter(|_| unbatched).and_then(|sharding| {
             let row_len = sharding.row_len;
             let within_row = |size: usize, stride: isize| {
                 stride >= 0

@@ -32,7 +32,7 @@ pub(crate) struct Target {
 }
 
 pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
-    let groups = fuse(graph, target.max_bindings, target.fusion);
+    let groups = fuse(graph, &target);
     let mut users = vec![0; graph.nodes.len()];
     for edge in graph.nodes.iter().flat_map(|node| &node.operands) {
         users[edge.node] += 1;
@@ -74,7 +74,7 @@ impl Lowering<'_> {
         if root.op() == Some(&Op::Blank) {
             return self.allocate(group.root).map(drop);
         }
-        let mut fused = Fused::default();
+        let mut fused = Fused { twin: group.twin, ..Fused::default() };
         let (value, to, count) = if root.op() == Some(&Op::Update) {
             let [window, update] = &root.operands[..] else {
                 unreachable!("an update has two operands")
@@ -96,7 +96,7 @@ impl Lowering<'_> {
         }
         let epilogue = Epilogue { expr: fused.expr, stores };
         match group.anchor {
-            Some(anchor) => self.anchor(anchor, epilogue),
+            Some(anchor) => self.anchor(anchor, group.twin, epilogue),
             None => {
                 self.emit(Kernel::Elementwise { count }, epilogue);
                 Ok(())
@@ -104,10 +104,10 @@ impl Lowering<'_> {
         }
     }
 
-    fn anchor(&mut self, id: NodeId, epilogue: Epilogue) -> Result<()> {
+    fn anchor(&mut self, id: NodeId, twin: Option<NodeId>, epilogue: Epilogue) -> Result<()> {
         let node = &self.graph.nodes[id];
         match *node.op().expect("an anchor is computed") {
-            Op::Matmul => self.matmul(node, epilogue),
+            Op::Matmul => self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue),
             Op::Attention => self.attention(id, epilogue),
             Op::Reduce { fold, len, inner } => self.reduce(node, fold, len, inner, epilogue),
             Op::Gather { rows, row_stride, checked } => {

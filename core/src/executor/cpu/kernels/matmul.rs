@@ -3,7 +3,10 @@
 
 use std::ops::Range;
 
-use super::{Machine, Writer, for_ranges};
+use bytemuck::cast_slice;
+use smallvec::SmallVec;
+
+use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
     DType,
     executor::cpu::{
@@ -12,10 +15,9 @@ use crate::{
         region::Region,
         simd::{Float, add_scaled, dot, for_float, vectorised},
     },
-    program::{Epilogue, Matmul, Matrix},
+    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix},
 };
 
-const MAX_MATVEC_ROWS: usize = 4;
 /// A tile of results stays in the second-level cache until its epilogue has run.
 const TILE_ROWS: usize = 256;
 const TILE_COLUMNS: usize = 256;
@@ -119,42 +121,40 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
     let tile_columns = rhs.lines.div_ceil(column_tiles).next_multiple_of(16);
     let column_tiles = rhs.lines.div_ceil(tile_columns);
 
+    let twin = matmul.twin.clone().map(|start| Matrix { start, ..*rhs });
+    let sides: SmallVec<[&Matrix; 2]> = [rhs].into_iter().chain(&twin).collect();
+
     let cost = (tile_rows * tile_columns).saturating_mul(*depth) / 2;
     for_ranges(others * column_tiles, cost, &|tiles| {
         let mut writer = Writer::new(machine, epilogue);
-        let (mut left_scratch, mut right_scratch, mut results) =
-            (Vec::new(), Vec::new(), Vec::new());
+        let [mut left_scratch, mut right_scratch, mut results] = [const { Vec::new() }; 3];
         for tile in tiles {
             let (batch, row) =
                 (tile / column_tiles / row_tiles, tile / column_tiles % row_tiles * tile_rows);
             let column = tile % column_tiles * tile_columns;
+            let columns = column..rhs.lines.min(column + tile_columns);
             let left = Panel::new(machine, lhs, batch, row..lhs.lines.min(row + tile_rows), *depth);
-            let right = Panel::new(
-                machine,
-                rhs,
-                batch,
-                column..rhs.lines.min(column + tile_columns),
-                *depth,
-            );
-            results.resize(left.lines * right.lines, 0.0);
-            if is_matvec {
-                left.decode(&mut left_scratch);
-                for_float!(right.dtype, matvec(&left_scratch, right, &mut results));
-            } else {
-                let shape = [left.lines, *depth, right.lines];
-                multiply(
-                    &left.floats(&mut left_scratch),
-                    &right.floats(&mut right_scratch),
-                    shape,
-                    &mut results,
-                );
+            let size = left.lines * columns.len();
+            results.resize(sides.len() * size, 0.0);
+            for (side, results) in sides.iter().zip(results.chunks_mut(size)) {
+                let right = Panel::new(machine, side, batch, columns.clone(), *depth);
+                if is_matvec {
+                    left.decode(&mut left_scratch);
+                    for_float!(right.dtype, matvec(&left_scratch, right, results));
+                } else {
+                    let shape = [left.lines, *depth, right.lines];
+                    let left = left.floats(&mut left_scratch);
+                    multiply(&left, &right.floats(&mut right_scratch), shape, results);
+                }
             }
 
             let start =
                 (batch * lhs.lines + row) * matmul.result_width + matmul.first_column + column;
-            let run = if right.lines == matmul.result_width { results.len() } else { right.lines };
-            for (row, results) in results.chunks(run).enumerate() {
-                writer.write(start + row * matmul.result_width, results);
+            let run = if columns.len() == matmul.result_width { size } else { columns.len() };
+            for block in pieces(0..size, run).flat_map(|run| pieces(run, BLOCK)) {
+                let first = start + block.start / run * matmul.result_width + block.start % run;
+                let sides = results.chunks(size).map(|side| cast_slice(&side[block.clone()]));
+                writer.block(first..first + block.len(), &sides.collect::<SmallVec<[_; 2]>>());
             }
         }
     });

@@ -7,13 +7,8 @@ use crate::{
     KernelStyle, Result,
     dtype::Lane,
     executor::gpu::hooks::stride_word,
-    program::{Epilogue, Matmul, Matrix},
+    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix},
 };
-
-/// With more rows on the left, it pays to read the right operand once for all of them.
-const MAX_MATVEC_ROWS: usize = 3;
-/// Large tiles are used once there are enough of them to fill a GPU.
-const MIN_LARGE_TILES: usize = 64;
 
 fn layout(matrix: &Matrix, depth: usize) -> MatrixLayout {
     let is_run_of_quads = |size: usize, stride: isize, other_size: usize, other_stride: isize| {
@@ -42,55 +37,73 @@ fn declare_matrix(shader: &mut ShaderBuilder, name: &str, matrix: &Matrix, layou
     shader.define(name, layout.loader(name));
 }
 
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |it| it.parse().unwrap())
-}
-
 pub(super) fn shader(matmul: &Matmul, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
     let Matmul { lhs, rhs, batches, depth, .. } = matmul;
-    let rhs_layout = layout(rhs, *depth);
     let mut shader = ShaderBuilder::default();
     shader.param("batches", *batches);
     shader.param("depth", *depth);
     shader.param("first_column", matmul.first_column);
     shader.param("result_width", matmul.result_width);
-    shader.store_hook(epilogue, Lane::F32, false);
+    let is_matvec = lhs.lines <= MAX_MATVEC_ROWS;
+    match is_matvec {
+        true => shader.twin_store_hook(epilogue),
+        false => shader.store_hook(epilogue, Lane::F32, false),
+    }
     declare_matrix(&mut shader, "lhs", lhs, layout(lhs, *depth));
-    declare_matrix(&mut shader, "rhs", rhs, rhs_layout);
-
-    let tiles = |rows: usize, columns: usize| {
-        batches * lhs.lines.div_ceil(rows) * rhs.lines.div_ceil(columns)
-    };
-    if lhs.lines <= MAX_MATVEC_ROWS {
-        let (teams, blocks) = match style {
-            KernelStyle::Software => (Teams::alone(knob("MV_WG", 8)), knob("MV_B", 2)),
-            // Neighbouring threads go the way in which the weights are contiguous.
-            KernelStyle::Hardware if rhs.line_stride == 1 => {
-                (Teams { workgroup_size: 256, team_size: 32, interleaved: true }, 1)
-            }
-            KernelStyle::Hardware => {
-                (Teams { workgroup_size: 64, team_size: 64, interleaved: false }, 1)
-            }
-        };
-        teams.declare(&mut shader);
-        shader.constant("BLOCKS", blocks);
-        return shader.finish(Kernel::Matvec, tiles(1, teams.per_group() * blocks * 4));
-    }
+    declare_matrix(&mut shader, "rhs", rhs, layout(rhs, *depth));
     match style {
-        KernelStyle::Software => {
-            let (threads, row_blocks, column_blocks) =
-                (knob("MM_WG", 8), knob("MM_R", 4), knob("MM_C", 2));
-            shader.constant("WORKGROUP_SIZE", threads);
-            shader.constant("ROW_BLOCKS", row_blocks);
-            shader.constant("COLUMN_BLOCKS", column_blocks);
-            shader.finish(Kernel::MatmulThread, tiles(row_blocks * 4, threads * column_blocks * 4))
-        }
-        KernelStyle::Hardware => {
-            let is_large = lhs.lines > 64 && tiles(128, 128) >= MIN_LARGE_TILES;
-            let blocks = if is_large { 2 } else { 1 };
-            shader.constant("BLOCKS", blocks);
-            shader.constant("TILE_DEPTH", 32 / blocks);
-            shader.finish(Kernel::MatmulWorkgroup, tiles(64 * blocks, 64 * blocks))
-        }
+        _ if is_matvec => matvec(matmul, shader, style),
+        KernelStyle::Software => in_registers(matmul, shader),
+        KernelStyle::Hardware => in_workgroup_memory(matmul, shader),
     }
+}
+
+fn tiles(matmul: &Matmul, rows: usize, columns: usize) -> usize {
+    matmul.batches * matmul.lhs.lines.div_ceil(rows) * matmul.rhs.lines.div_ceil(columns)
+}
+
+fn matvec(matmul: &Matmul, mut shader: ShaderBuilder, style: KernelStyle) -> Result<Shader> {
+    let (rhs, layout) = (&matmul.rhs, layout(&matmul.rhs, matmul.depth));
+    // With no twin, the kernel's code for one is switched off, but must still compile.
+    let twin = Matrix { start: matmul.twin.as_ref().unwrap_or(&rhs.start).clone(), ..*rhs };
+    declare_matrix(&mut shader, "twin", &twin, layout);
+    shader.constant("HAS_TWIN", matmul.twin.is_some().into());
+    let teams = match (style, rhs.line_stride == 1) {
+        (KernelStyle::Software, _) => Teams::alone(8),
+        // Neighbouring threads go the way in which the weights are contiguous.
+        (KernelStyle::Hardware, true) => {
+            let team_size = if matmul.depth > 2 * rhs.lines { 128 } else { 32 };
+            Teams { workgroup_size: 256, team_size, interleaved: true }
+        }
+        (KernelStyle::Hardware, false) => {
+            let team_size = if matmul.depth > 1024 { 128 } else { 32 };
+            Teams { workgroup_size: team_size.max(64), team_size, interleaved: false }
+        }
+    };
+    teams.declare(&mut shader);
+    shader.finish(Kernel::Matvec, tiles(matmul, 1, teams.per_group() * 4))
+}
+
+fn in_registers(matmul: &Matmul, mut shader: ShaderBuilder) -> Result<Shader> {
+    const THREADS: usize = 8;
+    let blocks = if matmul.lhs.lines >= 128 && matmul.rhs.lines >= 128 { 4 } else { 2 };
+    shader.constant("WORKGROUP_SIZE", THREADS);
+    shader.constant("ROW_BLOCKS", blocks);
+    shader.constant("COLUMN_BLOCKS", blocks);
+    shader.finish(Kernel::MatmulThread, tiles(matmul, blocks * 4, THREADS * blocks * 4))
+}
+
+/// Takes the largest tile of which there are enough to fill a large GPU.
+fn in_workgroup_memory(matmul: &Matmul, mut shader: ShaderBuilder) -> Result<Shader> {
+    let count = |tile: usize| tiles(matmul, tile, tile);
+    let narrowest = matmul.lhs.lines.min(matmul.rhs.lines);
+    let suits = |&(tile, fewest): &(usize, usize)| narrowest > tile / 2 && count(tile) >= fewest;
+    let (tile, _) = [(128, 200), (64, 200), (32, 64)].into_iter().find(suits).unwrap_or((16, 0));
+    let side = (tile / 4).min(16);
+    let blocks = tile / 4 / side;
+    shader.constant("SIDE", side);
+    shader.constant("BLOCKS", blocks);
+    shader.constant("SLICES", 256 / (side * side));
+    shader.constant("SLICE_DEPTH", 2 * side / blocks);
+    shader.finish(Kernel::MatmulWorkgroup, count(tile))
 }
