@@ -48,7 +48,7 @@ def kernels() -> Figures:
 
 
 def language_model(prompt_tokens: int) -> Figures:
-    model = LlamaForCausalLM(SMOLLM2_135M).bfloat16().eval()
+    model = LlamaForCausalLM(SMOLLM2_135M).bfloat16()
     prompt = torch.randint(49152, (1, prompt_tokens))
 
     def reply(steps: int) -> None:
