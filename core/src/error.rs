@@ -58,9 +58,7 @@ pub enum Error {
     #[error("{0}")]
     Model(String),
     /// A prompt leaves no room in the model's context.
-    #[error(
-        "the prompt has {tokens} tokens, but the model's context holds {limit}; shorten the prompt"
-    )]
+    #[error("the prompt has {tokens} tokens, but the context holds {limit}; shorten the prompt")]
     #[non_exhaustive]
     Context {
         /// The prompt's length.

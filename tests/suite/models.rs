@@ -26,6 +26,8 @@ pub fn register(suite: &mut Suite) {
             suite.add_named(label, setup.needs(), move || warm_steps(&Tiny::named(name), setup));
         }
     }
+    suite.add(&[], a_tied_checkpoint_may_hold_either_weight_or_both);
+    suite.add(&[], configs_may_leave_things_out);
     suite.add_on(Setup::FUSED, the_cache_grows_and_is_reused);
 }
 
@@ -86,6 +88,46 @@ fn warm_steps(tiny: &Tiny, setup: Setup) -> Outcome {
     let per_layer = (stats[100].dispatches - stats[99].dispatches)
         - (one_layer[2].1.dispatches - one_layer[1].1.dispatches);
     assert!(per_layer <= 12, "a layer takes {per_layer} dispatches");
+    Ok(())
+}
+
+fn reply(tiny: &Tiny, prompt: &[u32]) -> Outcome<Vec<u32>> {
+    Ok(tokens_of(&steps(&mut greedy(&load(tiny, &Device::cpu())?), prompt, 8)?))
+}
+
+fn a_tied_checkpoint_may_hold_either_weight_or_both() -> Outcome {
+    let mut tiny = Tiny::named("llama2");
+    tiny.config["tie_word_embeddings"] = true.into();
+    logits(&tiny, &Device::cpu())?;
+    for name in ["lm_head.weight", "model.embed_tokens.weight"] {
+        let mut one = tiny.clone();
+        one.shapes.remove(name);
+        assert_ne!(reply(&one, &[1, 2])?, reply(&tiny, &[1, 2])?);
+    }
+    Ok(())
+}
+
+fn configs_may_leave_things_out() -> Outcome {
+    let (mut mistral, prompt) =
+        (Tiny::named("mistral"), [[3; 1000].as_slice(), &[7, 8, 9].repeat(1400)].concat());
+    let mut with_window = |window: Option<serde_json::Value>| {
+        let config = mistral.config.as_object_mut().unwrap();
+        config.retain(|key, _| key != "sliding_window" && key != "max_position_embeddings");
+        config.extend(window.map(|window| ("sliding_window".into(), window)));
+        let model = load(&mistral, &Device::cpu())?;
+        let tokens = Tensor::from_slice(&prompt, (1, prompt.len()), &Device::cpu())?;
+        Outcome::Ok(Array::read(
+            &model.forward(&tokens, &mut model.new_cache(1)?).wait()?.select(1, -1)?,
+        )?)
+    };
+    let absent = with_window(None)?;
+    assert_eq!(absent, with_window(Some(4096.into()))?);
+    assert_ne!(absent, with_window(Some(serde_json::Value::Null))?);
+
+    let mut stretched = Tiny::named("qwen3_yarn");
+    stretched.config["max_position_embeddings"] = 128.into();
+    assert_eq!(load(&stretched, &Device::cpu())?.context_len(), 1024);
+    assert_eq!(load(&Tiny::named("llama_linear"), &Device::cpu())?.context_len(), 3072);
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use coracle_tests::{
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], streaming_never_splits_a_character);
+    suite.add(&[], templates_see_what_transformers_shows_them);
     suite.add(&[], old_turns_are_dropped_and_the_system_message_stays);
 }
 
@@ -24,6 +25,20 @@ fn streaming_never_splits_a_character() -> Outcome {
     let pieces = pieces.collect::<Result<Vec<_>, _>>()?;
     assert_eq!(pieces, ["a", "", "é", " ", "", "", "船", "", "", "", "🛶", ""]);
     assert_eq!(stream.finish()?, "\u{fffd}");
+    Ok(())
+}
+
+fn templates_see_what_transformers_shows_them() -> Outcome {
+    let model = Tiny::named("gpt2").write()?;
+    let template = "{{ bos_token }}{% if tools is iterable and tools | length > 0 %}tools{% endif %}\r\n\
+                    {{ messages[0].content.strip() if messages is iterable }}";
+    std::fs::write(model.path().join("chat_template.jinja"), template)?;
+    std::fs::write(
+        model.path().join("special_tokens_map.json"),
+        r#"{"bos_token": {"content": "^"}}"#,
+    )?;
+    let tokenizer = Tokenizer::load(&Folder::new(model.path())).wait()?;
+    assert_eq!(tokenizer.decode(&tokenizer.encode_chat(&[Message::user(" hi ")])?)?, "^hi");
     Ok(())
 }
 

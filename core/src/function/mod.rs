@@ -28,6 +28,7 @@ macro_rules! functions {
             /// Applies the function across slices. It is inlined so that the caller's SIMD
             /// features apply.
             #[inline(always)]
+            #[allow(clippy::redundant_closure, reason = "only a closure can be marked for inlining")]
             pub fn apply(self, lane: Lane, out: &mut [u32], operands: [&[u32]; 3]) {
                 match (self, lane) {
                     $($($((Self::$name, <$lane as Word>::LANE) => {

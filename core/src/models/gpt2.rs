@@ -117,17 +117,17 @@ impl Gpt2 {
             head_size: config.head_size(),
         };
         let body = weights.body("transformer");
-        let token_embedding = body.get("wte.weight", &[dimensions.vocabulary, width])?;
+        let (token_embedding, head) = Linear::load_embedding_and_head(
+            [&body.at("wte"), &weights.root().at("lm_head")],
+            &[dimensions.vocabulary, width],
+            config.tie_word_embeddings != Some(false),
+        )?;
         let block = |layer| Block::load(&body.at("h").at(layer), config, layer);
         let model = Self {
             position_embedding: body.get("wpe.weight", &[dimensions.context, width])?,
             blocks: (0..dimensions.layers).map(block).collect::<Result<_>>()?,
             final_norm: config.norm(&body.at("ln_f"))?,
-            head: Linear::load_head(
-                &weights.root(),
-                &token_embedding,
-                config.tie_word_embeddings != Some(false),
-            )?,
+            head,
             token_embedding,
         };
         Ok((model, dimensions))

@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::Deserialize;
 use serde_json::Value;
+use serde_path_to_error::deserialize;
 
 use super::{
     KvCache,
@@ -51,9 +51,9 @@ impl Config {
         }
         let config = match json["model_type"].as_str() {
             Some("llama" | "mistral" | "qwen2" | "qwen3") => {
-                Deserialize::deserialize(&json).map(Self::Llama)
+                deserialize(llama::with_defaults(json.clone())).map(Self::Llama)
             }
-            Some("gpt2") => Deserialize::deserialize(&json).map(Self::Gpt2),
+            Some("gpt2") => deserialize(&json).map(Self::Gpt2),
             _ => {
                 return Err(refuse(format!(
                     "the architecture {} is not supported; choose a model whose model_type is llama, \

@@ -23,14 +23,18 @@ impl Linear {
         Ok(Self { weight, bias: Some(scope.get("bias", &[outputs])?) })
     }
 
-    /// The projection onto the vocabulary, which may share the embedding's weight.
-    pub fn load_head(root: &Scope<'_>, embedding: &Tensor, is_tied: bool) -> Result<Self> {
-        let weight = if is_tied {
-            embedding.clone()
-        } else {
-            root.get("lm_head.weight", embedding.shape())?
+    /// The token embedding, and the projection onto the vocabulary. If they are tied, a checkpoint
+    /// may hold either one. Where it holds both they may differ, so each is used.
+    pub fn load_embedding_and_head(
+        [embedding, head]: [&Scope<'_>; 2],
+        shape: &[usize],
+        is_tied: bool,
+    ) -> Result<(Tensor, Self)> {
+        let load = |own: &Scope<'_>, other: &Scope<'_>| {
+            let is_borrowed = is_tied && !own.has("weight") && other.has("weight");
+            if is_borrowed { other.get("weight", shape) } else { own.get("weight", shape) }
         };
-        Ok(Self { weight, bias: None })
+        Ok((load(embedding, head)?, Self { weight: load(head, embedding)?, bias: None }))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {

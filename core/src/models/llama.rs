@@ -4,6 +4,7 @@
 use std::num::NonZeroU32;
 
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{
     cache::{KvCache, LayerCache},
@@ -36,6 +37,23 @@ pub(super) struct Config {
     layer_types: Option<Vec<String>>,
     #[serde(flatten)]
     rope: RopeConfig,
+}
+
+/// Fills in keys that a family's config may leave out. A `null` stays, since it means "none".
+pub(super) fn with_defaults(mut config: Value) -> Value {
+    let defaults = match config["model_type"].as_str() {
+        Some("mistral") => [("max_position_embeddings", 131_072), ("num_key_value_heads", 8)],
+        Some("qwen2" | "qwen3") => {
+            [("max_position_embeddings", 32_768), ("num_key_value_heads", 32)]
+        }
+        _ => return config,
+    };
+    for (key, value) in defaults.into_iter().chain([("sliding_window", 4096)]) {
+        if config.get(key).is_none() {
+            config[key] = json!(value);
+        }
+    }
+    config
 }
 
 impl Config {
@@ -185,21 +203,21 @@ pub(super) struct Llama {
 impl Llama {
     pub fn load(config: &Config, weights: &Weights) -> Result<(Self, Dimensions)> {
         let (dimensions, body) = (config.dimensions(), weights.body("model"));
-        let embedding =
-            body.get("embed_tokens.weight", &[dimensions.vocabulary, config.width()])?;
+        let (embedding, head) = Linear::load_embedding_and_head(
+            [&body.at("embed_tokens"), &weights.root().at("lm_head")],
+            &[dimensions.vocabulary, config.width()],
+            config.tie_word_embeddings == Some(true),
+        )?;
         let block = |layer| Block::load(&body.at("layers").at(layer), config, layer);
         let model = Self {
+            embedding,
             blocks: (0..dimensions.layers).map(block).collect::<Result<_>>()?,
             rope: Rope::new(&config.rope, dimensions.head_size, dimensions.context)?,
             final_norm: config.norm(&body.at("norm"), config.width())?,
-            head: Linear::load_head(
-                &weights.root(),
-                &embedding,
-                config.tie_word_embeddings == Some(true),
-            )?,
-            embedding,
+            head,
         };
-        Ok((model, dimensions))
+        let context = model.rope.context;
+        Ok((model, Dimensions { context, ..dimensions }))
     }
 }
 

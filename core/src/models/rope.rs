@@ -38,6 +38,8 @@ pub(super) struct Rope {
     /// Radians per position, for each pair of a head.
     frequencies: Vec<f32>,
     amplitude: f64,
+    /// The model's context, as far as the scaling stretches it.
+    pub context: usize,
 }
 
 /// The tables for some positions.
@@ -117,7 +119,10 @@ impl Rope {
             "config.json",
             "rope_theta {theta} and factor {factor} must be positive"
         );
+        let stretched =
+            if matches!(kind, "linear" | "yarn") { trained_context * factor } else { 0.0 };
         Ok(Self {
+            context: context.max(stretched as usize),
             frequencies,
             amplitude: if kind == "yarn" { given.yarn_amplitude(factor) } else { 1.0 },
         })

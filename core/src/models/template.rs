@@ -61,6 +61,9 @@ impl Template {
                 SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
             format_date(format, seconds / 86_400)
         });
+        // Unlike Jinja, minijinja can iterate over none.
+        environment
+            .add_test("iterable", |it: minijinja::Value| !it.is_none() && it.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| -> Result<(), _> {
             Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
         });

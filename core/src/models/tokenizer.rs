@@ -1,6 +1,6 @@
 //! Between text and tokens.
 
-use serde_json::Value;
+use serde_json::Map;
 
 use super::{Message, template::Template};
 use crate::{
@@ -33,9 +33,19 @@ impl Tokenizer {
         // Settings left over from training would cut or pad a prompt silently.
         inner.with_padding(None).with_truncation(None).map_err(failure)?;
 
-        let config: Value = read_json(files, "tokenizer_config.json").await?.unwrap_or_default();
+        let mut config: Map<_, _> =
+            read_json(files, "tokenizer_config.json").await?.unwrap_or_default();
+        // Older checkpoints name their special tokens in a file of their own, which then prevails.
+        let older: Map<_, _> =
+            read_json(files, "special_tokens_map.json").await?.unwrap_or_default();
+        let is_older = !config.contains_key("added_tokens_decoder");
+        for (key, token) in older {
+            if is_older || !config.contains_key(&key) {
+                config.insert(key, token);
+            }
+        }
         let own_file = read_text(files, "chat_template.jinja").await?.map(|(text, _)| text);
-        Ok(Self { inner, template: Template::new(own_file, &config) })
+        Ok(Self { inner, template: Template::new(own_file, &config.into()) })
     }
 
     /// Whether the model has a chat template.

@@ -49,6 +49,10 @@ impl Scope<'_> {
         Self { weights: self.weights, prefix: format!("{}{name}.", self.prefix) }
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.weights.tensors.contains_key(&format!("{}{name}", self.prefix))
+    }
+
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let name = format!("{}{name}", self.prefix);
         let refuse = |problem: String| {

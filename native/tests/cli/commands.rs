@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], a_seed_repeats_a_draw);
     suite.add(&[Need::Gpu], a_budget_changes_no_token);
     suite.add(&[], chat_keeps_its_cache_and_drops_old_turns);
+    suite.add(&[Need::Gpu], chat_goes_on_when_its_cache_outgrows_the_budget);
     suite.add(&[], bench_reports_rates);
 }
 
@@ -75,12 +76,27 @@ fn chat_keeps_its_cache_and_drops_old_turns() -> Outcome {
     let folder = model.path().to_str().unwrap();
     let chat =
         coracle(&["chat", folder, "--device", "cpu", "--max-tokens", "2", "--context", "48"]);
-    let result = Run { input: "\u{feff}first\r\n\nsecond\nand the third one\n", ..chat }.json()?;
+    let result =
+        Run { input: "\u{feff}first\r\n\nsecond\nand the third one\n".into(), ..chat }.json()?;
     let turns = result["turns"].as_array().unwrap();
     assert_eq!(turns.len(), 3);
     assert_eq!(turns[0]["prompt_tokens"], json!(b"U:first\nA:"));
     assert!(turns[1]["cached_tokens"].as_u64().unwrap() >= 10);
     assert_eq!(turns[2]["prompt_tokens"], json!(b"U:and the third one\nA:"));
+    Ok(())
+}
+
+fn chat_goes_on_when_its_cache_outgrows_the_budget() -> Outcome {
+    let model = Tiny::large().write()?;
+    let chat = coracle(&["chat", model.path().to_str().unwrap(), "--max-tokens", "2"]);
+    let chat = chat.args(&["--device", "gpu", "--gpu-memory", "6MiB", "--json"]);
+    let (stdout, stderr) =
+        Run { input: format!("{}\n", "a".repeat(50)).repeat(16), ..chat }.succeeds()?;
+    assert_mentions(&stderr, &["--gpu-memory is used up", "were dropped"]);
+    assert_eq!(
+        serde_json::from_str::<serde_json::Value>(&stdout)?["turns"].as_array().unwrap().len(),
+        16
+    );
     Ok(())
 }
 

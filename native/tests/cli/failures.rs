@@ -32,7 +32,7 @@ fn a_config_that_cannot_run() -> Outcome {
     for (key, value, words) in [
         ("model_type", json!("mamba"), &["\"mamba\" is not supported", "llama", "gpt2"][..]),
         ("intermediate_size", json!(64), &["gate_proj", "[48, 32]", "[64, 32]", "belong together"]),
-        ("num_attention_heads", json!(0), &["config.json", "nonzero"]),
+        ("num_attention_heads", json!(0), &["config.json", "num_attention_heads", "nonzero"]),
         ("rope_parameters", json!({ "rope_type": "longrope" }), &["longrope", "yarn"]),
     ] {
         let mut tiny = Tiny::named("llama2");

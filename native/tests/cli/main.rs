@@ -24,7 +24,7 @@ fn main() -> ExitCode {
 /// One run of the command. It stays off the network, and away from the user's cache and token.
 struct Run {
     command: Command,
-    input: &'static str,
+    input: String,
 }
 
 fn coracle(arguments: &[&str]) -> Run {
@@ -37,7 +37,7 @@ fn coracle(arguments: &[&str]) -> Run {
     }
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-models");
     command.args(arguments).env("HF_HUB_OFFLINE", "1").env("HF_HOME", home);
-    Run { command, input: "" }
+    Run { command, input: String::new() }
 }
 
 /// `generate`, with the model in a folder.

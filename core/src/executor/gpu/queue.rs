@@ -20,12 +20,13 @@ enum Command {
     Dispatch { pipeline: ComputePipeline, bindings: BindGroup, params_at: u32, grid: [u32; 2] },
 }
 
+type Mapping = oneshot::Receiver<Result<(), BufferAsyncError>>;
+
 /// A buffer that the host maps.
 struct Mappable {
     buffer: Buffer,
     /// A map that was asked for, and the submit that it waits on.
-    pending:
-        Option<(oneshot::Receiver<Result<(), BufferAsyncError>>, Option<wgpu::SubmissionIndex>)>,
+    pending: Option<(Mapping, Option<wgpu::SubmissionIndex>)>,
 }
 
 impl Mappable {

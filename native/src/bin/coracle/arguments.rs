@@ -5,7 +5,7 @@ use coracle::{ByteSize, DeviceChoice};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// Runs language models on any GPU or on the CPU, in whatever GPU memory there is.
+/// Runs language models on any GPU or on the CPU, within a GPU memory budget if you set one.
 #[derive(Parser)]
 #[command(name = "coracle", version)]
 pub struct Arguments {

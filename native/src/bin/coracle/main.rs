@@ -43,6 +43,7 @@ fn main() -> ExitCode {
         Some(coracle::Error::Budget { sufficient, .. }) => {
             note(format!("error: {error}: pass --gpu-memory {sufficient}"))
         }
+        Some(coracle::Error::OutOfMemory(_)) => note(format!("error: {error} (see --gpu-memory)")),
         _ => note(format!("error: {error:#}")),
     }
     ExitCode::FAILURE

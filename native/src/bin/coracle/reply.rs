@@ -43,7 +43,11 @@ impl Reply {
         let mut has_ended = false;
         loop {
             let (before, started) = (device.stats(), Instant::now());
-            let Some(token) = generator.next_token().wait()? else { break };
+            let next = generator.next_token().wait();
+            if next.is_err() && show && !reply.tokens.is_empty() {
+                print_text("\n")?;
+            }
+            let Some(token) = next? else { break };
             let (after, elapsed) = (device.stats(), started.elapsed());
             reply.seconds.push(
                 elapsed.saturating_sub(after.compile_time - before.compile_time).as_secs_f64(),
