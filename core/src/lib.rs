@@ -26,6 +26,9 @@
 #[cfg(target_endian = "big")]
 compile_error!("coracle needs a little-endian target");
 
+// The derive macro names this crate as its users do.
+extern crate self as coracle;
+
 // Work flows through these in order.
 mod tensor;
 
@@ -48,13 +51,20 @@ mod size;
 mod storage;
 mod sync;
 
-// These use the tensor API alone.
+// These sit on top of the tensor API.
+pub mod autograd;
+mod checkpoint;
+pub mod data;
 pub mod formats;
 #[cfg(feature = "models")]
 pub mod models;
+pub mod nn;
+pub mod optim;
 
+pub use checkpoint::Checkpoint;
 pub use device::{
-    AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle, Stats,
+    AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle,
+    RngState, Stats,
 };
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result};
@@ -62,4 +72,8 @@ pub use half::{bf16, f16};
 pub use size::ByteSize;
 pub use storage::ByteSource;
 pub use sync::{BoxFuture, Shareable};
-pub use tensor::{AttentionOptions, Int, Ints, Operand, Tensor, eval};
+pub use tensor::{
+    AttentionOptions, ClassOptions, ConvOptions, Index, Indices, Int, Interpolation, Ints, NewAxis,
+    Operand, PadMode, PoolOptions, Reduction, Resize, Rest, RunningStats, ScatterReduce, Tensor,
+    Unique, eval, step,
+};

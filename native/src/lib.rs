@@ -1,4 +1,4 @@
-//! What [`coracle`] needs outside a browser: blocking calls, files and model downloads.
+//! What [`coracle`] needs outside a browser: blocking calls, files, downloads and TensorBoard logs.
 //!
 //! ```no_run
 //! use coracle::{Device, models::LanguageModel};
@@ -11,9 +11,15 @@
 
 mod files;
 mod hub;
+mod saving;
+mod tensorboard;
 
 pub use files::{Folder, MappedFile};
-pub use hub::{Hub, Progress};
+pub use hub::{Hub, Progress, download_file};
+pub use saving::{
+    load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy, write_atomically,
+};
+pub use tensorboard::SummaryWriter;
 
 /// Blocks on any of coracle's async calls: `tensor.to_vec::<f32>().wait()`.
 pub trait Wait: Future + Sized {

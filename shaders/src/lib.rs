@@ -33,11 +33,25 @@ pub enum Kernel {
     AttentionThread,
     /// Joins attention results that were split over the keys.
     AttentionMerge,
+    /// Running folds.
+    Scan,
+    /// One pass of a merge sort.
+    Sort,
+    /// Bisection in sorted rows.
+    Search,
+    /// Folds sliding windows.
+    Pool,
+    /// Spreads values over sliding windows.
+    Unpool,
 }
 
 const COMMON: &str = include_str!("../wgsl/parts/common.wgsl");
 const FORMATS: &str = include_str!("../wgsl/parts/formats.wgsl");
 const MATH: &str = include_str!("../wgsl/parts/math.wgsl");
+const INTEGER: &str = include_str!("../wgsl/parts/integer.wgsl");
+const TRIGONOMETRY: &str = include_str!("../wgsl/parts/trigonometry.wgsl");
+/// For the preludes of kernels that slide a window.
+pub const WINDOW: &str = include_str!("../wgsl/parts/window.wgsl");
 const TEAM: &str = include_str!("../wgsl/parts/team.wgsl");
 const ATTENTION: &str = include_str!("../wgsl/parts/attention.wgsl");
 
@@ -65,6 +79,11 @@ impl Kernel {
             Self::AttentionWorkgroup => file!("attention_workgroup", ATTENTION),
             Self::AttentionThread => file!("attention_thread", ATTENTION),
             Self::AttentionMerge => file!("attention_merge"),
+            Self::Scan => file!("scan"),
+            Self::Sort => file!("sort"),
+            Self::Search => file!("search"),
+            Self::Pool => file!("pool"),
+            Self::Unpool => file!("unpool"),
         }
     }
 }
@@ -79,6 +98,8 @@ pub enum MatrixLayout {
     AcrossLines,
     /// Anything else.
     Strided,
+    /// The patches of an image.
+    Patches,
 }
 
 impl MatrixLayout {
@@ -88,6 +109,7 @@ impl MatrixLayout {
             Self::AlongDepth => include_str!("../wgsl/parts/matrix_along_depth.wgsl"),
             Self::AcrossLines => include_str!("../wgsl/parts/matrix_across_lines.wgsl"),
             Self::Strided => include_str!("../wgsl/parts/matrix_strided.wgsl"),
+            Self::Patches => include_str!("../wgsl/parts/matrix_patches.wgsl"),
         };
         template.replace("MATRIX", name)
     }
@@ -111,7 +133,7 @@ impl Variant {
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");
         }
-        let shared = [self.prelude.as_str(), COMMON, FORMATS, MATH];
+        let shared = [self.prelude.as_str(), COMMON, FORMATS, MATH, INTEGER, TRIGONOMETRY];
         for part in shared.iter().chain(self.kernel.files().1) {
             source.push('\n');
             unroll::expand(part, &self.constants, &mut source);

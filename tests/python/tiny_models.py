@@ -7,12 +7,12 @@ The weights follow from those names, as in tests/src/tiny.rs, and so need not be
 """
 
 import json
-import math
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import torch
+from noise import noise
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
@@ -53,17 +53,8 @@ MODELS: list[tuple[str, str, torch.dtype, dict[str, Any]]] = [
 
 
 def weight(name: str, shape: torch.Size) -> torch.Tensor:
-    state = 0
-    for byte in name.encode():
-        state = (state * 31 + byte) % 2**32
-    values = []
-    for _ in range(math.prod(shape)):
-        bits = state = (state + 0x9E3779B97F4A7C15) % 2**64
-        for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)]:
-            bits = (bits ^ bits >> shift) * factor % 2**64
-        values.append(bits % 256 / 128 - 1)
     is_gain = len(shape) == 1 and name.endswith("weight")
-    return torch.tensor(values).reshape(shape) / (1 if is_gain else 2)
+    return noise(name, shape) / (1 if is_gain else 2)
 
 
 def record(name: str, kind: str, dtype: torch.dtype, settings: dict[str, Any]) -> dict[str, Any]:

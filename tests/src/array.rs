@@ -54,6 +54,14 @@ impl Array {
         Self { shape: shape.into(), values: values.collect() }
     }
 
+    /// Random elements that follow from a name, as in `python/noise.py`.
+    pub fn named(name: &str, shape: &[usize]) -> Self {
+        Self::random(
+            shape,
+            name.bytes().fold(0, |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 32)),
+        )
+    }
+
     /// One element.
     pub fn at(&self, position: &[usize]) -> f64 {
         self.values[position.iter().zip(&self.shape).fold(0, |flat, (at, size)| flat * size + at)]
@@ -88,6 +96,19 @@ impl Array {
             DType::Bool => made_of!(|x| x != 0.0),
             _ => made_of!(|x| x as f32),
         }
+    }
+
+    /// The same as a view with an offset, with gaps, and with its dimensions stored in reverse.
+    pub fn strided(&self, dtype: DType, device: &Device) -> Result<Tensor> {
+        let ndim = self.shape.len();
+        let shape: Vec<_> = self.shape.iter().rev().copied().chain([2]).collect();
+        let gap = if dtype.is_float() { f64::NAN } else { 1.0 };
+        let element = |at: &[usize]| match at[ndim] {
+            0 => gap,
+            _ => self.at(&at[..ndim].iter().rev().copied().collect::<Vec<_>>()),
+        };
+        let stored = Self::from_fn(&shape, element).tensor(dtype, device)?;
+        stored.select(-1, 1)?.permute((0..ndim).rev().collect::<Vec<_>>())
     }
 
     /// An f32 tensor.

@@ -21,6 +21,8 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, safetensors and TensorBoard.
+    Python,
     /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
     Full,
 }
@@ -39,6 +41,11 @@ pub fn chromium() -> PathBuf {
     variable("CORACLE_CHROMIUM").expect("the test declares its need")
 }
 
+/// Python's executable.
+pub fn python() -> PathBuf {
+    variable("CORACLE_PYTHON").expect("the test declares its need")
+}
+
 impl Need {
     fn is_met(self) -> bool {
         static HAS_GPU: LazyLock<bool> =
@@ -47,6 +54,7 @@ impl Need {
             Self::Gpu => *HAS_GPU,
             Self::Reference => variable("CORACLE_REFERENCE_DIR").is_some(),
             Self::Chromium => variable("CORACLE_CHROMIUM").is_some(),
+            Self::Python => variable("CORACLE_PYTHON").is_some(),
             Self::Full => variable("CORACLE_TEST_FULL").is_some(),
         }
     }
@@ -100,6 +108,12 @@ impl Suite {
             false => Err(format!("this machine lacks {lacking:?}").into()),
         });
         self.0.push(trial.with_ignored_flag(is_skipped));
+    }
+
+    /// For tests that must have the process to themselves.
+    pub fn run_one_by_one(self) -> ExitCode {
+        libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, self.0)
+            .exit_code()
     }
 
     /// Takes the usual arguments of a test binary.

@@ -78,9 +78,8 @@ impl Tiny {
     }
 
     fn weight(&self, name: &str) -> coracle::Result<Tensor> {
-        let seed = name.bytes().fold(0u64, |seed, byte| (seed * 31 + u64::from(byte)) % (1 << 32));
         let (noise, is_gain) =
-            (Array::random(&self.shapes[name], seed), self.shapes[name].len() == 1);
+            (Array::named(name, &self.shapes[name]), self.shapes[name].len() == 1);
         let scaled = noise.map(|x| if is_gain && name.ends_with("weight") { x } else { x / 2.0 });
         scaled.tensor(self.dtype, &Device::cpu())
     }

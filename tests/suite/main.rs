@@ -1,17 +1,29 @@
 //! Tests of the libraries, through their public API.
 
+mod arrays;
 mod attention;
+mod autograd;
 mod browser;
 mod elementwise;
+mod gradients;
+mod interop;
+mod large_ops;
+mod leaks;
+mod loader;
 mod matmul;
 mod models;
+mod modules;
 mod movement;
+mod networks;
 mod paging;
+mod properties;
+mod random;
 mod real_models;
 mod rows;
 mod runtime;
 mod safetensors;
 mod text;
+mod training;
 
 use coracle_tests::harness::Suite;
 
@@ -24,6 +36,16 @@ fn main() -> std::process::ExitCode {
         rows::register,
         matmul::register,
         attention::register,
+        large_ops::register,
+        random::register,
+        properties::register,
+        gradients::register,
+        autograd::register,
+        modules::register,
+        training::register,
+        loader::register,
+        arrays::register,
+        interop::register,
         runtime::register,
         safetensors::register,
         text::register,
@@ -35,9 +57,10 @@ fn main() -> std::process::ExitCode {
     }
     let outcome = suite.run();
 
-    // These go over the shaders that the tests above made, so they wait for all of them.
+    // These count all of the process's memory, or go over the shaders that the others made.
     let mut afterwards = Suite::default();
+    leaks::register(&mut afterwards);
     browser::register(&mut afterwards);
-    let later = afterwards.run();
+    let later = afterwards.run_one_by_one();
     if outcome == std::process::ExitCode::SUCCESS { later } else { outcome }
 }

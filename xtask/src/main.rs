@@ -8,7 +8,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [--full]";
+const USAGE: &str = "usage: cargo xtask test [--full]
+       cargo xtask conformance FILE [--device D] [--only TEXT]";
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -17,11 +18,11 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    std::env::set_current_dir(shell::root())?;
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => test::run_all(false),
         ["test", "--full"] => test::run_all(true),
+        ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         _ => bail!(USAGE),
     }
 }

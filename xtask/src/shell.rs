@@ -48,6 +48,11 @@ pub fn run(command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// Ends this process as the command ends, so that its output is the last.
+pub fn run_quietly(command: &mut Command) -> Result<()> {
+    std::process::exit(command.status()?.code().unwrap_or(1))
+}
+
 /// Its stdout, if it succeeds.
 pub fn output(command: &mut Command) -> Option<String> {
     let output = command.output().ok().filter(|output| output.status.success())?;

@@ -5,14 +5,22 @@ use std::{env, path::Path, process::Command};
 use anyhow::Result;
 
 use crate::{
-    shell::{cargo, command, run},
+    shell::{cargo, command, root, run},
     tools::{self, WASM},
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
 const SAMPLE: &str = "matmul:: rows:: attention:: paging:: llama3 gpt2";
 
+/// The conformance runner, which takes paths from the caller's folder.
+pub fn conformance() -> Command {
+    let mut command = cargo("run --quiet --locked --bin conformance --manifest-path");
+    command.arg(root().join("Cargo.toml")).arg("--");
+    command
+}
+
 pub fn run_all(full: bool) -> Result<()> {
+    env::set_current_dir(root())?;
     tools::rust()?;
     let (linters, chromium, drivers) = (tools::linters()?, tools::chromium()?, tools::lavapipes()?);
 
@@ -34,6 +42,21 @@ pub fn run_all(full: bool) -> Result<()> {
         let filter = if full { "" } else { SAMPLE };
         let line = format!("test --locked --test suite -- --skip browser:: {filter}");
         run(&mut tests(&line, Some(older)))?;
+    }
+    if let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) {
+        let sample = if full { "--every 1" } else { "--every 17" };
+        let everywhere = [("--device cpu".into(), newest), ("--device gpu".into(), newest)];
+        let hardware = (format!("--device gpu --hardware-kernels {sample}"), newest);
+        let older =
+            drivers.iter().skip(1).map(|it| (format!("--device gpu {sample}"), Some(it.as_path())));
+        for (arguments, driver) in everywhere.into_iter().chain([hardware]).chain(older) {
+            let mut command = with_driver(conformance(), driver, full);
+            run(command
+                .arg(Path::new(&folder).join("conformance/ops.jsonl.gz"))
+                .args(arguments.split(' ')))?;
+        }
+    } else {
+        eprintln!("\nThe conformance cases are skipped: CORACLE_REFERENCE_DIR is not set.");
     }
     eprintln!("\nAll checks passed.");
     Ok(())

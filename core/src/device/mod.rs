@@ -2,6 +2,7 @@
 
 mod engine;
 mod options;
+mod random;
 mod report;
 
 use std::{
@@ -11,10 +12,11 @@ use std::{
 
 use engine::Engine;
 pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
+pub use random::RngState;
 pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
-    Result,
+    Result, Shareable,
     executor::{Executor, cpu::Cpu, gpu},
     graph::Node,
     program::Target,
@@ -31,9 +33,15 @@ struct Shared {
     target: Target,
     /// A copy of the executor's counts, which can be read while it runs.
     stats: Mutex<Stats>,
+    random: Mutex<RngState>,
+    /// Nodes that the next eval takes along, if anything still wants them.
+    deferred: Mutex<Vec<Box<dyn Deferred>>>,
     /// Overlapping evals queue here.
     engine: futures::lock::Mutex<Engine>,
 }
+
+pub(crate) trait Deferred: Fn() -> Option<Arc<Node>> + Shareable {}
+impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {}
 
 impl Device {
     /// Every device: the GPUs, best first, and then the CPU.
@@ -99,7 +107,14 @@ impl Device {
 
     fn new(info: DeviceInfo, target: Target, executor: Executor) -> Self {
         let engine = Engine::new(executor, target);
-        Self(Arc::new(Shared { info, target, stats: engine.stats().into(), engine: engine.into() }))
+        Self(Arc::new(Shared {
+            info,
+            target,
+            stats: engine.stats().into(),
+            random: Mutex::default(),
+            deferred: Mutex::default(),
+            engine: engine.into(),
+        }))
     }
 
     /// What device this is.
@@ -121,9 +136,20 @@ impl Device {
         &self.0.target
     }
 
+    pub(crate) fn defer(&self, node: impl Deferred + 'static) {
+        lock(&self.0.deferred).push(Box::new(node));
+    }
+
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
         let mut engine = self.0.engine.lock().await;
-        let result = engine.eval(roots).await;
+        let deferred = std::mem::take(&mut *lock(&self.0.deferred));
+        let deferred: Vec<Arc<Node>> = deferred.into_iter().filter_map(|node| node()).collect();
+        let mut result =
+            engine.eval(&roots.iter().copied().chain(&deferred).collect::<Vec<_>>()).await;
+        // A fault in work that was only taken along is for whoever reads that work.
+        if result.is_err() && !deferred.is_empty() {
+            result = engine.eval(roots).await;
+        }
         *lock(&self.0.stats) = engine.stats();
         result
     }

@@ -1,10 +1,22 @@
 //! File formats. They read from a [`ByteSource`], so they work in a browser too.
 
+#[cfg(feature = "arrays")]
+mod idx;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+#[cfg(feature = "arrays")]
+mod npy;
+mod numbers;
 mod safetensors;
 
 use std::sync::Arc;
 
 pub use safetensors::SafeTensors;
+#[cfg(feature = "arrays")]
+pub use {
+    idx::read_idx,
+    npy::{Npz, read_npy, write_npy},
+};
 
 use crate::{BoxFuture, ByteSource, Error, Result, Shareable};
 

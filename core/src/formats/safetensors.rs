@@ -7,7 +7,11 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{Files, damaged, read_json};
+use super::{
+    Files, damaged,
+    numbers::{Kind, Stored},
+    read_json,
+};
 use crate::{ByteSource, DType, Device, Error, Result, Tensor, error::require};
 
 /// The format's own limit.
@@ -141,7 +145,7 @@ impl SafeTensors {
     /// A tensor that stays in the file until an op needs it.
     ///
     /// Types that coracle lacks are read at once and converted: `f64` to `f32`, and the other
-    /// integers to `i32`. An integer out of that range is an error.
+    /// integers to `i32`. A number out of that range is an error.
     pub async fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
         let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
         let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
@@ -150,29 +154,22 @@ impl SafeTensors {
         if let Some(&(_, dtype)) = DTYPES.iter().find(|(text, _)| *text == header.dtype) {
             return Tensor::from_source(source.clone(), *start, &header.shape, dtype, device);
         }
-        let Some(size) = element_size(&header.dtype) else {
+        let (Some(size), Some(letter)) = (element_size(&header.dtype), header.dtype.chars().next())
+        else {
+            let dtype = &header.dtype;
             return Err(refuse(format!(
-                "has dtype {}, which is not supported; use 16- or 32-bit weights",
-                header.dtype
+                "has dtype {dtype}, which is not supported; use 16- or 32-bit weights"
             )));
+        };
+        let kind = match letter {
+            'F' => Kind::Float,
+            'I' => Kind::Signed,
+            _ => Kind::Unsigned,
         };
         let bytes = source
             .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
             .await?;
-        let elements = bytes.chunks_exact(size);
-        if header.dtype == "F64" {
-            let narrow = |bytes| bytemuck::pod_read_unaligned::<f64>(bytes) as f32;
-            return Tensor::from_vec(elements.map(narrow).collect(), &header.shape, device);
-        }
-        let narrow = |bytes: &[u8]| {
-            let is_negative = header.dtype.starts_with('I') && bytes[size - 1] >= 0x80;
-            let mut wide = [if is_negative { 0xff } else { 0 }; 16];
-            wide[..size].copy_from_slice(bytes);
-            let value = i128::from_le_bytes(wide);
-            i32::try_from(value)
-                .map_err(|_| refuse(format!("holds {value}, which does not fit in i32")))
-        };
-        Tensor::from_vec(elements.map(narrow).collect::<Result<_>>()?, &header.shape, device)
+        Stored(kind, size).tensor(bytes.into_owned(), &header.shape, device).map_err(refuse)
     }
 
     /// The bytes of a file that holds these tensors.

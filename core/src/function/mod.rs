@@ -1,8 +1,10 @@
 //! The table of scalar functions. A row gives both devices' versions, side by side.
 
+mod integer;
 mod lanes;
 pub(crate) mod math;
 
+pub(crate) use integer::sort_key;
 use lanes::{Word, binary, ternary, unary};
 
 use crate::dtype::Lane;
@@ -60,6 +62,36 @@ functions! {
     Sigmoid: unary { f32: "sigmoid(a)", |a| math::sigmoid(a); }
     Erf: unary { f32: "erf(a)", |a| math::erf(a); }
 
+    Erfc: unary { f32: "erfc(a)", |a| libm::erfcf(a); }
+    Expm1: unary { f32: "expm1(a)", |a| libm::expm1f(a); }
+    Exp2: unary { f32: "exp2(a)", |a| libm::exp2f(a); }
+    Log1p: unary { f32: "log1p(a)", |a| libm::log1pf(a); }
+    Log2: unary { f32: "log2(a)", |a| libm::log2f(a); }
+    Sin: unary { f32: "sine_after_quarters(a, 0u)", |a| libm::sinf(a); }
+    Cos: unary { f32: "sine_after_quarters(a, 1u)", |a| libm::cosf(a); }
+    Tan: unary { f32: "sine_after_quarters(a, 0u) / sine_after_quarters(a, 1u)", |a| libm::tanf(a); }
+    Asin: unary { f32: "angle_of(a, sqrt((1.0 - a) * (1.0 + a)))", |a| libm::asinf(a); }
+    Acos: unary { f32: "angle_of(sqrt((1.0 - a) * (1.0 + a)), a)", |a| libm::acosf(a); }
+    Sinh: unary { f32: "safe_sinh(a)", |a| libm::sinhf(a); }
+    Cosh: unary { f32: "half_exp(a) + half_exp(-a)", |a| libm::coshf(a); }
+    Asinh: unary { f32: "safe_asinh(a)", |a| libm::asinhf(a); }
+    Acosh: unary { f32: "safe_acosh(a)", |a| if a < 1.0 { f32::NAN } else { libm::acoshf(a) }; }
+    Atanh: unary { f32: "0.5 * (log1p(a) - log1p(-a))", |a| libm::atanhf(a); }
+    Floor: unary { f32: "floor(a)", |a| a.floor(); i32, u32: "a", |a| a; }
+    Ceil: unary { f32: "ceil(a)", |a| a.ceil(); i32, u32: "a", |a| a; }
+    Trunc: unary { f32: "trunc(a)", |a| a.trunc(); i32, u32: "a", |a| a; }
+    Round: unary { f32: "round(a)", |a| a.round_ties_even(); i32, u32: "a", |a| a; }
+    Sign: unary {
+        f32: "f32(a > 0.0) - f32(a < 0.0)", |a| f32::from(a > 0.0) - f32::from(a < 0.0);
+        i32: "sign(a)", |a| a.signum();
+        u32: "a != 0", |a| a != 0;
+    }
+    Relu: unary {
+        f32: "keep_nan(a, max(a, 0.0))", |a| if a < 0.0 { 0.0 } else { a };
+        i32: "max(a, 0)", |a| a.max(0);
+        u32: "a", |a| a;
+    }
+
     Add: binary {
         f32: "a + b", |a, b| a + b;
         i32, u32: "a + b", |a, b| a.wrapping_add(b);
@@ -73,6 +105,27 @@ functions! {
         i32, u32: "a * b", |a, b| a.wrapping_mul(b);
     }
     Div: binary { f32: "a / b", |a, b| a / b; }
+    // An integer divided by zero gives zero, and so does the remainder.
+    TruncDiv: binary {
+        f32: "truncated_quotient(a, b)", |a, b| (a / b).trunc();
+        i32: "select(a / select(b, 1, b == 0 || b == -1), a * b, b == 0 || b == -1)",
+            |a, b| if b == 0 { 0 } else { a.wrapping_div(b) };
+        u32: "select(a / max(b, 1), 0, b == 0)", |a, b| a.checked_div(b).unwrap_or(0);
+    }
+    Fmod: binary {
+        f32: "exact_fmod(a, b)", |a, b| a % b;
+        i32: "select(1, -1, a < 0) * i32(u32(abs(a)) % max(u32(abs(b)), 1))",
+            |a, b| a.checked_rem(b).unwrap_or(0);
+        u32: "a % max(b, 1)", |a, b| a.checked_rem(b).unwrap_or(0);
+    }
+    Pow: binary {
+        f32: "safe_pow(a, b)", |a, b| libm::powf(a, b);
+        i32: "select(0, i32(integer_pow(u32(a), u32(b))), b >= 0 || abs(a) == 1)",
+            |a, b| if b >= 0 || a.unsigned_abs() == 1 { a.wrapping_pow(b.cast_unsigned()) } else { 0 };
+        u32: "integer_pow(a, b)", |a, b| a.wrapping_pow(b);
+    }
+    Atan2: binary { f32: "angle_of(a, b)", |a, b| libm::atan2f(a, b); }
+    Hypot: binary { f32: "hypot(a, b)", |a, b| libm::hypotf(a, b); }
     Maximum: binary {
         f32: "keep_nan(a, keep_nan(b, max(a, b)))", |a, b| math::maximum(a, b);
         i32, u32: "max(a, b)", |a, b| a.max(b);
@@ -81,6 +134,20 @@ functions! {
         f32: "keep_nan(a, keep_nan(b, min(a, b)))", |a, b| math::minimum(a, b);
         i32, u32: "min(a, b)", |a, b| a.min(b);
     }
+
+    And: binary { i32, u32: "a & b", |a, b| a & b; }
+    Or: binary { i32, u32: "a | b", |a, b| a | b; }
+    Xor: binary { i32, u32: "a ^ b", |a, b| a ^ b; }
+    Shl: binary {
+        i32: "select(0, a << u32(b), u32(b) < 32)", |a, b| a.unbounded_shl(b.cast_unsigned());
+        u32: "select(0, a << b, b < 32)", |a, b| a.unbounded_shl(b);
+    }
+    Shr: binary {
+        i32: "a >> min(u32(b), 31)", |a, b| a.unbounded_shr(b.cast_unsigned());
+        u32: "select(0, a >> b, b < 32)", |a, b| a.unbounded_shr(b);
+    }
+    MulHigh: binary { u32: "high_product(a, b)", |a, b| ((u64::from(a) * u64::from(b)) >> 32) as u32; }
+    Threefry: ternary { u32: "threefry(a, b, c)", |a, b, c| integer::threefry(a, b, c); }
 
     Eq: binary {
         f32: "a == b && !is_nan(a) && !is_nan(b)", |a, b| a == b;

@@ -50,6 +50,8 @@ pub(crate) struct Groups {
     pub groups: Vec<Group>,
     /// For each node, whether it is computed within the kernel of its users.
     pub absorbed: Vec<bool>,
+    /// For each node, the root of the last group that reads it.
+    pub last_reader: Vec<NodeId>,
 }
 
 /// Whether the kernel reads this operand element by element, so that fused work can stand in.
@@ -58,7 +60,8 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
         Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
         Op::Gather { .. } | Op::Update => position == 1,
         Op::Attention => position == 0,
-        Op::Matmul | Op::Constant | Op::Iota | Op::Blank => false,
+        Op::Matmul | Op::Convolve(_) | Op::Routine(_) => false,
+        Op::Constant | Op::Iota | Op::Blank => false,
     }
 }
 
@@ -70,6 +73,7 @@ fn is_anchor(op: &Op) -> bool {
 pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
     let mut groups: Vec<Group> = Vec::new();
     let mut absorbed = vec![false; graph.nodes.len()];
+    let mut last_reader = vec![0; graph.nodes.len()];
     let mut demands = vec![Demand::None; graph.nodes.len()];
 
     for (id, node) in graph.nodes.iter().enumerate().rev() {
@@ -95,6 +99,7 @@ pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
         let inside =
             Demand::Inside(Place { in_prologue: place.in_prologue || is_anchor(op), ..place });
         for (position, edge) in node.operands.iter().enumerate() {
+            last_reader[edge.node] = last_reader[edge.node].max(groups[place.group].root);
             let fusable = is_read_through_hook(op, position)
                 && edge.layout.covers(graph.nodes[edge.node].len)
                 && (demands[edge.node] == Demand::None || demands[edge.node] == inside);
@@ -102,7 +107,7 @@ pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
         }
     }
     groups.reverse();
-    Groups { groups, absorbed }
+    Groups { groups, absorbed, last_reader }
 }
 
 fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Target) -> bool {

@@ -7,8 +7,10 @@ mod layout;
 mod node;
 mod op;
 mod trace;
+mod window;
 
 pub(crate) use layout::{Dims, Layout};
 pub(crate) use node::{Node, NodeView};
-pub(crate) use op::{Fold, Op};
+pub(crate) use op::{Fold, Op, Routine};
 pub(crate) use trace::{Edge, Graph, NodeId, Origin, Trace, TracedNode, Word};
+pub(crate) use window::{Axis, Patches, Window};

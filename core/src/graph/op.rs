@@ -1,5 +1,6 @@
 //! The primitives.
 
+use super::{Patches, Window};
 use crate::{Scalar, dtype::Lane, function::Function};
 
 /// What a node computes.
@@ -15,22 +16,57 @@ pub(crate) enum Op {
     /// Elements with no value yet, all of which updates will fill.
     Blank,
     /// A scalar function. Its operands have one shape, and are converted to `lane` first.
-    Map { function: Function, lane: Lane },
+    Map {
+        function: Function,
+        lane: Lane,
+    },
     /// Folds the middle dimension of its operand, taken as [outer, len, inner].
-    Reduce { fold: Fold, len: usize, inner: usize },
+    Reduce {
+        fold: Fold,
+        len: usize,
+        inner: usize,
+    },
     /// [batch.., m, k] by [batch.., k, n].
     Matmul,
     /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
     /// `table` points. `checked` says that all rows are known to be below `rows`.
-    Gather { rows: usize, row_stride: isize, checked: bool },
+    Gather {
+        rows: usize,
+        row_stride: isize,
+        checked: bool,
+    },
     /// Operands `window` and `update`: the whole node that `window` is a view of, with `update`
     /// written where the view points.
     Update,
     /// Normalises runs of `len` elements. Argument: epsilon.
-    Norm { len: usize, centered: bool },
+    Norm {
+        len: usize,
+        centered: bool,
+    },
     /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
     /// Arguments: the scale, the position of the first token, and the window.
     Attention,
+    /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
+    Convolve(Box<Patches>),
+    Routine(Box<Routine>),
+}
+
+/// A kernel that reads one or two dense 32-bit operands wherever it likes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Routine {
+    /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
+    /// wherever the second operand changes, if there is one.
+    Scan { fold: Fold, len: usize, inner: usize, part_size: usize },
+    /// The positions that put each row in order; equal elements keep theirs. With a `run`, it only
+    /// merges pairs of sorted runs of the positions in the second operand.
+    Sort { len: usize, run: Option<usize>, descending: bool },
+    /// For each of `values` elements in a row of the second operand, its place in that row of the
+    /// first, which is sorted.
+    Search { len: usize, values: usize, right: bool },
+    /// The sum of each window, or the place of its largest element in the plane.
+    Pool { window: Window, finds_largest: bool },
+    /// Adds a value to all of each window, or to the one place that the second operand names.
+    Unpool(Window),
 }
 
 impl Op {
@@ -44,6 +80,7 @@ impl Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Fold {
     Sum,
+    Product,
     Max,
     Min,
 }
@@ -52,6 +89,7 @@ impl Fold {
     pub fn function(self) -> Function {
         match self {
             Self::Sum => Function::Add,
+            Self::Product => Function::Mul,
             Self::Max => Function::Maximum,
             Self::Min => Function::Minimum,
         }
@@ -66,6 +104,7 @@ impl Fold {
         };
         let value = match self {
             Self::Sum => 0.0,
+            Self::Product => 1.0,
             Self::Max => lowest,
             Self::Min => highest,
         };

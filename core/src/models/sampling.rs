@@ -1,6 +1,6 @@
 //! Choosing a token from logits.
 
-use crate::{Error, Result, Tensor, error::require};
+use crate::{Error, Result, RngState, Tensor, error::require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
 #[derive(Clone, Debug)]
@@ -9,20 +9,20 @@ pub struct Sampling {
     temperature: f64,
     top_k: usize,
     top_p: f64,
-    state: u64,
+    state: RngState,
 }
 
 impl Sampling {
     /// Always the likeliest token, found on the device.
     pub fn greedy() -> Self {
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, state: 0 }
+        Self { temperature: 0.0, top_k: 0, top_p: 1.0, state: RngState::default() }
     }
 
     /// Draws from `softmax(logits / temperature)`. A temperature of 0 is greedy.
     pub fn with_temperature(temperature: f64, seed: u64) -> Result<Self> {
         let is_valid = temperature >= 0.0 && temperature.is_finite();
         require!(is_valid, "sampling", "the temperature is {temperature}, and must be 0 or more");
-        Ok(Self { temperature, state: seed, ..Self::greedy() })
+        Ok(Self { temperature, state: RngState { seed, draws: 0 }, ..Self::greedy() })
     }
 
     /// Draws only from the `k` likeliest tokens. 0 means all.
@@ -79,13 +79,9 @@ impl Sampling {
         Some(candidates[running_totals[..last].partition_point(|&so_far| so_far <= target)].0)
     }
 
-    /// A number in [0, 1), by SplitMix64.
+    /// A number in [0, 1).
     fn uniform(&mut self) -> f64 {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mut bits = self.state;
-        bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((bits ^ (bits >> 31)) >> 11) as f64 / (1u64 << 53) as f64
+        (self.state.next() >> 11) as f64 / (1u64 << 53) as f64
     }
 }
 

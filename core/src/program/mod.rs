@@ -9,7 +9,7 @@ use std::ops::Range;
 pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Store, View};
 pub(crate) use lower::{Target, lower};
 
-use crate::graph::{Fold, NodeId, Word};
+use crate::graph::{Fold, NodeId, Patches, Routine, Word};
 
 /// A product with at most so many rows is a *matvec*, whose cost is reading the right operand.
 pub(crate) const MAX_MATVEC_ROWS: usize = 3;
@@ -62,6 +62,7 @@ pub(crate) enum Kernel {
     Matmul(Matmul),
     Attention(Attention),
     AttentionMerge(AttentionMerge),
+    Routine { routine: Routine, operands: Vec<Access>, count: usize },
 }
 
 /// Folds [outer, len, inner] into [outer, parts, inner].
@@ -105,10 +106,20 @@ pub(crate) struct Matmul {
     pub rhs: Matrix,
     /// The start of a second right operand, laid out like the first. Only a matvec has one.
     pub twin: Option<Access>,
+    /// In a convolution, `rhs` points to images, and this makes a matrix of them.
+    pub unfolding: Option<Unfolding>,
     pub batches: usize,
     pub depth: usize,
     pub first_column: usize,
     pub result_width: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Unfolding {
+    pub patches: Patches,
+    pub image_stride: usize,
+    /// Where this product starts along the whole depth.
+    pub first_step: usize,
 }
 
 /// A matmul operand. A *line* is a row of the left one, or a column of the right one.
@@ -191,6 +202,7 @@ impl Kernel {
             Self::Reduce(Reduce { input, .. })
             | Self::Norm(Norm { input, .. })
             | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
+            Self::Routine { operands, .. } => (None, operands.iter().collect()),
             Self::Gather(it) => (Some(&it.row), vec![&it.table]),
             Self::Matmul(it) => {
                 (None, [&it.lhs.start, &it.rhs.start].into_iter().chain(&it.twin).collect())

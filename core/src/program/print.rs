@@ -3,7 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Access, Dispatch, Expr, Kernel, Program, Register, Source};
-use crate::{ByteSize, graph::Word};
+use crate::{
+    ByteSize,
+    graph::{Routine, Word},
+};
 
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -36,9 +39,15 @@ impl Display for Kernel {
             Self::Norm(it) => write!(f, "norm {}x{}", it.rows, it.len),
             Self::Gather(it) => write!(f, "gather {} from rows {:?}", it.count, it.held_rows),
             Self::Matmul(it) => {
-                write!(f, "matmul {}x{}x{}x{}", it.batches, it.lhs.lines, it.depth, it.rhs.lines)
+                let name = if it.unfolding.is_some() { "convolve" } else { "matmul" };
+                write!(f, "{name} {}x{}x{}x{}", it.batches, it.lhs.lines, it.depth, it.rhs.lines)
             }
             Self::Attention(it) => write!(f, "attention {} on {} keys", it.queries(), it.keys),
+            Self::Routine { routine, count, .. } => match routine {
+                Routine::Pool { window, .. } => write!(f, "pool {count}x{}", window.taps()),
+                Routine::Unpool(window) => write!(f, "unpool {count}x{}", window.taps()),
+                other => write!(f, "{other:?} {count}"),
+            },
             Self::AttentionMerge(it) => write!(f, "attention_merge {}x{}", it.count, it.parts),
         }
     }

@@ -3,14 +3,9 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::Tensor;
-use crate::Result;
+use crate::{Result, error::require};
 
 impl Tensor {
-    /// `max(x, 0)`
-    pub fn relu(&self) -> Result<Self> {
-        self.maximum(0)
-    }
-
     /// `x * sigmoid(x)`
     pub fn silu(&self) -> Result<Self> {
         self.in_f32("silu", |x| x.mul(x.sigmoid()?))
@@ -30,14 +25,102 @@ impl Tensor {
         })
     }
 
+    /// `x` where it is positive, and `negative_slope * x` elsewhere. PyTorch's default is 0.01.
+    pub fn leaky_relu(&self, negative_slope: f64) -> Result<Self> {
+        self.in_f32("leaky_relu", |x| x.gt(0)?.where_cond(&x, x.mul(negative_slope)?))
+    }
+
+    /// [`leaky_relu`](Self::leaky_relu) with one slope, or one for each position of dimension 1.
+    pub fn prelu(&self, weight: &Self) -> Result<Self> {
+        let channels = self.shape().get(1).copied().unwrap_or(1);
+        require!(
+            weight.ndim() <= 1 && [1, channels].contains(&weight.numel()),
+            "prelu",
+            "the weight has shape {:?}, and needs 1 or {channels} elements",
+            weight.shape()
+        );
+        self.gt(0)?.where_cond(self, self.mul(weight.along(1, self.ndim())?)?)
+    }
+
+    /// `x` where it is positive, and `alpha * (e^x - 1)` elsewhere.
+    pub fn elu(&self, alpha: f64) -> Result<Self> {
+        self.in_f32("elu", |x| x.gt(0)?.where_cond(&x, x.clamp_max(0)?.expm1()?.mul(alpha)?))
+    }
+
+    /// `log(1 + e^(beta * x)) / beta`, or `x` where `beta * x > threshold`. PyTorch's defaults are 1
+    /// and 20.
+    pub fn softplus(&self, beta: f64, threshold: f64) -> Result<Self> {
+        self.in_f32("softplus", |x| {
+            let scaled = x.mul(beta)?;
+            scaled.gt(threshold)?.where_cond(x, scaled.logaddexp(0)?.div(beta)?)
+        })
+    }
+
+    /// `log(sigmoid(x))`
+    pub fn logsigmoid(&self) -> Result<Self> {
+        self.in_f32("logsigmoid", |x| x.neg()?.logaddexp(0)?.neg())
+    }
+
+    /// `x * tanh(softplus(x))`
+    pub fn mish(&self) -> Result<Self> {
+        self.in_f32("mish", |x| x.logaddexp(0)?.tanh()?.mul(x))
+    }
+
+    /// Clamps between two numbers. At either of them the gradient is zero.
+    pub fn hardtanh(&self, min: f64, max: f64) -> Result<Self> {
+        require!(min <= max, "hardtanh", "the minimum {min} is above the maximum {max}");
+        self.masked_fill(&self.le(min)?, min)?.masked_fill(&self.ge(max)?, max)
+    }
+
+    /// `x / 6 + 1 / 2`, clamped between 0 and 1.
+    pub fn hardsigmoid(&self) -> Result<Self> {
+        self.in_f32("hardsigmoid", |x| x.hardtanh(-3.0, 3.0)?.add(3)?.div(6))
+    }
+
+    /// `x * hardsigmoid(x)`
+    pub fn hardswish(&self) -> Result<Self> {
+        self.in_f32("hardswish", |x| x.hardsigmoid()?.mul(x))
+    }
+
+    /// The first half of a dimension, times the sigmoid of the second.
+    pub fn glu(&self, dim: isize) -> Result<Self> {
+        let axis = self.axis("glu", dim)?;
+        let half = self.shape()[axis] / 2;
+        require!(
+            2 * half == self.shape()[axis],
+            "glu",
+            "dimension {dim} of shape {:?} is odd",
+            self.shape()
+        );
+        self.in_f32("glu", |x| {
+            x.sliced(axis, 0, half, 1).mul(x.sliced(axis, half, half, 1).sigmoid()?)
+        })
+    }
+
     /// Exponentials that sum to 1 along a dimension.
     pub fn softmax(&self, dim: isize) -> Result<Self> {
         self.in_f32("softmax", |x| {
-            if x.axes("softmax", &dim).map(|_| x.numel())? == 0 {
-                return Ok(x);
-            }
-            let weights = x.sub(x.amax(dim, true)?)?.exp()?;
-            weights.div(weights.sum(dim, true)?)
+            let weights = x.detach().below_maximum("softmax", dim)?.exp()?;
+            let result = weights.div(weights.sum(dim, true)?)?;
+            let saved = result.clone();
+            Ok(result.record_jointly(&[&x], move |pull| {
+                let (grad, result) = (pull.grad, pull.result(&saved));
+                pull.each(|_| grad.sub(grad.mul(&result)?.sum(dim, true)?)?.mul(&result))
+            }))
         })
+    }
+
+    /// The logarithm of [`softmax`](Self::softmax), accurate where that is tiny.
+    pub fn log_softmax(&self, dim: isize) -> Result<Self> {
+        self.in_f32("log_softmax", |x| {
+            let shifted = x.below_maximum("log_softmax", dim)?;
+            shifted.sub(shifted.exp()?.sum(dim, true)?.log()?)
+        })
+    }
+
+    /// Shifted so that no exponential overflows. The shift cancels, and so needs no gradient.
+    fn below_maximum(&self, op: &'static str, dim: isize) -> Result<Self> {
+        self.axes(op, &dim)?;
+        if self.numel() == 0 { Ok(self.clone()) } else { self.sub(self.detach().amax(dim, true)?) }
     }
 }

@@ -17,6 +17,8 @@ pub struct AttentionOptions {
     scale: Option<f32>,
     position: Option<usize>,
     window: Option<usize>,
+    mask: Option<Tensor>,
+    dropout: f64,
 }
 
 impl AttentionOptions {
@@ -36,6 +38,17 @@ impl AttentionOptions {
         Self { window: window.into(), ..self }
     }
 
+    /// A bool mask is true where a query may see a key, and a float one is added to the scores. It
+    /// broadcasts to [batch.., heads, queries, keys]. A query that sees no key gives zeros.
+    pub fn mask(self, mask: &Tensor) -> Self {
+        Self { mask: Some(mask.clone()), ..self }
+    }
+
+    /// The probability with which each attention weight is dropped.
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
+    }
+
     /// What scores are multiplied by, in place of `1 / sqrt(head size)`.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
@@ -50,7 +63,8 @@ struct Sight {
 }
 
 impl Tensor {
-    /// `softmax(self * keyᵀ * scale) * value`, with no buffer for the scores.
+    /// `softmax(self * keyᵀ * scale) * value`. The scores get a buffer only for a gradient, a mask,
+    /// dropout, or an unusual head size.
     ///
     /// All three are [batch.., heads, length, head size]. Keys and values may have fewer heads,
     /// and then neighbouring query heads share one.
@@ -79,6 +93,12 @@ impl Tensor {
             .try_fold(Dims::new(), |batch, it| broadcast_shapes(OP, &batch, &batch_of(it)))?;
         let [query, key, value] = operands.map(|it| it.with_one_batch_dim(&batch));
         let (query, key, value) = (query?, key?, value?);
+        // A single head broadcasts, like any dimension of size 1.
+        let spread = |it: Self, heads: usize| {
+            if it.shape()[1] == 1 { it.broadcast(&it.shape_with(1, heads)) } else { it }
+        };
+        let most = key.shape()[1].max(value.shape()[1]);
+        let (query, key, value) = (spread(query, most), spread(key, most), spread(value, most));
 
         let ([_, heads, tokens, size], [_, key_heads, keys, key_size]) =
             (query.dims4(), key.dims4());
@@ -100,13 +120,40 @@ impl Tensor {
         );
         let scale = options.scale.unwrap_or(1.0 / (size as f32).sqrt());
 
+        let mask = options.mask.as_ref().map(|mask| {
+            let scores = [&batch[..], &[heads, tokens, keys]].concat();
+            require!(
+                broadcast_shapes(OP, &scores, mask.shape())?[..] == scores
+                    && (mask.dtype().is_float() || mask.dtype() == DType::Bool),
+                OP,
+                "the mask {mask:?} must be bool or float, and broadcast to {scores:?}"
+            );
+            mask.broadcast(&scores).with_one_batch_dim(&batch)
+        });
+        let mask = mask.transpose()?;
+
         let has_kernel = self.device.target().fusion
+            && (mask.is_none() && options.dropout == 0.0)
             && key.numel() > 0
             && key.dtype() == value.dtype()
             && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3]);
         let result = match has_kernel {
-            true => query.attend_fused(&key, &value, scale, sight)?,
-            false => query.attend_by_definition(&key, &value, scale, sight)?,
+            true => {
+                let fused = query.attend_fused(&key, &value, scale, sight)?;
+                let saved = [query, key, value];
+                fused.record_jointly(&saved.clone().each_ref(), move |pull| {
+                    pull.through(&saved, |it| {
+                        it[0].attend_by_definition([&it[1], &it[2]], scale, sight, None, 0.0)
+                    })
+                })
+            }
+            false => query.attend_by_definition(
+                [&key, &value],
+                scale,
+                sight,
+                mask.as_ref(),
+                options.dropout,
+            )?,
         };
         let shape = [&batch[..], &result.shape()[1..]].concat();
         let ndim = operands.iter().map(|it| it.ndim()).max().unwrap_or_default();
@@ -148,21 +195,42 @@ impl Tensor {
 
     fn attend_by_definition(
         &self,
-        key: &Self,
-        value: &Self,
+        [key, value]: [&Self; 2],
         scale: f32,
         sight: Sight,
+        mask: Option<&Self>,
+        dropout: f64,
     ) -> Result<Self> {
-        let ([_, heads, ..], [_, key_heads, keys, _]) = (self.dims4(), key.dims4());
-        let query =
-            self.to_dtype(DType::F32)?.unflatten(1, [key_heads, heads / key_heads.max(1)])?;
-        let scores = query.matmul(&key.unsqueeze(2)?.transpose(-2, -1)?)?.mul(scale)?;
-        let [token, key] = [3, 4].map(|axis| Self::positions(scores.shape(), axis, &self.device));
-        let last_seen = token?.add(sight.position as i64)?.minimum(keys as i64 - 1)?;
-        let age = last_seen.sub(key?)?;
-        let is_seen = age.ge(0)?.logical_and(&age.lt(sight.window as i64)?)?;
-        let weights = is_seen.where_cond(scores, f32::NEG_INFINITY)?.softmax(-1)?;
-        weights.matmul(&value.unsqueeze(2)?)?.flatten(1, 2)?.to_dtype(self.dtype())
+        let ([batch, heads, tokens, size], [_, key_heads, keys, _]) = (self.dims4(), key.dims4());
+        // The queries that share a key head are rows of one product.
+        let rows = heads / key_heads.max(1) * tokens;
+        let query = self.to_dtype(DType::F32)?.reshaped(&[batch, key_heads, rows, size])?;
+        let mut scores = query
+            .matmul(&key.transpose(-2, -1)?)?
+            .mul(scale)?
+            .reshaped(&[batch, heads, tokens, keys])?;
+        if sight.position + 1 < keys || sight.window < keys {
+            let [token, key] =
+                [2, 3].map(|axis| Self::positions(scores.shape(), axis, &self.device));
+            let age = token?.add(sight.position as i64)?.minimum(keys as i64 - 1)?.sub(key?)?;
+            let is_seen = age.ge(0)?.logical_and(&age.lt(sight.window as i64)?)?;
+            scores = is_seen.where_cond(scores, f32::NEG_INFINITY)?;
+        }
+        let weights = match mask.filter(|_| keys > 0) {
+            None => scores.softmax(-1)?,
+            Some(mask) => {
+                let scores = if mask.dtype() == DType::Bool {
+                    mask.where_cond(scores, f32::NEG_INFINITY)?
+                } else {
+                    scores.add(mask)?
+                };
+                let is_blind = scores.detach().amax(-1, true)?.lt(f32::MIN)?;
+                is_blind.where_cond(0, is_blind.where_cond(0, scores)?.softmax(-1)?)?
+            }
+        };
+        let mixed =
+            weights.dropout(dropout)?.reshaped(&[batch, key_heads, rows, keys])?.matmul(value)?;
+        mixed.reshaped(&[batch, heads, tokens, value.shape()[3]])?.to_dtype(self.dtype())
     }
 
     /// Rotary position embedding: turns each pair `(x[i], x[i + n])` of a last dimension of size

@@ -6,7 +6,7 @@ use super::{Ints, Tensor, dims::shape_from};
 use crate::{
     ByteSource, DType, Device, Element, Error, Result, Scalar,
     error::require,
-    graph::{Layout, Node, NodeView, Op},
+    graph::{Layout, Node, Op},
     storage::{Home, HostBytes, Sharding, Value},
 };
 
@@ -53,7 +53,7 @@ impl Tensor {
         let sharding = Sharding::by_rows(&shape, dtype, device.target().shard_bytes);
         let node =
             Node::ready(Value::at_home(Home { source, offset }, dtype, layout.len(), sharding));
-        Ok(Self { view: NodeView { node, layout }, device: device.clone() })
+        Ok(Self::showing(node, layout, device))
     }
 
     /// One value everywhere. It takes no memory.
@@ -91,15 +91,59 @@ impl Tensor {
     pub fn arange(count: usize, device: &Device) -> Result<Self> {
         let layout = Layout::dense(&shape_from("arange", &count)?);
         let node = Node::pending(Op::Iota, Vec::new(), &[], DType::I32, count.max(1));
-        let all = Self { view: NodeView { node, layout: layout.clone() }, device: device.clone() };
+        let all = Self::showing(node, layout.clone(), device);
         Ok(all.with_layout(layout))
+    }
+
+    /// `torch.arange(start, end, step)`: `i32` if all three are integers, and otherwise `f32`.
+    pub fn arange_by<T: Into<Scalar>>(start: T, end: T, step: T, device: &Device) -> Result<Self> {
+        let (start, step) = (start.into(), step.into());
+        let (first, end, by) = (start.as_f64(), end.into().as_f64(), step.as_f64());
+        let count = ((end - first) / by).ceil();
+        require!(
+            count >= 0.0 && count.is_finite(),
+            "arange",
+            "steps of {by} do not lead from {first} to {end}"
+        );
+        let last = first + (count - 1.0).max(0.0) * by;
+        let fits = start.dtype().is_float() || Scalar::Float(last).bits(DType::I32).is_some();
+        require!(fits, "arange", "{last} does not fit in i32");
+        Self::arange(count as usize, device)?.mul(step)?.add(start)
+    }
+
+    /// `steps` evenly spaced `f32` values, from `start` to `end` inclusive.
+    pub fn linspace(start: f64, end: f64, steps: usize, device: &Device) -> Result<Self> {
+        let (at, last) = (Self::arange(steps, device)?, steps.saturating_sub(1) as i64);
+        let step = (end - start) / last.max(1) as f64;
+        // Each half counts from its own end, so that both ends are exact.
+        at.le(last / 2)?.where_cond(at.mul(step)?.add(start)?, at.sub(last)?.mul(step)?.add(end)?)
+    }
+
+    /// Ones on the diagonal of a square of zeros.
+    pub fn eye(size: usize, dtype: DType, device: &Device) -> Result<Self> {
+        let at = Self::arange(size, device)?;
+        at.unsqueeze(1)?.eq(&at)?.to_dtype(dtype)
+    }
+
+    /// Zeros with this tensor's shape, dtype and device.
+    #[must_use]
+    pub fn zeros_like(&self) -> Self {
+        Self::constant(0, self.shape(), self.dtype(), &self.device)
+    }
+
+    /// Ones with this tensor's shape, dtype and device.
+    #[must_use]
+    pub fn ones_like(&self) -> Self {
+        self.full_like(1).expect("every dtype holds 1")
+    }
+
+    /// One value, with this tensor's shape, dtype and device.
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
+        Self::filled("full_like", self.shape(), value.into(), self.dtype(), &self.device)
     }
 
     /// For each element of `shape`, its position along one dimension.
     pub(super) fn positions(shape: &[usize], axis: usize, device: &Device) -> Result<Self> {
-        let along = Self::arange(shape[axis], device)?;
-        let mut column = vec![1; shape.len() - axis];
-        column[0] = shape[axis];
-        Ok(along.reshaped(&column)?.broadcast(shape))
+        Ok(Self::arange(shape[axis], device)?.along(axis, shape.len())?.broadcast(shape))
     }
 }

@@ -70,7 +70,7 @@ macro_rules! tuples {
 }
 tuples!(() (A 0) (A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4));
 
-pub(super) fn collect(ints: &dyn Ints) -> Dims<i64> {
+pub(crate) fn collect(ints: &dyn Ints) -> Dims<i64> {
     let mut values = Dims::new();
     ints.for_each(&mut |value| values.push(value));
     values
@@ -90,6 +90,23 @@ pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> 
     let span = shape.iter().fold(1usize, |span, &size| span.saturating_mul(size.max(1)));
     require!(span <= MAX_ELEMENTS, op, "shape {shape:?} has more than {MAX_ELEMENTS} elements");
     Ok(shape.iter().product())
+}
+
+/// One size of at least `least` for each of `count` dimensions. A single size serves for all.
+pub(crate) fn sizes_for(
+    op: &'static str,
+    name: &str,
+    given: &[i64],
+    count: usize,
+    least: i64,
+) -> Result<Dims> {
+    require!(
+        (given.len() == 1 || given.len() == count)
+            && given.iter().all(|size| (least..=MAX_ELEMENTS as i64).contains(size)),
+        op,
+        "the {name} is {given:?}, and must be one size or {count}, each at least {least}"
+    );
+    Ok(given.iter().cycle().take(count).map(|&size| size as usize).collect())
 }
 
 pub(super) fn broadcast_shapes(op: &'static str, a: &[usize], b: &[usize]) -> Result<Dims> {
@@ -126,6 +143,26 @@ impl Tensor {
     /// A dimension that exists.
     pub(super) fn axis(&self, op: &'static str, dim: isize) -> Result<usize> {
         self.axis_among(op, dim as i64, self.ndim())
+    }
+
+    /// The tensor with at least one dimension, and one of them, since a 0-d tensor accepts 0 and -1.
+    pub(super) fn with_axis(&self, op: &'static str, dim: isize) -> Result<(Self, usize)> {
+        let axis = self.axis_among(op, dim as i64, self.ndim().max(1))?;
+        Ok((if self.ndim() == 0 { self.reshaped(&[1])? } else { self.clone() }, axis))
+    }
+
+    /// Its shape with another size along one dimension.
+    pub(super) fn shape_with(&self, axis: usize, size: usize) -> Dims {
+        let mut shape = Dims::from_slice(self.shape());
+        shape[axis] = size;
+        shape
+    }
+
+    /// Its elements laid along one of `ndim` dimensions, so that they broadcast over the others.
+    pub(super) fn along(&self, axis: usize, ndim: usize) -> Result<Self> {
+        self.reshaped(
+            &(0..ndim).map(|it| if it == axis { self.numel() } else { 1 }).collect::<Dims>(),
+        )
     }
 
     /// A place for a new dimension.

@@ -42,6 +42,48 @@ impl Tensor {
         sigmoid: Sigmoid -> Float;
         /// The error function.
         erf: Erf -> Float;
+        /// `1 - erf(x)`
+        erfc: Erfc -> Float;
+        /// `2^x`
+        exp2: Exp2 -> Float;
+        /// `e^x - 1`, accurate near zero.
+        expm1: Expm1 -> Float;
+        /// `log(1 + x)`, accurate near zero.
+        log1p: Log1p -> Float;
+        /// The logarithm to base 2.
+        log2: Log2 -> Float;
+        /// The sine.
+        sin: Sin -> Float;
+        /// The cosine.
+        cos: Cos -> Float;
+        /// The tangent.
+        tan: Tan -> Float;
+        /// The inverse sine.
+        asin: Asin -> Float;
+        /// The inverse cosine.
+        acos: Acos -> Float;
+        /// The hyperbolic sine.
+        sinh: Sinh -> Float;
+        /// The hyperbolic cosine.
+        cosh: Cosh -> Float;
+        /// The inverse hyperbolic sine.
+        asinh: Asinh -> Float;
+        /// The inverse hyperbolic cosine.
+        acosh: Acosh -> Float;
+        /// The inverse hyperbolic tangent.
+        atanh: Atanh -> Float;
+        /// Rounds down.
+        floor: Floor -> Same;
+        /// Rounds up.
+        ceil: Ceil -> Same;
+        /// Rounds towards zero.
+        trunc: Trunc -> Same;
+        /// Rounds to the nearest whole number, and ties to the even one.
+        round: Round -> Same;
+        /// -1, 0 or 1.
+        sign: Sign -> Same;
+        /// `max(x, 0)`
+        relu: Relu -> Same;
     }
 
     binary! {
@@ -61,6 +103,22 @@ impl Tensor {
         maximum(x, other): Maximum(x, other) -> Same;
         /// The smaller of the two, or NaN if either is.
         minimum(x, other): Minimum(x, other) -> Same;
+        /// `self` to the power `other`.
+        pow(x, other): Pow(x, other) -> Same;
+        /// The angle of the point `(other, self)`.
+        atan2(x, other): Atan2(x, other) -> Float;
+        /// `sqrt(self² + other²)`
+        hypot(x, other): Hypot(x, other) -> Float;
+        /// `self & other`
+        bitwise_and(x, other): And(x, other) -> Same;
+        /// `self | other`
+        bitwise_or(x, other): Or(x, other) -> Same;
+        /// `self ^ other`
+        bitwise_xor(x, other): Xor(x, other) -> Same;
+        /// `self << other`. A count outside 0 to 31 shifts every bit out.
+        bitwise_left_shift(x, other): Shl(x, other) -> Same;
+        /// `self >> other`, which keeps the sign. A count outside 0 to 31 shifts every bit out.
+        bitwise_right_shift(x, other): Shr(x, other) -> Same;
         /// `self == other`
         eq(x, other): Eq(x, other) -> Bool;
         /// `self != other`
@@ -88,6 +146,49 @@ impl Tensor {
     /// Whether each element is neither infinite nor NaN.
     pub fn isfinite(&self) -> Result<Self> {
         self.to_dtype(DType::F32)?.abs()?.le(f32::MAX)
+    }
+
+    /// Whether each element is infinite.
+    pub fn isinf(&self) -> Result<Self> {
+        self.to_dtype(DType::F32)?.abs()?.gt(f32::MAX)
+    }
+
+    /// Whether `|self - other| <= atol + rtol * |other|`. PyTorch's defaults are 1e-5 and 1e-8.
+    pub fn isclose(&self, other: &Self, rtol: f64, atol: f64, equal_nan: bool) -> Result<Self> {
+        let (a, b) = (self.to_dtype(DType::F32)?, other.to_dtype(DType::F32)?);
+        let gap = a.sub(&b)?.abs()?;
+        let is_near = gap.le(b.abs()?.mul(rtol)?.add(atol)?)?.logical_and(&gap.isfinite()?)?;
+        let is_close = is_near.logical_or(&self.eq(other)?)?;
+        if equal_nan {
+            is_close.logical_or(&a.isnan()?.logical_and(&b.isnan()?)?)
+        } else {
+            Ok(is_close)
+        }
+    }
+
+    /// Whether each element is zero.
+    pub fn logical_not(&self) -> Result<Self> {
+        self.eq(0)
+    }
+
+    /// Whether just one of the two is non-zero.
+    pub fn logical_xor(&self, other: &Self) -> Result<Self> {
+        self.to_dtype(DType::Bool)?.ne(other.to_dtype(DType::Bool)?)
+    }
+
+    /// Flips every bit.
+    pub fn bitwise_not(&self) -> Result<Self> {
+        match self.dtype() {
+            DType::Bool => self.logical_not(),
+            DType::U32 => self.bitwise_xor(u32::MAX),
+            _ => Self::map("bitwise_not", Function::Xor, Yields::Same, &[self.into(), (-1).into()]),
+        }
+    }
+
+    /// `value` where the bool `mask` is true, and this tensor elsewhere.
+    pub fn masked_fill<'a>(&self, mask: &Self, value: impl Into<Operand<'a>>) -> Result<Self> {
+        let value = value.into().into_tensor(|number| self.full_like(number))?;
+        mask.where_cond(value.to_dtype(self.dtype())?, self)
     }
 
     /// Whether both are non-zero.

@@ -1,79 +1,180 @@
 //! Reading by index. An index that is out of range is an error: at the call if the indices came
 //! from the host, and otherwise from the eval.
 
-use super::Tensor;
+use super::{Tensor, dims::broadcast_shapes, scatter::Bins};
 use crate::{
     DType, Error, Result,
     error::require,
-    graph::{Dims, Op},
+    graph::{Fold, Op},
 };
 
 impl Tensor {
     /// The positions of one dimension that a 1-d `index` lists.
     pub fn index_select(&self, dim: isize, index: &Self) -> Result<Self> {
+        let (x, axis) = self.with_axis("index_select", dim)?;
         require!(
-            index.ndim() <= 1,
+            index.ndim() <= 1 && (self.ndim() > 0 || index.numel() == 1),
             "index_select",
-            "the index has shape {:?}, and must be 1-d",
+            "the index has shape {:?}, and must be 1-d; a 0-d tensor takes just one",
             index.shape()
         );
-        let axis = self.axis("index_select", dim)?;
-        let mut shape = Dims::from_slice(self.shape());
-        shape[axis] = index.numel();
-        let mut column = vec![1; shape.len() - axis];
-        column[0] = index.numel();
-        self.pick("index_select", axis, &index.reshaped(&column)?, &shape)
+        let picked = x.checked_pick("index_select", axis, &index.along(axis, x.ndim())?)?;
+        if self.ndim() == 0 { picked.reshaped(&[]) } else { Ok(picked) }
     }
 
     /// For each of these indices, that row of `weight`. Only those rows are paged in.
     pub fn embedding(&self, weight: &Self) -> Result<Self> {
-        require!(
-            weight.ndim() == 2,
-            "embedding",
-            "the weight has shape {:?}, and must be 2-d",
-            weight.shape()
-        );
-        let (rows, width) = (self.reshaped(&[self.numel(), 1])?, weight.shape()[1]);
-        let picked = weight.pick("embedding", 0, &rows, &[self.numel(), width])?;
-        picked.reshaped(&[self.shape(), &[width]].concat())
+        let shape = weight.shape();
+        require!(shape.len() == 2, "embedding", "the weight has shape {shape:?}, and must be 2-d");
+        let picked = weight.checked_pick("embedding", 0, &self.along(0, 2)?)?;
+        picked.reshaped(&[self.shape(), &shape[1..]].concat())
     }
 
-    /// Each element of `shape` comes from its own position, but with `index`, which broadcasts to
-    /// `shape`, in place of the position along `axis`.
-    fn pick(&self, op: &'static str, axis: usize, index: &Self, shape: &[usize]) -> Result<Self> {
-        let is_integer = matches!(index.dtype(), DType::I32 | DType::U32 | DType::U8);
-        require!(is_integer, op, "indices must be integers, not {}", index.dtype());
-        let (rows, row_stride) = (self.shape()[axis], self.view.layout.strides[axis]);
-        let checked = index.check_on_host(rows)?;
+    /// Each element comes from its own position, but with `index` in place of that along `dim`. The
+    /// result has the shape of `index`.
+    pub fn gather(&self, dim: isize, index: &Self) -> Result<Self> {
+        let (x, axis) = self.with_axis("gather", dim)?;
+        if index.numel() == 0 {
+            return Ok(Self::zeros(index.shape(), self.dtype(), &self.device)?.ignoring(&[self]));
+        }
+        let (rows, _) = index.with_axis("gather", 0)?;
+        let table = x.corner("gather", rows.shape(), Some(axis))?;
+        table.checked_pick("gather", axis, &rows)?.reshaped(index.shape())
+    }
+
+    /// Like [`gather`](Self::gather), but the other dimensions broadcast, and negative indices
+    /// count from the end. With no `dim`, both tensors are flattened.
+    pub fn take_along_dim(&self, indices: &Self, dim: impl Into<Option<isize>>) -> Result<Self> {
+        const OP: &str = "take_along_dim";
+        let Some(dim) = dim.into() else {
+            return self.flatten(0, -1)?.take_along_dim(&indices.flatten(0, -1)?, 0);
+        };
+        let (shape, given) = (self.shape(), indices.shape());
         require!(
-            rows > 0 || shape.contains(&0),
+            shape.len() == given.len(),
+            OP,
+            "shapes {shape:?} and {given:?} differ in dimensions"
+        );
+        let axis = self.axis(OP, dim)?;
+        let mut common =
+            broadcast_shapes(OP, &self.shape_with(axis, 1), &indices.shape_with(axis, 1))?;
+        common[axis] = shape[axis];
+        self.broadcast(&common).pick(axis, &indices.wrapped(OP, shape[axis])?)
+    }
+
+    /// A 1 at each of these indices, in a new last dimension of zeros. The result is `i32`.
+    pub fn one_hot(&self, num_classes: usize) -> Result<Self> {
+        let classes = self.valid_indices("one_hot", num_classes, None)?;
+        classes.unsqueeze(-1)?.eq(Self::arange(num_classes, &self.device)?)?.to_dtype(DType::I32)
+    }
+
+    /// Its first `sizes` positions, and all those of the dimension `whole`.
+    pub(super) fn corner(
+        &self,
+        op: &'static str,
+        sizes: &[usize],
+        whole: Option<usize>,
+    ) -> Result<Self> {
+        let cut = (0..sizes.len()).filter(|&axis| Some(axis) != whole);
+        require!(
+            sizes.len() == self.ndim() && cut.clone().all(|axis| sizes[axis] <= self.shape()[axis]),
+            op,
+            "an index of shape {sizes:?} does not fit within shape {:?}",
+            self.shape()
+        );
+        let cut = cut.filter(|&axis| sizes[axis] < self.shape()[axis]);
+        Ok(cut.fold(self.clone(), |tensor, axis| tensor.sliced(axis, 0, sizes[axis], 1)))
+    }
+
+    fn checked_pick(&self, op: &'static str, axis: usize, index: &Self) -> Result<Self> {
+        let checked = index.check_on_host(op, self.shape()[axis], |it| it)?;
+        let shape = self.shape_with(axis, index.shape()[axis]);
+        require!(
+            self.numel() > 0 || shape.contains(&0),
             op,
             "dimension {axis} of shape {:?} is empty",
             self.shape()
         );
-        super::dims::element_count(op, shape)?;
-        let table = self.sliced(axis, 0, 1, 1).broadcast(shape);
-        let index = index.broadcast(shape).to_dtype(DType::I32)?;
-        Self::compute(
-            op,
-            Op::Gather { rows, row_stride, checked },
-            &[&table, &index],
-            &[],
-            shape,
-            self.dtype(),
-        )
+        self.pick_as(op, axis, index, checked)
     }
 
-    /// Checks that indices are below `size` if the host has them, and says whether it had.
-    fn check_on_host(&self, size: usize) -> Result<bool> {
+    /// Reads along `axis` at indices that are known to be in range. In the other dimensions `index`
+    /// has this tensor's sizes, or 1.
+    pub(super) fn pick(&self, axis: usize, index: &Self) -> Result<Self> {
+        self.pick_as("gather", axis, index, true)
+    }
+
+    fn pick_as(&self, op: &'static str, axis: usize, index: &Self, checked: bool) -> Result<Self> {
+        let (rows, row_stride) = (self.shape()[axis], self.view.layout.strides[axis]);
+        let shape = self.shape_with(axis, index.shape()[axis]);
+        super::dims::element_count(op, &shape)?;
+        let table = self.with_layout(self.view.layout.slice(axis, 0, 1, 1).broadcast(&shape));
+        let operands = [&table, &index.broadcast(&shape).to_dtype(DType::I32)?];
+        let picked = Self::compute(
+            op,
+            Op::Gather { rows, row_stride, checked },
+            &operands,
+            &[],
+            &shape,
+            self.dtype(),
+        )?;
+        let index = index.clone();
+        Ok(picked.record(&[self], move |grad, _| {
+            // The gradient may be read though the result never is.
+            let index =
+                if checked { index.clone() } else { index.valid_indices(op, rows, None)? };
+            Bins::new(&index, axis, rows)?.fold(Fold::Sum, grad)
+        }))
+    }
+
+    /// These indices as `i32`, with a check that they are below `size`. `ignored` becomes 0.
+    pub(super) fn valid_indices(
+        &self,
+        op: &'static str,
+        size: usize,
+        ignored: Option<i64>,
+    ) -> Result<Self> {
+        let checked =
+            self.check_on_host(op, size, |it| if Some(it) == ignored { 0 } else { it })?;
+        let indices = self.to_dtype(DType::I32)?;
+        let indices =
+            ignored.map_or(Ok(indices.clone()), |it| indices.eq(it)?.where_cond(0, &indices))?;
+        if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
+    }
+
+    /// These indices as `i32`, checked, with negative ones counted from `size`.
+    pub(super) fn wrapped(&self, op: &'static str, size: usize) -> Result<Self> {
+        let checked =
+            self.check_on_host(op, size, |it| if it < 0 { it + size as i64 } else { it })?;
+        let indices = self.to_dtype(DType::I32)?;
+        let is_negative = indices.lt(0)?.logical_and(&indices.ge(-(size as i64))?)?;
+        let indices = is_negative.where_cond(indices.add(size as i64)?, &indices)?;
+        if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
+    }
+
+    fn checked_on_device(&self, op: &'static str, size: usize) -> Result<Self> {
+        Self::arange(size, &self.device)?
+            .checked_pick(op, 0, &self.along(0, 1)?)?
+            .reshaped(self.shape())
+    }
+
+    /// Checks that indices, once adjusted, are below `size` if the host has them. Says whether it had.
+    fn check_on_host(
+        &self,
+        op: &'static str,
+        size: usize,
+        adjust: impl Fn(i64) -> i64,
+    ) -> Result<bool> {
+        let is_integer = matches!(self.dtype(), DType::I32 | DType::U32 | DType::U8);
+        require!(is_integer, op, "indices must be integers, not {}", self.dtype());
         let value = self.view.node.value().filter(|_| self.dtype() == DType::I32);
         let Some(bytes) = value.as_ref().and_then(|value| value.host_bytes()) else {
-            return Ok(false);
+            return Ok(self.numel() == 0);
         };
         for address in self.view.layout.addresses() {
-            let index: i32 = bytemuck::pod_read_unaligned(&bytes[4 * address..][..4]);
-            if index.cast_unsigned() as usize >= size {
-                return Err(Error::Index { index: index.into(), size });
+            let index = bytemuck::pod_read_unaligned::<i32>(&bytes[4 * address..][..4]).into();
+            if !(0..size as i64).contains(&adjust(index)) {
+                return Err(Error::Index { index, size });
             }
         }
         Ok(true)

@@ -2,11 +2,11 @@
 
 use std::borrow::Borrow;
 
-use super::{Tensor, dims::element_count, promote::promote};
+use super::{Span, Tensor, dims::element_count, promote::promote};
 use crate::{
     Error, Result,
     error::require,
-    graph::{Dims, Layout, Node, NodeView, Op},
+    graph::{Dims, Layout, Node, Op},
 };
 
 impl Tensor {
@@ -24,51 +24,120 @@ impl Tensor {
             source.shape(),
             self.shape()
         );
-        self.contiguous()?.update("slice_scatter", source, axis, start)
+        let window = Layout::dense(self.shape()).slice(axis, start, source.shape()[axis], 1);
+        self.written("slice_scatter", window, source)
     }
 
-    /// Joins tensors along a dimension that they have.
+    /// Joins tensors along a dimension that they have. One of shape `[0]` fits any others.
     pub fn cat<T: Borrow<Self>>(tensors: &[T], dim: isize) -> Result<Self> {
-        let tensors: Vec<&Self> = tensors.iter().map(Borrow::borrow).collect();
-        let first = tensors.first().ok_or_else(|| Error::invalid("cat", "the list is empty"))?;
-        let axis = first.axis("cat", dim)?;
-        let (mut shape, mut dtype) = (Dims::from_slice(first.shape()), first.dtype());
-        for other in &tensors[1..] {
+        let (void, tensors): (Vec<&Self>, Vec<&Self>) =
+            tensors.iter().map(Borrow::borrow).partition(|it| it.shape() == [0]);
+        let first = tensors
+            .first()
+            .or(void.first())
+            .ok_or_else(|| Error::invalid("cat", "the list is empty"))?;
+        let dtype = tensors
+            .iter()
+            .chain(&void)
+            .try_fold(first.dtype(), |dtype, it| promote("cat", dtype, it.dtype()))?;
+        let axis = if tensors.is_empty() { 0 } else { first.axis("cat", dim)? };
+        let (mut shape, mut parts) = (first.shape_with(axis, 0), Vec::new());
+        for tensor in &tensors {
             require!(
-                agree_except(&shape, other.shape(), axis),
+                agree_except(&shape, tensor.shape(), axis),
                 "cat",
                 "shapes {:?} and {:?} may differ only in dimension {dim}",
                 first.shape(),
-                other.shape()
+                tensor.shape()
             );
-            shape[axis] = shape[axis].saturating_add(other.shape()[axis]);
-            dtype = promote("cat", dtype, other.dtype())?;
+            let span = Span { axis, start: shape[axis], count: tensor.shape()[axis], step: 1 };
+            shape[axis] = shape[axis].saturating_add(span.count);
+            parts.push((span, tensor.to_dtype(dtype)?));
         }
-        let len = element_count("cat", &shape)?;
-        if len == 0 {
-            return Self::zeros(&shape[..], dtype, &first.device);
-        }
-        let node = Node::pending(Op::Blank, Vec::new(), &[], dtype, len);
-        let mut joined = Self {
-            view: NodeView { node, layout: Layout::dense(&shape) },
-            device: first.device.clone(),
+        let joined = if parts.is_empty() {
+            Self::zeros(0, dtype, &first.device)?
+        } else {
+            Self::from_parts(&shape, &parts)?
         };
-        let mut start = 0;
-        for tensor in tensors {
-            joined = joined.update("cat", tensor, axis, start)?;
-            start += tensor.shape()[axis];
-        }
-        Ok(joined)
+        Ok(if void.is_empty() { joined } else { joined.ignoring(&void) })
     }
 
-    /// `self` is all of its node, in order.
-    fn update(&self, op: &'static str, source: &Self, axis: usize, start: usize) -> Result<Self> {
+    /// Joins tensors of one shape along a new dimension.
+    pub fn stack<T: Borrow<Self>>(tensors: &[T], dim: isize) -> Result<Self> {
+        let lifted = tensors.iter().map(Borrow::borrow).map(|tensor| {
+            let (first, shape) = (tensors[0].borrow().shape(), tensor.shape());
+            require!(shape == first, "stack", "shapes {first:?} and {shape:?} must be equal");
+            tensor.new_axis("stack", dim).and_then(|_| tensor.unsqueeze(dim))
+        });
+        require!(!tensors.is_empty(), "stack", "the list is empty");
+        Self::cat(&lifted.collect::<Result<Vec<_>>>()?, dim)
+    }
+
+    /// Parts of one dtype that do not overlap, with zeros between them.
+    pub(crate) fn from_parts(shape: &[usize], parts: &[(Span, Self)]) -> Result<Self> {
+        let (spans, tensors): (Vec<Span>, Vec<&Self>) =
+            parts.iter().map(|(span, it)| (*span, it)).unzip();
+        let (len, dense) = (element_count("cat", shape)?, Layout::dense(shape));
+        let (dtype, device) = (tensors[0].dtype(), tensors[0].device());
+        let mut joined = match len > 0 && tensors.iter().map(|it| it.numel()).sum::<usize>() == len
+        {
+            true => Self::showing(
+                Node::pending(Op::Blank, Vec::new(), &[], dtype, len),
+                dense.clone(),
+                device,
+            ),
+            false => Self::zeros(shape, dtype, device)?.contiguous()?,
+        };
+        for (span, tensor) in parts {
+            joined = joined.update("cat", span.of(&dense), tensor)?;
+        }
+        Ok(joined.record_stateless(&tensors, move |grad, part| {
+            let Span { axis, start, count, step } = spans[part];
+            Ok(grad.sliced(axis, start, count, step))
+        }))
+    }
+
+    /// This tensor with `source` written to a window of its dense layout, which names no element twice.
+    pub(super) fn written(&self, op: &'static str, window: Layout, source: &Self) -> Result<Self> {
+        let source = source.to_dtype(self.dtype())?;
+        let result = self.contiguous()?.update(op, window.clone(), &source)?;
+        Ok(result.record_stateless(&[self, &source], move |grad, operand| match operand {
+            0 => grad.written(
+                op,
+                window.clone(),
+                &Self::constant(0, &window.shape, grad.dtype(), grad.device()),
+            ),
+            _ => grad.restrided(op, |_| window.clone(), true),
+        }))
+    }
+
+    /// `self` is all of its node, in order. It records nothing.
+    fn update(&self, op: &'static str, window: Layout, source: &Self) -> Result<Self> {
         if source.numel() == 0 {
             return Ok(self.clone());
         }
-        let window = self.sliced(axis, start, source.shape()[axis], 1);
-        let source = source.to_dtype(self.dtype())?;
-        Self::compute(op, Op::Update, &[&window, &source], &[], self.shape(), self.dtype())
+        Self::compute(
+            op,
+            Op::Update,
+            &[&self.with_layout(window), source],
+            &[],
+            self.shape(),
+            self.dtype(),
+        )
+    }
+
+    /// Any view with no element twice. With `needs_dense`, `view` takes only a dense layout.
+    pub(super) fn restrided(
+        &self,
+        op: &'static str,
+        view: impl Fn(&Layout) -> Layout,
+        needs_dense: bool,
+    ) -> Result<Self> {
+        let base = if needs_dense { self.contiguous()? } else { self.clone() };
+        let (shape, window) = (Dims::from_slice(self.shape()), view(&Layout::dense(self.shape())));
+        Ok(base.with_layout(view(&base.view.layout)).record_stateless(&[self], move |grad, _| {
+            Self::constant(0, &shape, grad.dtype(), grad.device()).written(op, window.clone(), grad)
+        }))
     }
 }
 

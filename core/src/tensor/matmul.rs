@@ -44,7 +44,7 @@ impl Tensor {
         let dtype = promote("matmul", self.dtype(), other.dtype())?;
         require!(dtype != DType::Bool, "matmul", "it does not take bool; cast with to_dtype");
         if left[1] == 0 {
-            return Self::zeros(&shape[..], dtype, &self.device);
+            return Ok(Self::zeros(&shape[..], dtype, &self.device)?.ignoring(&[self, other]));
         }
         if !dtype.is_float() {
             return self.unsqueeze(-1)?.mul(other.unsqueeze(-3)?)?.sum(-2, false)?.to_dtype(dtype);
@@ -53,14 +53,37 @@ impl Tensor {
             let dtype = if tensor.dtype().is_float() { tensor.dtype() } else { dtype };
             Ok(tensor.to_dtype(dtype)?.broadcast(&batched(matrix)))
         };
-        Self::compute(
-            "matmul",
-            Op::Matmul,
-            &[&operand(self, left)?, &operand(other, right)?],
-            &[],
-            &shape,
-            dtype,
-        )
+        let (a, b) = (operand(self, left)?, operand(other, right)?);
+        let product = Self::compute("matmul", Op::Matmul, &[&a, &b], &[], &shape, dtype)?;
+        if !(a.requires_grad() || b.requires_grad()) {
+            return Ok(product);
+        }
+        // Each operand is saved only for the other's gradient.
+        let saved =
+            [(&b, &a), (&a, &b)].map(|(saved, of)| of.requires_grad().then(|| saved.clone()));
+        let by_columns = [&a, &b].map(|it| !it.view.layout.strides.ends_with(&[1]));
+        Ok(product.record(&[&a, &b], move |grad, operand| {
+            let swap = |it: &Self| it.transpose(-2, -1);
+            let other = swap(saved[operand].as_ref().expect("this gradient is wanted"))?;
+            let (left, right) = if operand == 0 { (grad, &other) } else { (&other, grad) };
+            // A gradient is laid out like its operand, so that a weight's is dense.
+            if by_columns[operand] {
+                swap(&swap(right)?.product(&swap(left)?)?)
+            } else {
+                left.product(right)
+            }
+        }))
+    }
+
+    /// Every element of this 1-d tensor times every element of another.
+    pub fn outer(&self, other: &Self) -> Result<Self> {
+        let (left, right) = (self.shape(), other.shape());
+        require!(
+            left.len() == 1 && right.len() == 1,
+            "outer",
+            "shapes {left:?} and {right:?} must be 1-d"
+        );
+        self.unsqueeze(1)?.mul(other)
     }
 
     /// `self * weightᵀ + bias`, for a weight of shape [outputs, inputs].

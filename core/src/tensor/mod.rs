@@ -1,31 +1,64 @@
 //! The tensor API. It checks arguments, and builds the graph.
 
 mod activation;
+mod arithmetic;
 mod attention;
+mod batch_norm;
+mod convolution;
 mod create;
+mod derivatives;
 mod dims;
+mod distance;
+mod einsum;
 mod elementwise;
 mod index;
+mod interpolate;
 mod join;
+mod loss;
 mod matmul;
 mod norm;
 mod operators;
+mod order;
+mod pad;
+mod pool;
 mod promote;
+mod random;
 mod read;
+mod rearrange;
 mod reduce;
+mod scan;
+mod scatter;
+mod slicing;
+mod statistics;
+pub(crate) mod tape;
+mod variable_size;
 mod view;
+mod window;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 pub use attention::AttentionOptions;
+pub use batch_norm::RunningStats;
+pub use convolution::ConvOptions;
 pub use dims::{Int, Ints};
+pub use interpolate::{Interpolation, Resize};
+pub use loss::{ClassOptions, Reduction};
+pub use pad::PadMode;
+pub use pool::PoolOptions;
 pub use promote::Operand;
 pub use read::eval;
+pub use scatter::ScatterReduce;
+pub use slicing::{Index, Indices, NewAxis, Rest, step};
+pub use variable_size::Unique;
+pub(crate) use {
+    dims::{collect, sizes_for},
+    view::Span,
+};
 
 use crate::{
     DType, Device, Result,
     error::require,
-    graph::{Layout, Node, NodeView, Op},
+    graph::{Layout, Node, NodeView, Op, Routine},
 };
 
 /// An immutable n-dimensional array on a device. Cloning it is cheap, and shares the data.
@@ -37,6 +70,8 @@ use crate::{
 pub struct Tensor {
     view: NodeView,
     device: Device,
+    /// Present if gradients flow to it or through it.
+    tape: Option<Arc<tape::Step>>,
 }
 
 impl Tensor {
@@ -70,7 +105,29 @@ impl Tensor {
         &self.device
     }
 
-    /// Adds a node to the graph. The operands are not empty unless the result is.
+    pub(crate) fn node(&self) -> &Arc<Node> {
+        &self.view.node
+    }
+
+    fn showing(node: Arc<Node>, layout: Layout, device: &Device) -> Self {
+        Self { view: NodeView { node, layout }, device: device.clone(), tape: None }
+    }
+
+    /// Adds a node for a kernel that wants its operands dense, and in 32 bits.
+    fn routine(
+        name: &'static str,
+        routine: Routine,
+        operands: &[&Self],
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Self> {
+        let dense = operands.iter().map(|it| it.detach().widened()?.contiguous());
+        let dense = dense.collect::<Result<Vec<_>>>()?;
+        let op = Op::Routine(Box::new(routine));
+        Self::compute(name, op, &dense.iter().collect::<Vec<_>>(), &[], shape, dtype)
+    }
+
+    /// Adds a node to the graph, with no gradient. The operands are not empty unless the result is.
     fn compute(
         name: &'static str,
         op: Op,
@@ -96,7 +153,7 @@ impl Tensor {
         }
         let operands = operands.iter().map(|operand| operand.view.clone()).collect();
         let node = Node::pending(op, operands, arguments, dtype, len);
-        Ok(Self { view: NodeView { node, layout: Layout::dense(shape) }, device: device.clone() })
+        Ok(Self::showing(node, Layout::dense(shape), device))
     }
 
     /// One element, seen everywhere in `shape`. Every empty tensor is one of these, so no kernel
@@ -104,18 +161,15 @@ impl Tensor {
     fn constant(bits: u32, shape: &[usize], dtype: DType, device: &Device) -> Self {
         let node = Node::pending(Op::Constant, Vec::new(), &[bits], dtype, 1);
         let layout = Layout::dense(&[]).broadcast(shape);
-        Self { view: NodeView { node, layout }, device: device.clone() }
+        Self::showing(node, layout, device)
     }
 
-    /// Another view of the same data.
+    /// Another view of the same data, with no gradient.
     fn with_layout(&self, layout: Layout) -> Self {
         if layout.shape.contains(&0) {
             return Self::constant(0, &layout.shape, self.dtype(), &self.device);
         }
-        Self {
-            view: NodeView { node: self.view.node.clone(), layout },
-            device: self.device.clone(),
-        }
+        Self::showing(self.view.node.clone(), layout, &self.device)
     }
 }
 

@@ -63,21 +63,76 @@ impl Tensor {
         result.to_dtype(dtype)
     }
 
+    /// Brings each of `num_groups` groups of channels in [N, C, ..] to mean 0 and variance 1. The
+    /// weight and bias have one element for each channel.
+    pub fn group_norm(
+        &self,
+        num_groups: usize,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f32,
+    ) -> Result<Self> {
+        const OP: &str = "group_norm";
+        require!(
+            self.ndim() >= 2 && num_groups > 0 && self.shape()[1].is_multiple_of(num_groups),
+            OP,
+            "shape {:?} must be [N, C, ..], where {num_groups} divides C",
+            self.shape()
+        );
+        self.in_f32(OP, |x| {
+            let len = x.shape()[1..].iter().product::<usize>() / num_groups;
+            x.standardize(OP, len, true, eps)?
+                .mul(x.per_channel(OP, weight, 1)?)?
+                .add(x.per_channel(OP, bias, 0)?)
+        })
+    }
+
+    /// One f32 for each position of dimension 1, shaped to broadcast over the others.
+    pub(super) fn per_channel(
+        &self,
+        op: &'static str,
+        values: Option<&Self>,
+        default: i32,
+    ) -> Result<Self> {
+        let channels = self.shape()[1];
+        let values = values
+            .cloned()
+            .map_or_else(|| Self::full(channels, default, DType::F32, &self.device), Ok)?;
+        let shape = values.shape();
+        require!(
+            shape == [channels],
+            op,
+            "{channels} channels need a tensor of shape [{channels}], not {shape:?}"
+        );
+        values.to_dtype(DType::F32)?.along(1, self.ndim())
+    }
+
     /// Normalises each run of `len` elements, into f32.
     fn standardize(&self, op: &'static str, len: usize, centered: bool, eps: f32) -> Result<Self> {
-        let target = self.device.target();
-        if self.numel() == 0 || (target.fusion && len <= target.max_serial_steps) {
-            return Self::compute(
-                op,
-                Op::Norm { len, centered },
-                &[self],
-                &[eps.to_bits()],
-                self.shape(),
-                DType::F32,
-            );
+        if self.numel() == 0 {
+            return self.to_dtype(DType::F32);
         }
-        let rows = self.to_dtype(DType::F32)?.reshaped(&[self.numel() / len, len])?;
-        let rows = if centered { rows.sub(rows.mean(1, true)?)? } else { rows };
-        rows.mul(rows.square()?.mean(1, true)?.add(eps)?.rsqrt()?)?.reshaped(self.shape())
+        let rows = [self.numel() / len, len];
+        let deviations_and_scale = move |x: &Self| {
+            let x = x.to_dtype(DType::F32)?.reshaped(&rows)?;
+            let x = if centered { x.sub(x.mean(1, true)?)? } else { x };
+            Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
+        };
+        let target = self.device.target();
+        if !target.fusion || len > target.max_serial_steps {
+            let (scale, deviations) = deviations_and_scale(self)?;
+            return deviations.mul(scale)?.reshaped(self.shape());
+        }
+        let norm = Op::Norm { len, centered };
+        let result = Self::compute(op, norm, &[self], &[eps.to_bits()], self.shape(), DType::F32)?;
+        let (input, saved) = (self.clone(), result.clone());
+        Ok(result.record_jointly(&[self], move |pull| {
+            let (grad, result) = (pull.grad.reshaped(&rows)?, pull.result(&saved).reshaped(&rows)?);
+            let mut kept = grad.sub(result.mul(grad.mul(&result)?.mean(1, true)?)?)?;
+            if centered {
+                kept = kept.sub(grad.mean(1, true)?)?;
+            }
+            pull.each(|_| kept.mul(deviations_and_scale(&input)?.0)?.reshaped(input.shape()))
+        }))
     }
 }

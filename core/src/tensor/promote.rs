@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Tensor, dims::broadcast_shapes};
+use super::{Tensor, derivatives, dims::broadcast_shapes};
 use crate::{
     DType, Error, Result, Scalar,
     dtype::Lane,
@@ -44,6 +44,20 @@ impl Operand<'_> {
         match &self.0 {
             Kind::Tensor(tensor) => Some(tensor),
             Kind::Scalar(_) => None,
+        }
+    }
+
+    pub(super) fn into_tensor(self, fill: impl FnOnce(Scalar) -> Result<Tensor>) -> Result<Tensor> {
+        match self.0 {
+            Kind::Tensor(tensor) => Ok(tensor.into_owned()),
+            Kind::Scalar(scalar) => fill(scalar),
+        }
+    }
+
+    pub(super) fn number(&self) -> Option<Scalar> {
+        match self.0 {
+            Kind::Tensor(_) => None,
+            Kind::Scalar(scalar) => Some(scalar),
         }
     }
 
@@ -138,7 +152,18 @@ impl Tensor {
         lane: Lane,
         dtype: DType,
     ) -> Result<Self> {
-        Self::compute(op, Op::Map { function, lane }, operands, &[], operands[0].shape(), dtype)
+        let result = Self::compute(
+            op,
+            Op::Map { function, lane },
+            operands,
+            &[],
+            operands[0].shape(),
+            dtype,
+        )?;
+        if !operands.iter().any(|operand| operand.requires_grad()) {
+            return Ok(result);
+        }
+        Ok(result.clone().record_with(operands, || derivatives::rule(function, operands, &result)))
     }
 
     /// Converts the elements. Floats round to nearest, or towards zero into an integer.
@@ -147,6 +172,35 @@ impl Tensor {
             return Ok(self.clone());
         }
         Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
+    }
+
+    /// In the 32-bit dtype that kernels compute it in.
+    pub(super) fn widened(&self) -> Result<Self> {
+        self.to_dtype(self.dtype().lane().dtype())
+    }
+
+    /// Runs a composite op on tensors or numbers, which become tensors of one 32-bit dtype. The
+    /// result gets their common dtype.
+    pub(super) fn in_common_dtype<const N: usize>(
+        op: &'static str,
+        yields: Yields,
+        operands: [Operand<'_>; N],
+        compute: impl FnOnce([Self; N]) -> Result<Self>,
+    ) -> Result<Self> {
+        let dtype = common_dtype(op, &operands)?;
+        let dtype = if yields == Yields::Float && !dtype.is_float() { DType::F32 } else { dtype };
+        let tensors: Vec<_> = operands.iter().filter_map(Operand::tensor).collect();
+        let shape = tensors
+            .iter()
+            .try_fold(Dims::new(), |shape, it| broadcast_shapes(op, &shape, it.shape()))?;
+        let wide = operands.iter().map(|operand| match &operand.0 {
+            Kind::Tensor(tensor) => Ok(tensor.to_dtype(dtype.lane().dtype())?.broadcast(&shape)),
+            Kind::Scalar(scalar) => {
+                Self::filled(op, &shape, *scalar, dtype.lane().dtype(), &tensors[0].device)
+            }
+        });
+        let wide = wide.collect::<Result<Vec<_>>>()?.try_into().expect("there is one for each");
+        compute(wide)?.to_dtype(if yields == Yields::Bool { DType::Bool } else { dtype })
     }
 
     /// Runs a composite op in f32, so that a 16-bit result is rounded only once.

@@ -1,5 +1,7 @@
 //! Evaluating tensors, and reading them.
 
+use std::sync::Arc;
+
 use super::Tensor;
 use crate::{Device, Element, Result, error::require};
 
@@ -24,6 +26,25 @@ impl Tensor {
     /// tensors that lie on the way and still have a handle are evaluated too.
     pub async fn eval(&self) -> Result<()> {
         self.device.eval(&[&self.view.node]).await
+    }
+
+    /// Has the next eval on its device compute it too, if it is still held by then.
+    pub(crate) fn eval_with_next(&self) {
+        let node = Arc::downgrade(&self.view.node);
+        self.device.defer(move || node.upgrade());
+    }
+
+    /// A copy on another device. No gradient crosses devices, so detach a tensor that has one.
+    pub async fn to_device(&self, device: &Device) -> Result<Self> {
+        if self.device == *device {
+            return Ok(self.clone());
+        }
+        require!(
+            !self.requires_grad(),
+            "to_device",
+            "no gradient crosses devices; call detach first"
+        );
+        Self::from_source(Arc::new(self.to_bytes().await?), 0, self.shape(), self.dtype(), device)
     }
 
     /// The elements in row-major order. `T` must be the tensor's dtype.

@@ -18,12 +18,11 @@ impl Tensor {
     /// The mean.
     pub fn mean(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         self.require_float("mean")?;
-        let count: usize =
-            self.reduced_axes("mean", &dims)?.iter().map(|&axis| self.shape()[axis]).product();
+        let count = self.reduced_count("mean", &dims)?;
         self.fold("mean", Fold::Sum, &dims, keepdim)?.div(count as f64)?.to_dtype(self.dtype())
     }
 
-    /// The largest element, or NaN if any is.
+    /// The largest element, or NaN if any is. Ties share the gradient.
     pub fn amax(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         self.fold("amax", Fold::Max, &dims, keepdim)?.to_dtype(self.dtype())
     }
@@ -58,6 +57,54 @@ impl Tensor {
         is_extreme.where_cond(positions, i32::MAX)?.fold(op, Fold::Min, &dim, keepdim)
     }
 
+    /// The largest element along a dimension, and where it first occurs: `torch.max(x, dim)`.
+    pub fn max_dim(&self, dim: isize, keepdim: bool) -> Result<(Self, Self)> {
+        self.with_values(self.find_extreme("max_dim", Fold::Max, dim, true)?, dim, keepdim)
+    }
+
+    /// The smallest element along a dimension, and where it first occurs: `torch.min(x, dim)`.
+    pub fn min_dim(&self, dim: isize, keepdim: bool) -> Result<(Self, Self)> {
+        self.with_values(self.find_extreme("min_dim", Fold::Min, dim, true)?, dim, keepdim)
+    }
+
+    fn with_values(&self, index: Self, dim: isize, keepdim: bool) -> Result<(Self, Self)> {
+        let Some(&axis) = self.axes("max_dim", &dim)?.first() else {
+            return Ok((self.clone(), index));
+        };
+        let values = self.pick(axis, &index)?;
+        if keepdim {
+            Ok((values, index))
+        } else {
+            Ok((values.squeeze(axis)?, index.squeeze(axis)?))
+        }
+    }
+
+    /// The product. That of `bool` or `u8` is `i32`.
+    pub fn prod(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
+        let product = self.fold("prod", Fold::Product, &dims, keepdim)?;
+        if self.dtype().is_float() { product.to_dtype(self.dtype()) } else { Ok(product) }
+    }
+
+    /// How many elements are not zero.
+    pub fn count_nonzero(&self, dims: impl Ints) -> Result<Self> {
+        self.ne(0)?.fold("count_nonzero", Fold::Sum, &dims, false)
+    }
+
+    /// Whether some element is not zero.
+    pub fn any(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
+        self.ne(0)?.fold("any", Fold::Sum, &dims, keepdim)?.ne(0)
+    }
+
+    /// Whether no element is zero.
+    pub fn all(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
+        self.eq(0)?.fold("all", Fold::Sum, &dims, keepdim)?.eq(0)
+    }
+
+    /// How many elements go into each result.
+    pub(super) fn reduced_count(&self, op: &'static str, dims: &dyn Ints) -> Result<usize> {
+        Ok(self.reduced_axes(op, dims)?.iter().map(|&axis| self.shape()[axis]).product())
+    }
+
     fn reduced_axes(&self, op: &'static str, dims: &dyn Ints) -> Result<Dims> {
         if collect(dims).is_empty() { Ok((0..self.ndim()).collect()) } else { self.axes(op, dims) }
     }
@@ -65,16 +112,41 @@ impl Tensor {
     /// The result has the 32-bit dtype of the elements' lane.
     fn fold(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
         let axes = self.reduced_axes(op, dims)?;
-        let (lane, sizes) = (self.dtype().lane(), self.shape().iter().enumerate());
-        let shape: Dims = sizes
-            .filter_map(
-                |(axis, &size)| {
-                    if axes.contains(&axis) { keepdim.then_some(1) } else { Some(size) }
-                },
-            )
-            .collect();
+        let folded = self.detach().fold_axes(op, fold, &axes)?;
+        let kept = (0..self.ndim()).filter(|axis| keepdim || !axes.contains(axis));
+        let shape: Dims = kept.map(|axis| folded.shape()[axis]).collect();
+        if !self.requires_grad() {
+            return folded.reshaped(&shape);
+        }
+        let (input, from) = (self.clone(), Dims::from_slice(self.shape()));
+        let folded = match fold {
+            Fold::Sum => folded.record_stateless(&[self], move |grad, _| Ok(grad.broadcast(&from))),
+            Fold::Product => folded.record(&[self], move |grad, _| {
+                grad.mul(input.widened()?.product_of_others(&axes)?)
+            }),
+            Fold::Max | Fold::Min => folded.clone().record(&[self], move |grad, _| {
+                let is_extreme = input.eq(&folded)?;
+                grad.div(is_extreme.sum(&axes[..], true)?)?.mul(is_extreme)
+            }),
+        };
+        folded.reshaped(&shape)
+    }
+
+    /// Dividing the whole product would fail on a zero.
+    fn product_of_others(&self, axes: &[usize]) -> Result<Self> {
+        let Some((&axis, outer)) = axes.split_first() else { return Ok(self.ones_like()) };
+        let before = self.shifted(axis, 1, 1)?.cumprod(axis as isize)?;
+        let after = self.flip(axis)?.shifted(axis, 1, 1)?.cumprod(axis as isize)?.flip(axis)?;
+        before.mul(after)?.mul(self.prod(axis, true)?.product_of_others(outer)?)
+    }
+
+    /// The folded dimensions stay, with size 1.
+    fn fold_axes(&self, op: &'static str, fold: Fold, axes: &[usize]) -> Result<Self> {
+        let (lane, mut shape) = (self.dtype().lane(), Dims::from_slice(self.shape()));
+        axes.iter().for_each(|&axis| shape[axis] = 1);
         if self.numel() == 0 {
-            let has_answer = fold == Fold::Sum || axes.iter().all(|&axis| self.shape()[axis] > 0);
+            let has_answer = matches!(fold, Fold::Sum | Fold::Product)
+                || axes.iter().all(|&axis| self.shape()[axis] > 0);
             require!(
                 has_answer,
                 op,
@@ -107,6 +179,6 @@ impl Tensor {
             }
             end = start.saturating_sub(1);
         }
-        folded.to_dtype(lane.dtype())?.reshaped(&shape)
+        folded.widened()
     }
 }

@@ -3,31 +3,86 @@
 use super::{
     Ints, Tensor,
     dims::{collect, element_count, shape_from, wrap},
+    tape::Rule,
 };
-use crate::{Error, Result, error::require, function::Function, graph::Dims};
+use crate::{
+    Error, Result,
+    error::require,
+    function::Function,
+    graph::{Dims, Layout},
+};
+
+/// `count` positions of one dimension, `step` apart from `start` on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Span {
+    pub axis: usize,
+    pub start: usize,
+    pub count: usize,
+    pub step: isize,
+}
+
+impl Span {
+    pub fn ends_before(self, other: Self) -> bool {
+        let are_plain = self.axis == other.axis && self.step == 1 && other.step == 1;
+        are_plain && self.start + self.count <= other.start
+    }
+
+    pub(super) fn of(self, layout: &Layout) -> Layout {
+        layout.slice(self.axis, self.start, self.count, self.step)
+    }
+}
 
 /// The four views that all others are made of. Their arguments are checked already.
 impl Tensor {
     pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
-        if self.numel() == 0 {
-            return Ok(Self::constant(0, shape, self.dtype(), &self.device));
-        }
-        match self.view.layout.reshape(shape) {
-            Some(layout) => Ok(self.with_layout(layout)),
-            None => self.copy()?.reshaped(shape),
-        }
+        let view = if self.numel() == 0 {
+            Self::constant(0, shape, self.dtype(), &self.device)
+        } else if let Some(layout) = self.view.layout.reshape(shape) {
+            self.with_layout(layout)
+        } else {
+            return self.copy()?.reshaped(shape);
+        };
+        let from = Dims::from_slice(self.shape());
+        Ok(view.record_stateless(&[self], move |grad, _| grad.reshaped(&from)))
     }
 
     pub(super) fn broadcast(&self, shape: &[usize]) -> Self {
-        self.with_layout(self.view.layout.broadcast(shape))
+        if self.shape() == shape {
+            return self.clone();
+        }
+        let (from, view) =
+            (Dims::from_slice(self.shape()), self.with_layout(self.view.layout.broadcast(shape)));
+        view.record_stateless(&[self], move |grad, _| {
+            let added = grad.ndim() - from.len();
+            let is_repeated =
+                |&axis: &usize| axis < added || from[axis - added] != grad.shape()[axis];
+            let axes: Dims = (0..grad.ndim()).filter(is_repeated).collect();
+            grad.widened()?.sum(&axes[..], true)?.reshaped(&from)
+        })
     }
 
     pub(super) fn permuted(&self, order: &[usize]) -> Self {
-        self.with_layout(self.view.layout.permute(order))
+        let order = Dims::from_slice(order);
+        self.with_layout(self.view.layout.permute(&order)).record_stateless(
+            &[self],
+            move |grad, _| {
+                let mut back: Dims = (0..order.len()).collect();
+                back.sort_by_key(|&axis| order[axis]);
+                Ok(grad.permuted(&back))
+            },
+        )
     }
 
     pub(super) fn sliced(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
-        self.with_layout(self.view.layout.slice(axis, start, count, step))
+        let span = Span { axis, start, count, step };
+        let view = self.with_layout(span.of(&self.view.layout));
+        if count == self.shape()[axis] {
+            // All positions, forwards or backwards.
+            return view.record_stateless(&[self], move |grad, _| {
+                Ok(grad.sliced(axis, start, count, step))
+            });
+        }
+        view.record_with(&[self], || Rule::Part(span))
     }
 
     /// The same elements in a dense node of their own.
@@ -116,9 +171,8 @@ impl Tensor {
 
     /// Merges the dimensions from `start_dim` to `end_dim`, both included.
     pub fn flatten(&self, start_dim: isize, end_dim: isize) -> Result<Self> {
-        let at_least_1d = if self.ndim() == 0 { self.reshaped(&[1])? } else { self.clone() };
-        let (start, end) =
-            (at_least_1d.axis("flatten", start_dim)?, at_least_1d.axis("flatten", end_dim)?);
+        let (at_least_1d, start) = self.with_axis("flatten", start_dim)?;
+        let end = at_least_1d.axis("flatten", end_dim)?;
         require!(start <= end, "flatten", "dimension {start_dim} comes after {end_dim}");
         let mut shape = Dims::from_slice(at_least_1d.shape());
         let merged = shape.drain(start..=end).product();

@@ -35,6 +35,28 @@ pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a
     response.headers().get(name)?.to_str().ok()
 }
 
+pub(super) fn agent(timeout: Duration) -> Agent {
+    #[allow(
+        deprecated,
+        reason = "it lacks post-quantum key exchange; the other provider adds minutes to a build"
+    )]
+    let crypto = rustls::crypto::ring::default_provider();
+    let tls = TlsConfig::builder()
+        .root_certs(RootCerts::PlatformVerifier)
+        .unversioned_rustls_crypto_provider(Arc::new(crypto))
+        .build();
+    let config = Agent::config_builder()
+        .tls_config(tls)
+        .user_agent(concat!("coracle/", env!("CARGO_PKG_VERSION")))
+        .http_status_as_error(false)
+        .max_redirects(MAX_REDIRECTS)
+        // Large files come from another host, which must not see the token.
+        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+        .timeout_connect(Some(timeout))
+        .timeout_per_read(Some(timeout));
+    config.build().into()
+}
+
 impl<'a> Client<'a> {
     pub fn new(
         endpoint: &'a str,
@@ -42,30 +64,7 @@ impl<'a> Client<'a> {
         token: Option<String>,
         timeout: Duration,
     ) -> Self {
-        #[allow(
-            deprecated,
-            reason = "it lacks post-quantum key exchange; the other provider adds minutes to a build"
-        )]
-        let crypto = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(crypto))
-            .build();
-        let config = Agent::config_builder()
-            .tls_config(tls)
-            .user_agent(concat!("coracle/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .max_redirects(MAX_REDIRECTS)
-            // Large files come from another host, which must not see the token.
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(Some(timeout))
-            .timeout_per_read(Some(timeout));
-        Self {
-            agent: config.build().into(),
-            endpoint: endpoint.trim_end_matches('/'),
-            model,
-            token,
-        }
+        Self { agent: agent(timeout), endpoint: endpoint.trim_end_matches('/'), model, token }
     }
 
     fn url(&self, revision: &str, file: &str) -> String {

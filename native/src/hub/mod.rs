@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod download;
+mod plain;
 
 use std::{
     env,
@@ -12,6 +13,7 @@ use std::{
 
 use coracle::{Error, Result, formats::SafeTensors, models::LanguageModel};
 
+pub use self::plain::download_file;
 use self::{cache::Repository, client::Client};
 use crate::{Folder, Wait};
 

@@ -47,6 +47,7 @@ impl Cpu {
             max_serial_steps: 1 << 15,
             // Not the number of threads, so that results do not depend on it.
             parallelism: 16,
+            has_strong_threads: true,
         }
     }
 

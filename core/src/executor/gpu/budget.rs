@@ -13,8 +13,8 @@ pub(super) const PARAMS_BYTES: u64 = 64 * KIB;
 /// What one kernel may read of them.
 pub(super) const PARAMS_BINDING_BYTES: u64 = 4 * KIB;
 pub(super) const FLAG_BYTES: u64 = 256;
-/// wgpu keeps a buffer of zeros of this size.
-const WGPU_BYTES: u64 = 512 * KIB;
+/// wgpu keeps a buffer of 512 KiB of zeros, and a few tiny ones.
+const WGPU_BYTES: u64 = 528 * KIB;
 
 #[derive(Clone, Copy)]
 pub(super) struct Budget(pub Option<u64>);

@@ -3,11 +3,14 @@
 
 use std::fmt::Write;
 
+use coracle_shaders::WINDOW;
+
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
     DType,
     dtype::Lane,
     function::Function,
+    graph::{Fold, Window},
     program::{Access, Epilogue, Expr, Instruction, Source, View},
 };
 
@@ -147,8 +150,31 @@ impl ShaderBuilder {
         name
     }
 
+    /// Defines the type `Partial`, and `combine(Partial, Partial)`.
+    pub fn combine_hook(&mut self, fold: Fold, lane: Lane) {
+        let (function, lane) = (self.function_hook(fold.function(), lane, 2), wgsl_type(lane));
+        let text = format!(
+            "alias Partial = {lane};
+fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
+        );
+        self.define("combine", text);
+    }
+
+    /// Defines `sliding_window()`, with the rest of `parts/window.wgsl`.
+    pub fn window_hook(&mut self, window: &Window) {
+        let [z, y, x] =
+            window.0.map(|it| [it.input, it.output, it.kernel, it.stride, it.padding, it.dilation]);
+        let mut vector =
+            |field: usize| [x, y, z].map(|axis| self.unnamed_param(axis[field])).join(", ");
+        let fields: String =
+            (0..x.len()).map(|field| format!("vec3({}), ", vector(field))).collect();
+        let text =
+            format!("{WINDOW}\nfn sliding_window() -> Window {{ return Window({fields}); }}");
+        self.define("sliding_window", text);
+    }
+
     /// Defines a row of the function table, and returns its name.
-    pub fn function_hook(&mut self, function: Function, lane: Lane, arity: usize) -> String {
+    fn function_hook(&mut self, function: Function, lane: Lane, arity: usize) -> String {
         let body = function.wgsl(lane).expect("the tensor API refuses other lanes");
         let lane = wgsl_type(lane);
         let name = format!("{}_{lane}", function.name());

@@ -98,6 +98,7 @@ impl Gpu {
             shard_bytes: budget.shard_bytes().min(max_buffer_bytes),
             max_serial_steps: MAX_SERIAL_STEPS,
             parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
+            has_strong_threads: false,
         };
         let gpu = Self {
             queue: Queue::new(&context, budget, options.audit_allocator).await?,

@@ -138,9 +138,9 @@ impl Gpu {
     }
 
     async fn lease(&mut self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
-        let reused: Vec<_> = sizes.iter().map(|&bytes| self.pool.reuse(bytes)).collect();
+        let mut leases: Vec<_> = sizes.iter().map(|&bytes| self.pool.reuse(bytes)).collect();
         let incoming =
-            sizes.iter().zip(&reused).filter(|(_, it)| it.is_none()).map(|(bytes, _)| bytes).sum();
+            sizes.iter().zip(&leases).filter(|(_, it)| it.is_none()).map(|(bytes, _)| bytes).sum();
         if incoming > 0 {
             let freed = self.pool.make_room(incoming, self.budget.for_tensors());
             self.has_unreleased_buffers |= !freed.is_empty();
@@ -153,16 +153,14 @@ impl Gpu {
                 self.has_unreleased_buffers = false;
             }
         }
-        let mut leases = Vec::with_capacity(sizes.len());
-        for (&bytes, lease) in sizes.iter().zip(reused) {
-            leases.push(match lease {
-                Some(lease) => lease,
-                None => {
-                    let buffer = self.context.create_buffer(bytes, TENSOR_USAGE).await?;
-                    self.pool.adopt(Memory::Gpu(buffer), bytes)
-                }
-            });
+        // Largest first, so that small buffers fill the gaps in wgpu's blocks.
+        let mut lacking: Vec<_> =
+            sizes.iter().zip(&mut leases).filter(|(_, it)| it.is_none()).collect();
+        lacking.sort_by_key(|&(&bytes, _)| std::cmp::Reverse(bytes));
+        for (&bytes, lease) in lacking {
+            let buffer = self.context.create_buffer(bytes, TENSOR_USAGE).await?;
+            *lease = Some(self.pool.adopt(Memory::Gpu(buffer), bytes));
         }
-        Ok(leases)
+        Ok(leases.into_iter().flatten().collect())
     }
 }

@@ -16,6 +16,8 @@ pub(super) struct Fused {
     pub expr: Expr,
     pub registers: FxHashMap<NodeId, Register>,
     pub twin: Option<NodeId>,
+    /// The nodes that it reads from buffers.
+    pub leaves: Vec<NodeId>,
 }
 
 impl Lowering<'_> {
@@ -32,7 +34,10 @@ impl Lowering<'_> {
         }
         let source = match self.generator(edge.node, view_of(edge)) {
             Some(source) => source,
-            None => Source::Load(self.access(edge)?),
+            None => {
+                fused.leaves.push(edge.node);
+                Source::Load(self.access(edge)?)
+            }
         };
         Ok(fused.expr.push(self.graph.nodes[edge.node].dtype, source))
     }

@@ -8,8 +8,8 @@ use std::ops::Range;
 use super::Lowering;
 use crate::{
     DType, Result,
-    graph::{Dims, Edge, Layout, TracedNode},
-    program::{Access, Epilogue, Kernel, Matmul, Matrix, View},
+    graph::{Dims, Edge, Layout, Op, TracedNode},
+    program::{Access, Epilogue, Kernel, Matmul, Matrix, Unfolding, View},
 };
 
 /// A part of the right operand.
@@ -47,15 +47,23 @@ impl Lowering<'_> {
     ) -> Result<()> {
         let [lhs, rhs] = &node.operands[..] else { unreachable!("a matmul has two operands") };
         let [(rows, line_stride), (depth, depth_stride)] = matrix_dims(&lhs.layout);
-        let [_, (result_width, _)] = matrix_dims(&rhs.layout);
+        let batches: usize = lhs.layout.shape.iter().rev().skip(2).product();
+        let result_width = node.len / batches / rows;
         let start = self.batch_starts(lhs)?;
         let lhs = Matrix { start, lines: rows, line_stride, depth_stride };
-        let batches = node.len / rows / result_width;
+        let (pieces, patches) = if let Some(Op::Convolve(patches)) = node.op() {
+            let start = self.batch_starts(rhs)?;
+            let matrix = Matrix { start, lines: result_width, line_stride: 0, depth_stride: 0 };
+            (vec![Piece { depth: 0..depth, first_column: 0, matrix }], Some(**patches))
+        } else {
+            (self.pieces(rhs)?, None)
+        };
+        let image_stride = matrix_dims(&rhs.layout)[0].1 as usize;
 
         let twin = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
 
         let mut partial = None;
-        for piece in self.pieces(rhs)? {
+        for piece in pieces {
             for from in piece.depth.clone().step_by(self.target.max_serial_steps) {
                 let to = piece.depth.end.min(from + self.target.max_serial_steps);
                 if to < depth && partial.is_none() {
@@ -73,6 +81,11 @@ impl Lowering<'_> {
                     lhs: lhs.skip_depth(from),
                     rhs: piece.matrix.skip_depth(from - piece.depth.start),
                     twin: twin.clone(),
+                    unfolding: patches.map(|patches| Unfolding {
+                        patches,
+                        image_stride,
+                        first_step: from,
+                    }),
                     batches,
                     depth: to - from,
                     first_column: piece.first_column,

@@ -4,6 +4,7 @@ mod attention;
 mod buffers;
 mod expression;
 mod gather;
+mod in_place;
 mod matmul;
 mod reduce;
 
@@ -29,6 +30,8 @@ pub(crate) struct Target {
     pub max_serial_steps: usize,
     /// How many independent pieces of work keep the device busy.
     pub parallelism: usize,
+    /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.
+    pub has_strong_threads: bool,
 }
 
 pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
@@ -41,6 +44,11 @@ pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
         graph,
         target,
         absorbed: groups.absorbed,
+        last_reader: groups.last_reader,
+        may_fail: graph
+            .nodes
+            .iter()
+            .any(|it| matches!(it.op(), Some(Op::Gather { checked: false, .. }))),
         users,
         whole: FxHashMap::default(),
         shards: FxHashMap::default(),
@@ -56,6 +64,9 @@ struct Lowering<'a> {
     graph: &'a Graph,
     target: Target,
     absorbed: Vec<bool>,
+    last_reader: Vec<NodeId>,
+    /// A run can meet a bad index, and must then leave its inputs as they were.
+    may_fail: bool,
     users: Vec<usize>,
     /// The buffers that hold all of a node.
     whole: FxHashMap<NodeId, BufferId>,
@@ -75,24 +86,27 @@ impl Lowering<'_> {
             return self.allocate(group.root).map(drop);
         }
         let mut fused = Fused { twin: group.twin, ..Fused::default() };
-        let (value, to, count) = if root.op() == Some(&Op::Update) {
+        let (mut stores, mut count) = (Vec::new(), root.len);
+        let mut whole = group.also_stored.clone();
+        if root.op() == Some(&Op::Update) {
             let [window, update] = &root.operands[..] else {
                 unreachable!("an update has two operands")
             };
             let value = self.operand(&mut fused, update)?;
             let buffer = self.base_for_update(window.node)?;
             self.assign(group.root, buffer);
-            (
+            stores.push(Store {
                 value,
-                Access { buffer, dtype: root.dtype, view: view_of(window) },
-                update.layout.len(),
-            )
+                to: Access { buffer, dtype: root.dtype, view: view_of(window) },
+            });
+            count = update.layout.len();
         } else {
-            (self.compute(&mut fused, group.root)?, self.allocate(group.root)?, root.len)
-        };
-        let mut stores = vec![Store { value, to }];
-        for &node in &group.also_stored {
-            stores.push(Store { value: fused.registers[&node], to: self.allocate(node)? });
+            self.compute(&mut fused, group.root)?;
+            whole.insert(0, group.root);
+        }
+        let mut spent = self.spent_inputs(group, &fused);
+        for node in whole {
+            stores.push(Store { value: fused.registers[&node], to: self.place(node, &mut spent)? });
         }
         let epilogue = Epilogue { expr: fused.expr, stores };
         match group.anchor {
@@ -107,7 +121,18 @@ impl Lowering<'_> {
     fn anchor(&mut self, id: NodeId, twin: Option<NodeId>, epilogue: Epilogue) -> Result<()> {
         let node = &self.graph.nodes[id];
         match *node.op().expect("an anchor is computed") {
-            Op::Matmul => self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue),
+            Op::Routine(ref routine) => {
+                let operands = node.operands.iter().map(|edge| self.access(edge));
+                let operands = operands.collect::<Result<_>>()?;
+                self.emit(
+                    Kernel::Routine { routine: **routine, operands, count: node.len },
+                    epilogue,
+                );
+                Ok(())
+            }
+            Op::Matmul | Op::Convolve(_) => {
+                self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
+            }
             Op::Attention => self.attention(id, epilogue),
             Op::Reduce { fold, len, inner } => self.reduce(node, fold, len, inner, epilogue),
             Op::Gather { rows, row_stride, checked } => {

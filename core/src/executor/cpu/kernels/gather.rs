@@ -6,7 +6,7 @@ use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
     Error, Result,
     executor::cpu::{
-        access::{Run, read_run},
+        access::{Run, for_each_run, read_run},
         hooks::Reader,
     },
     program::{Epilogue, Gather},
@@ -27,17 +27,29 @@ pub(super) fn run(gather: &Gather, epilogue: &Epilogue, machine: &Machine<'_>) -
                 bad_row.get_or_init(|| row);
                 return;
             }
-            machine.addresses(&gather.table.view, block.clone(), values);
-            for (value, &row) in values.iter_mut().zip(rows) {
-                let address =
-                    Run { address: *value as usize, stride: gather.row_stride }.at(row as usize);
-                read_run(
-                    table,
-                    gather.table.dtype,
-                    Run { address, stride: 0 },
-                    std::slice::from_mut(value),
-                );
-            }
+            for_each_run(&gather.table.view, machine.arguments, block.clone(), |run, part| {
+                let (rows, values) = (&rows[part.clone()], &mut values[part]);
+                let address = |step, row: i32| {
+                    Run { address: run.at(step), stride: gather.row_stride }.at(row as usize)
+                };
+                let read = |step, out: &mut [u32]| {
+                    read_run(
+                        table,
+                        gather.table.dtype,
+                        Run { address: address(step, rows[step]), ..run },
+                        out,
+                    );
+                };
+                if rows.iter().all(|&row| row == rows[0]) {
+                    read(0, values);
+                } else if gather.table.dtype.size() == 4 {
+                    for (step, (value, &row)) in values.iter_mut().zip(rows).enumerate() {
+                        *value = table.slice(address(step, row), 1)[0];
+                    }
+                } else {
+                    values.chunks_mut(1).enumerate().for_each(|(step, out)| read(step, out));
+                }
+            });
             writer.write(block.start, values);
         }
     });

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 use smallvec::SmallVec;
 
-use super::{BLOCK, Machine, Writer, for_ranges, pieces};
+use super::{BLOCK, Machine, Writer, for_ranges, patches::unfold, pieces};
 use crate::{
     DType,
     executor::cpu::{
@@ -15,7 +15,7 @@ use crate::{
         region::Region,
         simd::{Float, add_scaled, dot, for_float, vectorised},
     },
-    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix},
+    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding},
 };
 
 /// A tile of results stays in the second-level cache until its epilogue has run.
@@ -87,6 +87,22 @@ impl<'a> Panel<'a> {
         );
     }
 
+    /// Some lines of the patches of the images that it points to.
+    fn patches<'b>(
+        self,
+        unfolding: &Unfolding,
+        lines: Range<usize>,
+        scratch: &'b mut Vec<f32>,
+    ) -> Floats<'b> {
+        let steps = unfolding.first_step..unfolding.first_step + self.depth;
+        let (sides, line_stride, depth_stride) = match unfolding.patches.sums_positions {
+            true => ([lines, steps], self.depth as isize, 1),
+            false => ([steps, lines], 1, self.lines as isize),
+        };
+        unfold(unfolding, (self.region, self.starts.address), sides, scratch);
+        Floats { values: scratch, line_stride, depth_stride }
+    }
+
     fn floats<'b>(self, scratch: &'b mut Vec<f32>) -> Floats<'b>
     where
         'a: 'b,
@@ -138,11 +154,14 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
             results.resize(sides.len() * size, 0.0);
             for (side, results) in sides.iter().zip(results.chunks_mut(size)) {
                 let right = Panel::new(machine, side, batch, columns.clone(), *depth);
-                if is_matvec {
+                let shape = [left.lines, *depth, right.lines];
+                if let Some(unfolding) = &matmul.unfolding {
+                    let right = right.patches(unfolding, columns.clone(), &mut right_scratch);
+                    multiply(&left.floats(&mut left_scratch), &right, shape, results);
+                } else if is_matvec {
                     left.decode(&mut left_scratch);
                     for_float!(right.dtype, matvec(&left_scratch, right, results));
                 } else {
-                    let shape = [left.lines, *depth, right.lines];
                     let left = left.floats(&mut left_scratch);
                     multiply(&left, &right.floats(&mut right_scratch), shape, results);
                 }

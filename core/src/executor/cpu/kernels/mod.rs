@@ -4,17 +4,24 @@ mod attention;
 mod gather;
 mod matmul;
 mod norm;
+mod order;
+mod patches;
+mod pool;
 mod reduce;
+mod scan;
 
 use std::ops::Range;
 
 use super::{
     hooks::{BLOCK, Machine, Writer},
     parallel::for_ranges,
+    simd::for_fold,
 };
 use crate::{
     Result,
-    program::{Dispatch, Epilogue, Kernel},
+    dtype::Lane,
+    graph::Routine,
+    program::{Access, Dispatch, Epilogue, Kernel},
 };
 
 pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
@@ -23,12 +30,71 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
         Kernel::Elementwise { count } => elementwise(*count, epilogue, machine),
         Kernel::Reduce(reduce) => reduce::run(reduce, epilogue, machine),
         Kernel::Norm(norm) => norm::run(norm, epilogue, machine),
+        Kernel::Routine { routine, operands, count } => {
+            run_routine(routine, operands, *count, epilogue, machine)
+        }
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
         Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),
         Kernel::Attention(attention) => attention::run(attention, epilogue, machine),
         Kernel::AttentionMerge(merge) => attention::merge(merge, epilogue, machine),
     }
     Ok(())
+}
+
+fn run_routine(
+    routine: &Routine,
+    operands: &[Access],
+    count: usize,
+    epilogue: &Epilogue,
+    machine: &Machine<'_>,
+) {
+    let words = |access: &Access| -> &[u32] {
+        let len = access.view.runs.iter().map(|(size, _)| size).product();
+        machine.regions[access.buffer].slice(machine.word(access.view.offset) as usize, len)
+    };
+    let (first, second, lane) =
+        (words(&operands[0]), operands.get(1).map(words), operands[0].dtype.lane());
+    let task = Task { first, second, lane, count, epilogue, machine };
+    match *routine {
+        Routine::Scan { fold, len, inner, part_size } => {
+            for_fold!(fold, lane, scan::run(&task, [len, inner, part_size]));
+        }
+        Routine::Sort { len, descending, .. } => order::sort(&task, len, descending),
+        Routine::Search { len, values, right } => order::search(&task, len, values, right),
+        Routine::Pool { window, finds_largest } => pool::pool(&task, &window, finds_largest),
+        Routine::Unpool(window) => pool::unpool(&task, &window),
+    }
+}
+
+/// A routine's operands, and where its results go.
+struct Task<'a> {
+    first: &'a [u32],
+    second: Option<&'a [u32]>,
+    /// That of the first operand.
+    lane: Lane,
+    count: usize,
+    epilogue: &'a Epilogue,
+    machine: &'a Machine<'a>,
+}
+
+impl Task<'_> {
+    /// Has `fill` make each run of `len` results, given the run's number and zeros.
+    fn for_runs<T: bytemuck::Pod>(
+        &self,
+        len: usize,
+        cost: usize,
+        fill: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        for_ranges(self.count / len, cost.saturating_mul(len), &|runs| {
+            let (mut writer, mut results) = (Writer::new(self.machine, self.epilogue), Vec::new());
+            for runs in pieces(runs, BLOCK.div_ceil(len)) {
+                results.clear();
+                results.resize(runs.len() * len, T::zeroed());
+                runs.clone().zip(results.chunks_mut(len)).for_each(|(run, out)| fill(run, out));
+                writer.write(runs.start * len, &results);
+            }
+        });
+    }
 }
 
 /// Cuts a range into pieces of at most `size`.

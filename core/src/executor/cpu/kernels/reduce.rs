@@ -7,31 +7,15 @@ use bytemuck::{Pod, cast};
 
 use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
-    dtype::Lane,
     executor::cpu::{
         hooks::Reader,
-        simd::{fold, vectorised},
+        simd::{fold, for_fold, vectorised},
     },
-    function::math,
-    graph::Fold,
     program::{Epilogue, Reduce},
 };
 
 pub(super) fn run(reduce: &Reduce, epilogue: &Epilogue, machine: &Machine<'_>) {
-    macro_rules! with {
-        ($type:ty: $sum:expr, $max:expr, $min:expr) => {
-            match reduce.fold {
-                Fold::Sum => run_with::<$type>(reduce, epilogue, machine, $sum),
-                Fold::Max => run_with::<$type>(reduce, epilogue, machine, $max),
-                Fold::Min => run_with::<$type>(reduce, epilogue, machine, $min),
-            }
-        };
-    }
-    match reduce.input.dtype().lane() {
-        Lane::F32 => with!(f32: |a, b| a + b, math::maximum, math::minimum),
-        Lane::I32 => with!(i32: i32::wrapping_add, i32::max, i32::min),
-        Lane::U32 => with!(u32: u32::wrapping_add, u32::max, u32::min),
-    }
+    for_fold!(reduce.fold, reduce.input.dtype().lane(), run_with(reduce, epilogue, machine));
 }
 
 /// The steps along `len` of a strip, counted through all of `outer`.

@@ -7,7 +7,8 @@ use crate::{
     KernelStyle, Result,
     dtype::Lane,
     executor::gpu::hooks::stride_word,
-    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix},
+    graph::Axis,
+    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding},
 };
 
 fn layout(matrix: &Matrix, depth: usize) -> MatrixLayout {
@@ -31,10 +32,25 @@ fn declare_matrix(shader: &mut ShaderBuilder, name: &str, matrix: &Matrix, layou
     shader.param(format!("{name}_depth_stride"), stride_word(matrix.depth_stride));
     shader.address_hook(&format!("{name}_address"), &matrix.start.view);
     match layout {
-        MatrixLayout::Strided => shader.element_hook(&format!("load_{name}"), &matrix.start),
+        MatrixLayout::Strided | MatrixLayout::Patches => {
+            shader.element_hook(&format!("load_{name}"), &matrix.start)
+        }
         _ => shader.quad_hook(&format!("load_{name}"), &matrix.start),
     }
     shader.define(name, layout.loader(name));
+}
+
+fn declare_patches(shader: &mut ShaderBuilder, images: &Matrix, unfolding: &Unfolding) {
+    let (patches, axes) = (&unfolding.patches, &unfolding.patches.window.0);
+    shader.window_hook(&patches.window);
+    shader.constant("AXES", axes.iter().skip_while(|axis| **axis == Axis::NONE).count());
+    shader.constant("TRANSPOSED", patches.transposed.into());
+    let is_strided = patches.transposed && axes.iter().any(|axis| axis.stride > 1);
+    shader.constant("IS_STRIDED", is_strided.into());
+    shader.constant("SUMS_POSITIONS", patches.sums_positions.into());
+    shader.param("image_stride", unfolding.image_stride);
+    shader.param("first_step", unfolding.first_step);
+    declare_matrix(shader, "rhs", images, MatrixLayout::Patches);
 }
 
 pub(super) fn shader(matmul: &Matmul, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
@@ -50,7 +66,10 @@ pub(super) fn shader(matmul: &Matmul, epilogue: &Epilogue, style: KernelStyle) -
         false => shader.store_hook(epilogue, Lane::F32, false),
     }
     declare_matrix(&mut shader, "lhs", lhs, layout(lhs, *depth));
-    declare_matrix(&mut shader, "rhs", rhs, layout(rhs, *depth));
+    match &matmul.unfolding {
+        Some(unfolding) => declare_patches(&mut shader, rhs, unfolding),
+        None => declare_matrix(&mut shader, "rhs", rhs, layout(rhs, *depth)),
+    }
     match style {
         _ if is_matvec => matvec(matmul, shader, style),
         KernelStyle::Software => in_registers(matmul, shader),
@@ -68,8 +87,12 @@ fn matvec(matmul: &Matmul, mut shader: ShaderBuilder, style: KernelStyle) -> Res
     let twin = Matrix { start: matmul.twin.as_ref().unwrap_or(&rhs.start).clone(), ..*rhs };
     declare_matrix(&mut shader, "twin", &twin, layout);
     shader.constant("HAS_TWIN", matmul.twin.is_some().into());
-    let teams = match (style, rhs.line_stride == 1) {
+    let teams = match (
+        style,
+        matmul.unfolding.as_ref().map_or(rhs.line_stride == 1, |it| !it.patches.sums_positions),
+    ) {
         (KernelStyle::Software, _) => Teams::alone(8),
+        _ if matmul.depth <= 32 => Teams::alone(64),
         // Neighbouring threads go the way in which the weights are contiguous.
         (KernelStyle::Hardware, true) => {
             let team_size = if matmul.depth > 2 * rhs.lines { 128 } else { 32 };

@@ -4,6 +4,7 @@ mod attention;
 mod elementwise;
 mod gather;
 mod matmul;
+mod routine;
 mod rows;
 
 use super::shader::{Shader, ShaderBuilder};
@@ -18,6 +19,9 @@ pub(super) fn shader_for(dispatch: &Dispatch, style: KernelStyle) -> Result<Shad
         Kernel::Elementwise { count } => elementwise::shader(*count, epilogue, style),
         Kernel::Reduce(reduce) => rows::reduce(reduce, epilogue, style),
         Kernel::Norm(norm) => rows::norm(norm, epilogue, style),
+        Kernel::Routine { routine, operands, count } => {
+            routine::shader(routine, operands, *count, epilogue, style)
+        }
         Kernel::Gather(gather) => gather::shader(gather, epilogue, style),
         Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, style),
         Kernel::Attention(attention) => attention::shader(attention, epilogue, style),

@@ -6,7 +6,6 @@ use super::{Shader, ShaderBuilder, Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
     dtype::Lane,
-    executor::gpu::hooks::wgsl_type,
     program::{Epilogue, Norm, Reduce},
 };
 
@@ -34,12 +33,7 @@ pub(super) fn reduce(reduce: &Reduce, epilogue: &Epilogue, style: KernelStyle) -
     shader.param("identity", reduce.fold.identity(lane) as usize);
     shader.store_hook(epilogue, lane, false);
     shader.load_hook("load_input", &reduce.input);
-    let function = shader.function_hook(reduce.fold.function(), lane, 2);
-    let combine = format!(
-        "alias Partial = {};\n\nfn combine(a: Partial, b: Partial) -> Partial {{\n    return {function}(a, b);\n}}",
-        wgsl_type(lane)
-    );
-    shader.define("combine", combine);
+    shader.combine_hook(reduce.fold, lane);
     shader.finish(Kernel::Reduce, reduce.results().div_ceil(teams.per_group()))
 }
 

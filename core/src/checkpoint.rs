@@ -1,0 +1,197 @@
+//! Checkpoints: a model, and perhaps the state of its training, in one safetensors file.
+//!
+//! The model's tensors have their state-dict names. The optimizer's are named
+//! `optimizer/<parameter>/<PyTorch's name>`, and the numbers are JSON under the metadata key `coracle`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    ByteSource, DType, Device, Error, Result, RngState, Tensor,
+    error::require,
+    formats::{SafeTensors, damaged},
+    nn::Module,
+    optim::{Optimizer, State},
+};
+
+const VERSION: u32 = 1;
+const HEADER_KEY: &str = "coracle";
+const OPTIMIZER: &str = "optimizer/";
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+struct Header {
+    version: u32,
+    training: Option<Training>,
+    notes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+struct Training {
+    steps: u64,
+    /// As the bits of each f64, which decimal text might not give back.
+    learning_rate_bits: Vec<u64>,
+    parameter_steps: BTreeMap<String, u64>,
+    seed: u64,
+    draws: u64,
+}
+
+/// The tensors and numbers of a checkpoint. While it is held, the next optimizer step cannot work
+/// in place, so drop it once it is saved.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    tensors: BTreeMap<String, Tensor>,
+    header: Header,
+}
+
+/// The model's name for each of the optimizer's parameters, and the device of the first.
+fn names_in(model: &dyn Module, optimizer: &Optimizer) -> Result<(Vec<String>, Device)> {
+    let mut names: FxHashMap<_, _> =
+        model.named_parameters().into_iter().map(|(name, it)| (it.identity(), name)).collect();
+    let names: Option<_> =
+        optimizer.members.iter().map(|it| names.remove(&it.parameter.identity())).collect();
+    let names = names.ok_or_else(|| {
+        Error::invalid("checkpoint", "the optimizer has a parameter that the model lacks")
+    })?;
+    Ok((names, optimizer.members[0].parameter.tensor().device().clone()))
+}
+
+impl Checkpoint {
+    /// A model's parameters and buffers alone. PyTorch's `load_state_dict` takes the file as it is.
+    pub fn of(model: &dyn Module) -> Self {
+        Self {
+            tensors: model.state_dict(),
+            header: Header { version: VERSION, ..Header::default() },
+        }
+    }
+
+    /// A model, its optimizer, and the random generator of its device.
+    pub fn of_training(model: &dyn Module, optimizer: &Optimizer) -> Result<Self> {
+        let (mut checkpoint, (names, device)) = (Self::of(model), names_in(model, optimizer)?);
+        let mut parameter_steps = BTreeMap::new();
+        for (name, member) in names.into_iter().zip(&optimizer.members) {
+            for (kind, tensor) in member.rule.state_names().iter().zip(&member.state.tensors) {
+                checkpoint.tensors.insert(format!("{OPTIMIZER}{name}/{kind}"), tensor.clone());
+            }
+            parameter_steps.insert(name, member.state.steps);
+        }
+        let RngState { seed, draws } = device.rng_state();
+        let learning_rate_bits = optimizer.rates.iter().map(|rate| rate.to_bits()).collect();
+        checkpoint.header.training = Some(Training {
+            steps: optimizer.steps,
+            learning_rate_bits,
+            parameter_steps,
+            seed,
+            draws,
+        });
+        Ok(checkpoint)
+    }
+
+    /// Adds text of your own, such as the batch size.
+    #[must_use]
+    pub fn with_note(mut self, key: &str, text: impl ToString) -> Self {
+        self.header.notes.insert(key.into(), text.to_string());
+        self
+    }
+
+    /// The text that was added under a key.
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.header.notes.get(key).map(String::as_str)
+    }
+
+    /// The file's bytes.
+    pub async fn to_bytes(&self) -> Result<Vec<u8>> {
+        let header = serde_json::json!(self.header).to_string();
+        let metadata = [("format".into(), "pt".into()), (HEADER_KEY.into(), header)].into();
+        let named: Vec<_> =
+            self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        SafeTensors::serialize(&named, &metadata).await
+    }
+
+    /// Opens a checkpoint, or any safetensors file with a state dict.
+    pub async fn open(source: Arc<dyn ByteSource>, device: &Device) -> Result<Self> {
+        let file = SafeTensors::open(source.clone()).await?;
+        let mut header = Header { version: VERSION, ..Header::default() };
+        if let Some(text) = file.metadata().get(HEADER_KEY) {
+            let corrupt = |error| damaged(source.name(), error);
+            let json: serde_json::Value = serde_json::from_str(text).map_err(corrupt)?;
+            if json["version"] != VERSION {
+                let message = format!(
+                    "it is a checkpoint of version {}, which needs a newer coracle",
+                    json["version"]
+                );
+                return Err(Error::file(source.name(), message));
+            }
+            header = serde_json::from_value(json).map_err(corrupt)?;
+        }
+        let mut tensors = BTreeMap::new();
+        for name in file.names() {
+            tensors.insert(name.into(), file.load(name, device).await?);
+        }
+        Ok(Self { tensors, header })
+    }
+
+    /// The model's part.
+    pub fn state_dict(&self) -> BTreeMap<String, Tensor> {
+        let mut tensors = self.tensors.clone();
+        tensors.retain(|name, _| !name.starts_with(OPTIMIZER));
+        tensors
+    }
+
+    /// Puts the model, the optimizer and the generator back as they were. Rules and schedules are not
+    /// saved, so build the optimizer as before. On an error nothing is changed.
+    pub fn resume(&self, model: &dyn Module, optimizer: &mut Optimizer) -> Result<()> {
+        const OP: &str = "resume";
+        let training = self.header.training.as_ref().ok_or_else(|| {
+            Error::invalid(
+                OP,
+                "the checkpoint has only weights; pass its state_dict to load_state_dict",
+            )
+        })?;
+        let (names, device) = names_in(model, optimizer)?;
+        let other = |how: String| {
+            Error::invalid(OP, format!("the checkpoint is that of another optimizer: {how}"))
+        };
+        let mut states = Vec::new();
+        for (name, member) in names.iter().zip(&optimizer.members) {
+            let steps = *training
+                .parameter_steps
+                .get(name)
+                .ok_or_else(|| other(format!("it did not train {name}")))?;
+            let (value, kinds) = (
+                member.parameter.tensor(),
+                if steps == 0 { &[] } else { member.rule.state_names() },
+            );
+            let tensor = |kind| {
+                let saved = self.tensors.get(&format!("{OPTIMIZER}{name}/{kind}"));
+                let fits = |it: &&Tensor| {
+                    it.shape() == value.shape()
+                        && it.device() == value.device()
+                        && it.dtype() == DType::F32
+                };
+                saved
+                    .filter(fits)
+                    .cloned()
+                    .ok_or_else(|| other(format!("it has no {kind} that fits {name}, a {value:?}")))
+            };
+            states.push(State { steps, tensors: kinds.iter().map(tensor).collect::<Result<_>>()? });
+        }
+        let weights = self.state_dict();
+        require!(
+            training.learning_rate_bits.len() == optimizer.rates.len()
+                && training.parameter_steps.len() == names.len()
+                && states.iter().map(|it| it.tensors.len()).sum::<usize>() + weights.len()
+                    == self.tensors.len(),
+            OP,
+            "the checkpoint is that of another optimizer: its groups, parameters or rule differ"
+        );
+
+        model.load_state_dict(&weights)?;
+        optimizer.members.iter_mut().zip(states).for_each(|(member, state)| member.state = state);
+        optimizer.rates = training.learning_rate_bits.iter().copied().map(f64::from_bits).collect();
+        optimizer.steps = training.steps;
+        device.set_rng_state(RngState { seed: training.seed, draws: training.draws });
+        Ok(())
+    }
+}

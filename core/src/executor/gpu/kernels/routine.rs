@@ -1,0 +1,71 @@
+//! Launches the kernels that read their operands through `load_first` and `load_second`.
+
+use coracle_shaders::Kernel;
+
+use super::{Shader, ShaderBuilder, workgroup_size};
+use crate::{
+    KernelStyle, Result,
+    dtype::Lane,
+    executor::gpu::hooks::wgsl_type,
+    graph::Routine,
+    program::{Access, Epilogue, Expr},
+};
+
+pub(super) fn shader(
+    routine: &Routine,
+    operands: &[Access],
+    count: usize,
+    epilogue: &Epilogue,
+    style: KernelStyle,
+) -> Result<Shader> {
+    let mut shader = ShaderBuilder::default();
+    let lane = operands[0].dtype.lane();
+    let (kernel, result, threads) = match *routine {
+        Routine::Scan { fold, len, inner, part_size } => {
+            shader.param("length", len);
+            shader.param("inner", inner);
+            shader.param("part_size", part_size);
+            shader.combine_hook(fold, lane);
+            (Kernel::Scan, lane, count / len * len.div_ceil(part_size))
+        }
+        Routine::Sort { len, run, descending } => {
+            shader.param("length", len);
+            shader.param("run", run.expect("a GPU sorts in passes"));
+            shader.param("flip", if descending { u32::MAX as usize } else { 0 });
+            (Kernel::Sort, Lane::I32, count)
+        }
+        Routine::Search { len, values, right } => {
+            shader.param("length", len);
+            shader.param("values", values);
+            shader.constant("RIGHT", right.into());
+            (Kernel::Search, Lane::I32, count)
+        }
+        Routine::Pool { window, finds_largest } => {
+            shader.window_hook(&window);
+            shader.constant("FINDS_LARGEST", finds_largest.into());
+            (Kernel::Pool, if finds_largest { Lane::I32 } else { Lane::F32 }, count)
+        }
+        Routine::Unpool(window) => {
+            shader.window_hook(&window);
+            (Kernel::Unpool, Lane::F32, count)
+        }
+    };
+    let size = workgroup_size(style);
+    shader.constant("WORKGROUP_SIZE", size);
+    shader.constant("HAS_SECOND", operands.len() - 1);
+    shader.param("count", threads);
+    shader.store_hook(epilogue, result, false);
+    // With one operand, the code for a second is switched off, but must still compile.
+    for (name, operand) in
+        [("load_first", &operands[0]), ("load_second", &operands[operands.len() - 1])]
+    {
+        shader.load_hook(name, &Expr::load(operand.clone()));
+    }
+    let (lane, result) = (wgsl_type(lane), wgsl_type(result));
+    let types = format!(
+        "alias Result = {result};
+fn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}"
+    );
+    shader.define("types", types);
+    shader.finish(kernel, threads.div_ceil(size))
+}

@@ -1,0 +1,128 @@
+//! The parts of a module that change. Each is a cell that swaps one value for the next, and its
+//! clones are the same cell.
+
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicBool, Ordering},
+};
+
+use crate::{Result, Tensor, error::require, sync::lock};
+
+/// `new`, made fit to take the place of `old`.
+fn replacement(old: &Tensor, new: &Tensor) -> Result<Tensor> {
+    require!(
+        new.shape() == old.shape() && new.device() == old.device(),
+        "set",
+        "{new:?} cannot replace {old:?}"
+    );
+    new.detach().to_dtype(old.dtype())?.contiguous()
+}
+
+/// A tensor that is trained. Clone it to tie two weights.
+#[derive(Clone, Debug)]
+pub struct Parameter(Arc<Trained>);
+
+#[derive(Debug)]
+struct Trained {
+    /// Every value is the same leaf, and so has the same gradient.
+    leaf: Mutex<Tensor>,
+    is_frozen: AtomicBool,
+}
+
+impl Parameter {
+    /// Starts from this value.
+    pub fn new(value: Tensor) -> Result<Self> {
+        let leaf = Mutex::new(value.detach().contiguous()?.with_grad()?);
+        Ok(Self(Arc::new(Trained { leaf, is_frozen: false.into() })))
+    }
+
+    /// Its value. Gradients flow to it unless it is frozen.
+    pub fn tensor(&self) -> Tensor {
+        let leaf = lock(&self.0.leaf);
+        if self.requires_grad() { leaf.clone() } else { leaf.detach() }
+    }
+
+    /// Replaces its value, and keeps its shape, dtype and gradient.
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        let mut leaf = lock(&self.0.leaf);
+        *leaf = replacement(&leaf, value)?.with_step(leaf.step().cloned());
+        Ok(())
+    }
+
+    /// The sum of the gradients since it was last cleared. A frozen parameter has none.
+    pub fn grad(&self) -> Option<Tensor> {
+        self.tensor().grad()
+    }
+
+    /// Replaces its gradient. `None` clears it.
+    pub fn set_grad(&self, grad: Option<&Tensor>) -> Result<()> {
+        lock(&self.0.leaf).set_grad(grad)
+    }
+
+    /// Clears its gradient.
+    pub fn zero_grad(&self) {
+        self.set_grad(None).expect("a parameter is a leaf");
+    }
+
+    /// False if it is frozen.
+    pub fn requires_grad(&self) -> bool {
+        !self.0.is_frozen.load(Ordering::Relaxed)
+    }
+
+    /// With `false` it is frozen: it gets no gradient, no optimizer state and no update.
+    pub fn set_requires_grad(&self, requires_grad: bool) {
+        self.0.is_frozen.store(!requires_grad, Ordering::Relaxed);
+        if !requires_grad {
+            self.zero_grad();
+        }
+    }
+
+    /// The same for all clones, and different from that of any other parameter that is alive.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+}
+
+/// A tensor that is saved with a module but not trained, such as a running mean.
+#[derive(Clone, Debug)]
+pub struct Buffer(Arc<Mutex<Tensor>>);
+
+impl Buffer {
+    /// Starts from this value.
+    pub fn new(value: Tensor) -> Self {
+        Self(Arc::new(Mutex::new(value.detach())))
+    }
+
+    /// Its value.
+    pub fn tensor(&self) -> Tensor {
+        lock(&self.0).clone()
+    }
+
+    /// Replaces its value, and keeps its shape and dtype. The next eval on the device computes it,
+    /// so a buffer that is never read builds up no graph.
+    pub fn set(&self, value: &Tensor) -> Result<()> {
+        let value = replacement(&self.tensor(), value)?;
+        let (device, cell) = (value.device().clone(), Arc::downgrade(&self.0));
+        *lock(&self.0) = value;
+        device.defer(move || Some(lock(&*cell.upgrade()?).node().clone()));
+        Ok(())
+    }
+}
+
+/// A field that tells a module whether it is training, as it is at first.
+/// [`train`](super::Module::train) and [`eval`](super::Module::eval) set it.
+#[derive(Clone, Debug, Default)]
+pub struct Mode {
+    is_evaluating: Arc<AtomicBool>,
+}
+
+impl Mode {
+    /// Whether the module is training.
+    pub fn is_training(&self) -> bool {
+        !self.is_evaluating.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn set_training(&self, is_training: bool) {
+        self.is_evaluating.store(!is_training, Ordering::Relaxed);
+    }
+}

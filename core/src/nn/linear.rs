@@ -1,0 +1,75 @@
+//! Layers that are one matrix.
+
+use super::{Layer, Module, Parameter, init};
+use crate::{Device, Result, Tensor, error::require};
+
+/// `x * weightᵀ + bias`
+#[derive(Debug, Module)]
+pub struct Linear {
+    /// [outputs, inputs]
+    pub weight: Parameter,
+    /// One for each output.
+    pub bias: Option<Parameter>,
+}
+
+impl Linear {
+    /// With a bias.
+    pub fn new(inputs: usize, outputs: usize, device: &Device) -> Result<Self> {
+        let [weight, bias] = init::weight_and_bias(&[outputs, inputs], outputs, device)?;
+        Ok(Self { weight, bias: Some(bias) })
+    }
+
+    /// PyTorch's `bias=False`.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+}
+
+impl Layer for Linear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.linear(&self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor).as_ref())
+    }
+}
+
+/// Looks up a vector for each index.
+#[derive(Debug, Module)]
+pub struct Embedding {
+    /// [count, width]
+    pub weight: Parameter,
+    padding_idx: Option<u32>,
+}
+
+impl Embedding {
+    /// `count` vectors from the standard normal distribution.
+    pub fn new(count: usize, width: usize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            weight: Parameter::new(Tensor::randn([count, width], device)?)?,
+            padding_idx: None,
+        })
+    }
+
+    /// Sets one vector to zero, and gives it no gradient.
+    pub fn padding_idx(self, index: u32) -> Result<Self> {
+        let weight = self.weight.tensor();
+        let count = weight.size(0)?;
+        require!(
+            (index as usize) < count,
+            "embedding",
+            "the padding index {index} is not below {count}"
+        );
+        let is_padding = Tensor::arange(count, weight.device())?.unsqueeze(1)?.eq(index)?;
+        self.weight.set(&weight.masked_fill(&is_padding, 0)?)?;
+        Ok(Self { padding_idx: Some(index), ..self })
+    }
+}
+
+impl Layer for Embedding {
+    fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        let vectors = indices.embedding(&self.weight.tensor())?;
+        match self.padding_idx {
+            Some(index) => indices.unsqueeze(-1)?.eq(index)?.where_cond(vectors.detach(), vectors),
+            None => Ok(vectors),
+        }
+    }
+}

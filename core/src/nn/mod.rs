@@ -1,0 +1,42 @@
+//! Layers, and models that are made of them. Initialisers and state-dict names are PyTorch's.
+//!
+//! ```
+//! use coracle::{Device, Result, Tensor, nn::{Layer, Linear, Module}};
+//!
+//! #[derive(Module)]
+//! struct Mlp {
+//!     hidden: Linear,
+//!     output: Linear,
+//! }
+//!
+//! impl Layer for Mlp {
+//!     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+//!         self.output.forward(&self.hidden.forward(x)?.relu()?)
+//!     }
+//! }
+//!
+//! let device = Device::cpu();
+//! let mlp = Mlp { hidden: Linear::new(4, 16, &device)?, output: Linear::new(16, 1, &device)? };
+//! assert_eq!(mlp.named_parameters()[1].0, "hidden.bias");
+//! # Ok::<(), coracle::Error>(())
+//! ```
+
+mod attention;
+mod cells;
+mod conv;
+pub mod init;
+mod linear;
+mod lstm;
+mod module;
+mod norm;
+mod sequential;
+
+pub use attention::MultiheadAttention;
+pub use cells::{Buffer, Mode, Parameter};
+pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
+pub use coracle_derive::Module;
+pub use linear::{Embedding, Linear};
+pub use lstm::{Lstm, LstmOptions, LstmState};
+pub use module::{Layer, Module, Visitor};
+pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+pub use sequential::{Dropout, Sequential};

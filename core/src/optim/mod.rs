@@ -1,0 +1,27 @@
+//! Optimizers, learning-rate schedules and gradient clipping.
+//!
+//! ```
+//! use coracle::{Device, Reduction, Tensor, nn::{Layer, Linear, Module}, optim::{AdamW, Optimizer}};
+//!
+//! # pollster::block_on(async {
+//! let device = Device::cpu();
+//! let (model, x) = (Linear::new(4, 1, &device)?, Tensor::randn([32, 4], &device)?);
+//! let mut optimizer = Optimizer::new(model.parameters(), AdamW::new(1e-2))?;
+//! for _ in 0..10 {
+//!     optimizer.zero_grad();
+//!     model.forward(&x)?.mse_loss(&x.sum(1, true)?, Reduction::Mean)?.backward()?;
+//!     optimizer.step().await?;
+//! }
+//! # Ok::<(), coracle::Error>(()) }).unwrap();
+//! ```
+
+mod clip;
+mod optimizer;
+mod rules;
+mod schedule;
+
+pub use clip::{clip_grad_norm, clip_grad_value};
+pub use optimizer::Optimizer;
+pub(crate) use optimizer::State;
+pub use rules::{Adam, AdamW, Rule, Sgd};
+pub use schedule::Schedule;

@@ -1,0 +1,208 @@
+//! How a gradient changes a parameter. Each rule is elementwise, so it fuses into one kernel that
+//! overwrites the parameter and its state.
+
+use super::State;
+use crate::{Result, Tensor, error::require};
+
+/// Stochastic gradient descent.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Sgd {
+    lr: f64,
+    momentum: f64,
+    dampening: f64,
+    nesterov: bool,
+    weight_decay: f64,
+}
+
+impl Sgd {
+    /// With no momentum and no weight decay.
+    pub fn new(lr: f64) -> Self {
+        Self { lr, momentum: 0.0, dampening: 0.0, nesterov: false, weight_decay: 0.0 }
+    }
+
+    /// The share of the velocity that each step keeps.
+    pub fn momentum(self, momentum: f64) -> Self {
+        Self { momentum, ..self }
+    }
+
+    /// The share of each gradient that does not reach the velocity.
+    pub fn dampening(self, dampening: f64) -> Self {
+        Self { dampening, ..self }
+    }
+
+    /// Nesterov's momentum.
+    pub fn nesterov(self, nesterov: bool) -> Self {
+        Self { nesterov, ..self }
+    }
+
+    /// The multiple of the parameter that is added to its gradient.
+    pub fn weight_decay(self, weight_decay: f64) -> Self {
+        Self { weight_decay, ..self }
+    }
+
+    fn update(&self, value: &Tensor, grad: &Tensor, state: &mut State, lr: f64) -> Result<Tensor> {
+        let mut direction = with_decay(grad, value, self.weight_decay)?;
+        if self.momentum != 0.0 {
+            let velocity = match state.tensors.first() {
+                Some(before) => {
+                    before.mul(self.momentum)?.add(direction.mul(1.0 - self.dampening)?)?
+                }
+                None => direction.contiguous()?,
+            };
+            direction = if self.nesterov {
+                direction.add(velocity.mul(self.momentum)?)?
+            } else {
+                velocity.clone()
+            };
+            state.tensors = vec![velocity];
+        }
+        value.sub(direction.mul(lr)?)
+    }
+}
+
+fn with_decay(grad: &Tensor, value: &Tensor, weight_decay: f64) -> Result<Tensor> {
+    if weight_decay == 0.0 { Ok(grad.clone()) } else { grad.add(value.mul(weight_decay)?) }
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Moments {
+    lr: f64,
+    betas: [f64; 2],
+    eps: f64,
+    weight_decay: f64,
+    is_decoupled: bool,
+}
+
+impl Moments {
+    fn update(&self, value: &Tensor, grad: &Tensor, state: &mut State, lr: f64) -> Result<Tensor> {
+        let grad =
+            with_decay(grad, value, if self.is_decoupled { 0.0 } else { self.weight_decay })?;
+        state.tensors.resize(2, value.zeros_like());
+        for ((average, new), beta) in
+            state.tensors.iter_mut().zip([grad.clone(), grad.square()?]).zip(self.betas)
+        {
+            *average = average.mul(beta)?.add(new.mul(1.0 - beta)?)?;
+        }
+        let [first_share, second_share] =
+            self.betas.map(|beta| 1.0 - beta.powf(state.steps as f64));
+        let spread = state.tensors[1].sqrt()?.mul(second_share.powf(-0.5))?.add(self.eps)?;
+        let kept = if self.is_decoupled {
+            value.mul(1.0 - lr * self.weight_decay)?
+        } else {
+            value.clone()
+        };
+        kept.sub(state.tensors[0].mul(lr / first_share)?.div(spread)?)
+    }
+}
+
+macro_rules! adams {
+    ($($(#[$doc:meta])* $name:ident: $is_decoupled:literal, $weight_decay:literal;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        #[must_use]
+        pub struct $name(Moments);
+
+        impl $name {
+            #[doc = concat!("With betas of 0.9 and 0.999, an `eps` of 1e-8 and a weight decay of ", $weight_decay, ".")]
+            pub fn new(lr: f64) -> Self {
+                let (weight_decay, is_decoupled) = ($weight_decay, $is_decoupled);
+                Self(Moments { lr, betas: [0.9, 0.999], eps: 1e-8, weight_decay, is_decoupled })
+            }
+
+            /// The shares of the averages of the gradient and of its square that each step keeps.
+            pub fn betas(self, first: f64, second: f64) -> Self {
+                Self(Moments { betas: [first, second], ..self.0 })
+            }
+
+            /// What is added to the divisor.
+            pub fn eps(self, eps: f64) -> Self {
+                Self(Moments { eps, ..self.0 })
+            }
+
+            /// How strongly parameters are drawn to zero.
+            pub fn weight_decay(self, weight_decay: f64) -> Self {
+                Self(Moments { weight_decay, ..self.0 })
+            }
+        }
+
+        impl From<$name> for Rule {
+            fn from(rule: $name) -> Self {
+                Self(Kind::Adam(rule.0))
+            }
+        }
+    )*};
+}
+
+adams! {
+    /// Adam, whose weight decay is added to the gradient.
+    Adam: false, 0.0;
+    /// Adam with a weight decay that shrinks the parameter directly.
+    AdamW: true, 0.01;
+}
+
+/// Any of [`Sgd`], [`Adam`] and [`AdamW`].
+#[derive(Clone, Copy, Debug)]
+pub struct Rule(Kind);
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Sgd(Sgd),
+    Adam(Moments),
+}
+
+impl From<Sgd> for Rule {
+    fn from(rule: Sgd) -> Self {
+        Self(Kind::Sgd(rule))
+    }
+}
+
+impl Rule {
+    pub(super) fn lr(&self) -> f64 {
+        match self.0 {
+            Kind::Sgd(Sgd { lr, .. }) | Kind::Adam(Moments { lr, .. }) => lr,
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let (amounts, is_sound) = match self.0 {
+            Kind::Sgd(it) => (
+                [it.momentum, it.weight_decay],
+                !it.nesterov || (it.momentum > 0.0 && it.dampening == 0.0),
+            ),
+            Kind::Adam(it) => {
+                ([it.eps, it.weight_decay], it.betas.iter().all(|beta| (0.0..1.0).contains(beta)))
+            }
+        };
+        require!(
+            is_sound && amounts.iter().all(|it| (0.0..f64::INFINITY).contains(it)),
+            "optimizer",
+            "no setting can be negative, betas must be below 1, and Nesterov needs momentum with no dampening: {:?}",
+            self.0
+        );
+        Ok(())
+    }
+
+    /// PyTorch's names for the tensors of a parameter's state.
+    pub(crate) fn state_names(&self) -> &'static [&'static str] {
+        match self.0 {
+            Kind::Sgd(Sgd { momentum: 0.0, .. }) => &[],
+            Kind::Sgd(_) => &["momentum_buffer"],
+            Kind::Adam(_) => &["exp_avg", "exp_avg_sq"],
+        }
+    }
+
+    /// The parameter's next value. `state` counts this step already.
+    pub(super) fn update(
+        &self,
+        value: &Tensor,
+        grad: &Tensor,
+        state: &mut State,
+        lr: f64,
+    ) -> Result<Tensor> {
+        match &self.0 {
+            Kind::Sgd(rule) => rule.update(value, grad, state, lr),
+            Kind::Adam(rule) => rule.update(value, grad, state, lr),
+        }
+    }
+}

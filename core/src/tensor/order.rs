@@ -1,0 +1,89 @@
+//! Sorting and searching. NaN counts as larger than any number, and every sort is stable.
+
+use super::{Tensor, promote::promote};
+use crate::{DType, Result, error::require, graph::Routine};
+
+impl Tensor {
+    /// The positions that put a dimension in order.
+    pub fn argsort(&self, dim: isize, descending: bool) -> Result<Self> {
+        let (x, axis) = self.with_axis("argsort", dim)?;
+        let keys = x.detach().transpose(axis as isize, -1)?.widened()?.contiguous()?;
+        let (shape, len) = (keys.shape(), x.shape()[axis]);
+        let sort = |run, operands: &[&Self]| {
+            Self::routine(
+                "sort",
+                Routine::Sort { len, run, descending },
+                operands,
+                shape,
+                DType::I32,
+            )
+        };
+        let order = if self.device.target().has_strong_threads {
+            sort(None, &[&keys])?
+        } else {
+            let mut runs = (0..).map(|pass| 1usize << pass).take_while(|&run| run < len);
+            let unsorted = Self::positions(shape, shape.len() - 1, &self.device)?;
+            runs.try_fold(unsorted, |order, run| sort(Some(run), &[&keys, &order]))?
+        };
+        order.transpose(axis as isize, -1)?.reshaped(self.shape())
+    }
+
+    /// The elements in order along a dimension, and where they were.
+    pub fn sort(&self, dim: isize, descending: bool) -> Result<(Self, Self)> {
+        let (x, axis) = self.with_axis("sort", dim)?;
+        let order = x.argsort(dim, descending)?;
+        Ok((x.pick(axis, &order)?.reshaped(self.shape())?, order.reshaped(self.shape())?))
+    }
+
+    /// The `k` largest or smallest elements along a dimension, most extreme first, and where they were.
+    pub fn topk(&self, k: usize, dim: isize, largest: bool) -> Result<(Self, Self)> {
+        let (x, axis) = self.with_axis("topk", dim)?;
+        require!(
+            k <= x.shape()[axis],
+            "topk",
+            "dimension {dim} of shape {:?} has fewer than {k}",
+            self.shape()
+        );
+        if self.ndim() == 0 {
+            return self.sort(dim, largest);
+        }
+        let order = x.argsort(dim, largest)?.sliced(axis, 0, k, 1);
+        Ok((x.pick(axis, &order)?, order))
+    }
+
+    /// Where each of `values` would go in this tensor, which is sorted along its last dimension:
+    /// before equal elements, or with `right` after them. Unless this tensor is 1-d, its other
+    /// dimensions must be those of `values`.
+    pub fn searchsorted(&self, values: &Self, right: bool) -> Result<Self> {
+        let rows = self.ndim().wrapping_sub(1);
+        require!(
+            self.ndim() == 1
+                || (self.ndim() > 1
+                    && self.ndim() == values.ndim()
+                    && self.shape()[..rows] == values.shape()[..rows]),
+            "searchsorted",
+            "the sequence {:?} must be 1-d, or differ from the values {:?} only in its last size",
+            self.shape(),
+            values.shape()
+        );
+        if self.numel() == 0 {
+            return Self::zeros(values.shape(), DType::I32, &self.device);
+        }
+        let (len, dtype) =
+            (self.shape()[rows], promote("searchsorted", self.dtype(), values.dtype())?);
+        let routine = Routine::Search { len, values: values.numel() / (self.numel() / len), right };
+        let operands = [&self.to_dtype(dtype)?, &values.to_dtype(dtype)?];
+        Self::routine("searchsorted", routine, &operands, values.shape(), DType::I32)
+    }
+
+    /// The bucket of each element, between sorted 1-d `boundaries`.
+    pub fn bucketize(&self, boundaries: &Self, right: bool) -> Result<Self> {
+        let shape = boundaries.shape();
+        require!(
+            shape.len() == 1,
+            "bucketize",
+            "the boundaries have shape {shape:?}, and must be 1-d"
+        );
+        boundaries.searchsorted(self, right)
+    }
+}
