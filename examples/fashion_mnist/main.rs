@@ -15,7 +15,7 @@ use coracle::{
     autograd::no_grad,
     data::{DataLoader, Dataset},
     nn::{Layer, Module},
-    optim::{AdamW, Optimizer},
+    optim::{AdamW, Optimizer, Schedule},
 };
 use coracle_native::{SummaryWriter, Wait, load_checkpoint, save_checkpoint, write_atomically};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -37,6 +37,7 @@ struct Options {
     /// The folder for the checkpoint, the loss plot and the TensorBoard logs
     #[arg(long, value_name = "DIR", default_value = "runs/fashion-mnist")]
     out: PathBuf,
+    /// The learning rate falls to a tenth over them
     #[arg(long, default_value_t = 2)]
     epochs: u64,
     /// Stop once so many steps are taken in all
@@ -66,10 +67,11 @@ struct Run {
 }
 
 impl Run {
-    fn start(options: &Options, device: &Device) -> Result<Self> {
+    fn start(options: &Options, total_steps: u64, device: &Device) -> Result<Self> {
         device.manual_seed(options.seed);
         let network = Network::new(device)?;
-        let optimizer = Optimizer::new(network.parameters(), AdamW::new(1e-3))?;
+        let optimizer = Optimizer::new(network.parameters(), AdamW::new(1e-3))?
+            .with_schedule(Schedule::cosine(total_steps, 0.1));
         let mut run = Self {
             network,
             optimizer,
@@ -118,6 +120,7 @@ impl Run {
             self.checkpoint(),
             &checkpoint.with_note("seed", self.seed).with_note("losses", losses),
         )?;
+        save_checkpoint(self.folder.join("weights.safetensors"), &Checkpoint::of(&self.network))?;
         Ok(write_atomically(self.folder.join("loss.svg"), plot::svg(&self.losses).as_bytes())?)
     }
 
@@ -138,17 +141,18 @@ fn train(options: &Options) -> Result<()> {
     let device =
         Device::open(DeviceOptions::new(options.device).gpu_memory(options.gpu_memory)).wait()?;
     eprintln!("running on {}", device.info());
-    let mut run = Run::start(options, &device)?;
     let folder = options.data.clone().map_or_else(|| dataset::download(&options.mirror), Ok)?;
-    let training =
-        DataLoader::new(dataset::load(&folder, "train", &device)?, BATCH_SIZE)?.shuffle(run.seed);
+    let training = DataLoader::new(dataset::load(&folder, "train", &device)?, BATCH_SIZE)?;
     let test = DataLoader::new(dataset::load(&folder, "t10k", &device)?, 250)?;
+    let per_epoch = training.batches() as u64;
+    let total_steps = options.epochs.saturating_mul(per_epoch);
+    let mut run = Run::start(options, total_steps, &device)?;
+    let training = training.shuffle(run.seed);
 
     let mut log = SummaryWriter::new(options.out.join("logs"))?;
     log.purge_from(run.optimizer.steps() + 1)?;
     log.add_image("examples", &dataset::contact_sheet(test.dataset())?, 0)?;
-    let per_epoch = training.batches() as u64;
-    let end = options.epochs.saturating_mul(per_epoch).min(options.steps.unwrap_or(u64::MAX));
+    let end = total_steps.min(options.steps.unwrap_or(u64::MAX));
     let style = ProgressStyle::with_template("[{wide_bar}] {pos}/{len}, {eta} left, {msg}")?
         .progress_chars("=> ");
     let bar = ProgressBar::new(end).with_style(style).with_position(run.optimizer.steps());
@@ -186,7 +190,7 @@ fn train(options: &Options) -> Result<()> {
     }
     bar.finish_and_clear();
     eprintln!(
-        "{} has the checkpoint of step {}, loss.svg, and logs for TensorBoard",
+        "{} has the checkpoint of step {}, the weights alone, loss.svg, and logs for TensorBoard",
         options.out.display(),
         run.optimizer.steps()
     );

@@ -75,6 +75,8 @@ impl SummaryWriter {
         let mut writer =
             Self { file: file.map_err(|error| Error::file(path.display(), error))?, path };
         writer.event(0, 3, b"brain.Event:2")?;
+        // TensorBoard passes over the first purge of a run, so this one hides nothing.
+        writer.purge_from(i64::MAX.cast_unsigned())?;
         Ok(writer)
     }
 

@@ -70,6 +70,8 @@ fn interpolate(x: &Tensor, args: &Arguments<'_>) -> Outcome<Tensor> {
         (Interpolation::Linear { align_corners }, Interpolation::Cubic { align_corners });
     let modes = [
         ("nearest", Interpolation::Nearest),
+        ("nearest-exact", Interpolation::NearestExact),
+        ("area", Interpolation::Area),
         ("linear", linear),
         ("bilinear", linear),
         ("trilinear", linear),

@@ -43,6 +43,10 @@ fn with_input(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Vec<Tensor>
             }
             None => x.split(args.int("size", None)?, dim(0)?)?,
         },
+        "round" if args.value("decimals").is_some() => vec![x.round_to(args.int("decimals", 0)?)?],
+        "nonzero" if args.flag("as_tuple", false)? => {
+            x.reshape([x.shape(), &[1][x.ndim().min(1)..]].concat())?.nonzero().wait()?.unbind(1)?
+        }
         "unique" => {
             args.flag("sorted", true)?;
             let found = x.unique().wait()?;
@@ -178,6 +182,8 @@ fn shape(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> 
             args.int("step", 1)?,
         ),
         "repeat_interleave" if args.is_tensor("repeats") => {
+            // It is only a hint.
+            args.value("output_size");
             x.repeat_interleave_by(args.tensor("repeats")?, args.maybe_int("dim")?).wait()
         }
         "repeat_interleave" => {
@@ -208,6 +214,8 @@ fn shape(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> 
 fn index(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> {
     let (dim, index) = (|| args.int("dim", None), || args.tensor("index"));
     let right = || {
+        // Every index is an i32.
+        args.flag("out_int32", true)?;
         args.choice("side", &[("", args.flag("right", false)?), ("left", false), ("right", true)])
     };
     Ok(Some(match op {
@@ -215,6 +223,15 @@ fn index(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> 
         "index_select" => x.index_select(dim()?, index()?),
         "take_along_dim" => {
             x.take_along_dim(args.tensor("indices")?, args.maybe_int::<isize>("dim")?)
+        }
+        "scatter" if args.value("reduce").is_some() => {
+            let reduce = args.choice(
+                "reduce",
+                &[("add", ScatterReduce::Sum), ("multiply", ScatterReduce::Prod)],
+            )?;
+            let src = args.as_tensor("src")?.to_dtype(x.dtype())?;
+            let src = if args.is_tensor("src") { src } else { src.expand(index()?.shape())? };
+            x.scatter_reduce(dim()?, index()?, &src, reduce, true)
         }
         "scatter" => x.scatter(dim()?, index()?, args.operand("src")?),
         "scatter_add" => x.scatter_add(dim()?, index()?, args.tensor("src")?),
@@ -224,10 +241,10 @@ fn index(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> 
             &args.tensor("src")?.mul(args.number("alpha")?.unwrap_or(true.into()))?,
         ),
         "scatter_reduce" => {
-            use ScatterReduce::{Amax, Amin, Mean, Sum};
+            use ScatterReduce::{Amax, Amin, Mean, Prod, Sum};
             let reduce = args.choice(
                 "reduce",
-                &[("sum", Sum), ("mean", Mean), ("amax", Amax), ("amin", Amin)],
+                &[("sum", Sum), ("prod", Prod), ("mean", Mean), ("amax", Amax), ("amin", Amin)],
             )?;
             x.scatter_reduce(
                 dim()?,

@@ -46,11 +46,14 @@ def check_weights(folder):
 
 def read_logs(folder):
     from PIL import Image
+    from tensorboard.backend.event_processing import plugin_event_accumulator
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     logs = EventAccumulator(str(folder), size_guidance={"histograms": 0}).Reload()
     histogram = logs.Histograms("weights")[0].histogram_value
     image = Image.open(io.BytesIO(logs.Images("picture")[0].encoded_image_string))
+    served = plugin_event_accumulator.EventAccumulator(str(folder)).Reload().Tensors("loss/träin")
+    assert [it.step for it in served] == [it.step for it in logs.Scalars("loss/träin")]
     found = {
         "scalars": [[it.step, it.value] for it in logs.Scalars("loss/träin")],
         "histogram": [histogram.min, histogram.max, histogram.sum, sum(histogram.bucket)],

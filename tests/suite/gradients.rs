@@ -65,6 +65,7 @@ const CASES: &[Case] = cases! {
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], derivatives_match_finite_differences);
+    suite.add_on(Setup::FUSED, a_scattered_product_with_zeros);
     suite.add_on(&Setup::ALL[1..], values_and_gradients_match_the_cpu);
 }
 
@@ -159,5 +160,17 @@ fn values_and_gradients_match_the_cpu(device: &Device) -> Outcome {
             Array::read(want)?.assert_is(&got, 2e-5, case.0);
         }
     }
+    Ok(())
+}
+
+fn a_scattered_product_with_zeros(device: &Device) -> Outcome {
+    let leaf = |values: &[f32]| Tensor::from_slice(values, values.len(), device)?.with_grad();
+    let (base, source) = (leaf(&[2., 3., 0., 7.])?, leaf(&[5., 0., 4., 6., 0.])?);
+    let index = Tensor::from_slice(&[0, 1, 0, 1, 2], 5, device)?;
+    let product = base.scatter_reduce(0, &index, &source, ScatterReduce::Prod, true)?;
+    let grads = autograd::grad(&product.sum((), false)?, &[&base, &source])?;
+    assert_eq!(product.to_vec::<f32>().wait()?, [40., 0., 0., 7.]);
+    assert_eq!(grads[0].to_vec::<f32>().wait()?, [20., 0., 0., 1.]);
+    assert_eq!(grads[1].to_vec::<f32>().wait()?, [8., 18., 10., 0., 0.]);
     Ok(())
 }

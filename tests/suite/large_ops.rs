@@ -14,6 +14,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, convolution_over_many_tiles);
     suite.add_on(Setup::FUSED, a_window_past_any_loop_cap);
     suite.add_on(Setup::FUSED, functions_at_awkward_values);
+    suite.add(&[], resizing_picks_what_pytorch_picks);
     suite.add_on(Setup::FUSED, every_bad_index_is_an_error);
 }
 
@@ -146,6 +147,21 @@ fn every_bad_index_is_an_error(device: &Device) -> Outcome {
             op(&x, &(&index + 0))?.to_bytes().wait(),
             &[&format!("index {bad}"), "size 3"],
         );
+    }
+    Ok(())
+}
+
+fn resizing_picks_what_pytorch_picks() -> Outcome {
+    use coracle::{Interpolation::*, Resize};
+    let row = Tensor::from_slice(&[1f32, 2., 4.], [1, 1, 3], &Device::cpu())?;
+    for (x, factor, mode, want) in [
+        (row.clone(), 1.1, Nearest, &[1., 1., 2.][..]),
+        (row.unsqueeze(2)?, 2.1, Nearest, &[1., 1., 2., 2., 4., 4.]),
+        (row.clone(), 0.7, NearestExact, &[1., 4.]),
+        (row.clone(), 0.7, Area, &[1.5, 3.]),
+    ] {
+        let got = x.interpolate(&Resize::by(&[factor]), mode)?.to_vec::<f32>().wait()?;
+        assert_eq!(&got[..want.len()], want, "{mode:?} by {factor}");
     }
     Ok(())
 }

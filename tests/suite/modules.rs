@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
         let name = format!("modules::a_step_is_one_dispatch_in_place::{}", setup.name());
         suite.add_named(name, setup.needs(), move || a_step_is_one_dispatch_in_place(setup));
     }
+    suite.add_on(Setup::FUSED, a_bad_token_spoils_no_running_mean);
     suite.add_on(Setup::FUSED, a_bad_label_changes_no_parameter);
 }
 
@@ -134,4 +135,18 @@ fn a_bad_label_changes_no_parameter(device: &Device) -> Outcome {
     assert_refused(step(2), &["index 3", "size 3"]);
     before.assert_is(&layer.weight.tensor(), 0.0, "weight");
     Ok(step(1)?)
+}
+
+fn a_bad_token_spoils_no_running_mean(device: &Device) -> Outcome {
+    let (embedding, norm) = (Embedding::new(4, 3, device)?, BatchNorm::new(3, device)?);
+    let run = |shift: i32| {
+        norm.forward(&embedding.forward(&(Tensor::arange(3, device)? + shift))?)?.eval().wait()
+    };
+    run(0)?;
+    let before = Array::read(&norm.running_mean.tensor())?;
+    assert_refused(run(2), &["index 4"]);
+    before.assert_is(&norm.running_mean.tensor(), 0.0, "mean");
+    run(1)?;
+    assert_ne!(Array::read(&norm.running_mean.tensor())?, before);
+    Ok(())
 }

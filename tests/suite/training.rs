@@ -65,15 +65,10 @@ fn follows_pytorch(record: &Value, device: &Device) -> Outcome {
         "{got:?}\n{want:?}"
     );
 
-    // A bias before a batch norm has a gradient of pure rounding noise, which Adam turns into full
-    // steps. Training cancels it, but the running mean lags, so evaluation agrees less closely.
     trainer.model.eval();
     let (got, want) =
         (Array::read(&trainer.loss(0)?)?.values[0], record["evaluation"].as_f64().unwrap());
-    assert!(
-        (got - want).abs() <= if record["model"] == "cnn" { 1e-2 } else { 1e-3 },
-        "{got}, {want}"
-    );
+    assert!((got - want).abs() <= 1e-3, "{got}, {want}");
     Ok(())
 }
 

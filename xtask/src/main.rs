@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets up a machine, and runs the checks.
 
+mod examples;
 mod shell;
 mod test;
 mod tools;

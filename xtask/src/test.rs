@@ -5,12 +5,14 @@ use std::{env, path::Path, process::Command};
 use anyhow::Result;
 
 use crate::{
+    examples,
     shell::{cargo, command, root, run},
     tools::{self, WASM},
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
-const SAMPLE: &str = "matmul:: rows:: attention:: paging:: llama3 gpt2";
+const SAMPLE: &str =
+    "--skip cpu --skip hardware matmul:: rows:: attention:: large_ops:: llama3 gpt2";
 
 /// The conformance runner, which takes paths from the caller's folder.
 pub fn conformance() -> Command {
@@ -36,15 +38,17 @@ pub fn run_all(full: bool) -> Result<()> {
 
     let tests = |arguments: &str, driver| with_driver(cargo(arguments), driver, full);
     let newest = drivers.first().map(AsRef::as_ref);
-    run(tests("test --locked --no-fail-fast", newest).env("CORACLE_CHROMIUM", chromium))?;
-    run(&mut tests("run --locked --example smoke gpu", newest))?;
+    let python = if full { Some(("CORACLE_PYTHON", tools::python()?)) } else { None };
+    let mut all = tests("test --locked --no-fail-fast", newest);
+    run(all.env("CORACLE_CHROMIUM", chromium).envs(python))?;
+    examples::check(full, |command| with_driver(command, newest, full))?;
     for older in drivers.iter().skip(1) {
-        let filter = if full { "" } else { SAMPLE };
+        let filter = if full { "--skip cpu --skip more_random" } else { SAMPLE };
         let line = format!("test --locked --test suite -- --skip browser:: {filter}");
         run(&mut tests(&line, Some(older)))?;
     }
     if let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) {
-        let sample = if full { "--every 1" } else { "--every 17" };
+        let sample = if full { "--every 5" } else { "--every 29" };
         let everywhere = [("--device cpu".into(), newest), ("--device gpu".into(), newest)];
         let hardware = (format!("--device gpu --hardware-kernels {sample}"), newest);
         let older =

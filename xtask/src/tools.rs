@@ -96,6 +96,25 @@ pub fn linters() -> Result<Linters> {
     Ok(Linters { ruff, mypy, biome: on_path("biome").map_or_else(biome, Ok)? })
 }
 
+/// An interpreter with the programs that read and write our files.
+pub fn python() -> Result<PathBuf> {
+    if let Some(named) = env::var_os("CORACLE_PYTHON") {
+        return Ok(named.into());
+    }
+    let folder = conda("python", "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard")?;
+    let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
+                  safetensors and tensorboard";
+    Ok(folder.context(advice)?.join("bin/python"))
+}
+
+pub fn fashion_mnist() -> Result<&'static Path> {
+    let folder = Path::new("/usr/share/datasets/fashion-mnist");
+    if !folder.is_dir() {
+        apt("dataset-fashion-mnist")?;
+    }
+    Ok(folder)
+}
+
 pub fn chromium() -> Result<PathBuf> {
     let names = ["chromium", "chromium-browser", "google-chrome"];
     let named = || env::var_os("CORACLE_CHROMIUM").map(PathBuf::from);

@@ -16,7 +16,7 @@ pub use random::RngState;
 pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
-    Result, Shareable,
+    Error, Result, Shareable,
     executor::{Executor, cpu::Cpu, gpu},
     graph::Node,
     program::Target,
@@ -34,14 +34,29 @@ struct Shared {
     /// A copy of the executor's counts, which can be read while it runs.
     stats: Mutex<Stats>,
     random: Mutex<RngState>,
-    /// Nodes that the next eval takes along, if anything still wants them.
     deferred: Mutex<Vec<Box<dyn Deferred>>>,
     /// Overlapping evals queue here.
     engine: futures::lock::Mutex<Engine>,
 }
 
-pub(crate) trait Deferred: Fn() -> Option<Arc<Node>> + Shareable {}
-impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {}
+/// Work that the next eval takes along.
+pub(crate) trait Deferred: Shareable {
+    /// `None` if nothing wants it any more.
+    fn node(&self) -> Option<Arc<Node>>;
+
+    /// Whether it has a value to go back to, should it meet a bad index.
+    fn can_roll_back(&self) -> bool {
+        false
+    }
+
+    fn roll_back(&self) {}
+}
+
+impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {
+    fn node(&self) -> Option<Arc<Node>> {
+        self()
+    }
+}
 
 impl Device {
     /// Every device: the GPUs, best first, and then the CPU.
@@ -143,11 +158,17 @@ impl Device {
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
         let mut engine = self.0.engine.lock().await;
         let deferred = std::mem::take(&mut *lock(&self.0.deferred));
-        let deferred: Vec<Arc<Node>> = deferred.into_iter().filter_map(|node| node()).collect();
+        let nodes: Vec<Arc<Node>> = deferred.iter().filter_map(|work| work.node()).collect();
         let mut result =
-            engine.eval(&roots.iter().copied().chain(&deferred).collect::<Vec<_>>()).await;
-        // A fault in work that was only taken along is for whoever reads that work.
-        if result.is_err() && !deferred.is_empty() {
+            engine.eval(&roots.iter().copied().chain(&nodes).collect::<Vec<_>>()).await;
+        if result.is_err() && !nodes.is_empty() {
+            for work in deferred.iter().filter(|work| work.can_roll_back()) {
+                let Some(node) = work.node() else { continue };
+                if let Err(Error::Index { .. }) = engine.eval(&[&node]).await {
+                    work.roll_back();
+                }
+            }
+            // A fault in work that was only taken along is for whoever reads that work.
             result = engine.eval(roots).await;
         }
         *lock(&self.0.stats) = engine.stats();

@@ -124,6 +124,8 @@ functions! {
             |a, b| if b >= 0 || a.unsigned_abs() == 1 { a.wrapping_pow(b.cast_unsigned()) } else { 0 };
         u32: "integer_pow(a, b)", |a, b| a.wrapping_pow(b);
     }
+    // The gradient of ReLU. As a comparison and a select, it would take three times as long.
+    IfPositive: binary { f32: "select(b, 0.0, a <= 0.0)", |a, b| if a <= 0.0 { 0.0 } else { b }; }
     Atan2: binary { f32: "angle_of(a, b)", |a, b| libm::atan2f(a, b); }
     Hypot: binary { f32: "hypot(a, b)", |a, b| libm::hypotf(a, b); }
     Maximum: binary {

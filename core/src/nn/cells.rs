@@ -2,11 +2,11 @@
 //! clones are the same cell.
 
 use std::sync::{
-    Arc, Mutex,
+    Arc, Mutex, Weak,
     atomic::{AtomicBool, Ordering},
 };
 
-use crate::{Result, Tensor, error::require, sync::lock};
+use crate::{Result, Tensor, device::Deferred, error::require, graph::Node, sync::lock};
 
 /// `new`, made fit to take the place of `old`.
 fn replacement(old: &Tensor, new: &Tensor) -> Result<Tensor> {
@@ -85,26 +85,56 @@ impl Parameter {
 
 /// A tensor that is saved with a module but not trained, such as a running mean.
 #[derive(Clone, Debug)]
-pub struct Buffer(Arc<Mutex<Tensor>>);
+pub struct Buffer(Arc<Mutex<Values>>);
+
+#[derive(Debug)]
+struct Values {
+    latest: Tensor,
+    /// The last one that is known to compute.
+    sound: Tensor,
+}
+
+impl Deferred for Weak<Mutex<Values>> {
+    fn node(&self) -> Option<Arc<Node>> {
+        Some(lock(&*self.upgrade()?).latest.node().clone())
+    }
+
+    fn can_roll_back(&self) -> bool {
+        true
+    }
+
+    fn roll_back(&self) {
+        if let Some(values) = self.upgrade() {
+            let mut values = lock(&values);
+            values.latest = values.sound.clone();
+        }
+    }
+}
 
 impl Buffer {
     /// Starts from this value.
     pub fn new(value: Tensor) -> Self {
-        Self(Arc::new(Mutex::new(value.detach())))
+        Self(Arc::new(Mutex::new(Values { latest: value.detach(), sound: value.detach() })))
     }
 
     /// Its value.
     pub fn tensor(&self) -> Tensor {
-        lock(&self.0).clone()
+        lock(&self.0).latest.clone()
     }
 
-    /// Replaces its value, and keeps its shape and dtype. The next eval on the device computes it,
-    /// so a buffer that is never read builds up no graph.
+    /// Replaces its value, and keeps its shape and dtype.
+    ///
+    /// The next eval on the device computes it, so a buffer that is never read builds up no graph.
+    /// If that meets a bad index, the buffer keeps the value from before.
     pub fn set(&self, value: &Tensor) -> Result<()> {
-        let value = replacement(&self.tensor(), value)?;
-        let (device, cell) = (value.device().clone(), Arc::downgrade(&self.0));
-        *lock(&self.0) = value;
-        device.defer(move || Some(lock(&*cell.upgrade()?).node().clone()));
+        let mut values = lock(&self.0);
+        let value = replacement(&values.latest, value)?;
+        let before = std::mem::replace(&mut values.latest, value.clone());
+        if before.node().value().is_some() {
+            values.sound = before;
+        }
+        drop(values);
+        value.device().defer(Arc::downgrade(&self.0));
         Ok(())
     }
 }

@@ -34,6 +34,18 @@ impl Tensor {
         self.atan2(1)
     }
 
+    /// Rounds to so many decimal places, which may be negative.
+    pub fn round_to(&self, decimals: i32) -> Result<Self> {
+        let scale = 10f64.powi(decimals.saturating_abs());
+        self.in_f32("round", |x| {
+            if decimals < 0 {
+                x.div(scale)?.round()?.mul(scale)
+            } else {
+                x.mul(scale)?.round()?.div(scale)
+            }
+        })
+    }
+
     /// `x - trunc(x)`
     pub fn frac(&self) -> Result<Self> {
         self.sub(self.trunc()?)
@@ -128,7 +140,20 @@ impl Tensor {
         min: impl Into<Operand<'a>>,
         max: impl Into<Operand<'a>>,
     ) -> Result<Self> {
-        self.clamp_min(min)?.clamp_max(max)
+        Self::in_common_dtype(
+            "clamp",
+            Yields::Same,
+            [self.into(), min.into(), max.into()],
+            |[x, min, max]| {
+                // As in PyTorch, a minimum that equals the maximum gets no gradient.
+                let min = if min.requires_grad() {
+                    min.lt(&max)?.where_cond(&min, min.detach())?
+                } else {
+                    min
+                };
+                x.clamp_min(min)?.clamp_max(max)
+            },
+        )
     }
 
     /// Replaces NaN and the infinities. Those default to the dtype's largest and smallest numbers.

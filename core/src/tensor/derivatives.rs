@@ -6,7 +6,7 @@ use super::{
     Tensor,
     tape::{Pull, Rule},
 };
-use crate::{DType, Result, function::Function};
+use crate::{DType, Result, dtype::Lane, function::Function};
 
 /// What a derivative reads. Whatever is saved stays in memory until the backward pass.
 enum Reads {
@@ -28,7 +28,7 @@ fn reads(function: Function) -> Reads {
             Reads::Result
         }
         F::Mul => Reads::OtherOperands,
-        F::Select => Reads::Condition,
+        F::Select | F::IfPositive => Reads::Condition,
         F::Pow | F::Hypot => Reads::Everything,
         _ => Reads::Operands,
     }
@@ -42,6 +42,8 @@ fn gradient(function: Function, of: usize, [a, b, y, g]: [&Tensor; 4]) -> Result
     let bell = || a.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI);
     let one_less_square = |x: &Tensor| x.rsub(1)?.mul(x.add(1)?);
     let shared_on_ties = |loses: Tensor| loses.where_cond(0, a.eq(b)?.where_cond(g.mul(0.5)?, g)?);
+    let if_positive =
+        |x: &Tensor| Tensor::apply("relu", F::IfPositive, &[&x.detach(), g], Lane::F32, DType::F32);
     match (function, of) {
         (F::Identity | F::Add, _) | (F::Sub | F::Fmod, 0) => Ok(g.clone()),
         (F::Neg | F::Sub, _) => g.neg(),
@@ -49,7 +51,8 @@ fn gradient(function: Function, of: usize, [a, b, y, g]: [&Tensor; 4]) -> Result
             Ok(g.zeros_like().ignoring(&[g]))
         }
         (F::Abs, _) => g.mul(a.sign()?),
-        (F::Relu, _) => y.le(0)?.where_cond(0, g),
+        (F::Relu, _) => if_positive(y),
+        (F::IfPositive, _) => if_positive(a),
         (F::Exp, _) => g.mul(y),
         (F::Exp2, _) => g.mul(y)?.mul(LN_2),
         (F::Expm1, _) => g.mul(a.exp()?),

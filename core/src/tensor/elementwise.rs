@@ -135,7 +135,7 @@ impl Tensor {
 
     /// `x * x`
     pub fn square(&self) -> Result<Self> {
-        self.mul(self)
+        if self.dtype() == DType::Bool { self.to_dtype(DType::I32) } else { self.mul(self) }
     }
 
     /// Whether each element is NaN.

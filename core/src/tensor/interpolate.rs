@@ -13,6 +13,10 @@ use crate::{Result, error::require, graph::Dims};
 pub enum Interpolation {
     /// The element at or before the place.
     Nearest,
+    /// The element whose centre is nearest.
+    NearestExact,
+    /// The mean of the elements that the result covers.
+    Area,
     /// PyTorch's linear, bilinear and trilinear.
     Linear {
         /// The first and last elements keep their places.
@@ -49,9 +53,17 @@ impl Resize {
 
 /// The places that one result reads, with their weights. `step` is the input's length for each result.
 fn taps(mode: Interpolation, at: usize, [input, output]: [usize; 2], step: f32) -> Vec<(i64, f32)> {
-    let (Interpolation::Linear { align_corners } | Interpolation::Cubic { align_corners }) = mode
-    else {
-        return vec![((at as f32 * step) as i64, 1.0)];
+    let align_corners = match mode {
+        Interpolation::Nearest => return vec![((at as f32 * step) as i64, 1.0)],
+        Interpolation::NearestExact => return vec![(((at as f32 + 0.5) * step) as i64, 1.0)],
+        Interpolation::Area => {
+            let [at, input, output] = [at, input, output].map(|it| it as u64);
+            let (start, end) = (at * input / output, ((at + 1) * input).div_ceil(output));
+            return (start..end).map(|place| (place as i64, 1.0 / (end - start) as f32)).collect();
+        }
+        Interpolation::Linear { align_corners } | Interpolation::Cubic { align_corners } => {
+            align_corners
+        }
     };
     let place = match align_corners {
         true => (input - 1) as f32 / (output - 1).max(1) as f32 * at as f32,
@@ -106,16 +118,16 @@ impl Tensor {
         element_count(OP, &sizes)?;
         let resized = (2..self.ndim()).rev().try_fold(self.clone(), |x, axis| {
             let ends = [plane[axis - 2], sizes[axis - 2]];
-            if ends[0] == ends[1] && !matches!(mode, Interpolation::Cubic { .. }) {
-                return Ok(x);
-            }
-            if mode != Interpolation::Nearest {
+            if !matches!(mode, Interpolation::Nearest | Interpolation::NearestExact) {
                 self.require_float(OP)?;
             }
-            x.resampled(
-                axis,
-                (0..ends[1]).map(|at| taps(mode, at, ends, steps[axis - 2])).collect(),
-            )
+            // In these cases PyTorch goes by the sizes, even if the factor was a little larger.
+            let step = match (mode, plane.len(), ends[1] as f64 / ends[0] as f64) {
+                (Interpolation::Linear { .. }, _, 1.0) => return Ok(x),
+                (Interpolation::Nearest, 2, ratio @ (1.0 | 2.0)) => 1.0 / ratio as f32,
+                _ => steps[axis - 2],
+            };
+            x.resampled(axis, (0..ends[1]).map(|at| taps(mode, at, ends, step)).collect())
         });
         resized?.to_dtype(self.dtype())
     }
@@ -139,15 +151,8 @@ impl Tensor {
             return self.avg_pool2d(&PoolOptions::new([plane[0] / sizes[0], plane[1] / sizes[1]]));
         }
         let pooled = [1, 0].into_iter().try_fold(self.widened()?, |x, side| {
-            let (from, to) = (plane[side] as u64, sizes[side] as u64);
-            let window = |at: u64| {
-                let places = at * from / to..((at + 1) * from).div_ceil(to);
-                places
-                    .clone()
-                    .map(|place| (place as i64, 1.0 / (places.end - places.start) as f32))
-                    .collect()
-            };
-            x.resampled(self.ndim() - 2 + side, (0..to).map(window).collect())
+            let window = |at| taps(Interpolation::Area, at, [plane[side], sizes[side]], 0.0);
+            x.resampled(self.ndim() - 2 + side, (0..sizes[side]).map(window).collect())
         });
         pooled?.to_dtype(self.dtype())
     }
@@ -168,8 +173,11 @@ impl Tensor {
             return Ok(picked);
         }
         let weights = Self::from_vec(weights, count, &self.device)?.along(axis, self.ndim())?;
-        // A tap with no weight must not bring in an infinity.
-        let terms = weights.eq(0)?.where_cond(0, picked.mul(&weights)?)?;
+        let mut terms = picked.mul(&weights)?;
+        if results.iter().any(|taps| taps.len() < width) {
+            // A tap that only fills up a list must not turn an infinity into NaN.
+            terms = weights.eq(0)?.where_cond(0, terms)?;
+        }
         terms.unflatten(axis as isize, [results.len(), width])?.sum(axis + 1, false)
     }
 }

@@ -3,7 +3,7 @@
 //! The indices are sorted, and the values that share one are folded by a scan. So there is no
 //! atomic, and every run gives the same bits.
 
-use super::{Operand, Tensor, promote::Yields};
+use super::{Operand, Tensor, promote::Yields, tape::is_recording};
 use crate::{
     DType, Result,
     error::require,
@@ -16,6 +16,8 @@ use crate::{
 pub enum ScatterReduce {
     /// Their sum.
     Sum,
+    /// Their product. Its gradient cannot be differentiated again.
+    Prod,
     /// Their mean, rounded down for integers.
     Mean,
     /// The largest. Ties share the gradient.
@@ -88,6 +90,32 @@ impl Bins {
         self.is_filled.where_cond(self.collect(Some(fold), source)?, 0)
     }
 
+    /// For each element of the base and of the source, the product of the other factors at its place.
+    fn products_of_others(
+        &self,
+        base: &Tensor,
+        source: &Tensor,
+        include_self: bool,
+    ) -> Result<[Tensor; 2]> {
+        let nonzero = |it: &Tensor| it.eq(0)?.where_cond(1, it);
+        let (counted, spread) =
+            (if include_self { base.clone() } else { base.ones_like() }, |it: &Tensor| {
+                it.pick(self.axis, &self.index)
+            });
+        let zeros = self.fold(Fold::Sum, &source.eq(0)?)?.add(counted.eq(0)?)?;
+        let product =
+            self.reduce(&nonzero(&counted)?, &nonzero(source)?, ScatterReduce::Prod, true)?;
+        let without = |own: &Tensor, zeros: &Tensor, product: &Tensor| {
+            zeros.gt(own.eq(0)?)?.where_cond(0, product.div(nonzero(own)?)?)
+        };
+        let of_base = if include_self {
+            without(base, &zeros, &product)?
+        } else {
+            self.is_filled.logical_not()?
+        };
+        Ok([of_base, without(source, &spread(&zeros)?, &spread(&product)?)?])
+    }
+
     fn reduce(
         &self,
         base: &Tensor,
@@ -98,6 +126,7 @@ impl Bins {
         let (base, source) = (base.widened()?, source.widened()?);
         let fold = match how {
             ScatterReduce::Sum | ScatterReduce::Mean => Fold::Sum,
+            ScatterReduce::Prod => Fold::Product,
             ScatterReduce::Amax => Fold::Max,
             ScatterReduce::Amin => Fold::Min,
         };
@@ -129,6 +158,14 @@ impl Bins {
         Ok(result.record_jointly(&[&base, &source], move |pull| {
             let ([base, source, result], spread) =
                 (&saved, |it: &Tensor| it.pick(bins.axis, &bins.index));
+            if fold == Fold::Product {
+                require!(!is_recording(), "scatter_reduce", "a product has no second derivative");
+                let others = bins.products_of_others(base, source, include_self)?;
+                return pull.each(|operand| match operand {
+                    0 => pull.grad.mul(&others[0]),
+                    _ => spread(pull.grad)?.mul(&others[1]),
+                });
+            }
             // As in PyTorch, a base that ties counts as a winner even where it is left out.
             let (base_wins, source_wins) = (base.eq(result)?, source.eq(spread(result)?)?);
             let share = pull.grad.div(bins.fold(Fold::Sum, &source_wins)?.add(&base_wins)?)?;

@@ -84,6 +84,9 @@ fn log1p(x: f32) -> f32 {
 fn safe_pow(base: f32, exponent: f32) -> f32 {
     let is_whole = floor(exponent) == exponent;
     var size = exp2(exponent * log2(abs(base)));
+    if magnitude_bits(base) == 0u || magnitude_bits(base) == INFINITY_BITS {
+        size = select(0.0, from_bits(INFINITY_BITS), (base == 0.0) == (exponent < 0.0));
+    }
     if is_whole && abs(exponent) <= 32.0 {
         size = 1.0;
         var square = select(abs(base), 1.0 / abs(base), exponent < 0.0);
@@ -95,7 +98,8 @@ fn safe_pow(base: f32, exponent: f32) -> f32 {
     size = select(size, 1.0, magnitude_bits(base) == 0x3f800000u);
     let is_odd = is_whole && floor(0.5 * exponent) != 0.5 * exponent;
     let has_no_root = !is_whole && base < 0.0 && magnitude_bits(base) < INFINITY_BITS;
-    return nan_if(has_no_root, select(size, with_sign_of(size, base), is_odd));
+    let takes_nan = (is_nan(base) && exponent != 0.0) || (is_nan(exponent) && bitcast<u32>(base) != 0x3f800000u);
+    return nan_if(has_no_root || takes_nan, select(size, with_sign_of(size, base), is_odd));
 }
 
 fn hypot(a: f32, b: f32) -> f32 {

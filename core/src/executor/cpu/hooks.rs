@@ -85,11 +85,13 @@ struct Interpreter<'a> {
     machine: &'a Machine<'a>,
     expr: &'a Expr,
     registers: Vec<u32>,
+    /// The length of the last block. While it stays the same, scalars need no refill.
+    len: usize,
 }
 
 impl<'a> Interpreter<'a> {
     fn new(machine: &'a Machine<'a>, expr: &'a Expr) -> Self {
-        Self { machine, expr, registers: Vec::new() }
+        Self { machine, expr, registers: Vec::new(), len: 0 }
     }
 
     /// The value of every instruction, for at most a block of elements.
@@ -100,6 +102,7 @@ impl<'a> Interpreter<'a> {
     ) -> SmallVec<[&'b [u32]; 16]> {
         let (machine, instructions) = (self.machine, &self.expr.instructions);
         self.registers.resize(self.registers.len().max(instructions.len() * indices.len()), 0);
+        let has_scalars = std::mem::replace(&mut self.len, indices.len()) == indices.len();
         let mut values: SmallVec<[&[u32]; 16]> = SmallVec::new();
         for (Instruction { source, dtype }, out) in
             instructions.iter().zip(self.registers.chunks_mut(indices.len()))
@@ -114,6 +117,7 @@ impl<'a> Interpreter<'a> {
                     continue;
                 }
                 Source::Address(view) => machine.addresses(view, indices.clone(), out),
+                Source::Scalar(_) if has_scalars => {}
                 Source::Scalar(word) => out.fill(machine.word(*word)),
                 Source::Convert(from) => {
                     convert(instructions[*from].dtype.lane(), *dtype, values[*from], out)

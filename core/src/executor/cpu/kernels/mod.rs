@@ -61,7 +61,8 @@ fn run_routine(
         }
         Routine::Sort { len, descending, .. } => order::sort(&task, len, descending),
         Routine::Search { len, values, right } => order::search(&task, len, values, right),
-        Routine::Pool { window, finds_largest } => pool::pool(&task, &window, finds_largest),
+        Routine::Pool { window, finds_largest: true } => pool::find_largest(&task, &window),
+        Routine::Pool { window, .. } => pool::sum(&task, &window),
         Routine::Unpool(window) => pool::unpool(&task, &window),
     }
 }

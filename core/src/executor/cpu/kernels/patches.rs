@@ -67,6 +67,24 @@ impl Links {
     }
 }
 
+/// Rows are short, and a call to `memcpy` would cost more than the copy.
+#[inline(always)]
+fn copy(values: &[f32], out: &mut [f32]) {
+    /// The two ends may overlap.
+    #[inline(always)]
+    fn both_ends<const N: usize>(values: &[f32], out: &mut [f32]) {
+        let last = values.len() - N;
+        out[..N].copy_from_slice(&values[..N]);
+        out[last..][..N].copy_from_slice(&values[last..][..N]);
+    }
+    match values.len() {
+        4..8 => both_ends::<4>(values, out),
+        8..16 => both_ends::<8>(values, out),
+        16..=32 => both_ends::<16>(values, out),
+        _ => out.copy_from_slice(values),
+    }
+}
+
 /// Fills `out` as dense [taps, positions], where taps count through the channels too.
 pub(super) fn unfold(
     unfolding: &Unfolding,
@@ -117,17 +135,19 @@ pub(super) fn unfold(
         for tap in (first_tap..taps.end).step_by(count) {
             let out = &mut out[(tap - taps.start) * positions.len()..][..positions.len()];
             let channel = tap / count * plane;
+            if x.place_step == 1 && x.position_step == 1 {
+                for &(from, to, len) in &runs {
+                    copy(images.slice(channel + from, len), &mut out[to..to + len]);
+                }
+                continue;
+            }
             for &(from, to, len) in &runs {
                 let values = images.slice::<f32>(channel + from, (len - 1) * x.place_step + 1);
-                if x.place_step == 1 && x.position_step == 1 {
-                    out[to..to + len].copy_from_slice(values);
-                } else {
-                    let pairs = out[to..]
-                        .iter_mut()
-                        .step_by(x.position_step)
-                        .zip(values.iter().step_by(x.place_step));
-                    pairs.for_each(|(out, &value)| *out = value);
-                }
+                let pairs = out[to..]
+                    .iter_mut()
+                    .step_by(x.position_step)
+                    .zip(values.iter().step_by(x.place_step));
+                pairs.for_each(|(out, &value)| *out = value);
             }
         }
     }

@@ -3,7 +3,12 @@
 use bytemuck::cast_slice;
 
 use super::Task;
-use crate::graph::Window;
+use crate::{
+    dtype::Lane,
+    executor::cpu::simd::vectorised,
+    function::sort_key,
+    graph::{Axis, Window},
+};
 
 /// The places of each window's taps in a plane, which are the same for every plane.
 struct Taps {
@@ -36,12 +41,27 @@ impl Taps {
 
     /// Folds the places of the taps that lie on the input, in order.
     #[inline(always)]
-    fn fold<T>(&self, position: usize, mut state: T, mut visit: impl FnMut(T, usize) -> T) -> T {
-        if let Some(corner) = self.corners[position] {
-            return self.offsets.iter().map(|offset| corner as usize + offset).fold(state, visit);
+    fn fold<T>(&self, position: usize, state: T, mut visit: impl FnMut(T, usize) -> T) -> T {
+        let Some(corner) = self.corners[position] else {
+            return self.fold_at_edge(position, state, visit);
+        };
+        let step = |state, &offset: &usize| visit(state, corner as usize + offset);
+        // With the usual count known, the loop is unrolled.
+        match self.offsets.as_array::<4>() {
+            Some(offsets) => offsets.iter().fold(state, step),
+            None => self.offsets.iter().fold(state, step),
         }
+    }
+
+    #[inline(never)]
+    fn fold_at_edge<T>(
+        &self,
+        position: usize,
+        mut state: T,
+        mut visit: impl FnMut(T, usize) -> T,
+    ) -> T {
         let [z, y, x] = self.window.0;
-        let places = |axis: crate::graph::Axis, position: usize| {
+        let places = |axis: Axis, position: usize| {
             axis.taps_inside(position).map(move |tap| axis.place(position, tap) as usize)
         };
         for slab in places(z, position / x.output / y.output) {
@@ -55,22 +75,37 @@ impl Taps {
     }
 }
 
-pub(super) fn pool(task: &Task<'_>, window: &Window, finds_largest: bool) {
+pub(super) fn sum(task: &Task<'_>, window: &Window) {
     let (taps, size) = (Taps::of(window), window.inputs());
-    task.for_runs(window.outputs(), window.taps(), |plane, results: &mut [u32]| {
+    task.for_runs(window.outputs(), window.taps(), |plane, sums: &mut [f32]| {
         let values: &[f32] = cast_slice(&task.first[plane * size..][..size]);
-        for (position, result) in results.iter_mut().enumerate() {
-            *result = if finds_largest {
-                let keep_larger = |best: (f32, u32), place: usize| {
-                    let value = values[place];
-                    // Which is larger is a coin toss, so a branch would be slow.
-                    let wins = (best.1 == u32::MAX) | (value > best.0) | value.is_nan();
-                    std::hint::select_unpredictable(wins, (value, place as u32), best)
-                };
-                taps.fold(position, (0.0, u32::MAX), keep_larger).1
-            } else {
-                taps.fold(position, 0f32, |sum, place| sum + values[place]).to_bits()
-            };
+        for (position, sum) in sums.iter_mut().enumerate() {
+            *sum = taps.fold(position, 0.0, |sum, place| sum + values[place]);
+        }
+    });
+}
+
+/// It compares integers, since which element is larger is a coin toss, and floats would branch.
+pub(super) fn find_largest(task: &Task<'_>, window: &Window) {
+    let (taps, size) = (Taps::of(window), window.inputs());
+    // The first of equal numbers wins, but the last NaN.
+    let flip = |key: u32| if key == u32::MAX { 0 } else { u32::MAX };
+    task.for_runs(window.outputs(), window.taps(), |plane, places: &mut [u32]| {
+        let mut ranks = vec![0u64; size];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (place, (rank, &bits)) in
+                    ranks.iter_mut().zip(&task.first[plane * size..]).enumerate()
+                {
+                    let key = sort_key(Lane::F32, bits);
+                    *rank = u64::from(key) << 32 | u64::from(place as u32 ^ flip(key));
+                }
+            },
+        );
+        for (position, place) in places.iter_mut().enumerate() {
+            let best = taps.fold(position, 0, |best: u64, place| best.max(ranks[place]));
+            *place = best as u32 ^ flip((best >> 32) as u32);
         }
     });
 }
