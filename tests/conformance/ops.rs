@@ -261,7 +261,10 @@ fn index(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> 
             classes => x.one_hot(classes.try_into()?),
         },
         "bucketize" => x.bucketize(args.tensor("boundaries")?, right()?),
-        "searchsorted" => args.tensor("boundaries")?.searchsorted(x, right()?),
+        "searchsorted" => match (args.tensor("boundaries")?, args.optional("sorter")?) {
+            (unsorted, Some(order)) => unsorted.gather(-1, order)?.searchsorted(x, right()?),
+            (sorted, None) => sorted.searchsorted(x, right()?),
+        },
         "bincount" => x.bincount(args.optional("weights")?, args.int("minlength", 0)?).wait(),
         _ => return Ok(None),
     }?))

@@ -107,7 +107,7 @@ pub(crate) struct Matmul {
     /// The start of a second right operand, laid out like the first. Only a matvec has one.
     pub twin: Option<Access>,
     /// In a convolution, `rhs` points to images, and this makes a matrix of them.
-    pub unfolding: Option<Unfolding>,
+    pub unfolding: Option<Box<Unfolding>>,
     pub batches: usize,
     pub depth: usize,
     pub first_column: usize,

@@ -81,10 +81,8 @@ impl Lowering<'_> {
                     lhs: lhs.skip_depth(from),
                     rhs: piece.matrix.skip_depth(from - piece.depth.start),
                     twin: twin.clone(),
-                    unfolding: patches.map(|patches| Unfolding {
-                        patches,
-                        image_stride,
-                        first_step: from,
+                    unfolding: patches.map(|patches| {
+                        Box::new(Unfolding { patches, image_stride, first_step: from })
                     }),
                     batches,
                     depth: to - from,
