@@ -10,7 +10,7 @@ import torch
 from noise import noise
 from torch import nn
 
-STEPS, WARMUP = 20, 4
+STEPS, WARMUP, SETTLING = 20, 4, 30
 
 
 def cnn():
@@ -111,6 +111,8 @@ def record(name, model, recipe):
         optimizer.step()
         schedule.step()
         losses.append(round(loss.item(), 6))
+    for step in range(SETTLING):
+        model(batch(name, step)[0])
     inputs, labels = batch(name, 0)
     return {
         "model": name,

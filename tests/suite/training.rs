@@ -65,6 +65,11 @@ fn follows_pytorch(record: &Value, device: &Device) -> Outcome {
         "{got:?}\n{want:?}"
     );
 
+    // A bias before a batch norm has a gradient of pure rounding noise, which Adam turns into full
+    // steps. It cancels in evaluation only once the running mean has caught up with it.
+    for step in 0..30 {
+        trainer.loss(step)?.eval().wait()?;
+    }
     trainer.model.eval();
     let (got, want) =
         (Array::read(&trainer.loss(0)?)?.values[0], record["evaluation"].as_f64().unwrap());
