@@ -11,8 +11,7 @@ use crate::{
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
-const SAMPLE: &str =
-    "--skip cpu --skip hardware matmul:: rows:: attention:: large_ops:: llama3 gpt2";
+const SAMPLE: &[&str] = &["matmul::", "rows::", "attention::", "large_ops::", "llama3", "gpt2"];
 
 /// The conformance runner, which takes paths from the caller's folder.
 pub fn conformance() -> Command {
@@ -43,9 +42,15 @@ pub fn run_all(full: bool) -> Result<()> {
     run(all.env("CORACLE_CHROMIUM", chromium).envs(python))?;
     examples::check(full, |command| with_driver(command, newest, full))?;
     for older in drivers.iter().skip(1) {
-        let filter = if full { "--skip cpu --skip more_random" } else { SAMPLE };
-        let line = format!("test --locked --test suite -- --skip browser:: {filter}");
-        run(&mut tests(&line, Some(older)))?;
+        let (filters, left_out) =
+            if full { (&[""][..], "more_random") } else { (SAMPLE, "hardware") };
+        for filter in filters {
+            let skips = format!("--skip browser:: --skip cpu --skip {left_out}");
+            run(&mut tests(
+                &format!("test --locked --test suite -- {skips} {filter}"),
+                Some(older),
+            ))?;
+        }
     }
     if let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) {
         let sample = if full { "--every 5" } else { "--every 29" };
