@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ByteSource, DType, Device, Error, Result, RngState, Tensor,
+    ByteSource, Device, Error, Result, RngState, Tensor,
     error::require,
     formats::{SafeTensors, damaged},
     nn::Module,
-    optim::{Optimizer, State},
+    optim::{Optimizer, OptimizerState, ParameterState},
 };
 
 const VERSION: u32 = 1;
@@ -49,12 +49,12 @@ pub struct Checkpoint {
 fn names_in(model: &dyn Module, optimizer: &Optimizer) -> Result<(Vec<String>, Device)> {
     let mut names: FxHashMap<_, _> =
         model.named_parameters().into_iter().map(|(name, it)| (it.identity(), name)).collect();
-    let names: Option<_> =
-        optimizer.members.iter().map(|it| names.remove(&it.parameter.identity())).collect();
+    let parameters = optimizer.parameters();
+    let names: Option<_> = parameters.iter().map(|it| names.remove(&it.identity())).collect();
     let names = names.ok_or_else(|| {
         Error::invalid("checkpoint", "the optimizer has a parameter that the model lacks")
     })?;
-    Ok((names, optimizer.members[0].parameter.tensor().device().clone()))
+    Ok((names, parameters[0].tensor().device().clone()))
 }
 
 impl Checkpoint {
@@ -69,22 +69,17 @@ impl Checkpoint {
     /// A model, its optimizer, and the random generator of its device.
     pub fn of_training(model: &dyn Module, optimizer: &Optimizer) -> Result<Self> {
         let (mut checkpoint, (names, device)) = (Self::of(model), names_in(model, optimizer)?);
-        let mut parameter_steps = BTreeMap::new();
-        for (name, member) in names.into_iter().zip(&optimizer.members) {
-            for (kind, tensor) in member.rule.state_names().iter().zip(&member.state.tensors) {
-                checkpoint.tensors.insert(format!("{OPTIMIZER}{name}/{kind}"), tensor.clone());
+        let (state, mut parameter_steps) = (optimizer.state(), BTreeMap::new());
+        for (name, ParameterState { steps, tensors }) in names.into_iter().zip(state.parameters) {
+            for (kind, tensor) in tensors {
+                checkpoint.tensors.insert(format!("{OPTIMIZER}{name}/{kind}"), tensor);
             }
-            parameter_steps.insert(name, member.state.steps);
+            parameter_steps.insert(name, steps);
         }
         let RngState { seed, draws } = device.rng_state();
-        let learning_rate_bits = optimizer.rates.iter().map(|rate| rate.to_bits()).collect();
-        checkpoint.header.training = Some(Training {
-            steps: optimizer.steps,
-            learning_rate_bits,
-            parameter_steps,
-            seed,
-            draws,
-        });
+        let learning_rate_bits = state.learning_rates.iter().map(|rate| rate.to_bits()).collect();
+        checkpoint.header.training =
+            Some(Training { steps: state.steps, learning_rate_bits, parameter_steps, seed, draws });
         Ok(checkpoint)
     }
 
@@ -150,47 +145,36 @@ impl Checkpoint {
             )
         })?;
         let (names, device) = names_in(model, optimizer)?;
-        let other = |how: String| {
-            Error::invalid(OP, format!("the checkpoint is that of another optimizer: {how}"))
+        let of = |name: &String| {
+            let prefix = format!("{OPTIMIZER}{name}/");
+            let own = self.tensors.range(prefix.clone()..);
+            let tensors =
+                own.map_while(|(key, it)| Some((key.strip_prefix(&prefix)?.into(), it.clone())));
+            Some(ParameterState {
+                steps: *training.parameter_steps.get(name)?,
+                tensors: tensors.collect(),
+            })
         };
-        let mut states = Vec::new();
-        for (name, member) in names.iter().zip(&optimizer.members) {
-            let steps = *training
-                .parameter_steps
-                .get(name)
-                .ok_or_else(|| other(format!("it did not train {name}")))?;
-            let (value, kinds) = (
-                member.parameter.tensor(),
-                if steps == 0 { &[] } else { member.rule.state_names() },
-            );
-            let tensor = |kind| {
-                let saved = self.tensors.get(&format!("{OPTIMIZER}{name}/{kind}"));
-                let fits = |it: &&Tensor| {
-                    it.shape() == value.shape()
-                        && it.device() == value.device()
-                        && it.dtype() == DType::F32
-                };
-                saved
-                    .filter(fits)
-                    .cloned()
-                    .ok_or_else(|| other(format!("it has no {kind} that fits {name}, a {value:?}")))
-            };
-            states.push(State { steps, tensors: kinds.iter().map(tensor).collect::<Result<_>>()? });
-        }
-        let weights = self.state_dict();
+        let state = OptimizerState {
+            steps: training.steps,
+            learning_rates: training
+                .learning_rate_bits
+                .iter()
+                .copied()
+                .map(f64::from_bits)
+                .collect(),
+            parameters: names.iter().filter_map(of).collect(),
+        };
         require!(
-            training.learning_rate_bits.len() == optimizer.rates.len()
-                && training.parameter_steps.len() == names.len()
-                && states.iter().map(|it| it.tensors.len()).sum::<usize>() + weights.len()
-                    == self.tensors.len(),
+            state.parameters.len() == names.len() && training.parameter_steps.len() == names.len(),
             OP,
-            "the checkpoint is that of another optimizer: its groups, parameters or rule differ"
+            "the checkpoint is that of another optimizer: it trained other parameters"
         );
-
-        model.load_state_dict(&weights)?;
-        optimizer.members.iter_mut().zip(states).for_each(|(member, state)| member.state = state);
-        optimizer.rates = training.learning_rate_bits.iter().copied().map(f64::from_bits).collect();
-        optimizer.steps = training.steps;
+        let before = optimizer.state();
+        optimizer.set_state(&state)?;
+        if let Err(error) = model.load_state_dict(&self.state_dict()) {
+            return optimizer.set_state(&before).and(Err(error));
+        }
         device.set_rng_state(RngState { seed: training.seed, draws: training.draws });
         Ok(())
     }

@@ -5,10 +5,16 @@ use crate::ByteSize;
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong. The message names the cause and, where there is one, the remedy.
+/// A failure. Its message names the cause and, where there is one, the remedy.
+// One pointer, since nearly every line of an op can return it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<ErrorKind>);
+
+/// What went wrong.
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum ErrorKind {
     /// An op was given shapes, dtypes or values that it cannot take.
     #[error("{op}: {message}")]
     #[non_exhaustive]
@@ -27,8 +33,8 @@ pub enum Error {
         /// The size of the dimension.
         size: usize,
     },
-    /// The work does not fit the GPU memory budget, even with all weights streamed.
-    #[error("a GPU memory budget of {budget} is too small for this work; {sufficient} would do")]
+    /// The work does not fit the memory budget, even with all weights streamed.
+    #[error("a memory budget of {budget} is too small for this work; {sufficient} would do")]
     #[non_exhaustive]
     Budget {
         /// The budget in force.
@@ -68,24 +74,56 @@ pub enum Error {
     },
 }
 
-impl Error {
-    /// An [`Error::File`], for those who implement a [`ByteSource`](crate::ByteSource).
-    pub fn file(name: impl ToString, message: impl ToString) -> Self {
-        Self::File { name: name.to_string(), message: message.to_string() }
-    }
-
-    pub(crate) fn invalid(op: &'static str, message: impl Into<String>) -> Self {
-        Self::Invalid { op, message: message.into() }
+impl From<ErrorKind> for Error {
+    #[cold]
+    fn from(kind: ErrorKind) -> Self {
+        Self(Box::new(kind))
     }
 }
 
-/// Returns an [`Error::Invalid`] unless the condition holds.
+impl Error {
+    /// What went wrong, for a program to act on.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0
+    }
+
+    /// An [`ErrorKind::File`], for those who implement a [`ByteSource`](crate::ByteSource).
+    pub fn file(name: impl ToString, message: impl ToString) -> Self {
+        ErrorKind::File { name: name.to_string(), message: message.to_string() }.into()
+    }
+
+    /// An [`ErrorKind::Invalid`], for ops and layers of your own.
+    pub fn invalid(op: &'static str, message: impl Into<String>) -> Self {
+        ErrorKind::Invalid { op, message: message.into() }.into()
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn formatted(op: &'static str, message: std::fmt::Arguments<'_>) -> Self {
+        Self::invalid(op, std::fmt::format(message))
+    }
+}
+
+/// Returns an [`ErrorKind::Invalid`] unless the condition holds.
 macro_rules! require {
     ($condition:expr, $op:expr, $($message:tt)+) => {{
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::invalid($op, format!($($message)+)));
+            return Err($crate::Error::formatted($op, format_args!($($message)+)));
         }
     }};
 }
 pub(crate) use require;
+
+/// A float in a message. Rust's own formatting of floats takes 9 kB of a wasm file.
+#[derive(Clone, Copy)]
+pub(crate) struct Shown(pub f64);
+
+impl std::fmt::Display for Shown {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        #[cfg(target_arch = "wasm32")]
+        return f.write_str(&String::from(js_sys::JsString::from("").concat(&self.0.into())));
+        #[cfg(not(target_arch = "wasm32"))]
+        self.0.fmt(f)
+    }
+}

@@ -48,6 +48,7 @@ mod dtype;
 mod error;
 mod function;
 mod size;
+mod sort;
 mod storage;
 mod sync;
 
@@ -67,7 +68,7 @@ pub use device::{
     RngState, Stats,
 };
 pub use dtype::{DType, Element, Scalar};
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
 pub use size::ByteSize;
 pub use storage::ByteSource;

@@ -75,7 +75,10 @@ impl fmt::Display for ByteSize {
             Some((unit, scale)) if self.0.is_multiple_of(scale) => {
                 write!(f, "{}{unit}", self.0 / scale)
             }
-            Some((unit, scale)) => write!(f, "{:.1}{unit}", self.0 as f64 / scale as f64),
+            Some((unit, scale)) => {
+                let tenths = (self.0 as f64 * 10.0 / scale as f64).round() as u64;
+                write!(f, "{}.{}{unit}", tenths / 10, tenths % 10)
+            }
             None => write!(f, "{}B", self.0),
         }
     }

@@ -46,6 +46,9 @@ struct Options {
     /// Go on from the checkpoint in the folder
     #[arg(long)]
     resume: bool,
+    /// Only measure the accuracy of these weights, such as those that the training page saves
+    #[arg(long, value_name = "FILE")]
+    evaluate: Option<PathBuf>,
     /// A resumed run keeps the one that it had
     #[arg(long, default_value_t = 0)]
     seed: u64,
@@ -123,18 +126,18 @@ impl Run {
         save_checkpoint(self.folder.join("weights.safetensors"), &Checkpoint::of(&self.network))?;
         Ok(write_atomically(self.folder.join("loss.svg"), plot::svg(&self.losses).as_bytes())?)
     }
+}
 
-    fn accuracy(&self, test: &DataLoader<Images>) -> Result<f32> {
-        self.network.eval();
-        let mut right = 0;
-        for batch in test.epoch(0) {
-            let [images, labels] = batch?;
-            let guesses = no_grad(|| self.network.forward(&images))?.argmax(1, false)?;
-            right += guesses.eq(labels)?.sum((), false)?.item::<i32>().wait()?;
-        }
-        self.network.train();
-        Ok(right as f32 / test.dataset().len() as f32)
+fn accuracy(network: &Network, test: &DataLoader<Images>) -> Result<f32> {
+    network.eval();
+    let mut right = 0;
+    for batch in test.epoch(0) {
+        let [images, labels] = batch?;
+        let guesses = no_grad(|| network.forward(&images))?.argmax(1, false)?;
+        right += guesses.eq(labels)?.sum((), false)?.item::<i32>().wait()?;
     }
+    network.train();
+    Ok(right as f32 / test.dataset().len() as f32)
 }
 
 fn train(options: &Options) -> Result<()> {
@@ -142,8 +145,14 @@ fn train(options: &Options) -> Result<()> {
         Device::open(DeviceOptions::new(options.device).gpu_memory(options.gpu_memory)).wait()?;
     eprintln!("running on {}", device.info());
     let folder = options.data.clone().map_or_else(|| dataset::download(&options.mirror), Ok)?;
-    let training = DataLoader::new(dataset::load(&folder, "train", &device)?, BATCH_SIZE)?;
     let test = DataLoader::new(dataset::load(&folder, "t10k", &device)?, 250)?;
+    if let Some(file) = &options.evaluate {
+        let network = Network::new(&device)?;
+        network.load_state_dict(&load_checkpoint(file, &device)?.state_dict())?;
+        println!("test accuracy {:.2}%", 100.0 * accuracy(&network, &test)?);
+        return Ok(());
+    }
+    let training = DataLoader::new(dataset::load(&folder, "train", &device)?, BATCH_SIZE)?;
     let per_epoch = training.batches() as u64;
     let total_steps = options.epochs.saturating_mul(per_epoch);
     let mut run = Run::start(options, total_steps, &device)?;
@@ -175,7 +184,7 @@ fn train(options: &Options) -> Result<()> {
         }
         let rate = images as f64 / started.elapsed().as_secs_f64();
         run.save()?;
-        let (step, accuracy) = (run.optimizer.steps(), run.accuracy(&test)?);
+        let (step, accuracy) = (run.optimizer.steps(), accuracy(&run.network, &test)?);
         log.add_scalar("test accuracy", accuracy, step)?;
         for (name, parameter) in run.network.named_parameters() {
             log.add_histogram(&name, &parameter.tensor(), step)?;

@@ -45,19 +45,26 @@ pub enum Kernel {
     Unpool,
 }
 
-const COMMON: &str = include_str!("../wgsl/parts/common.wgsl");
-const FORMATS: &str = include_str!("../wgsl/parts/formats.wgsl");
-const MATH: &str = include_str!("../wgsl/parts/math.wgsl");
-const INTEGER: &str = include_str!("../wgsl/parts/integer.wgsl");
-const TRIGONOMETRY: &str = include_str!("../wgsl/parts/trigonometry.wgsl");
+/// A file under `wgsl/`, as `build.rs` left it.
+macro_rules! wgsl {
+    ($name:literal) => {
+        include_str!(concat!(env!("OUT_DIR"), "/wgsl/", $name, ".wgsl"))
+    };
+}
+
+const COMMON: &str = wgsl!("parts/common");
+const FORMATS: &str = wgsl!("parts/formats");
+const MATH: &str = wgsl!("parts/math");
+const INTEGER: &str = wgsl!("parts/integer");
+const TRIGONOMETRY: &str = wgsl!("parts/trigonometry");
 /// For the preludes of kernels that slide a window.
-pub const WINDOW: &str = include_str!("../wgsl/parts/window.wgsl");
-const TEAM: &str = include_str!("../wgsl/parts/team.wgsl");
-const ATTENTION: &str = include_str!("../wgsl/parts/attention.wgsl");
+pub const WINDOW: &str = wgsl!("parts/window");
+const TEAM: &str = wgsl!("parts/team");
+const ATTENTION: &str = wgsl!("parts/attention");
 
 macro_rules! file {
     ($name:literal $(, $part:ident)*) => {
-        ($name, &[$($part,)* include_str!(concat!("../wgsl/", $name, ".wgsl"))])
+        ($name, &[$($part,)* wgsl!($name)])
     };
 }
 
@@ -106,10 +113,10 @@ impl MatrixLayout {
     /// The WGSL that reads 4x4 blocks of the operand `name`.
     pub fn loader(self, name: &str) -> String {
         let template = match self {
-            Self::AlongDepth => include_str!("../wgsl/parts/matrix_along_depth.wgsl"),
-            Self::AcrossLines => include_str!("../wgsl/parts/matrix_across_lines.wgsl"),
-            Self::Strided => include_str!("../wgsl/parts/matrix_strided.wgsl"),
-            Self::Patches => include_str!("../wgsl/parts/matrix_patches.wgsl"),
+            Self::AlongDepth => wgsl!("parts/matrix_along_depth"),
+            Self::AcrossLines => wgsl!("parts/matrix_across_lines"),
+            Self::Strided => wgsl!("parts/matrix_strided"),
+            Self::Patches => wgsl!("parts/matrix_patches"),
         };
         template.replace("MATRIX", name)
     }

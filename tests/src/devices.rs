@@ -12,7 +12,7 @@ use crate::harness::Need;
 pub enum Setup {
     /// The CPU.
     Cpu,
-    /// The CPU, where fused ops run as their definitions.
+    /// The CPU, where fused ops run as their definitions, with a budget that makes for small shards.
     CpuUnfused,
     /// The best GPU, with the kernels for software adapters.
     GpuSoftware,
@@ -44,7 +44,7 @@ impl Setup {
         let cpu = DeviceOptions::new(DeviceChoice::Cpu);
         match self {
             Self::Cpu => cpu,
-            Self::CpuUnfused => cpu.fusion(false),
+            Self::CpuUnfused => cpu.fusion(false).host_memory(ByteSize::mib(256)),
             Self::GpuSoftware => gpu().kernels(KernelStyle::Software),
             Self::GpuHardware => gpu().kernels(KernelStyle::Hardware).webgpu_default_limits(true),
             Self::GpuUnfused => gpu().fusion(false).gpu_memory(ByteSize::mib(256)),

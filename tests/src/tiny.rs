@@ -41,6 +41,11 @@ impl Tiny {
         Self::all().into_iter().find(|it| it.name == name).expect("it is recorded")
     }
 
+    /// A model for embeddings. `python/tiny_bert.py` says what its `logits` are.
+    pub fn bert() -> Self {
+        Self::parse(include_str!("../python/tiny_bert.json")).expect("the record is valid")
+    }
+
     fn parse(line: &str) -> serde_json::Result<Self> {
         let mut record: Value = serde_json::from_str(line)?;
         Ok(Self {

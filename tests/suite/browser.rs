@@ -78,7 +78,7 @@ fn compile(sources: &[&str]) -> Outcome<Vec<String>> {
     let address = serve(move |request| {
         let (kind, body) = match request.path.as_str() {
             "/" => ("text/html", r#"<script type="module" src="/compile.js"></script>"#),
-            "/compile.js" => ("text/javascript", include_str!("../browser/compile.js")),
+            "/compile.js" => ("text/javascript", include_str!("../browser/page/compile.js")),
             "/shaders" => ("application/json", sources.as_str()),
             "/report" if report.send(request.body).is_ok() => ("text/plain", ""),
             _ => return response(404, &[], b""),

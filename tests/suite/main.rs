@@ -5,6 +5,7 @@ mod attention;
 mod autograd;
 mod browser;
 mod elementwise;
+mod embeddings;
 mod gradients;
 mod interop;
 mod large_ops;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         safetensors::register,
         text::register,
         models::register,
+        embeddings::register,
         paging::register,
         real_models::register,
     ] {

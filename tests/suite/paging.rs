@@ -1,9 +1,15 @@
-//! Work under a GPU memory budget.
+//! Work under a memory budget.
 
-use coracle::{ByteSize, DType, Device, Error, KernelStyle, Tensor};
+use std::{borrow::Cow, ops::Range, sync::Arc};
+
+use coracle::{
+    BoxFuture, ByteSize, ByteSource, DType, Device, ErrorKind, Result, Tensor, formats::Files,
+    models::LanguageModel,
+};
+use coracle_native::{Folder, Wait};
 use coracle_tests::{
     array::Array,
-    devices::{gpu, open},
+    devices::{Setup, gpu, open},
     harness::{Need, Outcome, Suite},
     tiny::Tiny,
 };
@@ -18,6 +24,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_model_larger_than_the_budget_gives_the_same_tokens);
     suite.add(&[Need::Gpu], the_budget_that_an_error_suggests_is_enough);
     suite.add(&[Need::Gpu], a_lookup_uploads_only_its_rows);
+    suite.add(&[], the_cpu_pages_what_is_not_mapped);
 }
 
 pub fn within(budget: ByteSize) -> Device {
@@ -38,18 +45,25 @@ pub fn assert_kept_its_budget(device: &Device) {
 }
 
 fn ops_read_across_shards() -> Outcome {
-    for style in [KernelStyle::Software, KernelStyle::Hardware] {
-        let device = open(gpu().gpu_memory(ByteSize::mib(4)).kernels(style).audit_allocator(true));
+    for &setup in Setup::FUSED {
+        let options = setup.options().gpu_memory(ByteSize::mib(4)).host_memory(ByteSize::mib(4));
+        let device = open(options.audit_allocator(true));
         let weight = Array::random(&[1100, 1030], 2);
         for (rows, way) in
             [(1, Stored::Rows), (1, Stored::Columns), (6, Stored::Rows), (6, Stored::Columns)]
         {
             let x = Array::random(&[rows, 1100], 1);
             let got = x.on(&device)?.matmul(&stored(&weight, way, DType::F32, &device)?)?.relu()?;
-            product(&x, &weight).map(|it| it.max(0.0)).assert_is(&got, 1e-5, (style, rows, way));
+            product(&x, &weight).map(|it| it.max(0.0)).assert_is(&got, 1e-5, (setup, rows, way));
         }
         let band = weight.on(&device)?.narrow(0, 50, 200)?.select(1, 3)?;
-        Array::from_fn(&[200], |at| -weight.at(&[50 + at[0], 3])).assert_is(&-band, 0.0, style);
+        Array::from_fn(&[200], |at| -weight.at(&[50 + at[0], 3])).assert_is(&-band, 0.0, setup);
+        let rows = [1099, 0, 0, 640, 63, 64];
+        let picked = Tensor::from_slice(&rows.map(|it| it as i32), 6, &device)?
+            .add(0)?
+            .embedding(&weight.on(&device)?)?;
+        Array::from_fn(&[6, 1030], |at| weight.at(&[rows[at[0]], at[1]]))
+            .assert_is(&picked, 0.0, setup);
         assert_kept_its_budget(&device);
     }
     Ok(())
@@ -76,7 +90,7 @@ fn the_budget_that_an_error_suggests_is_enough() -> Outcome {
     let (tiny, prompt) = (Tiny::large(), [7; 250]);
     for budget in [ByteSize(0), ByteSize::mib(3)] {
         let error = steps(&mut greedy(&load(&tiny, &within(budget))?), &prompt, 12).unwrap_err();
-        let Error::Budget { sufficient, .. } = error else { return Err(error.into()) };
+        let ErrorKind::Budget { sufficient, .. } = *error.kind() else { return Err(error.into()) };
         assert!(sufficient <= ByteSize::mib(24), "{error}");
         let device = within(sufficient);
         assert_eq!(steps(&mut greedy(&load(&tiny, &device)?), &prompt, 12)?.len(), 12);
@@ -92,5 +106,52 @@ fn a_lookup_uploads_only_its_rows() -> Outcome {
     let got = indices.embedding(&table.tensor(DType::BF16, &device)?)?;
     Array::from_fn(&[3, 129], |at| table.at(&[rows[at[0]], at[1]])).assert_is(&got, 0.0, "rows");
     assert!(device.stats().uploaded < 1024, "{:?}", device.stats());
+    Ok(())
+}
+
+/// A folder as a browser has it: its files can be read by range, but not mapped.
+struct Unmapped<T>(T);
+
+impl Files for Unmapped<Folder> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        Box::pin(async { Ok(self.0.open(file).await?.map(|it| Arc::new(Unmapped(it)) as _)) })
+    }
+}
+
+impl ByteSource for Unmapped<Arc<dyn ByteSource>> {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
+        self.0.read(range)
+    }
+}
+
+fn the_cpu_pages_what_is_not_mapped() -> Outcome {
+    let (tiny, prompt, budget) = (Tiny::large(), [5, 4000, 77, 2050, 9], ByteSize::mib(4));
+    let want = tokens_of(&steps(&mut greedy(&load(&tiny, &Device::cpu())?), &prompt, 6)?);
+    let written = tiny.write()?;
+    let folder = Folder::new(written.path());
+    for (files, is_copied) in [(&Unmapped(folder.clone()) as &dyn Files, true), (&folder, false)] {
+        let device = open(Setup::Cpu.options().host_memory(budget));
+        let model = LanguageModel::load(files, &device).wait()?;
+        let steps = steps(&mut greedy(&model), &prompt, 6)?;
+        assert_eq!(tokens_of(&steps), want);
+        assert!(device.stats().peak <= budget.0);
+        let resident: u64 = model.weights().values().map(Tensor::resident_bytes).sum();
+        let moved = steps[5].1.uploaded - steps[4].1.uploaded;
+        // Of the embedding, one row is read.
+        let read = tiny.weight_bytes() - 4099 * 256 * 2;
+        assert_eq!((resident + moved, resident > 0), (if is_copied { read } else { 0 }, is_copied));
+    }
     Ok(())
 }

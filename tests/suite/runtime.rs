@@ -9,6 +9,10 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
+    for setup in [Setup::Cpu, Setup::GpuSoftware] {
+        let name = format!("runtime::memory_is_given_back::{}", setup.name());
+        suite.add_named(name, setup.needs(), move || memory_is_given_back(&open(setup.options())));
+    }
     suite.add(&[], views_and_chains_cost_one_dispatch);
     suite.add(&[Need::Gpu], new_lengths_and_scalars_compile_nothing);
     suite.add(&[], a_long_chain_overflows_no_stack);
@@ -81,5 +85,25 @@ fn mistakes_name_the_op_and_the_shapes() -> Outcome {
     let elsewhere = Tensor::ones(3, DType::F32, &open(Setup::Cpu.options()))?;
     assert_refused(a.add(&elsewhere), &["add", "different devices"]);
     assert_refused(Device::open(DeviceOptions::new(DeviceChoice::Gpu(99))).wait(), &["choose"]);
+    Ok(())
+}
+
+fn memory_is_given_back(device: &Device) -> Outcome {
+    let held = |before: u64| (device.stats().in_use, device.stats().allocated - before);
+    let (before, make) = (device.stats().allocated, |len: usize| Tensor::rand(len, device));
+    let (small, large, last) = (make(256)?, make(1024)?, make(64)?);
+    [&small, &large].into_iter().try_for_each(|tensor| tensor.eval().wait())?;
+    assert_eq!(held(before), (5120, 5120));
+    drop((small, large));
+    assert_eq!(held(before), (0, 5120));
+    device.release_memory(coracle::ByteSize(1));
+    assert_eq!(held(before), (0, 1024));
+    device.release_memory(None);
+    assert_eq!(held(before), (0, 0));
+
+    assert_eq!(last.to_vec::<f32>().wait()?.len(), 64);
+    device.destroy();
+    assert_refused(last.to_vec::<f32>().wait(), &["destroyed"]);
+    assert_refused(device.synchronize().wait(), &["destroyed"]);
     Ok(())
 }

@@ -4,13 +4,15 @@ mod examples;
 mod shell;
 mod test;
 mod tools;
+mod web;
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 const USAGE: &str = "usage: cargo xtask test [--full]
-       cargo xtask conformance FILE [--device D] [--only TEXT]";
+       cargo xtask conformance FILE [--device D] [--only TEXT]
+       cargo xtask web [--serve [PORT] | --bench [--rounds N] [--only TEXT]]";
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -24,6 +26,13 @@ fn run() -> Result<()> {
         ["test"] => test::run_all(false),
         ["test", "--full"] => test::run_all(true),
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
+        ["web"] => web::build().and_then(|()| web::check_sizes()),
+        ["web", "--serve"] => web::build().and_then(|()| web::serve(8000)),
+        ["web", "--serve", port] => {
+            let port = port.parse().context("the port is a number below 65536")?;
+            web::build().and_then(|()| web::serve(port))
+        }
+        ["web", "--bench", ..] => web::build().and_then(|()| web::benchmark(&arguments[2..])),
         _ => bail!(USAGE),
     }
 }

@@ -16,7 +16,8 @@ pub fn root() -> &'static Path {
 }
 
 pub fn on_path(name: &str) -> Option<PathBuf> {
-    let file = format!("{name}{}", env::consts::EXE_SUFFIX);
+    let suffix = if name.contains('.') { "" } else { env::consts::EXE_SUFFIX };
+    let file = format!("{name}{suffix}");
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(&file)).find(|it| it.is_file())
 }
 

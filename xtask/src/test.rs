@@ -8,6 +8,7 @@ use crate::{
     examples,
     shell::{cargo, command, root, run},
     tools::{self, WASM},
+    web,
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
@@ -23,23 +24,28 @@ pub fn conformance() -> Command {
 pub fn run_all(full: bool) -> Result<()> {
     env::set_current_dir(root())?;
     tools::rust()?;
-    let (linters, chromium, drivers) = (tools::linters()?, tools::chromium()?, tools::lavapipes()?);
+    let ([ruff, mypy], chromium, drivers) =
+        (tools::python_linters()?, tools::chromium()?, tools::lavapipes()?);
+    tools::node_modules("wasm")?;
 
     run(&mut cargo("fmt --all --check"))?;
-    run(&mut command(&linters.ruff, "check"))?;
-    run(&mut command(&linters.ruff, "format --check"))?;
-    run(&mut command(&linters.mypy, ""))?;
-    run(&mut command(&linters.biome, "lint --error-on-warnings tests/browser"))?;
+    run(&mut command(&ruff, "check"))?;
+    run(&mut command(&ruff, "format --check"))?;
+    run(&mut command(&mypy, ""))?;
+    run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
     run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
-    run(&mut cargo(&format!("clippy --locked -p coracle --target {WASM} -- -D warnings")))?;
-    run(&mut cargo(&format!("build --locked -p coracle --no-default-features --target {WASM}")))?;
+    for features in ["", "--features model-bindings"] {
+        let crates = format!("-p coracle -p coracle-wasm --no-default-features {features}");
+        run(&mut cargo(&format!("clippy --locked {crates} --target {WASM} -- -D warnings")))?;
+    }
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
+    web::check_every_method_is_bound()?;
 
     let tests = |arguments: &str, driver| with_driver(cargo(arguments), driver, full);
     let newest = drivers.first().map(AsRef::as_ref);
     let python = if full { Some(("CORACLE_PYTHON", tools::python()?)) } else { None };
     let mut all = tests("test --locked --no-fail-fast", newest);
-    run(all.env("CORACLE_CHROMIUM", chromium).envs(python))?;
+    run(all.env("CORACLE_CHROMIUM", &chromium).envs(python))?;
     examples::check(full, |command| with_driver(command, newest, full))?;
     for older in drivers.iter().skip(1) {
         let (filters, left_out) =
@@ -67,8 +73,27 @@ pub fn run_all(full: bool) -> Result<()> {
     } else {
         eprintln!("\nThe conformance cases are skipped: CORACLE_REFERENCE_DIR is not set.");
     }
+    in_browsers(&chromium, newest, full)?;
     eprintln!("\nAll checks passed.");
     Ok(())
+}
+
+/// The tests compare with the native programs, which are built by now.
+fn in_browsers(chromium: &Path, driver: Option<&Path>, full: bool) -> Result<()> {
+    web::build()?;
+    web::check_sizes()?;
+    web::build_benchmark()?;
+    tools::node_modules("tests/browser")?;
+    run(&mut cargo("build --locked --bins --examples"))?;
+    let minutes = if full { 60 } else { 8 };
+    let node = format!(
+        "--test --test-concurrency=1 --test-reporter=spec --test-timeout={}",
+        minutes * 60_000
+    );
+    let node = command("node", &node);
+    let mut tests = with_driver(node, driver, full);
+    tests.env("CORACLE_CHROMIUM", chromium).env("CORACLE_FIREFOX", tools::firefox()?);
+    run(tests.current_dir("tests/browser"))
 }
 
 fn with_driver(mut command: Command, driver: Option<&Path>, full: bool) -> Command {

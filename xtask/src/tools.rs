@@ -12,6 +12,10 @@ use crate::shell::{cargo, command, on_path, output, root, run};
 
 pub const WASM: &str = "wasm32-unknown-unknown";
 
+/// Where Debian puts it.
+pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
+pub const NPM: &str = if cfg!(windows) { "npm.cmd" } else { "npm" };
+
 pub fn rust() -> Result<()> {
     let rustup = |arguments: &str| {
         run(&mut command("rustup", arguments)).with_context(|| format!("run `rustup {arguments}`"))
@@ -66,18 +70,27 @@ fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
     on_path("micromamba").map(install).transpose()
 }
 
-pub struct Linters {
-    pub ruff: PathBuf,
-    pub mypy: PathBuf,
-    pub biome: PathBuf,
+/// Installs what a folder's package-lock.json lists, unless that is there.
+pub fn node_modules(folder: &str) -> Result<()> {
+    let folder = root().join(folder);
+    let (lock, mark) =
+        (fs::read(folder.join("package-lock.json"))?, folder.join("node_modules/.installed"));
+    if fs::read(&mark).ok().as_ref() != Some(&lock) {
+        if on_path(NPM).is_none() {
+            apt("npm").context("install Node.js 20 or newer, with npm")?;
+        }
+        run(command(NPM, "ci --ignore-scripts --no-audit --no-fund").current_dir(&folder))?;
+        fs::write(mark, lock)?;
+    }
+    Ok(())
 }
 
-pub fn linters() -> Result<Linters> {
-    if let Some(folder) = conda("linters", "ruff mypy biome=2")? {
-        let [ruff, mypy, biome] = ["ruff", "mypy", "biome"].map(|it| folder.join("bin").join(it));
-        return Ok(Linters { ruff, mypy, biome });
+/// ruff and mypy.
+pub fn python_linters() -> Result<[PathBuf; 2]> {
+    if let Some(folder) = conda("linters", "ruff mypy")? {
+        return Ok(["ruff", "mypy"].map(|it| folder.join("bin").join(it)));
     }
-    let python = |name: &str| match on_path(name) {
+    let find = |name: &str| match on_path(name) {
         Some(program) => Ok(program),
         None => environment(name, name, |folder| {
             run(command("python3", "-m venv").arg(folder))?;
@@ -86,14 +99,7 @@ pub fn linters() -> Result<Linters> {
         .map(|folder| folder.join("bin").join(name))
         .with_context(|| format!("install micromamba, or run `pip install {name}`")),
     };
-    let biome = || {
-        let install = |it: &Path| run(command("npm", "install @biomejs/biome@2 --prefix").arg(it));
-        environment("biome", "2", install)
-            .map(|folder| folder.join("node_modules/.bin/biome"))
-            .context("install micromamba, or run `npm install -g @biomejs/biome`")
-    };
-    let (ruff, mypy) = (python("ruff")?, python("mypy")?);
-    Ok(Linters { ruff, mypy, biome: on_path("biome").map_or_else(biome, Ok)? })
+    Ok([find("ruff")?, find("mypy")?])
 }
 
 /// An interpreter with the programs that read and write our files.
@@ -108,7 +114,7 @@ pub fn python() -> Result<PathBuf> {
 }
 
 pub fn fashion_mnist() -> Result<&'static Path> {
-    let folder = Path::new("/usr/share/datasets/fashion-mnist");
+    let folder = Path::new(FASHION_MNIST);
     if !folder.is_dir() {
         apt("dataset-fashion-mnist")?;
     }
@@ -116,14 +122,22 @@ pub fn fashion_mnist() -> Result<&'static Path> {
 }
 
 pub fn chromium() -> Result<PathBuf> {
-    let names = ["chromium", "chromium-browser", "google-chrome"];
-    let named = || env::var_os("CORACLE_CHROMIUM").map(PathBuf::from);
-    let find = || named().or_else(|| names.into_iter().find_map(on_path));
-    let advice = "install Chromium or Chrome, and put its path in CORACLE_CHROMIUM";
+    browser("CORACLE_CHROMIUM", &["chromium", "chromium-browser", "google-chrome"])
+}
+
+pub fn firefox() -> Result<PathBuf> {
+    browser("CORACLE_FIREFOX", &["firefox-esr", "firefox"])
+}
+
+/// The first name is that of Debian's package.
+fn browser(variable: &str, names: &[&str]) -> Result<PathBuf> {
+    let named = || env::var_os(variable).map(PathBuf::from);
+    let find = || named().or_else(|| names.iter().copied().find_map(on_path));
+    let advice = || format!("install {}, and put its path in {variable}", names[0]);
     if find().is_none() {
-        apt("chromium").context(advice)?;
+        apt(names[0]).with_context(advice)?;
     }
-    find().context(advice)
+    find().with_context(advice)
 }
 
 /// The manifests of the software Vulkan drivers, newest first. Off Linux there are none, and the

@@ -1,6 +1,6 @@
 //! Walks the tape from outputs back to inputs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -8,6 +8,7 @@ use super::{gathered, set_gathered, sum::Sum};
 use crate::{
     Error, Result, Tensor,
     error::require,
+    sort::sort_by_number,
     sync::lock,
     tensor::tape::{Link, Pull, Rule, State, Step, with_recording},
 };
@@ -73,11 +74,12 @@ impl Backward {
         let ids = ids.collect::<Result<Vec<_>>>()?;
         let targets: FxHashSet<u64> = ids.iter().copied().collect();
         let oldest = ids.iter().copied().min().unwrap_or(u64::MAX);
-        let found = self.run(oldest, |id, _| targets.contains(&id))?;
-        let gradient = |(at, id)| {
+        let found = self.run(oldest, &|id, _| targets.contains(&id))?;
+        let gradient = |(at, id): (usize, &u64)| {
             let refusal =
                 || Error::invalid("grad", format!("the output does not depend on input {at}"));
-            found.get(id).map(|(_, grad)| grad.clone()).ok_or_else(refusal)
+            let place = found.binary_search_by_key(id, |(step, _)| step.id);
+            place.map(|place| found[place].1.clone()).map_err(|_| refusal())
         };
         ids.iter().enumerate().map(gradient).collect()
     }
@@ -89,12 +91,12 @@ impl Backward {
             "backward",
             "leaves keep no graph; use grad with create_graph"
         );
-        let found = self.run(0, |_, state| matches!(state, State::Leaf(_)))?;
+        let found = self.run(0, &|_, state| matches!(state, State::Leaf(_)))?;
         // The loss is seldom needed by its gradients, but costs next to nothing in their program.
         for (output, _) in &self.seeds {
             output.eval_with_next();
         }
-        for (leaf, grad) in found.into_values().rev() {
+        for (leaf, grad) in found.into_iter().rev() {
             let grad = grad.detach();
             let sum =
                 gathered(&leaf).map_or_else(|| Ok(grad.clone()), |before| before.add(&grad))?;
@@ -103,29 +105,30 @@ impl Backward {
         Ok(())
     }
 
-    /// The steps behind the outputs, down to the id `oldest`.
-    fn steps(&self, oldest: u64) -> BTreeMap<u64, (Arc<Step>, State)> {
-        let mut steps = BTreeMap::new();
+    /// The steps behind the outputs, down to the id `oldest`, oldest first.
+    fn steps(&self, oldest: u64) -> Vec<(Arc<Step>, State)> {
+        let (mut steps, mut seen) = (Vec::new(), FxHashSet::default());
         let mut stack: Vec<_> =
             self.seeds.iter().filter_map(|(it, _)| it.step().cloned()).collect();
         while let Some(step) = stack.pop() {
-            if step.id >= oldest && !steps.contains_key(&step.id) {
+            if step.id >= oldest && seen.insert(step.id) {
                 let state = lock(&step.state).clone();
                 if let State::Op(link) = &state {
                     stack.extend(link.inputs.iter().flatten().cloned());
                 }
-                steps.insert(step.id, (step, state));
+                steps.push((step, state));
             }
         }
+        sort_by_number(&mut steps, |(step, _)| step.id);
         steps
     }
 
-    /// The gradient of each target that the outputs depend on.
+    /// The gradient of each target that the outputs depend on, oldest first.
     fn run(
         &self,
         oldest: u64,
-        is_target: impl Fn(u64, &State) -> bool,
-    ) -> Result<BTreeMap<u64, (Arc<Step>, Tensor)>> {
+        is_target: &dyn Fn(u64, &State) -> bool,
+    ) -> Result<Vec<(Arc<Step>, Tensor)>> {
         let steps = self.steps(oldest);
         let mut leads_to_target = FxHashSet::default();
         let wanted = |link: &Link, leading: &FxHashSet<u64>| -> Vec<bool> {
@@ -134,7 +137,8 @@ impl Backward {
                 .map(|it| it.as_ref().is_some_and(|it| leading.contains(&it.id)))
                 .collect()
         };
-        for (&id, (_, state)) in &steps {
+        for (step, state) in &steps {
+            let id = step.id;
             let has_wanted =
                 matches!(state, State::Op(link) if wanted(link, &leads_to_target).contains(&true));
             require!(
@@ -148,20 +152,21 @@ impl Backward {
             }
         }
 
-        let (mut found, mut passed) = (BTreeMap::new(), Vec::new());
+        let (mut found, mut passed) = (Vec::new(), Vec::new());
         with_recording(self.create_graph, || -> Result<()> {
             let mut sums: FxHashMap<u64, Sum> = FxHashMap::default();
             for (output, weight) in &self.seeds {
                 let step = output.step().expect("seeds are checked");
                 sums.entry(step.id).or_default().add(step, weight)?;
             }
-            for (id, (step, state)) in
-                steps.iter().rev().filter(|(id, _)| leads_to_target.contains(id))
+            for (step, state) in steps.iter().rev().filter(|it| leads_to_target.contains(&it.0.id))
             {
-                let grad =
-                    sums.remove(id).expect("a later step passed it a gradient").finish(step)?;
-                if is_target(*id, state) {
-                    found.insert(*id, (step.clone(), grad.clone()));
+                let grad = sums
+                    .remove(&step.id)
+                    .expect("a later step passed it a gradient")
+                    .finish(step)?;
+                if is_target(step.id, state) {
+                    found.push((step.clone(), grad.clone()));
                 }
                 let State::Op(link) = state else { continue };
                 let wanted = wanted(link, &leads_to_target);
@@ -175,6 +180,7 @@ impl Backward {
         if !self.retain_graph {
             passed.into_iter().for_each(|step| *lock(&step.state) = State::Freed);
         }
+        found.reverse();
         Ok(found)
     }
 }

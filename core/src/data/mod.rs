@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use loader::DataLoader;
 
-use crate::{DType, Device, Error, Result, Shareable, Tensor, error::require};
+use crate::{DType, Device, ErrorKind, Result, Shareable, Tensor, error::require};
 
 /// Examples that are read by number.
 pub trait Dataset: Shareable + 'static {
@@ -82,7 +82,7 @@ impl<const N: usize> Dataset for TensorDataset<N> {
 
     fn batch(&self, indices: &[usize]) -> Result<[Tensor; N]> {
         if let Some(&index) = indices.iter().find(|&&index| index >= self.len) {
-            return Err(Error::Index { index: index as i64, size: self.len });
+            return Err(ErrorKind::Index { index: index as i64, size: self.len }.into());
         }
         let gather = |Column { bytes, shape, dtype, device }: &Column| {
             let width = bytes.len() / self.len.max(1);

@@ -9,13 +9,14 @@ use crate::{
     executor::{Compiled, Executor},
     graph::{Graph, Node, Trace},
     program::{Target, lower},
+    sort::sort_by_number,
 };
 
 /// When there are more, the half that was used longest ago is dropped.
 const MAX_PROGRAMS: usize = 256;
 
 pub(super) struct Engine {
-    pub executor: Executor,
+    pub executor: Box<dyn Executor>,
     target: Target,
     /// Each with the number of the eval that last used it.
     programs: FxHashMap<Graph, (Compiled, u64)>,
@@ -25,7 +26,7 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(executor: Executor, target: Target) -> Self {
+    pub fn new(executor: Box<dyn Executor>, target: Target) -> Self {
         let programs = FxHashMap::default();
         Self { executor, target, programs, evals: 0, programs_built: 0, dispatches: 0 }
     }
@@ -67,7 +68,8 @@ impl Engine {
     fn forget_old_programs(&mut self) {
         if self.programs.len() > MAX_PROGRAMS {
             let mut uses: Vec<u64> = self.programs.values().map(|&(_, used)| used).collect();
-            let median = *uses.select_nth_unstable(MAX_PROGRAMS / 2).1;
+            sort_by_number(&mut uses, |&used| used);
+            let median = uses[MAX_PROGRAMS / 2];
             self.programs.retain(|_, (_, used)| *used >= median);
         }
     }

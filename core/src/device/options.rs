@@ -66,6 +66,7 @@ pub enum KernelStyle {
 pub struct DeviceOptions {
     pub(crate) choice: DeviceChoice,
     pub(crate) budget: Option<ByteSize>,
+    pub(crate) host_budget: Option<ByteSize>,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
     pub(crate) default_limits: bool,
@@ -78,6 +79,7 @@ impl DeviceOptions {
         Self {
             choice,
             budget: None,
+            host_budget: None,
             fusion: true,
             kernels: None,
             default_limits: false,
@@ -89,6 +91,12 @@ impl DeviceOptions {
     /// ignores it.
     pub fn gpu_memory(self, budget: impl Into<Option<ByteSize>>) -> Self {
         Self { budget: budget.into(), ..self }
+    }
+
+    /// Bounds the memory that the CPU device allocates. Weights that do not fit are streamed from
+    /// their source, which matters where files cannot be mapped, as in a browser.
+    pub fn host_memory(self, budget: impl Into<Option<ByteSize>>) -> Self {
+        Self { host_budget: budget.into(), ..self }
     }
 
     /// With fusion off, each primitive is a kernel of its own, and fused ops run as their

@@ -62,12 +62,16 @@ impl fmt::Display for DeviceInfo {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The GPU memory budget, if there is one.
+    /// The budget for the device's memory, if there is one.
     pub budget: Option<u64>,
-    /// The most device memory that was held at once. The CPU device reads weights in place, and
-    /// does not count them.
+    /// The device memory that tensors hold.
+    pub in_use: u64,
+    /// All the device memory that is held, with what is kept for reuse and for transfers.
+    pub allocated: u64,
+    /// The most device memory that was held at once. The CPU device reads mapped weights in place,
+    /// and does not count them.
     pub peak: u64,
-    /// Tensor data sent to the GPU.
+    /// Tensor data copied into the device's memory.
     pub uploaded: u64,
     /// Tensor data read back from the GPU.
     pub downloaded: u64,

@@ -2,15 +2,17 @@
 
 pub(crate) mod cpu;
 pub(crate) mod gpu;
+mod residency;
+mod transfer;
 
 use std::sync::Arc;
 
 use crate::{
-    Result, Stats,
+    BoxFuture, Result, Shareable, Stats,
     graph::Trace,
     plan::Plan,
     program::Program,
-    storage::{Lease, Value},
+    storage::{Lease, Pool},
 };
 
 /// A program, with what an executor worked out for it on earlier runs.
@@ -26,44 +28,36 @@ impl Compiled {
     pub fn new(program: Program) -> Self {
         Self { program, plan: None, launches: Vec::new() }
     }
+
+    fn planned(&self) -> (&Program, &Plan) {
+        (&self.program, &self.plan.as_ref().expect("a run plans first").0)
+    }
 }
 
 /// The memory behind each buffer of a program.
-type Buffers = Vec<Option<Arc<Lease>>>;
+pub(crate) type Buffers = Vec<Option<Arc<Lease>>>;
 
-pub(crate) enum Executor {
-    Cpu(cpu::Cpu),
-    Gpu(Box<gpu::Gpu>),
-}
-
-impl Executor {
+/// A trait and not an enum, so that a program which opens only one kind of device links only that.
+pub(crate) trait Executor: Shareable {
     /// Returns once the work is done, or queued on the GPU.
-    pub async fn run(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
-        match self {
-            Self::Cpu(cpu) => cpu.run(compiled, trace).await,
-            Self::Gpu(gpu) => gpu.run(compiled, trace).await,
-        }
-    }
+    fn run<'a>(
+        &'a mut self,
+        compiled: &'a mut Compiled,
+        trace: &'a Trace,
+    ) -> BoxFuture<'a, Result<Buffers>>;
 
-    pub async fn download(&mut self, value: &Value) -> Result<Vec<u8>> {
-        let (lease, len) = (value.lease()?, value.len * value.dtype.size());
-        match self {
-            Self::Cpu(cpu) => Ok(cpu.download(&lease, len)),
-            Self::Gpu(gpu) => gpu.download(&lease, len).await,
-        }
-    }
+    /// Reads the start of a buffer into an empty list.
+    fn download<'a>(
+        &'a mut self,
+        from: &'a Lease,
+        len: usize,
+        into: &'a mut Vec<u8>,
+    ) -> BoxFuture<'a, Result<()>>;
 
-    pub async fn synchronize(&mut self) -> Result<()> {
-        match self {
-            Self::Cpu(_) => Ok(()),
-            Self::Gpu(gpu) => gpu.synchronize().await,
-        }
-    }
+    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>>;
 
-    pub fn stats(&self) -> Stats {
-        match self {
-            Self::Cpu(cpu) => cpu.stats(),
-            Self::Gpu(gpu) => gpu.stats(),
-        }
-    }
+    fn pool(&self) -> &Pool;
+
+    /// Its `allocated` leaves out the pool.
+    fn stats(&self) -> Stats;
 }

@@ -12,7 +12,9 @@ use super::{
     numbers::{Kind, Stored},
     read_json,
 };
-use crate::{ByteSource, DType, Device, Error, Result, Tensor, error::require};
+use crate::{
+    ByteSource, DType, Device, Error, Result, Tensor, error::require, sort::sort_by_number,
+};
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
@@ -179,7 +181,7 @@ impl SafeTensors {
     ) -> Result<Vec<u8>> {
         // Widest first, so that every tensor is aligned.
         let mut tensors = tensors.to_vec();
-        tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
+        sort_by_number(&mut tensors, |(_, tensor)| !tensor.dtype().bytes(1));
         let mut json = serde_json::Map::new();
         json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
         let mut end = 0;
@@ -226,7 +228,9 @@ fn check_extents(
 ) -> Result<()> {
     let mut by_offset: Vec<_> =
         entries.iter().map(|(tensor, entry)| (tensor, &entry.header)).collect();
-    by_offset.sort_by_key(|(_, header)| header.data_offsets);
+    for end in [1, 0] {
+        sort_by_number(&mut by_offset, |(_, header)| header.data_offsets[end]);
+    }
     let mut end = 0;
     for (tensor, Header { dtype, shape, data_offsets: [from, to] }) in by_offset {
         let bytes = |size: usize| {

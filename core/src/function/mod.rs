@@ -171,6 +171,6 @@ functions! {
 impl Function {
     /// The name in printed programs and in WGSL.
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        format!("{self:?}").to_ascii_lowercase()
     }
 }

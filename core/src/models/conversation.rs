@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::Tokenizer;
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 /// One message of a chat.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -76,7 +76,7 @@ impl Conversation {
             prompt = tokenizer.encode_chat(&messages)?;
         }
         if prompt.len() > context_len {
-            return Err(Error::Context { tokens: prompt.len(), limit: context_len });
+            return Err(ErrorKind::Context { tokens: prompt.len(), limit: context_len }.into());
         }
         self.messages = messages;
         Ok(prompt)

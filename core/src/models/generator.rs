@@ -1,7 +1,7 @@
 //! Generates tokens one at a time.
 
 use super::{KvCache, LanguageModel, Sampling, cache::CHUNK};
-use crate::{ByteSize, Error, Result, Tensor, error::require, eval};
+use crate::{ByteSize, ErrorKind, Result, Tensor, error::require, eval};
 
 /// Continues prompts. It keeps its cache between them, and computes only what a new prompt does
 /// not share with the text before.
@@ -28,18 +28,23 @@ impl Generator {
         &self.model
     }
 
+    /// Changes how tokens are chosen, and keeps the cache.
+    pub fn set_sampling(&mut self, sampling: Sampling) {
+        self.sampling = sampling;
+    }
+
     /// Starts a reply of at most `max_tokens`. Returns how many of the prompt's tokens are cached.
     pub fn start(&mut self, prompt: &[u32], max_tokens: usize) -> Result<usize> {
         require!(!prompt.is_empty(), "generate", "the prompt is empty; give it some text");
         let (limit, vocabulary) = (self.model.context_len(), self.model.vocabulary_len());
         if prompt.len() > limit {
-            return Err(Error::Context { tokens: prompt.len(), limit });
+            return Err(ErrorKind::Context { tokens: prompt.len(), limit }.into());
         }
         if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
             let message = format!(
                 "token {token} is not among the model's {vocabulary}; use the model's own tokenizer"
             );
-            return Err(Error::Model(message));
+            return Err(ErrorKind::Model(message).into());
         }
         // The last token always runs, for its logits.
         let shared =
@@ -50,23 +55,29 @@ impl Generator {
         Ok(self.cache.as_ref().map_or(0, KvCache::len))
     }
 
+    /// Whether the reply has no more tokens.
+    pub fn is_done(&self) -> bool {
+        self.tokens.len() >= self.stop_at
+    }
+
     /// The next token of the reply. It is `None` after an end token, after `max_tokens`, and when
     /// the context is full. The first call runs the prompt.
     pub async fn next_token(&mut self) -> Result<Option<u32>> {
-        if self.tokens.len() >= self.stop_at {
+        if self.is_done() {
             return Ok(None);
         }
         let mut cache = self.cache.take().map_or_else(|| self.model.new_cache(1), Ok)?;
-        let token = self.step(&mut cache).await.map_err(|error| match error {
+        let token = self.step(&mut cache).await.map_err(|error| match *error.kind() {
             // What would do for this step is not enough for the ones to come.
-            Error::Budget { budget, sufficient } => {
+            ErrorKind::Budget { budget, sufficient } => {
                 let growth = ByteSize(cache.bytes_to_grow(self.stop_at - 1)).with_room_to_page();
-                Error::Budget {
+                ErrorKind::Budget {
                     budget,
                     sufficient: ByteSize(sufficient.max(budget).0 + growth.0).rounded_up(),
                 }
+                .into()
             }
-            other => other,
+            _ => error,
         })?;
         self.cache = Some(cache);
         self.tokens.push(token);

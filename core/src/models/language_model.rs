@@ -1,18 +1,18 @@
 //! Loads a model by what its config.json says, and runs it.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde_json::Value;
-use serde_path_to_error::deserialize;
 
 use super::{
     KvCache,
-    gpt2::{self, Gpt2},
-    llama::{self, Llama},
+    config::{Config, refusal},
+    gpt2::Gpt2,
+    llama::Llama,
     weights::Weights,
 };
 use crate::{
-    Device, Error, Result, Shareable, Tensor,
+    Device, ErrorKind, Result, Shareable, Tensor,
     error::require,
     formats::{Files, read_json},
 };
@@ -33,46 +33,11 @@ pub(super) struct Dimensions {
     pub head_size: usize,
 }
 
-enum Config {
-    Llama(Box<llama::Config>),
-    Gpt2(gpt2::Config),
-}
-
-impl Config {
-    async fn read(files: &dyn Files) -> Result<(Self, Value)> {
-        let refuse = |problem: String| Error::Model(format!("{}: {problem}", files.name()));
-        let json: Value = read_json(files, "config.json").await?.ok_or_else(|| {
-            refuse("it has no config.json; name a model in the Hugging Face layout".into())
-        })?;
-        if !json["quantization_config"].is_null() {
-            return Err(refuse(
-                "its weights are quantised; use a 16- or 32-bit version of the model".into(),
-            ));
-        }
-        let config = match json["model_type"].as_str() {
-            Some("llama" | "mistral" | "qwen2" | "qwen3") => {
-                deserialize(llama::with_defaults(json.clone())).map(Self::Llama)
-            }
-            Some("gpt2") => deserialize(&json).map(Self::Gpt2),
-            _ => {
-                return Err(refuse(format!(
-                    "the architecture {} is not supported; choose a model whose model_type is llama, \
-                     mistral, qwen2, qwen3 or gpt2",
-                    json["model_type"]
-                )));
-            }
-        };
-        Ok((
-            config.map_err(|error| refuse(format!("its config.json cannot be used: {error}")))?,
-            json,
-        ))
-    }
-}
-
 /// A model that predicts the next token. Cloning it shares the weights.
 #[derive(Clone)]
 pub struct LanguageModel {
     architecture: Arc<dyn Architecture>,
+    weights: Arc<BTreeMap<String, Tensor>>,
     dimensions: Dimensions,
     end_tokens: Vec<u32>,
     device: Device,
@@ -83,6 +48,9 @@ impl LanguageModel {
     /// files until they are needed.
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
         let (config, json) = Config::read(files).await?;
+        if let Config::Bert(_) = config {
+            return Err(refusal(files, "it is a model for embeddings, and generates no text"));
+        }
         let generation: Value =
             read_json(files, "generation_config.json").await?.unwrap_or_default();
         let end_tokens = [&json["eos_token_id"], &generation["eos_token_id"]]
@@ -100,13 +68,15 @@ impl LanguageModel {
         let (architecture, dimensions) = match config {
             Config::Llama(config) => shared(Llama::load(&config, &weights)?),
             Config::Gpt2(config) => shared(Gpt2::load(&config, &weights)?),
+            Config::Bert(_) => unreachable!("it was refused before its weights were opened"),
         };
-        Ok(Self { architecture, dimensions, end_tokens, device: device.clone() })
+        let weights = Arc::new(weights.into_named());
+        Ok(Self { architecture, weights, dimensions, end_tokens, device: device.clone() })
     }
 
-    /// Checks `config.json` alone, so that weights which cannot run need not be downloaded.
-    pub async fn check_config(files: &dyn Files) -> Result<()> {
-        Config::read(files).await.map(drop)
+    /// The checkpoint's tensors, by name.
+    pub fn weights(&self) -> &BTreeMap<String, Tensor> {
+        &self.weights
     }
 
     /// The most tokens that it attends to.
@@ -163,7 +133,7 @@ impl LanguageModel {
         require!(cache.layers().count() == layers, "forward", "the cache belongs to another model");
         let total = cache.len() + tokens.size(1)?;
         if total > self.context_len() {
-            return Err(Error::Context { tokens: total, limit: self.context_len() });
+            return Err(ErrorKind::Context { tokens: total, limit: self.context_len() }.into());
         }
         cache.reserve(total).await?;
         let hidden_states = self.architecture.hidden_states(tokens, cache)?;

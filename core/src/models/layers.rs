@@ -55,7 +55,10 @@ impl Norm {
     }
 
     pub fn load_layer(scope: &Scope<'_>, size: usize, eps: f32) -> Result<Self> {
-        Ok(Self { bias: Some(scope.get("bias", &[size])?), ..Self::load_rms(scope, size, eps)? })
+        // The first BERT checkpoints have TensorFlow's names.
+        let [weight, bias] =
+            if scope.has("gamma") { ["gamma", "beta"] } else { ["weight", "bias"] };
+        Ok(Self { weight: scope.get(weight, &[size])?, bias: Some(scope.get(bias, &[size])?), eps })
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {

@@ -1,5 +1,5 @@
 //! Language models, loaded from Hugging Face folders: the Llama family (Llama 2 and 3, SmolLM2,
-//! Mistral, Qwen2, Qwen3) and GPT-2.
+//! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, and BERT for embeddings.
 //!
 //! ```
 //! use coracle::{Device, Result, formats::Files, models::*};
@@ -18,8 +18,11 @@
 //! }
 //! ```
 
+mod bert;
 mod cache;
+mod config;
 mod conversation;
+mod embedding;
 mod generator;
 mod gpt2;
 mod language_model;
@@ -32,8 +35,16 @@ mod tokenizer;
 mod weights;
 
 pub use cache::KvCache;
+pub use config::optional_files;
 pub use conversation::{Conversation, Message};
+pub use embedding::{Embedding, EmbeddingModel};
 pub use generator::Generator;
 pub use language_model::LanguageModel;
 pub use sampling::Sampling;
 pub use tokenizer::{TextStream, Tokenizer};
+
+fn not_finite() -> crate::Error {
+    let message =
+        "the model's output is not finite, so its weights are corrupt; download them again";
+    crate::ErrorKind::Model(message.into()).into()
+}

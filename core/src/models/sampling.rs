@@ -1,6 +1,6 @@
 //! Choosing a token from logits.
 
-use crate::{Error, Result, RngState, Tensor, error::require};
+use crate::{Result, RngState, Tensor, error::require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
 #[derive(Clone, Debug)]
@@ -46,12 +46,7 @@ impl Sampling {
         } else {
             self.draw(&logits.to_vec().await?)
         };
-        token.ok_or_else(|| {
-            Error::Model(
-                "the model's output is not finite, so its weights are corrupt; download them again"
-                    .into(),
-            )
-        })
+        token.ok_or_else(super::not_finite)
     }
 
     fn draw(&mut self, logits: &[f32]) -> Option<u32> {

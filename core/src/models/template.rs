@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use minijinja::{Environment, ErrorKind};
+use minijinja::Environment;
 use serde_json::{Value, json};
 use web_time::{SystemTime, UNIX_EPOCH};
 
 use super::Message;
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 /// Stops a template that loops without end. Real ones take a few hundred steps for a message.
 const FUEL: u64 = 20_000_000;
@@ -65,7 +65,7 @@ impl Template {
         environment
             .add_test("iterable", |it: minijinja::Value| !it.is_none() && it.try_iter().is_ok());
         environment.add_function("raise_exception", |message: String| -> Result<(), _> {
-            Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+            Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, message))
         });
         let mut context = self.special_tokens.clone();
         let given = [
@@ -76,9 +76,10 @@ impl Template {
         ];
         context.extend(given.map(|(name, value)| (name.into(), value)));
         environment.render_str(&self.source, minijinja::value::Serde(&context)).map_err(|error| {
-            Error::Model(format!(
+            ErrorKind::Model(format!(
                 "the model's chat template failed ({error}); a raw prompt skips it"
             ))
+            .into()
         })
     }
 }

@@ -1,21 +1,25 @@
 //! Between text and tokens.
 
+use std::sync::Arc;
+
 use serde_json::Map;
+use tokenizers::{PostProcessor, TruncationDirection};
 
 use super::{Message, template::Template};
 use crate::{
-    Error, Result,
+    Error, ErrorKind, Result,
     formats::{Files, damaged, read_json, read_text},
 };
 
-/// A model's tokenizer and chat template.
+/// A model's tokenizer and chat template. Cloning it is cheap.
+#[derive(Clone)]
 pub struct Tokenizer {
-    inner: tokenizers::Tokenizer,
-    template: Option<Template>,
+    inner: Arc<tokenizers::Tokenizer>,
+    template: Option<Arc<Template>>,
 }
 
 fn failure(error: tokenizers::Error) -> Error {
-    Error::Model(format!("the tokenizer failed: {error}"))
+    ErrorKind::Model(format!("the tokenizer failed: {error}")).into()
 }
 
 impl Tokenizer {
@@ -45,7 +49,8 @@ impl Tokenizer {
             }
         }
         let own_file = read_text(files, "chat_template.jinja").await?.map(|(text, _)| text);
-        Ok(Self { inner, template: Template::new(own_file, &config.into()) })
+        let template = Template::new(own_file, &config.into()).map(Arc::new);
+        Ok(Self { inner: Arc::new(inner), template })
     }
 
     /// Whether the model has a chat template.
@@ -75,6 +80,18 @@ impl Tokenizer {
         }
     }
 
+    /// At most `limit` tokens of a text, with the special ones around it, and whether it was cut.
+    pub(super) fn encode_within(&self, text: &str, limit: usize) -> Result<(Vec<u32>, bool)> {
+        let mut encoding = self.inner.encode_fast(text, false).map_err(failure)?;
+        let special = self.inner.get_post_processor().map_or(0, |it| it.added_tokens(false));
+        let room = limit.saturating_sub(special);
+        let is_cut = encoding.len() > room;
+        encoding.truncate(room, 0, TruncationDirection::Right);
+        encoding.take_overflowing();
+        let encoding = self.inner.post_process(encoding, None, true).map_err(failure)?;
+        Ok((encoding.get_ids().to_vec(), is_cut))
+    }
+
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text, add_special_tokens).map_err(failure)?.get_ids().to_vec())
     }
@@ -85,20 +102,20 @@ impl Tokenizer {
     }
 
     /// Decodes the tokens that follow `prompt` as they come.
-    pub fn stream(&self, prompt: &[u32]) -> TextStream<'_> {
-        TextStream { tokenizer: self, tokens: prompt.to_vec(), shown: prompt.len() }
+    pub fn stream(&self, prompt: &[u32]) -> TextStream {
+        TextStream { tokenizer: self.clone(), tokens: prompt.to_vec(), shown: prompt.len() }
     }
 }
 
 /// Turns tokens into text piece by piece, and never splits a character.
-pub struct TextStream<'a> {
-    tokenizer: &'a Tokenizer,
+pub struct TextStream {
+    tokenizer: Tokenizer,
     /// Some tokens whose text was given out, since spacing depends on them, and those held back.
     tokens: Vec<u32>,
     shown: usize,
 }
 
-impl TextStream<'_> {
+impl TextStream {
     /// The text that this token completes, which may be none.
     pub fn push(&mut self, token: u32) -> Result<String> {
         self.tokens.push(token);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Device, Error, Result, Tensor,
+    Device, ErrorKind, Result, Tensor,
     formats::{Files, SafeTensors},
 };
 
@@ -21,6 +21,13 @@ impl Weights {
             tensors.insert(name.into(), checkpoint.load(name, device).await);
         }
         Ok(Self { model: files.name().into(), tensors })
+    }
+
+    /// Those that could be loaded.
+    pub fn into_named(self) -> BTreeMap<String, Tensor> {
+        let mut named = BTreeMap::new();
+        named.extend(self.tensors.into_iter().filter_map(|(name, it)| Some((name, it.ok()?))));
+        named
     }
 
     pub fn root(&self) -> Scope<'_> {
@@ -58,7 +65,11 @@ impl Scope<'_> {
         let refuse = |problem: String| {
             let remedy =
                 "check that config.json and the weights belong together, or download them again";
-            Error::Model(format!("{}: the tensor {name} {problem}; {remedy}", self.weights.model))
+            ErrorKind::Model(format!(
+                "{}: the tensor {name} {problem}; {remedy}",
+                self.weights.model
+            ))
+            .into()
         };
         let tensor =
             self.weights.tensors.get(&name).ok_or_else(|| refuse("is missing".into()))?.clone()?;

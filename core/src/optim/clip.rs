@@ -1,6 +1,10 @@
 //! Gradient clipping. It is lazy, and so reads nothing back.
 
-use crate::{DType, Error, Result, Tensor, error::require, nn::Parameter};
+use crate::{
+    DType, Error, Result, Tensor,
+    error::{Shown, require},
+    nn::Parameter,
+};
 
 fn change_grads(parameters: &[Parameter], change: impl Fn(Tensor) -> Result<Tensor>) -> Result<()> {
     let mut with_grads =
@@ -11,7 +15,12 @@ fn change_grads(parameters: &[Parameter], change: impl Fn(Tensor) -> Result<Tens
 /// Scales the gradients so that their joint length is at most `max_norm`. Returns the length before.
 pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor> {
     const OP: &str = "clip_grad_norm";
-    require!(max_norm >= 0.0, OP, "the norm is {max_norm}, and must be 0 or more");
+    require!(
+        max_norm >= 0.0,
+        OP,
+        "the norm is {max_norm}, and must be 0 or more",
+        max_norm = Shown(max_norm)
+    );
     let first =
         parameters.first().ok_or_else(|| Error::invalid(OP, "the list of parameters is empty"))?;
     let mut squares = Tensor::zeros((), DType::F32, first.tensor().device())?;
@@ -26,6 +35,11 @@ pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor>
 
 /// Clamps every element of the gradients between `-limit` and `limit`.
 pub fn clip_grad_value(parameters: &[Parameter], limit: f64) -> Result<()> {
-    require!(limit >= 0.0, "clip_grad_value", "the limit is {limit}, and must be 0 or more");
+    require!(
+        limit >= 0.0,
+        "clip_grad_value",
+        "the limit is {limit}, and must be 0 or more",
+        limit = Shown(limit)
+    );
     change_grads(parameters, |grad| grad.clamp(-limit, limit))
 }

@@ -21,7 +21,7 @@ mod rules;
 mod schedule;
 
 pub use clip::{clip_grad_norm, clip_grad_value};
-pub use optimizer::Optimizer;
-pub(crate) use optimizer::State;
+use optimizer::State;
+pub use optimizer::{Optimizer, OptimizerState, ParameterState};
 pub use rules::{Adam, AdamW, Rule, Sgd};
 pub use schedule::Schedule;

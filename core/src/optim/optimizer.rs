@@ -3,38 +3,78 @@
 use rustc_hash::FxHashSet;
 
 use super::{Rule, Schedule};
-use crate::{DType, Error, Result, Tensor, error::require, eval, nn::Parameter};
+use crate::{
+    DType, Error, Result, Tensor,
+    error::{Shown, require},
+    eval,
+    nn::Parameter,
+};
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct State {
+pub(super) struct State {
     pub steps: u64,
     pub tensors: Vec<Tensor>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Member {
-    pub parameter: Parameter,
-    pub rule: Rule,
-    pub state: State,
+struct Member {
+    parameter: Parameter,
+    rule: Rule,
+    state: State,
     group: usize,
 }
 
 /// Updates parameters from their gradients.
 #[derive(Debug)]
 pub struct Optimizer {
-    pub(crate) members: Vec<Member>,
+    members: Vec<Member>,
     /// For each group, before the schedule.
-    pub(crate) rates: Vec<f64>,
-    pub(crate) steps: u64,
+    rates: Vec<f64>,
+    steps: u64,
     schedule: Schedule,
+}
+
+/// All that an [`Optimizer`] has learnt. Its rules and schedule are not part of it.
+#[derive(Clone, Debug)]
+pub struct OptimizerState {
+    /// How many steps it has taken.
+    pub steps: u64,
+    /// For each group, before the schedule.
+    pub learning_rates: Vec<f64>,
+    /// In the order of [`Optimizer::parameters`].
+    pub parameters: Vec<ParameterState>,
+}
+
+/// What a rule remembers of one parameter.
+#[derive(Clone, Debug)]
+pub struct ParameterState {
+    /// How often it was updated.
+    pub steps: u64,
+    /// In f32, under PyTorch's names, such as `exp_avg`. There are none before its first update.
+    pub tensors: Vec<(String, Tensor)>,
+}
+
+impl Member {
+    fn state_from(&self, saved: &ParameterState) -> Option<State> {
+        let value = self.parameter.tensor();
+        let names = if saved.steps == 0 { &[] } else { self.rule.state_names() };
+        let mut tensors = Vec::new();
+        for name in names {
+            let (_, it) = saved.tensors.iter().find(|(other, _)| other == name)?;
+            let fits = it.shape() == value.shape() && it.device() == value.device();
+            tensors.push((fits && it.dtype() == DType::F32).then(|| it.detach())?);
+        }
+        (tensors.len() == saved.tensors.len()).then_some(State { steps: saved.steps, tensors })
+    }
 }
 
 fn check_rate(lr: f64) -> Result<f64> {
     require!(
         (0.0..f64::INFINITY).contains(&lr),
         "optimizer",
-        "the learning rate is {lr}, and must be 0 or more"
+        "the learning rate is {lr}, and must be 0 or more",
+        lr = Shown(lr)
     );
     Ok(lr)
 }
@@ -99,6 +139,52 @@ impl Optimizer {
     /// How many steps it has taken.
     pub fn steps(&self) -> u64 {
         self.steps
+    }
+
+    /// Those of all groups, in the order in which they were added.
+    pub fn parameters(&self) -> Vec<Parameter> {
+        self.members.iter().map(|member| member.parameter.clone()).collect()
+    }
+
+    /// Its state. While that is held, the next step cannot work in place.
+    pub fn state(&self) -> OptimizerState {
+        let of = |Member { rule, state, .. }: &Member| {
+            let names = rule.state_names().iter().map(|&name| name.into());
+            ParameterState {
+                steps: state.steps,
+                tensors: names.zip(state.tensors.clone()).collect(),
+            }
+        };
+        let parameters = self.members.iter().map(of).collect();
+        OptimizerState { steps: self.steps, learning_rates: self.rates.clone(), parameters }
+    }
+
+    /// Takes the state of an optimizer that was built in the same way. On an error nothing is changed.
+    pub fn set_state(&mut self, state: &OptimizerState) -> Result<()> {
+        const OP: &str = "set_state";
+        require!(
+            state.learning_rates.len() == self.rates.len()
+                && state.parameters.len() == self.members.len(),
+            OP,
+            "the state is that of another optimizer: its groups or parameters differ"
+        );
+        state.learning_rates.iter().try_for_each(|&lr| check_rate(lr).map(drop))?;
+        let mut states = Vec::new();
+        for (member, saved) in self.members.iter().zip(&state.parameters) {
+            let state = member.state_from(saved);
+            require!(
+                state.is_some(),
+                OP,
+                "the state is that of another optimizer: a {:?} needs [{}] like itself, and nothing else",
+                member.parameter.tensor(),
+                member.rule.state_names().join(", ")
+            );
+            states.extend(state);
+        }
+        self.members.iter_mut().zip(states).for_each(|(member, state)| member.state = state);
+        self.rates.clone_from(&state.learning_rates);
+        self.steps = state.steps;
+        Ok(())
     }
 
     /// Clears the gradients, which otherwise add up from one backward pass to the next.

@@ -85,8 +85,8 @@ impl Moments {
             *average = average.mul(beta)?.add(new.mul(1.0 - beta)?)?;
         }
         let [first_share, second_share] =
-            self.betas.map(|beta| 1.0 - beta.powf(state.steps as f64));
-        let spread = state.tensors[1].sqrt()?.mul(second_share.powf(-0.5))?.add(self.eps)?;
+            self.betas.map(|beta| 1.0 - beta.powi(state.steps.try_into().unwrap_or(i32::MAX)));
+        let spread = state.tensors[1].sqrt()?.mul(second_share.sqrt().recip())?.add(self.eps)?;
         let kept = if self.is_decoupled {
             value.mul(1.0 - lr * self.weight_decay)?
         } else {
@@ -177,14 +177,13 @@ impl Rule {
         require!(
             is_sound && amounts.iter().all(|it| (0.0..f64::INFINITY).contains(it)),
             "optimizer",
-            "no setting can be negative, betas must be below 1, and Nesterov needs momentum with no dampening: {:?}",
-            self.0
+            "no setting can be negative, betas must be below 1, and Nesterov needs momentum with no dampening"
         );
         Ok(())
     }
 
     /// PyTorch's names for the tensors of a parameter's state.
-    pub(crate) fn state_names(&self) -> &'static [&'static str] {
+    pub(super) fn state_names(&self) -> &'static [&'static str] {
         match self.0 {
             Kind::Sgd(Sgd { momentum: 0.0, .. }) => &[],
             Kind::Sgd(_) => &["momentum_buffer"],

@@ -4,16 +4,17 @@
 //! set resident moves W - C bytes a pass, which no policy beats. Evicting the least recently used
 //! would move all of W.
 
-use std::cmp::Reverse;
-
 use super::{Place, Step};
-use crate::program::{BufferId, Dispatch, Program, Role};
+use crate::{
+    program::{BufferId, Dispatch, Program, Role},
+    sort::sort_by_number,
+};
 
 /// The clean buffers that a dispatch reads, largest first.
 fn clean_reads(program: &Program, dispatch: &Dispatch) -> Vec<BufferId> {
     let mut buffers = dispatch.reads();
     buffers.retain(|&buffer| matches!(program.buffers[buffer].role, Role::Clean { .. }));
-    buffers.sort_by_key(|&buffer| Reverse(program.buffers[buffer].bytes));
+    sort_by_number(&mut buffers, |&buffer| !program.buffers[buffer].bytes);
     buffers
 }
 
@@ -55,7 +56,9 @@ pub(super) fn choose_streamed(program: &Program, mut spare: u64, places: &mut [P
     // evenly, so the host fills staging memory while the device computes, and it gives programs
     // over the same weights (prefill and decode) nearly the same resident set.
     let mut ranked: Vec<_> = by_first_read.into_iter().enumerate().collect();
-    ranked.sort_by_key(|&(order, buffer)| (Reverse(whole_reads[buffer]), order.reverse_bits()));
+    sort_by_number(&mut ranked, |&(order, buffer)| {
+        u64::from(!whole_reads[buffer]) << 32 | u64::from((order as u32).reverse_bits())
+    });
     for (_, buffer) in ranked {
         if let Some(left) = spare.checked_sub(program.buffers[buffer].bytes) {
             spare = left;

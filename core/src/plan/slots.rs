@@ -3,8 +3,6 @@
 //! They share whole buffers and not ranges of an arena, because WebGPU judges aliasing and places
 //! barriers per buffer.
 
-use std::collections::BTreeSet;
-
 use super::Place;
 use crate::program::{BufferId, Dispatch, Program, Role};
 
@@ -22,7 +20,8 @@ pub(super) fn assign(program: &Program) -> (Vec<u64>, Vec<Place>) {
 
     let mut sizes: Vec<u64> = Vec::new();
     let mut places = vec![Place::Resident; program.buffers.len()];
-    let mut free: BTreeSet<(u64, usize)> = BTreeSet::new();
+    // In order of size.
+    let mut free: Vec<(u64, usize)> = Vec::new();
     for (step, buffers) in used.iter().enumerate() {
         for &buffer in buffers {
             if places[buffer] != Place::Resident {
@@ -30,15 +29,17 @@ pub(super) fn assign(program: &Program) -> (Vec<u64>, Vec<Place>) {
             }
             // The tightest free slot, or else the one that has to grow least.
             let bytes = program.buffers[buffer].bytes;
-            let best = free.range((bytes, 0)..).next().or(free.last()).copied();
-            let slot = best.and_then(|best| free.take(&best)).map_or(sizes.len(), |(_, slot)| slot);
+            let best = free.partition_point(|it| it.0 < bytes).min(free.len().saturating_sub(1));
+            let slot = if free.is_empty() { sizes.len() } else { free.remove(best).1 };
             sizes.resize(sizes.len().max(slot + 1), 0);
             sizes[slot] = sizes[slot].max(bytes);
             places[buffer] = Place::Slot(slot);
         }
         for &buffer in buffers.iter().filter(|&&buffer| last_use[buffer] == step) {
-            if let Place::Slot(slot) = places[buffer] {
-                free.insert((sizes[slot], slot));
+            if let Place::Slot(slot) = places[buffer]
+                && let Err(at) = free.binary_search(&(sizes[slot], slot))
+            {
+                free.insert(at, (sizes[slot], slot));
             }
         }
     }

@@ -9,7 +9,10 @@ use std::ops::Range;
 pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Store, View};
 pub(crate) use lower::{Target, lower};
 
-use crate::graph::{Fold, NodeId, Patches, Routine, Word};
+use crate::{
+    graph::{Fold, NodeId, Patches, Routine, Word},
+    sort::sort_by_number,
+};
 
 /// A product with at most so many rows is a *matvec*, whose cost is reading the right operand.
 pub(crate) const MAX_MATVEC_ROWS: usize = 3;
@@ -218,7 +221,7 @@ impl Dispatch {
         let (prologue, mut accesses) = self.kernel.operands();
         accesses.extend(prologue.into_iter().chain([&self.epilogue.expr]).flat_map(Expr::loads));
         let mut buffers: Vec<_> = accesses.iter().map(|access| access.buffer).collect();
-        buffers.sort_unstable();
+        sort_by_number(&mut buffers, |&buffer| buffer as u64);
         buffers.dedup();
         buffers
     }

@@ -8,7 +8,19 @@ use std::{
 };
 
 use super::{ByteSource, source::borrow_range};
-use crate::{BoxFuture, ByteSize, Element, Error, Result};
+use crate::{BoxFuture, ByteSize, Element, Error, ErrorKind, Result};
+
+fn no_room(bytes: u64) -> Error {
+    ErrorKind::OutOfMemory(format!("cannot allocate {} of memory", ByteSize(bytes))).into()
+}
+
+/// An empty list with room for so many bytes. Running out of them is common in a browser.
+pub(crate) fn reserved(bytes: u64) -> Result<Vec<u8>> {
+    let mut list = Vec::new();
+    let size = usize::try_from(bytes).map_err(|_| no_room(bytes))?;
+    list.try_reserve_exact(size).map_err(|_| no_room(bytes))?;
+    Ok(list)
+}
 
 /// The elements that a user made a tensor from.
 pub(crate) struct HostBytes<T>(pub Vec<T>);
@@ -46,8 +58,7 @@ impl HostMemory {
     const CACHE_LINE: usize = 64;
 
     pub fn zeroed(bytes: u64) -> Result<Self> {
-        let failure =
-            || Error::OutOfMemory(format!("cannot allocate {} of memory", ByteSize(bytes)));
+        let failure = || no_room(bytes);
         let size = usize::try_from(bytes.max(1)).map_err(|_| failure())?;
         let layout = Layout::from_size_align(size, Self::CACHE_LINE).map_err(|_| failure())?;
         // SAFETY: the size is not zero.

@@ -10,11 +10,18 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-pub(crate) use host::{HostBytes, HostMemory};
+pub(crate) use host::{HostBytes, HostMemory, reserved};
 pub(crate) use pool::{Lease, Memory, Pool, allocation_size};
 pub use source::ByteSource;
 
-use crate::{DType, Error, Result, sync::lock};
+use crate::{
+    DType, ErrorKind, Result,
+    size::{KIB, MIB},
+    sync::lock,
+};
+
+/// A source is read in pieces of this size, so that one which is not mapped is never held twice.
+pub(crate) const READ_BYTES: usize = 8 << 20;
 
 /// A dense array of elements, held as a list of shards.
 pub(crate) struct Value {
@@ -47,6 +54,12 @@ pub(crate) struct Shard {
 impl Sharding {
     pub fn whole(len: usize) -> Self {
         Self { row_len: len, shard_len: len }
+    }
+
+    /// The size of shards under a budget: a sixteenth of a small one, and less of a larger one. A
+    /// stream slot holds one shard, so smaller shards leave more room for resident ones.
+    pub fn limit_within(budget: u64) -> u64 {
+        (budget / 16).clamp(256 * KIB, 4 * MIB).max(budget / 64)
     }
 
     /// Cuts a tensor along its first dimension into shards of at most `limit` bytes.
@@ -107,9 +120,17 @@ impl Value {
         home.source.read_exact(home.offset + bytes.start..home.offset + bytes.end).await
     }
 
+    /// How many of its bytes are in the device's own memory.
+    pub fn resident_bytes(&self) -> u64 {
+        let resident = (0..self.shards.len()).filter(|&it| self.shards[it].resident().is_some());
+        resident.map(|shard| self.shard_bytes(shard)).map(|it| it.end - it.start).sum()
+    }
+
     /// The device memory of a value that was computed.
     pub fn lease(&self) -> Result<Arc<Lease>> {
-        self.shards[0].resident().ok_or_else(|| Error::Device("a result was lost".into()))
+        self.shards[0]
+            .resident()
+            .ok_or_else(|| ErrorKind::Device("a result was lost".into()).into())
     }
 }
 

@@ -1,12 +1,11 @@
 //! Reuses a device's buffers, and counts their bytes.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
 
 use super::HostMemory;
-use crate::{size::MIB, sync::lock};
+use crate::{size::MIB, sort::sort_by_number, sync::lock};
 
 /// What a buffer of so many bytes costs. 256 is the coarsest alignment that drivers ask for.
 pub(crate) fn allocation_size(bytes: u64) -> u64 {
@@ -56,8 +55,10 @@ impl Drop for Lease {
         let mut state = lock(&self.pool.0);
         state.leased -= self.bytes;
         state.clock += 1;
-        let idle = Idle { memory: self.memory.take().expect("dropped once"), since: state.clock };
-        state.idle.insert((self.bytes, self.id), idle);
+        let memory = self.memory.take().expect("dropped once");
+        let idle = Idle { id: self.id, memory, since: state.clock };
+        let same_size = state.idle.entry(self.bytes).or_default();
+        same_size.insert(same_size.partition_point(|it| it.id > self.id), idle);
     }
 }
 
@@ -66,23 +67,53 @@ pub(crate) struct Pool(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
-    /// By size and then id. Taking the lowest id gives a replayed program the buffers that it had
-    /// before, and so its cached bind groups.
-    idle: BTreeMap<(u64, u64), Idle>,
+    /// By size, and then with the lowest id last. Taking that gives a replayed program the buffers
+    /// that it had before, and so its cached bind groups.
+    idle: FxHashMap<u64, Vec<Idle>>,
     allocated: u64,
     peak_allocated: u64,
     leased: u64,
     peak_leased: u64,
     created: u64,
     clock: u64,
+    /// The ids of the buffers that were freed since the executor last asked.
+    freed: Vec<u64>,
 }
 
 struct Idle {
+    id: u64,
     memory: Memory,
     since: u64,
 }
 
+impl State {
+    /// Frees idle buffers, in the order of `rank`, until at most `target` bytes are allocated.
+    fn shrink_to(&mut self, target: u64, rank: fn(u64) -> u64) {
+        if self.allocated <= target {
+            return;
+        }
+        let mut ranked = Vec::new();
+        for (&bytes, same_size) in &self.idle {
+            ranked.extend(same_size.iter().map(|it| (it.since, bytes, it.id)));
+        }
+        sort_by_number(&mut ranked, |&(since, ..)| rank(since));
+        for (_, bytes, id) in ranked {
+            if self.allocated > target {
+                self.idle.entry(bytes).or_default().retain(|it| it.id != id);
+                self.allocated -= bytes;
+                self.freed.push(id);
+            }
+        }
+        self.idle.retain(|_, same_size| !same_size.is_empty());
+    }
+}
+
 impl Pool {
+    /// The bytes of its buffers, leased or idle.
+    pub fn allocated(&self) -> u64 {
+        lock(&self.0).allocated
+    }
+
     /// The most bytes that its buffers, leased or idle, have held at once.
     pub fn peak(&self) -> u64 {
         lock(&self.0).peak_allocated
@@ -100,9 +131,8 @@ impl Pool {
     /// An idle buffer of exactly this size. Its contents are stale.
     pub fn reuse(&self, bytes: u64) -> Option<Arc<Lease>> {
         let mut state = lock(&self.0);
-        let (&key, _) = state.idle.range((bytes, 0)..(bytes + 1, 0)).next()?;
-        let idle = state.idle.remove(&key)?;
-        Some(self.lease(&mut state, key, idle.memory))
+        let idle = state.idle.get_mut(&bytes)?.pop()?;
+        Some(self.lease(&mut state, (bytes, idle.id), idle.memory))
     }
 
     /// Takes charge of a new buffer.
@@ -121,27 +151,22 @@ impl Pool {
         Arc::new(Lease { id, bytes, memory: Some(memory), pool: self.clone() })
     }
 
-    /// Frees the longest-idle buffers until `incoming` more bytes stay within `limit`, and returns
-    /// their ids. Under any limit, ever-changing sizes grow the pool to at most about twice what
-    /// was ever in use at once.
-    pub fn make_room(&self, incoming: u64, limit: u64) -> Vec<u64> {
+    /// Frees the longest-idle buffers until `incoming` more bytes stay within `limit`. Under any
+    /// limit, ever-changing sizes grow the pool to at most about twice what was ever in use at once.
+    pub fn make_room(&self, incoming: u64, limit: u64) {
         let mut state = lock(&self.0);
         let in_use = state.peak_leased.max(state.leased + incoming);
-        let target = limit.min(2 * in_use + 16 * MIB).saturating_sub(incoming);
-        let mut freed = Vec::new();
-        if state.allocated > target {
-            let mut oldest: Vec<_> =
-                state.idle.iter().map(|(&key, idle)| (idle.since, key)).collect();
-            oldest.sort_unstable();
-            for (_, (bytes, id)) in oldest {
-                if state.allocated <= target {
-                    break;
-                }
-                state.idle.remove(&(bytes, id));
-                state.allocated -= bytes;
-                freed.push(id);
-            }
-        }
-        freed
+        state.shrink_to(limit.min(2 * in_use + 16 * MIB).saturating_sub(incoming), |since| since);
+    }
+
+    /// Frees idle buffers, the last used first, until so many bytes are gone.
+    pub fn release(&self, bytes: u64) {
+        let mut state = lock(&self.0);
+        let target = state.allocated.saturating_sub(bytes);
+        state.shrink_to(target, |since| !since);
+    }
+
+    pub fn take_freed(&self) -> Vec<u64> {
+        std::mem::take(&mut lock(&self.0).freed)
     }
 }

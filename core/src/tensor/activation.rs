@@ -3,7 +3,10 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::Tensor;
-use crate::{Result, error::require};
+use crate::{
+    Result,
+    error::{Shown, require},
+};
 
 impl Tensor {
     /// `x * sigmoid(x)`
@@ -68,7 +71,13 @@ impl Tensor {
 
     /// Clamps between two numbers. At either of them the gradient is zero.
     pub fn hardtanh(&self, min: f64, max: f64) -> Result<Self> {
-        require!(min <= max, "hardtanh", "the minimum {min} is above the maximum {max}");
+        require!(
+            min <= max,
+            "hardtanh",
+            "the minimum {min} is above the maximum {max}",
+            min = Shown(min),
+            max = Shown(max)
+        );
         self.masked_fill(&self.le(min)?, min)?.masked_fill(&self.ge(max)?, max)
     }
 

@@ -132,7 +132,7 @@ impl Tensor {
         });
         let mask = mask.transpose()?;
 
-        let has_kernel = self.device.target().fusion
+        let has_kernel = self.0.device.target().fusion
             && (mask.is_none() && options.dropout == 0.0)
             && key.numel() > 0
             && key.dtype() == value.dtype()
@@ -174,7 +174,7 @@ impl Tensor {
         // The kernel orders tokens before heads, as the projections around it do.
         const SWAP: [usize; 4] = [0, 2, 1, 3];
         let as_quads = |heads: &Self| {
-            let (heads, layout) = (heads.permuted(&SWAP), &heads.view.layout);
+            let (heads, layout) = (heads.permuted(&SWAP), &heads.0.view.layout);
             let is_aligned =
                 layout.offset.is_multiple_of(4) && layout.strides[..3].iter().all(|it| it % 4 == 0);
             if is_aligned && layout.strides[3] == 1 { Ok(heads) } else { heads.copy() }
@@ -211,7 +211,7 @@ impl Tensor {
             .reshaped(&[batch, heads, tokens, keys])?;
         if sight.position + 1 < keys || sight.window < keys {
             let [token, key] =
-                [2, 3].map(|axis| Self::positions(scores.shape(), axis, &self.device));
+                [2, 3].map(|axis| Self::positions(scores.shape(), axis, &self.0.device));
             let age = token?.add(sight.position as i64)?.minimum(keys as i64 - 1)?.sub(key?)?;
             let is_seen = age.ge(0)?.logical_and(&age.lt(sight.window as i64)?)?;
             scores = is_seen.where_cond(scores, f32::NEG_INFINITY)?;
@@ -249,7 +249,7 @@ impl Tensor {
             self.shape()
         );
         let halves = self.unflatten(-1, [2, cos.size(-1)?])?;
-        let is_second = Self::positions(halves.shape(), self.ndim() - 1, &self.device)?.eq(1)?;
+        let is_second = Self::positions(halves.shape(), self.ndim() - 1, &self.0.device)?.eq(1)?;
         let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?;
         let turned =
             halves.mul(cos.unsqueeze(-2)?)?.add(is_second.where_cond(&crossed, crossed.neg()?)?)?;

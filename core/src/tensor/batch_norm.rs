@@ -68,8 +68,11 @@ impl Tensor {
     ) -> Result<(Self, RunningStats)> {
         self.require_float(OP)?;
         if self.numel() == 0 {
-            let zeros =
-                Self::zeros(self.shape().get(1).copied().unwrap_or(0), self.dtype(), &self.device)?;
+            let zeros = Self::zeros(
+                self.shape().get(1).copied().unwrap_or(0),
+                self.dtype(),
+                &self.0.device,
+            )?;
             let stats = RunningStats { mean: zeros.clone(), var: zeros };
             return Ok((self.batch_norm(&stats, weight, bias, eps)?, stats));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Ints, Tensor, dims::shape_from};
 use crate::{
     ByteSource, DType, Device, Element, Error, Result, Scalar,
-    error::require,
+    error::{Shown, require},
     graph::{Layout, Node, Op},
     storage::{Home, HostBytes, Sharding, Value},
 };
@@ -73,7 +73,8 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        let overflow = || Error::invalid(op, format!("{} does not fit in {dtype}", value.as_f64()));
+        let overflow =
+            || Error::invalid(op, format!("{} does not fit in {dtype}", Shown(value.as_f64())));
         Ok(Self::constant(value.bits(dtype).ok_or_else(overflow)?, shape, dtype, device))
     }
 
@@ -103,11 +104,14 @@ impl Tensor {
         require!(
             count >= 0.0 && count.is_finite(),
             "arange",
-            "steps of {by} do not lead from {first} to {end}"
+            "steps of {by} do not lead from {first} to {end}",
+            by = Shown(by),
+            first = Shown(first),
+            end = Shown(end)
         );
         let last = first + (count - 1.0).max(0.0) * by;
         let fits = start.dtype().is_float() || Scalar::Float(last).bits(DType::I32).is_some();
-        require!(fits, "arange", "{last} does not fit in i32");
+        require!(fits, "arange", "{last} does not fit in i32", last = Shown(last));
         Self::arange(count as usize, device)?.mul(step)?.add(start)
     }
 
@@ -128,7 +132,7 @@ impl Tensor {
     /// Zeros with this tensor's shape, dtype and device.
     #[must_use]
     pub fn zeros_like(&self) -> Self {
-        Self::constant(0, self.shape(), self.dtype(), &self.device)
+        Self::constant(0, self.shape(), self.dtype(), &self.0.device)
     }
 
     /// Ones with this tensor's shape, dtype and device.
@@ -139,7 +143,7 @@ impl Tensor {
 
     /// One value, with this tensor's shape, dtype and device.
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
-        Self::filled("full_like", self.shape(), value.into(), self.dtype(), &self.device)
+        Self::filled("full_like", self.shape(), value.into(), self.dtype(), &self.0.device)
     }
 
     /// For each element of `shape`, its position along one dimension.

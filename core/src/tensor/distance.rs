@@ -1,7 +1,10 @@
 //! Lengths of vectors, and distances and angles between them.
 
 use super::{Tensor, promote::Yields};
-use crate::{Result, error::require};
+use crate::{
+    Result,
+    error::{Shown, require},
+};
 
 impl Tensor {
     /// Divides by the `p`-norm along a dimension, or by `eps` if that is larger. PyTorch's defaults
@@ -36,7 +39,8 @@ impl Tensor {
             "cdist",
             "shapes {:?} and {:?} must be [.., P, M] and [.., R, M], and p ({p}) at least 0",
             self.shape(),
-            other.shape()
+            other.shape(),
+            p = Shown(p)
         );
         self.require_float("cdist")?;
         let operands = [self.unsqueeze(-2)?.into(), other.unsqueeze(-3)?.into()];

@@ -1,9 +1,9 @@
 //! Einstein summation, as a chain of matrix products from left to right.
 
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 use super::Tensor;
-use crate::{Error, Result, error::require};
+use crate::{Error, Result, error::require, sort::sort_by_number};
 
 /// The dimensions under `...` come first, numbered from the right and then negated. Letters follow.
 type Label = i64;
@@ -66,7 +66,7 @@ impl Term {
         self,
         other: Self,
         needed: &[Label],
-        sizes: &BTreeMap<Label, usize>,
+        sizes: &FxHashMap<Label, usize>,
     ) -> Result<Self> {
         let left = self.sum_except(|it| needed.contains(it) || other.labels.contains(it))?;
         let right = other.sum_except(|it| needed.contains(it) || left.labels.contains(it))?;
@@ -107,14 +107,15 @@ impl Tensor {
         if inputs.split(',').count() != operands.len() {
             return Err(mismatch());
         }
-        let (mut terms, mut sizes, mut uses) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        let (mut terms, mut sizes, mut uses) =
+            (Vec::new(), FxHashMap::default(), FxHashMap::default());
         for (text, &operand) in inputs.split(',').zip(operands) {
             let labels = parse(text, |_| operand.ndim())?;
             if labels.len() != operand.ndim() {
                 return Err(mismatch());
             }
             for (&label, &size) in labels.iter().zip(operand.shape()) {
-                *uses.entry(label).or_insert(0) += 1;
+                *uses.entry(label).or_insert(0usize) += 1;
                 match sizes.entry(label).or_insert(size) {
                     known @ 1 => *known = size,
                     known if size == 1 || size == *known => {}
@@ -124,12 +125,13 @@ impl Tensor {
             terms.push(Term::new(operand.clone(), labels)?);
         }
         let output = match output {
-            Some(text) => parse(text, |named| named + sizes.range(..0).count())?,
-            None => uses
-                .iter()
-                .filter(|&(&label, &uses)| label < 0 || uses == 1)
-                .map(|(&it, _)| it)
-                .collect(),
+            Some(text) => parse(text, |named| named + sizes.keys().filter(|&&it| it < 0).count())?,
+            None => {
+                let mut labels: Vec<Label> = uses.keys().copied().collect();
+                labels.retain(|label| *label < 0 || uses[label] == 1);
+                sort_by_number(&mut labels, |&label| label.abs_diff(i64::MIN));
+                labels
+            }
         };
         let is_valid = |(at, label)| sizes.contains_key(label) && !output[..at].contains(label);
         require!(

@@ -3,7 +3,7 @@
 
 use super::{Tensor, dims::broadcast_shapes, scatter::Bins};
 use crate::{
-    DType, Error, Result,
+    DType, ErrorKind, Result,
     error::require,
     graph::{Fold, Op},
 };
@@ -35,7 +35,7 @@ impl Tensor {
     pub fn gather(&self, dim: isize, index: &Self) -> Result<Self> {
         let (x, axis) = self.with_axis("gather", dim)?;
         if index.numel() == 0 {
-            return Ok(Self::zeros(index.shape(), self.dtype(), &self.device)?.ignoring(&[self]));
+            return Ok(Self::zeros(index.shape(), self.dtype(), &self.0.device)?.ignoring(&[self]));
         }
         let (rows, _) = index.with_axis("gather", 0)?;
         let table = x.corner("gather", rows.shape(), Some(axis))?;
@@ -65,7 +65,7 @@ impl Tensor {
     /// A 1 at each of these indices, in a new last dimension of zeros. The result is `i32`.
     pub fn one_hot(&self, num_classes: usize) -> Result<Self> {
         let classes = self.valid_indices("one_hot", num_classes, None)?;
-        classes.unsqueeze(-1)?.eq(Self::arange(num_classes, &self.device)?)?.to_dtype(DType::I32)
+        classes.unsqueeze(-1)?.eq(Self::arange(num_classes, &self.0.device)?)?.to_dtype(DType::I32)
     }
 
     /// Its first `sizes` positions, and all those of the dimension `whole`.
@@ -105,10 +105,10 @@ impl Tensor {
     }
 
     fn pick_as(&self, op: &'static str, axis: usize, index: &Self, checked: bool) -> Result<Self> {
-        let (rows, row_stride) = (self.shape()[axis], self.view.layout.strides[axis]);
+        let (rows, row_stride) = (self.shape()[axis], self.0.view.layout.strides[axis]);
         let shape = self.shape_with(axis, index.shape()[axis]);
         super::dims::element_count(op, &shape)?;
-        let table = self.with_layout(self.view.layout.slice(axis, 0, 1, 1).broadcast(&shape));
+        let table = self.with_layout(self.0.view.layout.slice(axis, 0, 1, 1).broadcast(&shape));
         let operands = [&table, &index.broadcast(&shape).to_dtype(DType::I32)?];
         let picked = Self::compute(
             op,
@@ -153,7 +153,7 @@ impl Tensor {
     }
 
     fn checked_on_device(&self, op: &'static str, size: usize) -> Result<Self> {
-        Self::arange(size, &self.device)?
+        Self::arange(size, &self.0.device)?
             .checked_pick(op, 0, &self.along(0, 1)?)?
             .reshaped(self.shape())
     }
@@ -167,14 +167,14 @@ impl Tensor {
     ) -> Result<bool> {
         let is_integer = matches!(self.dtype(), DType::I32 | DType::U32 | DType::U8);
         require!(is_integer, op, "indices must be integers, not {}", self.dtype());
-        let value = self.view.node.value().filter(|_| self.dtype() == DType::I32);
+        let value = self.0.view.node.value().filter(|_| self.dtype() == DType::I32);
         let Some(bytes) = value.as_ref().and_then(|value| value.host_bytes()) else {
             return Ok(self.numel() == 0);
         };
-        for address in self.view.layout.addresses() {
+        for address in self.0.view.layout.addresses() {
             let index = bytemuck::pod_read_unaligned::<i32>(&bytes[4 * address..][..4]).into();
             if !(0..size as i64).contains(&adjust(index)) {
-                return Err(Error::Index { index, size });
+                return Err(ErrorKind::Index { index, size }.into());
             }
         }
         Ok(true)

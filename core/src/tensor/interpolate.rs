@@ -105,7 +105,8 @@ impl Tensor {
                 require!(
                     [1, plane.len()].contains(&given.len()),
                     OP,
-                    "{given:?} must be one factor or {}",
+                    "it has {} factors, and takes one or {}",
+                    given.len(),
                     plane.len()
                 );
                 let pairs = plane.iter().zip(given.iter().cycle());
@@ -168,11 +169,11 @@ impl Tensor {
             all.map(|(place, weight)| (place.clamp(0, last) as i32, weight)).unzip();
         let count = places.len();
         let picked =
-            self.index_select(axis as isize, &Self::from_vec(places, count, &self.device)?)?;
+            self.index_select(axis as isize, &Self::from_vec(places, count, &self.0.device)?)?;
         if width == 1 {
             return Ok(picked);
         }
-        let weights = Self::from_vec(weights, count, &self.device)?.along(axis, self.ndim())?;
+        let weights = Self::from_vec(weights, count, &self.0.device)?.along(axis, self.ndim())?;
         let mut terms = picked.mul(&weights)?;
         if results.iter().any(|taps| taps.len() < width) {
             // A tap that only fills up a list must not turn an infinity into NaN.

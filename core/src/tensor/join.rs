@@ -55,7 +55,7 @@ impl Tensor {
             parts.push((span, tensor.to_dtype(dtype)?));
         }
         let joined = if parts.is_empty() {
-            Self::zeros(0, dtype, &first.device)?
+            Self::zeros(0, dtype, &first.0.device)?
         } else {
             Self::from_parts(&shape, &parts)?
         };
@@ -135,7 +135,7 @@ impl Tensor {
     ) -> Result<Self> {
         let base = if needs_dense { self.contiguous()? } else { self.clone() };
         let (shape, window) = (Dims::from_slice(self.shape()), view(&Layout::dense(self.shape())));
-        Ok(base.with_layout(view(&base.view.layout)).record_stateless(&[self], move |grad, _| {
+        Ok(base.with_layout(view(&base.0.view.layout)).record_stateless(&[self], move |grad, _| {
             Self::constant(0, &shape, grad.dtype(), grad.device()).written(op, window.clone(), grad)
         }))
     }

@@ -1,7 +1,10 @@
 //! Losses. They are computed in f32, and their results have the input's dtype.
 
 use super::{Tensor, promote::Yields};
-use crate::{DType, Result, error::require};
+use crate::{
+    DType, Result,
+    error::{Shown, require},
+};
 
 /// What becomes of the elements' losses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -96,7 +99,12 @@ impl Tensor {
 
     /// The absolute error less `beta / 2`, rounded off to a parabola within `beta` of zero.
     pub fn smooth_l1_loss(&self, target: &Self, beta: f64, reduction: Reduction) -> Result<Self> {
-        require!(beta >= 0.0, "smooth_l1_loss", "beta is {beta}, and must be at least 0");
+        require!(
+            beta >= 0.0,
+            "smooth_l1_loss",
+            "beta is {beta}, and must be at least 0",
+            beta = Shown(beta)
+        );
         self.pairwise_loss("smooth_l1_loss", target, reduction, |input, target| {
             input.sub(target)?.rounded_abs(beta)
         })
@@ -104,7 +112,12 @@ impl Tensor {
 
     /// `delta` times [`smooth_l1_loss`](Self::smooth_l1_loss) with `delta` for `beta`.
     pub fn huber_loss(&self, target: &Self, delta: f64, reduction: Reduction) -> Result<Self> {
-        require!(delta > 0.0, "huber_loss", "delta is {delta}, and must be positive");
+        require!(
+            delta > 0.0,
+            "huber_loss",
+            "delta is {delta}, and must be positive",
+            delta = Shown(delta)
+        );
         self.pairwise_loss("huber_loss", target, reduction, |input, target| {
             input.sub(target)?.rounded_abs(delta)?.mul(delta)
         })
@@ -186,7 +199,8 @@ impl Tensor {
         require!(
             (0.0..=1.0).contains(&smoothing),
             op,
-            "label smoothing is {smoothing}, and must be from 0 to 1"
+            "label smoothing is {smoothing}, and must be from 0 to 1",
+            smoothing = Shown(smoothing)
         );
         if self.ndim() == 1 {
             return self
@@ -211,7 +225,7 @@ impl Tensor {
             let counts = target.to_dtype(DType::I32)?.ne(options.ignore_index)?;
             let own_weight = match options.weight {
                 Some(_) => weights.broadcast(logs.shape()).pick(1, &class)?.squeeze(1)?,
-                None => Self::ones((), DType::F32, &self.device)?,
+                None => Self::ones((), DType::F32, &self.0.device)?,
             };
             let mut gains = logs.pick(1, &class)?.squeeze(1)?.mul(&own_weight)?;
             if smoothing > 0.0 {

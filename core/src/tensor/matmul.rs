@@ -44,7 +44,7 @@ impl Tensor {
         let dtype = promote("matmul", self.dtype(), other.dtype())?;
         require!(dtype != DType::Bool, "matmul", "it does not take bool; cast with to_dtype");
         if left[1] == 0 {
-            return Ok(Self::zeros(&shape[..], dtype, &self.device)?.ignoring(&[self, other]));
+            return Ok(Self::zeros(&shape[..], dtype, &self.0.device)?.ignoring(&[self, other]));
         }
         if !dtype.is_float() {
             return self.unsqueeze(-1)?.mul(other.unsqueeze(-3)?)?.sum(-2, false)?.to_dtype(dtype);
@@ -61,7 +61,7 @@ impl Tensor {
         // Each operand is saved only for the other's gradient.
         let saved =
             [(&b, &a), (&a, &b)].map(|(saved, of)| of.requires_grad().then(|| saved.clone()));
-        let by_columns = [&a, &b].map(|it| !it.view.layout.strides.ends_with(&[1]));
+        let by_columns = [&a, &b].map(|it| !it.0.view.layout.strides.ends_with(&[1]));
         Ok(product.record(&[&a, &b], move |grad, operand| {
             let swap = |it: &Self| it.transpose(-2, -1);
             let other = swap(saved[operand].as_ref().expect("this gradient is wanted"))?;

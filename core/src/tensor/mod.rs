@@ -67,7 +67,11 @@ use crate::{
 /// Ops are lazy. They check their arguments at the call, and run at [`eval`](Self::eval) or when
 /// the result is read.
 #[derive(Clone)]
-pub struct Tensor {
+pub struct Tensor(Arc<Parts>);
+
+/// Behind a pointer, since moving and dropping them in place at every `?` would double the code.
+#[derive(Clone)]
+struct Parts {
     view: NodeView,
     device: Device,
     /// Present if gradients flow to it or through it.
@@ -77,7 +81,7 @@ pub struct Tensor {
 impl Tensor {
     /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
-        &self.view.layout.shape
+        &self.0.view.layout.shape
     }
 
     /// The number of dimensions.
@@ -87,7 +91,7 @@ impl Tensor {
 
     /// The number of elements.
     pub fn numel(&self) -> usize {
-        self.view.layout.len()
+        self.0.view.layout.len()
     }
 
     /// The size of one dimension.
@@ -97,20 +101,24 @@ impl Tensor {
 
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        self.view.node.dtype
+        self.0.view.node.dtype
     }
 
     /// Where it is computed.
     pub fn device(&self) -> &Device {
-        &self.device
+        &self.0.device
     }
 
     pub(crate) fn node(&self) -> &Arc<Node> {
-        &self.view.node
+        &self.0.view.node
     }
 
     fn showing(node: Arc<Node>, layout: Layout, device: &Device) -> Self {
-        Self { view: NodeView { node, layout }, device: device.clone(), tape: None }
+        Self(Arc::new(Parts {
+            view: NodeView { node, layout },
+            device: device.clone(),
+            tape: None,
+        }))
     }
 
     /// Adds a node for a kernel that wants its operands dense, and in 32 bits.
@@ -136,14 +144,14 @@ impl Tensor {
         shape: &[usize],
         dtype: DType,
     ) -> Result<Self> {
-        let device = &operands[0].device;
+        let device = &operands[0].0.device;
         for other in operands {
             require!(
-                other.device == *device,
+                other.0.device == *device,
                 name,
                 "its tensors are on different devices: {} and {}, or two that were opened apart",
                 device,
-                other.device
+                other.0.device
             );
         }
         let len = dims::element_count(name, shape)?;
@@ -151,7 +159,7 @@ impl Tensor {
         if len == 0 {
             return Ok(Self::constant(0, shape, dtype, device));
         }
-        let operands = operands.iter().map(|operand| operand.view.clone()).collect();
+        let operands = operands.iter().map(|operand| operand.0.view.clone()).collect();
         let node = Node::pending(op, operands, arguments, dtype, len);
         Ok(Self::showing(node, Layout::dense(shape), device))
     }
@@ -167,15 +175,15 @@ impl Tensor {
     /// Another view of the same data, with no gradient.
     fn with_layout(&self, layout: Layout) -> Self {
         if layout.shape.contains(&0) {
-            return Self::constant(0, &layout.shape, self.dtype(), &self.device);
+            return Self::constant(0, &layout.shape, self.dtype(), &self.0.device);
         }
-        Self::showing(self.view.node.clone(), layout, &self.device)
+        Self::showing(self.0.view.node.clone(), layout, &self.0.device)
     }
 }
 
 /// Shows the dtype, shape and device. It never reads the data.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({} {:?} on {})", self.dtype(), self.shape(), self.device)
+        write!(f, "Tensor({} {:?} on {})", self.dtype(), self.shape(), self.0.device)
     }
 }

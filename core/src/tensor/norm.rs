@@ -97,7 +97,7 @@ impl Tensor {
         let channels = self.shape()[1];
         let values = values
             .cloned()
-            .map_or_else(|| Self::full(channels, default, DType::F32, &self.device), Ok)?;
+            .map_or_else(|| Self::full(channels, default, DType::F32, &self.0.device), Ok)?;
         let shape = values.shape();
         require!(
             shape == [channels],
@@ -116,9 +116,9 @@ impl Tensor {
         let deviations_and_scale = move |x: &Self| {
             let x = x.to_dtype(DType::F32)?.reshaped(&rows)?;
             let x = if centered { x.sub(x.mean(1, true)?)? } else { x };
-            Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
+            Result::<_>::Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
         };
-        let target = self.device.target();
+        let target = self.0.device.target();
         if !target.fusion || len > target.max_serial_steps {
             let (scale, deviations) = deviations_and_scale(self)?;
             return deviations.mul(scale)?.reshaped(self.shape());

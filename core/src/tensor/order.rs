@@ -18,11 +18,11 @@ impl Tensor {
                 DType::I32,
             )
         };
-        let order = if self.device.target().has_strong_threads {
+        let order = if self.0.device.target().has_strong_threads {
             sort(None, &[&keys])?
         } else {
             let mut runs = (0..).map(|pass| 1usize << pass).take_while(|&run| run < len);
-            let unsorted = Self::positions(shape, shape.len() - 1, &self.device)?;
+            let unsorted = Self::positions(shape, shape.len() - 1, &self.0.device)?;
             runs.try_fold(unsorted, |order, run| sort(Some(run), &[&keys, &order]))?
         };
         order.transpose(axis as isize, -1)?.reshaped(self.shape())
@@ -67,7 +67,7 @@ impl Tensor {
             values.shape()
         );
         if self.numel() == 0 {
-            return Self::zeros(values.shape(), DType::I32, &self.device);
+            return Self::zeros(values.shape(), DType::I32, &self.0.device);
         }
         let (len, dtype) =
             (self.shape()[rows], promote("searchsorted", self.dtype(), values.dtype())?);

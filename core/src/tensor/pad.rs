@@ -68,7 +68,7 @@ impl Tensor {
         if kept.shape() == &shape[..] {
             return Ok(kept);
         }
-        Self::filled("pad", &shape, value, self.dtype(), &self.device)?
+        Self::filled("pad", &shape, value, self.dtype(), &self.0.device)?
             .written("pad", window, &kept)
     }
 
@@ -92,7 +92,7 @@ impl Tensor {
                 && before.max(after) <= limit
                 && self.shape()[axis] + before + after >= cut_before + cut_after,
             "pad",
-            "dimension {axis} of shape {:?} is too short for {mode:?} padding of {amounts:?}",
+            "dimension {axis} of shape {:?} is too short for a padding of {amounts:?} in this mode",
             self.shape()
         );
         let part = |start, count, step| self.sliced(axis, start, count, step);

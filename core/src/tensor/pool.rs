@@ -142,7 +142,7 @@ impl Tensor {
         let is_never_empty = |axis: &Axis| {
             axis.dilation == 1 || (0..axis.output).all(|at| !axis.taps_inside(at).is_empty())
         };
-        let target = self.device.target();
+        let target = self.0.device.target();
         target.fusion
             && window.taps() <= target.max_serial_steps
             && window.0.iter().all(is_never_empty)
@@ -190,8 +190,8 @@ impl Tensor {
         } else {
             let (values, taps) =
                 planes.windows(&window, f32::NEG_INFINITY.into())?.max_dim(2, true)?;
-            let places =
-                Self::positions(planes.shape(), 1, &self.device)?.windows(&window, (-1).into())?;
+            let places = Self::positions(planes.shape(), 1, &self.0.device)?
+                .windows(&window, (-1).into())?;
             (values, places.pick(2, &taps)?)
         };
         Ok((values.to_dtype(self.dtype())?.reshaped(&shape)?, places.reshaped(&shape)?))
@@ -205,7 +205,7 @@ impl Tensor {
             false => planes.windows(&window, 0.into())?.sum(2, false)?,
         };
         let mut divisor =
-            Self::full((), options.divisor_override.unwrap_or(1), DType::F32, &self.device)?;
+            Self::full((), options.divisor_override.unwrap_or(1), DType::F32, &self.0.device)?;
         for (at, &axis) in
             window.0[3 - dims..].iter().enumerate().filter(|_| options.divisor_override.is_none())
         {
@@ -213,7 +213,7 @@ impl Tensor {
             let axis = if options.count_include_pad { with_padding } else { axis };
             let counts = (0..axis.output).map(|position| axis.taps_inside(position).len() as f32);
             divisor = divisor.mul(
-                Self::from_vec(counts.collect(), axis.output, &self.device)?.along(at, dims)?,
+                Self::from_vec(counts.collect(), axis.output, &self.0.device)?.along(at, dims)?,
             )?;
         }
         sums.reshaped(&shape)?.div(divisor)?.to_dtype(self.dtype())

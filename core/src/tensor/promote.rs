@@ -110,6 +110,26 @@ pub(super) enum Yields {
     Bool,
 }
 
+/// Tensors of one shape. Numbers get `dtype`, and with `casts_tensors` all operands do.
+fn expanded(
+    op: &'static str,
+    operands: &[Operand<'_>],
+    dtype: DType,
+    casts_tensors: bool,
+) -> Result<Vec<Tensor>> {
+    let mut tensors = operands.iter().filter_map(Operand::tensor);
+    let first = tensors.next().expect("an op has a tensor operand");
+    let shape = tensors.try_fold(Dims::from_slice(first.shape()), |shape, it| {
+        broadcast_shapes(op, &shape, it.shape())
+    })?;
+    let expanded = operands.iter().map(|operand| match &operand.0 {
+        Kind::Tensor(tensor) if casts_tensors => Ok(tensor.to_dtype(dtype)?.broadcast(&shape)),
+        Kind::Tensor(tensor) => Ok(tensor.broadcast(&shape)),
+        Kind::Scalar(scalar) => Tensor::filled(op, &shape, *scalar, dtype, first.device()),
+    });
+    expanded.collect()
+}
+
 impl Tensor {
     /// Applies a row of the function table, with promotion and broadcasting.
     pub(super) fn map(
@@ -124,22 +144,13 @@ impl Tensor {
             if yields == Yields::Float && !common.is_float() { DType::F32 } else { common };
         require!(function.wgsl(common.lane()).is_some(), op, "it does not take {common}");
 
-        let mut tensors = operands.iter().filter_map(Operand::tensor);
-        let first = tensors.next().expect("an op has a tensor operand");
-        let shape = tensors.try_fold(Dims::from_slice(first.shape()), |shape, it| {
-            broadcast_shapes(op, &shape, it.shape())
-        })?;
         // A number keeps its precision in arithmetic, but is compared as the tensor would hold it.
         let number_dtype = if yields == Yields::Bool && common.is_float() {
             common
         } else {
             common.lane().dtype()
         };
-        let expanded = operands.iter().map(|operand| match &operand.0 {
-            Kind::Tensor(tensor) => Ok(tensor.broadcast(&shape)),
-            Kind::Scalar(scalar) => Self::filled(op, &shape, *scalar, number_dtype, &first.device),
-        });
-        let expanded = expanded.collect::<Result<Vec<Self>>>()?;
+        let expanded = expanded(op, operands, number_dtype, false)?;
         let dtype = if yields == Yields::Bool { DType::Bool } else { common };
         Self::apply(op, function, &expanded.iter().collect::<Dims<_>>(), common.lane(), dtype)
     }
@@ -187,20 +198,20 @@ impl Tensor {
         operands: [Operand<'_>; N],
         compute: impl FnOnce([Self; N]) -> Result<Self>,
     ) -> Result<Self> {
-        let dtype = common_dtype(op, &operands)?;
+        let (wide, dtype) = Self::widen_together(op, yields, &operands)?;
+        compute(wide.try_into().expect("there is one for each"))?.to_dtype(dtype)
+    }
+
+    /// The operands, and the result's dtype. It is not generic, so that it is compiled once.
+    fn widen_together(
+        op: &'static str,
+        yields: Yields,
+        operands: &[Operand<'_>],
+    ) -> Result<(Vec<Self>, DType)> {
+        let dtype = common_dtype(op, operands)?;
         let dtype = if yields == Yields::Float && !dtype.is_float() { DType::F32 } else { dtype };
-        let tensors: Vec<_> = operands.iter().filter_map(Operand::tensor).collect();
-        let shape = tensors
-            .iter()
-            .try_fold(Dims::new(), |shape, it| broadcast_shapes(op, &shape, it.shape()))?;
-        let wide = operands.iter().map(|operand| match &operand.0 {
-            Kind::Tensor(tensor) => Ok(tensor.to_dtype(dtype.lane().dtype())?.broadcast(&shape)),
-            Kind::Scalar(scalar) => {
-                Self::filled(op, &shape, *scalar, dtype.lane().dtype(), &tensors[0].device)
-            }
-        });
-        let wide = wide.collect::<Result<Vec<_>>>()?.try_into().expect("there is one for each");
-        compute(wide)?.to_dtype(if yields == Yields::Bool { DType::Bool } else { dtype })
+        let wide = expanded(op, operands, dtype.lane().dtype(), true)?;
+        Ok((wide, if yields == Yields::Bool { DType::Bool } else { dtype }))
     }
 
     /// Runs a composite op in f32, so that a 16-bit result is rounded only once.

@@ -6,7 +6,12 @@
 use std::f64::consts::TAU;
 
 use super::{Ints, Tensor, dims::shape_from, promote::Yields};
-use crate::{DType, Device, Result, error::require, function::Function, graph::Fold};
+use crate::{
+    DType, Device, Result,
+    error::{Shown, require},
+    function::Function,
+    graph::Fold,
+};
 
 /// The step between neighbouring uniform numbers.
 const UNIT: f64 = 1.0 / (1 << 24) as f64;
@@ -61,7 +66,7 @@ impl Tensor {
     /// 1 with the probability that each element gives, and otherwise 0. One outside 0 to 1 gives NaN.
     pub fn bernoulli(&self) -> Result<Self> {
         self.require_float("bernoulli")?;
-        let drawn = Self::rand(self.shape(), &self.device)?.lt(self)?.to_dtype(self.dtype())?;
+        let drawn = Self::rand(self.shape(), &self.0.device)?.lt(self)?.to_dtype(self.dtype())?;
         Ok(self.ge(0)?.logical_and(&self.le(1)?)?.where_cond(drawn, f32::NAN)?.ignoring(&[self]))
     }
 
@@ -70,14 +75,15 @@ impl Tensor {
         require!(
             (0.0..=1.0).contains(&p),
             "dropout",
-            "the probability is {p}, and must be from 0 to 1"
+            "the probability is {p}, and must be from 0 to 1",
+            p = Shown(p)
         );
         self.require_float("dropout")?;
         if p == 0.0 {
             return Ok(self.clone());
         }
         let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
-        Self::rand(self.shape(), &self.device)?.lt(p)?.where_cond(0, self.mul(scale)?)
+        Self::rand(self.shape(), &self.0.device)?.lt(p)?.where_cond(0, self.mul(scale)?)
     }
 
     /// Draws positions of the last dimension, in proportion to these weights. It is async because
@@ -100,7 +106,7 @@ impl Tensor {
         );
         if !replacement {
             // The largest of the log-weights plus Gumbel noise.
-            let uniform = Self::rand(self.shape(), &self.device)?.maximum(UNIT / 2.0)?;
+            let uniform = Self::rand(self.shape(), &self.0.device)?.maximum(UNIT / 2.0)?;
             let scores = weights.log()?.sub(uniform.neg()?.log1p()?.neg()?.log()?)?;
             return Ok(is_positive
                 .where_cond(scores, f32::NEG_INFINITY)?
@@ -110,7 +116,7 @@ impl Tensor {
         // The running maximum keeps rounding from opening a gap at a weight of zero.
         let bounds = is_positive.where_cond(weights.cumsum(-1)?, 0)?.scan(Fold::Max, axis, None)?;
         let shares =
-            Self::rand(&self.shape_with(axis, num_samples)[..], &self.device)?.add(UNIT)?;
+            Self::rand(&self.shape_with(axis, num_samples)[..], &self.0.device)?.add(UNIT)?;
         bounds.searchsorted(
             &shares.mul(bounds.narrow(-1, -1, 1)?)?.maximum(f32::MIN_POSITIVE)?,
             false,

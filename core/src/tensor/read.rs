@@ -3,15 +3,19 @@
 use std::sync::Arc;
 
 use super::Tensor;
-use crate::{Device, Element, Result, error::require};
+use crate::{
+    Device, Element, Result,
+    error::require,
+    storage::{READ_BYTES, reserved},
+};
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
 pub async fn eval(tensors: &[&Tensor]) -> Result<()> {
     let mut done: Vec<&Device> = Vec::new();
-    for device in tensors.iter().map(|tensor| &tensor.device) {
+    for device in tensors.iter().map(|tensor| &tensor.0.device) {
         if !done.contains(&device) {
-            let here = tensors.iter().filter(|tensor| tensor.device == *device);
-            let roots: Vec<_> = here.map(|tensor| &tensor.view.node).collect();
+            let here = tensors.iter().filter(|tensor| tensor.0.device == *device);
+            let roots: Vec<_> = here.map(|tensor| &tensor.0.view.node).collect();
             device.eval(&roots).await?;
             done.push(device);
         }
@@ -25,18 +29,24 @@ impl Tensor {
     /// A GPU may still be working when this returns; [`Device::synchronize`] waits for it. Other
     /// tensors that lie on the way and still have a handle are evaluated too.
     pub async fn eval(&self) -> Result<()> {
-        self.device.eval(&[&self.view.node]).await
+        self.0.device.eval(&[&self.0.view.node]).await
     }
 
     /// Has the next eval on its device compute it too, if it is still held by then.
     pub(crate) fn eval_with_next(&self) {
-        let node = Arc::downgrade(&self.view.node);
-        self.device.defer(move || node.upgrade());
+        let node = Arc::downgrade(&self.0.view.node);
+        self.0.device.defer(move || node.upgrade());
+    }
+
+    /// How many bytes of the data that it shows a part or all of are in the device's own memory. The
+    /// pager streams the rest.
+    pub fn resident_bytes(&self) -> u64 {
+        self.0.view.node.value().map_or(0, |value| value.resident_bytes())
     }
 
     /// A copy on another device. No gradient crosses devices, so detach a tensor that has one.
     pub async fn to_device(&self, device: &Device) -> Result<Self> {
-        if self.device == *device {
+        if self.0.device == *device {
             return Ok(self.clone());
         }
         require!(
@@ -75,16 +85,21 @@ impl Tensor {
         if self.numel() == 0 {
             return Ok(Vec::new());
         }
-        let (dtype, layout) = (self.dtype(), &self.view.layout);
+        let (dtype, layout) = (self.dtype(), &self.0.view.layout);
         if let Some(value) =
-            self.view.node.value().filter(|value| value.home.is_some() && layout.is_dense())
+            self.0.view.node.value().filter(|value| value.home.is_some() && layout.is_dense())
         {
             let bytes = dtype.bytes(layout.offset)..dtype.bytes(layout.offset + layout.len());
-            return Ok(value.read_home(bytes).await?.into_owned());
+            let mut data = reserved(bytes.end - bytes.start)?;
+            for start in bytes.clone().step_by(READ_BYTES) {
+                let piece = start..bytes.end.min(start + READ_BYTES as u64);
+                data.extend_from_slice(&value.read_home(piece).await?);
+            }
+            return Ok(data);
         }
         let dense = self.contiguous()?;
         dense.eval().await?;
-        let value = dense.view.node.value().expect("it was just evaluated");
-        self.device.download(&value).await
+        let value = dense.0.view.node.value().expect("it was just evaluated");
+        self.0.device.download(&value).await
     }
 }

@@ -126,7 +126,7 @@ impl Tensor {
     /// The diagonal that each element lies on.
     fn diagonals(&self, op: &'static str) -> Result<Self> {
         let [row, column] =
-            [-2, -1].map(|dim| Self::positions(self.shape(), self.axis(op, dim)?, &self.device));
+            [-2, -1].map(|dim| Self::positions(self.shape(), self.axis(op, dim)?, &self.0.device));
         column?.sub(row?)
     }
 
@@ -165,9 +165,9 @@ impl Tensor {
             return Ok(x.sliced(0, 0, size, 1));
         }
         let count = (total - size) / step + 1;
-        let mut layout = x.view.layout.slice(axis, 0, count, step.min(total) as isize);
+        let mut layout = x.0.view.layout.slice(axis, 0, count, step.min(total) as isize);
         layout.shape.push(size);
-        layout.strides.push(x.view.layout.strides[axis]);
+        layout.strides.push(x.0.view.layout.strides[axis]);
         element_count("unfold", &layout.shape)?;
         let shape = Dims::from_slice(self.shape());
         Ok(x.with_layout(layout).record_stateless(&[self], move |grad, _| {

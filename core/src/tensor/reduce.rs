@@ -50,10 +50,10 @@ impl Tensor {
         keepdim: bool,
     ) -> Result<Self> {
         let Some(&axis) = self.axes(op, &dim)?.first() else {
-            return Self::zeros((), DType::I32, &self.device);
+            return Self::zeros((), DType::I32, &self.0.device);
         };
         let is_extreme = self.eq(self.fold(op, fold, &dim, true)?)?.logical_or(&self.isnan()?)?;
-        let positions = Self::positions(self.shape(), axis, &self.device)?;
+        let positions = Self::positions(self.shape(), axis, &self.0.device)?;
         is_extreme.where_cond(positions, i32::MAX)?.fold(op, Fold::Min, &dim, keepdim)
     }
 
@@ -153,7 +153,7 @@ impl Tensor {
                 "shape {:?} has no elements along a reduced dimension",
                 self.shape()
             );
-            return Ok(Self::constant(fold.identity(lane), &shape, lane.dtype(), &self.device));
+            return Ok(Self::constant(fold.identity(lane), &shape, lane.dtype(), &self.0.device));
         }
 
         // Each run of neighbouring dimensions is one node, innermost first. So the operand keeps

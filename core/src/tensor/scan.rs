@@ -42,7 +42,7 @@ impl Tensor {
     /// has this shape and is sorted along the axis.
     pub(super) fn scan(&self, fold: Fold, axis: usize, keys: Option<&Self>) -> Result<Self> {
         let (len, inner) = (self.shape()[axis], self.shape()[axis + 1..].iter().product());
-        let part_size = if self.device.target().has_strong_threads { 1024 } else { 32 };
+        let part_size = if self.0.device.target().has_strong_threads { 1024 } else { 32 };
         let operands: Vec<_> = [self].into_iter().chain(keys).collect();
         let routine = Routine::Scan { fold, len, inner, part_size };
         let within =
@@ -57,7 +57,7 @@ impl Tensor {
         let end_keys = keys.map(ends);
         let totals = ends(&within).scan(fold, axis, end_keys.as_ref())?;
         let part =
-            Self::positions(self.shape(), axis, &self.device)?.div_trunc(part_size as i64)?;
+            Self::positions(self.shape(), axis, &self.0.device)?.div_trunc(part_size as i64)?;
         let before = part.sub(1)?.relu()?;
         let mut continues = part.gt(0)?;
         if let Some((keys, end_keys)) = keys.zip(end_keys) {

@@ -188,7 +188,7 @@ impl Tensor {
         src: impl Into<Operand<'a>>,
     ) -> Result<Self> {
         let src = src.into().into_tensor(|number| {
-            Self::filled("scatter", index.shape(), number, self.dtype(), &self.device)
+            Self::filled("scatter", index.shape(), number, self.dtype(), &self.0.device)
         })?;
         self.scatter_with("scatter", dim, index, &src, |bins, base, source| {
             bins.is_filled.where_cond(bins.collect(None, source)?, base)
@@ -265,7 +265,7 @@ impl Tensor {
             return combined.reshaped(self.shape());
         }
         let window =
-            Layout { shape: combined.view.layout.shape.clone(), ..Layout::dense(base.shape()) };
+            Layout { shape: combined.0.view.layout.shape.clone(), ..Layout::dense(base.shape()) };
         base.written(op, window, &combined)
     }
 }

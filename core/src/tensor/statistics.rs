@@ -41,7 +41,9 @@ impl Tensor {
             1.0 => x.abs()?.sum(dims, keepdim),
             2.0 => x.square()?.sum(dims, keepdim)?.unless_zero(0.0, Self::sqrt),
             _ => {
-                let power = |x: Self, ord: f64| x.unless_zero(0f64.powf(ord), |x| x.pow(ord));
+                let power = |x: Self, ord: f64| {
+                    x.unless_zero(if ord < 0.0 { f64::INFINITY } else { 0.0 }, |x| x.pow(ord))
+                };
                 power(power(x.abs()?, ord)?.sum(dims, keepdim)?, 1.0 / ord)
             }
         })

@@ -88,7 +88,7 @@ impl Pull<'_> {
 
     /// The op's result. A rule saves it detached, since it would otherwise own its own step.
     pub fn result(&self, saved: &Tensor) -> Tensor {
-        Tensor { tape: Some(self.step.clone()), ..saved.clone() }
+        saved.clone().with_step(Some(self.step.clone()))
     }
 
     /// The gradients of a fused op, by running its definition in simpler ops.
@@ -129,11 +129,14 @@ impl Drop for Step {
 
 impl Tensor {
     pub(crate) fn step(&self) -> Option<&Arc<Step>> {
-        self.tape.as_ref()
+        self.0.tape.as_ref()
     }
 
-    pub(crate) fn with_step(self, tape: Option<Arc<Step>>) -> Self {
-        Self { tape, ..self }
+    pub(crate) fn with_step(mut self, tape: Option<Arc<Step>>) -> Self {
+        if tape.is_some() || self.requires_grad() {
+            Arc::make_mut(&mut self.0).tape = tape;
+        }
+        self
     }
 
     pub(crate) fn with_new_step(self, state: State) -> Self {
@@ -146,13 +149,13 @@ impl Tensor {
     /// Makes this tensor the result of an op, in place of whatever made it. `rule` is called only
     /// if some operand needs a gradient.
     pub(super) fn record_with(self, operands: &[&Self], rule: impl FnOnce() -> Rule) -> Self {
-        if !(operands.iter().any(|it| it.tape.is_some())
+        if !(operands.iter().any(|it| it.0.tape.is_some())
             && self.dtype().is_float()
             && is_recording())
         {
             return self.with_step(None);
         }
-        let inputs = operands.iter().map(|operand| operand.tape.clone()).collect();
+        let inputs = operands.iter().map(|operand| operand.0.tape.clone()).collect();
         self.with_new_step(State::Op(Arc::new(Link { inputs, rule: rule() })))
     }
 
@@ -197,11 +200,11 @@ impl Tensor {
     /// The same data, cut off from the ops that made it: no gradient flows back through it.
     #[must_use]
     pub fn detach(&self) -> Self {
-        Self { view: self.view.clone(), device: self.device.clone(), tape: None }
+        self.clone().with_step(None)
     }
 
     /// Whether gradients flow to it or through it.
     pub fn requires_grad(&self) -> bool {
-        self.tape.is_some()
+        self.0.tape.is_some()
     }
 }

@@ -20,13 +20,13 @@ impl Tensor {
     async fn positions_by_count(&self) -> Result<Self> {
         let ends = self.flatten(0, -1)?.cumsum(0)?;
         let total = if self.numel() == 0 { 0 } else { ends.select(0, -1)?.item::<i32>().await? };
-        ends.searchsorted(&Self::arange(total as usize, &self.device)?, true)
+        ends.searchsorted(&Self::arange(total as usize, &self.0.device)?, true)
     }
 
     /// The positions of the elements that are not zero, as [count, dimensions].
     pub async fn nonzero(&self) -> Result<Self> {
         let flat = self.ne(0)?.positions_by_count().await?.unsqueeze(1)?;
-        let column = |values: Vec<i32>| Self::from_vec(values, self.ndim(), &self.device);
+        let column = |values: Vec<i32>| Self::from_vec(values, self.ndim(), &self.0.device);
         let strides =
             crate::graph::Layout::dense(self.shape()).strides.iter().map(|&it| it as i32).collect();
         flat.div_trunc(column(strides)?)?
@@ -49,7 +49,7 @@ impl Tensor {
     /// The distinct elements of the flattened tensor. Each NaN counts as distinct.
     pub async fn unique(&self) -> Result<Unique> {
         let (sorted, order) = self.detach().flatten(0, -1)?.sort(0, false)?;
-        let is_first = Self::arange(self.numel(), &self.device)?.eq(0)?;
+        let is_first = Self::arange(self.numel(), &self.0.device)?.eq(0)?;
         let is_new = sorted.ne(sorted.shifted(0, 1, 0)?)?.logical_or(&is_first)?;
         let starts = is_new.positions_by_count().await?;
         let ranks = is_new.cumsum(0)?.sub(1)?;
@@ -90,7 +90,7 @@ impl Tensor {
         );
         let counts = repeats.as_counts(OP).await?.0.broadcast(&[size]);
         let total = counts.to_dtype(DType::F32)?.sum((), false)?.item::<f32>().await?;
-        require!(total < 2e9, OP, "{total} positions are too many");
+        require!(total < 2e9, OP, "{} positions are too many", total as u64);
         x.pick(axis, &counts.positions_by_count().await?.along(axis, x.ndim())?)
     }
 

@@ -6,10 +6,11 @@ use super::{
     tape::Rule,
 };
 use crate::{
-    Error, Result,
+    Error, ErrorKind, Result,
     error::require,
     function::Function,
     graph::{Dims, Layout},
+    sort::sort_by_number,
 };
 
 /// `count` positions of one dimension, `step` apart from `start` on.
@@ -36,8 +37,8 @@ impl Span {
 impl Tensor {
     pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
         let view = if self.numel() == 0 {
-            Self::constant(0, shape, self.dtype(), &self.device)
-        } else if let Some(layout) = self.view.layout.reshape(shape) {
+            Self::constant(0, shape, self.dtype(), &self.0.device)
+        } else if let Some(layout) = self.0.view.layout.reshape(shape) {
             self.with_layout(layout)
         } else {
             return self.copy()?.reshaped(shape);
@@ -51,7 +52,7 @@ impl Tensor {
             return self.clone();
         }
         let (from, view) =
-            (Dims::from_slice(self.shape()), self.with_layout(self.view.layout.broadcast(shape)));
+            (Dims::from_slice(self.shape()), self.with_layout(self.0.view.layout.broadcast(shape)));
         view.record_stateless(&[self], move |grad, _| {
             let added = grad.ndim() - from.len();
             let is_repeated =
@@ -63,11 +64,11 @@ impl Tensor {
 
     pub(super) fn permuted(&self, order: &[usize]) -> Self {
         let order = Dims::from_slice(order);
-        self.with_layout(self.view.layout.permute(&order)).record_stateless(
+        self.with_layout(self.0.view.layout.permute(&order)).record_stateless(
             &[self],
             move |grad, _| {
                 let mut back: Dims = (0..order.len()).collect();
-                back.sort_by_key(|&axis| order[axis]);
+                sort_by_number(&mut back, |&axis| order[axis] as u64);
                 Ok(grad.permuted(&back))
             },
         )
@@ -75,7 +76,7 @@ impl Tensor {
 
     pub(super) fn sliced(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
         let span = Span { axis, start, count, step };
-        let view = self.with_layout(span.of(&self.view.layout));
+        let view = self.with_layout(span.of(&self.0.view.layout));
         if count == self.shape()[axis] {
             // All positions, forwards or backwards.
             return view.record_stateless(&[self], move |grad, _| {
@@ -94,7 +95,7 @@ impl Tensor {
 impl Tensor {
     /// The same elements, laid out densely in row-major order. It copies only if they are not.
     pub fn contiguous(&self) -> Result<Self> {
-        let (node, layout) = (&self.view.node, &self.view.layout);
+        let (node, layout) = (&self.0.view.node, &self.0.view.layout);
         if layout.covers(node.len) && !node.is_generated() { Ok(self.clone()) } else { self.copy() }
     }
 
@@ -209,7 +210,7 @@ impl Tensor {
     pub fn select(&self, dim: isize, index: isize) -> Result<Self> {
         let axis = self.axis("select", dim)?;
         let (index, size) = (index as i64, self.shape()[axis]);
-        self.sliced(axis, wrap(index, size).ok_or(Error::Index { index, size })?, 1, 1)
+        self.sliced(axis, wrap(index, size).ok_or(ErrorKind::Index { index, size })?, 1, 1)
             .squeeze(axis)
     }
 }

@@ -97,8 +97,11 @@ impl Repository {
         write_at(&self.snapshot(commit).join(file), |path| {
             let _ = fs::remove_file(path);
             #[cfg(unix)]
-            if std::os::unix::fs::symlink(Path::new("../../blobs").join(etag), path).is_ok() {
-                return Ok(());
+            {
+                let up = "../".repeat(1 + file.split('/').count());
+                if std::os::unix::fs::symlink(format!("{up}blobs/{etag}"), path).is_ok() {
+                    return Ok(());
+                }
             }
             // Where links are not allowed, the snapshot holds the file itself.
             fs::rename(self.blob(etag), path)

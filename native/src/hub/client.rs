@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use coracle::{Error, Result};
+use coracle::{Error, ErrorKind, Result};
 use ureq::{
     Agent, Body, RequestBuilder,
     config::RedirectAuthHeaders,
@@ -76,7 +76,7 @@ impl<'a> Client<'a> {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
         let response = request.header("Accept-Encoding", "identity").call().map_err(|error| {
-            Error::Model(format!(
+            ErrorKind::Model(format!(
                 "cannot reach {} to download {} ({error}); check the network, HF_ENDPOINT and the \
                  system's certificates",
                 self.endpoint, self.model
@@ -91,18 +91,19 @@ impl<'a> Client<'a> {
     }
 
     pub fn unknown_model(&self) -> Error {
-        Error::Model(format!(
+        ErrorKind::Model(format!(
             "the model {} was not found: it is no folder here, and {} has no such model that you may \
              read; check the spelling, and for a private or gated model set HF_TOKEN",
             self.model, self.endpoint
-        ))
+        )).into()
     }
 
     pub fn unexpected(&self, problem: String) -> Error {
-        Error::Model(format!(
+        ErrorKind::Model(format!(
             "cannot download {} from {}: {problem}; try again later",
             self.model, self.endpoint
         ))
+        .into()
     }
 
     /// `None` if the revision has no such file.
@@ -154,9 +155,10 @@ impl<'a> Client<'a> {
         let origin = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
         match location.strip_prefix(&origin).unwrap_or(location) {
             path if path.starts_with('/') => Ok(format!("{origin}{path}")),
-            _ => Err(Error::Model(format!(
+            _ => Err(ErrorKind::Model(format!(
                 "{origin} redirects to {location}; set HF_ENDPOINT to the hub itself"
-            ))),
+            ))
+            .into()),
         }
     }
 

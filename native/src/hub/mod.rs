@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use coracle::{Error, Result, formats::SafeTensors, models::LanguageModel};
+use coracle::{ErrorKind, Result, formats::SafeTensors, models::optional_files};
 
 pub use self::plain::download_file;
 use self::{cache::Repository, client::Client};
@@ -19,12 +19,6 @@ use crate::{Folder, Wait};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
-const OPTIONAL: [&str; 4] = [
-    "generation_config.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-];
 const WEIGHTS: &str = "model.safetensors";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
@@ -133,22 +127,22 @@ impl Hub {
             || model.split('/').count() > 2
             || !model.split('/').all(is_name)
         {
-            return Err(Error::Model(format!(
+            return Err(ErrorKind::Model(format!(
                 "{model:?} is neither a folder nor a hub id; name the folder that holds config.json, \
                  or an id such as HuggingFaceTB/SmolLM2-135M-Instruct"
-            )));
+            )).into());
         }
         let no_home =
-            || Error::Model("there is no home folder for the model cache; set HF_HOME".into());
+            || ErrorKind::Model("there is no home folder for the model cache; set HF_HOME".into());
         Ok(Repository::new(self.cache.as_ref().ok_or_else(no_home)?, model))
     }
 
     fn fetch(&self, repository: &Repository, verify: bool) -> Result<Folder> {
         let model = &repository.id;
         if self.offline {
-            return Err(Error::Model(format!(
+            return Err(ErrorKind::Model(format!(
                 "{model} is not cached, and HF_HUB_OFFLINE is set; unset it, or download the model first"
-            )));
+            )).into());
         }
         let client = Client::new(&self.endpoint, model, self.token.clone(), self.timeout);
         let commit = client.describe("main", CONFIG)?.ok_or_else(|| client.unknown_model())?.commit;
@@ -162,16 +156,17 @@ impl Hub {
             None => repository.mark_absent(&commit, file).map(|()| false),
         };
         let need = |file: &str| match get(file)? {
-            true => Ok(()),
-            false => Err(Error::Model(format!(
+            true => Result::<_>::Ok(()),
+            false => Err(ErrorKind::Model(format!(
                 "{model} has no {file}; choose a version of the model that has"
-            ))),
+            ))
+            .into()),
         };
 
         need(CONFIG)?;
-        LanguageModel::check_config(&folder).wait()?;
+        let optional = optional_files(&folder).wait()?;
         need(TOKENIZER)?;
-        OPTIONAL.iter().try_for_each(|file| get(file).map(drop))?;
+        optional.iter().try_for_each(|file| get(file).map(drop))?;
         if !get(WEIGHTS)? {
             get(WEIGHTS_INDEX)?;
             let shards = SafeTensors::shard_files(&folder).wait()?;
@@ -194,6 +189,8 @@ fn cached(repository: &Repository) -> Option<(Folder, bool)> {
         let shards = SafeTensors::shard_files(&folder).wait().ok().flatten();
         shards.is_some_and(|shards| shards.iter().all(|file| has(file)))
     };
-    let is_whole = OPTIONAL.iter().all(|file| has(file) || repository.is_absent(&commit, file));
+    // A config that cannot be used is for the loader to report.
+    let optional = optional_files(&folder).wait().unwrap_or_default();
+    let is_whole = optional.iter().all(|file| has(file) || repository.is_absent(&commit, file));
     (has(CONFIG) && has(TOKENIZER) && (has(WEIGHTS) || has_shards())).then_some((folder, is_whole))
 }

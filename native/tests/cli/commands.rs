@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_budget_changes_no_token);
     suite.add(&[], chat_keeps_its_cache_and_drops_old_turns);
     suite.add(&[Need::Gpu], chat_goes_on_when_its_cache_outgrows_the_budget);
+    suite.add(&[], embed_prints_a_vector_for_each_text);
     suite.add(&[], bench_reports_rates);
 }
 
@@ -107,5 +108,21 @@ fn bench_reports_rates() -> Outcome {
     for key in ["prefill_tokens_per_s", "decode_tokens_per_s"] {
         assert!(result[key].as_f64().unwrap() > 0.0, "{key}");
     }
+    Ok(())
+}
+
+fn embed_prints_a_vector_for_each_text() -> Outcome {
+    let (tiny, long) = (Tiny::bert(), "x".repeat(50));
+    let model = tiny.write()?;
+    let folder = model.path().to_str().ok_or("the path is not text")?;
+    let run = || coracle(&["embed", folder, "--device", "cpu", "--text", "P", &long, "--text=-1"]);
+    let (result, (stdout, stderr)) = (run().json()?, run().succeeds()?);
+    let vectors: Vec<Vec<f32>> = serde_json::from_value(result["embeddings"].clone())?;
+    let printed = stdout.lines().map(|line| line.split(' ').map(str::parse).collect());
+    assert_eq!(printed.collect::<Result<Vec<Vec<f32>>, _>>()?, vectors);
+    assert!((f64::from(vectors[0][7]) - tiny.logits[0][7]).abs() < 1e-5);
+    assert_eq!(result["truncated"], json!([false, true, false]));
+    assert_eq!(result["device"]["backend"], "cpu");
+    assert_mentions(&stderr, &["text 2 was cut"]);
     Ok(())
 }

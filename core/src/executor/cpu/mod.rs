@@ -4,27 +4,44 @@ mod access;
 mod hooks;
 mod kernels;
 mod parallel;
+#[cfg_attr(target_arch = "wasm32", path = "products_wasm.rs")]
+mod products;
 mod region;
 mod simd;
 
 use std::sync::Arc;
 
 use self::{hooks::Machine, region::Region};
-use super::{Buffers, Compiled};
+use super::{Buffers, Compiled, Executor, residency::Residency, transfer::Transfer};
 use crate::{
-    DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, Result, Stats,
+    BoxFuture, ByteSize, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, Result,
+    Stats,
     graph::Trace,
-    plan::{Place, plan},
-    program::{Role, Target},
-    storage::{HostMemory, Lease, Memory, Pool, Value, allocation_size},
+    plan::{Needs, Step},
+    program::{BufferId, Program, Role, Target},
+    storage::{HostMemory, Lease, Memory, Pool, Sharding},
 };
 
-#[derive(Default)]
 pub(crate) struct Cpu {
-    pool: Pool,
+    residency: Residency,
+    budget: Option<ByteSize>,
+    uploaded: u64,
+}
+
+/// The bytes of a clean buffer, if they can be read where they are.
+fn at_home<'a>(buffer: BufferId, program: &Program, trace: &'a Trace) -> Option<&'a [u8]> {
+    let Role::Clean { input, shard } = program.buffers[buffer].role else { return None };
+    let (value, range) = (&trace.inputs[input], trace.inputs[input].shard_bytes(shard));
+    let bytes = &value.host_bytes()?[range.start as usize..range.end as usize];
+    bytes.as_ptr().addr().is_multiple_of(value.dtype.size()).then_some(bytes)
 }
 
 impl Cpu {
+    pub fn new(options: &DeviceOptions) -> Self {
+        let budget = options.host_budget;
+        Self { residency: Residency::new(budget.map_or(u64::MAX, |it| it.0)), budget, uploaded: 0 }
+    }
+
     pub fn info() -> DeviceInfo {
         let threads = parallel::threads();
         let plural = if threads == 1 { "" } else { "s" };
@@ -42,7 +59,7 @@ impl Cpu {
             fusion: options.fusion,
             max_bindings: 32,
             max_buffer_bytes: u64::MAX,
-            shard_bytes: u64::MAX,
+            shard_bytes: options.host_budget.map_or(u64::MAX, |it| Sharding::limit_within(it.0)),
             // Short enough to keep the rounding error of a sum small.
             max_serial_steps: 1 << 15,
             // Not the number of threads, so that results do not depend on it.
@@ -51,74 +68,106 @@ impl Cpu {
         }
     }
 
-    pub fn stats(&self) -> Stats {
-        Stats { peak: self.pool.peak(), buffers_created: self.pool.created(), ..Stats::default() }
-    }
-
-    pub(super) async fn run(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
-        let program = &compiled.program;
-        let (plan, _) = compiled.plan.get_or_insert_with(|| {
-            (plan(program, u64::MAX).expect("everything fits unlimited room"), u64::MAX)
-        });
-        let slots =
-            plan.slots.iter().map(|&bytes| self.lease(bytes)).collect::<Result<Vec<_>>>()?;
-
-        let mut buffers = Buffers::with_capacity(program.buffers.len());
-        for (buffer, place) in program.buffers.iter().zip(&plan.places) {
-            buffers.push(match (buffer.role, *place) {
-                (_, Place::Slot(slot)) => Some(slots[slot].clone()),
-                (Role::Clean { input, .. }, _) => self.load(&trace.inputs[input]).await?,
-                (Role::Dirty { input }, _) => Some(trace.inputs[input].lease()?),
-                (Role::Temporary | Role::Output, _) => Some(self.lease(buffer.bytes)?),
-            });
-        }
-        let regions = program.buffers.iter().zip(&buffers).map(|(buffer, lease)| {
-            match (lease, buffer.role) {
-                (Some(lease), _) => Region::writable(lease.on_host()),
-                (None, Role::Clean { input, .. }) => {
-                    Region::read_only(trace.inputs[input].host_bytes().unwrap_or_default())
-                }
-                (None, _) => unreachable!("only clean buffers are read in place"),
-            }
-        });
-        let machine = Machine { regions: regions.collect(), arguments: &trace.arguments };
-
-        trace.give_up(&program.overwritten);
-        parallel::on_pool(|| {
-            program.dispatches.iter().try_for_each(|it| kernels::run(it, &machine))
+    async fn execute(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
+        self.residency.update_plan(compiled).map_err(|Needs(least)| ErrorKind::Budget {
+            budget: ByteSize(self.residency.limit),
+            sufficient: ByteSize(least).with_room_to_page(),
         })?;
-        Ok(buffers)
+        let (program, plan) = compiled.planned();
+        let at_home = |buffer| at_home(buffer, program, trace);
+        let mut claim = self.residency.claim(program, plan, trace, &|it| at_home(it).is_some())?;
+        claim.fill(program, plan, self.lease(&claim.sizes(program, plan))?);
+        for &id in &claim.arrivals {
+            self.load(&Transfer::whole(id, program, trace), claim.lease(id)).await?;
+        }
+        self.residency.admit(&claim, program, trace);
+
+        let regions = claim.buffers.iter().enumerate().map(|(id, lease)| match lease {
+            Some(lease) => Region::writable(lease.on_host()),
+            None => Region::read_only(at_home(id).unwrap_or_default()),
+        });
+        let mut machine = Machine { regions: regions.collect(), arguments: &trace.arguments };
+        trace.give_up(&program.overwritten);
+        let is_dispatch = |step: &Step| matches!(step, Step::Dispatch(_));
+        for steps in plan.steps.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
+            let (transfer, slot) = match steps[0] {
+                Step::Upload { buffer, slot } => (Transfer::whole(buffer, program, trace), slot),
+                Step::UploadRows { dispatch, slot } => {
+                    (Transfer::rows(dispatch, program, trace), slot)
+                }
+                Step::Dispatch(first) => {
+                    let mut dispatches = program.dispatches[first..][..steps.len()].iter();
+                    parallel::on_pool(|| dispatches.try_for_each(|it| kernels::run(it, &machine)))?;
+                    continue;
+                }
+            };
+            if at_home(transfer.buffer).is_none() {
+                self.load(&transfer, &claim.slots[slot]).await?;
+                machine.regions[transfer.buffer] = Region::writable(claim.slots[slot].on_host());
+            }
+        }
+        Ok(claim.buffers)
     }
 
-    fn lease(&self, bytes: u64) -> Result<Arc<Lease>> {
-        if let Some(lease) = self.pool.reuse(bytes) {
-            return Ok(lease);
-        }
-        self.pool.make_room(bytes, u64::MAX);
-        Ok(self.pool.adopt(Memory::Host(HostMemory::zeroed(bytes)?), bytes))
+    fn lease(&self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
+        let pool = &self.residency.pool;
+        let reused: Vec<_> = sizes.iter().map(|&bytes| pool.reuse(bytes)).collect();
+        let create = |bytes| {
+            pool.make_room(bytes, self.residency.limit);
+            pool.take_freed();
+            Ok(pool.adopt(Memory::Host(HostMemory::zeroed(bytes)?), bytes))
+        };
+        let leases = sizes.iter().zip(reused);
+        leases.map(|(&bytes, lease)| lease.map_or_else(|| create(bytes), Ok)).collect()
     }
 
-    /// A copy of a clean value, unless it can be read where it is.
-    async fn load(&self, value: &Value) -> Result<Option<Arc<Lease>>> {
-        if value
-            .host_bytes()
-            .is_some_and(|it| it.as_ptr().addr().is_multiple_of(value.dtype.size()))
-        {
-            return Ok(None);
+    async fn load(&mut self, transfer: &Transfer<'_>, to: &Lease) -> Result<()> {
+        for piece in &transfer.pieces {
+            let data = transfer.read(piece).await?;
+            // SAFETY: the buffer is this run's alone, and no dispatch is running.
+            unsafe { Region::writable(to.on_host()).slice_mut(piece.start as usize, data.len()) }
+                .copy_from_slice(&data);
+            self.uploaded += data.len() as u64;
         }
-        let shard = &value.shards[0];
-        if shard.resident().is_none() {
-            let bytes = value.read_home(value.shard_bytes(0)).await?;
-            let lease = self.lease(allocation_size(bytes.len() as u64))?;
-            // SAFETY: the lease is new, so nothing else refers to its memory.
-            unsafe { Region::writable(lease.on_host()).slice_mut(0, bytes.len()) }
-                .copy_from_slice(&bytes);
-            shard.set_resident(Some(lease));
-        }
-        Ok(shard.resident())
+        Ok(())
+    }
+}
+
+impl Executor for Cpu {
+    fn run<'a>(
+        &'a mut self,
+        compiled: &'a mut Compiled,
+        trace: &'a Trace,
+    ) -> BoxFuture<'a, Result<Buffers>> {
+        Box::pin(self.execute(compiled, trace))
     }
 
-    pub fn download(&self, lease: &Lease, len: usize) -> Vec<u8> {
-        Region::writable(lease.on_host()).slice(0, len).to_vec()
+    fn download<'a>(
+        &'a mut self,
+        from: &'a Lease,
+        len: usize,
+        into: &'a mut Vec<u8>,
+    ) -> BoxFuture<'a, Result<()>> {
+        into.extend_from_slice(Region::writable(from.on_host()).slice(0, len));
+        Box::pin(async { Ok(()) })
+    }
+
+    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.residency.pool
+    }
+
+    fn stats(&self) -> Stats {
+        let pool = &self.residency.pool;
+        Stats {
+            budget: self.budget.map(|it| it.0),
+            peak: pool.peak(),
+            uploaded: self.uploaded,
+            buffers_created: pool.created(),
+            ..Stats::default()
+        }
     }
 }

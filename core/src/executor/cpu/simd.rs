@@ -3,17 +3,30 @@
 use bytemuck::Pod;
 use half::{bf16, f16};
 
+use crate::Element;
+
 /// Accumulators in a loop: enough independent sums to fill the widest registers twice.
 pub(super) const WIDTH: usize = 32;
 
 /// Runs the loops of an `#[inline(always)]` closure with the best SIMD that is detected.
 #[inline(always)]
 pub(super) fn vectorised<T>(loops: impl FnOnce() -> T) -> T {
-    pulp::Arch::new().dispatch(loops)
+    #[cfg(not(target_arch = "wasm32"))]
+    return pulp::Arch::new().dispatch(loops);
+    // A wasm module cannot detect features, and has the ones that it was built with.
+    #[cfg(target_arch = "wasm32")]
+    loops()
+}
+
+/// Some lines of an operand of a matrix product. The slice spans them.
+pub(super) struct Floats<'a> {
+    pub values: &'a [f32],
+    pub line_stride: isize,
+    pub depth_stride: isize,
 }
 
 /// A float as it is stored.
-pub(super) trait Float: Pod + Sync {
+pub(super) trait Float: Pod + Element {
     fn widen(self) -> f32;
 }
 
@@ -94,35 +107,13 @@ pub(super) fn fold<T: Copy>(values: &[T], identity: T, combine: impl Fn(T, T) ->
 }
 
 #[inline(always)]
-fn fold_partials<T: Copy>(mut partials: [T; WIDTH], combine: impl Fn(T, T) -> T) -> T {
+pub(super) fn fold_partials<T: Copy>(mut partials: [T; WIDTH], combine: impl Fn(T, T) -> T) -> T {
     for reach in [16, 8, 4, 2, 1] {
         for lane in 0..reach {
             partials[lane] = combine(partials[lane], partials[lane + reach]);
         }
     }
     partials[0]
-}
-
-#[inline(always)]
-pub(super) fn dot<T: Float>(left: &[f32], right: &[T]) -> f32 {
-    let ((left, left_tail), (right, right_tail)) =
-        (left.as_chunks::<WIDTH>(), right.as_chunks::<WIDTH>());
-    let mut partials = [0.0; WIDTH];
-    for (left, right) in left.iter().zip(right) {
-        for lane in 0..WIDTH {
-            partials[lane] += left[lane] * right[lane].widen();
-        }
-    }
-    let sum = fold_partials(partials, |a, b| a + b);
-    left_tail.iter().zip(right_tail).fold(sum, |sum, (left, right)| sum + left * right.widen())
-}
-
-/// `sums += scale * values`
-#[inline(always)]
-pub(super) fn add_scaled<T: Float>(sums: &mut [f32], scale: f32, values: &[T]) {
-    for (sum, value) in sums.iter_mut().zip(values) {
-        *sum += scale * value.widen();
-    }
 }
 
 #[cfg(test)]

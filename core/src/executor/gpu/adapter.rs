@@ -1,32 +1,41 @@
 //! Finds the GPUs.
 
-use wgpu::{Adapter, Backend, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
+use wgpu::{Adapter, Backend, DeviceType, Instance, InstanceDescriptor};
 
-use crate::{DeviceChoice, DeviceInfo, DeviceKind, Error, Result};
+use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result, sort::sort_by_number};
 
-fn instance() -> Instance {
-    let mut descriptor = InstanceDescriptor::new_without_display_handle();
-    // The defaults would validate in debug builds, and allocate for indirect calls that we never
-    // make. WGPU_VALIDATION=1 still turns validation on.
-    descriptor.flags = InstanceFlags::empty();
-    Instance::new(descriptor.with_env())
+#[cfg(not(target_arch = "wasm32"))]
+async fn find() -> Vec<Adapter> {
+    // Some Vulkan loaders are not safe against instances that come and go on several threads.
+    static INSTANCE: std::sync::LazyLock<Instance> = std::sync::LazyLock::new(|| {
+        let mut descriptor = InstanceDescriptor::new_without_display_handle();
+        // The defaults would validate in debug builds, and allocate for indirect calls that we
+        // never make. WGPU_VALIDATION=1 still turns validation on.
+        descriptor.flags = wgpu::InstanceFlags::empty();
+        Instance::new(descriptor.with_env())
+    });
+    INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await
+}
+
+/// A browser offers one adapter.
+#[cfg(target_arch = "wasm32")]
+async fn find() -> Vec<Adapter> {
+    // Outside a page or a worker, as in Node, making an instance panics.
+    if !wgpu::util::is_browser_webgpu_supported().await {
+        return Vec::new();
+    }
+    let instance = Instance::new(InstanceDescriptor::new_without_display_handle());
+    let power_preference = wgpu::PowerPreference::HighPerformance;
+    let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+    instance.request_adapter(&options).await.into_iter().collect()
 }
 
 /// Every GPU, best first.
 pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
-    // Some Vulkan loaders are not safe against instances that come and go on several threads.
-    #[cfg(not(target_arch = "wasm32"))]
-    let instance = {
-        static INSTANCE: std::sync::LazyLock<Instance> = std::sync::LazyLock::new(instance);
-        &*INSTANCE
-    };
-    #[cfg(target_arch = "wasm32")]
-    let instance = instance();
-
-    let found = instance.enumerate_adapters(Backends::PRIMARY).await;
+    let found = find().await;
     let mut adapters: Vec<_> =
         found.into_iter().map(|adapter| (describe(&adapter), adapter)).collect();
-    adapters.sort_by_key(|(info, _)| info.kind);
+    sort_by_number(&mut adapters, |(info, _)| info.kind as u64);
     for (index, (info, _)) in adapters.iter_mut().enumerate() {
         info.id = DeviceChoice::Gpu(index);
     }
@@ -39,21 +48,23 @@ pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
         return Ok(adapters.swap_remove(index));
     }
     let found: Vec<_> = adapters.iter().map(|(info, _)| info.to_string()).collect();
-    Err(Error::NoAdapter(match found.is_empty() {
+    Err(ErrorKind::NoAdapter(match found.is_empty() {
         true => {
             "no GPU adapter was found; install a Vulkan, Metal or DX12 driver (or use a browser \
                  with WebGPU), or choose the cpu device"
                 .into()
         }
         false => format!("there is no gpu:{index}; choose one of these: {}", found.join("; ")),
-    }))
+    })
+    .into())
 }
 
 fn describe(adapter: &Adapter) -> DeviceInfo {
     let info = adapter.get_info();
     DeviceInfo {
         id: DeviceChoice::Gpu(0),
-        name: info.name,
+        // Browsers mostly keep the name to themselves.
+        name: if info.name.is_empty() { "unnamed adapter".into() } else { info.name },
         backend: match info.backend {
             Backend::BrowserWebGpu => "webgpu",
             other => other.to_str(),

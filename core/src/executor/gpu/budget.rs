@@ -1,8 +1,9 @@
 //! Divides a memory budget between tensors and the executor's own buffers.
 
 use crate::{
-    ByteSize, Error,
+    ByteSize, Error, ErrorKind,
     size::{KIB, MIB},
+    storage::Sharding,
 };
 
 /// Uploads rotate through this many staging buffers, so the host fills one while the GPU reads
@@ -20,20 +21,16 @@ const WGPU_BYTES: u64 = 528 * KIB;
 pub(super) struct Budget(pub Option<u64>);
 
 impl Budget {
-    /// A sixteenth of a small budget, and less and less of a larger one.
-    fn share(self, divisor_when_large: u64) -> u64 {
-        let budget = self.0.unwrap_or(u64::MAX);
-        (budget / 16).clamp(256 * KIB, 4 * MIB).max(budget / divisor_when_large)
-    }
-
-    /// A stream slot holds one shard, so smaller shards leave more room for resident ones.
     pub fn shard_bytes(self) -> u64 {
-        self.share(64)
+        Sharding::limit_within(self.0.unwrap_or(u64::MAX))
     }
 
-    /// The room for data in each staging buffer, and in the one for reading back.
+    /// The room for data in each staging buffer, and in the one for reading back. Together they
+    /// take a sixteenth of a small budget, and less and less of a larger one.
     pub fn staging_bytes(self) -> u64 {
-        (self.share(128) / (STAGING_BUFFERS as u64 + 1)).min(8 * MIB) / KIB * KIB
+        let budget = self.0.unwrap_or(u64::MAX);
+        let share = (budget / 16).clamp(256 * KIB, 4 * MIB).max(budget / 128);
+        (share / (STAGING_BUFFERS as u64 + 1)).min(8 * MIB) / KIB * KIB
     }
 
     /// Everything besides tensors.
@@ -60,9 +57,10 @@ impl Budget {
 
     /// The error for work whose tensors take `needed` bytes at the least.
     pub fn exceeded(self, needed: u64) -> Error {
-        Error::Budget {
+        ErrorKind::Budget {
             budget: ByteSize(self.0.unwrap_or(u64::MAX)),
             sufficient: ByteSize(needed + self.overhead()).with_room_to_page(),
         }
+        .into()
     }
 }

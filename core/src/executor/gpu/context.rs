@@ -7,9 +7,9 @@ use std::{
 
 use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
 
-use crate::{BoxFuture, ByteSize, Error, Result, sync::lock};
+use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, sync::lock};
 
-pub(super) struct Context {
+pub(crate) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     /// The first failure. It is kept for good: after one, any buffer may hold anything.
@@ -21,7 +21,7 @@ pub(super) struct Context {
 }
 
 fn record(fault: &Mutex<Option<Error>>, message: String) {
-    lock(fault).get_or_insert(Error::Device(message));
+    lock(fault).get_or_insert(ErrorKind::Device(message).into());
 }
 
 impl Context {
@@ -81,25 +81,41 @@ impl Context {
     /// Records a failure that was seen elsewhere, and returns the first one.
     pub fn fail(&self, message: impl ToString) -> Error {
         let _ = self.check();
-        lock(&self.fault).get_or_insert(Error::Device(message.to_string())).clone()
+        lock(&self.fault).get_or_insert(ErrorKind::Device(message.to_string()).into()).clone()
     }
 
-    /// A failed allocation leaves the device usable, so it is not kept as a fault.
-    pub async fn create_buffer(&self, size: u64, usage: BufferUsages) -> Result<Buffer> {
-        let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
-        let descriptor = wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
-        let (buffer, verdict) = {
-            let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
-            (self.device.create_buffer(&descriptor), scope.pop())
-        };
-        match verdict.await {
-            None => Ok(buffer),
-            Some(_) => Err(Error::OutOfMemory(format!(
-                "the GPU has no room for {} more; set a GPU memory budget below what is free, so \
-                 that weights are paged",
-                ByteSize(size)
-            ))),
+    /// Creates buffers of these sizes and usages, or none. A failed allocation leaves the device
+    /// usable, so it is not kept as a fault.
+    pub async fn create_buffers(&self, wanted: &[(u64, BufferUsages)]) -> Result<Vec<Buffer>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
         }
+        let create = |&(size, usage): &(u64, BufferUsages)| {
+            let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+            let descriptor =
+                wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
+            self.device.create_buffer(&descriptor)
+        };
+        // One scope for all, since each verdict is a round trip in a browser.
+        let (buffers, verdict): (Vec<_>, _) = {
+            let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
+            (wanted.iter().map(create).collect(), scope.pop())
+        };
+        if verdict.await.is_none() {
+            return Ok(buffers);
+        }
+        buffers.iter().for_each(Buffer::destroy);
+        Err(ErrorKind::OutOfMemory(format!(
+            "the GPU has no room for {} more; set a GPU memory budget below what is free, so that \
+             weights are paged",
+            ByteSize(wanted.iter().map(|(size, _)| size).sum())
+        ))
+        .into())
+    }
+
+    pub fn destroy(&self) {
+        record(&self.fault, "it was destroyed".into());
+        self.device.destroy();
     }
 
     /// Lets the callbacks of a submit fire, or with `None` those of all submits.
@@ -121,5 +137,13 @@ impl Context {
         self.drive(None).await?;
         is_done.await.map_err(|_| self.fail("it dropped its queue"))?;
         self.settle().await
+    }
+}
+
+/// A browser would keep the device until its collector runs.
+#[cfg(target_arch = "wasm32")]
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.device.destroy();
     }
 }

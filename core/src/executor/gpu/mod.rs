@@ -5,13 +5,14 @@ mod budget;
 mod context;
 mod hooks;
 mod kernels;
+mod mappable;
 mod pipelines;
 #[cfg(not(target_arch = "wasm32"))]
 mod poller;
 mod queue;
-mod residency;
 mod shader;
-mod upload;
+#[cfg_attr(target_arch = "wasm32", path = "staging_web.rs")]
+mod staging;
 
 use std::sync::Arc;
 
@@ -24,16 +25,20 @@ use self::{
     context::Context,
     pipelines::{Pipeline, Pipelines},
     queue::Queue,
-    residency::{Acquired, Residents, clean_shard},
     shader::Bound,
 };
-use super::{Buffers, Compiled};
+use super::{
+    Buffers, Compiled, Executor,
+    residency::{Claim, Residency},
+    transfer::Transfer,
+};
 use crate::{
-    DeviceInfo, DeviceKind, DeviceOptions, Error, KernelStyle, Result, Stats,
+    BoxFuture, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result, Stats,
     graph::{Trace, Word},
-    plan::Step,
+    plan::{Needs, Step},
     program::{Dispatch, Target},
-    storage::{Lease, Pool},
+    sort::sort_by_number,
+    storage::{Lease, Memory, Pool},
 };
 
 const TENSOR_USAGE: BufferUsages =
@@ -54,15 +59,14 @@ pub(crate) struct Launch {
 pub(crate) struct Gpu {
     queue: Queue,
     pipelines: Pipelines,
-    pool: Pool,
-    residents: Residents,
+    residency: Residency,
     /// Buffers were destroyed since the GPU was last seen idle.
     has_unreleased_buffers: bool,
     budget: Budget,
     style: KernelStyle,
     uploaded: u64,
     downloaded: u64,
-    context: Context,
+    pub context: Arc<Context>,
 }
 
 impl Gpu {
@@ -80,9 +84,9 @@ impl Gpu {
             ..Default::default()
         };
         let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
-            Error::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
+            ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
         })?;
-        let context = Context::new(device, queue)?;
+        let context = Arc::new(Context::new(device, queue)?);
 
         let style = options.kernels.unwrap_or(match info.kind {
             DeviceKind::SoftwareGpu => KernelStyle::Software,
@@ -103,8 +107,7 @@ impl Gpu {
         let gpu = Self {
             queue: Queue::new(&context, budget, options.audit_allocator).await?,
             pipelines: Pipelines::default(),
-            pool: Pool::default(),
-            residents: Residents::default(),
+            residency: Residency::new(budget.for_tensors()),
             has_unreleased_buffers: false,
             budget,
             style,
@@ -115,38 +118,23 @@ impl Gpu {
         Ok((gpu, target))
     }
 
-    pub fn stats(&self) -> Stats {
-        Stats {
-            budget: self.budget.0,
-            peak: self.pool.peak() + self.budget.overhead(),
-            uploaded: self.uploaded,
-            downloaded: self.downloaded,
-            submits: self.queue.submits,
-            pipelines_built: self.pipelines.count(),
-            buffers_created: self.pool.created(),
-            compile_time: self.pipelines.compile_time,
-            allocator: self.queue.allocator,
-            ..Stats::default()
-        }
-    }
-
-    pub(super) async fn run(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
+    async fn execute(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
         // An earlier run may have failed, or been dropped, halfway.
         self.queue.clear();
-        self.update_plan(compiled)?;
+        self.residency.update_plan(compiled).map_err(|Needs(least)| self.budget.exceeded(least))?;
         if compiled.launches.is_empty() {
             let launches =
                 compiled.program.dispatches.iter().map(|dispatch| self.compile(dispatch));
             compiled.launches = launches.collect::<Result<_>>()?;
         }
         self.context.check()?;
-        let (program, (plan, _)) =
-            (&compiled.program, compiled.plan.as_ref().expect("just planned"));
-        let Acquired { mut buffers, slots, arrivals } = self.acquire(program, plan, trace).await?;
-        let lease_of = |buffers: &Buffers, id: usize| buffers[id].clone().expect("it was acquired");
+        let (program, plan) = compiled.planned();
+        let mut claim = self.residency.claim(program, plan, trace, &|_| false)?;
+        let leases = self.lease(&claim.sizes(program, plan)).await?;
+        claim.fill(program, plan, leases);
 
-        for &id in &arrivals {
-            self.upload(program.buffers[id].role, trace, &lease_of(&buffers, id)).await?;
+        for &id in &claim.arrivals {
+            self.upload(&Transfer::whole(id, program, trace), claim.lease(id)).await?;
         }
         let checks_indices = program.dispatches.iter().any(Dispatch::checks_indices);
         if checks_indices {
@@ -155,31 +143,63 @@ impl Gpu {
         }
         trace.give_up(&program.overwritten);
         for &step in &plan.steps {
-            match step {
-                Step::Upload { buffer, slot } => {
-                    self.upload(program.buffers[buffer].role, trace, &slots[slot]).await?;
-                    buffers[buffer] = Some(slots[slot].clone());
-                }
+            let (transfer, slot) = match step {
+                Step::Upload { buffer, slot } => (Transfer::whole(buffer, program, trace), slot),
                 Step::UploadRows { dispatch, slot } => {
-                    let table = self.upload_rows(program, dispatch, trace, &slots[slot]).await?;
-                    buffers[table] = Some(slots[slot].clone());
+                    (Transfer::rows(dispatch, program, trace), slot)
                 }
                 Step::Dispatch(index) => {
-                    self.launch(&compiled.launches[index], &buffers, trace).await?
+                    self.launch(&compiled.launches[index], &claim, trace).await?;
+                    continue;
                 }
-            }
+            };
+            self.upload(&transfer, &claim.slots[slot]).await?;
+            claim.buffers[transfer.buffer] = Some(claim.slots[slot].clone());
         }
         self.queue.submit(&self.context).await?;
 
-        // Only now is it certain that their uploads were sent.
-        for &id in &arrivals {
-            let shard = clean_shard(program.buffers[id].role, trace).expect("arrivals are clean");
-            self.residents.admit(shard, lease_of(&buffers, id));
-        }
+        self.residency.admit(&claim, program, trace);
         if checks_indices {
             self.read_flag().await?;
         }
-        Ok(buffers)
+        Ok(claim.buffers)
+    }
+
+    async fn lease(&mut self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
+        let pool = &self.residency.pool;
+        let mut leases: Vec<_> = sizes.iter().map(|&bytes| pool.reuse(bytes)).collect();
+        let mut lacking: Vec<_> =
+            sizes.iter().zip(&mut leases).filter(|(_, it)| it.is_none()).collect();
+        if !lacking.is_empty() {
+            pool.make_room(lacking.iter().map(|(bytes, _)| *bytes).sum(), self.residency.limit);
+            let freed = pool.take_freed();
+            self.has_unreleased_buffers |= !freed.is_empty();
+            if !freed.is_empty() {
+                self.pipelines.forget_buffers(freed);
+            }
+            // The driver keeps a destroyed buffer until the work that uses it has finished.
+            if self.has_unreleased_buffers && self.budget.0.is_some() {
+                self.context.wait_until_idle().await?;
+                self.has_unreleased_buffers = false;
+            }
+        }
+        // Largest first, so that small buffers fill the gaps in wgpu's blocks.
+        sort_by_number(&mut lacking, |&(&bytes, _)| !bytes);
+        let wanted: Vec<_> = lacking.iter().map(|&(&bytes, _)| (bytes, TENSOR_USAGE)).collect();
+        let created = self.context.create_buffers(&wanted).await?;
+        for ((&bytes, lease), buffer) in lacking.into_iter().zip(created) {
+            *lease = Some(pool.adopt(Memory::Gpu(buffer), bytes));
+        }
+        Ok(leases.into_iter().flatten().collect())
+    }
+
+    async fn upload(&mut self, transfer: &Transfer<'_>, to: &Lease) -> Result<()> {
+        for piece in &transfer.pieces {
+            let data = transfer.read(piece).await?;
+            self.queue.upload(&self.context, &data, to.on_gpu(), piece.start).await?;
+            self.uploaded += data.len() as u64;
+        }
+        Ok(())
     }
 
     fn compile(&mut self, dispatch: &Dispatch) -> Result<Launch> {
@@ -188,12 +208,9 @@ impl Gpu {
         Ok(Launch { pipeline, bindings: shader.bindings, params: shader.params, grid: shader.grid })
     }
 
-    async fn launch(&mut self, launch: &Launch, buffers: &Buffers, trace: &Trace) -> Result<()> {
+    async fn launch(&mut self, launch: &Launch, claim: &Claim, trace: &Trace) -> Result<()> {
         let bound = launch.bindings.iter().map(|&binding| match binding {
-            Bound::Buffer(id) => {
-                let lease = buffers[id].as_ref().expect("the plan places a buffer before its use");
-                (lease.id, lease.on_gpu())
-            }
+            Bound::Buffer(id) => (claim.lease(id).id, claim.lease(id).on_gpu()),
             // The pool's ids start at 1.
             Bound::Flag => (0, &self.queue.flag),
         });
@@ -208,20 +225,57 @@ impl Gpu {
     }
 
     async fn read_flag(&mut self) -> Result<()> {
-        let flag = self.queue.flag.clone();
-        let bytes = self.queue.download(&self.context, &flag, 12).await?;
+        let (flag, mut bytes) = (self.queue.flag.clone(), Vec::new());
+        self.queue.download(&self.context, &flag, 12, &mut bytes).await?;
         match bytemuck::pod_read_unaligned::<[i32; 3]>(&bytes) {
             [0, ..] => Ok(()),
-            [_, index, size] => Err(Error::Index { index: index.into(), size: size as usize }),
+            [_, index, size] => {
+                Err(ErrorKind::Index { index: index.into(), size: size as usize }.into())
+            }
         }
     }
+}
 
-    pub async fn download(&mut self, lease: &Lease, len: usize) -> Result<Vec<u8>> {
-        self.downloaded += len as u64;
-        self.queue.download(&self.context, lease.on_gpu(), len).await
+impl Executor for Gpu {
+    fn run<'a>(
+        &'a mut self,
+        compiled: &'a mut Compiled,
+        trace: &'a Trace,
+    ) -> BoxFuture<'a, Result<Buffers>> {
+        Box::pin(self.execute(compiled, trace))
     }
 
-    pub async fn synchronize(&mut self) -> Result<()> {
-        self.context.wait_until_idle().await
+    fn download<'a>(
+        &'a mut self,
+        from: &'a Lease,
+        len: usize,
+        into: &'a mut Vec<u8>,
+    ) -> BoxFuture<'a, Result<()>> {
+        self.downloaded += len as u64;
+        Box::pin(self.queue.download(&self.context, from.on_gpu(), len, into))
+    }
+
+    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.context.wait_until_idle())
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.residency.pool
+    }
+
+    fn stats(&self) -> Stats {
+        Stats {
+            budget: self.budget.0,
+            peak: self.residency.pool.peak() + self.budget.overhead(),
+            allocated: self.budget.overhead(),
+            uploaded: self.uploaded,
+            downloaded: self.downloaded,
+            submits: self.queue.submits,
+            pipelines_built: self.pipelines.count(),
+            buffers_created: self.residency.pool.created(),
+            compile_time: self.pipelines.compile_time,
+            allocator: self.queue.allocator,
+            ..Stats::default()
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
 use coracle_shaders::Variant;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipeline};
 
@@ -80,10 +80,9 @@ impl Pipelines {
         self.bind_groups.entry(key).or_insert_with(|| context.guarded(create)).clone()
     }
 
-    pub fn forget_buffers(&mut self, mut ids: Vec<u64>) {
-        ids.sort_unstable();
-        self.bind_groups
-            .retain(|(_, bound), _| bound.iter().all(|id| ids.binary_search(id).is_err()));
+    pub fn forget_buffers(&mut self, ids: Vec<u64>) {
+        let ids: FxHashSet<u64> = ids.into_iter().collect();
+        self.bind_groups.retain(|(_, bound), _| bound.iter().all(|id| !ids.contains(id)));
     }
 }
 

@@ -6,7 +6,7 @@ use std::{sync::mpsc, thread::JoinHandle};
 use futures::channel::oneshot;
 use wgpu::{PollType, SubmissionIndex};
 
-use crate::{Error, Result};
+use crate::{ErrorKind, Result};
 
 type Request = (Option<SubmissionIndex>, oneshot::Sender<Result<(), String>>);
 
@@ -23,7 +23,7 @@ impl Poller {
         };
         let thread = std::thread::Builder::new().name("coracle-poll".into()).spawn(serve);
         let thread =
-            thread.map_err(|error| Error::Device(format!("no thread to poll it: {error}")))?;
+            thread.map_err(|error| ErrorKind::Device(format!("no thread to poll it: {error}")))?;
         Ok(Self(Some((requests, thread))))
     }
 

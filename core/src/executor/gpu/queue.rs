@@ -1,14 +1,12 @@
-//! Batches uploads and dispatches into submits, through a fixed ring of staging buffers.
-//!
-//! `Queue::write_buffer` would allocate staging memory that the budget cannot see, and loses the
-//! device if that fails.
+//! Batches uploads and dispatches into submits, and reads results back.
 
-use futures::channel::oneshot;
-use wgpu::{BindGroup, Buffer, BufferAsyncError, BufferUsages, ComputePipeline, MapMode};
+use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, MapMode};
 
 use super::{
-    budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES, STAGING_BUFFERS},
+    budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES},
     context::Context,
+    mappable::Mappable,
+    staging::Staging,
 };
 use crate::{AllocatorPeaks, Result};
 
@@ -20,41 +18,6 @@ enum Command {
     Dispatch { pipeline: ComputePipeline, bindings: BindGroup, params_at: u32, grid: [u32; 2] },
 }
 
-type Mapping = oneshot::Receiver<Result<(), BufferAsyncError>>;
-
-/// A buffer that the host maps.
-struct Mappable {
-    buffer: Buffer,
-    /// A map that was asked for, and the submit that it waits on.
-    pending: Option<(Mapping, Option<wgpu::SubmissionIndex>)>,
-}
-
-impl Mappable {
-    async fn new(context: &Context, bytes: u64, usage: BufferUsages) -> Result<Self> {
-        Ok(Self { buffer: context.create_buffer(bytes, usage).await?, pending: None })
-    }
-
-    fn start_mapping(&mut self, mode: MapMode, bytes: u64, submit: Option<wgpu::SubmissionIndex>) {
-        let (sender, receiver) = oneshot::channel();
-        self.buffer.map_async(mode, ..bytes, move |result| sender.send(result).unwrap_or_default());
-        self.pending = Some((receiver, submit));
-    }
-
-    async fn finish_mapping(&mut self, context: &Context) -> Result<()> {
-        let Some((receiver, submit)) = &mut self.pending else { return Ok(()) };
-        let outcome = match receiver.try_recv() {
-            Ok(Some(outcome)) => Ok(outcome),
-            Ok(None) => {
-                context.drive(submit.clone()).await?;
-                receiver.await
-            }
-            Err(cancelled) => Err(cancelled),
-        };
-        self.pending = None;
-        outcome.unwrap_or(Err(BufferAsyncError)).map_err(|error| context.fail(error))
-    }
-}
-
 pub(super) struct Queue {
     pub uniforms: Buffer,
     /// Where kernels report a bad index.
@@ -62,8 +25,8 @@ pub(super) struct Queue {
     pub submits: u64,
     pub allocator: Option<AllocatorPeaks>,
     audits_allocator: bool,
-    /// The first is being filled: parameters at its start, and data after them.
-    ring: Vec<Mappable>,
+    /// A submit's parameters go at its start, and data after them.
+    staging: Staging,
     readback: Mappable,
     staged_bytes: u64,
     params: Vec<u32>,
@@ -73,24 +36,21 @@ pub(super) struct Queue {
 
 impl Queue {
     pub async fn new(context: &Context, budget: Budget, audits_allocator: bool) -> Result<Self> {
-        use BufferUsages as Usage;
-        let staging = budget.staging_bytes();
-        let mut ring = Vec::new();
-        for _ in 0..STAGING_BUFFERS {
-            let usage = Usage::MAP_WRITE | Usage::COPY_SRC;
-            ring.push(Mappable::new(context, PARAMS_BYTES + staging, usage).await?);
-        }
-        let uniform_bytes = PARAMS_BYTES + PARAMS_BINDING_BYTES;
+        let wanted = [
+            (PARAMS_BYTES + PARAMS_BINDING_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST),
+            (FLAG_BYTES, super::TENSOR_USAGE),
+            (budget.staging_bytes(), BufferUsages::MAP_READ | BufferUsages::COPY_DST),
+        ];
+        let staging = Staging::new(context, PARAMS_BYTES + budget.staging_bytes()).await?;
+        let created = context.create_buffers(&wanted).await?;
         Ok(Self {
-            uniforms: context
-                .create_buffer(uniform_bytes, Usage::UNIFORM | Usage::COPY_DST)
-                .await?,
-            flag: context.create_buffer(FLAG_BYTES, super::TENSOR_USAGE).await?,
-            readback: Mappable::new(context, staging, Usage::MAP_READ | Usage::COPY_DST).await?,
+            uniforms: created[0].clone(),
+            flag: created[1].clone(),
+            readback: Mappable::new(created[2].clone()),
             submits: 0,
             allocator: None,
             audits_allocator,
-            ring,
+            staging,
             staged_bytes: 0,
             params: Vec::new(),
             commands: Vec::new(),
@@ -115,30 +75,19 @@ impl Queue {
     ) -> Result<()> {
         while !data.is_empty() {
             let from = PARAMS_BYTES + self.staged_bytes;
-            let room = self.ring[0].buffer.size() - from;
+            let room = self.staging.buffer().size() - from;
             if room == 0 {
                 self.submit(context).await?;
                 continue;
             }
             let (piece, rest) = data.split_at(data.len().min(room as usize));
-            let bytes = self.stage(context, from, piece).await?;
+            self.staging.write(context, from, piece).await?;
+            let bytes = piece.len().next_multiple_of(4) as u64;
             self.commands.push(Command::Upload { from, to: to.clone(), at, bytes });
             self.staged_bytes += bytes.next_multiple_of(wgpu::MAP_ALIGNMENT);
             (data, at) = (rest, at + bytes);
         }
         Ok(())
-    }
-
-    /// Writes into the open staging buffer, and returns the padded length.
-    async fn stage(&mut self, context: &Context, at: u64, data: &[u8]) -> Result<u64> {
-        let staging = &mut self.ring[0];
-        staging.finish_mapping(context).await?;
-        let padded = data.len().next_multiple_of(4);
-        let view = staging.buffer.get_mapped_range_mut(at..at + padded as u64);
-        let mut view = view.map_err(|error| context.fail(error))?;
-        view.slice(..data.len()).copy_from_slice(data);
-        view.slice(data.len()..).copy_from_slice(&[0; 4][..padded - data.len()]);
-        Ok(padded as u64)
     }
 
     pub async fn dispatch(
@@ -172,24 +121,21 @@ impl Queue {
             return Ok(());
         }
         if !self.params.is_empty() {
-            let params = self.params.clone();
-            self.stage(context, 0, bytemuck::cast_slice(&params)).await?;
+            self.staging.write(context, 0, bytemuck::cast_slice(&self.params)).await?;
         }
         context.guarded(|| {
-            self.ring[0].buffer.unmap();
+            self.staging.before_submit();
             let encoder = self.encode(context);
             let submit = self.send(context, encoder);
-            let staging = &mut self.ring[0];
-            staging.start_mapping(MapMode::Write, staging.buffer.size(), submit);
+            self.staging.after_submit(context, submit);
         });
-        self.ring.rotate_left(1);
         self.clear();
         context.check()
     }
 
     fn encode(&self, context: &Context) -> wgpu::CommandEncoder {
         let mut encoder = context.device.create_command_encoder(&Default::default());
-        let staging = &self.ring[0].buffer;
+        let staging = self.staging.buffer();
         if !self.params.is_empty() {
             encoder.copy_buffer_to_buffer(
                 staging,
@@ -237,20 +183,20 @@ impl Queue {
         context.queue.submit([commands])
     }
 
-    /// Reads the start of a buffer, after all that was submitted.
+    /// Reads the start of a buffer into an empty list, after all that was submitted.
     pub async fn download(
         &mut self,
         context: &Context,
         from: &Buffer,
         len: usize,
-    ) -> Result<Vec<u8>> {
+        data: &mut Vec<u8>,
+    ) -> Result<()> {
         // A read that was dropped midway leaves the buffer mapped.
-        if self.readback.pending.is_some() {
+        if self.readback.is_mapping() {
             self.readback.finish_mapping(context).await?;
             self.readback.buffer.unmap();
         }
         let padded = len.next_multiple_of(4);
-        let mut data = Vec::with_capacity(padded);
         while data.len() < padded {
             let bytes = self.readback.buffer.size().min((padded - data.len()) as u64);
             context.guarded(|| {
@@ -272,14 +218,6 @@ impl Queue {
         }
         context.settle().await?;
         data.truncate(len);
-        Ok(data)
-    }
-}
-
-impl Drop for Queue {
-    /// A browser would keep the memory until its collector runs.
-    fn drop(&mut self) {
-        let mappable = self.ring.iter().chain([&self.readback]).map(|it| &it.buffer);
-        mappable.chain([&self.uniforms, &self.flag]).for_each(Buffer::destroy);
+        Ok(())
     }
 }

@@ -7,6 +7,7 @@ use crate::{
     fuse::Group,
     graph::{NodeId, Op, Origin},
     program::{Access, Source, View},
+    sort::sort_by_number,
 };
 
 impl Lowering<'_> {
@@ -34,7 +35,7 @@ impl Lowering<'_> {
                 && loads.all(|load| load.view == View::dense(root.len))
         };
         let mut spent: Vec<_> = fused.leaves.iter().copied().filter(is_spent).collect();
-        spent.sort_unstable();
+        sort_by_number(&mut spent, |&id| id as u64);
         spent.dedup();
         spent
     }

@@ -29,6 +29,8 @@ pub enum Command {
     Generate(Generate),
     /// Talk with a model: each line of input is one turn
     Chat(Chat),
+    /// Turn texts into vectors, one line of numbers for each
+    Embed(Embed),
     /// Measure a device
     Bench(Bench),
 }
@@ -80,6 +82,17 @@ pub struct Generation {
     /// Makes the draws repeatable
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
+pub struct Embed {
+    /// A hub id or a folder of a BERT model, such as sentence-transformers/all-MiniLM-L6-v2
+    pub model: String,
+    /// One or more texts; write one that starts with a dash as --text=TEXT
+    #[arg(long, required = true, num_args = 1..)]
+    pub text: Vec<String>,
     #[command(flatten)]
     pub device: Placement,
 }

@@ -36,8 +36,8 @@ pub fn run(arguments: &Bench, json: bool) -> Result<()> {
         None => {
             for measure in [Report::matmul, Report::matvec, Report::dispatch, Report::transfers] {
                 let Err(error) = measure(&mut report) else { continue };
-                match error.downcast_ref() {
-                    Some(coracle::Error::Budget { .. }) => {
+                match error.downcast_ref().map(coracle::Error::kind) {
+                    Some(coracle::ErrorKind::Budget { .. }) => {
                         note(format!("one test is left out: {error}"))
                     }
                     _ => return Err(error),

@@ -4,7 +4,7 @@ use std::io::{self, BufRead, IsTerminal, Write};
 
 use anyhow::Result;
 use coracle::{
-    Error,
+    ErrorKind,
     models::{Conversation, Generator, Message, Sampling, Tokenizer},
 };
 use serde_json::json;
@@ -45,7 +45,10 @@ pub fn run(arguments: &Chat, json: bool) -> Result<()> {
             // One message that is too long should not cost a person the chat.
             Err(error)
                 if is_interactive
-                    && matches!(error.downcast_ref(), Some(Error::Context { .. })) =>
+                    && matches!(
+                        error.downcast_ref().map(coracle::Error::kind),
+                        Some(ErrorKind::Context { .. })
+                    ) =>
             {
                 note(error);
                 continue;
@@ -100,8 +103,10 @@ impl Talk {
                     return Ok(reply);
                 }
                 Err(error)
-                    if matches!(error.downcast_ref(), Some(Error::Budget { .. }))
-                        && (has_history && self.ask(text, smaller).is_ok()) =>
+                    if matches!(
+                        error.downcast_ref().map(coracle::Error::kind),
+                        Some(ErrorKind::Budget { .. })
+                    ) && (has_history && self.ask(text, smaller).is_ok()) =>
                 {
                     note(format!(
                         "(--gpu-memory is used up, so the context is now {smaller} tokens)"

@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod chat;
+mod embed;
 mod generate;
 mod output;
 mod reply;
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
         Command::Download { model } => download(model, arguments.json),
         Command::Generate(generate) => generate::run(generate, arguments.json),
         Command::Chat(chat) => chat::run(chat, arguments.json),
+        Command::Embed(embed) => embed::run(embed, arguments.json),
         Command::Bench(bench) => bench::run(bench, arguments.json),
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
@@ -39,11 +41,13 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    match error.downcast_ref() {
-        Some(coracle::Error::Budget { sufficient, .. }) => {
+    match error.downcast_ref().map(coracle::Error::kind) {
+        Some(coracle::ErrorKind::Budget { sufficient, .. }) => {
             note(format!("error: {error}: pass --gpu-memory {sufficient}"))
         }
-        Some(coracle::Error::OutOfMemory(_)) => note(format!("error: {error} (see --gpu-memory)")),
+        Some(coracle::ErrorKind::OutOfMemory(_)) => {
+            note(format!("error: {error} (see --gpu-memory)"))
+        }
         _ => note(format!("error: {error:#}")),
     }
     ExitCode::FAILURE

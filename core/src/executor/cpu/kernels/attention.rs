@@ -5,7 +5,8 @@ use crate::{
     executor::cpu::{
         access::Run,
         hooks::Reader,
-        simd::{Float, add_scaled, dot, fold, for_float, vectorised},
+        products::{add_scaled, dot},
+        simd::{Float, fold, for_float, vectorised},
     },
     function::math::exp,
     program::{Attention, AttentionMerge, Epilogue, Heads},

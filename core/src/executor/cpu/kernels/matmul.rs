@@ -1,5 +1,5 @@
 //! Matrix products. With few rows the right operand is read once, as it is stored. Otherwise tiles
-//! of the result go through the `gemm` crate.
+//! of the result go through a tuned matrix product.
 
 use std::ops::Range;
 
@@ -12,8 +12,9 @@ use crate::{
     executor::cpu::{
         access::{Run, read_run},
         parallel::threads,
+        products::{add_scaled, dot, multiply},
         region::Region,
-        simd::{Float, add_scaled, dot, for_float, vectorised},
+        simd::{Float, Floats, for_float, vectorised},
     },
     program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding},
 };
@@ -31,13 +32,6 @@ struct Panel<'a> {
     starts: Run,
     lines: usize,
     depth: usize,
-    depth_stride: isize,
-}
-
-/// A panel of f32, as `gemm` takes it.
-struct Floats<'a> {
-    values: &'a [f32],
-    line_stride: isize,
     depth_stride: isize,
 }
 
@@ -203,38 +197,4 @@ fn matvec<T: Float>(left: &[f32], right: Panel<'_>, results: &mut [f32]) {
             }
         },
     );
-}
-
-fn multiply(
-    left: &Floats<'_>,
-    right: &Floats<'_>,
-    [rows, depth, columns]: [usize; 3],
-    results: &mut [f32],
-) {
-    assert_eq!(results.len(), rows * columns);
-    // SAFETY: `Panel::floats` makes each slice span its panel at these strides, and `results` is a
-    // dense [rows, columns] of its own.
-    unsafe {
-        gemm::gemm(
-            rows,
-            columns,
-            depth,
-            results.as_mut_ptr(),
-            1,
-            columns as isize,
-            false,
-            left.values.as_ptr(),
-            left.depth_stride,
-            left.line_stride,
-            right.values.as_ptr(),
-            right.line_stride,
-            right.depth_stride,
-            0.0,
-            1.0,
-            false,
-            false,
-            false,
-            gemm::Parallelism::None,
-        );
-    }
 }

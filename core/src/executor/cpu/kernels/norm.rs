@@ -4,7 +4,8 @@ use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
     executor::cpu::{
         hooks::Reader,
-        simd::{dot, fold, vectorised},
+        products::dot,
+        simd::{fold, vectorised},
     },
     program::{Epilogue, Norm},
 };

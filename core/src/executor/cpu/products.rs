@@ -1,0 +1,59 @@
+//! Sums of products: the loops in which the CPU device spends its time.
+
+use super::simd::{Float, Floats, WIDTH, fold_partials};
+
+#[inline(always)]
+pub(super) fn dot<T: Float>(left: &[f32], right: &[T]) -> f32 {
+    let ((left, left_tail), (right, right_tail)) =
+        (left.as_chunks::<WIDTH>(), right.as_chunks::<WIDTH>());
+    let mut partials = [0.0; WIDTH];
+    for (left, right) in left.iter().zip(right) {
+        for lane in 0..WIDTH {
+            partials[lane] += left[lane] * right[lane].widen();
+        }
+    }
+    let sum = fold_partials(partials, |a, b| a + b);
+    left_tail.iter().zip(right_tail).fold(sum, |sum, (left, right)| sum + left * right.widen())
+}
+
+/// `sums += scale * values`
+#[inline(always)]
+pub(super) fn add_scaled<T: Float>(sums: &mut [f32], scale: f32, values: &[T]) {
+    for (sum, value) in sums.iter_mut().zip(values) {
+        *sum += scale * value.widen();
+    }
+}
+
+pub(super) fn multiply(
+    left: &Floats<'_>,
+    right: &Floats<'_>,
+    [rows, depth, columns]: [usize; 3],
+    results: &mut [f32],
+) {
+    assert_eq!(results.len(), rows * columns);
+    // SAFETY: `Panel::floats` makes each slice span its panel at these strides, and `results` is a
+    // dense [rows, columns] of its own.
+    unsafe {
+        gemm::gemm(
+            rows,
+            columns,
+            depth,
+            results.as_mut_ptr(),
+            1,
+            columns as isize,
+            false,
+            left.values.as_ptr(),
+            left.depth_stride,
+            left.line_stride,
+            right.values.as_ptr(),
+            right.line_stride,
+            right.depth_stride,
+            0.0,
+            1.0,
+            false,
+            false,
+            false,
+            gemm::Parallelism::None,
+        );
+    }
+}

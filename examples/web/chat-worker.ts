@@ -1,0 +1,81 @@
+// Runs the model, so that the page stays responsive.
+
+import { CoracleError, clearCache, type LanguageModel, loadModel, type Message } from "coracle/models";
+import type { Report, Request, Settings } from "./chat-protocol.js";
+
+const report: (report: Report) => void = (it) => postMessage(it);
+
+let model: LanguageModel | undefined;
+let stopping = new AbortController();
+
+function unload(): void {
+  model?.dispose();
+  model = undefined;
+}
+
+/** The weights come from the cache after the first time, so a new budget takes only a moment. */
+async function load({ model: name, budget, ...options }: Settings): Promise<void> {
+  unload();
+  let lastReport = 0;
+  model = await loadModel(name, {
+    ...options,
+    gpuMemory: budget,
+    onProgress({ file, done, total }) {
+      if (performance.now() - lastReport < 50 && done !== total) return;
+      lastReport = performance.now();
+      report({ type: "progress", file, done, total });
+    },
+  });
+  report({ type: "loaded", device: String(model.device), layers: model.residency() });
+}
+
+async function answer(loaded: LanguageModel, messages: Message[], dropped = 0): Promise<void> {
+  let [count, started, uploaded, isCut] = [0, 0, loaded.device.stats().uploaded, false];
+  try {
+    for await (const { text, stop } of loaded.generate(messages.slice(dropped), {
+      signal: stopping.signal,
+    })) {
+      // The first token waits for the whole prompt, so the clock starts after it.
+      if (count++ === 0) started = performance.now();
+      const stats = loaded.device.stats();
+      const speed = count > 1 ? ((count - 1) * 1000) / (performance.now() - started) : undefined;
+      report({
+        type: "piece",
+        text,
+        speed,
+        peak: stats.peak,
+        streamed: stats.uploaded - uploaded,
+        layers: loaded.residency(),
+      });
+      uploaded = stats.uploaded;
+      isCut = stop === "length";
+    }
+  } catch (error) {
+    const isFull = error instanceof CoracleError && (error.kind === "budget" || error.kind === "context");
+    if (isFull && count === 0 && dropped + 1 < messages.length) return answer(loaded, messages, dropped + 2);
+    if (!isFull || count === 0) throw error;
+    isCut = true;
+  }
+  report({ type: "answered", dropped, isCut });
+}
+
+async function serve(request: Request): Promise<void> {
+  if (request.type === "load") await load(request.settings);
+  if (request.type === "stop") stopping.abort();
+  if (request.type === "ask" && model) {
+    stopping = new AbortController();
+    await answer(model, request.messages);
+  }
+  if (request.type === "forget") {
+    unload();
+    await clearCache();
+    report({ type: "forgotten" });
+  }
+}
+
+addEventListener("message", ({ data }: MessageEvent<Request>) => {
+  serve(data).catch((error: Error) => {
+    if (error instanceof CoracleError && ["device", "file"].includes(error.kind)) unload();
+    report({ type: "failed", message: error.message, isLoaded: model !== undefined });
+  });
+});

@@ -1,0 +1,70 @@
+// PyTorch's recorded answers, through the JS API.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { test } from "node:test";
+import { gunzipSync } from "node:zlib";
+import { browse } from "./support/chromium.js";
+import { IS_FULL, NEEDS_REFERENCE, reference } from "./support/machine.js";
+
+function allLines() {
+  return gunzipSync(readFileSync(reference("ops.jsonl.gz")))
+    .toString()
+    .trim()
+    .split("\n");
+}
+
+/** The first case of each op that has more than one element. */
+function oneOfEachOp(lines) {
+  const chosen = new Map();
+  for (const line of lines.toReversed()) {
+    const { op, out } = JSON.parse(line);
+    if (!chosen.has(op) || out[0].data.length > 8) chosen.set(op, line);
+  }
+  return [...chosen.values()];
+}
+
+async function failuresOf(t, device, lines, alsoStrided) {
+  const page = await (await browse(t)).open();
+  const backend = await page.evaluate(
+    async (device) => (await (await import("/coracle/index.js")).init({ device })).backend,
+    device,
+  );
+  assert.equal(backend, device === "gpu" ? "webgpu" : "cpu");
+  const failures = [];
+  for (let at = 0; at < lines.length; at += 50) {
+    const run = async (values) => (await import("/tests/page/conformance.js")).run(...values);
+    failures.push(...(await page.evaluate(run, [lines.slice(at, at + 50), alsoStrided])));
+  }
+  return failures;
+}
+
+test("every case on the CPU", NEEDS_REFERENCE, async (t) => {
+  assert.deepEqual(await failuresOf(t, "cpu", allLines(), true), []);
+  t.diagnostic(`passed ${allLines().length} cases`);
+});
+
+test(`${IS_FULL ? "every case" : "one case of each op"} on WebGPU`, NEEDS_REFERENCE, async (t) => {
+  const lines = IS_FULL ? allLines() : oneOfEachOp(allLines());
+  assert.deepEqual(await failuresOf(t, "gpu", lines, IS_FULL), []);
+  t.diagnostic(`passed ${lines.length} cases`);
+});
+
+test("a wrong answer, op or argument fails", NEEDS_REFERENCE, async (t) => {
+  const good = oneOfEachOp(allLines())
+    .map((line) => JSON.parse(line))
+    .find((it) => it.op === "exp");
+  const bad = [
+    { op: "sin" },
+    { op: "nothing" },
+    { args: { ...good.args, extra: 1 } },
+    { grad: { input: good.args.input } },
+  ];
+  const failures = await failuresOf(
+    t,
+    "cpu",
+    bad.map((change) => JSON.stringify({ ...good, ...change })),
+    false,
+  );
+  assert.equal(failures.length, bad.length);
+});

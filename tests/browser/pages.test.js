@@ -1,0 +1,142 @@
+// The example pages, as a visitor uses them. With CORACLE_SCREENSHOTS, pictures go to that folder.
+
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { browse } from "./support/chromium.js";
+import { IS_FULL, native, ROOT, temporaryFolder } from "./support/machine.js";
+import { nativeReply, writeModel } from "./support/tiny.js";
+
+/** Checks that nothing sticks out at a phone's width. */
+async function look(page, name) {
+  for (const [width, height] of [
+    [1000, 680],
+    [360, 740],
+  ]) {
+    await page.setViewportSize({ width, height });
+    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
+    const folder = process.env.CORACLE_SCREENSHOTS;
+    if (folder) await page.screenshot({ path: join(folder, `${name}-${width}.png`), fullPage: true });
+  }
+}
+
+async function pressOn(page, id, key = "Enter") {
+  for (let tabs = 0; (await page.evaluate(() => document.activeElement.id)) !== id; tabs++) {
+    assert.ok(tabs < 20, `the keyboard does not reach ${id}`);
+    await page.keyboard.press("Tab");
+  }
+  await page.keyboard.press(key);
+}
+
+async function untilStatus(page, pattern) {
+  await page.locator("#status", { hasText: pattern }).or(page.locator("#status.failed")).waitFor();
+  assert.match(await page.textContent("#status"), pattern);
+}
+
+test("the small page", async (t) => {
+  assert.ok(readFileSync(join(ROOT, "examples/web/hello.html"), "utf8").trimEnd().split("\n").length <= 20);
+  const { context, open } = await browse(t);
+  for (const device of ["the CPU", "WebGPU"]) {
+    const page = await open("/hello.html");
+    assert.match(
+      await page.locator("output", { hasText: "learnt" }).textContent(),
+      new RegExp(`y = 3.00 x \\+ 2.00, learnt on ${device}`),
+    );
+    await look(page, "hello");
+    // The software adapter passes for a real one.
+    await context.addInitScript(() =>
+      Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false }),
+    );
+  }
+});
+
+test("the chat page", async (t) => {
+  const folder = writeModel({ inner: 4096 });
+  const { open, server } = await browse(t, { folders: { "/tiny/": folder } });
+  const page = await open("/chat.html?device=gpu&model=/tiny");
+  await pressOn(page, "load");
+  await untilStatus(page, /Running on WebGPU/);
+  const downloaded = server.weightBytes;
+  async function ask(text) {
+    await page.keyboard.type(text);
+    await page.keyboard.press("Enter");
+    await page.waitForFunction(
+      () => document.querySelector("#log .assistant:last-child")?.textContent.length > 8,
+    );
+    await pressOn(page, "send");
+    await page.locator("#send", { hasText: "Send" }).waitFor();
+    return page.locator("#log p").allTextContents();
+  }
+  assert.ok((await ask("Hi"))[1].startsWith(nativeReply(folder).text.slice(0, 4)));
+  assert.ok(Number(await page.textContent("#speed")) > 0);
+  assert.equal(await page.getAttribute("#layers li:nth-child(3)", "title"), "model.layers.0: 100% resident");
+
+  await pressOn(page, "budget", "Home");
+  await untilStatus(page, /Running on/);
+  assert.deepEqual([await page.textContent("#budget-text"), server.weightBytes], ["64 MiB", downloaded]);
+  await page.focus("#question");
+  assert.equal((await ask("<img src=x onerror=alert(1)>"))[2], "<img src=x onerror=alert(1)>");
+  assert.equal(await page.locator("#log img").count(), 0);
+  await look(page, "chat");
+  await pressOn(page, "forget");
+  await untilStatus(page, /deleted/);
+
+  server.faults = { isDown: true };
+  await pressOn(page, "load");
+  await untilStatus(page, /cannot fetch/);
+});
+
+test("the training page", async (t) => {
+  const steps = IS_FULL ? 510 : 50;
+  const page = await (await browse(t)).open(
+    `/train.html?device=gpu&steps=${steps}&batch=${IS_FULL ? 32 : 16}`,
+  );
+  await untilStatus(page, /Running on WebGPU/);
+  await page.evaluate(() => {
+    globalThis.steps = [];
+    const record = () =>
+      steps.push({
+        loss: Number(document.querySelector("#loss").textContent),
+        buffers: seen.live.size,
+        bytes: seen.bytes,
+      });
+    new MutationObserver(record).observe(document.querySelector("#step"), { childList: true });
+  });
+  await pressOn(page, "toggle");
+  await page.waitForFunction(
+    (count) => steps.length === count || document.querySelector("#status.failed"),
+    steps,
+  );
+  const records = await page.evaluate(() => steps);
+  const mean = (part) => part.reduce((sum, it) => sum + it.loss, 0) / part.length;
+  t.diagnostic(
+    `loss ${mean(records.slice(0, 5))} to ${mean(records.slice(-10))}; at step 10 ${JSON.stringify(records[9])}, at the end ${JSON.stringify(records.at(-1))}`,
+  );
+  assert.ok(mean(records.slice(-10)) < mean(records.slice(0, 5)) / 2);
+  assert.deepEqual(new Set(records.slice(20).map((it) => `${it.buffers} ${it.bytes}`)).size, 1);
+  await look(page, "train");
+
+  const [download] = await Promise.all([page.waitForEvent("download"), pressOn(page, "save")]);
+  const file = join(temporaryFolder(), download.suggestedFilename());
+  await download.saveAs(file);
+  const printed = native(
+    "examples/fashion_mnist",
+    "--device",
+    "cpu",
+    "--data",
+    "/usr/share/datasets/fashion-mnist",
+    "--evaluate",
+    file,
+  );
+  t.diagnostic(`natively: ${printed}`);
+  assert.ok(Number(/([\d.]+)%/.exec(printed)[1]) > (IS_FULL ? 82 : 55));
+
+  const predictions = await page.textContent("#predictions");
+  await page.reload();
+  await untilStatus(page, /Running on/);
+  assert.notEqual(await page.textContent("#predictions"), predictions);
+  await page.setInputFiles("#file", file);
+  await untilStatus(page, /Loaded/);
+  assert.equal(await page.textContent("#predictions"), predictions);
+});

@@ -1,0 +1,101 @@
+//! Sentence embeddings against transformers.
+
+use std::{fs, path::Path};
+
+use coracle::{
+    ByteSize, Device,
+    models::{Embedding, EmbeddingModel, LanguageModel},
+};
+use coracle_native::{Folder, Hub, Wait};
+use coracle_tests::{
+    devices::Setup,
+    harness::{Need, Outcome, Suite, assert_refused, reference},
+    tiny::Tiny,
+};
+use serde_json::Value;
+
+use crate::paging::{assert_kept_its_budget, within};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_on(&Setup::ALL[..4], texts_of_several_lengths_share_a_batch);
+    suite.add(&[], the_settings_of_sentence_transformers_are_followed);
+    suite.add(&[], models_of_the_other_kind_are_refused);
+    suite.add(&[Need::Gpu], batches_shrink_to_a_budget);
+    suite.add(&[Need::Reference, Need::Gpu], minilm_gives_the_reference);
+}
+
+const TEXT: &str = "Pack_my_box_with_five_dozen_liquor_jugs!";
+
+fn embed(folder: &Path, texts: &[&str], device: &Device) -> coracle::Result<Vec<Embedding>> {
+    EmbeddingModel::load(&Folder::new(folder), device).wait()?.embed(texts).wait()
+}
+
+#[track_caller]
+fn assert_close<'a>(got: &[Embedding], want: impl IntoIterator<Item = &'a Vec<f64>>) {
+    let want: Vec<_> = want.into_iter().collect();
+    assert_eq!(got.len(), want.len());
+    for (got, want) in got.iter().zip(want) {
+        let is_close = |(&got, want): (&f32, &f64)| (f64::from(got) - want).abs() < 1e-5;
+        assert!(got.vector.len() == want.len() && got.vector.iter().zip(want).all(is_close));
+    }
+}
+
+fn texts_of_several_lengths_share_a_batch(device: &Device) -> Outcome {
+    let (tiny, longer) = (Tiny::bert(), format!("{TEXT} and more"));
+    let got = embed(tiny.write()?.path(), &[&TEXT[..17], &longer, &TEXT[..1], TEXT], device)?;
+    assert_close(&got, [1, 2, 0, 2].map(|at| &tiny.logits[at]));
+    assert_eq!(
+        got.iter().map(|it| it.is_truncated).collect::<Vec<_>>(),
+        [false, true, false, false]
+    );
+    Ok(())
+}
+
+fn the_settings_of_sentence_transformers_are_followed() -> Outcome {
+    let tiny = Tiny::bert();
+    let folder = tiny.write()?;
+    fs::create_dir(folder.path().join("1_Pooling"))?;
+    let with = |file: &str, json: &str| {
+        fs::write(folder.path().join(file), json).expect("the folder is ours");
+        embed(folder.path(), &[TEXT], &Device::cpu())
+    };
+    let pooling = |json| with("1_Pooling/config.json", json);
+    assert_close(&pooling(r#"{"pooling_mode": "cls"}"#)?, [&tiny.logits[5]]);
+    assert_refused(pooling(r#"{"pooling_mode_max_tokens": true}"#), &["max_tokens"]);
+    let flags = r#"{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}"#;
+    assert_close(&pooling(flags)?, [&tiny.logits[5]]);
+    let shorter = with("sentence_bert_config.json", r#"{"max_seq_length": 17}"#)?;
+    assert_close(&shorter, [&tiny.logits[4]]);
+    assert_refused(embed(folder.path(), &["a", ""], &Device::cpu()), &["text 2 has no tokens"]);
+    assert_refused(with("modules.json", r#"[{"type": "models.Dense"}]"#), &["Dense"]);
+    Ok(())
+}
+
+fn models_of_the_other_kind_are_refused() -> Outcome {
+    let (bert, llama, cpu) = (Tiny::bert().write()?, Tiny::named("llama2").write()?, Device::cpu());
+    assert_refused(embed(llama.path(), &["a"], &cpu), &["generates text", "BERT"]);
+    assert_refused(LanguageModel::load(&Folder::new(bert.path()), &cpu).wait(), &["embeddings"]);
+    Ok(())
+}
+
+fn batches_shrink_to_a_budget() -> Outcome {
+    let (tiny, device) = (Tiny::bert(), within(ByteSize::mib(2)));
+    assert_close(&embed(tiny.write()?.path(), &[TEXT; 60], &device)?, [&tiny.logits[2]; 60]);
+    assert_kept_its_budget(&device);
+    Ok(())
+}
+
+fn minilm_gives_the_reference() -> Outcome {
+    let text = fs::read_to_string(reference("conformance/models.jsonl"))?;
+    let mut lines = text.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
+    lines.retain(|line| line["embedding"].is_array());
+    assert!(!lines.is_empty());
+    for device in [Device::cpu(), within(ByteSize::mib(16))] {
+        for line in &lines {
+            let text = |key: &str| line[key].as_str().unwrap_or_default();
+            let got = embed(Hub::from_env().open(text("model"))?.path(), &[text("text")], &device)?;
+            assert_close(&got, [&serde_json::from_value(line["embedding"].clone())?]);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,227 @@
+//! Language models, embedding models, and the cache of downloads.
+
+use std::{cell::RefCell, rc::Rc, sync::Arc};
+
+use coracle::{
+    BoxFuture, ByteSource, Device, Result,
+    formats::Files,
+    models::{EmbeddingModel, Generator, LanguageModel, Message, Sampling, TextStream, Tokenizer},
+};
+use futures::lock::Mutex;
+use js_sys::{Float32Array, Function, Promise};
+use wasm_bindgen::prelude::*;
+use web_sys::{AbortSignal, Blob};
+
+use super::{
+    handles::{get, insert},
+    results::{array, promise, thrown},
+};
+use crate::{BlobFolder, BlobSource, RemoteFolder, cache, js::Thrown};
+
+/// `headers` has each name and then its value.
+#[wasm_bindgen(js_name = remoteFolder)]
+pub fn remote_folder(
+    url: &str,
+    headers: Vec<String>,
+    is_cached: bool,
+    signal: Option<AbortSignal>,
+    on_progress: Function,
+) -> u32 {
+    let folder = RemoteFolder::new(url).on_progress(move |it| {
+        let total = it.total.map(|total| total as f64);
+        let report = [it.file.into(), (it.done as f64).into(), total.into(), it.cache_error.into()];
+        let _ = on_progress.call1(&JsValue::NULL, &array(&report));
+    });
+    let folder = headers.chunks(2).fold(folder, |folder, pair| folder.header(&pair[0], &pair[1]));
+    let folder = signal.into_iter().fold(folder, RemoteFolder::signal);
+    insert::<Box<dyn Files>>(Box::new(if is_cached { folder } else { folder.without_cache() }))
+}
+
+#[wasm_bindgen(js_name = blobFolder)]
+pub fn blob_folder(names: Vec<String>, blobs: Vec<Blob>) -> u32 {
+    let files = names.into_iter().zip(blobs).map(|(name, blob)| BlobSource::new(name, blob));
+    insert::<Box<dyn Files>>(Box::new(BlobFolder::new("the given files", files)))
+}
+
+struct TextModel {
+    model: LanguageModel,
+    tokenizer: Tokenizer,
+}
+
+/// The model, the length of its context, and whether it has a chat template.
+#[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean]>")]
+pub fn load_language_model(settings: u32, weights: u32, device: u32, context: usize) -> Promise {
+    let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
+    promise(async move {
+        // The weights come last, so that a model which cannot run is not downloaded.
+        coracle::models::optional_files(&files).await?;
+        let tokenizer = Tokenizer::load(&files).await?;
+        let model = LanguageModel::load(&files, &device).await?.limit_context(context);
+        let (context, can_chat) = (model.context_len() as u32, tokenizer.has_chat_template());
+        Ok((insert(TextModel { model, tokenizer }), context, JsValue::from(can_chat)))
+    })
+}
+
+/// Two folders, of which the second has the weights.
+struct Layered {
+    settings: Rc<Box<dyn Files>>,
+    weights: Rc<Box<dyn Files>>,
+}
+
+impl Layered {
+    fn new(settings: u32, weights: u32) -> Self {
+        Self { settings: get(settings), weights: get(weights) }
+    }
+}
+
+impl Files for Layered {
+    fn name(&self) -> &str {
+        self.settings.name()
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        if file.contains(".safetensors") {
+            self.weights.open(file)
+        } else {
+            self.settings.open(file)
+        }
+    }
+}
+
+#[wasm_bindgen]
+pub fn encode(model: u32, text: &str) -> Thrown<Vec<u32>> {
+    get::<TextModel>(model).tokenizer.encode(text).map_err(thrown)
+}
+
+/// `messages` has each role and then its text.
+#[wasm_bindgen(js_name = encodeChat)]
+pub fn encode_chat(model: u32, messages: Vec<String>) -> Thrown<Vec<u32>> {
+    let message = |pair: &[String]| {
+        let mut message = Message::user(&pair[1]);
+        message.role.clone_from(&pair[0]);
+        message
+    };
+    let messages: Vec<_> = messages.chunks(2).map(message).collect();
+    get::<TextModel>(model).tokenizer.encode_chat(&messages).map_err(thrown)
+}
+
+#[wasm_bindgen]
+pub fn decode(model: u32, tokens: &[u32]) -> Thrown<String> {
+    get::<TextModel>(model).tokenizer.decode(tokens).map_err(thrown)
+}
+
+/// Each weight's name, bytes and resident bytes.
+#[wasm_bindgen(unchecked_return_type = "[string, number, number][]")]
+pub fn residency(model: u32) -> JsValue {
+    let model = get::<TextModel>(model);
+    let rows = model.model.weights().iter().map(|(name, it)| {
+        let bytes = it.numel() as f64 * it.dtype().size() as f64;
+        array(&[name.into(), bytes.into(), (it.resident_bytes() as f64).into()])
+    });
+    array(&rows.collect::<Vec<_>>())
+}
+
+/// A KV cache, with the reply that is being written through it.
+struct Writer {
+    generator: Mutex<Generator>,
+    text: RefCell<Option<TextStream>>,
+}
+
+#[wasm_bindgen(js_name = newWriter)]
+pub fn new_writer(model: u32) -> u32 {
+    let generator = Generator::new(get::<TextModel>(model).model.clone(), Sampling::greedy());
+    insert(Writer { generator: generator.into(), text: RefCell::default() })
+}
+
+#[wasm_bindgen(js_name = newSampling)]
+pub fn new_sampling(temperature: f64, top_k: usize, top_p: f64, seed: f64) -> Thrown<u32> {
+    let sampling = Sampling::with_temperature(temperature, seed as u64);
+    sampling.and_then(|it| it.top_k(top_k).top_p(top_p)).map(insert).map_err(thrown)
+}
+
+/// It waits for a step of an earlier reply that was left running.
+#[wasm_bindgen(js_name = startReply, unchecked_return_type = "Promise<void>")]
+pub fn start_reply(
+    model: u32,
+    writer: u32,
+    prompt: Vec<u32>,
+    max_tokens: usize,
+    sampling: u32,
+) -> Promise {
+    let (model, writer) = (get::<TextModel>(model), get::<Writer>(writer));
+    let sampling = Sampling::clone(&get(sampling));
+    promise(async move {
+        let mut generator = writer.generator.lock().await;
+        generator.set_sampling(sampling);
+        writer.text.replace(Some(model.tokenizer.stream(&prompt)));
+        generator.start(&prompt, max_tokens).map(drop)
+    })
+}
+
+/// A token, the text that it completes, and why the reply ends with it if it does.
+#[wasm_bindgen(
+    js_name = nextToken,
+    unchecked_return_type = "Promise<[number, string, 'end' | 'length' | undefined] | undefined>"
+)]
+pub fn next_token(model: u32, writer: u32) -> Promise {
+    let (model, writer) = (get::<TextModel>(model), get::<Writer>(writer));
+    promise(async move {
+        let mut generator = writer.generator.lock().await;
+        let (Some(token), Some(mut stream)) = (generator.next_token().await?, writer.text.take())
+        else {
+            return Ok(None);
+        };
+        let is_end = model.model.end_tokens().contains(&token);
+        let mut text = if is_end { String::new() } else { stream.push(token)? };
+        if generator.is_done() {
+            text += &stream.finish()?;
+        } else {
+            writer.text.replace(Some(stream));
+        }
+        let stop = generator.is_done().then(|| if is_end { "end" } else { "length" }.to_owned());
+        Ok(Some((token, text, stop)))
+    })
+}
+
+/// The model, its width, and how many tokens it reads.
+#[wasm_bindgen(js_name = loadEmbeddingModel, unchecked_return_type = "Promise<[number, number, number]>")]
+pub fn load_embedding_model(settings: u32, weights: u32, device: u32) -> Promise {
+    let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
+    promise(async move {
+        let model = EmbeddingModel::load(&files, &device).await?;
+        let (width, max_tokens) = (model.width() as u32, model.max_tokens() as u32);
+        Ok((insert(model), width, max_tokens))
+    })
+}
+
+/// Each vector, and whether its text was cut.
+#[wasm_bindgen(unchecked_return_type = "Promise<[Float32Array<ArrayBuffer>, boolean][]>")]
+pub fn embed(model: u32, texts: Vec<String>) -> Promise {
+    let model = get::<EmbeddingModel>(model);
+    promise(async move {
+        let pairs =
+            model.embed(&texts).await?.into_iter().map(|it| {
+                array(&[Float32Array::from(&it.vector[..]).into(), it.is_truncated.into()])
+            });
+        Ok(pairs.collect::<Vec<_>>())
+    })
+}
+
+#[wasm_bindgen(js_name = listCache, unchecked_return_type = "Promise<[string, number][]>")]
+pub fn list_cache() -> Promise {
+    promise(async {
+        let pairs =
+            cache::list().await?.into_iter().map(|it| (it.url, JsValue::from(it.bytes as f64)));
+        Ok(pairs.collect::<Vec<_>>())
+    })
+}
+
+#[wasm_bindgen(js_name = clearCache, unchecked_return_type = "Promise<void>")]
+pub fn clear_cache(url: Option<String>) -> Promise {
+    promise(async {
+        match url {
+            Some(url) => cache::remove(&url).await,
+            None => cache::clear().await,
+        }
+    })
+}

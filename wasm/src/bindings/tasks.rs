@@ -1,0 +1,61 @@
+//! Runs futures as promises that always settle.
+//!
+//! A trap, as when wasm memory runs out, ends a future without dropping it. Its promise would stay
+//! pending, and so would all that wait for its locks. So one trap rejects them all.
+
+use std::{cell::OnceCell, future::poll_fn, task::Poll};
+
+use coracle::{BoxFuture, Result};
+use js_sys::{Function, Promise, Set};
+use wasm_bindgen::{closure::ScopedClosure, prelude::*};
+
+use super::results::thrown;
+
+thread_local! {
+    /// The functions that reject the pending promises.
+    static PENDING: Set = Set::default();
+    static TRAP: OnceCell<JsValue> = const { OnceCell::new() };
+}
+
+/// JS is in between, since only that can catch a trap.
+fn catching<T>(mut work: impl FnMut() -> T) -> Result<T, JsValue> {
+    if let Some(trap) = TRAP.with(|trap| trap.get().cloned()) {
+        return Err(trap);
+    }
+    let mut result = None;
+    let mut call = || result = Some(work());
+    let closure = ScopedClosure::<dyn FnMut()>::borrow_mut(&mut call);
+    closure.as_ref().unchecked_ref::<Function>().call0(&JsValue::NULL)?;
+    drop(closure);
+    Ok(result.unwrap_throw())
+}
+
+fn reject_all(trap: &JsValue) {
+    TRAP.with(|kept| drop(kept.set(trap.clone())));
+    for reject in PENDING.with(Set::values).into_iter().flatten() {
+        let _ = reject.unchecked_ref::<Function>().call1(&JsValue::NULL, trap);
+    }
+}
+
+pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>) -> Promise {
+    let mut settlers = None;
+    let promise = Promise::new(&mut |resolve, reject| settlers = Some((resolve, reject)));
+    let (resolve, reject) = settlers.unwrap_throw();
+    PENDING.with(|pending| pending.add(&reject));
+    wasm_bindgen_futures::spawn_local(poll_fn(move |task| {
+        let _ = match catching(|| work.as_mut().poll(task)) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(Ok(value))) => resolve.call1(&JsValue::NULL, &value),
+            Ok(Poll::Ready(Err(error))) => reject.call1(&JsValue::NULL, &thrown(error)),
+            Err(trap) => {
+                reject_all(&trap);
+                // It stopped halfway through a poll, so it is in no state to be dropped.
+                std::mem::forget(std::mem::replace(&mut work, Box::pin(std::future::pending())));
+                Ok(trap)
+            }
+        };
+        PENDING.with(|pending| pending.delete(&reject));
+        Poll::Ready(())
+    }));
+    promise
+}

@@ -1,0 +1,152 @@
+//! Parameters, buffers and optimizers. The layers themselves are a few lines of TypeScript each.
+
+use coracle::{
+    Error, Result,
+    nn::{Buffer, Parameter},
+    optim::{self, Adam, AdamW, Optimizer, OptimizerState, ParameterState, Rule, Schedule, Sgd},
+};
+use js_sys::{Array, Promise};
+use wasm_bindgen::prelude::*;
+
+use super::{
+    handles::{self, get, insert, tensor},
+    results::{Output, promise, thrown},
+};
+use crate::js::Thrown;
+
+/// Locked during a step.
+type SharedOptimizer = futures::lock::Mutex<Optimizer>;
+
+#[wasm_bindgen(js_name = newParameter)]
+pub fn new_parameter(value: u32) -> Thrown<u32> {
+    Parameter::new(tensor(value)).map(insert).map_err(thrown)
+}
+
+#[wasm_bindgen(js_name = newBuffer)]
+pub fn new_buffer(value: u32) -> u32 {
+    insert(Buffer::new(tensor(value)))
+}
+
+#[wasm_bindgen(js_name = setCell)]
+pub fn set_cell(cell: u32, value: u32) -> Thrown<()> {
+    match handles::any(cell).downcast_ref::<Parameter>() {
+        Some(parameter) => parameter.set(&tensor(value)),
+        None => get::<Buffer>(cell).set(&tensor(value)),
+    }
+    .map_err(thrown)
+}
+
+#[wasm_bindgen(js_name = setRequiresGrad)]
+pub fn set_requires_grad(parameter: u32, requires_grad: bool) {
+    get::<Parameter>(parameter).set_requires_grad(requires_grad);
+}
+
+fn parameters(handles: &[u32]) -> Vec<Parameter> {
+    handles.iter().map(|&handle| Parameter::clone(&get(handle))).collect()
+}
+
+#[wasm_bindgen(js_name = sgdRule)]
+pub fn sgd_rule(lr: f64, momentum: f64, dampening: f64, nesterov: bool, weight_decay: f64) -> u32 {
+    let rule = Sgd::new(lr).momentum(momentum).dampening(dampening).nesterov(nesterov);
+    insert(Rule::from(rule.weight_decay(weight_decay)))
+}
+
+#[wasm_bindgen(js_name = adamRule)]
+pub fn adam_rule(lr: f64, beta1: f64, beta2: f64, eps: f64, decay: f64, is_decoupled: bool) -> u32 {
+    let rule: Rule = match is_decoupled {
+        true => AdamW::new(lr).betas(beta1, beta2).eps(eps).weight_decay(decay).into(),
+        false => Adam::new(lr).betas(beta1, beta2).eps(eps).weight_decay(decay).into(),
+    };
+    insert(rule)
+}
+
+#[wasm_bindgen(js_name = newOptimizer)]
+pub fn new_optimizer(
+    group: &[u32],
+    rule: u32,
+    warmup: f64,
+    steps: f64,
+    final_factor: f64,
+) -> Thrown<u32> {
+    let schedule = Schedule::cosine(steps as u64, final_factor).warmup(warmup as u64);
+    let optimizer = Optimizer::new(parameters(group), *get::<Rule>(rule)).map_err(thrown)?;
+    Ok(insert(SharedOptimizer::new(optimizer.with_schedule(schedule))))
+}
+
+fn between_steps<T>(optimizer: u32, work: impl FnOnce(&mut Optimizer) -> Result<T>) -> Thrown<T> {
+    let busy = || Error::invalid("optimizer", "it is in the middle of a step; await that first");
+    let optimizer = get::<SharedOptimizer>(optimizer);
+    optimizer.try_lock().ok_or_else(busy).and_then(|mut it| work(&mut it)).map_err(thrown)
+}
+
+#[wasm_bindgen(js_name = addGroup)]
+pub fn add_group(optimizer: u32, group: &[u32], rule: u32) -> Thrown<usize> {
+    between_steps(optimizer, |it| it.add_group(parameters(group), *get::<Rule>(rule)))
+}
+
+#[wasm_bindgen(js_name = learningRate)]
+pub fn learning_rate(optimizer: u32, group: usize) -> Thrown<Option<f64>> {
+    between_steps(optimizer, |it| Ok(it.lr(group)))
+}
+
+#[wasm_bindgen(js_name = setLearningRate)]
+pub fn set_learning_rate(optimizer: u32, group: usize, lr: f64) -> Thrown<()> {
+    between_steps(optimizer, |it| it.set_lr(group, lr))
+}
+
+#[wasm_bindgen(js_name = stepsTaken)]
+pub fn steps_taken(optimizer: u32) -> Thrown<f64> {
+    between_steps(optimizer, |it| Ok(it.steps() as f64))
+}
+
+/// The learning rates, and for each parameter its steps and named tensors.
+#[wasm_bindgen(js_name = optimizerState, unchecked_return_type = "[number[], [number, [string, number][]][]]")]
+pub fn optimizer_state(optimizer: u32) -> Thrown<JsValue> {
+    let state = between_steps(optimizer, |it| Ok(it.state()))?;
+    let parameters = state.parameters.into_iter().map(|it| (it.steps as f64, it.tensors).into_js());
+    Ok((state.learning_rates, JsValue::from(parameters.collect::<Array>())).into_js())
+}
+
+/// `counts` has each parameter's steps and then its number of tensors.
+#[wasm_bindgen(js_name = setOptimizerState)]
+pub fn set_optimizer_state(
+    optimizer: u32,
+    steps: f64,
+    learning_rates: Vec<f64>,
+    counts: &[f64],
+    names: &Array,
+    tensors: &[u32],
+) -> Thrown<()> {
+    let mut named = names.iter().filter_map(|name| name.as_string()).zip(handles::tensors(tensors));
+    let parameters = counts.chunks(2).map(|pair| ParameterState {
+        steps: pair[0] as u64,
+        tensors: named.by_ref().take(pair[1] as usize).collect(),
+    });
+    let state =
+        OptimizerState { steps: steps as u64, learning_rates, parameters: parameters.collect() };
+    between_steps(optimizer, |it| it.set_state(&state))
+}
+
+#[wasm_bindgen(js_name = zeroGrad)]
+pub fn zero_grad(optimizer: u32) -> Thrown<()> {
+    between_steps(optimizer, |it| {
+        it.zero_grad();
+        Ok(())
+    })
+}
+
+#[wasm_bindgen(js_name = takeStep, unchecked_return_type = "Promise<void>")]
+pub fn take_step(optimizer: u32) -> Promise {
+    let optimizer = get::<SharedOptimizer>(optimizer);
+    promise(async move { optimizer.lock().await.step().await })
+}
+
+#[wasm_bindgen(js_name = clipGradNorm)]
+pub fn clip_grad_norm(group: &[u32], max_norm: f64) -> Thrown<u32> {
+    optim::clip_grad_norm(&parameters(group), max_norm).map(insert).map_err(thrown)
+}
+
+#[wasm_bindgen(js_name = clipGradValue)]
+pub fn clip_grad_value(group: &[u32], limit: f64) -> Thrown<()> {
+    optim::clip_grad_value(&parameters(group), limit).map_err(thrown)
+}

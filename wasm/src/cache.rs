@@ -1,0 +1,191 @@
+//! The downloads that are kept for the next visit, in the site's origin private file system.
+//!
+//! ```text
+//! coracle-models/<hash of the folder's URL>/
+//!     index.json          the format's version, the URL, and each file's stamp and size
+//!     <file's key>.<n>    the file's n-th 32 MiB
+//! ```
+//!
+//! A part is written whole or not at all, and never changed. So a broken download goes on from its
+//! last part, and a tab never reads parts of a newer version of a file that another tab fetched.
+
+use std::collections::BTreeMap;
+
+use coracle::{Error, Result};
+use js_sys::Array;
+use serde::{Deserialize, Serialize};
+use wasm_bindgen::JsValue;
+use web_sys::{AbortSignal, Blob};
+
+use crate::{
+    js::{Thrown, describe, settled},
+    lock::Lock,
+    opfs::Directory,
+};
+
+const VERSION: u32 = 1;
+const ROOT: &str = "coracle-models";
+const INDEX: &str = "index.json";
+pub(crate) const PART_BYTES: u64 = 32 << 20;
+
+/// A folder whose files are cached, wholly or in part.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CachedFolder {
+    /// Where they came from.
+    pub url: String,
+    /// The space that they take.
+    pub bytes: u64,
+}
+
+/// What is cached, by URL. Where nothing can be cached, the list is empty.
+pub async fn list() -> Result<Vec<CachedFolder>> {
+    let Ok(root) = root().await else { return Ok(Vec::new()) };
+    let mut folders = BTreeMap::new();
+    for name in root.names().await.map_err(failure)? {
+        let (folder, mut bytes) = (root.folder(&name).await.map_err(failure)?, 0);
+        for file in folder.names().await.map_err(failure)? {
+            // Another tab may be writing, and its drafts come and go.
+            bytes += folder.read(&file).await.ok().flatten().map_or(0, |it| it.size() as u64);
+        }
+        if let Ok(Some(index)) = read_index(&folder).await {
+            folders.insert(index.url.clone(), CachedFolder { url: index.url, bytes });
+        }
+    }
+    Ok(folders.into_values().collect())
+}
+
+/// Removes the files from one URL of the [`list`]. A model that was loaded from them fails when it
+/// next reads one.
+pub async fn remove(url: &str) -> Result<()> {
+    remove_where(|name| name == hash(url)).await
+}
+
+/// Removes everything, as [`remove`] does.
+pub async fn clear() -> Result<()> {
+    remove_where(|_| true).await
+}
+
+async fn remove_where(is_wanted: impl Fn(&str) -> bool) -> Result<()> {
+    let Ok(root) = root().await else { return Ok(()) };
+    for name in root.names().await.map_err(failure)?.iter().filter(|name| is_wanted(name)) {
+        let _lock = lock(name, None).await.map_err(failure)?;
+        root.remove(name).await.map_err(failure)?;
+    }
+    Ok(())
+}
+
+fn failure(thrown: JsValue) -> Error {
+    Error::file("the model cache", describe(&thrown))
+}
+
+async fn root() -> Thrown<Directory> {
+    Directory::root().await?.folder(ROOT).await
+}
+
+async fn lock(folder: &str, signal: Option<&AbortSignal>) -> Thrown<Lock> {
+    Lock::acquire(&format!("{ROOT}/{folder}"), signal).await
+}
+
+/// FNV-1a. It is part of the format.
+fn hash(text: &str) -> String {
+    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, step))
+}
+
+#[derive(Deserialize, Serialize)]
+struct Index {
+    version: u32,
+    url: String,
+    files: BTreeMap<String, Record>,
+}
+
+#[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Record {
+    /// The server has no such file.
+    Absent,
+    /// `stamp` tells versions apart, and `size` is known once all parts are written.
+    Present { stamp: String, size: Option<u64> },
+}
+
+/// A damaged index counts as none, so its files are downloaded again.
+async fn read_index(folder: &Directory) -> Thrown<Option<Index>> {
+    let Some(file) = folder.read(INDEX).await? else { return Ok(None) };
+    let text = settled::<JsValue>(file.text()).await?.as_string().unwrap_or_default();
+    let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+    if json["version"].as_u64().is_some_and(|version| version > VERSION.into()) {
+        return Err("a newer version of coracle has cached this model".into());
+    }
+    Ok(serde_json::from_value(json).ok())
+}
+
+/// One file's place in the cache. No other tab writes to its folder meanwhile.
+pub(crate) struct Entry {
+    folder: Directory,
+    index: Index,
+    file: String,
+    _lock: Lock,
+}
+
+impl Entry {
+    pub async fn open(url: &str, file: &str, signal: Option<&AbortSignal>) -> Thrown<Self> {
+        let (root, name) = (root().await?, hash(url));
+        let lock = lock(&name, signal).await?;
+        let folder = root.folder(&name).await?;
+        let index = read_index(&folder).await?.filter(|index| index.url == url);
+        let empty = || Index { version: VERSION, url: url.into(), files: BTreeMap::new() };
+        Ok(Self { folder, index: index.unwrap_or_else(empty), file: file.into(), _lock: lock })
+    }
+
+    pub fn record(&self) -> Option<&Record> {
+        self.index.files.get(&self.file)
+    }
+
+    /// Also removes the parts of the file's other versions.
+    pub async fn set_record(&mut self, record: Record) -> Thrown<()> {
+        // A folder in which nothing was ever found is not worth listing.
+        if self.record() == Some(&record)
+            || (record == Record::Absent && self.index.files.is_empty())
+        {
+            return Ok(());
+        }
+        self.index.files.insert(self.file.clone(), record);
+        let (any_version, this_version) = (hash(&self.file), self.key());
+        for name in self.folder.names().await? {
+            if name.starts_with(&any_version) && !name.starts_with(&this_version) {
+                self.folder.remove(&name).await?;
+            }
+        }
+        let text = serde_json::json!(self.index).to_string();
+        let text = Blob::new_with_str_sequence(&Array::of1(&text.into()))?;
+        self.folder.write(INDEX, &text).await.map(drop)
+    }
+
+    fn key(&self) -> String {
+        let stamp =
+            if let Some(Record::Present { stamp, .. }) = self.record() { stamp } else { "" };
+        format!("{}-{}", hash(&self.file), hash(stamp))
+    }
+
+    /// The parts from the first on, as far as they are whole, and whether that is all of them.
+    pub async fn parts(&self) -> Thrown<(Vec<Blob>, bool)> {
+        let Some(&Record::Present { size, .. }) = self.record() else {
+            return Ok((Vec::new(), false));
+        };
+        let (mut parts, mut left) = (Vec::new(), size.unwrap_or(u64::MAX));
+        while left > 0 {
+            let wanted = left.min(PART_BYTES);
+            let part = self.folder.read(&format!("{}.{}", self.key(), parts.len())).await?;
+            let Some(part) = part.filter(|part| part.size() as u64 == wanted) else { break };
+            parts.push(part);
+            left -= wanted;
+        }
+        Ok((parts, left == 0))
+    }
+
+    /// Returns the same data as it is on disk.
+    pub async fn write_part(&self, number: usize, data: &Blob) -> Thrown<Blob> {
+        self.folder.write(&format!("{}.{number}", self.key()), data).await
+    }
+}

@@ -1,0 +1,58 @@
+//! Web Locks, which keep the tabs and workers of one site from writing the same files.
+
+use js_sys::{Function, Object, Promise, Reflect};
+use wasm_bindgen::prelude::*;
+use web_sys::AbortSignal;
+
+use crate::js::{Thrown, feature, settled};
+
+#[wasm_bindgen]
+extern "C" {
+    // web-sys has this behind a compiler flag.
+    type LockManager;
+
+    #[wasm_bindgen(method, catch)]
+    fn request(
+        this: &LockManager,
+        name: &str,
+        options: &Object,
+        holder: &JsValue,
+    ) -> Thrown<Promise>;
+}
+
+/// Held until it is dropped, or its tab is closed.
+pub(crate) struct Lock {
+    release: Function,
+}
+
+/// A promise, and the function that fulfils it.
+fn pending() -> (Promise, Function) {
+    let mut fulfil = None;
+    let promise = Promise::new(&mut |resolve, _| fulfil = Some(resolve));
+    (promise, fulfil.expect("a promise runs its executor at once"))
+}
+
+impl Lock {
+    /// Waits for whoever holds the lock.
+    pub async fn acquire(name: &str, signal: Option<&AbortSignal>) -> Thrown<Self> {
+        let locks: LockManager =
+            feature("navigator.locks").ok_or("the browser has no Web Locks")?.unchecked_into();
+        let ((granted, grant), (released, release)) = (pending(), pending());
+        let lock = Self { release };
+        let holder = Closure::once_into_js(move || grant.call0(&JsValue::NULL).map(|_| released));
+        let options = Object::new();
+        if let Some(signal) = signal {
+            Reflect::set(&options, &"signal".into(), signal)?;
+        }
+        // The request settles first only if it fails.
+        let request = locks.request(name, &options, &holder)?;
+        settled::<JsValue>(Promise::race(&js_sys::Array::of2(&granted, &request))).await?;
+        Ok(lock)
+    }
+}
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.release.call0(&JsValue::NULL);
+    }
+}

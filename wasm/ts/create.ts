@@ -1,0 +1,83 @@
+import * as check from "./check.js";
+import { type Device, deviceOr } from "./device.js";
+import { CoracleError } from "./errors.js";
+import { DType } from "./generated/words.js";
+import { tidy } from "./scope.js";
+import { ARRAYS, Tensor } from "./tensor.js";
+
+type Values = number | boolean | ArrayLike<number> | ArrayLike<bigint> | readonly Values[];
+
+export interface TensorOptions {
+  /** By default, that of the nested arrays. */
+  shape?: readonly number[];
+  /** By default `f32` for numbers, `bool` for booleans, and the nearest to a typed array's own. */
+  dtype?: DType;
+  device?: Device;
+}
+
+function isList(value: unknown): value is ArrayLike<unknown> {
+  return Array.isArray(value) || (ArrayBuffer.isView(value) && "length" in value);
+}
+
+function flatten(value: unknown, shape: readonly number[], dim: number, flat: unknown[]): void {
+  if (isList(value) ? value.length !== shape[dim] : dim < shape.length) {
+    throw new CoracleError(
+      "invalid",
+      `tensor: the arrays are ragged; all must have the shape [${shape.join(", ")}] of the first`,
+    );
+  }
+  if (isList(value)) for (let at = 0; at < value.length; at++) flatten(value[at], shape, dim + 1, flat);
+  else if (typeof value === "boolean" || typeof value === "bigint") flat.push(value);
+  else flat.push(check.number("tensor: an element", value));
+}
+
+function usualDType(flat: ArrayLike<unknown>): DType {
+  if (Array.isArray(flat))
+    return flat.length > 0 && flat.every((it) => typeof it === "boolean") ? "bool" : "f32";
+  const name = flat.constructor.name;
+  if (name.startsWith("Float")) return "f32";
+  return flat instanceof Uint32Array
+    ? "u32"
+    : flat instanceof Uint8Array || flat instanceof Uint8ClampedArray
+      ? "u8"
+      : "i32";
+}
+
+function convert(flat: ArrayLike<unknown>, dtype: DType): ArrayBufferView {
+  const type = ARRAYS[dtype];
+  if (flat instanceof type && dtype !== "bool") return flat;
+  const data = new type(flat.length);
+  for (let at = 0; at < flat.length; at++) {
+    const value = dtype === "bool" ? Number(Number(flat[at]) !== 0) : Number(flat[at]);
+    data[at] = value;
+    const fits =
+      type === Float32Array ? Number.isFinite(data[at]) === Number.isFinite(value) : data[at] === value;
+    if (!fits) throw new CoracleError("invalid", `tensor: ${flat[at]} does not fit in ${dtype}`);
+  }
+  return data;
+}
+
+/** A tensor with a copy of a number, nested arrays or a typed array. */
+export function tensor(values: Values, options: TensorOptions = {}): Tensor {
+  check.options("tensor", options, ["shape", "dtype", "device"]);
+  const nesting: number[] = [];
+  for (let first: unknown = values; isList(first); first = first[0]) nesting.push(first.length);
+  const flat = isList(values) && !Array.isArray(values) ? values : [];
+  if (Array.isArray(flat)) flatten(values, nesting, 0, flat);
+
+  const shape = options.shape ?? nesting;
+  if (!Array.isArray(shape)) check.refuse("tensor: shape", "an array", shape);
+  const count = shape.reduce((product, size) => product * check.count("tensor: shape", size), 1);
+  if (count !== flat.length) {
+    throw new CoracleError(
+      "invalid",
+      `tensor: shape [${shape.join(", ")}] takes ${count} elements, not ${flat.length}`,
+    );
+  }
+  const dtype = options.dtype ?? usualDType(flat);
+  check.oneOf("tensor: dtype", dtype, DType);
+  const [data, device] = [convert(flat, dtype), deviceOr("tensor: device", options.device)];
+  return tidy(() =>
+    Tensor.fromBytes(data, shape, data instanceof Float32Array ? "f32" : dtype, device).to(dtype),
+  );
+}

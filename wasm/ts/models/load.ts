@@ -1,0 +1,190 @@
+// From what a user names to folders and a device.
+
+import * as check from "../check.js";
+import { DEVICE_OPTIONS, Device, type DeviceOptions } from "../device.js";
+import { CoracleError } from "../errors.js";
+import { Resource } from "../resource.js";
+import { loadWasm, type ModelWasm } from "./runtime.js";
+
+/**
+ * A hub id such as `"owner/name"`, the URL of a folder in the Hugging Face layout (a relative one
+ * starts with `/` or `.`), or the files of such a folder. One file alone is the weights, and needs
+ * `settingsFrom`.
+ */
+export type ModelSource = string | URL | Blob | Iterable<File> | Record<string, Blob>;
+
+export interface Progress {
+  file: string;
+  /** The bytes that are here, with those of an earlier visit. */
+  done: number;
+  /** The file's size, if the server tells it. */
+  total: number | undefined;
+  /** Why the file will not be there at the next visit, if so. */
+  cacheError: string | undefined;
+}
+
+export interface LoadOptions extends Omit<DeviceOptions, "device"> {
+  /** A choice, for a device of the model's own, or a device to share, whose budget then holds. */
+  device?: DeviceOptions["device"] | Device;
+  onProgress?: (progress: Progress) => void;
+  /** Stops the download. What has come so far stays cached. */
+  signal?: AbortSignal;
+  /** With `false`, nothing is kept for the next visit. */
+  cache?: boolean;
+  /** Sent with each request, such as `Authorization`. */
+  headers?: Record<string, string>;
+  /** Where hub ids lead, in place of `https://huggingface.co`. */
+  hubUrl?: string | URL;
+  /** Where the configuration and tokenizer are, if the source has only the weights. */
+  settingsFrom?: ModelSource;
+}
+
+const OPTIONS = [...DEVICE_OPTIONS, "onProgress", "signal", "cache", "headers", "hubUrl", "settingsFrom"];
+
+/** On the CPU, weights beyond this are paged. wasm memory ends at 4 GiB, and never shrinks. */
+const HOST_MEMORY = "1GiB";
+
+/** @internal */
+export function folderUrl(model: string | URL, hubUrl: string | URL = "https://huggingface.co"): string {
+  const isHubId = typeof model === "string" && /^\w[\w.-]*(\/\w[\w.-]*)?$/.test(model);
+  let url: URL;
+  try {
+    const address = isHubId ? `${String(hubUrl).replace(/\/+$/, "")}/${model}/resolve/main` : model;
+    url = new URL(address, globalThis.document?.baseURI ?? globalThis.location?.href);
+  } catch {
+    return check.refuse("a model", 'a hub id such as "owner/name", or a URL', model);
+  }
+  url.hash = "";
+  url.pathname = url.pathname.replace(/\/(config\.json|model\.safetensors(\.index\.json)?)?$/, "");
+  url.pathname += url.pathname.endsWith("/") ? "" : "/";
+  return url.href;
+}
+
+function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
+  if (source instanceof Blob) return [["model.safetensors", source]];
+  if (typeof source !== "object" || source === null)
+    check.refuse("a model", "a hub id, a URL or files", source);
+  // A picked folder's paths start with its own name.
+  const pathOf = (file: File) => file?.webkitRelativePath?.replace(/^[^/]*\//, "") || file?.name;
+  const files =
+    Symbol.iterator in source
+      ? Array.from(source as Iterable<File>, (file): [string, Blob] => [pathOf(file), file])
+      : Object.entries(source);
+  for (const [name, file] of files)
+    if (!name || !(file instanceof Blob)) check.refuse("each of a model's files", "a File", file);
+  const weights = files.filter(([name]) => name.includes(".safetensors"));
+  if (weights.length === 1 && weights[0]?.[0].endsWith(".safetensors")) weights[0][0] = "model.safetensors";
+  return files;
+}
+
+function openFolder(wasm: ModelWasm, source: ModelSource, options: LoadOptions): number {
+  if (typeof source !== "string" && !(source instanceof URL)) {
+    const files = filesOf(source);
+    return wasm.blobFolder(
+      files.map(([name]) => name),
+      files.map(([, file]) => file),
+    );
+  }
+  const cache = check.flag("cache", options.cache ?? true);
+  let isQuiet = !cache;
+  const report = ([file, done, total, cacheError]: [string, number, number?, string?]) => {
+    if (cacheError && !isQuiet)
+      console.warn(`coracle: the model will not be kept for the next visit: ${cacheError}`);
+    isQuiet ||= Boolean(cacheError);
+    // Out of the download's way, so that an exception in it shows as one.
+    queueMicrotask(() => options.onProgress?.({ file, done, total, cacheError }));
+  };
+  const headers = Object.entries(options.headers ?? {}).flatMap(([name, value]) => [
+    name,
+    check.text(`the header ${name}`, value),
+  ]);
+  return wasm.remoteFolder(folderUrl(source, options.hubUrl), headers, cache, options.signal, report);
+}
+
+async function openDevice(wasm: ModelWasm, { device, gpuMemory, hostMemory }: LoadOptions): Promise<Device> {
+  if (!(device instanceof Device))
+    return Device.open({ device, gpuMemory, hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY });
+  if (device.wasm !== wasm)
+    throw new CoracleError("invalid", "that device was opened before coracle/models was imported");
+  if (gpuMemory !== undefined || hostMemory !== undefined) {
+    throw new CoracleError(
+      "invalid",
+      "a device that is passed in has a budget already; give the budget where it is opened",
+    );
+  }
+  return device;
+}
+
+/** What `load` hands to a model. */
+export interface Loaded {
+  /** @internal */
+  wasm: ModelWasm;
+  /** @internal */
+  handle: number;
+  /** @internal */
+  device: Device;
+  /** @internal */
+  ownsDevice: boolean;
+}
+
+/** @internal */
+export async function load<Rest extends unknown[]>(
+  name: string,
+  source: ModelSource,
+  options: LoadOptions,
+  extraOptions: string[],
+  read: (wasm: ModelWasm, settings: number, weights: number, device: number) => Promise<[number, ...Rest]>,
+): Promise<[Loaded, ...Rest]> {
+  check.options(name, options, [...OPTIONS, ...extraOptions]);
+  const { signal, settingsFrom, onProgress } = options;
+  if (onProgress !== undefined && typeof onProgress !== "function")
+    check.refuse(`${name}: onProgress`, "a function", onProgress);
+  if (source instanceof Blob && settingsFrom === undefined) {
+    const advice = "pass all of the model's files, or name its hub id or URL as settingsFrom";
+    throw new CoracleError("model", `${name}: one file lacks the configuration and the tokenizer; ${advice}`);
+  }
+  signal?.throwIfAborted();
+  const wasm = await loadWasm(options.wasmFolder);
+  const device = await openDevice(wasm, options);
+  const ownsDevice = device !== options.device;
+  const folders: number[] = [];
+  try {
+    for (const folder of settingsFrom === undefined ? [source] : [settingsFrom, source])
+      folders.push(openFolder(wasm, folder, options));
+    const [handle, ...rest] = await read(wasm, folders[0] as number, folders.at(-1) as number, device.handle);
+    return [{ wasm, handle, device, ownsDevice }, ...rest];
+  } catch (error) {
+    if (ownsDevice) device.dispose();
+    signal?.throwIfAborted();
+    throw error;
+  } finally {
+    for (const folder of folders) wasm.free(folder);
+  }
+}
+
+export abstract class Model extends Resource {
+  /** Where it runs. */
+  readonly device: Device;
+  readonly #ownsDevice: boolean;
+
+  protected constructor(loaded: Loaded) {
+    super({ wasm: loaded.wasm, handle: loaded.handle });
+    this.device = loaded.device;
+    this.#ownsDevice = loaded.ownsDevice;
+  }
+
+  /** @internal */
+  override get wasm(): ModelWasm {
+    return super.wasm as ModelWasm;
+  }
+
+  /** Frees its memory, and its device unless that was passed in. */
+  override dispose(): void {
+    this.device.freeing(() => super.dispose());
+    if (this.#ownsDevice) this.device.dispose();
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "Model";
+  }
+}

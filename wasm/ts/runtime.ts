@@ -1,0 +1,74 @@
+// Loads the wasm modules. A visitor needs just one of the three: for the GPU, for the CPU, or the
+// one that has both and the models.
+
+import { CoracleError, type ErrorKind } from "./errors.js";
+import * as cpu from "./generated/cpu.js";
+import * as gpu from "./generated/gpu.js";
+
+type Exports<Module> = Omit<Module, "default" | "initSync">;
+
+/** What all of them have. */
+export type Wasm = Omit<Exports<typeof cpu>, "openCpu">;
+
+type Loader<Module> = (folder?: string | URL) => Promise<Module>;
+
+interface Glue {
+  default(options: { module_or_path: BufferSource | Response }): Promise<unknown>;
+  start: Wasm["start"];
+}
+
+interface NodeProcess {
+  getBuiltinModule?(name: "node:fs"): { readFileSync(path: URL): Uint8Array<ArrayBuffer> };
+}
+
+// A module with one function, which makes a 128-bit vector.
+const USES_SIMD = [
+  0, 97, 115, 109, 1, 0, 0, 0, 1, 5, 1, 96, 0, 1, 123, 3, 2, 1, 0, 10, 8, 1, 6, 0, 65, 0, 253, 15, 11,
+];
+
+async function read(source: string | URL): Promise<BufferSource | Response> {
+  // Node cannot fetch a file. Unlike an import, this is nothing that a bundler would follow.
+  const files = (globalThis as { process?: NodeProcess }).process?.getBuiltinModule?.("node:fs");
+  if (files && String(source).startsWith("file:")) return files.readFileSync(new URL(source));
+  const response = await fetch(source);
+  if (!response.ok) throw new Error(`the server answered ${response.status}`);
+  return response;
+}
+
+async function instantiate<Module extends Glue>(glue: Module, source: string | URL): Promise<Module> {
+  if (typeof WebAssembly !== "object" || !WebAssembly.validate(new Uint8Array(USES_SIMD))) {
+    throw new CoracleError("no-adapter", "coracle needs WebAssembly with SIMD, which this browser lacks");
+  }
+  try {
+    await glue.default({ module_or_path: await read(source) });
+  } catch (error) {
+    const advice = "if it is served from elsewhere, name that folder as the option wasmFolder";
+    throw new CoracleError("file", `cannot load the wasm file ${source} (${error}); ${advice}`);
+  }
+  glue.start(
+    (kind: ErrorKind, message: string, sufficient?: number) => new CoracleError(kind, message, sufficient),
+  );
+  return glue;
+}
+
+/** A function that loads a module once. After a failure it tries again. */
+export function loader<Module extends Glue>(glue: Module, name: string, usual: () => URL): Loader<Module> {
+  let loading: Promise<Module> | undefined;
+  return (folder) => {
+    loading ??= instantiate(
+      glue,
+      folder ? `${String(folder).replace(/\/$/, "")}/${name}.wasm` : usual(),
+    ).catch((error) => {
+      loading = undefined;
+      throw error;
+    });
+    return loading;
+  };
+}
+
+/** The modules that new devices run in. Importing the models replaces both. */
+export const runtime: { cpu: Loader<Exports<typeof cpu>>; gpu: Loader<Exports<typeof gpu>> } = {
+  // Bundlers find the files by these literals.
+  cpu: loader(cpu, "cpu", () => new URL("./cpu.wasm", import.meta.url)),
+  gpu: loader(gpu, "gpu", () => new URL("./gpu.wasm", import.meta.url)),
+};

@@ -1,0 +1,108 @@
+//! `cargo xtask web`: builds the npm package into `wasm/pkg`, and the example pages into `target/web`.
+
+mod module;
+mod ops;
+mod server;
+mod sizes;
+
+use std::{env, fs, path::Path, process::Command};
+
+use anyhow::Result;
+
+pub use self::{ops::check_every_method_is_bound, server::serve, sizes::check_sizes};
+use crate::{
+    shell::{command, root, run},
+    tools::{self, NPM},
+};
+
+const GENERATED: &str = "wasm/ts/generated";
+const PACKAGE: &str = "wasm/pkg";
+const SITE: &str = "target/web";
+
+/// The oldest browsers with wasm SIMD and module workers. No newer syntax is shipped.
+const ESBUILD: &str =
+    "esbuild --bundle --format=esm --target=safari16.4,firefox114,chrome91 --log-level=warning";
+
+/// A page finds the package in a folder beside it.
+const LINK_PACKAGE: &str = "--alias:coracle=./coracle/index.js \
+    --alias:coracle/models=./coracle/models.js --external:./coracle/*";
+
+/// One of the programs that `wasm/package.json` lists.
+pub fn node_tool(arguments: &str) -> Command {
+    let mut command = command(NPM, &format!("exec --no -- {arguments}"));
+    command.current_dir(root().join("wasm"));
+    command
+}
+
+pub fn build() -> Result<()> {
+    env::set_current_dir(root())?;
+    tools::rust()?;
+    tools::node_modules("wasm")?;
+    for folder in [GENERATED, PACKAGE, SITE] {
+        let _ = fs::remove_dir_all(folder);
+        fs::create_dir_all(folder)?;
+    }
+    ops::generate(Path::new(GENERATED))?;
+    for (name, feature) in
+        [("cpu", "cpu-bindings"), ("gpu", "gpu-bindings"), ("models", "model-bindings")]
+    {
+        let (module, glue) = (module::build(name, feature)?, Path::new(GENERATED));
+        for file in ["js", "d.ts"].map(|extension| format!("{name}.{extension}")) {
+            fs::copy(module.join(&file), glue.join(&file))?;
+        }
+        fs::copy(module.join("small.wasm"), format!("{PACKAGE}/{name}.wasm"))?;
+    }
+    package()?;
+    site()
+}
+
+fn package() -> Result<()> {
+    run(&mut node_tool("tsc"))?;
+    // Node prints the whole line of an uncaught exception.
+    let entries = "ts/index.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
+    run(&mut node_tool(&format!("{ESBUILD} --minify --line-limit=500 {entries}")))?;
+    fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
+    for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
+        fs::copy(file, format!("{PACKAGE}/{file}"))?;
+    }
+    let manifest = fs::read_to_string("wasm/package.template.json")?;
+    let manifest = manifest.replace("$VERSION", env!("CARGO_PKG_VERSION"));
+    Ok(fs::write(format!("{PACKAGE}/package.json"), manifest)?)
+}
+
+/// Any static server can host the result.
+fn site() -> Result<()> {
+    run(&mut node_tool("tsc --project ../examples/web"))?;
+    let scripts =
+        ["chat", "chat-worker", "train"].map(|it| format!("../examples/web/{it}.ts")).join(" ");
+    run(&mut node_tool(&format!("{ESBUILD} {scripts} {LINK_PACKAGE} --outdir=../{SITE}")))?;
+    copy_files("examples/web", SITE, &["html", "css"])?;
+    copy_files(PACKAGE, &format!("{SITE}/coracle"), &["js", "wasm"])
+}
+
+/// Builds the benchmark, which also checks its types.
+pub fn build_benchmark() -> Result<()> {
+    tools::node_modules("bench/web")?;
+    run(&mut node_tool("tsc --project ../bench/web"))?;
+    let out = "--bundle --format=esm --log-level=error --outdir=../target/web-bench";
+    run(&mut node_tool(&format!("esbuild ../bench/web/page.ts {out} {LINK_PACKAGE}")))?;
+    // Node finds playwright-core from where the script lies.
+    let driver = "--format=esm --log-level=error --outfile=../bench/web/node_modules/.main.mjs";
+    run(&mut node_tool(&format!("esbuild ../bench/web/main.ts {driver}")))
+}
+
+pub fn benchmark(arguments: &[String]) -> Result<()> {
+    build_benchmark()?;
+    let mut node = command("node", "bench/web/node_modules/.main.mjs");
+    run(node.args(arguments).env("CORACLE_CHROMIUM", tools::chromium()?))
+}
+
+fn copy_files(from: &str, to: &str, extensions: &[&str]) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for file in fs::read_dir(from)?.flatten() {
+        if extensions.iter().any(|it| file.path().extension() == Some(it.as_ref())) {
+            fs::copy(file.path(), Path::new(to).join(file.file_name()))?;
+        }
+    }
+    Ok(())
+}
