@@ -23,6 +23,8 @@ pub enum Kernel {
     Gather,
     /// A product with few rows on the left.
     Matvec,
+    /// The same for software adapters, where the columns on the right are neighbours in memory.
+    MatvecAcross,
     /// A product through tiles in workgroup memory, for hardware.
     MatmulWorkgroup,
     /// A product through tiles in registers, for software adapters.
@@ -81,6 +83,7 @@ impl Kernel {
             Self::Norm => file!("norm", TEAM),
             Self::Gather => file!("gather"),
             Self::Matvec => file!("matvec", TEAM),
+            Self::MatvecAcross => file!("matvec_across"),
             Self::MatmulWorkgroup => file!("matmul_workgroup"),
             Self::MatmulThread => file!("matmul_thread"),
             Self::AttentionWorkgroup => file!("attention_workgroup", ATTENTION),

@@ -19,6 +19,16 @@ use crate::{
 const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-memory-unused \
     --zero-filled-memory -Oz --gufa -Oz --reorder-functions-by-name --strip-debug --strip-producers";
 
+/// These become plain traps, so that their many callers need not pass them a place and a length.
+/// The checks themselves stay, and so do the messages of our own assertions.
+const FAILED_CHECKS: [&str; 5] = [
+    "panic_bounds_check",
+    "slice_index_fail",
+    "slice_error_fail",
+    "panic_const_",
+    "panic_already_",
+];
+
 /// Returns the folder that has `small.wasm` and its glue.
 pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
     let flags = format!("--target {WASM} --profile web --features {feature} --target-dir target");
@@ -59,6 +69,14 @@ fn bind(input: &Path, name: &str, folder: &Path) -> Result<()> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
     let mut bound = bindgen.omit_default_module_path(true).generate_output()?;
+    for function in bound.wasm_mut().funcs.iter_mut() {
+        let name = function.name.as_deref().unwrap_or_default();
+        if name.starts_with("core") && FAILED_CHECKS.iter().any(|it| name.contains(it)) {
+            let mut body = function.kind.unwrap_local_mut().builder_mut().func_body();
+            body.instrs_mut().clear();
+            body.unreachable();
+        }
+    }
     let mut glue = bound.js().to_owned();
     for (number, import) in bound.wasm_mut().imports.iter_mut().enumerate() {
         let key = format!("{}: function", import.name);

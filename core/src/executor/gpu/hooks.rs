@@ -68,19 +68,20 @@ impl ShaderBuilder {
         let value = match access.dtype {
             DType::F32 | DType::I32 | DType::U32 => format!("bitcast<{lane}>({words}[address])"),
             DType::F16 | DType::BF16 => {
-                format!("decode_{}(half_word({words}[address / 2u], address))", access.dtype)
+                format!("decode_{}(half_word({words}[address >> 1u], address))", access.dtype)
             }
-            DType::U8 => format!("i32(byte_of_word({words}[address / 4u], address))"),
-            DType::Bool => format!("i32(byte_of_word({words}[address / 4u], address) != 0u)"),
+            DType::U8 => format!("i32(byte_of_word({words}[address >> 2u], address))"),
+            DType::Bool => format!("i32(byte_of_word({words}[address >> 2u], address) != 0u)"),
         };
         self.define(name, format!("fn {name}(address: u32) -> {lane} {{\n    return {value};\n}}"));
     }
 
-    /// Defines `name(address) -> vec4<f32>`, for an address that is a multiple of four.
+    /// Defines `name(address) -> vec4<f32>`, for an address that is a multiple of four. It shifts,
+    /// since SwiftShader really divides.
     pub fn quad_hook(&mut self, name: &str, access: &Access) {
         let element = if access.dtype == DType::F32 { "vec4<u32>" } else { "vec2<u32>" };
         let quads = self.bind(Bound::Buffer(access.buffer), element, false);
-        let value = format!("decode_quad_{}({quads}[address / 4u])", access.dtype);
+        let value = format!("decode_quad_{}({quads}[address >> 2u])", access.dtype);
         self.define(
             name,
             format!("fn {name}(address: u32) -> vec4<f32> {{\n    return {value};\n}}"),

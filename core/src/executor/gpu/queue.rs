@@ -213,11 +213,24 @@ impl Queue {
             });
             self.readback.finish_mapping(context).await?;
             let view = self.readback.buffer.get_mapped_range(..bytes);
-            data.extend_from_slice(&view.map_err(|error| context.fail(error))?);
+            append(data, view.map_err(|error| context.fail(error))?);
             self.readback.buffer.unmap();
         }
         context.settle().await?;
         data.truncate(len);
         Ok(())
     }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+fn append(data: &mut Vec<u8>, view: wgpu::BufferView) {
+    data.extend_from_slice(&view);
+}
+
+/// As a slice, the view would be copied into wasm memory first.
+#[cfg(target_arch = "wasm32")]
+fn append(data: &mut Vec<u8>, view: wgpu::BufferView) {
+    let (bytes, start) = (view.as_uint8array(), data.len());
+    data.resize(start + bytes.length() as usize, 0);
+    bytes.copy_to(&mut data[start..]);
 }

@@ -17,6 +17,14 @@ pub(super) fn shader(count: usize, epilogue: &Epilogue, style: KernelStyle) -> R
     shader.constant("THREAD_STEP", if owns_words { 4 } else { 1 });
     shader.constant("ITEM_STEP", if owns_words { 1 } else { size });
     shader.param("count", count);
+    // On a software adapter, starting a thread costs as much as several elements.
+    let (items, text) = if style == KernelStyle::Software && !owns_words {
+        let items = (count / (16 * size)).clamp(4, 256);
+        (items, shader.unnamed_param(items))
+    } else {
+        (4, "4u".into())
+    };
+    shader.define("items", format!("fn items() -> u32 {{ return {text}; }}"));
     shader.store_hook(epilogue, Lane::F32, owns_words);
-    shader.finish(Kernel::Elementwise, count.div_ceil(4 * size))
+    shader.finish(Kernel::Elementwise, count.div_ceil(items * size))
 }

@@ -61,16 +61,26 @@ pub(super) fn shader(matmul: &Matmul, epilogue: &Epilogue, style: KernelStyle) -
     shader.param("first_column", matmul.first_column);
     shader.param("result_width", matmul.result_width);
     let is_matvec = lhs.lines <= MAX_MATVEC_ROWS;
-    match is_matvec {
+    let right =
+        if matmul.unfolding.is_some() { MatrixLayout::Patches } else { layout(rhs, *depth) };
+    let is_across = is_matvec
+        && (style, right) == (KernelStyle::Software, MatrixLayout::AcrossLines)
+        && matmul.twin.is_none();
+    match is_matvec && !is_across {
         true => shader.twin_store_hook(epilogue),
         false => shader.store_hook(epilogue, Lane::F32, false),
     }
-    declare_matrix(&mut shader, "lhs", lhs, layout(lhs, *depth));
+    let left = if is_across { MatrixLayout::Strided } else { layout(lhs, *depth) };
+    declare_matrix(&mut shader, "lhs", lhs, left);
     match &matmul.unfolding {
         Some(unfolding) => declare_patches(&mut shader, rhs, unfolding),
-        None => declare_matrix(&mut shader, "rhs", rhs, layout(rhs, *depth)),
+        None => declare_matrix(&mut shader, "rhs", rhs, right),
     }
     match style {
+        _ if is_across => {
+            shader.constant("WORKGROUP_SIZE", 8);
+            shader.finish(Kernel::MatvecAcross, tiles(matmul, 1, 8 * 8))
+        }
         _ if is_matvec => matvec(matmul, shader, style),
         KernelStyle::Software => in_registers(matmul, shader),
         KernelStyle::Hardware => in_workgroup_memory(matmul, shader),
