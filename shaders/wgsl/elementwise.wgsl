@@ -1,4 +1,4 @@
-// Runs the fused expression in `store` for every element.
+// Runs the fused expression in `store` for every element, or for every four where it takes vectors.
 //
 // A thread owns `items()` elements. They are a workgroup apart, so that loads coalesce, unless results
 // are narrower than a word: then they are four neighbours, and no two threads share a word.

@@ -19,14 +19,17 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
     let left_step = params.lhs_depth_stride;
     let right_step = params.rhs_depth_stride;
-    var sums: mat2x4<f32>;
+    var low: vec4<f32>;
+    var high: vec4<f32>;
     for (var steps = params.depth; steps > 0u; steps--) {
-        sums += mat2x4(load_rhs(right.x), load_rhs(right.y)) * load_lhs(left);
+        let factor = load_lhs(left);
+        low += load_rhs(right.x) * factor;
+        high += load_rhs(right.y) * factor;
         left += left_step;
         right += right_step;
     }
 
-    let totals = sums;
+    let totals = mat2x4(low, high);
     let row_start = (batch * params.lhs_lines + row) * params.result_width + params.first_column;
     for (var offset = 0u; offset < 8u && column + offset < params.rhs_lines; offset++) {
         store(row_start + column + offset, totals[offset / 4u][offset % 4u]);

@@ -9,6 +9,7 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
+    suite.add_on(Setup::FUSED, long_runs_with_and_without_vectors);
     suite.add_on(Setup::FUSED, unary_functions);
     suite.add_on(Setup::ALL, broadcasting_and_comparisons);
     suite.add_on(Setup::FUSED, narrow_dtypes_at_odd_lengths);
@@ -111,5 +112,25 @@ fn types_promote_as_in_pytorch() -> Outcome {
     assert_eq!(of(U8)?.add(1)?.dtype(), U8);
     assert_eq!(of(I32)?.add(0.5)?.dtype(), F32);
     assert_eq!(of(I32)?.div(2)?.dtype(), F32);
+    Ok(())
+}
+
+fn long_runs_with_and_without_vectors(device: &Device) -> Outcome {
+    let stored = Array::random(&[70_016], 1);
+    for (start, len) in [(0, 70_016), (8, 70_004), (2, 70_004), (4, 70_001)] {
+        let x = stored.on(device)?.narrow(0, start, len)?;
+        let kept = x.mul(3)?.add(Tensor::arange(len, device)?.remainder(5)?)?;
+        let floored = kept.floor()?.to_dtype(DType::I32)?;
+        floored.eval().wait()?;
+        let want = Array::from_fn(&[len], |at| {
+            3.0 * stored.at(&[start as usize + at[0]]) + (at[0] % 5) as f64
+        });
+        want.assert_is(&kept, 1e-5, (start, len));
+        Array::read(&kept)?.map(f64::floor).assert_is(&floored, 0.0, (start, len));
+        // Nothing else refers to it now, so this is done in place.
+        let doubled = kept.mul(2)?;
+        drop(kept);
+        want.map(|it| 2.0 * it).assert_is(&doubled, 1e-5, (start, len));
+    }
     Ok(())
 }

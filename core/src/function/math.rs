@@ -57,8 +57,8 @@ pub fn exp(x: f32) -> f32 {
 #[inline(always)]
 pub fn tanh(x: f32) -> f32 {
     let series = x * polynomial(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0]);
-    let growth = exp(2.0 * x.clamp(-10.0, 10.0));
-    if x.abs() < 0.125 { series } else { (growth - 1.0) / (growth + 1.0) }
+    let decay = exp(-2.0 * x.abs());
+    if x.abs() < 0.125 { series } else { ((1.0 - decay) / (1.0 + decay)).copysign(x) }
 }
 
 #[inline(always)]

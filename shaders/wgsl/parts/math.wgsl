@@ -36,8 +36,8 @@ fn keep_nan(x: f32, otherwise: f32) -> f32 {
 fn safe_tanh(x: f32) -> f32 {
     let square = x * x;
     let series = x * (1.0 + square * (-1.0 / 3.0 + square * (2.0 / 15.0 - square * (17.0 / 315.0))));
-    let growth = exp(2.0 * clamp(x, -10.0, 10.0));
-    return keep_nan(x, select((growth - 1.0) / (growth + 1.0), series, abs(x) < 0.125));
+    let decay = exp(-2.0 * abs(x));
+    return keep_nan(x, select(with_sign_of((1.0 - decay) / (1.0 + decay), x), series, abs(x) < 0.125));
 }
 
 // The exponent is never positive, so nothing overflows.

@@ -91,7 +91,7 @@ impl ShaderBuilder {
     /// Defines `name(index)`, the value of a prologue.
     pub fn load_hook(&mut self, name: &str, expr: &Expr) {
         let (body, last, lane) =
-            (self.statements(expr), expr.last(), wgsl_type(expr.dtype().lane()));
+            (self.statements(expr, false), expr.last(), wgsl_type(expr.dtype().lane()));
         self.define(
             name,
             format!("fn {name}(index: u32) -> {lane} {{\n{body}    return v{last};\n}}"),
@@ -116,8 +116,37 @@ impl ShaderBuilder {
                 (self.writer(&store.to, owns_words), self.address_of_index(&store.to.view));
             let _ = writeln!(stores, "    {writer}({address}, v{});", store.value);
         }
-        let body = self.statements(&epilogue.expr);
+        let body = self.statements(&epilogue.expr, false);
         self.define("store", format!("fn store(index: u32, {results}) {{\n{body}{stores}}}"));
+    }
+
+    /// Defines `store(quad, result)`, which runs the epilogue for four neighbours with one access to
+    /// each buffer. All its loads and stores are dense, aligned and of 32-bit elements.
+    pub fn quad_store_hook(&mut self, epilogue: &Epilogue) {
+        let mut quad_of = |access: &Access, writable: bool| {
+            let quads = self.bind(Bound::Buffer(access.buffer), "vec4<u32>", writable);
+            format!("{quads}[({} >> 2u) + quad]", self.unnamed_param(access.view.offset))
+        };
+        let [mut before, mut within, mut after] = [const { String::new() }; 3];
+        for (number, store) in epilogue.stores.iter().enumerate() {
+            let _ = writeln!(before, "    var out{number}: vec4<u32>;");
+            let _ = writeln!(within, "    out{number}[part] = bitcast<u32>(v{});", store.value);
+            let _ = writeln!(after, "    {} = out{number};", quad_of(&store.to, true));
+        }
+        for (register, instruction) in epilogue.expr.instructions.iter().enumerate() {
+            if let Source::Load(access) = &instruction.source {
+                let _ = writeln!(before, "    let in{register} = {};", quad_of(access, false));
+            }
+        }
+        let body = self.statements(&epilogue.expr, true);
+        let text = format!(
+            "fn store(quad: u32, result: f32) {{
+{before}  for (var part = 0u; part < 4u; part++) {{ // unrolled
+    let index = quad * 4u + part;
+{body}{within}  }}
+{after}}}"
+        );
+        self.define("store", text);
     }
 
     /// Defines a function that writes one element at an address, and returns its name.
@@ -189,13 +218,14 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
         name
     }
 
-    /// One `let v<register>` for each instruction.
-    fn statements(&mut self, expr: &Expr) -> String {
+    /// One `let v<register>` for each instruction. `has_quads` says that the loads are done already.
+    fn statements(&mut self, expr: &Expr, has_quads: bool) -> String {
         let mut text = String::new();
         for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
             let lane = wgsl_type(dtype.lane());
             let value = match source {
                 Source::Result(which) => ["result", "twin"][*which].into(),
+                Source::Load(_) if has_quads => format!("bitcast<{lane}>(in{register}[part])"),
                 Source::Load(access) => {
                     let (address, reader) =
                         (self.address_of_index(&access.view), self.fresh_name("read"));
