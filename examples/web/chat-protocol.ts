@@ -17,7 +17,7 @@ export type Request =
 
 export type Report =
   | { type: "progress"; file: string; done: number; total: number | undefined }
-  | { type: "loaded"; device: string; layers: LayerResidency[] }
+  | { type: "loaded"; device: string; cacheError: string | undefined; layers: LayerResidency[] }
   | {
       type: "piece";
       text: string;

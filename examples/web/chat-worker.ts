@@ -17,16 +17,18 @@ function unload(): void {
 async function load({ model: name, budget, ...options }: Settings): Promise<void> {
   unload();
   let lastReport = 0;
+  let cacheError: string | undefined;
   model = await loadModel(name, {
     ...options,
     gpuMemory: budget,
-    onProgress({ file, done, total }) {
+    onProgress({ file, done, total, ...rest }) {
+      cacheError ??= rest.cacheError;
       if (performance.now() - lastReport < 50 && done !== total) return;
       lastReport = performance.now();
       report({ type: "progress", file, done, total });
     },
   });
-  report({ type: "loaded", device: String(model.device), layers: model.residency() });
+  report({ type: "loaded", device: String(model.device), cacheError, layers: model.residency() });
 }
 
 async function answer(loaded: LanguageModel, messages: Message[], dropped = 0): Promise<void> {

@@ -99,7 +99,10 @@ worker.addEventListener("message", ({ data }: MessageEvent<Report>) => {
       device = data.device;
       showLayers(data.layers);
       for (const id of ["speed", "peak", "streamed"]) show(id, "–");
-      showStatus(`Running on ${device}.`);
+      const warning = data.cacheError
+        ? ` The download cannot be kept (${data.cacheError}), so a new budget repeats it.`
+        : "";
+      showStatus(`Running on ${device}.${warning}`);
       enter("ready");
       if (isFirst) question.focus();
       break;

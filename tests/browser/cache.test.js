@@ -6,6 +6,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { browse } from "./support/chromium.js";
 import { NEEDS_FULL } from "./support/machine.js";
+import { serve } from "./support/server.js";
 import { nativeReply, writeModel } from "./support/tiny.js";
 
 const MIB = 2 ** 20;
@@ -120,6 +121,37 @@ test("downloads", async (t) => {
       assert.equal((await visit({ noRanges })).bytes, noRanges ? SIZE : SIZE - 32 * MIB);
     });
   }
+
+  await fresh("outlast a server that refuses or is silent", async () => {
+    await visit();
+    await visit({ weights: 403 });
+    const hasty = await open();
+    await hasty.evaluate(() => {
+      const usual = setTimeout;
+      globalThis.setTimeout = (call, delay, ...rest) => usual(call, Math.min(delay, 3000), ...rest);
+    });
+    await visit({ weights: "silent" }, {}, hasty);
+    assert.equal((await visit()).bytes, 0);
+  });
+
+  await fresh("follow a redirect to another site, which hides its ranges", async () => {
+    const other = await serve({ "/tiny/": FOLDER });
+    t.after(() => other.close());
+    for (const maxRange of [undefined, 9 * MIB]) {
+      await page.evaluate(clearCache);
+      other.faults = { isOpen: true, maxRange };
+      assert.equal((await visit({ redirectTo: other.url })).last.total, SIZE);
+      other.weightBytes = 0;
+      await visit({ redirectTo: other.url });
+      assert.equal(other.weightBytes, 0);
+    }
+    other.requests.length = 0;
+    await visit({}, { settingsFrom: `${other.url}/tiny`, headers: { authorization: "secret" } });
+    assert.ok(
+      other.requests.length > 0 &&
+        other.requests.every((it) => it.method !== "OPTIONS" && !it.headers.authorization),
+    );
+  });
 
   await fresh("stop at a signal", async () => {
     assert.match(await failure({}, { stopAt: 40 * MIB }), /AbortError/);

@@ -45,7 +45,8 @@ test("in an empty Vite project", async (t) => {
   const settings = { root: project, logLevel: "warn", server: local, preview: local };
   const { open } = await browse(t);
   await vite.build(settings);
-  for (const server of [await vite.preview(settings), await (await vite.createServer(settings)).listen()]) {
+  for (const start of [vite.preview, async (it) => (await vite.createServer(it)).listen()]) {
+    const server = await start(settings);
     t.after(() => server.close());
     const page = await open(server.resolvedUrls.local[0]);
     assert.deepEqual(JSON.parse(await page.locator("output:not(:empty)").textContent()), [

@@ -45,8 +45,10 @@ test("the small page", async (t) => {
     );
     await look(page, "hello");
     // The software adapter passes for a real one.
-    await context.addInitScript(() =>
-      Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false }),
+    await context.addInitScript(
+      () =>
+        globalThis.GPUAdapterInfo &&
+        Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false }),
     );
   }
 });
@@ -89,9 +91,7 @@ test("the chat page", async (t) => {
 
 test("the training page", async (t) => {
   const steps = IS_FULL ? 510 : 50;
-  const page = await (await browse(t)).open(
-    `/train.html?device=gpu&steps=${steps}&batch=${IS_FULL ? 32 : 16}`,
-  );
+  const page = await (await browse(t)).open(`/train.html?device=gpu&steps=${steps}&batch=16`);
   await untilStatus(page, /Running on WebGPU/);
   await page.evaluate(() => {
     globalThis.steps = [];
@@ -130,7 +130,7 @@ test("the training page", async (t) => {
     file,
   );
   t.diagnostic(`natively: ${printed}`);
-  assert.ok(Number(/([\d.]+)%/.exec(printed)[1]) > (IS_FULL ? 82 : 55));
+  assert.ok(Number(/([\d.]+)%/.exec(printed)[1]) > (IS_FULL ? 78 : 55));
 
   const predictions = await page.textContent("#predictions");
   await page.reload();

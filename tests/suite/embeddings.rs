@@ -68,6 +68,8 @@ fn the_settings_of_sentence_transformers_are_followed() -> Outcome {
     assert_close(&shorter, [&tiny.logits[4]]);
     assert_refused(embed(folder.path(), &["a", ""], &Device::cpu()), &["text 2 has no tokens"]);
     assert_refused(with("modules.json", r#"[{"type": "models.Dense"}]"#), &["Dense"]);
+    fs::remove_dir_all(folder.path().join("1_Pooling"))?;
+    assert_refused(with("modules.json", r#"[{"type": "models.Pooling"}]"#), &["lacks 1_Pooling"]);
     Ok(())
 }
 

@@ -48,7 +48,7 @@ pub async fn list() -> Result<Vec<CachedFolder>> {
             // Another tab may be writing, and its drafts come and go.
             bytes += folder.read(&file).await.ok().flatten().map_or(0, |it| it.size() as u64);
         }
-        if let Ok(Some(index)) = read_index(&folder).await {
+        if let Some(index) = read_index(&folder).await.ok().flatten().filter(Index::has_files) {
             folders.insert(index.url.clone(), CachedFolder { url: index.url, bytes });
         }
     }
@@ -100,6 +100,13 @@ struct Index {
     files: BTreeMap<String, Record>,
 }
 
+impl Index {
+    /// Whether the server ever had any, as it does not at a mistyped address.
+    fn has_files(&self) -> bool {
+        self.files.values().any(|record| *record != Record::Absent)
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
@@ -142,12 +149,13 @@ impl Entry {
         self.index.files.get(&self.file)
     }
 
+    pub fn has_files(&self) -> bool {
+        self.index.has_files()
+    }
+
     /// Also removes the parts of the file's other versions.
     pub async fn set_record(&mut self, record: Record) -> Thrown<()> {
-        // A folder in which nothing was ever found is not worth listing.
-        if self.record() == Some(&record)
-            || (record == Record::Absent && self.index.files.is_empty())
-        {
+        if self.record() == Some(&record) {
             return Ok(());
         }
         self.index.files.insert(self.file.clone(), record);

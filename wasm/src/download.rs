@@ -7,7 +7,7 @@ use web_sys::{
     RequestCache, RequestInit, Response,
 };
 
-use crate::js::{Thrown, describe, settled};
+use crate::js::{Thrown, describe, settled, settled_within, sleep};
 
 #[wasm_bindgen]
 extern "C" {
@@ -17,7 +17,9 @@ extern "C" {
 }
 
 /// A download gives up after so many requests in a row that bring nothing new.
-const FRUITLESS_REQUESTS: u32 = 3;
+const FRUITLESS_REQUESTS: u32 = 4;
+/// How long a server may be silent.
+const PATIENCE_SECONDS: u32 = 30;
 
 #[derive(Clone, Default)]
 pub(crate) struct Client {
@@ -28,6 +30,8 @@ pub(crate) struct Client {
 /// What a server says of a file.
 pub(crate) enum Answer {
     Absent,
+    /// A web page came in its place.
+    Page,
     /// With the status.
     Refused(u16),
     Present(Version),
@@ -73,16 +77,16 @@ fn discard(response: &Response) {
 
 impl Client {
     /// Asking for a range also makes the browser ask for the file uncompressed, so lengths are true.
-    async fn request(&self, method: &str, url: &str, start: u64) -> Thrown<Response> {
+    async fn request(&self, method: &str, url: &str, start: Option<u64>) -> Thrown<Response> {
         let (options, headers) = (RequestInit::new(), Headers::new()?);
         self.headers.iter().try_for_each(|(name, value)| headers.set(name, value))?;
-        headers.set("range", &format!("bytes={start}-"))?;
+        start.iter().try_for_each(|start| headers.set("range", &format!("bytes={start}-")))?;
         options.set_method(method);
         options.set_headers(&headers);
         options.set_signal(self.signal.as_ref());
         // The browser's own cache would hold the weights a second time.
         options.set_cache(RequestCache::NoStore);
-        settled(fetch(url, &options)?).await
+        settled_within(PATIENCE_SECONDS, fetch(url, &options)?).await
     }
 
     pub fn is_aborted(&self) -> bool {
@@ -91,17 +95,27 @@ impl Client {
 
     /// It fails if the server cannot be reached, or is out of order.
     pub async fn ask(&self, url: &str) -> Thrown<Answer> {
-        let response = match self.request("HEAD", url, 0).await {
+        let response = match self.request("HEAD", url, Some(0)).await {
             Ok(response) if response.ok() || response.status() == 404 => response,
+            // A server that stayed silent gets no second wait.
+            Err(silence) if silence.is_string() => return Err(silence),
             // Signed addresses, and some small servers, take nothing but GET.
-            _ => self.request("GET", url, 0).await.inspect(discard)?,
+            _ => self.request("GET", url, Some(0)).await.inspect(discard)?,
         };
         // Development servers answer with the app's page for any file that they lack.
         let is_page =
             response.headers().get("content-type")?.is_some_and(|it| it.contains("text/html"));
         Ok(match response.status() {
             404 | 410 => Answer::Absent,
-            200 | 206 if is_page => Answer::Absent,
+            200 | 206 if is_page => Answer::Page,
+            // Where the range is hidden, the length may be that of a first part alone.
+            206 if !response.headers().has("content-range")? => {
+                let (part, whole) = (Version::of(&response), self.request("HEAD", url, None).await);
+                let size = whole.ok().filter(Response::ok).and_then(|it| Version::of(&it).size);
+                // Without a range it may be compressed, which makes a tiny file longer.
+                let size = part.size.max(size.filter(|&size| size > 4096));
+                Answer::Present(Version { size, ..part })
+            }
             200 | 206 => Answer::Present(Version::of(&response)),
             416 => Answer::Present(Version { size: Some(0), ..Version::of(&response) }),
             status @ (401 | 403) => Answer::Refused(status),
@@ -157,6 +171,9 @@ impl<'a> Download<'a> {
             if self.fruitless_requests >= FRUITLESS_REQUESTS || self.client.is_aborted() {
                 return Err(format!("the download broke after {} bytes ({cause})", self.position));
             }
+            if self.fruitless_requests > 1 {
+                sleep((self.fruitless_requests - 1).pow(2)).await;
+            }
         }
     }
 
@@ -169,7 +186,9 @@ impl<'a> Download<'a> {
                 None => return Ok(false),
             },
         };
-        let next = settled::<ReadableStreamReadResult>(body.reader.read()).await?.get_value();
+        let next = settled_within::<ReadableStreamReadResult>(PATIENCE_SECONDS, body.reader.read())
+            .await?
+            .get_value();
         if let Some(chunk) = next.dyn_ref::<Uint8Array>() {
             // A server without ranges sends again what is here already.
             let known = (self.position - body.position).min(chunk.length().into()) as u32;
@@ -191,7 +210,7 @@ impl<'a> Download<'a> {
 
     /// `None` if nothing is left.
     async fn connect(&self) -> Thrown<Option<Body>> {
-        let response = self.client.request("GET", self.url, self.position).await?;
+        let response = self.client.request("GET", self.url, Some(self.position)).await?;
         // Another site's server may hide this header, and is then trusted.
         let range = response.headers().get("content-range")?;
         let start = range.and_then(|it| it.strip_prefix("bytes ")?.split('-').next()?.parse().ok());

@@ -1,7 +1,7 @@
 //! Small helpers for calling the browser.
 
-use js_sys::{Promise, Reflect};
-use wasm_bindgen::{JsCast, JsValue};
+use js_sys::{Array, Function, Promise, Reflect};
+use wasm_bindgen::prelude::*;
 use wasm_bindgen_futures::JsFuture;
 
 /// What JavaScript threw.
@@ -10,6 +10,30 @@ pub(crate) type Thrown<T> = Result<T, JsValue>;
 /// Waits for a promise of a known type.
 pub(crate) async fn settled<T: JsCast>(promise: impl JsCast) -> Thrown<T> {
     Ok(JsFuture::from(promise.unchecked_into::<Promise>()).await?.unchecked_into())
+}
+
+#[wasm_bindgen]
+extern "C" {
+    #[wasm_bindgen(js_name = setTimeout)]
+    fn set_timeout(call: &Function, milliseconds: u32, argument: &JsValue) -> JsValue;
+    #[wasm_bindgen(js_name = clearTimeout)]
+    fn clear_timeout(timer: &JsValue);
+}
+
+pub(crate) async fn sleep(seconds: u32) {
+    let timer =
+        Promise::new(&mut |wake, _| drop(set_timeout(&wake, seconds * 1000, &JsValue::NULL)));
+    let _ = settled::<JsValue>(timer).await;
+}
+
+/// Like [`settled`], but it gives up after so many seconds.
+pub(crate) async fn settled_within<T: JsCast>(seconds: u32, promise: impl JsCast) -> Thrown<T> {
+    let (mut timer, message) = (JsValue::NULL, format!("no answer for {seconds} seconds"));
+    let late =
+        Promise::new(&mut |_, fail| timer = set_timeout(&fail, seconds * 1000, &(&message).into()));
+    let outcome = settled(Promise::race(&Array::of2(promise.as_ref(), &late))).await;
+    clear_timeout(&timer);
+    outcome
 }
 
 /// A property, or `undefined` if there is not even an object.

@@ -4,7 +4,6 @@ use std::{cell::Cell, sync::Arc};
 
 use coracle::{BoxFuture, ByteSource, Error, Result, formats::Files};
 use js_sys::Array;
-use wasm_bindgen::JsValue;
 use web_sys::{AbortSignal, Blob};
 
 use crate::{
@@ -91,40 +90,40 @@ impl RemoteFolder {
         }
         .map_err(|thrown| describe(&thrown));
 
-        let version = match self.client.ask(url).await {
-            Ok(Answer::Present(version)) => version,
-            Ok(Answer::Refused(status)) if !self.has_served_a_file.get() => {
-                let advice = "check the name, or send an Authorization header if it is private";
-                return Err(format!("the server refuses access ({status}); {advice}"));
+        let record = keeping.as_ref().ok().and_then(Entry::record);
+        let was_present = matches!(record, Some(Record::Present { .. }));
+        let problem = match self.client.ask(url).await {
+            Ok(Answer::Present(version)) => {
+                self.has_served_a_file.set(true);
+                return self.download(file, url, &version, keeping).await.map(Some);
             }
+            Ok(Answer::Refused(status)) if was_present || !self.has_served_a_file.get() => {
+                let advice = "check the name, or send an Authorization header if it is private";
+                format!("the server refuses access ({status}); {advice}")
+            }
+            Ok(Answer::Page) if was_present => "the server sent a web page in its place".into(),
             // Object stores refuse, so as not to tell which files they lack.
-            Ok(Answer::Absent | Answer::Refused(_)) => {
+            Ok(Answer::Absent | Answer::Page | Answer::Refused(_)) => {
                 note(&mut keeping, Record::Absent).await;
                 return Ok(None);
             }
-            Err(thrown) => return self.without_server(file, &keeping, &thrown).await,
+            Err(thrown) => {
+                let advice = "check the network, and that the server allows this site (CORS)";
+                format!("cannot fetch it ({}); {advice}", describe(&thrown))
+            }
         };
-        self.has_served_a_file.set(true);
-        self.download(file, url, &version, keeping).await.map(Some)
+        self.without_server(file, &keeping).await.ok_or(problem)
     }
 
-    async fn without_server(
-        &self,
-        file: &str,
-        keeping: &Keeping,
-        thrown: &JsValue,
-    ) -> Result<Option<Vec<Blob>>, String> {
-        if let (Ok(entry), false) = (keeping, self.client.is_aborted()) {
-            if entry.record() == Some(&Record::Absent) {
-                return Ok(None);
-            }
-            if let Ok((parts, true)) = entry.parts().await {
-                self.report(file, size_of(&parts), Some(size_of(&parts)), keeping);
-                return Ok(Some(parts));
-            }
+    /// What the cache knows of a file, if that is all of it.
+    async fn without_server(&self, file: &str, keeping: &Keeping) -> Option<Option<Vec<Blob>>> {
+        let entry = keeping.as_ref().ok().filter(|_| !self.client.is_aborted())?;
+        if entry.record()? == &Record::Absent {
+            return entry.has_files().then_some(None);
         }
-        let advice = "check the network, and that the server allows this site (CORS)";
-        Err(format!("cannot fetch it ({}); {advice}", describe(thrown)))
+        let (parts, _) = entry.parts().await.ok().filter(|&(_, is_whole)| is_whole)?;
+        self.report(file, size_of(&parts), Some(size_of(&parts)), keeping);
+        Some(Some(parts))
     }
 
     async fn download(

@@ -32,8 +32,10 @@ function flatten(value: unknown, shape: readonly number[], dim: number, flat: un
 }
 
 function usualDType(flat: ArrayLike<unknown>): DType {
-  if (Array.isArray(flat))
-    return flat.length > 0 && flat.every((it) => typeof it === "boolean") ? "bool" : "f32";
+  if (Array.isArray(flat)) {
+    const areAll = (type: string) => flat.length > 0 && flat.every((it) => typeof it === type);
+    return areAll("boolean") ? "bool" : areAll("bigint") ? "i32" : "f32";
+  }
   const name = flat.constructor.name;
   if (name.startsWith("Float")) return "f32";
   return flat instanceof Uint32Array
@@ -45,13 +47,13 @@ function usualDType(flat: ArrayLike<unknown>): DType {
 
 function convert(flat: ArrayLike<unknown>, dtype: DType): ArrayBufferView {
   const type = ARRAYS[dtype];
-  if (flat instanceof type && dtype !== "bool") return flat;
+  if (flat instanceof type && dtype !== "bool" && dtype !== "f16") return flat;
   const data = new type(flat.length);
   for (let at = 0; at < flat.length; at++) {
     const value = dtype === "bool" ? Number(Number(flat[at]) !== 0) : Number(flat[at]);
     data[at] = value;
-    const fits =
-      type === Float32Array ? Number.isFinite(data[at]) === Number.isFinite(value) : data[at] === value;
+    const overflows = dtype === "f16" ? Math.abs(value) >= 65520 : !Number.isFinite(data[at]);
+    const fits = type === Float32Array ? !(overflows && Number.isFinite(value)) : data[at] === value;
     if (!fits) throw new CoracleError("invalid", `tensor: ${flat[at]} does not fit in ${dtype}`);
   }
   return data;

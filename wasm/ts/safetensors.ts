@@ -158,6 +158,7 @@ export async function saveSafetensors(
   tensors: Record<string, Tensor>,
   metadata: Record<string, string> = {},
 ): Promise<Blob> {
+  if (!isObject(metadata)) check.refuse("saveSafetensors: the metadata", "an object", metadata);
   for (const [key, text] of Object.entries(metadata))
     check.text(`saveSafetensors: the metadata ${key}`, text);
   // Widest first, so that every tensor is aligned.

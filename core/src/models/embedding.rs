@@ -62,6 +62,10 @@ impl Pooling {
         if let Some(kind) = kinds.find(|kind| !is_known(kind)) {
             return Err(format!("its module {kind} is not supported"));
         }
+        let pools = |it: &Value| it["type"].as_str().is_some_and(|it| it.ends_with(".Pooling"));
+        if settings.is_null() && modules.as_array().is_some_and(|all| all.iter().any(pools)) {
+            return Err("it lacks 1_Pooling/config.json, which modules.json calls for".into());
+        }
         // Older versions have a flag for each mode.
         let flags = settings.as_object().into_iter().flatten().filter(|(_, is_on)| **is_on == true);
         let flags = flags.filter_map(|(key, _)| key.strip_prefix("pooling_mode_"));

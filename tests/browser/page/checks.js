@@ -92,6 +92,7 @@ export const CHECKS = {
       [() => tensor([1, "2"]), "TypeError", /a number/],
       [() => tensor([256], { dtype: "u8" }), "invalid", /256 does not fit/],
       [() => tensor([1.5], { dtype: "i32" }), "invalid", /1.5 does not fit/],
+      [() => tensor([70000], { dtype: "f16" }), "invalid", /does not fit in f16/],
       [() => tensor([1, 2], { shape: [3] }), "invalid", /takes 3/],
       [() => new nn.Conv2d(3, 4, 3, { groups: 2 }), "invalid", /2 does not divide 3/],
       [() => new optim.SGD([x], { lr: 1 }), "TypeError", /nn.Parameter/],
@@ -299,7 +300,9 @@ export const CHECKS = {
     near(await optim.clipGradNorm(model.parameters(), 1).item(), 14);
     const stepping = optimizer.step();
     await refused(() => optimizer.zeroGrad(), "invalid", /middle of a step/);
+    model.zeroGrad();
     await stepping;
+    near(await first.weight.toArray(), [-0.25, -0.25, -0.25, -0.25]);
   },
 
   async "training falls, stays level in memory, and resumes from a checkpoint"(coracle, device) {

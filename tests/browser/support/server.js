@@ -15,7 +15,8 @@ const TYPES = {
 
 /**
  * `folders` maps the start of a path to a folder. `server.faults` changes how it behaves:
- * `noRanges`, `noHead`, `noLength`, `isDown`, `missingStatus`, `pageForMissing`, `maxRange`, and
+ * `noRanges`, `noHead`, `noLength`, `isDown`, `missingStatus`, `pageForMissing`, `maxRange`,
+ * `isOpen` to other sites, `redirectTo`, `weights` (a status or "silent"), and
  * `breakAt`, the byte of the weights before which the connection ends, `breaks` times.
  */
 export async function serve(folders = {}) {
@@ -24,7 +25,7 @@ export async function serve(folders = {}) {
     "/tests/": join(ROOT, "tests/browser"),
     "/generated/": join(ROOT, "wasm/ts/generated"),
     "/fashion-mnist/": "/usr/share/datasets/fashion-mnist",
-    "/": join(ROOT, "target/web"),
+    "/": join(ROOT, "target/site"),
   });
   const state = { faults: {}, requests: [], weightBytes: 0 };
 
@@ -70,6 +71,12 @@ export async function serve(folders = {}) {
     const [prefix, folder] = mounts.find(([start]) => path.startsWith(start));
     const isMounted = prefix in folders;
     if (isMounted && faults.isDown) return response.destroy();
+    if (isMounted && path.endsWith(".safetensors") && faults.weights) {
+      return faults.weights === "silent" ? undefined : response.writeHead(faults.weights).end();
+    }
+    if (faults.isOpen) response.setHeader("access-control-allow-origin", "*");
+    if (isMounted && faults.redirectTo)
+      return response.writeHead(302, { location: faults.redirectTo + path }).end();
     if (isMounted && faults.noHead && request.method === "HEAD") return response.writeHead(405).end();
     const file = join(folder, path.slice(prefix.length));
     const found = statSync(file, { throwIfNoEntry: false });

@@ -62,10 +62,14 @@ export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, 
     state = (state * 48271) % 2147483647;
     return state / 2147483647 - 0.5;
   }
+  // A large embedding keeps the reply from being one token over and over.
   const tensors = shapes.map(([name, shape]) => [
     `${name}.weight`,
     shape,
-    Float32Array.from({ length: shape[0] * (shape[1] ?? 1) }, noise),
+    Float32Array.from(
+      { length: shape[0] * (shape[1] ?? 1) },
+      () => noise() * (name.includes("embed") ? 40 : 1),
+    ),
   ]);
   writeWeights(join(folder, "model.safetensors"), tensors, padding);
   const files = {

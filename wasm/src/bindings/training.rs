@@ -1,10 +1,13 @@
 //! Parameters, buffers and optimizers. The layers themselves are a few lines of TypeScript each.
 
+use std::task::{Context, Waker};
+
 use coracle::{
     Error, Result,
     nn::{Buffer, Parameter},
     optim::{self, Adam, AdamW, Optimizer, OptimizerState, ParameterState, Rule, Schedule, Sgd},
 };
+use futures::future::maybe_done;
 use js_sys::{Array, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -138,7 +141,13 @@ pub fn zero_grad(optimizer: u32) -> Thrown<()> {
 #[wasm_bindgen(js_name = takeStep, unchecked_return_type = "Promise<void>")]
 pub fn take_step(optimizer: u32) -> Promise {
     let optimizer = get::<SharedOptimizer>(optimizer);
-    promise(async move { optimizer.lock().await.step().await })
+    let mut step = Box::pin(maybe_done(async move { optimizer.lock().await.step().await }));
+    // It starts now, so that it takes the gradients as they are at the call.
+    let _ = step.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    promise(async move {
+        step.as_mut().await;
+        step.as_mut().take_output().unwrap_throw()
+    })
 }
 
 #[wasm_bindgen(js_name = clipGradNorm)]

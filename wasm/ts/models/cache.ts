@@ -1,5 +1,5 @@
 import * as check from "../check.js";
-import { folderUrl } from "./load.js";
+import { folderUrl, type LoadOptions } from "./load.js";
 import { loadWasm } from "./runtime.js";
 
 export interface CachedModel {
@@ -10,12 +10,18 @@ export interface CachedModel {
 }
 
 /** The models that this site has downloaded. */
-export async function listCache(): Promise<CachedModel[]> {
-  return (await (await loadWasm()).listCache()).map(([url, bytes]) => ({ url, bytes }));
+export async function listCache(options: Pick<LoadOptions, "wasmFolder"> = {}): Promise<CachedModel[]> {
+  check.options("listCache", options, ["wasmFolder"]);
+  return (await (await loadWasm(options.wasmFolder)).listCache()).map(([url, bytes]) => ({ url, bytes }));
 }
 
 /** Removes one model, by its URL or hub id, or else all. If it is loaded, its next read of a weight fails. */
-export async function clearCache(model?: string | URL): Promise<void> {
+export async function clearCache(
+  model?: string | URL,
+  options: Pick<LoadOptions, "hubUrl" | "wasmFolder"> = {},
+): Promise<void> {
+  check.options("clearCache", options, ["hubUrl", "wasmFolder"]);
   if (model !== undefined && !(model instanceof URL)) check.text("clearCache: model", model);
-  await (await loadWasm()).clearCache(model === undefined ? undefined : folderUrl(model).split("?")[0]);
+  const url = model === undefined ? undefined : folderUrl(model, options.hubUrl).split("?")[0];
+  await (await loadWasm(options.wasmFolder)).clearCache(url);
 }

@@ -1,6 +1,6 @@
 import * as check from "../check.js";
 import { Resource, type Slot } from "../resource.js";
-import { type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
+import { checkSignal, type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
 
 export interface Message {
   role: "system" | "user" | "assistant";
@@ -112,6 +112,7 @@ export class LanguageModel extends Model {
       raw = false,
       signal,
     } = options;
+    checkSignal("generate", signal);
     const { wasm } = this;
     const isRaw = check.flag("generate: raw", raw);
     if (isRaw) check.text("generate: a raw prompt", prompt);

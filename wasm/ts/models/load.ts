@@ -31,8 +31,8 @@ export interface LoadOptions extends Omit<DeviceOptions, "device"> {
   signal?: AbortSignal;
   /** With `false`, nothing is kept for the next visit. */
   cache?: boolean;
-  /** Sent with each request, such as `Authorization`. */
-  headers?: Record<string, string>;
+  /** Sent with each request to the model's site, such as `Authorization`. */
+  headers?: HeadersInit;
   /** Where hub ids lead, in place of `https://huggingface.co`. */
   hubUrl?: string | URL;
   /** Where the configuration and tokenizer are, if the source has only the weights. */
@@ -60,6 +60,12 @@ export function folderUrl(model: string | URL, hubUrl: string | URL = "https://h
   return url.href;
 }
 
+/** @internal */
+export function checkSignal(name: string, signal: unknown): void {
+  if (signal !== undefined && !(signal instanceof AbortSignal))
+    check.refuse(`${name}: signal`, "an AbortSignal", signal);
+}
+
 function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
   if (source instanceof Blob) return [["model.safetensors", source]];
   if (typeof source !== "object" || source === null)
@@ -77,8 +83,17 @@ function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
   return files;
 }
 
-function openFolder(wasm: ModelWasm, source: ModelSource, options: LoadOptions): number {
-  if (typeof source !== "string" && !(source instanceof URL)) {
+function isAddress(source: ModelSource): source is string | URL {
+  return typeof source === "string" || source instanceof URL;
+}
+
+function openFolder(
+  wasm: ModelWasm,
+  source: ModelSource,
+  weights: ModelSource,
+  options: LoadOptions,
+): number {
+  if (!isAddress(source)) {
     const files = filesOf(source);
     return wasm.blobFolder(
       files.map(([name]) => name),
@@ -94,11 +109,12 @@ function openFolder(wasm: ModelWasm, source: ModelSource, options: LoadOptions):
     // Out of the download's way, so that an exception in it shows as one.
     queueMicrotask(() => options.onProgress?.({ file, done, total, cacheError }));
   };
-  const headers = Object.entries(options.headers ?? {}).flatMap(([name, value]) => [
-    name,
-    check.text(`the header ${name}`, value),
-  ]);
-  return wasm.remoteFolder(folderUrl(source, options.hubUrl), headers, cache, options.signal, report);
+  const url = folderUrl(source, options.hubUrl);
+  // They may hold a token, which is not for the site that has the settings.
+  const isOwnSite =
+    !isAddress(weights) || new URL(folderUrl(weights, options.hubUrl)).origin === new URL(url).origin;
+  const headers = isOwnSite ? [...new Headers(options.headers)].flat() : [];
+  return wasm.remoteFolder(url, headers, cache, options.signal, report);
 }
 
 async function openDevice(wasm: ModelWasm, { device, gpuMemory, hostMemory }: LoadOptions): Promise<Device> {
@@ -143,6 +159,7 @@ export async function load<Rest extends unknown[]>(
     const advice = "pass all of the model's files, or name its hub id or URL as settingsFrom";
     throw new CoracleError("model", `${name}: one file lacks the configuration and the tokenizer; ${advice}`);
   }
+  checkSignal(name, signal);
   signal?.throwIfAborted();
   const wasm = await loadWasm(options.wasmFolder);
   const device = await openDevice(wasm, options);
@@ -150,7 +167,7 @@ export async function load<Rest extends unknown[]>(
   const folders: number[] = [];
   try {
     for (const folder of settingsFrom === undefined ? [source] : [settingsFrom, source])
-      folders.push(openFolder(wasm, folder, options));
+      folders.push(openFolder(wasm, folder, source, options));
     const [handle, ...rest] = await read(wasm, folders[0] as number, folders.at(-1) as number, device.handle);
     return [{ wasm, handle, device, ownsDevice }, ...rest];
   } catch (error) {

@@ -1,4 +1,4 @@
-//! `cargo xtask web`: builds the npm package into `wasm/pkg`, and the example pages into `target/web`.
+//! `cargo xtask web`: builds the npm package into `wasm/pkg`, and the example pages into `target/site`.
 
 mod module;
 mod ops;
@@ -17,7 +17,7 @@ use crate::{
 
 const GENERATED: &str = "wasm/ts/generated";
 const PACKAGE: &str = "wasm/pkg";
-const SITE: &str = "target/web";
+const SITE: &str = "target/site";
 
 /// The oldest browsers with wasm SIMD and module workers. No newer syntax is shipped.
 const ESBUILD: &str =
@@ -58,9 +58,9 @@ pub fn build() -> Result<()> {
 
 fn package() -> Result<()> {
     run(&mut node_tool("tsc"))?;
-    // Node prints the whole line of an uncaught exception.
+    // Line ends stay, since Node prints the whole line of an uncaught exception.
     let entries = "ts/index.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
-    run(&mut node_tool(&format!("{ESBUILD} --minify --line-limit=500 {entries}")))?;
+    run(&mut node_tool(&format!("{ESBUILD} --minify-identifiers --minify-syntax {entries}")))?;
     fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
         fs::copy(file, format!("{PACKAGE}/{file}"))?;
