@@ -150,10 +150,12 @@ impl Checkpoint {
             let own = self.tensors.range(prefix.clone()..);
             let tensors =
                 own.map_while(|(key, it)| Some((key.strip_prefix(&prefix)?.into(), it.clone())));
-            Some(ParameterState {
-                steps: *training.parameter_steps.get(name)?,
-                tensors: tensors.collect(),
-            })
+            let steps = *training.parameter_steps.get(name).ok_or_else(|| {
+                let message =
+                    format!("the checkpoint is that of another optimizer: it did not train {name}");
+                Error::invalid(OP, message)
+            })?;
+            Ok(ParameterState { steps, tensors: tensors.collect() })
         };
         let state = OptimizerState {
             steps: training.steps,
@@ -163,12 +165,12 @@ impl Checkpoint {
                 .copied()
                 .map(f64::from_bits)
                 .collect(),
-            parameters: names.iter().filter_map(of).collect(),
+            parameters: names.iter().map(of).collect::<Result<_>>()?,
         };
         require!(
-            state.parameters.len() == names.len() && training.parameter_steps.len() == names.len(),
+            training.parameter_steps.len() == names.len(),
             OP,
-            "the checkpoint is that of another optimizer: it trained other parameters"
+            "the checkpoint is that of another optimizer: it trained more parameters"
         );
         let before = optimizer.state();
         optimizer.set_state(&state)?;

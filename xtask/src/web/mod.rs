@@ -58,9 +58,9 @@ pub fn build() -> Result<()> {
 
 fn package() -> Result<()> {
     run(&mut node_tool("tsc"))?;
-    // Line ends stay, since Node prints the whole line of an uncaught exception.
+    // Not with --line-limit: that can break the `new URL(...)` by which bundlers find wasm files.
     let entries = "ts/index.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
-    run(&mut node_tool(&format!("{ESBUILD} --minify-identifiers --minify-syntax {entries}")))?;
+    run(&mut node_tool(&format!("{ESBUILD} --minify {entries}")))?;
     fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
         fs::copy(file, format!("{PACKAGE}/{file}"))?;
