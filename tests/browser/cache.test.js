@@ -111,8 +111,10 @@ test("downloads", async (t) => {
 
   for (const noRanges of [false, true]) {
     await fresh(`go on after a break, ${noRanges ? "without" : "with"} ranges`, async () => {
-      const { bytes } = await visit({ noRanges, breakAt: 40 * MIB, breaks: 1 });
-      assert.ok(noRanges || bytes < SIZE + 8 * MIB, `${bytes}`);
+      await visit({ noRanges, breakAt: 40 * MIB, breaks: 1 });
+      // How much of what was sent got through depends on the browser's buffers.
+      const start = Number(/\d+/.exec(server.requests.at(-1).headers.range));
+      assert.ok(start > 0 && start <= 40 * MIB, `${start}`);
       await page.evaluate(clearCache);
       assert.match(
         await failure({ noRanges, breakAt: 40 * MIB, breaks: 99 }),
