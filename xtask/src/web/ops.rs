@@ -211,9 +211,19 @@ export const ROWS: readonly to.Row[] = [
     Ok(files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?)
 }
 
-/// What `wasm/ts/tensor.ts` builds from other bindings.
-const IN_TYPESCRIPT: &[&str] =
-    &["from_vec", "from_slice", "to_vec", "item", "numel", "size", "to_device"];
+/// What the TypeScript builds from other bindings. Typed arrays take the place of ndarray's.
+const IN_TYPESCRIPT: &[&str] = &[
+    "from_vec",
+    "from_slice",
+    "from_ndarray",
+    "to_vec",
+    "to_ndarray",
+    "item",
+    "numel",
+    "size",
+    "device",
+    "to_device",
+];
 
 /// Reads the list of `Tensor`'s methods from `cargo doc`'s page, which sees through macros.
 pub fn check_every_method_is_bound() -> Result<()> {
