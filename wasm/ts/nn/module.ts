@@ -124,7 +124,7 @@ export class Module implements Disposable {
   }
 
   zeroGrad(): void {
-    for (const parameter of this.parameters()) parameter.setGrad(null);
+    for (const parameter of this.parameters()) if (parameter.requiresGrad) parameter.setGrad(null);
   }
 
   /** Frees its parameters and buffers. */
