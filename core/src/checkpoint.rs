@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     ByteSource, Device, Error, Result, RngState, Tensor,
     error::require,
-    formats::{SafeTensors, damaged},
+    formats::{SafeTensors, Sink, append, damaged},
     nn::Module,
     optim::{Optimizer, OptimizerState, ParameterState},
 };
@@ -97,11 +97,18 @@ impl Checkpoint {
 
     /// The file's bytes.
     pub async fn to_bytes(&self) -> Result<Vec<u8>> {
+        let mut file = Vec::new();
+        self.write(&mut |bytes| append(&mut file, bytes)).await?;
+        Ok(file)
+    }
+
+    /// Hands the file's bytes to `sink` a tensor at a time, so that they are never all in memory.
+    pub async fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
         let header = serde_json::json!(self.header).to_string();
         let metadata = [("format".into(), "pt".into()), (HEADER_KEY.into(), header)].into();
         let named: Vec<_> =
             self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
-        SafeTensors::serialize(&named, &metadata).await
+        SafeTensors::write(&named, &metadata, sink).await
     }
 
     /// Opens a checkpoint, or any safetensors file with a state dict.
@@ -167,8 +174,10 @@ impl Checkpoint {
                 .collect(),
             parameters: names.iter().map(of).collect::<Result<_>>()?,
         };
+        let saved = self.tensors.keys().filter(|name| name.starts_with(OPTIMIZER)).count();
         require!(
-            training.parameter_steps.len() == names.len(),
+            training.parameter_steps.len() == names.len()
+                && saved == state.parameters.iter().map(|it| it.tensors.len()).sum::<usize>(),
             OP,
             "the checkpoint is that of another optimizer: it trained more parameters"
         );

@@ -33,10 +33,17 @@ pub enum ErrorKind {
         /// The size of the dimension.
         size: usize,
     },
-    /// The work does not fit the memory budget, even with all weights streamed.
-    #[error("a memory budget of {budget} is too small for this work; {sufficient} would do")]
+    /// An op cannot be split finely enough for the memory budget.
+    #[error(
+        "a memory budget of {budget} is too small for {op}, whose working set is {working_set}; \
+         {sufficient} would do"
+    )]
     #[non_exhaustive]
     Budget {
+        /// The op that needs most.
+        op: &'static str,
+        /// What it must have on the device at once.
+        working_set: ByteSize,
         /// The budget in force.
         budget: ByteSize,
         /// A budget in which the work fits.
@@ -51,6 +58,9 @@ pub enum ErrorKind {
     /// The device or its driver failed. Tensors on it cannot be used any more.
     #[error("the device failed: {0}")]
     Device(String),
+    /// A tensor's data is gone. The device, and tensors that have a copy elsewhere, still work.
+    #[error("a tensor is gone: {0}")]
+    Lost(String),
     /// A file cannot be read, or does not hold what it should.
     #[error("{name}: {message}")]
     #[non_exhaustive]

@@ -17,8 +17,8 @@
 //! model downloads.
 //!
 //! The library never prints. It logs through `tracing`: each op and its device under the target
-//! `coracle::placement`, each new program under `coracle::program`, and the WGSL of each new
-//! pipeline under `coracle::shader`.
+//! `coracle::placement`, each new program under `coracle::program`, what a paged one moves under
+//! `coracle::paging`, and the WGSL of each new pipeline under `coracle::shader`.
 
 // One browser thread owns everything there, but the types are the same as on native targets.
 #![cfg_attr(target_arch = "wasm32", allow(clippy::arc_with_non_send_sync))]
@@ -33,6 +33,8 @@ extern crate self as coracle;
 mod tensor;
 
 mod graph;
+
+mod split;
 
 mod fuse;
 
@@ -69,9 +71,11 @@ pub use device::{
 };
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
+#[cfg(feature = "faults")]
+pub use executor::Fault;
 pub use half::{bf16, f16};
 pub use size::ByteSize;
-pub use storage::ByteSource;
+pub use storage::{ByteSource, Spill, TierStats};
 pub use sync::{BoxFuture, Shareable};
 pub use tensor::{
     AttentionOptions, ClassOptions, ConvOptions, Index, Indices, Int, Interpolation, Ints, NewAxis,

@@ -28,15 +28,10 @@ impl ByteSize {
         Self(count.saturating_mul(MIB))
     }
 
-    /// A budget that holds this much beside the pager's staging and stream slots, which grow with
-    /// the budget but stay under a third of it.
+    /// A budget that holds this much beside the pager's staging, which grows with the budget but
+    /// stays under a third of it. It is in whole mebibytes.
     pub(crate) fn with_room_to_page(self) -> Self {
-        Self(self.0 + self.0 / 2).rounded_up()
-    }
-
-    /// To whole mebibytes.
-    pub(crate) fn rounded_up(self) -> Self {
-        Self(self.0.next_multiple_of(MIB))
+        Self((self.0 + self.0 / 2).next_multiple_of(MIB))
     }
 }
 

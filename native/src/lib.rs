@@ -1,4 +1,4 @@
-//! What [`coracle`] needs outside a browser: blocking calls, files, downloads and TensorBoard logs.
+//! What [`coracle`] needs outside a browser: blocking calls, files, spilling, downloads and TensorBoard logs.
 //!
 //! ```no_run
 //! use coracle::{Device, models::LanguageModel};
@@ -10,15 +10,20 @@
 //! ```
 
 mod files;
+mod host;
 mod hub;
 mod saving;
+mod spill;
 mod tensorboard;
 
 pub use files::{Folder, MappedFile};
+pub use host::{default_host_budget, options_with_spill};
 pub use hub::{Hub, Progress, download_file};
 pub use saving::{
     load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy, write_atomically,
+    write_atomically_with,
 };
+pub use spill::SpillFile;
 pub use tensorboard::SummaryWriter;
 
 /// Blocks on any of coracle's async calls: `tensor.to_vec::<f32>().wait()`.

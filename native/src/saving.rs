@@ -12,7 +12,7 @@ use std::{
 
 use coracle::{
     Checkpoint, Device, Error, Result, Tensor,
-    formats::{Npz, read_idx, read_npy, write_npy},
+    formats::{Npz, Sink, read_idx, read_npy, write_npy},
 };
 
 use crate::{MappedFile, Wait};
@@ -20,6 +20,14 @@ use crate::{MappedFile, Wait};
 /// Writes a file so that its path always shows all of the old contents or all of the new, even after
 /// a crash. It makes the folder if need be.
 pub fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+    write_atomically_with(path, |sink| sink(bytes))
+}
+
+/// [`write_atomically`] for contents that come piece by piece.
+pub fn write_atomically_with(
+    path: impl AsRef<Path>,
+    contents: impl FnOnce(&mut Sink<'_>) -> Result<()>,
+) -> Result<()> {
     static DRAFTS: AtomicU64 = AtomicU64::new(0);
     // Through a link, it is the file behind it that is replaced.
     let path = fs::canonicalize(&path).unwrap_or_else(|_| path.as_ref().into());
@@ -29,31 +37,45 @@ pub fn write_atomically(path: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
         std::process::id(),
         DRAFTS.fetch_add(1, Ordering::Relaxed)
     ));
-    let write = || -> io::Result<()> {
-        fs::create_dir_all(folder)?;
-        let mut file = File::create(&draft)?;
-        if let Ok(old) = fs::metadata(&path) {
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(bytes)?;
-        file.sync_all()?;
-        fs::rename(&draft, &path)?;
-        // This makes the new name last, where a folder can be synced at all.
-        let _ = File::open(folder).and_then(|folder| folder.sync_all());
-        Ok(())
-    };
-    write().map_err(|error| {
-        let _ = fs::remove_file(&draft);
+    let failure = |error: io::Error| {
         Error::file(
             path.display(),
             format!("cannot write it ({error}); what was there is unchanged"),
         )
-    })
+    };
+    let write = || {
+        remove_abandoned_drafts(folder);
+        let mut file =
+            fs::create_dir_all(folder).and_then(|()| File::create(&draft)).map_err(failure)?;
+        let _ = file.try_lock();
+        if let Ok(old) = fs::metadata(&path) {
+            file.set_permissions(old.permissions()).map_err(failure)?;
+        }
+        contents(&mut |bytes| file.write_all(bytes).map_err(failure))?;
+        file.sync_all().and_then(|()| fs::rename(&draft, &path)).map_err(failure)?;
+        // This makes the new name last, where a folder can be synced at all.
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        Ok(())
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+/// Those of writers that were killed. A live one locks its draft before it writes to it.
+fn remove_abandoned_drafts(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_draft = |name: &str| name.starts_with(".coracle-") && name.ends_with(".incomplete");
+        if entry.file_name().to_str().is_some_and(is_draft)
+            && entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+            && File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok())
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 /// Saves a checkpoint atomically.
 pub fn save_checkpoint(path: impl AsRef<Path>, checkpoint: &Checkpoint) -> Result<()> {
-    write_atomically(path, &checkpoint.to_bytes().wait()?)
+    write_atomically_with(path, |sink| checkpoint.write(sink).wait())
 }
 
 /// Opens a checkpoint, or any safetensors file with a state dict. It is mapped, so it must not be

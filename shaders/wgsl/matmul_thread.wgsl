@@ -45,12 +45,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let quads = min(ROW_BLOCKS * 4u, params.lhs_lines - row) * COLUMN_BLOCKS;
     for (var quad = 0u; quad < quads; quad++) {
-        let row_start = (batch * params.lhs_lines + row + quad / COLUMN_BLOCKS) * params.result_width;
+        let row_start = (batch * params.lhs_lines + row + quad / COLUMN_BLOCKS) * params.rhs_lines;
         let values = results[quad];
         for (var offset = 0u; offset < 4u; offset++) { // unrolled
             let at = column + quad % COLUMN_BLOCKS * 4u + offset;
             if at < params.rhs_lines {
-                store(row_start + params.first_column + at, values[offset]);
+                store(row_start + at, values[offset]);
             }
         }
     }

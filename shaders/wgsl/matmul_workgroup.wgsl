@@ -96,7 +96,7 @@ fn store_blocks(thread: u32, batch: u32, corner: vec2<u32>, block: mat4x4<f32>) 
         }
         let at = corner + vec2(element / (SIDE * 4u), element % (SIDE * 4u));
         if at.x < params.lhs_lines && at.y < params.rhs_lines {
-            store((batch * params.lhs_lines + at.x) * params.result_width + params.first_column + at.y, sum);
+            store((batch * params.lhs_lines + at.x) * params.rhs_lines + at.y, sum);
         }
     }
     workgroupBarrier();

@@ -35,7 +35,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     let totals = team_combine(thread, sums);
-    let row_start = (batch * params.lhs_lines + row) * params.result_width + params.first_column;
+    let row_start = (batch * params.lhs_lines + row) * params.rhs_lines;
     for (var offset = team_member(thread); offset < 4u; offset += TEAM_SIZE) {
         if column + offset < params.rhs_lines {
             store(row_start + column + offset, totals[0][offset], totals[1][offset]);

@@ -30,7 +30,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
 
     let totals = mat2x4(low, high);
-    let row_start = (batch * params.lhs_lines + row) * params.result_width + params.first_column;
+    let row_start = (batch * params.lhs_lines + row) * params.rhs_lines;
     for (var offset = 0u; offset < 8u && column + offset < params.rhs_lines; offset++) {
         store(row_start + column + offset, totals[offset / 4u][offset % 4u]);
     }

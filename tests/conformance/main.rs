@@ -16,7 +16,7 @@ use std::{
 
 use clap::Parser;
 use coracle::{Device, DeviceChoice, DeviceOptions, KernelStyle};
-use coracle_native::Wait;
+use coracle_native::{Wait, options_with_spill};
 use coracle_tests::harness::Outcome;
 use serde_json::Value;
 
@@ -39,6 +39,9 @@ struct Options {
     /// Use the kernels for hardware GPUs on any adapter
     #[arg(long)]
     hardware_kernels: bool,
+    /// Split every op into tiles of at most so many elements, as a tiny budget would
+    #[arg(long, value_name = "N")]
+    tiles_of: Option<std::num::NonZeroU32>,
 }
 
 fn main() -> ExitCode {
@@ -76,9 +79,10 @@ fn read_cases(options: &Options) -> Outcome<Vec<Value>> {
 fn run(options: &Options) -> Outcome<bool> {
     let cases =
         read_cases(options).map_err(|error| format!("{}: {error}", options.file.display()))?;
-    let settings = DeviceOptions::new(options.device);
+    let settings = options_with_spill(options.device);
     let settings =
         if options.hardware_kernels { settings.kernels(KernelStyle::Hardware) } else { settings };
+    let settings = options.tiles_of.into_iter().fold(settings, DeviceOptions::tiles_of);
     // Nearly all the time goes into compiling shaders, which a device does on one thread.
     let workers = std::thread::available_parallelism()?.get().min(4);
     let devices = (0..workers)

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions, KernelStyle};
-use coracle_native::Wait;
+use coracle_native::{Wait, options_with_spill};
 
 use crate::harness::Need;
 
@@ -61,6 +61,14 @@ impl Setup {
 /// The best GPU, as a user gets it.
 pub fn gpu() -> DeviceOptions {
     DeviceOptions::new(DeviceChoice::Gpu(0))
+}
+
+/// The CPU or a GPU within a budget, beyond which the CPU spills to a file.
+pub fn budgeted(choice: DeviceChoice, budget: ByteSize) -> DeviceOptions {
+    match choice {
+        DeviceChoice::Cpu => options_with_spill(choice).host_memory(budget),
+        _ => DeviceOptions::new(choice).gpu_memory(budget).audit_allocator(true),
+    }
 }
 
 /// A device with counts of its own.

@@ -3,7 +3,7 @@
 
 use std::{env, path::PathBuf, process::ExitCode, sync::LazyLock};
 
-use coracle::{Device, DeviceKind};
+use coracle::{Device, DeviceChoice, DeviceKind};
 use coracle_native::Wait;
 use libtest_mimic::{Arguments, Trial};
 
@@ -21,7 +21,7 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
-    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, safetensors and TensorBoard.
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT and TensorBoard.
     Python,
     /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
     Full,
@@ -92,6 +92,14 @@ impl Suite {
             let name = format!("{}::{}", name_of(&test), setup.name());
             self.add_named(name, setup.needs(), move || test(&setup.shared()));
         }
+    }
+
+    /// Adds a test for the CPU and for the best GPU, which it opens as it likes.
+    pub fn add_on_both(&mut self, test: impl Fn(DeviceChoice) -> Outcome + Copy + Send + 'static) {
+        self.add_named(format!("{}::cpu", name_of(&test)), &[], move || test(DeviceChoice::Cpu));
+        self.add_named(format!("{}::gpu", name_of(&test)), &[Need::Gpu], move || {
+            test(DeviceChoice::Gpu(0))
+        });
     }
 
     /// Adds a test under any name.

@@ -6,12 +6,15 @@ mod autograd;
 mod browser;
 mod elementwise;
 mod embeddings;
+mod faults;
+mod finetuning;
 mod gradients;
 mod interop;
 mod large_ops;
 mod leaks;
 mod loader;
 mod matmul;
+mod memory;
 mod models;
 mod modules;
 mod movement;
@@ -23,6 +26,7 @@ mod real_models;
 mod rows;
 mod runtime;
 mod safetensors;
+mod splitting;
 mod text;
 mod training;
 
@@ -53,6 +57,10 @@ fn main() -> std::process::ExitCode {
         models::register,
         embeddings::register,
         paging::register,
+        splitting::register,
+        memory::register,
+        faults::register,
+        finetuning::register,
         real_models::register,
     ] {
         register(&mut suite);

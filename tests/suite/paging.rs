@@ -3,14 +3,15 @@
 use std::{borrow::Cow, ops::Range, sync::Arc};
 
 use coracle::{
-    BoxFuture, ByteSize, ByteSource, DType, Device, ErrorKind, Result, Tensor, formats::Files,
-    models::LanguageModel,
+    BoxFuture, ByteSize, ByteSource, DType, Device, DeviceChoice, ErrorKind, Result, Tensor,
+    formats::Files,
+    models::{Generator, LanguageModel, Sampling},
 };
 use coracle_native::{Folder, Wait};
 use coracle_tests::{
     array::Array,
-    devices::{Setup, gpu, open},
-    harness::{Need, Outcome, Suite},
+    devices::{Setup, budgeted, open},
+    harness::{Need, Outcome, Suite, assert_refused},
     tiny::Tiny,
 };
 
@@ -24,11 +25,13 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_model_larger_than_the_budget_gives_the_same_tokens);
     suite.add(&[Need::Gpu], the_budget_that_an_error_suggests_is_enough);
     suite.add(&[Need::Gpu], a_lookup_uploads_only_its_rows);
+    suite.add_on_both(a_cache_larger_than_the_budget_is_paged);
+    suite.add_on_both(a_batch_shares_its_uploads_and_changes_no_token);
     suite.add(&[], the_cpu_pages_what_is_not_mapped);
 }
 
 pub fn within(budget: ByteSize) -> Device {
-    open(gpu().gpu_memory(budget).audit_allocator(true))
+    open(budgeted(DeviceChoice::Gpu(0), budget))
 }
 
 /// By our own count, and by wgpu's.
@@ -88,14 +91,64 @@ fn a_model_larger_than_the_budget_gives_the_same_tokens() -> Outcome {
 
 fn the_budget_that_an_error_suggests_is_enough() -> Outcome {
     let (tiny, prompt) = (Tiny::large(), [7; 250]);
-    for budget in [ByteSize(0), ByteSize::mib(3)] {
+    for budget in [ByteSize(0), ByteSize::mib(1)] {
         let error = steps(&mut greedy(&load(&tiny, &within(budget))?), &prompt, 12).unwrap_err();
         let ErrorKind::Budget { sufficient, .. } = *error.kind() else { return Err(error.into()) };
-        assert!(sufficient <= ByteSize::mib(24), "{error}");
+        assert!(sufficient <= ByteSize::mib(4), "{error}");
         let device = within(sufficient);
         assert_eq!(steps(&mut greedy(&load(&tiny, &device)?), &prompt, 12)?.len(), 12);
         assert_kept_its_budget(&device);
     }
+    Ok(())
+}
+
+fn a_cache_larger_than_the_budget_is_paged(choice: DeviceChoice) -> Outcome {
+    let mut tiny = Tiny::large();
+    tiny.config["max_position_embeddings"] = 2048.into();
+    let prompt: Vec<u32> = (0..1020).map(|at| at * 37 % 4100).collect();
+    let want = tokens_of(&steps(&mut greedy(&load(&tiny, &Device::cpu())?), &prompt, 8)?);
+    let device = open(budgeted(choice, ByteSize::mib(3)));
+    let steps = steps(&mut greedy(&load(&tiny, &device)?), &prompt, 8)?;
+    assert_eq!(tokens_of(&steps), want);
+    let (before, after) = (steps[6].1, steps[7].1);
+    let held = after.host.in_use + after.spill.in_use;
+    // A step writes to one shard of each of the cache's tensors, and only those are dirty.
+    assert!(after.paged_out - before.paged_out < held / 4, "{before:?}, {after:?}");
+    assert_eq!(after.programs_built, before.programs_built);
+    assert_kept_its_budget(&device);
+    Ok(())
+}
+
+fn a_batch_shares_its_uploads_and_changes_no_token(choice: DeviceChoice) -> Outcome {
+    let (tiny, device) = (Tiny::large(), open(budgeted(choice, ByteSize::mib(6))));
+    let (model, plain) = (load(&tiny, &device)?, load(&tiny, &Device::cpu())?);
+    let cases = [
+        (vec![5, 4000, 77], 6),
+        (vec![9], 2),
+        (vec![31; 270], 5),
+        (vec![8, 8], 0),
+        (vec![1, 2], 7),
+    ];
+    let sampling = |at: usize| Sampling::with_temperature((at % 2) as f64, 3);
+    let mut batch = Vec::new();
+    for (at, (prompt, count)) in cases.iter().enumerate() {
+        batch.push(Generator::new(model.clone(), sampling(at)?));
+        batch[at].start(prompt, *count)?;
+    }
+    let mut rounds = Vec::new();
+    for round in 0..8 {
+        let before = device.stats().uploaded;
+        rounds.push(Generator::next_tokens(&mut batch).wait()?);
+        assert!(round == 0 || device.stats().uploaded - before < tiny.weight_bytes());
+    }
+    for (at, (prompt, count)) in cases.iter().enumerate() {
+        let alone = steps(&mut Generator::new(plain.clone(), sampling(at)?), prompt, *count)?;
+        assert_eq!(rounds.iter().filter_map(|it| it[at]).collect::<Vec<_>>(), tokens_of(&alone));
+    }
+    assert_refused(
+        Generator::next_tokens(&mut [greedy(&model), greedy(&plain)]).wait(),
+        &["different models"],
+    );
     Ok(())
 }
 

@@ -1,18 +1,30 @@
 //! Seeded random programs, over random shapes, strides and dtypes, give the same on every set-up as
 //! on the CPU with fusion off. Their values are small integers, so that the results are exact.
 
-use coracle::{DType, Device, PadMode, Result, ScatterReduce, Tensor};
+use coracle::{
+    ByteSize, DType, Device, DeviceChoice, ErrorKind, PadMode, Result, ScatterReduce, Tensor,
+};
+use coracle_native::{Wait, options_with_spill};
 use coracle_tests::{
     array::{Array, Random},
-    devices::Setup,
+    devices::{Setup, budgeted, open},
     harness::{Need, Outcome, Suite},
 };
 
-use crate::elementwise::DTYPES;
+use crate::{elementwise::DTYPES, paging::assert_kept_its_budget};
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], many_programs_fused_and_unfused);
     suite.add_on(&Setup::ALL[2..], random_programs);
+    suite.add_on_both(random_programs_in_tiles);
+    suite.add_on_both(random_budgets);
+    for (name, choice, seeds) in
+        [("cpu", DeviceChoice::Cpu, 100..700), ("gpu", DeviceChoice::Gpu(0), 100..140)]
+    {
+        let name = format!("properties::more_random_budgets::{name}");
+        suite
+            .add_named(name, &[Need::Gpu, Need::Full], move || under_random_budgets(seeds, choice));
+    }
     for &setup in &Setup::ALL[2..] {
         let name = format!("properties::more_random_programs::{}", setup.name());
         suite.add_named(name, &[Need::Gpu, Need::Full], move || agree(100..200, &setup.shared()));
@@ -79,11 +91,23 @@ impl Maker<'_> {
     }
 }
 
-/// The last value, and one on the way that is held too.
-fn program(seed: u64, device: &Device) -> Result<[Tensor; 2]> {
+/// The last value, and one on the way that is held too. `meddle` may do anything to the memory.
+fn program(
+    seed: u64,
+    is_large: bool,
+    device: &Device,
+    meddle: &mut dyn FnMut(&Tensor) -> Result<()>,
+) -> Result<[Tensor; 2]> {
     let mut maker = Maker { random: Random(seed), device };
-    let shape: Vec<_> =
+    let mut shape: Vec<_> =
         (0..=maker.random.below(3)).map(|_| [1, 2, 3, 5, 8, 33][maker.random.below(6)]).collect();
+    if is_large {
+        let side = (1500 + maker.random.below(100_000)) / shape.iter().product::<usize>();
+        let rows = 20 + maker.random.below(200);
+        shape.extend([rows, side / rows + 1]);
+        let by = maker.random.below(shape.len());
+        shape.rotate_left(by);
+    }
     let dtype = maker.dtype();
     let mut x = maker.integers(&shape, 4, dtype)?;
     let mut held = x.clone();
@@ -92,22 +116,83 @@ fn program(seed: u64, device: &Device) -> Result<[Tensor; 2]> {
         match maker.random.below(6) {
             0 => held = x.clone(),
             // What follows may then overwrite it.
-            1 => coracle_native::Wait::wait(x.eval())?,
+            1 => x.eval().wait()?,
+            2 => meddle(&x)?,
             _ => {}
         }
     }
     Ok([x, held])
 }
 
+fn plain(seed: u64, is_large: bool, device: &Device) -> Result<[Tensor; 2]> {
+    program(seed, is_large, device, &mut |_| Ok(()))
+}
+
 fn agree(seeds: std::ops::Range<u64>, device: &Device) -> Outcome {
     for seed in seeds {
         for (want, got) in
-            program(seed, &Setup::CpuUnfused.shared())?.iter().zip(program(seed, device)?)
+            plain(seed, false, &Setup::CpuUnfused.shared())?.iter().zip(plain(seed, false, device)?)
         {
             assert_eq!(got.dtype(), want.dtype());
             Array::read(want)?.assert_is(&got, 0.0, seed);
         }
     }
+    Ok(())
+}
+
+fn random_programs_in_tiles(choice: DeviceChoice) -> Outcome {
+    let count = if choice == DeviceChoice::Cpu { 150 } else { 4 };
+    for (first, tile) in [(0, 24), (count, 100), (2 * count, 512)] {
+        agree(first..first + count, &open(options_with_spill(choice).tiles_of(tile.try_into()?)))?;
+    }
+    Ok(())
+}
+
+fn random_budgets(choice: DeviceChoice) -> Outcome {
+    under_random_budgets(if choice == DeviceChoice::Cpu { 0..60 } else { 0..6 }, choice)
+}
+
+/// Budgets also change on the way, and tensors are pinned and evicted.
+fn under_random_budgets(seeds: std::ops::Range<u64>, choice: DeviceChoice) -> Outcome {
+    let (device, mut paged) = (open(budgeted(choice, ByteSize::mib(2))), 0);
+    let overhead = device.stats().allocated;
+    for seed in seeds.clone() {
+        let mut random = Random(!seed);
+        let change_budget = |random: &mut Random| {
+            assert!(Some(device.stats().peak) <= device.stats().budget, "{seed}");
+            device
+                .set_budget(ByteSize(overhead + 1024 * (200 + random.below(700) as u64)))
+                .wait()?;
+            device.reset_peaks().wait();
+            Ok(())
+        };
+        change_budget(&mut random)?;
+        let before = device.stats();
+        let got = program(seed, true, &device, &mut |x| match random.below(3) {
+            0 => change_budget(&mut random),
+            1 if x.numel() < 4000 => x.to_dtype(DType::F32)?.add(0)?.pin().wait(),
+            _ => x.eval().wait().and_then(|()| device.evict_idle().wait()),
+        });
+        match got.and_then(|got| Ok([Array::read(&got[0])?, Array::read(&got[1])?])) {
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::Budget { op: "sort" | "searchsorted", .. }
+                ) => {}
+            got => {
+                for (got, want) in got.map_err(|it| format!("{seed}: {it}"))?.iter().zip(plain(
+                    seed,
+                    true,
+                    &Device::cpu(),
+                )?) {
+                    got.assert_is(&want, 0.0, seed);
+                }
+                paged += usize::from(device.stats().paging_since(&before).is_some());
+            }
+        }
+    }
+    assert!(2 * paged >= seeds.count(), "only {paged} programs were paged");
+    assert_kept_its_budget(&device);
     Ok(())
 }
 

@@ -25,6 +25,7 @@ pub use pass::Backward;
 use crate::{
     Error, Result, Tensor,
     error::require,
+    graph::Node,
     sync::lock,
     tensor::tape::{State, Step, with_recording},
 };
@@ -32,6 +33,39 @@ use crate::{
 /// Runs `work` with no op recorded on this thread, so its results need no gradient.
 pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
     with_recording(false, work)
+}
+
+/// Runs `work`, and keeps none of its intermediate results for the backward pass, which computes
+/// them again. That trades time for memory, and changes no number: random ones repeat too.
+///
+/// The pager recomputes cheap ops by itself. This is for whole blocks.
+///
+/// ```
+/// # use coracle::{Device, Tensor, autograd::checkpoint};
+/// let x = Tensor::from_slice(&[1f32, 2.], 2, &Device::cpu())?.with_grad()?;
+/// let [y] = checkpoint(|| Ok([x.exp()?.sin()?.tanh()?]))?;
+/// y.sum((), false)?.backward()?;
+/// # Ok::<(), coracle::Error>(())
+/// ```
+pub fn checkpoint<T: AsRef<[Tensor]>>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let start = Checkpointing::start();
+    let results = work()?;
+    start.finish(results.as_ref());
+    Ok(results)
+}
+
+/// The two halves of [`checkpoint`], for bindings that cannot pass a closure.
+#[doc(hidden)]
+pub struct Checkpointing(u64);
+
+impl Checkpointing {
+    pub fn start() -> Self {
+        Self(Node::next_id())
+    }
+
+    pub fn finish(self, results: &[Tensor]) {
+        Node::forget_behind(&results.iter().map(Tensor::node).collect::<Vec<_>>(), self.0);
+    }
 }
 
 /// The gradients of a single number with respect to some tensors. It changes no

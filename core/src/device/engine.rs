@@ -4,73 +4,184 @@ use std::{collections::hash_map::Entry, sync::Arc};
 
 use rustc_hash::FxHashMap;
 
+use super::compile::{Job, Outcome, compile};
 use crate::{
-    Result, Stats,
-    executor::{Compiled, Executor},
+    ByteSize, Error, ErrorKind, Result, Stats,
+    executor::Runner,
     graph::{Graph, Node, Trace},
-    program::{Target, lower},
+    plan::Needs,
+    program::Target,
+    size::MIB,
     sort::sort_by_number,
+    storage::{Cuts, Value},
 };
 
 /// When there are more, the half that was used longest ago is dropped.
 const MAX_PROGRAMS: usize = 256;
+/// The same, for the dispatches of all programs. Paged ones can have very many.
+const MAX_DISPATCHES: usize = 400_000;
 
 pub(super) struct Engine {
-    pub executor: Box<dyn Executor>,
-    target: Target,
+    pub runner: Runner,
     /// Each with the number of the eval that last used it.
-    programs: FxHashMap<Graph, (Compiled, u64)>,
+    pub programs: FxHashMap<Graph, (Job, u64)>,
+    /// The counts that only the engine knows, and the peak before the budget last changed.
+    pub counts: Stats,
     evals: u64,
-    programs_built: u64,
-    dispatches: u64,
 }
 
 impl Engine {
-    pub fn new(executor: Box<dyn Executor>, target: Target) -> Self {
-        let programs = FxHashMap::default();
-        Self { executor, target, programs, evals: 0, programs_built: 0, dispatches: 0 }
+    pub fn new(runner: Runner) -> Self {
+        Self { runner, programs: FxHashMap::default(), counts: Stats::default(), evals: 0 }
     }
 
     pub fn stats(&self) -> Stats {
-        Stats {
-            programs_built: self.programs_built,
-            dispatches: self.dispatches,
-            ..self.executor.stats()
-        }
+        let Stats { programs_built, dispatches, recoveries, peak, .. } = self.counts;
+        let stats = self.runner.stats();
+        let peak = peak.max(self.runner.pool.peak() + stats.allocated);
+        Stats { programs_built, dispatches, recoveries, peak, ..stats }
+    }
+
+    pub fn target(&self) -> Target {
+        let target = self.runner.executor.target();
+        Target { max_whole_bytes: target.max_whole_bytes.min(self.runner.limit() / 8), ..target }
     }
 
     pub async fn eval(&mut self, roots: &[&Arc<Node>]) -> Result<()> {
-        let (graph, trace) = Trace::of(roots)?;
+        let (graph, mut trace) = Trace::of(roots)?;
         if graph.nodes.iter().all(|node| node.op().is_none() || node.is_generated()) {
             return Ok(());
         }
         self.evals += 1;
-        self.forget_old_programs();
-        let (compiled, last_used) = match self.programs.entry(graph) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let program = lower(entry.key(), self.target)?;
-                tracing::debug!(target: "coracle::program", "\n{program}");
-                self.programs_built += 1;
-                entry.insert((Compiled::new(program), 0))
+        let room = self.runner.limit().saturating_sub(self.runner.pinned_bytes());
+        let (entry, built_before) = (self.programs.entry(graph), self.counts.programs_built);
+        let mut entry = match entry {
+            Entry::Occupied(entry) if entry.get().0.suits(room, &trace.arguments) => entry,
+            entry => {
+                let job = job_for(entry.key(), &trace.arguments, &mut self.runner, room)?;
+                self.counts.programs_built += 1;
+                entry.insert_entry((job, 0))
             }
         };
+        let (job, last_used) = entry.get_mut();
         *last_used = self.evals;
 
-        let buffers = self.executor.run(compiled, &trace).await?;
-        self.dispatches += compiled.program.dispatches.len() as u64;
-        for &(node, buffer) in &compiled.program.outputs {
-            trace.settle(node, buffers[buffer].clone().expect("an output is resident"));
+        for (node, input, cuts) in &job.recuts {
+            trace.inputs[input.index] = recut(&trace.nodes[*node], cuts, &mut self.runner).await?;
+        }
+        let dispatches =
+            job.compiled.plan.steps.iter().filter_map(|it| it.dispatch()).count() as u64;
+        let run = self.runner.run(&mut job.compiled, &trace, &job.spent).await?;
+        self.counts.dispatches += dispatches;
+        for (node, cuts, outcomes) in &job.results {
+            let Node { dtype, len, .. } = *trace.nodes[*node];
+            let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
+                Outcome::Buffer(it) => {
+                    self.runner.result(&run, it, dtype.bytes(cuts.range(at).len()))
+                }
+                Outcome::Moved(input) => {
+                    let shard = trace.inputs[input.index].shards[input.shard].clone();
+                    shard.copies().is_pinned = false;
+                    shard
+                }
+            };
+            let shards = outcomes.iter().enumerate().map(shard).collect();
+            trace.nodes[*node].set_value(Value {
+                dtype,
+                len,
+                source: None,
+                cuts: cuts.clone(),
+                shards,
+            });
+        }
+        if self.counts.programs_built > built_before {
+            self.forget_old_programs();
         }
         Ok(())
     }
 
+    /// The value of a node that was evaluated.
+    pub fn value_of(node: &Arc<Node>) -> Result<Arc<Value>> {
+        Ok(Trace::of(&[node])?.1.inputs.swap_remove(0))
+    }
+
+    pub async fn pin(&mut self, node: &Arc<Node>) -> Result<()> {
+        let mut value = Self::value_of(node)?;
+        let (bytes, pinned) = (Runner::bytes_to_pin(&value), self.runner.pinned_bytes());
+        self.check_pinned(bytes + pinned, self.runner.budget)?;
+        let most = self.target().max_buffer_bytes / value.dtype.size() as u64;
+        if value.cuts.longest() as u64 > most {
+            value = recut(node, &value.cuts.within(most as usize, &[]), &mut self.runner).await?;
+        }
+        self.runner.pin(&value).await
+    }
+
+    pub fn check_pinned(&self, bytes: u64, budget: u64) -> Result<()> {
+        let needed = bytes + self.runner.executor.overhead(budget);
+        if bytes == 0 || needed <= budget {
+            return Ok(());
+        }
+        let (working_set, sufficient) = (ByteSize(bytes), ByteSize(needed).with_room_to_page());
+        Err(ErrorKind::Budget { op: "pin", working_set, budget: ByteSize(budget), sufficient }
+            .into())
+    }
+
     fn forget_old_programs(&mut self) {
-        if self.programs.len() > MAX_PROGRAMS {
+        let sizes = self.programs.values().map(|(job, _)| job.compiled.program.dispatches.len());
+        if self.programs.len() > MAX_PROGRAMS || sizes.sum::<usize>() > MAX_DISPATCHES {
             let mut uses: Vec<u64> = self.programs.values().map(|&(_, used)| used).collect();
             sort_by_number(&mut uses, |&used| used);
-            let median = uses[MAX_PROGRAMS / 2];
+            let median = uses[uses.len() / 2];
             self.programs.retain(|_, (_, used)| *used >= median);
         }
     }
+}
+
+fn job_for(graph: &Graph, arguments: &[u32], runner: &mut Runner, room: u64) -> Result<Job> {
+    let job = match compile(graph, arguments, runner.executor.target(), room)? {
+        Ok(job) => job,
+        Err(needs) => return Err(budget_error(graph, arguments, runner, needs)),
+    };
+    let plan = &job.compiled.plan;
+    tracing::debug!(target: "coracle::program", "\n{}", job.compiled.program);
+    if plan.is_paged {
+        let [uploads, downloads] = [plan.uploads, plan.downloads].map(ByteSize);
+        tracing::debug!(target: "coracle::paging", "each run uploads {uploads} and downloads {downloads}");
+    }
+    Ok(job)
+}
+
+/// It suggests a budget only once the graph has compiled for it.
+fn budget_error(graph: &Graph, arguments: &[u32], runner: &mut Runner, needs: Needs) -> Error {
+    let (budget, pinned) = (ByteSize(runner.budget), runner.pinned_bytes());
+    let mut sufficient = ByteSize(budget.0.max(pinned + needs.bytes).max(2 * MIB));
+    loop {
+        sufficient = sufficient.with_room_to_page();
+        let room = sufficient.0 - runner.executor.overhead(sufficient.0) - pinned;
+        if !matches!(compile(graph, arguments, runner.executor.target(), room), Ok(Err(_))) {
+            let Needs { op, working_set, .. } = needs;
+            return ErrorKind::Budget {
+                op,
+                working_set: ByteSize(working_set),
+                budget,
+                sufficient,
+            }
+            .into();
+        }
+    }
+}
+
+/// Cuts a node's value further. The shards that are cut leave the device for that.
+async fn recut(node: &Arc<Node>, cuts: &Cuts, runner: &mut Runner) -> Result<Arc<Value>> {
+    let value = Engine::value_of(node)?;
+    let is_cut = |&at: &usize| {
+        let range = value.cuts.range(at);
+        cuts.range(cuts.shard_of(range.start)) != range
+    };
+    let cut: Vec<_> =
+        (0..value.shards.len()).filter(is_cut).map(|at| value.shards[at].clone()).collect();
+    runner.begin()?;
+    runner.evict(&cut).await?;
+    node.set_value(value.recut(cuts.clone())?);
+    Engine::value_of(node)
 }

@@ -1,8 +1,11 @@
 //! Devices: opening one, and running graphs on it.
 
+mod compile;
 mod engine;
+mod memory;
 mod options;
 mod random;
+mod recovery;
 mod report;
 
 use std::{
@@ -16,14 +19,15 @@ use std::{
 use engine::Engine;
 pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
 pub use random::RngState;
+use recovery::Work;
 pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
-    ByteSize, ErrorKind, Result, Shareable,
-    executor::{Executor, cpu::Cpu, gpu},
+    ErrorKind, Result, Shareable,
+    executor::{Runner, cpu::Cpu, gpu},
     graph::Node,
     program::Target,
-    storage::{Pool, Value, reserved},
+    storage::{Pool, Tiers},
     sync::lock,
 };
 
@@ -33,10 +37,11 @@ pub struct Device(Arc<Shared>);
 
 struct Shared {
     info: DeviceInfo,
-    target: Target,
-    /// A copy of the executor's counts, which can be read while it runs.
+    /// Copies of the engine's, which can be read while it runs.
+    target: Mutex<Target>,
     stats: Mutex<Stats>,
     pool: Pool,
+    tiers: Tiers,
     interrupt: Box<dyn Interrupt>,
     is_destroyed: AtomicBool,
     random: Mutex<RngState>,
@@ -117,7 +122,14 @@ impl Device {
     /// Opens a new CPU device, whatever the options choose. A program that opens no other leaves
     /// the GPU's code out, which makes a wasm file smaller.
     pub fn open_cpu(options: &DeviceOptions) -> Self {
-        Self::new(Cpu::info(), Cpu::target(options), Box::new(Cpu::new(options)), Box::new(|| {}))
+        // Its memory is the host's, so what it evicts goes straight to the spill.
+        let tiers = Tiers::new(Some(0), options.spill.clone());
+        let budget = options.host_budget.map_or(u64::MAX, |it| it.0);
+        Self::new(
+            Cpu::info(),
+            Runner::new(Box::new(Cpu::new(options)), budget, tiers),
+            Box::new(|| {}),
+        )
     }
 
     /// Opens the GPU at a place in the [`list`](Self::list), whatever the options choose. A program
@@ -132,23 +144,21 @@ impl Device {
         adapter: &wgpu::Adapter,
         options: &DeviceOptions,
     ) -> Result<Self> {
-        let (gpu, target) = gpu::Gpu::open(adapter, &info, options).await?;
-        let context = gpu.context.clone();
-        Ok(Self::new(info, target, Box::new(gpu), Box::new(move || context.destroy())))
+        let (gpu, budget) = gpu::Gpu::open(adapter, &info, options).await?;
+        let context = gpu.shared_context.clone();
+        let tiers = Tiers::new(options.host_budget.map(|it| it.0), options.spill.clone());
+        let runner = Runner::new(Box::new(gpu), budget, tiers);
+        Ok(Self::new(info, runner, Box::new(move || lock(&context).destroy())))
     }
 
-    fn new(
-        info: DeviceInfo,
-        target: Target,
-        executor: Box<dyn Executor>,
-        interrupt: Box<dyn Interrupt>,
-    ) -> Self {
-        let (pool, engine) = (executor.pool().clone(), Engine::new(executor, target));
+    fn new(info: DeviceInfo, runner: Runner, interrupt: Box<dyn Interrupt>) -> Self {
+        let engine = Engine::new(runner);
         Self(Arc::new(Shared {
             info,
-            target,
+            target: engine.target().into(),
             stats: engine.stats().into(),
-            pool,
+            pool: engine.runner.pool.clone(),
+            tiers: engine.runner.tiers.clone(),
             interrupt,
             is_destroyed: false.into(),
             random: Mutex::default(),
@@ -162,21 +172,28 @@ impl Device {
         &self.0.info
     }
 
-    /// Its counts, up to the last finished eval or read, and its memory as it is now.
-    pub fn stats(&self) -> Stats {
-        let (stats, pool) = (*lock(&self.0.stats), &self.0.pool);
-        Stats { in_use: pool.leased(), allocated: stats.allocated + pool.allocated(), ..stats }
-    }
-
     /// Waits until all the work sent so far has finished.
     pub async fn synchronize(&self) -> Result<()> {
-        self.engine().await?.executor.synchronize().await
+        self.perform(Work::Synchronize).await.map(drop)
     }
 
-    /// Gives back about so much of the memory that is kept for reuse, the last used first, or with
-    /// `None` all of it.
-    pub fn release_memory(&self, amount: impl Into<Option<ByteSize>>) {
-        self.0.pool.release(amount.into().map_or(u64::MAX, |it| it.0));
+    /// Starts to time every kernel and transfer. Each is waited for, which slows the work.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn start_profile(&self) {
+        self.0.engine.lock().await.runner.start_profile();
+    }
+
+    /// Stops timing, and returns a trace as JSON, which <https://ui.perfetto.dev> opens. It is
+    /// `None` if no profile was started.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn finish_profile(&self) -> Option<String> {
+        self.0.engine.lock().await.runner.profile.take().map(|it| it.into_json())
+    }
+
+    /// Makes something go wrong, to test what comes of it.
+    #[cfg(feature = "faults")]
+    pub async fn inject(&self, fault: crate::Fault) {
+        self.0.engine.lock().await.runner.inject(fault);
     }
 
     /// Closes it now, although tensors still refer to it. Reads that wait for the GPU fail, and so
@@ -195,8 +212,22 @@ impl Device {
         }
     }
 
-    pub(crate) fn target(&self) -> &Target {
-        &self.0.target
+    async fn perform(&self, work: Work<'_>) -> Result<Vec<u8>> {
+        self.perform_on(&mut *self.engine().await?, work).await
+    }
+
+    async fn perform_on(&self, engine: &mut Engine, work: Work<'_>) -> Result<Vec<u8>> {
+        let budget = engine.runner.budget;
+        let result = engine.perform(work).await;
+        *lock(&self.0.stats) = engine.stats();
+        if engine.runner.budget != budget {
+            *lock(&self.0.target) = engine.target();
+        }
+        result
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        *lock(&self.0.target)
     }
 
     pub(crate) fn defer(&self, node: impl Deferred + 'static) {
@@ -207,31 +238,30 @@ impl Device {
         let mut engine = self.engine().await?;
         let deferred = std::mem::take(&mut *lock(&self.0.deferred));
         let nodes: Vec<Arc<Node>> = deferred.iter().filter_map(|work| work.node()).collect();
-        let mut result =
-            engine.eval(&roots.iter().copied().chain(&nodes).collect::<Vec<_>>()).await;
-        if result.is_err() && !nodes.is_empty() {
-            for work in deferred.iter().filter(|work| work.can_roll_back()) {
-                let Some(node) = work.node() else { continue };
-                let outcome = engine.eval(&[&node]).await;
-                if outcome.is_err_and(|it| matches!(it.kind(), ErrorKind::Index { .. })) {
-                    work.roll_back();
-                }
-            }
-            // A fault in work that was only taken along is for whoever reads that work.
-            result = engine.eval(roots).await;
+        let all: Vec<_> = roots.iter().copied().chain(&nodes).collect();
+        let Err(error) = self.perform_on(&mut engine, Work::Eval(&all)).await else {
+            return Ok(());
+        };
+        if nodes.is_empty() {
+            return Err(error);
         }
-        *lock(&self.0.stats) = engine.stats();
-        result
+        for work in deferred.iter().filter(|work| work.can_roll_back()) {
+            let Some(node) = work.node() else { continue };
+            let outcome = self.perform_on(&mut engine, Work::Eval(&[&node])).await;
+            if outcome.is_err_and(|it| matches!(it.kind(), ErrorKind::Index { .. })) {
+                work.roll_back();
+            }
+        }
+        // A fault in work that was only taken along is for whoever reads that work.
+        match self.perform_on(&mut engine, Work::Eval(roots)).await {
+            Err(later) if matches!(later.kind(), ErrorKind::Lost(_)) => Err(error),
+            outcome => outcome.map(drop),
+        }
     }
 
-    /// The bytes of a value that was computed here.
-    pub(crate) async fn download(&self, value: &Value) -> Result<Vec<u8>> {
-        let mut engine = self.engine().await?;
-        let (lease, bytes) = (value.lease()?, value.dtype.bytes(value.len));
-        let mut data = reserved(bytes.next_multiple_of(4))?;
-        let result = engine.executor.download(&lease, bytes as usize, &mut data).await;
-        *lock(&self.0.stats) = engine.stats();
-        result.map(|()| data)
+    /// The bytes of a node that was evaluated.
+    pub(crate) async fn download(&self, node: &Arc<Node>) -> Result<Vec<u8>> {
+        self.perform(Work::Read(node)).await
     }
 }
 

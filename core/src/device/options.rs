@@ -1,8 +1,8 @@
 //! Which device to open, and how.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{ByteSize, Error, Result};
+use crate::{ByteSize, DeviceKind, Error, Result, Spill};
 
 /// A way to pick a device. It parses from `auto`, `cpu`, `gpu` and `gpu:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,6 +67,10 @@ pub struct DeviceOptions {
     pub(crate) choice: DeviceChoice,
     pub(crate) budget: Option<ByteSize>,
     pub(crate) host_budget: Option<ByteSize>,
+    pub(crate) spill: Option<Arc<dyn Spill>>,
+    /// Stands in for what the platform says is free on the GPU.
+    pub(crate) reported: Option<(ByteSize, DeviceKind)>,
+    pub(crate) tile_limit: u64,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
     pub(crate) default_limits: bool,
@@ -74,12 +78,15 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
-    /// No budget, fusion on, and the kernels and limits that suit the device.
+    /// Fusion on, and the GPU budget, kernels and limits that suit the device.
     pub fn new(choice: DeviceChoice) -> Self {
         Self {
             choice,
             budget: None,
             host_budget: None,
+            spill: None,
+            reported: None,
+            tile_limit: u64::MAX,
             fusion: true,
             kernels: None,
             default_limits: false,
@@ -87,16 +94,34 @@ impl DeviceOptions {
         }
     }
 
-    /// Bounds every byte asked of the GPU. Weights that do not fit are streamed. The CPU device
-    /// ignores it.
+    /// Bounds every byte asked of the GPU. What does not fit is paged. The default is what the
+    /// platform says is free, less some headroom. The CPU device ignores it.
     pub fn gpu_memory(self, budget: impl Into<Option<ByteSize>>) -> Self {
         Self { budget: budget.into(), ..self }
     }
 
-    /// Bounds the memory that the CPU device allocates. Weights that do not fit are streamed from
-    /// their source, which matters where files cannot be mapped, as in a browser.
+    /// Bounds the host memory that holds what left a GPU, or on the CPU device all that it allocates.
+    /// The rest goes to the [`spill`](Self::spill). Tensors that still lie in the list or file that
+    /// they came from do not count.
     pub fn host_memory(self, budget: impl Into<Option<ByteSize>>) -> Self {
         Self { host_budget: budget.into(), ..self }
+    }
+
+    /// Where data goes beyond the host's budget. `coracle_native::SpillFile` is such a place.
+    pub fn spill(self, spill: Arc<dyn Spill>) -> Self {
+        Self { spill: Some(spill), ..self }
+    }
+
+    /// Has the platform report so much free memory, on a GPU of this kind.
+    #[cfg(feature = "faults")]
+    pub fn reported_memory(self, free: ByteSize, kind: DeviceKind) -> Self {
+        Self { reported: Some((free, kind)), ..self }
+    }
+
+    /// Splits every value of more than so many elements, so that small cases test the splitting.
+    #[cfg(feature = "faults")]
+    pub fn tiles_of(self, elements: std::num::NonZeroU32) -> Self {
+        Self { tile_limit: 4 * u64::from(elements.get()), ..self }
     }
 
     /// With fusion off, each primitive is a kernel of its own, and fused ops run as their

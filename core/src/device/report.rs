@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::DeviceChoice;
+use crate::{ByteSize, DeviceChoice, TierStats};
 
 /// The sort of a device, from the most preferred to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,6 +75,16 @@ pub struct Stats {
     pub uploaded: u64,
     /// Tensor data read back from the GPU.
     pub downloaded: u64,
+    /// What left a GPU and is in the host's memory.
+    pub host: TierStats,
+    /// What is in the spill.
+    pub spill: TierStats,
+    /// The part of `uploaded` that a larger budget would have saved.
+    pub paged_in: u64,
+    /// What was written back from the device to make room.
+    pub paged_out: u64,
+    /// How often a new GPU device took the place of one that was lost.
+    pub recoveries: u64,
     /// Kernel launches.
     pub dispatches: u64,
     /// Batches of commands sent to the GPU.
@@ -90,6 +100,21 @@ pub struct Stats {
     /// Present under [`DeviceOptions::audit_allocator`](crate::DeviceOptions::audit_allocator), on
     /// Vulkan and DX12, once something was submitted.
     pub allocator: Option<AllocatorPeaks>,
+}
+
+impl Stats {
+    /// A line that says that paging is on and what it costs, if the step since `before` paged.
+    pub fn paging_since(&self, before: &Self) -> Option<String> {
+        let [came, went, spilled] = [
+            self.paged_in.saturating_sub(before.paged_in),
+            self.paged_out.saturating_sub(before.paged_out),
+            self.spill.written.saturating_sub(before.spill.written),
+        ]
+        .map(ByteSize);
+        let budget = ByteSize(self.budget.filter(|_| came.0 + went.0 > 0)?);
+        let line = format!("paging is on: within {budget}, a step moves {came} in and {went} out");
+        Some(if spilled.0 > 0 { format!("{line}, and spills {spilled} to disk") } else { line })
+    }
 }
 
 /// The highest figures in wgpu's own allocator reports, in bytes.

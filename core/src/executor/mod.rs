@@ -1,63 +1,148 @@
 //! Runs a planned program, on the CPU or on a GPU.
+//!
+//! The [`Runner`] does all that is the same for both: it makes room, follows the plan's steps, and
+//! hands out the results. An [`Executor`] allocates, copies and launches.
 
 pub(crate) mod cpu;
+#[cfg(feature = "faults")]
+mod faults;
 pub(crate) mod gpu;
+#[cfg(not(target_arch = "wasm32"))]
+mod profile;
 mod residency;
+mod runner;
 mod transfer;
 
 use std::sync::Arc;
 
+#[cfg(feature = "faults")]
+pub use self::faults::Fault;
+pub(crate) use self::runner::Runner;
 use crate::{
     BoxFuture, Result, Shareable, Stats,
-    graph::Trace,
-    plan::Plan,
-    program::Program,
-    storage::{Lease, Pool},
+    plan::{Plan, Step},
+    program::{Program, Target},
+    storage::{Home, Lease, Memory},
 };
 
-/// A program, with what an executor worked out for it on earlier runs.
+/// A program with its plan, and with what an executor worked out for it on its first run.
 pub(crate) struct Compiled {
     pub program: Program,
-    /// With the room that it was made for.
-    plan: Option<(Plan, u64)>,
+    pub plan: Plan,
+    /// For each buffer, whether it is an input that the program writes to.
+    pub overwrites: Vec<bool>,
     /// One for each dispatch, on a GPU.
     launches: Vec<gpu::Launch>,
 }
 
 impl Compiled {
-    pub fn new(program: Program) -> Self {
-        Self { program, plan: None, launches: Vec::new() }
-    }
-
-    fn planned(&self) -> (&Program, &Plan) {
-        (&self.program, &self.plan.as_ref().expect("a run plans first").0)
+    pub fn new(program: Program, plan: Plan) -> Self {
+        let mut overwrites = vec![false; program.buffers.len()];
+        for buffer in program.dispatches.iter().flat_map(|dispatch| dispatch.writes()) {
+            overwrites[buffer] = program.input(buffer).is_some();
+        }
+        Self { program, plan, overwrites, launches: Vec::new() }
     }
 }
 
-/// The memory behind each buffer of a program.
-pub(crate) type Buffers = Vec<Option<Arc<Lease>>>;
+/// The memory behind a buffer of a program, at some point of a run.
+#[derive(Clone)]
+pub(crate) enum Binding {
+    None,
+    Leased(Arc<Lease>),
+    /// So many bytes are read where they lie.
+    AtHome(Home, u64),
+}
 
+impl Binding {
+    fn lease(&self) -> &Arc<Lease> {
+        match self {
+            Self::Leased(lease) => lease,
+            _ => unreachable!("the plan places a buffer before its use"),
+        }
+    }
+}
+
+/// Copies and dispatches take effect in the order of the calls, though perhaps later.
+///
 /// A trait and not an enum, so that a program which opens only one kind of device links only that.
 pub(crate) trait Executor: Shareable {
-    /// Returns once the work is done, or queued on the GPU.
-    fn run<'a>(
-        &'a mut self,
-        compiled: &'a mut Compiled,
-        trace: &'a Trace,
-    ) -> BoxFuture<'a, Result<Buffers>>;
+    /// What it can do with any amount of memory.
+    fn target(&self) -> Target;
 
-    /// Reads the start of a buffer into an empty list.
-    fn download<'a>(
+    /// What it takes of a budget for itself.
+    fn overhead(&self, budget: u64) -> u64;
+
+    /// Resizes what it takes for itself.
+    fn fit(&mut self, _budget: u64) -> BoxFuture<'_, Result<()>> {
+        done()
+    }
+
+    /// Whether it computes on such data with no copy.
+    fn reads_at(&self, _home: &Home, _element_size: usize) -> bool {
+        false
+    }
+
+    /// Forgets what was left of earlier work that failed, or was dropped, halfway.
+    fn clear(&mut self) -> Result<()>;
+
+    fn prepare(&mut self, _compiled: &mut Compiled) -> Result<()> {
+        Ok(())
+    }
+
+    /// All of these buffers or none. The buffers with the ids in `freed` were destroyed, and if room
+    /// `is_tight` their memory must be back first.
+    fn create(
+        &mut self,
+        sizes: Vec<u64>,
+        freed: Vec<u64>,
+        is_tight: bool,
+    ) -> BoxFuture<'_, Result<Vec<Memory>>>;
+
+    /// `at` is a multiple of four.
+    fn upload<'a>(
         &'a mut self,
-        from: &'a Lease,
-        len: usize,
-        into: &'a mut Vec<u8>,
+        data: &'a [u8],
+        to: &'a Lease,
+        at: u64,
     ) -> BoxFuture<'a, Result<()>>;
 
-    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>>;
+    /// Starts to read the first bytes of a buffer.
+    fn download<'a>(&'a mut self, from: &'a Lease, bytes: u64) -> BoxFuture<'a, Result<()>>;
 
-    fn pool(&self) -> &Pool;
+    /// The oldest download, if it has arrived or the caller `waits` for it.
+    fn collect(&mut self, waits: bool) -> BoxFuture<'_, Result<Option<Vec<u8>>>>;
 
-    /// Its `allocated` leaves out the pool.
+    /// Takes steps that are all dispatches.
+    fn dispatch<'a>(
+        &'a mut self,
+        compiled: &'a Compiled,
+        steps: &'a [Step],
+        bindings: &'a [Binding],
+        arguments: &'a [u32],
+    ) -> BoxFuture<'a, Result<()>>;
+
+    /// Sends off the rest of a run, and reports a bad index. No download is left by then.
+    fn finish(&mut self) -> BoxFuture<'_, Result<()>> {
+        done()
+    }
+
+    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
+        done()
+    }
+
+    /// If the device was lost, opens a new one in its place and says so.
+    fn reopen(&mut self, _budget: u64) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(std::future::ready(Ok(false)))
+    }
+
+    /// Those counts that only it knows.
     fn stats(&self) -> Stats;
+
+    #[cfg(feature = "faults")]
+    fn lose_after(&mut self, _submits: u64) {}
+}
+
+fn done<'a>() -> BoxFuture<'a, Result<()>> {
+    Box::pin(std::future::ready(Ok(())))
 }

@@ -1,160 +1,186 @@
-//! Gets a plan's buffers within a budget, evicting what other programs left resident.
+//! Keeps the device within its budget, by evicting the shards that the work at hand does not use.
 
 use std::sync::{Arc, Weak};
 
-use rustc_hash::FxHashSet;
-
-use super::{Buffers, Compiled};
+use super::{Runner, transfer::Transfer};
 use crate::{
-    ByteSize, Result,
-    graph::Trace,
-    plan::{Needs, Place, Plan, plan},
-    program::{BufferId, Program, Role},
-    storage::{Lease, Pool, Shard},
+    ErrorKind, Result,
+    sort::sort_by_number,
+    storage::{Lease, Shard, Tiers, Value, allocation_size, reserved},
 };
 
-pub(super) struct Residency {
-    pub pool: Pool,
+impl Runner {
     /// What the pool may hold.
-    pub limit: u64,
-    /// The clean shards that are on the device, oldest first.
-    residents: Vec<Weak<Shard>>,
-}
-
-/// The memory of one run.
-pub(super) struct Claim {
-    /// Streamed buffers have none until they are uploaded.
-    pub buffers: Buffers,
-    pub slots: Vec<Arc<Lease>>,
-    /// The buffers that become resident with this run. Once it is filled, only the clean ones,
-    /// which have to be uploaded first.
-    pub arrivals: Vec<BufferId>,
-}
-
-fn clean_shard(role: Role, trace: &Trace) -> Option<&Arc<Shard>> {
-    match role {
-        Role::Clean { input, shard } => Some(&trace.inputs[input].shards[shard]),
-        _ => None,
-    }
-}
-
-impl Claim {
-    /// The sizes of the buffers that it still lacks.
-    pub fn sizes(&self, program: &Program, plan: &Plan) -> Vec<u64> {
-        let arrivals = self.arrivals.iter().map(|&id| program.buffers[id].bytes);
-        plan.slots.iter().copied().chain(arrivals).collect()
+    pub fn limit(&self) -> u64 {
+        self.budget.saturating_sub(self.executor.overhead(self.budget))
     }
 
-    /// Takes a buffer for each of [`Self::sizes`].
-    pub fn fill(&mut self, program: &Program, plan: &Plan, leases: Vec<Arc<Lease>>) {
-        self.slots = leases;
-        for (&id, lease) in self.arrivals.iter().zip(self.slots.split_off(plan.slots.len())) {
-            self.buffers[id] = Some(lease);
+    pub fn pinned_bytes(&mut self) -> u64 {
+        self.pinned.retain(|it| it.upgrade().is_some_and(|it| it.copies().is_pinned));
+        self.pinned.iter().filter_map(Weak::upgrade).map(|it| allocation_size(it.bytes)).sum()
+    }
+
+    pub(super) fn admit(&mut self, shard: &Arc<Shard>, lease: Arc<Lease>) {
+        // Dead entries are cleared whenever the list would grow.
+        if self.residents.len() == self.residents.capacity() {
+            self.resident_shards();
+            self.residents.reserve(self.residents.len());
         }
-        for (buffer, place) in self.buffers.iter_mut().zip(&plan.places) {
-            if let Place::Slot(slot) = *place {
-                *buffer = Some(self.slots[slot].clone());
-            }
-        }
-        self.arrivals.retain(|&id| program.buffers[id].role != Role::Output);
-    }
-
-    pub fn lease(&self, buffer: BufferId) -> &Arc<Lease> {
-        self.buffers[buffer].as_ref().expect("the plan places a buffer before its use")
-    }
-}
-
-impl Residency {
-    pub fn new(limit: u64) -> Self {
-        Self { pool: Pool::default(), limit, residents: Vec::new() }
-    }
-
-    /// Makes sure that the program has a plan which suits the room that there is now.
-    pub fn update_plan(&mut self, compiled: &mut Compiled) -> Result<(), Needs> {
-        let limit = self.limit;
-        let pinned = if limit < u64::MAX { self.pinned_bytes(&compiled.program) } else { 0 };
-        let room = limit.saturating_sub(pinned);
-        // A little more room is not worth moving the resident set for.
-        let suits = |(plan, planned_for): &(Plan, u64)| {
-            plan.bytes <= room && (plan.streamed_bytes == 0 || room <= planned_for + limit / 128)
-        };
-        if !compiled.plan.as_ref().is_some_and(suits) {
-            let planned = plan(&compiled.program, room).map_err(|it| Needs(it.0 + pinned))?;
-            if planned.streamed_bytes > 0 {
-                let streamed = ByteSize(planned.streamed_bytes);
-                tracing::debug!(target: "coracle::program", "paging: each run uploads {streamed}");
-            }
-            compiled.plan = Some((planned, room));
-        }
-        Ok(())
-    }
-
-    /// What other tensors hold that cannot be evicted.
-    fn pinned_bytes(&mut self, program: &Program) -> u64 {
-        // Holding the shards keeps another thread from freeing them between the two counts.
-        let shards = self.shards();
-        let clean: u64 =
-            shards.iter().filter_map(|shard| shard.resident()).map(|it| it.bytes).sum();
-        let own = program.buffers.iter().filter(|it| matches!(it.role, Role::Dirty { .. }));
-        self.pool.leased().saturating_sub(clean + own.map(|it| it.bytes).sum::<u64>())
-    }
-
-    /// Takes hold of the buffers that exist, and makes room for the rest. Those that are
-    /// `read_at_home` get none.
-    pub fn claim(
-        &mut self,
-        program: &Program,
-        plan: &Plan,
-        trace: &Trace,
-        read_at_home: &dyn Fn(BufferId) -> bool,
-    ) -> Result<Claim> {
-        let buffers = vec![None; program.buffers.len()];
-        let mut claim = Claim { buffers, slots: Vec::new(), arrivals: Vec::new() };
-        for (id, buffer) in program.buffers.iter().enumerate() {
-            if plan.places[id] == Place::Resident && !read_at_home(id) {
-                claim.buffers[id] = match buffer.role {
-                    Role::Dirty { input } => Some(trace.inputs[input].lease()?),
-                    role => clean_shard(role, trace).and_then(|shard| shard.resident()),
-                };
-                claim.arrivals.extend(claim.buffers[id].is_none().then_some(id));
-            }
-        }
-        self.evict_for(claim.sizes(program, plan).iter().sum(), &claim.buffers);
-        Ok(claim)
-    }
-
-    /// Drops clean shards, except those in `needed`, until `incoming` more bytes fit.
-    fn evict_for(&mut self, incoming: u64, needed: &Buffers) {
-        let target = self.limit.saturating_sub(incoming);
-        if self.pool.leased() <= target {
-            return;
-        }
-        let needed: FxHashSet<u64> = needed.iter().flatten().map(|lease| lease.id).collect();
-        for shard in self.shards() {
-            if self.pool.leased() > target
-                && shard.resident().is_some_and(|it| !needed.contains(&it.id))
-            {
-                shard.set_resident(None);
-            }
-        }
-    }
-
-    /// Keeps a run's arrivals for later runs. Call it once their uploads are sent.
-    pub fn admit(&mut self, claim: &Claim, program: &Program, trace: &Trace) {
-        for &id in &claim.arrivals {
-            let shard = clean_shard(program.buffers[id].role, trace).expect("arrivals are clean");
-            shard.set_resident(Some(claim.lease(id).clone()));
-            // Dead entries are cleared whenever the list would grow.
-            if self.residents.len() == self.residents.capacity() {
-                self.shards();
-            }
+        let mut copies = shard.copies();
+        (copies.resident, copies.last_run) = (Some(lease), self.runs);
+        if !std::mem::replace(&mut copies.is_listed, true) {
             self.residents.push(Arc::downgrade(shard));
         }
     }
 
-    /// The resident shards. The others leave the list.
-    fn shards(&mut self) -> Vec<Arc<Shard>> {
-        self.residents.retain(|it| it.upgrade().is_some_and(|it| it.resident().is_some()));
-        self.residents.iter().filter_map(Weak::upgrade).collect()
+    /// The others leave the list.
+    fn resident_shards(&mut self) -> Vec<Arc<Shard>> {
+        let mut shards: Vec<_> = self.residents.drain(..).filter_map(|it| it.upgrade()).collect();
+        shards.retain(|shard| {
+            let mut copies = shard.copies();
+            copies.is_listed = copies.resident.is_some();
+            copies.is_listed
+        });
+        self.residents.extend(shards.iter().map(Arc::downgrade));
+        shards
+    }
+
+    /// Takes shards off the device. Only those that have no other copy are written back.
+    pub async fn evict(&mut self, shards: &[Arc<Shard>]) -> Result<()> {
+        let is_dirty = |it: &&Arc<Shard>| it.home().is_none() && it.resident().is_some();
+        let dirty: Vec<_> = shards.iter().filter(is_dirty).collect();
+        let (mut started, mut landed) = (0, 0);
+        while landed < dirty.len() {
+            if let Some(data) = self.executor.collect(started == dirty.len()).await? {
+                let home = self.tiers.hold(data).await?;
+                dirty[landed].copies().home = Some(home);
+                self.paged_out += dirty[landed].bytes;
+                landed += 1;
+            } else if let Some(lease) = dirty[started].resident() {
+                self.executor.download(&lease, dirty[started].bytes).await?;
+                started += 1;
+            }
+        }
+        for mut copies in shards.iter().map(|shard| shard.copies()) {
+            copies.was_evicted |= copies.resident.take().is_some();
+        }
+        Ok(())
+    }
+
+    /// Evicts what was used longest ago, until at most so many bytes are in use. Pinned shards stay,
+    /// and so do those of the current run.
+    async fn evict_down_to(&mut self, target: u64) -> Result<()> {
+        let mut excess = self.pool.leased().saturating_sub(target);
+        if excess == 0 {
+            return Ok(());
+        }
+        let (mut idle, has_room) = (self.resident_shards(), self.tiers.has_room());
+        sort_by_number(&mut idle, |shard| shard.copies().last_run);
+        idle.retain(|shard| {
+            let copies = shard.copies();
+            let can_leave = !copies.is_pinned && (copies.home.is_some() || has_room);
+            let leaves = excess > 0 && can_leave && copies.last_run < self.runs;
+            excess = excess.saturating_sub(if leaves { allocation_size(shard.bytes) } else { 0 });
+            leaves
+        });
+        self.evict(&idle).await
+    }
+
+    /// Starts work, which no shard is a part of yet.
+    pub fn begin(&mut self) -> Result<()> {
+        self.runs += 1;
+        self.executor.clear()
+    }
+
+    /// Evicts idle shards and frees buffers, until the pool holds at most so many bytes.
+    pub async fn shrink_to(&mut self, target: u64) -> Result<()> {
+        self.begin()?;
+        self.evict_down_to(target).await?;
+        self.pool.make_room(0, target);
+        self.executor.create(Vec::new(), self.pool.take_freed(), true).await.map(drop)
+    }
+
+    /// Buffers of these sizes, for which idle shards make way.
+    pub(super) async fn lease(&mut self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
+        let (limit, bytes) = (self.limit(), sizes.iter().sum());
+        self.evict_down_to(limit.saturating_sub(bytes)).await?;
+        if !self.tiers.has_room() && self.pool.leased() + bytes > limit {
+            return Err(Tiers::no_room(self.pool.leased() + bytes - limit));
+        }
+        let mut leases: Vec<_> = sizes.iter().map(|&bytes| self.pool.reuse(bytes)).collect();
+        let mut lacking: Vec<_> = (0..sizes.len()).filter(|&at| leases[at].is_none()).collect();
+        if !lacking.is_empty() {
+            // Largest first, so that small buffers fill the gaps in wgpu's blocks.
+            sort_by_number(&mut lacking, |&at| !sizes[at]);
+            let wanted: Vec<_> = lacking.iter().map(|&at| sizes[at]).collect();
+            let incoming = wanted.iter().sum();
+            let is_tight = self.pool.peak() + incoming > limit / 4;
+            self.pool.make_room(incoming, limit);
+            #[cfg(feature = "faults")]
+            let refusal = self.faults.refusal(&self.pool, &wanted);
+            let created = self.executor.create(wanted, self.pool.take_freed(), is_tight).await;
+            #[cfg(feature = "faults")]
+            let created = refusal.map_or(created, Err);
+            if created.as_ref().is_err_and(|it| matches!(it.kind(), ErrorKind::OutOfMemory(_))) {
+                self.refused = Some(self.pool.allocated() + incoming);
+            }
+            for (at, memory) in lacking.into_iter().zip(created?) {
+                leases[at] = Some(self.pool.adopt(memory, sizes[at]));
+            }
+        }
+        Ok(leases.into_iter().flatten().collect())
+    }
+
+    /// The bytes that pinning a value would add to those that are pinned.
+    pub fn bytes_to_pin(value: &Value) -> u64 {
+        let loose = value.shards.iter().filter(|it| !it.copies().is_pinned);
+        loose.map(|it| allocation_size(it.bytes)).sum()
+    }
+
+    pub async fn pin(&mut self, value: &Value) -> Result<()> {
+        self.begin()?;
+        value.shards.iter().for_each(|shard| shard.copies().last_run = self.runs);
+        for shard in value.shards.iter().filter(|it| it.resident().is_none()) {
+            let home = shard.home().ok_or_else(Shard::lost)?;
+            let lease = self.lease(&[allocation_size(shard.bytes)]).await?.remove(0);
+            self.upload(&Transfer::of(home, 0..shard.bytes), &lease).await?;
+            self.executor.finish().await?;
+            self.admit(shard, lease);
+        }
+        self.pinned_bytes();
+        for shard in &value.shards {
+            if !std::mem::replace(&mut shard.copies().is_pinned, true) {
+                self.pinned.push(Arc::downgrade(shard));
+            }
+        }
+        Ok(())
+    }
+
+    /// All the bytes of a value, wherever its shards are.
+    pub async fn read(&mut self, value: &Value) -> Result<Vec<u8>> {
+        self.begin()?;
+        let is_whole = value.shards.len() == 1 && value.shards[0].home().is_none();
+        let mut data = reserved(if is_whole { 0 } else { value.dtype.bytes(value.len) })?;
+        for shard in &value.shards {
+            if let Some(home) = shard.home() {
+                home.append_to(&mut data, shard.bytes).await?;
+                continue;
+            }
+            self.executor
+                .download(&*shard.resident().ok_or_else(Shard::lost)?, shard.bytes)
+                .await?;
+            let part = self.executor.collect(true).await?.unwrap_or_default();
+            if is_whole {
+                return Ok(part);
+            }
+            data.extend_from_slice(&part);
+        }
+        Ok(data)
+    }
+
+    /// Nothing is on the device any more. What was pinned comes back when it is next used.
+    pub fn forget_residents(&mut self) {
+        self.resident_shards().iter().for_each(|shard| shard.copies().resident = None);
+        self.pool.release(u64::MAX);
     }
 }

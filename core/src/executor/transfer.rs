@@ -1,51 +1,31 @@
-//! Which bytes of clean data go from their home to a device.
+//! Which bytes of a buffer go from its home to the device.
 
-use std::{borrow::Cow, ops::Range};
+use std::ops::Range;
 
+use super::Runner;
 use crate::{
     Result,
     graph::Trace,
-    program::{BufferId, Kernel, Program, Role},
+    program::{Dispatch, Kernel},
     sort::sort_by_number,
-    storage::{READ_BYTES, Value},
+    storage::{Home, Lease, READ_BYTES},
 };
 
-pub(super) struct Transfer<'a> {
-    pub buffer: BufferId,
-    /// The bytes that move, counted from the start of the buffer.
-    pub pieces: Vec<Range<u64>>,
-    value: &'a Value,
-    shard: Range<u64>,
+pub(super) struct Transfer {
+    home: Home,
+    /// Counted from the start of the buffer.
+    pub ranges: Vec<Range<u64>>,
 }
 
-impl<'a> Transfer<'a> {
-    fn empty(buffer: BufferId, program: &Program, trace: &'a Trace) -> Self {
-        let Role::Clean { input, shard } = program.buffers[buffer].role else {
-            unreachable!("only clean buffers are uploaded")
-        };
-        let value = &*trace.inputs[input];
-        Self { buffer, pieces: Vec::new(), value, shard: value.shard_bytes(shard) }
-    }
-
-    fn add(&mut self, bytes: Range<u64>) {
-        let end = bytes.end.min(self.shard.end - self.shard.start);
-        let starts = (bytes.start..end).step_by(READ_BYTES);
-        self.pieces.extend(starts.map(|start| start..end.min(start + READ_BYTES as u64)));
-    }
-
-    /// All of a clean buffer.
-    pub fn whole(buffer: BufferId, program: &Program, trace: &'a Trace) -> Self {
-        let mut transfer = Self::empty(buffer, program, trace);
-        transfer.add(0..u64::MAX);
-        transfer
+impl Transfer {
+    pub fn of(home: Home, bytes: Range<u64>) -> Self {
+        Self { home, ranges: Vec::from([bytes]) }
     }
 
     /// The rows that a gather will read, each to its usual place. The rest of the buffer keeps
     /// stale data.
-    pub fn rows(dispatch: usize, program: &Program, trace: &'a Trace) -> Self {
-        let dispatch = &program.dispatches[dispatch];
-        let (Kernel::Gather(gather), Some((table, list))) =
-            (&dispatch.kernel, dispatch.sparse_read())
+    pub fn rows(home: Home, dispatch: &Dispatch, trace: &Trace) -> Self {
+        let (Kernel::Gather(gather), Some((_, list))) = (&dispatch.kernel, dispatch.sparse_read())
         else {
             unreachable!("rows are planned only for a sparse read")
         };
@@ -56,16 +36,31 @@ impl<'a> Transfer<'a> {
         sort_by_number(&mut rows, |&row| row as u64);
         rows.dedup();
 
-        let mut transfer = Self::empty(table, program, trace);
-        let row_bytes = transfer.value.dtype.bytes(gather.row_stride as usize);
-        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+        let row_bytes = gather.table.dtype.bytes(gather.row_stride as usize);
+        let range = |run: &[usize]| {
             let start = (run[0] - gather.held_rows.start) as u64 * row_bytes;
-            transfer.add(start / 4 * 4..(start + run.len() as u64 * row_bytes).next_multiple_of(4));
-        }
-        transfer
+            start / 4 * 4..(start + run.len() as u64 * row_bytes).next_multiple_of(4)
+        };
+        Self { home, ranges: rows.chunk_by(|a, b| a + 1 == *b).map(range).collect() }
     }
 
-    pub async fn read(&self, piece: &Range<u64>) -> Result<Cow<'a, [u8]>> {
-        self.value.read_home(self.shard.start + piece.start..self.shard.start + piece.end).await
+    /// Leaves out a buffer's padding, which its home does not have.
+    pub fn within(mut self, bytes: u64) -> Self {
+        self.ranges.iter_mut().for_each(|range| range.end = range.end.min(bytes));
+        self
+    }
+}
+
+impl Runner {
+    pub(super) async fn upload(&mut self, transfer: &Transfer, to: &Lease) -> Result<()> {
+        for range in &transfer.ranges {
+            for start in range.clone().step_by(READ_BYTES) {
+                let data =
+                    transfer.home.read(start..range.end.min(start + READ_BYTES as u64)).await?;
+                self.executor.upload(&data, to, start).await?;
+                self.uploaded += data.len() as u64;
+            }
+        }
+        Ok(())
     }
 }

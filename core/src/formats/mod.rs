@@ -29,6 +29,16 @@ pub trait Files: Shareable {
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>>;
 }
 
+/// Takes the bytes of a file, piece by piece.
+pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
+
+pub(crate) fn append(file: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
+    let size = (file.len() + bytes.len()) as u64;
+    file.try_reserve(bytes.len()).map_err(|_| crate::storage::no_room(size))?;
+    file.extend_from_slice(bytes);
+    Ok(())
+}
+
 /// Reads a whole file, if it exists. Editors on Windows start text with a byte order mark.
 pub(crate) async fn read_text(
     files: &dyn Files,

@@ -8,7 +8,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Files, damaged,
+    Files, Sink, append, damaged,
     numbers::{Kind, Stored},
     read_json,
 };
@@ -179,6 +179,17 @@ impl SafeTensors {
         tensors: &[(&str, &Tensor)],
         metadata: &BTreeMap<String, String>,
     ) -> Result<Vec<u8>> {
+        let mut file = Vec::new();
+        Self::write(tensors, metadata, &mut |bytes| append(&mut file, bytes)).await?;
+        Ok(file)
+    }
+
+    /// Hands the same bytes to `sink` a tensor at a time, so that they are never all in memory.
+    pub async fn write(
+        tensors: &[(&str, &Tensor)],
+        metadata: &BTreeMap<String, String>,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
         // Widest first, so that every tensor is aligned.
         let mut tensors = tensors.to_vec();
         sort_by_number(&mut tensors, |(_, tensor)| !tensor.dtype().bytes(1));
@@ -197,11 +208,11 @@ impl SafeTensors {
         }
         let mut header = serde_json::Value::Object(json).to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
-        let mut file = [&(header.len() as u64).to_le_bytes()[..], &header].concat();
+        sink(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
         for (_, tensor) in tensors {
-            file.extend(tensor.to_bytes().await?);
+            sink(&tensor.to_bytes().await?)?;
         }
-        Ok(file)
+        Ok(())
     }
 }
 

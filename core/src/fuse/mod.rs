@@ -59,7 +59,7 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
     match op {
         Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
         Op::Gather { .. } | Op::Update => position == 1,
-        Op::Attention => position == 0,
+        Op::Attention { .. } => position == 0,
         Op::Matmul | Op::Convolve(_) | Op::Routine(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
@@ -113,6 +113,9 @@ pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
 fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Target) -> bool {
     let node = &graph.nodes[id];
     match (node.op(), group.anchor) {
+        _ if node.stands_alone => false,
+        // It writes only some of its elements.
+        (Some(Op::Gather { .. }), _) if node.operands.len() == 3 => false,
         // A kernel may read an element of its prologue twice, or never.
         (Some(Op::Map { .. }), _) => !(place.in_prologue && node.kept),
         _ if place.in_prologue => false,
@@ -134,7 +137,6 @@ fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
     left == other_left
         && (rows <= MAX_MATVEC_ROWS && depth <= target.max_serial_steps)
         && (a.layout == b.layout && a.aligned == b.aligned && a_node.dtype == b_node.dtype)
-        && (a_node.shards().is_none() && b_node.shards().is_none())
 }
 
 impl Group {
@@ -162,7 +164,8 @@ impl Group {
         }
         for (position, edge) in node.operands.iter().enumerate() {
             if !is_read_through_hook(op, position) {
-                group.other_bindings += usize::from(is_anchor(op));
+                let is_written = matches!(op, Op::Gather { .. }) && position == 2;
+                group.other_bindings += usize::from(is_anchor(op) && !is_written);
             } else if !graph.nodes[edge.node].is_generated() && !group.leaves.contains(&edge.node) {
                 group.leaves.push(edge.node);
             }

@@ -6,11 +6,13 @@
 mod layout;
 mod node;
 mod op;
+mod plain;
 mod trace;
 mod window;
 
 pub(crate) use layout::{Dims, Layout};
 pub(crate) use node::{Node, NodeView};
 pub(crate) use op::{Fold, Op, Routine};
-pub(crate) use trace::{Edge, Graph, NodeId, Origin, Trace, TracedNode, Word};
+pub(crate) use plain::{Edge, Graph, Input, NodeId, Origin, TracedNode, Word};
+pub(crate) use trace::Trace;
 pub(crate) use window::{Axis, Patches, Window};

@@ -1,6 +1,9 @@
 //! Nodes, which tensors share.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
 
 use smallvec::SmallVec;
 
@@ -11,6 +14,14 @@ use crate::{DType, Error, storage::Value, sync::lock};
 pub(crate) struct Node {
     pub dtype: DType,
     pub len: usize,
+    /// Higher than that of every node made before it. Work runs in this order, as it was written.
+    pub id: u64,
+    /// It is pending, and behind it is an index that only the device can check.
+    may_fail: bool,
+    /// It is not fused into its users.
+    pub(super) stands_alone: AtomicBool,
+    /// Users with a higher id compute it afresh, and so it is never stored for them.
+    pub(super) forgotten_after: AtomicU64,
     state: Mutex<State>,
 }
 
@@ -40,13 +51,56 @@ impl Node {
         dtype: DType,
         len: usize,
     ) -> Arc<Self> {
+        let may_fail = matches!(op, Op::Gather { checked: false, .. })
+            || operands.iter().any(|operand| operand.node.may_fail());
         let state = State::Pending { op, operands, arguments: arguments.into() };
-        Arc::new(Self { dtype, len, state: Mutex::new(state) })
+        Self::new(state, dtype, len, may_fail)
     }
 
     pub fn ready(value: Value) -> Arc<Self> {
         let (dtype, len) = (value.dtype, value.len);
-        Arc::new(Self { dtype, len, state: Mutex::new(State::Ready(Arc::new(value))) })
+        Self::new(State::Ready(Arc::new(value)), dtype, len, false)
+    }
+
+    fn new(state: State, dtype: DType, len: usize, may_fail: bool) -> Arc<Self> {
+        Arc::new(Self {
+            dtype,
+            len,
+            id: Self::next_id(),
+            may_fail,
+            stands_alone: false.into(),
+            forgotten_after: u64::MAX.into(),
+            state: Mutex::new(state),
+        })
+    }
+
+    pub fn next_id() -> u64 {
+        static NODES: AtomicU64 = AtomicU64::new(0);
+        NODES.fetch_add(1, Relaxed)
+    }
+
+    /// Whether evaluating it can meet a bad index.
+    pub fn may_fail(&self) -> bool {
+        self.may_fail && self.value().is_none()
+    }
+
+    pub fn keep_unfused(&self) {
+        self.stands_alone.store(true, Relaxed);
+    }
+
+    /// Has later users compute afresh the nodes behind `results` that were made after `start`.
+    pub fn forget_behind(results: &[&Arc<Self>], start: u64) {
+        let end = Self::next_id();
+        let mut stack: Vec<_> = results.iter().map(|&it| it.clone()).collect();
+        while let Some(node) = stack.pop() {
+            let State::Pending { operands, .. } = &*node.state() else { continue };
+            for NodeView { node, .. } in operands {
+                let is_inside = node.id > start && results.iter().all(|it| it.id != node.id);
+                if is_inside && node.forgotten_after.swap(end, Relaxed) != end {
+                    stack.push(node.clone());
+                }
+            }
+        }
     }
 
     /// Its data, once it is evaluated.
@@ -66,6 +120,10 @@ impl Node {
     }
 
     /// Settles the node, which lets go of its operands.
+    pub fn set_value(&self, value: Value) {
+        self.set_state(State::Ready(Arc::new(value)));
+    }
+
     pub(super) fn set_state(&self, state: State) {
         // The old state is dropped after the lock is released.
         let _old = std::mem::replace(&mut *self.state(), state);

@@ -1,5 +1,7 @@
 //! The primitives.
 
+use std::ops::Range;
+
 use super::{Patches, Window};
 use crate::{Scalar, dtype::Lane, function::Function};
 
@@ -30,8 +32,12 @@ pub(crate) enum Op {
     Matmul,
     /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
     /// `table` points. `checked` says that all rows are known to be below `rows`.
+    ///
+    /// With a third operand the table has only the rows `held`, and points at the first of them.
+    /// The result is then that operand, with the elements from those rows written to it.
     Gather {
         rows: usize,
+        held: Range<usize>,
         row_stride: isize,
         checked: bool,
     },
@@ -44,8 +50,11 @@ pub(crate) enum Op {
         centered: bool,
     },
     /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
-    /// Arguments: the scale, the position of the first token, and the window.
-    Attention,
+    /// Arguments: the scale, the position of the first token, and the window. A part of the queries
+    /// starts `skipped` tokens past that position.
+    Attention {
+        skipped: usize,
+    },
     /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
     Convolve(Box<Patches>),
     Routine(Box<Routine>),

@@ -1,7 +1,7 @@
 //! The keys and values of the tokens so far.
 
 use super::language_model::Dimensions;
-use crate::{AttentionOptions, DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// The cache grows by this many tokens. Within a chunk no shape changes, so one program serves
 /// every step.
@@ -13,13 +13,6 @@ pub struct KvCache {
     /// Keys and values for each layer, as [batch, capacity, heads, head size].
     layers: Vec<[Tensor; 2]>,
     len: usize,
-}
-
-/// One layer's part of the cache, during a forward pass.
-pub(super) struct LayerCache<'a> {
-    /// That of the first new token.
-    pub position: usize,
-    stored: &'a mut [Tensor; 2],
 }
 
 impl KvCache {
@@ -55,18 +48,11 @@ impl KvCache {
         self.tensors().map(|tensor| tensor.shape()[1]).min().unwrap_or_default()
     }
 
-    /// The bytes that it would still take to hold `tokens`.
-    pub(super) fn bytes_to_grow(&self, tokens: usize) -> u64 {
-        let shape = self.layers[0][0].shape();
-        let added = tokens.next_multiple_of(CHUNK).saturating_sub(self.capacity());
-        DType::F32.bytes(added) * (shape[0] * shape[2] * shape[3] * 2 * self.layers.len()) as u64
-    }
-
     /// Makes room for `tokens` in all.
     pub(super) async fn reserve(&mut self, tokens: usize) -> Result<()> {
         for tensor in self.layers.iter_mut().flatten().filter(|tensor| tensor.shape()[1] < tokens) {
             let mut shape = tensor.shape().to_vec();
-            shape[1] = tokens.next_multiple_of(CHUNK);
+            shape[1] = tokens;
             let zeros = Tensor::zeros(shape, DType::F32, tensor.device())?;
             if self.len == 0 {
                 *tensor = zeros;
@@ -84,30 +70,19 @@ impl KvCache {
         self.layers.iter().flatten()
     }
 
-    pub(super) fn layers(&mut self) -> impl Iterator<Item = LayerCache<'_>> {
-        self.layers.iter_mut().map(|stored| LayerCache { position: self.len, stored })
+    pub(super) fn layers(&self) -> usize {
+        self.layers.len()
+    }
+
+    /// Stores a layer's new keys and values, and gives all of them.
+    pub(super) fn store(&mut self, layer: usize, new: [&Tensor; 2]) -> Result<&[Tensor; 2]> {
+        for (stored, new) in self.layers[layer].iter_mut().zip(new) {
+            *stored = stored.slice_scatter(new, 1, self.len)?;
+        }
+        Ok(&self.layers[layer])
     }
 
     pub(super) fn advance(&mut self, tokens: usize) {
         self.len += tokens;
-    }
-}
-
-impl LayerCache<'_> {
-    /// Stores the new keys and values, and attends to all so far. It takes
-    /// [batch, tokens, heads, head size], and gives [batch, tokens, heads * head size].
-    pub fn attend(
-        self,
-        query: &Tensor,
-        key: &Tensor,
-        value: &Tensor,
-        options: &AttentionOptions,
-    ) -> Result<Tensor> {
-        let [keys, values] = self.stored;
-        *keys = keys.slice_scatter(key, 1, self.position)?;
-        *values = values.slice_scatter(value, 1, self.position)?;
-        let (query, keys, values) =
-            (query.transpose(1, 2)?, keys.transpose(1, 2)?, values.transpose(1, 2)?);
-        query.scaled_dot_product_attention(&keys, &values, options)?.transpose(1, 2)?.flatten(2, 3)
     }
 }

@@ -21,9 +21,17 @@ pub(super) fn refusal(files: &dyn Files, problem: impl std::fmt::Display) -> Err
 
 impl Config {
     pub async fn read(files: &dyn Files) -> Result<(Self, Value)> {
-        let json: Value = read_json(files, "config.json").await?.ok_or_else(|| {
-            refusal(files, "it has no config.json; name a model in the Hugging Face layout")
-        })?;
+        let Some(json) = read_json::<Value>(files, "config.json").await? else {
+            return Err(refusal(
+                files,
+                match files.open(super::adapter::CONFIG).await {
+                    Ok(Some(_)) => {
+                        "it is an adapter and no model; give it as the adapter of the model that it was trained for"
+                    }
+                    _ => "it has no config.json; name a model in the Hugging Face layout",
+                },
+            ));
+        };
         if !json["quantization_config"].is_null() {
             let problem = "its weights are quantised; use a 16- or 32-bit version of the model";
             return Err(refusal(files, problem));

@@ -1,7 +1,12 @@
 //! Generates tokens one at a time.
 
-use super::{KvCache, LanguageModel, Sampling, cache::CHUNK};
-use crate::{ByteSize, ErrorKind, Result, Tensor, error::require, eval};
+use std::sync::Arc;
+
+use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, pass::Pass};
+use crate::{ErrorKind, Result, Tensor, error::require, eval};
+
+/// The caches of a batch grow together, and by less than a lone one, since each step may move them.
+const BATCH_CHUNK: usize = 64;
 
 /// Continues prompts. It keeps its cache between them, and computes only what a new prompt does
 /// not share with the text before.
@@ -37,9 +42,7 @@ impl Generator {
     pub fn start(&mut self, prompt: &[u32], max_tokens: usize) -> Result<usize> {
         require!(!prompt.is_empty(), "generate", "the prompt is empty; give it some text");
         let (limit, vocabulary) = (self.model.context_len(), self.model.vocabulary_len());
-        if prompt.len() > limit {
-            return Err(ErrorKind::Context { tokens: prompt.len(), limit }.into());
-        }
+        self.model.check_context(prompt.len())?;
         if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
             let message = format!(
                 "token {token} is not among the model's {vocabulary}; use the model's own tokenizer"
@@ -62,49 +65,98 @@ impl Generator {
 
     /// The next token of the reply. It is `None` after an end token, after `max_tokens`, and when
     /// the context is full. The first call runs the prompt.
+    ///
+    /// If the device was lost, and the cache with it, that is computed again on the new one.
     pub async fn next_token(&mut self) -> Result<Option<u32>> {
-        if self.is_done() {
-            return Ok(None);
-        }
-        let mut cache = self.cache.take().map_or_else(|| self.model.new_cache(1), Ok)?;
-        let token = self.step(&mut cache).await.map_err(|error| match *error.kind() {
-            // What would do for this step is not enough for the ones to come.
-            ErrorKind::Budget { budget, sufficient } => {
-                let growth = ByteSize(cache.bytes_to_grow(self.stop_at - 1)).with_room_to_page();
-                ErrorKind::Budget {
-                    budget,
-                    sufficient: ByteSize(sufficient.max(budget).0 + growth.0).rounded_up(),
-                }
-                .into()
-            }
-            _ => error,
-        })?;
-        self.cache = Some(cache);
-        self.tokens.push(token);
-        if self.model.end_tokens().contains(&token) {
-            self.stop_at = 0;
-        }
-        Ok(Some(token))
+        Ok(Self::next_tokens(std::slice::from_mut(self)).await?[0])
     }
 
-    async fn step(&mut self, cache: &mut KvCache) -> Result<u32> {
-        cache.reserve(self.tokens.len()).await?;
-        // A long prompt goes in chunks, which bounds its activations.
-        while self.tokens.len() - cache.len() > CHUNK {
-            self.run(CHUNK, cache).await?;
-            eval(&cache.tensors().collect::<Vec<_>>()).await?;
+    /// The [`next_token`](Self::next_token) of each of several generators with clones of one model.
+    /// They run as one batch, so a weight that is paged in serves them all.
+    pub async fn next_tokens(generators: &mut [Self]) -> Result<Vec<Option<u32>>> {
+        let is_same =
+            |it: &Self| Arc::ptr_eq(&it.model.architecture, &generators[0].model.architecture);
+        require!(
+            generators.iter().all(is_same),
+            "next_tokens",
+            "the generators have different models"
+        );
+        let are_done: Vec<bool> = generators.iter().map(Self::is_done).collect();
+        let mut active: Vec<&mut Self> = generators.iter_mut().filter(|it| !it.is_done()).collect();
+        let mut tokens = match step(&mut active).await {
+            Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) => step(&mut active).await?,
+            tokens => tokens?,
         }
-        let last =
-            self.run(self.tokens.len() - cache.len(), cache).await?.select(0, 0)?.select(0, -1)?;
-        let logits = self.model.logits(&last)?;
-        drop(last);
-        self.sampling.choose(logits).await
+        .into_iter();
+        Ok(are_done.into_iter().map(|is_done| if is_done { None } else { tokens.next() }).collect())
     }
+}
 
-    /// The hidden states of the next `count` tokens that are not in the cache.
-    async fn run(&self, count: usize, cache: &mut KvCache) -> Result<Tensor> {
-        let ids = self.tokens[cache.len()..][..count].iter().map(|token| token.cast_signed());
-        let tokens = Tensor::from_vec(ids.collect(), [1, count], self.model.device())?;
-        self.model.hidden_states(&tokens, cache).await
+/// Changes the generators only once it has all their tokens, except that they lose their caches.
+async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
+    let Some(model) = active.first().map(|it| it.model.clone()) else { return Ok(Vec::new()) };
+    let mut sequences = Vec::new();
+    for generator in active.iter_mut() {
+        let cache = generator.cache.take().map_or_else(|| model.new_cache(1), Ok)?;
+        sequences.push((&generator.tokens[..], cache, generator.stop_at));
+    }
+    if sequences.iter().any(|(tokens, cache, _)| cache.capacity() < tokens.len()) {
+        let is_alone = sequences.len() == 1;
+        for (tokens, cache, stop_at) in &mut sequences {
+            let in_batch = (tokens.len() + BATCH_CHUNK).min(*stop_at);
+            cache
+                .reserve(if is_alone { tokens.len().next_multiple_of(CHUNK) } else { in_batch })
+                .await?;
+        }
+    }
+    // A long prompt goes in chunks, which bounds its activations.
+    while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > CHUNK) {
+        run(&model, &mut sequences, |left| if left > CHUNK { CHUNK } else { 0 })?;
+        eval(&sequences.iter().flat_map(|it| it.1.tensors()).collect::<Vec<_>>()).await?;
+    }
+    let last = run(&model, &mut sequences, |left| left)?;
+    let logits = model.architecture.logits(&last)?;
+    drop(last);
+    let caches: Vec<_> = sequences.into_iter().map(|(_, cache, _)| cache).collect();
+    let rows = logits.unbind(0)?;
+    drop(logits);
+
+    let mut chosen = Vec::new();
+    for (generator, logits) in active.iter().zip(rows) {
+        let mut sampling = generator.sampling.clone();
+        chosen.push((sampling.choose(logits).await?, sampling));
+    }
+    let tokens = chosen.iter().map(|(token, _)| *token).collect();
+    for ((generator, cache), (token, sampling)) in active.iter_mut().zip(caches).zip(chosen) {
+        (generator.cache, generator.sampling) = (Some(cache), sampling);
+        generator.tokens.push(token);
+        if model.end_tokens().contains(&token) {
+            generator.stop_at = 0;
+        }
+    }
+    Ok(tokens)
+}
+
+/// Runs as many of the tokens that each cache lacks as `take` says, and gives the last hidden state
+/// of each sequence that took any.
+fn run(
+    model: &LanguageModel,
+    sequences: &mut [(&[u32], KvCache, usize)],
+    take: fn(usize) -> usize,
+) -> Result<Tensor> {
+    let (mut ids, mut lasts, mut pass) = (Vec::new(), Vec::new(), Pass { sequences: Vec::new() });
+    for (tokens, cache, _) in sequences {
+        let new = &tokens[cache.len()..];
+        let count @ 1.. = take(new.len()) else { continue };
+        ids.extend(new[..count].iter().map(|token| token.cast_signed()));
+        lasts.push(ids.len() as i32 - 1);
+        pass.sequences.push((Some(cache), count));
+    }
+    let (total, count, device) = (ids.len(), lasts.len(), model.device());
+    let hidden =
+        model.hidden_states(&Tensor::from_vec(ids, [1, total], device)?, pass)?.select(0, 0)?;
+    match count == 1 || count == total {
+        true => hidden.narrow(0, -(count as isize), count),
+        false => hidden.index_select(0, &Tensor::from_vec(lasts, count, device)?),
     }
 }

@@ -5,12 +5,12 @@ use std::num::NonZeroU32;
 use serde::Deserialize;
 
 use super::{
-    cache::{KvCache, LayerCache},
     language_model::{Architecture, Dimensions},
     layers::{Activation, Linear, Norm},
+    pass::Pass,
     weights::{Scope, Weights},
 };
-use crate::{AttentionOptions, DType, Result, Tensor, error::require};
+use crate::{DType, Result, Tensor, error::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
@@ -76,16 +76,11 @@ impl Block {
         })
     }
 
-    fn forward(&self, x: &Tensor, cache: LayerCache<'_>) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, layer: usize, pass: &mut Pass<'_>) -> Result<Tensor> {
         let projected = self.query_key_value.forward(&self.attention_norm.forward(x)?)?;
         let heads = projected.unflatten(-1, (3, -1, self.head_size))?;
-        let options = AttentionOptions::causal_from(cache.position).scale(self.scale);
-        let mixed = cache.attend(
-            &heads.select(2, 0)?,
-            &heads.select(2, 1)?,
-            &heads.select(2, 2)?,
-            &options,
-        )?;
+        let heads = [&heads.select(2, 0)?, &heads.select(2, 1)?, &heads.select(2, 2)?];
+        let mixed = pass.attend(layer, heads, |options| options.scale(self.scale))?;
         let x = x.add(self.attention_output.forward(&mixed)?)?;
 
         let inner = self.up.forward(&self.feed_forward_norm.forward(&x)?)?;
@@ -135,14 +130,13 @@ impl Gpt2 {
 }
 
 impl Architecture for Gpt2 {
-    fn hidden_states(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
-        let count = tokens.size(1)?;
-        let positions =
-            Tensor::from_vec((cache.len() as i32..).take(count).collect(), count, tokens.device())?;
+    fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
+        let positions = pass.positions().into_iter().map(|at| at as i32).collect();
+        let positions = Tensor::from_vec(positions, tokens.size(1)?, tokens.device())?;
         let x = tokens.embedding(&self.token_embedding)?.to_dtype(DType::F32)?;
         let mut x = x.add(positions.embedding(&self.position_embedding)?)?;
-        for (block, cache) in self.blocks.iter().zip(cache.layers()) {
-            x = block.forward(&x, cache)?;
+        for (layer, block) in self.blocks.iter().enumerate() {
+            x = block.forward(&x, layer, pass)?;
         }
         Ok(x)
     }

@@ -6,10 +6,13 @@ use serde_json::Value;
 
 use super::{
     KvCache,
+    adapter::Adapter,
+    cache::CHUNK,
     config::{Config, refusal},
     gpt2::Gpt2,
     llama::Llama,
-    weights::Weights,
+    pass::Pass,
+    weights::{Adaptable, Weights},
 };
 use crate::{
     Device, ErrorKind, Result, Shareable, Tensor,
@@ -18,8 +21,8 @@ use crate::{
 };
 
 pub(super) trait Architecture: Shareable {
-    /// From tokens [batch, count] to [batch, count, width]. The cache has room for them.
-    fn hidden_states(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor>;
+    /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.
+    fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
 
     fn logits(&self, hidden_states: &Tensor) -> Result<Tensor>;
 }
@@ -36,11 +39,35 @@ pub(super) struct Dimensions {
 /// A model that predicts the next token. Cloning it shares the weights.
 #[derive(Clone)]
 pub struct LanguageModel {
-    architecture: Arc<dyn Architecture>,
+    pub(super) architecture: Arc<dyn Architecture>,
+    pub(super) blueprint: Arc<Blueprint>,
     weights: Arc<BTreeMap<String, Tensor>>,
+    pub(super) adapter: Option<Arc<Adapter>>,
     dimensions: Dimensions,
     end_tokens: Vec<u32>,
     device: Device,
+}
+
+/// What it takes to build the same model on other tensors.
+pub(super) struct Blueprint {
+    pub name: String,
+    pub json: Value,
+    config: Config,
+}
+
+impl Blueprint {
+    fn build(&self, weights: &Weights) -> Result<(Arc<dyn Architecture>, Dimensions)> {
+        fn shared(
+            (model, dimensions): (impl Architecture + 'static, Dimensions),
+        ) -> (Arc<dyn Architecture>, Dimensions) {
+            (Arc::new(model), dimensions)
+        }
+        match &self.config {
+            Config::Llama(config) => Llama::load(config, weights).map(shared),
+            Config::Gpt2(config) => Gpt2::load(config, weights).map(shared),
+            Config::Bert(_) => unreachable!("it was refused before its weights were opened"),
+        }
+    }
 }
 
 impl LanguageModel {
@@ -59,19 +86,30 @@ impl LanguageModel {
             .filter_map(|id| u32::try_from(id.as_u64()?).ok())
             .collect();
 
+        let blueprint = Arc::new(Blueprint { name: files.name().into(), json, config });
         let weights = Weights::open(files, device).await?;
-        fn shared(
-            (model, dimensions): (impl Architecture + 'static, Dimensions),
-        ) -> (Arc<dyn Architecture>, Dimensions) {
-            (Arc::new(model), dimensions)
-        }
-        let (architecture, dimensions) = match config {
-            Config::Llama(config) => shared(Llama::load(&config, &weights)?),
-            Config::Gpt2(config) => shared(Gpt2::load(&config, &weights)?),
-            Config::Bert(_) => unreachable!("it was refused before its weights were opened"),
-        };
-        let weights = Arc::new(weights.into_named());
-        Ok(Self { architecture, weights, dimensions, end_tokens, device: device.clone() })
+        let (architecture, dimensions) = blueprint.build(&weights)?;
+        let (weights, device) = (Arc::new(weights.into_named()), device.clone());
+        Ok(Self { architecture, blueprint, weights, adapter: None, dimensions, end_tokens, device })
+    }
+
+    /// The same model with a LoRA adapter, from a folder such as PEFT and `coracle finetune` write.
+    pub async fn with_adapter(&self, files: &dyn Files) -> Result<Self> {
+        let adapter = Adapter::open(files, &self.device).await?;
+        Ok(self.rebuilt((*self.weights).clone(), Some(adapter))?.0)
+    }
+
+    /// The same model on other tensors, and the layers of it that could take an adapter.
+    pub(super) fn rebuilt(
+        &self,
+        named: BTreeMap<String, Tensor>,
+        adapter: Option<Adapter>,
+    ) -> Result<(Self, Vec<Adaptable>)> {
+        let weights = Weights::of(&self.blueprint.name, named, adapter.clone());
+        let (architecture, layers) = (self.blueprint.build(&weights)?.0, weights.adaptable.take());
+        adapter.iter().try_for_each(|adapter| adapter.check_against(&layers))?;
+        let (weights, adapter) = (Arc::new(weights.into_named()), adapter.map(Arc::new));
+        Ok((Self { architecture, weights, adapter, ..self.clone() }, layers))
     }
 
     /// The checkpoint's tensors, by name.
@@ -114,14 +152,6 @@ impl LanguageModel {
     /// The logits [batch, count, vocabulary] that follow each of `tokens` [batch, count], which
     /// continue the sequences in the cache. They are lazy; only growing the cache runs at once.
     pub async fn forward(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
-        self.logits(&self.hidden_states(tokens, cache).await?)
-    }
-
-    pub(super) async fn hidden_states(
-        &self,
-        tokens: &Tensor,
-        cache: &mut KvCache,
-    ) -> Result<Tensor> {
         let batch = cache.batch();
         require!(
             matches!(tokens.shape(), &[rows, _] if rows == batch),
@@ -130,19 +160,23 @@ impl LanguageModel {
             tokens.shape()
         );
         let layers = self.dimensions.layers;
-        require!(cache.layers().count() == layers, "forward", "the cache belongs to another model");
-        let total = cache.len() + tokens.size(1)?;
-        if total > self.context_len() {
-            return Err(ErrorKind::Context { tokens: total, limit: self.context_len() }.into());
-        }
-        cache.reserve(total).await?;
-        let hidden_states = self.architecture.hidden_states(tokens, cache)?;
-        cache.advance(tokens.size(1)?);
-        Ok(hidden_states)
+        require!(cache.layers() == layers, "forward", "the cache belongs to another model");
+        let count = tokens.size(1)?;
+        self.check_context(cache.len() + count)?;
+        cache.reserve((cache.len() + count).next_multiple_of(CHUNK)).await?;
+        let pass = Pass { sequences: vec![(Some(cache), count)] };
+        self.architecture.logits(&self.hidden_states(tokens, pass)?)
     }
 
-    pub(super) fn logits(&self, hidden_states: &Tensor) -> Result<Tensor> {
-        self.architecture.logits(hidden_states)
+    pub(super) fn check_context(&self, tokens: usize) -> Result<()> {
+        let limit = self.context_len();
+        if tokens > limit { Err(ErrorKind::Context { tokens, limit }.into()) } else { Ok(()) }
+    }
+
+    pub(super) fn hidden_states(&self, tokens: &Tensor, mut pass: Pass<'_>) -> Result<Tensor> {
+        let hidden_states = self.architecture.hidden_states(tokens, &mut pass)?;
+        pass.finish();
+        Ok(hidden_states)
     }
 }
 

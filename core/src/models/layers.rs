@@ -2,25 +2,28 @@
 
 use serde::Deserialize;
 
-use super::weights::Scope;
+use super::{adapter::LowRank, weights::Scope};
 use crate::{Result, Tensor};
 
 pub(super) struct Linear {
     /// [outputs, inputs]
     weight: Tensor,
     bias: Option<Tensor>,
+    low_rank: Option<LowRank>,
 }
 
 impl Linear {
     pub fn load(scope: &Scope<'_>, inputs: usize, outputs: usize, has_bias: bool) -> Result<Self> {
         let weight = scope.get("weight", &[outputs, inputs])?;
-        Ok(Self { weight, bias: has_bias.then(|| scope.get("bias", &[outputs])).transpose()? })
+        let bias = has_bias.then(|| scope.get("bias", &[outputs])).transpose()?;
+        Ok(Self { weight, bias, low_rank: scope.low_rank(inputs, outputs)? })
     }
 
     /// GPT-2 stores its weights as [inputs, outputs].
     pub fn load_transposed(scope: &Scope<'_>, inputs: usize, outputs: usize) -> Result<Self> {
         let weight = scope.get("weight", &[inputs, outputs])?.transpose(0, 1)?;
-        Ok(Self { weight, bias: Some(scope.get("bias", &[outputs])?) })
+        let bias = Some(scope.get("bias", &[outputs])?);
+        Ok(Self { weight, bias, low_rank: scope.low_rank(inputs, outputs)? })
     }
 
     /// The token embedding, and the projection onto the vocabulary. If they are tied, a checkpoint
@@ -34,11 +37,15 @@ impl Linear {
             let is_borrowed = is_tied && !own.has("weight") && other.has("weight");
             if is_borrowed { other.get("weight", shape) } else { own.get("weight", shape) }
         };
-        Ok((load(embedding, head)?, Self { weight: load(head, embedding)?, bias: None }))
+        Ok((
+            load(embedding, head)?,
+            Self { weight: load(head, embedding)?, bias: None, low_rank: None },
+        ))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.weight, self.bias.as_ref())
+        let y = x.linear(&self.weight, self.bias.as_ref())?;
+        self.low_rank.iter().try_fold(y, |y, low_rank| y.add(low_rank.forward(x)?))
     }
 }
 

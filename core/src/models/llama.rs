@@ -7,13 +7,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    cache::{KvCache, LayerCache},
     language_model::{Architecture, Dimensions},
     layers::{Activation, Linear, Norm},
+    pass::Pass,
     rope::{Rope, RopeConfig, Rotation},
     weights::{Scope, Weights},
 };
-use crate::{AttentionOptions, DType, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
@@ -100,6 +100,7 @@ struct Attention {
     output: Linear,
     head_norms: Option<(Norm, Norm)>,
     head_size: usize,
+    layer: usize,
     window: Option<usize>,
 }
 
@@ -123,11 +124,12 @@ impl Attention {
             output: Linear::load(&scope.at("o_proj"), queries, width, output_bias)?,
             head_norms: (config.model_type == "qwen3").then(head_norms).transpose()?,
             head_size,
+            layer,
             window: config.window(layer),
         })
     }
 
-    fn forward(&self, x: &Tensor, rotation: &Rotation, cache: LayerCache<'_>) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, rotation: &Rotation, pass: &mut Pass<'_>) -> Result<Tensor> {
         let heads =
             |projection: &Linear| projection.forward(x)?.unflatten(-1, (-1, self.head_size));
         let (mut query, mut key, value) =
@@ -135,9 +137,8 @@ impl Attention {
         if let Some((query_norm, key_norm)) = &self.head_norms {
             (query, key) = (query_norm.forward(&query)?, key_norm.forward(&key)?);
         }
-        let options = AttentionOptions::causal_from(cache.position).window(self.window);
-        let mixed =
-            cache.attend(&rotation.apply(&query)?, &rotation.apply(&key)?, &value, &options)?;
+        let heads = [&rotation.apply(&query)?, &rotation.apply(&key)?, &value];
+        let mixed = pass.attend(self.layer, heads, |options| options.window(self.window))?;
         self.output.forward(&mixed)
     }
 }
@@ -185,9 +186,9 @@ impl Block {
         })
     }
 
-    fn forward(&self, x: &Tensor, rotation: &Rotation, cache: LayerCache<'_>) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, rotation: &Rotation, pass: &mut Pass<'_>) -> Result<Tensor> {
         let x =
-            x.add(self.attention.forward(&self.attention_norm.forward(x)?, rotation, cache)?)?;
+            x.add(self.attention.forward(&self.attention_norm.forward(x)?, rotation, pass)?)?;
         x.add(self.feed_forward.forward(&self.feed_forward_norm.forward(&x)?)?)
     }
 }
@@ -222,11 +223,11 @@ impl Llama {
 }
 
 impl Architecture for Llama {
-    fn hidden_states(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
-        let rotation = self.rope.at(cache.len()..cache.len() + tokens.size(1)?, tokens.device())?;
+    fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
+        let rotation = self.rope.at(&pass.positions(), tokens.device())?;
         let mut x = tokens.embedding(&self.embedding)?.to_dtype(DType::F32)?;
-        for (block, cache) in self.blocks.iter().zip(cache.layers()) {
-            x = block.forward(&x, &rotation, cache)?;
+        for block in &self.blocks {
+            x = block.forward(&x, &rotation, pass)?;
         }
         Ok(x)
     }

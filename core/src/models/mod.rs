@@ -18,16 +18,19 @@
 //! }
 //! ```
 
+mod adapter;
 mod bert;
 mod cache;
 mod config;
 mod conversation;
 mod embedding;
+mod finetune;
 mod generator;
 mod gpt2;
 mod language_model;
 mod layers;
 mod llama;
+mod pass;
 mod rope;
 mod sampling;
 mod template;
@@ -38,6 +41,7 @@ pub use cache::KvCache;
 pub use config::optional_files;
 pub use conversation::{Conversation, Message};
 pub use embedding::{Embedding, EmbeddingModel};
+pub use finetune::Finetuning;
 pub use generator::Generator;
 pub use language_model::LanguageModel;
 pub use sampling::Sampling;

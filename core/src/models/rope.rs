@@ -1,6 +1,6 @@
 //! The frequencies of rotary position embedding, with the scalings that stretch a context.
 
-use std::{f64::consts::TAU, ops::Range};
+use std::f64::consts::TAU;
 
 use serde::Deserialize;
 
@@ -128,11 +128,11 @@ impl Rope {
         })
     }
 
-    pub fn at(&self, positions: Range<usize>, device: &Device) -> Result<Rotation> {
+    pub fn at(&self, positions: &[usize], device: &Device) -> Result<Rotation> {
         // The angle is rounded to f32, as it was when the models were trained.
         let angles = positions
-            .clone()
-            .flat_map(|at| self.frequencies.iter().map(move |it| f64::from(at as f32 * it)));
+            .iter()
+            .flat_map(|&at| self.frequencies.iter().map(move |it| f64::from(at as f32 * it)));
         let (sin, cos) = angles
             .map(f64::sin_cos)
             .map(|(sin, cos)| ((sin * self.amplitude) as f32, (cos * self.amplitude) as f32))

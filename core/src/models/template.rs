@@ -1,6 +1,6 @@
 //! Renders a model's Jinja chat template as transformers does.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use minijinja::Environment;
 use serde_json::{Value, json};
@@ -46,7 +46,8 @@ impl Template {
         Some(Self { source, special_tokens: special_tokens.collect() })
     }
 
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
+    /// A text that `asks` ends with the start of the assistant's next message.
+    pub fn render(&self, messages: &[Message], asks: bool) -> Result<String> {
         let mut environment = Environment::new();
         let syntax = minijinja::syntax::SyntaxConfig::builder()
             .trim_blocks(true)
@@ -70,7 +71,7 @@ impl Template {
         let mut context = self.special_tokens.clone();
         let given = [
             ("messages", json!(messages)),
-            ("add_generation_prompt", json!(true)),
+            ("add_generation_prompt", json!(asks)),
             ("tools", Value::Null),
             ("documents", Value::Null),
         ];
@@ -81,6 +82,34 @@ impl Template {
             ))
             .into()
         })
+    }
+
+    /// The text of a whole chat, and the bytes of it that the assistant says, with the mark that
+    /// ends each of its turns.
+    pub fn render_for_training(&self, messages: &[Message]) -> Result<(String, Vec<Range<usize>>)> {
+        let common = |a: &str, b: &str| -> usize {
+            a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|it| it.0.len_utf8()).sum()
+        };
+        let (text, mut spans) = (self.render(messages, false)?, Vec::<Range<usize>>::new());
+        for (at, message) in messages.iter().enumerate().filter(|it| it.1.role == "assistant") {
+            // Some templates show a turn differently once others follow it, so it is searched for.
+            let (content, so_far) = (message.content.trim(), self.render(&messages[..=at], false)?);
+            let start = common(&self.render(&messages[..at], true)?, &text);
+            let start = start.max(spans.last().map_or(0, |it| it.end));
+            let end = match (text[start..].find(content), so_far.rsplit_once(content)) {
+                _ if text.starts_with(&so_far) => so_far.len(),
+                (Some(offset), Some((_, mark))) => {
+                    let end = start + offset + content.len();
+                    end + common(mark, &text[end..])
+                }
+                _ => {
+                    let problem = format!("the model's chat template rewrites message {}", at + 1);
+                    return Err(ErrorKind::Model(problem).into());
+                }
+            };
+            spans.push(start..end);
+        }
+        Ok((text, spans))
     }
 }
 

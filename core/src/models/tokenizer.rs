@@ -73,11 +73,30 @@ impl Tokenizer {
     /// messages' text, each on a new line.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
         match &self.template {
-            Some(template) => self.ids(&template.render(messages)?, false),
+            Some(template) => self.ids(&template.render(messages, true)?, false),
             None => self.encode(
                 &messages.iter().map(|it| it.content.as_str()).collect::<Vec<_>>().join("\n"),
             ),
         }
+    }
+
+    /// The tokens of a whole chat, each with whether the assistant says it. Those are the ones to
+    /// train on.
+    pub fn encode_chat_for_training(&self, messages: &[Message]) -> Result<Vec<(u32, bool)>> {
+        let lacking =
+            || ErrorKind::Model("the model has no chat template; train it on plain text".into());
+        let (text, spans) =
+            self.template.as_ref().ok_or_else(lacking)?.render_for_training(messages)?;
+        let encoding = self.inner.encode(text, false).map_err(failure)?;
+        let is_said = |&(start, end): &(usize, usize)| {
+            spans.iter().any(|it| end > it.start && start < it.end)
+        };
+        Ok(encoding
+            .get_ids()
+            .iter()
+            .copied()
+            .zip(encoding.get_offsets().iter().map(is_said))
+            .collect())
     }
 
     /// At most `limit` tokens of a text, with the special ones around it, and whether it was cut.

@@ -1,7 +1,8 @@
 //! A checkpoint's tensors, by name.
 
-use std::collections::BTreeMap;
+use std::{cell::RefCell, collections::BTreeMap};
 
+use super::adapter::{Adapter, LowRank};
 use crate::{
     Device, ErrorKind, Result, Tensor,
     formats::{Files, SafeTensors},
@@ -11,6 +12,16 @@ pub(super) struct Weights {
     model: String,
     /// A tensor that cannot be loaded matters only if the model asks for it.
     tensors: BTreeMap<String, Result<Tensor>>,
+    adapter: Option<Adapter>,
+    /// The layers that could take an adapter, as the model asked for them.
+    pub adaptable: RefCell<Vec<Adaptable>>,
+}
+
+/// A linear layer, by the name that transformers gives it.
+pub(super) struct Adaptable {
+    pub name: String,
+    pub inputs: usize,
+    pub outputs: usize,
 }
 
 impl Weights {
@@ -20,7 +31,17 @@ impl Weights {
         for name in checkpoint.names() {
             tensors.insert(name.into(), checkpoint.load(name, device).await);
         }
-        Ok(Self { model: files.name().into(), tensors })
+        Ok(Self {
+            model: files.name().into(),
+            tensors,
+            adapter: None,
+            adaptable: RefCell::default(),
+        })
+    }
+
+    pub fn of(model: &str, named: BTreeMap<String, Tensor>, adapter: Option<Adapter>) -> Self {
+        let tensors = named.into_iter().map(|(name, tensor)| (name, Ok(tensor))).collect();
+        Self { model: model.into(), tensors, adapter, adaptable: RefCell::default() }
     }
 
     /// Those that could be loaded.
@@ -31,7 +52,7 @@ impl Weights {
     }
 
     pub fn root(&self) -> Scope<'_> {
-        Scope { weights: self, prefix: String::new() }
+        Scope { weights: self, prefix: String::new(), left_out: String::new() }
     }
 
     /// The scope `name`, or the root in a checkpoint that was saved without the model's head.
@@ -40,7 +61,7 @@ impl Weights {
         if self.tensors.keys().any(|key| key.starts_with(&scope.prefix)) {
             scope
         } else {
-            self.root()
+            Scope { left_out: scope.prefix, ..self.root() }
         }
     }
 }
@@ -49,11 +70,23 @@ impl Weights {
 pub(super) struct Scope<'a> {
     weights: &'a Weights,
     prefix: String,
+    /// What the checkpoint's names lack of those in the whole model.
+    left_out: String,
 }
 
 impl Scope<'_> {
     pub fn at(&self, name: impl std::fmt::Display) -> Self {
-        Self { weights: self.weights, prefix: format!("{}{name}.", self.prefix) }
+        let (prefix, left_out) = (format!("{}{name}.", self.prefix), self.left_out.clone());
+        Self { weights: self.weights, prefix, left_out }
+    }
+
+    /// What the adapter adds to the linear layer of this scope.
+    pub fn low_rank(&self, inputs: usize, outputs: usize) -> Result<Option<LowRank>> {
+        let name = format!("{}{}", self.left_out, self.prefix.trim_end_matches('.'));
+        let layer = Adaptable { name, inputs, outputs };
+        let found = self.weights.adapter.as_ref().map_or(Ok(None), |it| it.low_rank(&layer));
+        self.weights.adaptable.borrow_mut().push(layer);
+        found
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -8,6 +8,7 @@ use crate::{
     error::{Shown, require},
     eval,
     nn::Parameter,
+    tensor::WeakTensor,
 };
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
@@ -56,6 +57,17 @@ pub struct ParameterState {
 }
 
 impl Member {
+    /// Goes back to a value, a gradient and a state. The update that failed still holds them.
+    fn restore(&mut self, before: &[WeakTensor]) -> Result<()> {
+        let mut tensors: Vec<_> = before.iter().filter_map(WeakTensor::upgrade).collect();
+        if tensors.len() == before.len() {
+            self.state = State { steps: self.state.steps - 1, tensors: tensors.split_off(2) };
+            self.parameter.set(&tensors[0])?;
+            self.parameter.set_grad(Some(&tensors[1]))?;
+        }
+        Ok(())
+    }
+
     fn state_from(&self, saved: &ParameterState) -> Option<State> {
         let value = self.parameter.tensor();
         let names = if saved.steps == 0 { &[] } else { self.rule.state_names() };
@@ -192,24 +204,49 @@ impl Optimizer {
         self.members.iter().for_each(|member| member.parameter.zero_grad());
     }
 
-    /// Computes the gradients, and then updates in place each parameter that has one. If the
-    /// gradients fail, as on a bad index, no parameter is changed.
+    /// Updates in place each parameter that has a gradient. If that fails before it has begun, as on
+    /// a bad index or too small a budget, nothing is changed.
     pub async fn step(&mut self) -> Result<()> {
-        let grads: Vec<_> = self.members.iter().map(|member| member.parameter.grad()).collect();
-        eval(&grads.iter().flatten().collect::<Vec<_>>()).await?;
+        self.update(false).await
+    }
 
+    /// A [`step`](Self::step) that also clears the gradients. They then need not all exist at once:
+    /// under a memory budget each is dropped as soon as its parameter is updated.
+    pub async fn step_and_zero_grad(&mut self) -> Result<()> {
+        self.update(true).await
+    }
+
+    async fn update(&mut self, clears: bool) -> Result<()> {
+        let grads: Vec<_> = self.members.iter().map(|member| member.parameter.grad()).collect();
+        // Otherwise gradients and updates are one program.
+        if grads.iter().flatten().any(|grad| grad.node().may_fail()) {
+            eval(&grads.iter().flatten().collect::<Vec<_>>()).await?;
+        }
         let (factor, mut changed) = (self.schedule.factor(self.steps), Vec::new());
-        for (Member { parameter, rule, state, group }, grad) in self.members.iter_mut().zip(&grads)
-        {
+        let mut undo = Vec::new();
+        for (at, grad) in grads.into_iter().enumerate() {
             let Some(grad) = grad else { continue };
-            let (value, grad) =
-                (parameter.tensor().detach().to_dtype(DType::F32)?, grad.to_dtype(DType::F32)?);
+            let Member { parameter, rule, state, group } = &mut self.members[at];
+            let value = parameter.tensor().detach();
+            let before = [&value, &grad].into_iter().chain(&state.tensors).map(Tensor::downgrade);
+            undo.push((at, before.collect::<Vec<_>>()));
+            // As the end of the gradient's own kernel, the update could not work in place.
+            grad.node().keep_unfused();
             state.steps += 1;
+            let (value, grad) = (value.to_dtype(DType::F32)?, grad.to_dtype(DType::F32)?);
             parameter.set(&rule.update(&value, &grad, state, self.rates[*group] * factor)?)?;
             changed.push(parameter.tensor());
             changed.extend(state.tensors.iter().cloned());
         }
+        if clears {
+            self.zero_grad();
+        }
         self.steps += 1;
-        eval(&changed.iter().collect::<Vec<_>>()).await
+        let outcome = eval(&changed.iter().collect::<Vec<_>>()).await;
+        if outcome.is_err() {
+            self.steps -= 1;
+            undo.iter().try_for_each(|(at, before)| self.members[*at].restore(before))?;
+        }
+        outcome
     }
 }

@@ -1,77 +1,143 @@
-//! The memory plan: where each buffer of a program lives, and when data is uploaded.
+//! The memory plan: in what order a program runs, where its buffers live, and when they move.
 //!
-//! Planning is a pure function of a program and a number of bytes.
+//! A buffer is either *resident*, in memory of its own throughout, or has *stays* in shared slots,
+//! between which it is on the host. Planning is a pure function of a program and a number of bytes.
 
-mod pager;
+#[cfg(not(target_arch = "wasm32"))]
+mod bounds;
+mod order;
+mod recompute;
+mod residents;
 mod slots;
+mod stays;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
+use std::ops::Range;
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use self::bounds::Bounds;
+use self::{slots::Packing, timeline::Timeline};
 use crate::program::{BufferId, Program, Role};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Plan {
     /// The sizes of the buffers that a run borrows, and reuses within itself.
     pub slots: Vec<u64>,
     /// For each buffer of the program.
     pub places: Vec<Place>,
     pub steps: Vec<Step>,
-    /// All the memory of a run: slots, outputs and resident inputs.
+    /// All the memory of a run but that of pinned inputs.
     pub bytes: u64,
-    /// What each run uploads, apart from single rows.
-    pub streamed_bytes: u64,
+    /// What each run moves, apart from single rows.
+    pub uploads: u64,
+    pub downloads: u64,
+    /// Whether some input or result is not resident, or some temporary leaves the device.
+    pub is_paged: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     /// In a buffer of its own, which outlasts the run.
     Resident,
+    /// In this slot at first.
     Slot(usize),
-    /// In the slot that its last upload named.
-    Streamed,
+    /// No dispatch uses it.
+    Nowhere,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    /// Uploads a clean buffer into a slot.
+    /// Puts a buffer in a slot, with a part of its data. `is_last` says that its copy on the host
+    /// is of no use afterwards.
     Upload {
         buffer: BufferId,
         slot: usize,
+        part: Part,
+        is_last: bool,
     },
-    /// Uploads only the rows that the gather of this dispatch will read.
-    UploadRows {
-        dispatch: usize,
+    /// Gives a slot to a buffer that is about to be computed again.
+    Reserve {
+        buffer: BufferId,
         slot: usize,
     },
     Dispatch(usize),
+    /// Writes a buffer back to the host.
+    Download(BufferId),
 }
 
-/// The least room in which a program runs.
+impl Step {
+    pub fn dispatch(&self) -> Option<usize> {
+        if let Self::Dispatch(index) = *self { Some(index) } else { None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Part {
+    Bytes(Range<u64>),
+    /// Those that the gather of this dispatch will read.
+    Rows(usize),
+}
+
+/// The least room in which a program runs, and the op that needs most.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Needs(pub u64);
+pub(crate) struct Needs {
+    pub bytes: u64,
+    pub op: &'static str,
+    pub working_set: u64,
+}
 
-/// Fits a program into `room` bytes, streaming clean inputs as far as that takes.
-pub(crate) fn plan(program: &Program, room: u64) -> Result<Plan, Needs> {
-    let (mut slots, mut places) = slots::assign(program);
-    let bytes_where = |places: &[Place], wanted: &dyn Fn(Role) -> bool| -> u64 {
-        let buffers = program.buffers.iter().zip(places);
-        let resident = buffers.filter(|(it, place)| **place == Place::Resident && wanted(it.role));
-        resident.map(|(buffer, _)| buffer.bytes).sum()
-    };
-    let is_clean = |role| matches!(role, Role::Clean { .. });
-    let fixed = slots.iter().sum::<u64>() + bytes_where(&places, &|role| !is_clean(role));
+/// The plan that moves nothing.
+pub(crate) fn unpaged(program: &Program) -> Plan {
+    let timeline = Timeline::of(program, (0..program.dispatches.len()).collect());
+    let residents: Vec<_> = program.buffers.iter().map(|it| it.role != Role::Temporary).collect();
+    let stays = timeline.stays(&residents, &|_, _| false);
+    timeline.plan(&residents, Packing::of(stays, false))
+}
 
-    let (steps, streamed_bytes) = if fixed + bytes_where(&places, &is_clean) <= room {
-        ((0..program.dispatches.len()).map(Step::Dispatch).collect(), 0)
-    } else {
-        let stream_slots = pager::stream_slots(program);
-        let least = fixed + stream_slots.iter().sum::<u64>();
-        let spare = room.checked_sub(least).ok_or(Needs(least))?;
-        pager::choose_streamed(program, spare, &mut places);
-        let first_slot = slots.len();
-        slots.extend(stream_slots);
-        pager::schedule(program, &places, first_slot)
+/// Fits a program into `room` bytes, and moves as little as that takes. `work_per_byte` is how much
+/// arithmetic is as dear as moving a byte.
+pub(crate) fn paged(program: &Program, room: u64, work_per_byte: u64) -> Result<Plan, Needs> {
+    let mut timeline = Timeline::of(program, order::early_consumers(program));
+    let mut residents = residents::pinned(program);
+    // It is best if only inputs and results move, since many of those are clean.
+    let streaming = |timeline: &Timeline<'_>| {
+        let stays =
+            timeline.stays(&residents, &|buffer, gap| timeline.outlasts(buffer) && gap.len > 2);
+        Packing::with_prefetch(stays, room)
     };
-    let bytes = slots.iter().sum::<u64>() + bytes_where(&places, &|_| true);
-    Ok(Plan { slots, places, steps, bytes, streamed_bytes })
+    let mut packing = streaming(&timeline);
+    if packing.bytes() > room {
+        // It aims lower, since a repeat needs room for its operands too.
+        let order = timeline.with_recomputation(packing.bytes() - room + room / 8, work_per_byte);
+        timeline = Timeline::of(program, order);
+        packing = streaming(&timeline);
+    }
+    if let Some(spare) = room.checked_sub(packing.bytes()) {
+        residents::choose(program, &packing.stays, spare, u64::MAX, &mut residents);
+        return Ok(timeline.plan(&residents, packing.without(&residents)));
+    }
+
+    let least = Packing::of(timeline.stays(&residents, &|_, _| true), false);
+    let spare = room.checked_sub(least.bytes()).ok_or_else(|| timeline.needs(least.bytes()))?;
+    // Each write-back costs a wait, however small it is.
+    let room =
+        room - residents::choose(program, &least.stays, spare / 16, room / 1024, &mut residents);
+    // Slots hold less than their sum, by a share that shows only once they are packed.
+    let (mut best, mut fits, mut too_much) = (least.without(&residents), 0u64, room);
+    for _ in 0..6 {
+        let cap = fits.midpoint(too_much);
+        let packing = Packing::with_prefetch(timeline.stays_within(&residents, cap), room);
+        match packing.bytes() <= room {
+            true => (best, fits) = (packing, cap),
+            false => too_much = cap,
+        }
+    }
+    Ok(timeline.plan(&residents, best))
+}
+
+/// The op of a program that needs most.
+pub(crate) fn needs_of(program: &Program) -> Needs {
+    Timeline::of(program, (0..program.dispatches.len()).collect()).needs(0)
 }

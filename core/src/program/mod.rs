@@ -1,5 +1,6 @@
 //! A program: dispatches over buffers, as plain data that any executor can run.
 
+mod cost;
 mod expr;
 mod lower;
 mod print;
@@ -10,7 +11,7 @@ pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Sto
 pub(crate) use lower::{Target, lower};
 
 use crate::{
-    graph::{Fold, NodeId, Patches, Routine, Word},
+    graph::{Fold, Input, NodeId, Patches, Routine, Word},
     sort::sort_by_number,
 };
 
@@ -24,10 +25,9 @@ pub(crate) type BufferId = usize;
 pub(crate) struct Program {
     pub buffers: Vec<Buffer>,
     pub dispatches: Vec<Dispatch>,
-    /// The nodes that it evaluates, and where their values end up.
+    /// The nodes that it evaluates, and where their values end up. That may be in an input which
+    /// nothing else refers to.
     pub outputs: Vec<(NodeId, BufferId)>,
-    /// The inputs that it overwrites, since nothing else refers to them.
-    pub overwritten: Vec<NodeId>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,10 +39,7 @@ pub(crate) struct Buffer {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// A shard of an input that has a copy elsewhere, and so can be paged.
-    Clean { input: usize, shard: usize },
-    /// An input whose only copy is on the device.
-    Dirty { input: usize },
+    Input(Input),
     /// Dead after its last use.
     Temporary,
     /// Outlasts the run.
@@ -102,7 +99,7 @@ pub(crate) struct Gather {
     pub listed_in: Option<usize>,
 }
 
-/// Makes columns `first_column..` of a result [batches, lhs.lines, result_width].
+/// Makes [batches, lhs.lines, rhs.lines].
 #[derive(Clone, Debug)]
 pub(crate) struct Matmul {
     pub lhs: Matrix,
@@ -113,8 +110,6 @@ pub(crate) struct Matmul {
     pub unfolding: Option<Box<Unfolding>>,
     pub batches: usize,
     pub depth: usize,
-    pub first_column: usize,
-    pub result_width: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -171,6 +166,16 @@ pub(crate) struct AttentionMerge {
     pub count: usize,
     pub parts: usize,
     pub head_size: usize,
+}
+
+impl Program {
+    /// The shard that a buffer holds at the start, if any.
+    pub fn input(&self, buffer: BufferId) -> Option<Input> {
+        match self.buffers[buffer].role {
+            Role::Input(input) => Some(input),
+            _ => None,
+        }
+    }
 }
 
 impl Reduce {
@@ -236,10 +241,5 @@ impl Dispatch {
         let mut loads = self.epilogue.expr.loads().chain(gather.row.loads());
         let table = gather.table.buffer;
         loads.all(|other| other.buffer != table).then_some((table, gather.listed_in?))
-    }
-
-    /// Whether it can meet an index that nobody has checked.
-    pub fn checks_indices(&self) -> bool {
-        matches!(&self.kernel, Kernel::Gather(gather) if !gather.checked)
     }
 }

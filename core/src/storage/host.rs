@@ -10,7 +10,7 @@ use std::{
 use super::{ByteSource, source::borrow_range};
 use crate::{BoxFuture, ByteSize, Element, Error, ErrorKind, Result};
 
-fn no_room(bytes: u64) -> Error {
+pub(crate) fn no_room(bytes: u64) -> Error {
     ErrorKind::OutOfMemory(format!("cannot allocate {} of memory", ByteSize(bytes))).into()
 }
 

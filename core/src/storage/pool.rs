@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::HostMemory;
 use crate::{size::MIB, sort::sort_by_number, sync::lock};
@@ -97,14 +97,18 @@ impl State {
             ranked.extend(same_size.iter().map(|it| (it.since, bytes, it.id)));
         }
         sort_by_number(&mut ranked, |&(since, ..)| rank(since));
+        let mut gone = FxHashSet::default();
         for (_, bytes, id) in ranked {
             if self.allocated > target {
-                self.idle.entry(bytes).or_default().retain(|it| it.id != id);
                 self.allocated -= bytes;
                 self.freed.push(id);
+                gone.insert(id);
             }
         }
-        self.idle.retain(|_, same_size| !same_size.is_empty());
+        self.idle.retain(|_, same_size| {
+            same_size.retain(|it| !gone.contains(&it.id));
+            !same_size.is_empty()
+        });
     }
 }
 
@@ -117,6 +121,11 @@ impl Pool {
     /// The most bytes that its buffers, leased or idle, have held at once.
     pub fn peak(&self) -> u64 {
         lock(&self.0).peak_allocated
+    }
+
+    pub fn reset_peak(&self) {
+        let mut state = lock(&self.0);
+        state.peak_allocated = state.allocated;
     }
 
     pub fn leased(&self) -> u64 {

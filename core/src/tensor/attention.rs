@@ -132,7 +132,10 @@ impl Tensor {
         });
         let mask = mask.transpose()?;
 
-        let has_kernel = self.0.device.target().fusion
+        // The kernel takes all the keys of a head at once, and the definition can be split further.
+        let target = self.0.device.target();
+        let has_kernel = target.fusion
+            && DType::F32.bytes(keys * size) <= target.max_whole_bytes
             && (mask.is_none() && options.dropout == 0.0)
             && key.numel() > 0
             && key.dtype() == value.dtype()
@@ -184,7 +187,7 @@ impl Tensor {
         let arguments = [scale.to_bits(), sight.position as u32, sight.window as u32];
         let result = Self::compute(
             "attention",
-            Op::Attention,
+            Op::Attention { skipped: 0 },
             &operands,
             &arguments,
             query.shape(),

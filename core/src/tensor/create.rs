@@ -7,7 +7,7 @@ use crate::{
     ByteSource, DType, Device, Element, Error, Result, Scalar,
     error::{Shown, require},
     graph::{Layout, Node, Op},
-    storage::{Home, HostBytes, Sharding, Value},
+    storage::{Home, HostBytes, Value},
 };
 
 impl Tensor {
@@ -50,9 +50,7 @@ impl Tensor {
         if layout.len() == 0 {
             return Ok(Self::constant(0, &shape, dtype, device));
         }
-        let sharding = Sharding::by_rows(&shape, dtype, device.target().shard_bytes);
-        let node =
-            Node::ready(Value::at_home(Home { source, offset }, dtype, layout.len(), sharding));
+        let node = Node::ready(Value::from_source(Home { source, offset }, dtype, layout.len()));
         Ok(Self::showing(node, layout, device))
     }
 

@@ -112,7 +112,7 @@ impl Tensor {
         let operands = [&table, &index.broadcast(&shape).to_dtype(DType::I32)?];
         let picked = Self::compute(
             op,
-            Op::Gather { rows, row_stride, checked },
+            Op::Gather { rows, held: 0..rows, row_stride, checked },
             &operands,
             &[],
             &shape,

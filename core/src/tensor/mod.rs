@@ -35,7 +35,10 @@ mod variable_size;
 mod view;
 mod window;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 pub use attention::AttentionOptions;
 pub use batch_norm::RunningStats;
@@ -78,6 +81,15 @@ struct Parts {
     tape: Option<Arc<tape::Step>>,
 }
 
+/// A tensor, for as long as something else holds its data. It stops no work in place.
+pub(crate) struct WeakTensor(Weak<Node>, Layout, Device);
+
+impl WeakTensor {
+    pub fn upgrade(&self) -> Option<Tensor> {
+        Some(Tensor::showing(self.0.upgrade()?, self.1.clone(), &self.2))
+    }
+}
+
 impl Tensor {
     /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
@@ -111,6 +123,10 @@ impl Tensor {
 
     pub(crate) fn node(&self) -> &Arc<Node> {
         &self.0.view.node
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakTensor {
+        WeakTensor(Arc::downgrade(self.node()), self.0.view.layout.clone(), self.0.device.clone())
     }
 
     fn showing(node: Arc<Node>, layout: Layout, device: &Device) -> Self {

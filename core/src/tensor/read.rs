@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use super::Tensor;
-use crate::{
-    Device, Element, Result,
-    error::require,
-    storage::{READ_BYTES, reserved},
-};
+use crate::{Device, Element, Result, error::require, storage::reserved};
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
 pub async fn eval(tensors: &[&Tensor]) -> Result<()> {
@@ -42,6 +38,23 @@ impl Tensor {
     /// pager streams the rest.
     pub fn resident_bytes(&self) -> u64 {
         self.0.view.node.value().map_or(0, |value| value.resident_bytes())
+    }
+
+    /// Evaluates it, and keeps the data that it shows a part or all of on the device until it is
+    /// dropped or [unpinned](Self::unpin). That comes out of the budget for all other work.
+    pub async fn pin(&self) -> Result<()> {
+        if self.node().is_generated() {
+            return Ok(());
+        }
+        self.eval().await?;
+        self.0.device.pin(self.node()).await
+    }
+
+    /// Lets the pager move it again.
+    pub fn unpin(&self) {
+        for shard in self.node().value().iter().flat_map(|value| &value.shards) {
+            shard.copies().is_pinned = false;
+        }
     }
 
     /// A copy on another device. No gradient crosses devices, so detach a tensor that has one.
@@ -86,20 +99,16 @@ impl Tensor {
             return Ok(Vec::new());
         }
         let (dtype, layout) = (self.dtype(), &self.0.view.layout);
-        if let Some(value) =
-            self.0.view.node.value().filter(|value| value.home.is_some() && layout.is_dense())
+        if let Some(source) = self.0.view.node.value().and_then(|value| value.source.clone())
+            && layout.is_dense()
         {
-            let bytes = dtype.bytes(layout.offset)..dtype.bytes(layout.offset + layout.len());
-            let mut data = reserved(bytes.end - bytes.start)?;
-            for start in bytes.clone().step_by(READ_BYTES) {
-                let piece = start..bytes.end.min(start + READ_BYTES as u64);
-                data.extend_from_slice(&value.read_home(piece).await?);
-            }
+            let bytes = dtype.bytes(layout.len());
+            let mut data = reserved(bytes)?;
+            source.skip(dtype.bytes(layout.offset)).append_to(&mut data, bytes).await?;
             return Ok(data);
         }
         let dense = self.contiguous()?;
         dense.eval().await?;
-        let value = dense.0.view.node.value().expect("it was just evaluated");
-        self.0.device.download(&value).await
+        self.0.device.download(dense.node()).await
     }
 }

@@ -15,20 +15,34 @@ use super::{
 };
 use crate::{
     dtype::Lane,
+    executor::Binding,
     function::Function,
     graph::Word,
-    program::{Access, Epilogue, Expr, Instruction, Source, View},
+    program::{Access, BufferId, Epilogue, Expr, Instruction, Source, View},
 };
 
 pub(super) const BLOCK: usize = 1024;
 
 /// The buffers and arguments of a run.
 pub(super) struct Machine<'a> {
-    pub regions: Vec<Region<'a>>,
+    pub bindings: &'a [Binding],
     pub arguments: &'a [u32],
 }
 
-impl Machine<'_> {
+// SAFETY: a browser has one thread.
+#[cfg(target_arch = "wasm32")]
+unsafe impl Sync for Machine<'_> {}
+
+impl<'a> Machine<'a> {
+    pub fn region(&self, buffer: BufferId) -> Region<'a> {
+        match &self.bindings[buffer] {
+            Binding::AtHome(home, bytes) => {
+                Region::read_only(&home.mapped().unwrap_or_default()[..*bytes as usize])
+            }
+            binding => Region::writable(binding.lease().on_host()),
+        }
+    }
+
     pub fn word(&self, word: Word) -> u32 {
         word.resolve(self.arguments)
     }
@@ -52,7 +66,7 @@ impl Machine<'_> {
         indices: Range<usize>,
         scratch: &'b mut [u32],
     ) -> &'b [u32] {
-        let region = self.regions[access.buffer];
+        let region = self.region(access.buffer);
         if access.dtype.size() == 4 && matches!(access.view.runs[..], [(_, 1)]) {
             return region
                 .slice(self.word(access.view.offset) as usize + indices.start, indices.len());
@@ -179,7 +193,7 @@ impl<'a> Writer<'a> {
         let values = self.interpreter.run(indices.clone(), results);
         for store in &self.epilogue.stores {
             let (to, values) = (&store.to, values[store.value]);
-            let region = machine.regions[to.buffer];
+            let region = machine.region(to.buffer);
             vectorised(
                 #[inline(always)]
                 || {

@@ -9,37 +9,26 @@ mod products;
 mod region;
 mod simd;
 
-use std::sync::Arc;
+use std::{collections::VecDeque, future::ready};
 
 use self::{hooks::Machine, region::Region};
-use super::{Buffers, Compiled, Executor, residency::Residency, transfer::Transfer};
+use super::{Binding, Compiled, Executor, done};
 use crate::{
-    BoxFuture, ByteSize, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, Result,
-    Stats,
-    graph::Trace,
-    plan::{Needs, Step},
-    program::{BufferId, Program, Role, Target},
-    storage::{HostMemory, Lease, Memory, Pool, Sharding},
+    BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, Result, Stats,
+    plan::Step,
+    program::Target,
+    storage::{Home, HostMemory, Lease, Memory, reserved},
 };
 
 pub(crate) struct Cpu {
-    residency: Residency,
-    budget: Option<ByteSize>,
-    uploaded: u64,
-}
-
-/// The bytes of a clean buffer, if they can be read where they are.
-fn at_home<'a>(buffer: BufferId, program: &Program, trace: &'a Trace) -> Option<&'a [u8]> {
-    let Role::Clean { input, shard } = program.buffers[buffer].role else { return None };
-    let (value, range) = (&trace.inputs[input], trace.inputs[input].shard_bytes(shard));
-    let bytes = &value.host_bytes()?[range.start as usize..range.end as usize];
-    bytes.as_ptr().addr().is_multiple_of(value.dtype.size()).then_some(bytes)
+    fusion: bool,
+    tile_limit: u64,
+    downloads: VecDeque<Vec<u8>>,
 }
 
 impl Cpu {
     pub fn new(options: &DeviceOptions) -> Self {
-        let budget = options.host_budget;
-        Self { residency: Residency::new(budget.map_or(u64::MAX, |it| it.0)), budget, uploaded: 0 }
+        Self { fusion: options.fusion, tile_limit: options.tile_limit, downloads: VecDeque::new() }
     }
 
     pub fn info() -> DeviceInfo {
@@ -53,13 +42,18 @@ impl Cpu {
             driver: String::new(),
         }
     }
+}
 
-    pub fn target(options: &DeviceOptions) -> Target {
+impl Executor for Cpu {
+    fn target(&self) -> Target {
         Target {
-            fusion: options.fusion,
+            fusion: self.fusion,
             max_bindings: 32,
             max_buffer_bytes: u64::MAX,
-            shard_bytes: options.host_budget.map_or(u64::MAX, |it| Sharding::limit_within(it.0)),
+            max_tile_bytes: self.tile_limit,
+            max_whole_bytes: u64::MAX,
+            // What it moves goes through a file.
+            work_per_byte: 16,
             // Short enough to keep the rounding error of a sum small.
             max_serial_steps: 1 << 15,
             // Not the number of threads, so that results do not depend on it.
@@ -68,106 +62,67 @@ impl Cpu {
         }
     }
 
-    async fn execute(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
-        self.residency.update_plan(compiled).map_err(|Needs(least)| ErrorKind::Budget {
-            budget: ByteSize(self.residency.limit),
-            sufficient: ByteSize(least).with_room_to_page(),
-        })?;
-        let (program, plan) = compiled.planned();
-        let at_home = |buffer| at_home(buffer, program, trace);
-        let mut claim = self.residency.claim(program, plan, trace, &|it| at_home(it).is_some())?;
-        claim.fill(program, plan, self.lease(&claim.sizes(program, plan))?);
-        for &id in &claim.arrivals {
-            self.load(&Transfer::whole(id, program, trace), claim.lease(id)).await?;
-        }
-        self.residency.admit(&claim, program, trace);
-
-        let regions = claim.buffers.iter().enumerate().map(|(id, lease)| match lease {
-            Some(lease) => Region::writable(lease.on_host()),
-            None => Region::read_only(at_home(id).unwrap_or_default()),
-        });
-        let mut machine = Machine { regions: regions.collect(), arguments: &trace.arguments };
-        trace.give_up(&program.overwritten);
-        let is_dispatch = |step: &Step| matches!(step, Step::Dispatch(_));
-        for steps in plan.steps.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
-            let (transfer, slot) = match steps[0] {
-                Step::Upload { buffer, slot } => (Transfer::whole(buffer, program, trace), slot),
-                Step::UploadRows { dispatch, slot } => {
-                    (Transfer::rows(dispatch, program, trace), slot)
-                }
-                Step::Dispatch(first) => {
-                    let mut dispatches = program.dispatches[first..][..steps.len()].iter();
-                    parallel::on_pool(|| dispatches.try_for_each(|it| kernels::run(it, &machine)))?;
-                    continue;
-                }
-            };
-            if at_home(transfer.buffer).is_none() {
-                self.load(&transfer, &claim.slots[slot]).await?;
-                machine.regions[transfer.buffer] = Region::writable(claim.slots[slot].on_host());
-            }
-        }
-        Ok(claim.buffers)
+    fn overhead(&self, _: u64) -> u64 {
+        0
     }
 
-    fn lease(&self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
-        let pool = &self.residency.pool;
-        let reused: Vec<_> = sizes.iter().map(|&bytes| pool.reuse(bytes)).collect();
-        let create = |bytes| {
-            pool.make_room(bytes, self.residency.limit);
-            pool.take_freed();
-            Ok(pool.adopt(Memory::Host(HostMemory::zeroed(bytes)?), bytes))
-        };
-        let leases = sizes.iter().zip(reused);
-        leases.map(|(&bytes, lease)| lease.map_or_else(|| create(bytes), Ok)).collect()
+    fn reads_at(&self, home: &Home, element_size: usize) -> bool {
+        home.mapped().is_some_and(|bytes| bytes.as_ptr().addr().is_multiple_of(element_size))
     }
 
-    async fn load(&mut self, transfer: &Transfer<'_>, to: &Lease) -> Result<()> {
-        for piece in &transfer.pieces {
-            let data = transfer.read(piece).await?;
-            // SAFETY: the buffer is this run's alone, and no dispatch is running.
-            unsafe { Region::writable(to.on_host()).slice_mut(piece.start as usize, data.len()) }
-                .copy_from_slice(&data);
-            self.uploaded += data.len() as u64;
-        }
+    fn clear(&mut self) -> Result<()> {
+        self.downloads.clear();
         Ok(())
     }
-}
 
-impl Executor for Cpu {
-    fn run<'a>(
-        &'a mut self,
-        compiled: &'a mut Compiled,
-        trace: &'a Trace,
-    ) -> BoxFuture<'a, Result<Buffers>> {
-        Box::pin(self.execute(compiled, trace))
+    fn create(
+        &mut self,
+        sizes: Vec<u64>,
+        _: Vec<u64>,
+        _: bool,
+    ) -> BoxFuture<'_, Result<Vec<Memory>>> {
+        let created = sizes.into_iter().map(|bytes| HostMemory::zeroed(bytes).map(Memory::Host));
+        Box::pin(ready(created.collect()))
     }
 
-    fn download<'a>(
+    fn upload<'a>(
         &'a mut self,
-        from: &'a Lease,
-        len: usize,
-        into: &'a mut Vec<u8>,
+        data: &'a [u8],
+        to: &'a Lease,
+        at: u64,
     ) -> BoxFuture<'a, Result<()>> {
-        into.extend_from_slice(Region::writable(from.on_host()).slice(0, len));
-        Box::pin(async { Ok(()) })
+        // SAFETY: the buffer is this run's alone, and no dispatch is running.
+        unsafe { Region::writable(to.on_host()).slice_mut(at as usize, data.len()) }
+            .copy_from_slice(data);
+        done()
     }
 
-    fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async { Ok(()) })
+    fn download<'a>(&'a mut self, from: &'a Lease, bytes: u64) -> BoxFuture<'a, Result<()>> {
+        Box::pin(ready(reserved(bytes).map(|mut data| {
+            data.extend_from_slice(Region::writable(from.on_host()).slice(0, bytes as usize));
+            self.downloads.push_back(data);
+        })))
     }
 
-    fn pool(&self) -> &Pool {
-        &self.residency.pool
+    fn collect(&mut self, _: bool) -> BoxFuture<'_, Result<Option<Vec<u8>>>> {
+        Box::pin(ready(Ok(self.downloads.pop_front())))
+    }
+
+    fn dispatch<'a>(
+        &'a mut self,
+        compiled: &'a Compiled,
+        steps: &'a [Step],
+        bindings: &'a [Binding],
+        arguments: &'a [u32],
+    ) -> BoxFuture<'a, Result<()>> {
+        let (machine, all) = (Machine { bindings, arguments }, &compiled.program.dispatches);
+        let mut dispatches = steps.iter().filter_map(Step::dispatch).map(|at| &all[at]);
+        Box::pin(ready(parallel::on_pool(|| {
+            dispatches.try_for_each(|it| kernels::run(it, &machine))
+        })))
     }
 
     fn stats(&self) -> Stats {
-        let pool = &self.residency.pool;
-        Stats {
-            budget: self.budget.map(|it| it.0),
-            peak: pool.peak(),
-            uploaded: self.uploaded,
-            buffers_created: pool.created(),
-            ..Stats::default()
-        }
+        Stats::default()
     }
 }

@@ -13,15 +13,26 @@ pub(crate) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     /// The first failure. It is kept for good: after one, any buffer may hold anything.
-    fault: Arc<Mutex<Option<Error>>>,
+    fault: Arc<Mutex<Option<Failure>>>,
     /// The verdicts of error scopes. A browser gives them late.
     verdicts: Mutex<Vec<BoxFuture<'static, Option<wgpu::Error>>>>,
     #[cfg(not(target_arch = "wasm32"))]
     poller: super::poller::Poller,
 }
 
-fn record(fault: &Mutex<Option<Error>>, message: String) {
-    lock(fault).get_or_insert(ErrorKind::Device(message).into());
+struct Failure {
+    error: Error,
+    /// It was not our doing, so a new device may well work.
+    is_loss: bool,
+}
+
+fn record(fault: &Mutex<Option<Failure>>, message: String, is_loss: bool) -> Error {
+    let error = ErrorKind::Device(message).into();
+    lock(fault).get_or_insert(Failure { error, is_loss }).error.clone()
+}
+
+fn record_error(fault: &Mutex<Option<Failure>>, error: &wgpu::Error) {
+    record(fault, error.to_string(), !matches!(error, wgpu::Error::Validation { .. }));
 }
 
 impl Context {
@@ -29,9 +40,9 @@ impl Context {
         let fault = Arc::new(Mutex::new(None));
         let (on_loss, on_error) = (fault.clone(), fault.clone());
         device.set_device_lost_callback(move |_, why| {
-            record(&on_loss, format!("it was lost: {why}"))
+            record(&on_loss, format!("it was lost: {why}"), true);
         });
-        device.on_uncaptured_error(Arc::new(move |error| record(&on_error, error.to_string())));
+        device.on_uncaptured_error(Arc::new(move |error| record_error(&on_error, &error)));
         Ok(Self {
             #[cfg(not(target_arch = "wasm32"))]
             poller: super::poller::Poller::start(device.clone())?,
@@ -59,7 +70,7 @@ impl Context {
         verdicts.retain_mut(|verdict| {
             let outcome = verdict.as_mut().poll(task);
             if let Poll::Ready(Some(error)) = &outcome {
-                record(&self.fault, error.to_string());
+                record_error(&self.fault, error);
             }
             outcome.is_pending()
         });
@@ -69,7 +80,11 @@ impl Context {
     /// Returns any failure that is known by now.
     pub fn check(&self) -> Result<()> {
         let _ = self.poll_verdicts(&mut task::Context::from_waker(Waker::noop()));
-        lock(&self.fault).clone().map_or(Ok(()), Err)
+        lock(&self.fault).as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        lock(&self.fault).as_ref().is_some_and(|failure| failure.is_loss)
     }
 
     /// Waits for every verdict. Data may reach the user only after this.
@@ -81,7 +96,7 @@ impl Context {
     /// Records a failure that was seen elsewhere, and returns the first one.
     pub fn fail(&self, message: impl ToString) -> Error {
         let _ = self.check();
-        lock(&self.fault).get_or_insert(ErrorKind::Device(message.to_string()).into()).clone()
+        record(&self.fault, message.to_string(), true)
     }
 
     /// Creates buffers of these sizes and usages, or none. A failed allocation leaves the device
@@ -105,16 +120,12 @@ impl Context {
             return Ok(buffers);
         }
         buffers.iter().for_each(Buffer::destroy);
-        Err(ErrorKind::OutOfMemory(format!(
-            "the GPU has no room for {} more; set a GPU memory budget below what is free, so that \
-             weights are paged",
-            ByteSize(wanted.iter().map(|(size, _)| size).sum())
-        ))
-        .into())
+        let bytes = ByteSize(wanted.iter().map(|(size, _)| size).sum());
+        Err(ErrorKind::OutOfMemory(format!("the GPU has no room for {bytes} more")).into())
     }
 
     pub fn destroy(&self) {
-        record(&self.fault, "it was destroyed".into());
+        record(&self.fault, "it was destroyed".into(), false);
         self.device.destroy();
     }
 

@@ -43,3 +43,10 @@ impl Mappable {
         outcome.unwrap_or(Err(BufferAsyncError)).map_err(|error| context.fail(error))
     }
 }
+
+/// A browser would keep its memory until the collector runs.
+impl Drop for Mappable {
+    fn drop(&mut self) {
+        self.buffer.destroy();
+    }
+}

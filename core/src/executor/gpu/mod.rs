@@ -7,14 +7,16 @@ mod hooks;
 mod kernels;
 mod mappable;
 mod pipelines;
+mod platform;
 #[cfg(not(target_arch = "wasm32"))]
 mod poller;
 mod queue;
+mod readback;
 mod shader;
 #[cfg_attr(target_arch = "wasm32", path = "staging_web.rs")]
 mod staging;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 use wgpu::BufferUsages;
@@ -27,18 +29,15 @@ use self::{
     queue::Queue,
     shader::Bound,
 };
-use super::{
-    Buffers, Compiled, Executor,
-    residency::{Claim, Residency},
-    transfer::Transfer,
-};
+use super::{Binding, Compiled, Executor};
 use crate::{
-    BoxFuture, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result, Stats,
-    graph::{Trace, Word},
-    plan::{Needs, Step},
+    BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result,
+    Stats,
+    graph::Word,
+    plan::Step,
     program::{Dispatch, Target},
-    sort::sort_by_number,
-    storage::{Lease, Memory, Pool},
+    storage::{Lease, Memory},
+    sync::lock,
 };
 
 const TENSOR_USAGE: BufferUsages =
@@ -59,147 +58,64 @@ pub(crate) struct Launch {
 pub(crate) struct Gpu {
     queue: Queue,
     pipelines: Pipelines,
-    residency: Residency,
     /// Buffers were destroyed since the GPU was last seen idle.
     has_unreleased_buffers: bool,
-    budget: Budget,
+    /// The run so far has dispatches that report a bad index.
+    checks_indices: bool,
     style: KernelStyle,
-    uploaded: u64,
+    is_software: bool,
     downloaded: u64,
-    pub context: Arc<Context>,
+    /// With its place among the GPUs, to open it again.
+    options: DeviceOptions,
+    context: Arc<Context>,
+    /// The same, for those who cannot wait for the executor.
+    pub shared_context: Arc<Mutex<Arc<Context>>>,
+}
+
+async fn connect(
+    adapter: &wgpu::Adapter,
+    info: &DeviceInfo,
+    options: &DeviceOptions,
+    budget: Budget,
+) -> Result<(Arc<Context>, Queue)> {
+    let limits = if options.default_limits { wgpu::Limits::default() } else { adapter.limits() };
+    let descriptor = wgpu::DeviceDescriptor {
+        required_limits: limits,
+        memory_hints: budget.memory_hints(),
+        ..Default::default()
+    };
+    let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
+        ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
+    })?;
+    let context = Arc::new(Context::new(device, queue)?);
+    let queue = Queue::new(&context, budget, options.audit_allocator).await?;
+    Ok((context, queue))
 }
 
 impl Gpu {
+    /// Returns its budget too.
     pub async fn open(
         adapter: &wgpu::Adapter,
         info: &DeviceInfo,
         options: &DeviceOptions,
-    ) -> Result<(Self, Target)> {
-        let budget = Budget(options.budget.map(|size| size.0));
-        let limits =
-            if options.default_limits { wgpu::Limits::default() } else { adapter.limits() };
-        let descriptor = wgpu::DeviceDescriptor {
-            required_limits: limits.clone(),
-            memory_hints: budget.memory_hints(),
-            ..Default::default()
-        };
-        let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
-            ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
-        })?;
-        let context = Arc::new(Context::new(device, queue)?);
-
-        let style = options.kernels.unwrap_or(match info.kind {
-            DeviceKind::SoftwareGpu => KernelStyle::Software,
-            _ => KernelStyle::Hardware,
-        });
-        let max_buffer_bytes =
-            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
-        let target = Target {
-            fusion: options.fusion,
-            // Metal shares 31 slots between all kinds of buffers.
-            max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
-            max_buffer_bytes,
-            shard_bytes: budget.shard_bytes().min(max_buffer_bytes),
-            max_serial_steps: MAX_SERIAL_STEPS,
-            parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
-            has_strong_threads: false,
-        };
+    ) -> Result<(Self, u64)> {
+        let budget = platform::budget(adapter, info.kind, options);
+        let (context, queue) = connect(adapter, info, options, Budget(budget)).await?;
+        let is_software = info.kind == DeviceKind::SoftwareGpu;
+        let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
         let gpu = Self {
-            queue: Queue::new(&context, budget, options.audit_allocator).await?,
+            queue,
             pipelines: Pipelines::default(),
-            residency: Residency::new(budget.for_tensors()),
             has_unreleased_buffers: false,
-            budget,
-            style,
-            uploaded: 0,
+            checks_indices: false,
+            style: options.kernels.unwrap_or(usual_style),
+            is_software,
             downloaded: 0,
+            options: DeviceOptions { choice: info.id, ..options.clone() },
+            shared_context: Arc::new(context.clone().into()),
             context,
         };
-        Ok((gpu, target))
-    }
-
-    async fn execute(&mut self, compiled: &mut Compiled, trace: &Trace) -> Result<Buffers> {
-        // An earlier run may have failed, or been dropped, halfway.
-        self.queue.clear();
-        self.residency.update_plan(compiled).map_err(|Needs(least)| self.budget.exceeded(least))?;
-        if compiled.launches.is_empty() {
-            let launches =
-                compiled.program.dispatches.iter().map(|dispatch| self.compile(dispatch));
-            compiled.launches = launches.collect::<Result<_>>()?;
-        }
-        self.context.check()?;
-        let (program, plan) = compiled.planned();
-        let mut claim = self.residency.claim(program, plan, trace, &|_| false)?;
-        let leases = self.lease(&claim.sizes(program, plan)).await?;
-        claim.fill(program, plan, leases);
-
-        for &id in &claim.arrivals {
-            self.upload(&Transfer::whole(id, program, trace), claim.lease(id)).await?;
-        }
-        let checks_indices = program.dispatches.iter().any(Dispatch::checks_indices);
-        if checks_indices {
-            let flag = self.queue.flag.clone();
-            self.queue.upload(&self.context, &[0; 12], &flag, 0).await?;
-        }
-        trace.give_up(&program.overwritten);
-        for &step in &plan.steps {
-            let (transfer, slot) = match step {
-                Step::Upload { buffer, slot } => (Transfer::whole(buffer, program, trace), slot),
-                Step::UploadRows { dispatch, slot } => {
-                    (Transfer::rows(dispatch, program, trace), slot)
-                }
-                Step::Dispatch(index) => {
-                    self.launch(&compiled.launches[index], &claim, trace).await?;
-                    continue;
-                }
-            };
-            self.upload(&transfer, &claim.slots[slot]).await?;
-            claim.buffers[transfer.buffer] = Some(claim.slots[slot].clone());
-        }
-        self.queue.submit(&self.context).await?;
-
-        self.residency.admit(&claim, program, trace);
-        if checks_indices {
-            self.read_flag().await?;
-        }
-        Ok(claim.buffers)
-    }
-
-    async fn lease(&mut self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
-        let pool = &self.residency.pool;
-        let mut leases: Vec<_> = sizes.iter().map(|&bytes| pool.reuse(bytes)).collect();
-        let mut lacking: Vec<_> =
-            sizes.iter().zip(&mut leases).filter(|(_, it)| it.is_none()).collect();
-        if !lacking.is_empty() {
-            pool.make_room(lacking.iter().map(|(bytes, _)| *bytes).sum(), self.residency.limit);
-            let freed = pool.take_freed();
-            self.has_unreleased_buffers |= !freed.is_empty();
-            if !freed.is_empty() {
-                self.pipelines.forget_buffers(freed);
-            }
-            // The driver keeps a destroyed buffer until the work that uses it has finished.
-            if self.has_unreleased_buffers && self.budget.0.is_some() {
-                self.context.wait_until_idle().await?;
-                self.has_unreleased_buffers = false;
-            }
-        }
-        // Largest first, so that small buffers fill the gaps in wgpu's blocks.
-        sort_by_number(&mut lacking, |&(&bytes, _)| !bytes);
-        let wanted: Vec<_> = lacking.iter().map(|&(&bytes, _)| (bytes, TENSOR_USAGE)).collect();
-        let created = self.context.create_buffers(&wanted).await?;
-        for ((&bytes, lease), buffer) in lacking.into_iter().zip(created) {
-            *lease = Some(pool.adopt(Memory::Gpu(buffer), bytes));
-        }
-        Ok(leases.into_iter().flatten().collect())
-    }
-
-    async fn upload(&mut self, transfer: &Transfer<'_>, to: &Lease) -> Result<()> {
-        for piece in &transfer.pieces {
-            let data = transfer.read(piece).await?;
-            self.queue.upload(&self.context, &data, to.on_gpu(), piece.start).await?;
-            self.uploaded += data.len() as u64;
-        }
-        Ok(())
+        Ok((gpu, budget))
     }
 
     fn compile(&mut self, dispatch: &Dispatch) -> Result<Launch> {
@@ -208,9 +124,19 @@ impl Gpu {
         Ok(Launch { pipeline, bindings: shader.bindings, params: shader.params, grid: shader.grid })
     }
 
-    async fn launch(&mut self, launch: &Launch, claim: &Claim, trace: &Trace) -> Result<()> {
+    async fn launch(
+        &mut self,
+        launch: &Launch,
+        buffers: &[Binding],
+        arguments: &[u32],
+    ) -> Result<()> {
+        if !self.checks_indices && launch.bindings.contains(&Bound::Flag) {
+            self.checks_indices = true;
+            let flag = self.queue.flag.clone();
+            self.queue.upload(&self.context, &[0; 12], &flag, 0).await?;
+        }
         let bound = launch.bindings.iter().map(|&binding| match binding {
-            Bound::Buffer(id) => (claim.lease(id).id, claim.lease(id).on_gpu()),
+            Bound::Buffer(id) => (buffers[id].lease().id, buffers[id].lease().on_gpu()),
             // The pool's ids start at 1.
             Bound::Flag => (0, &self.queue.flag),
         });
@@ -218,15 +144,16 @@ impl Gpu {
             let bound: SmallVec<[_; 8]> = bound.collect();
             self.pipelines.bind_group(&self.context, &launch.pipeline, &self.queue.uniforms, &bound)
         };
-        let params = launch.params.iter().map(|word| word.resolve(&trace.arguments));
+        let params = launch.params.iter().map(|word| word.resolve(arguments));
         self.queue
             .dispatch(&self.context, &launch.pipeline.raw, bindings, params, launch.grid)
             .await
     }
 
     async fn read_flag(&mut self) -> Result<()> {
-        let (flag, mut bytes) = (self.queue.flag.clone(), Vec::new());
-        self.queue.download(&self.context, &flag, 12, &mut bytes).await?;
+        let flag = self.queue.flag.clone();
+        self.queue.download(&self.context, &flag, 12).await?;
+        let bytes = self.queue.collect(&self.context, true).await?.unwrap_or_default();
         match bytemuck::pod_read_unaligned::<[i32; 3]>(&bytes) {
             [0, ..] => Ok(()),
             [_, index, size] => {
@@ -237,45 +164,148 @@ impl Gpu {
 }
 
 impl Executor for Gpu {
-    fn run<'a>(
-        &'a mut self,
-        compiled: &'a mut Compiled,
-        trace: &'a Trace,
-    ) -> BoxFuture<'a, Result<Buffers>> {
-        Box::pin(self.execute(compiled, trace))
+    fn target(&self) -> Target {
+        let limits = self.context.device.limits();
+        let max_buffer_bytes =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
+        Target {
+            fusion: self.options.fusion,
+            // Metal shares 31 slots between all kinds of buffers.
+            max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
+            max_buffer_bytes,
+            max_tile_bytes: max_buffer_bytes.min(self.options.tile_limit),
+            max_whole_bytes: max_buffer_bytes,
+            // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
+            work_per_byte: if self.is_software { 4 } else { 200 },
+            max_serial_steps: MAX_SERIAL_STEPS,
+            parallelism: if self.style == KernelStyle::Hardware { 512 } else { 64 },
+            has_strong_threads: false,
+        }
     }
 
-    fn download<'a>(
+    fn overhead(&self, budget: u64) -> u64 {
+        Budget(budget).overhead()
+    }
+
+    fn fit(&mut self, budget: u64) -> BoxFuture<'_, Result<()>> {
+        Box::pin(self.queue.fit(&self.context, Budget(budget)))
+    }
+
+    fn clear(&mut self) -> Result<()> {
+        self.queue.clear();
+        self.checks_indices = false;
+        self.context.check()
+    }
+
+    fn prepare(&mut self, compiled: &mut Compiled) -> Result<()> {
+        if compiled.launches.is_empty() {
+            let launches = compiled.program.dispatches.iter().map(|it| self.compile(it));
+            compiled.launches = launches.collect::<Result<_>>()?;
+        }
+        self.context.check()
+    }
+
+    fn create(
+        &mut self,
+        sizes: Vec<u64>,
+        freed: Vec<u64>,
+        is_tight: bool,
+    ) -> BoxFuture<'_, Result<Vec<Memory>>> {
+        if !freed.is_empty() {
+            self.has_unreleased_buffers = true;
+            self.pipelines.forget_buffers(freed);
+        }
+        Box::pin(async move {
+            // The driver keeps a destroyed buffer until the work that uses it has finished.
+            if self.has_unreleased_buffers && is_tight {
+                self.context.wait_until_idle().await?;
+                self.has_unreleased_buffers = false;
+            }
+            let wanted: Vec<_> = sizes.iter().map(|&bytes| (bytes, TENSOR_USAGE)).collect();
+            Ok(self.context.create_buffers(&wanted).await?.into_iter().map(Memory::Gpu).collect())
+        })
+    }
+
+    fn upload<'a>(
         &'a mut self,
-        from: &'a Lease,
-        len: usize,
-        into: &'a mut Vec<u8>,
+        data: &'a [u8],
+        to: &'a Lease,
+        at: u64,
     ) -> BoxFuture<'a, Result<()>> {
-        self.downloaded += len as u64;
-        Box::pin(self.queue.download(&self.context, from.on_gpu(), len, into))
+        Box::pin(self.queue.upload(&self.context, data, to.on_gpu(), at))
+    }
+
+    fn download<'a>(&'a mut self, from: &'a Lease, bytes: u64) -> BoxFuture<'a, Result<()>> {
+        self.downloaded += bytes;
+        Box::pin(self.queue.download(&self.context, from.on_gpu(), bytes))
+    }
+
+    fn collect(&mut self, waits: bool) -> BoxFuture<'_, Result<Option<Vec<u8>>>> {
+        Box::pin(self.queue.collect(&self.context, waits))
+    }
+
+    fn dispatch<'a>(
+        &'a mut self,
+        compiled: &'a Compiled,
+        steps: &'a [Step],
+        bindings: &'a [Binding],
+        arguments: &'a [u32],
+    ) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            for index in steps.iter().filter_map(Step::dispatch) {
+                self.launch(&compiled.launches[index], bindings, arguments).await?;
+            }
+            Ok(())
+        })
+    }
+
+    fn finish(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async {
+            match std::mem::take(&mut self.checks_indices) {
+                true => self.read_flag().await,
+                false => self.queue.submit(&self.context).await,
+            }
+        })
     }
 
     fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(self.context.wait_until_idle())
+        Box::pin(async {
+            self.queue.submit(&self.context).await?;
+            self.context.wait_until_idle().await
+        })
     }
 
-    fn pool(&self) -> &Pool {
-        &self.residency.pool
+    fn reopen(&mut self, budget: u64) -> BoxFuture<'_, Result<bool>> {
+        Box::pin(async move {
+            let (DeviceChoice::Gpu(index), true) = (self.options.choice, self.context.is_lost())
+            else {
+                return Ok(false);
+            };
+            self.context.destroy();
+            let (info, adapter) = adapter(index).await?;
+            let (context, mut queue) =
+                connect(&adapter, &info, &self.options, Budget(budget)).await?;
+            (queue.submits, queue.allocator) = (self.queue.submits, self.queue.allocator);
+            self.pipelines.clear();
+            *lock(&self.shared_context) = context.clone();
+            (self.queue, self.context) = (queue, context);
+            Ok(true)
+        })
     }
 
     fn stats(&self) -> Stats {
         Stats {
-            budget: self.budget.0,
-            peak: self.residency.pool.peak() + self.budget.overhead(),
-            allocated: self.budget.overhead(),
-            uploaded: self.uploaded,
             downloaded: self.downloaded,
             submits: self.queue.submits,
-            pipelines_built: self.pipelines.count(),
-            buffers_created: self.residency.pool.created(),
+            pipelines_built: self.pipelines.count,
             compile_time: self.pipelines.compile_time,
             allocator: self.queue.allocator,
             ..Stats::default()
         }
+    }
+
+    #[cfg(feature = "faults")]
+    fn lose_after(&mut self, submits: u64) {
+        self.queue.fatal_submit = Some(self.queue.submits + submits);
     }
 }

@@ -9,8 +9,9 @@ use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipelin
 
 use super::{budget::PARAMS_BINDING_BYTES, context::Context};
 
-/// When there are more, all are dropped and built again as needed.
-const MAX_BIND_GROUPS: usize = 1 << 16;
+/// When there are more, all are dropped and built again as needed. Lavapipe 26 maps memory for each,
+/// and crashes once a process has Linux's usual limit of 65,530 mappings.
+const MAX_BIND_GROUPS: usize = 1 << 13;
 
 pub(super) struct Pipeline {
     pub raw: ComputePipeline,
@@ -21,6 +22,7 @@ pub(super) struct Pipeline {
 
 #[derive(Default)]
 pub(super) struct Pipelines {
+    pub count: u64,
     pub compile_time: Duration,
     pipelines: FxHashMap<Variant, Arc<Pipeline>>,
     /// By the number of storage bindings, and which are writable.
@@ -30,8 +32,9 @@ pub(super) struct Pipelines {
 }
 
 impl Pipelines {
-    pub fn count(&self) -> u64 {
-        self.pipelines.len() as u64
+    /// Keeps only the counts.
+    pub fn clear(&mut self) {
+        *self = Self { count: self.count, compile_time: self.compile_time, ..Self::default() };
     }
 
     pub fn get(&mut self, context: &Context, variant: Variant, writable: &[bool]) -> Arc<Pipeline> {
@@ -45,6 +48,7 @@ impl Pipelines {
             let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
             Pipeline { raw: compile(&context.device, &variant, &layout), layout, writable: bits }
         }));
+        self.count += 1;
         self.compile_time += started.elapsed();
         self.pipelines.insert(variant, pipeline.clone());
         pipeline

@@ -1,7 +1,11 @@
 //! Native wgpu makes progress only while a thread blocks in `poll`. That thread is ours, so that
 //! the caller's async runtime is never stalled.
 
-use std::{sync::mpsc, thread::JoinHandle};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::mpsc,
+    thread::JoinHandle,
+};
 
 use futures::channel::oneshot;
 use wgpu::{PollType, SubmissionIndex};
@@ -17,8 +21,12 @@ impl Poller {
         let (requests, inbox) = mpsc::channel::<Request>();
         let serve = move || {
             for (submission_index, reply) in inbox {
-                let outcome = device.poll(PollType::Wait { submission_index, timeout: None });
-                let _ = reply.send(outcome.map(drop).map_err(|error| error.to_string()));
+                let poll = || device.poll(PollType::Wait { submission_index, timeout: None });
+                // wgpu panics if the device is lost during the wait.
+                let _ = reply.send(match catch_unwind(AssertUnwindSafe(poll)) {
+                    Ok(outcome) => outcome.map(drop).map_err(|error| error.to_string()),
+                    Err(_) => Err("it was lost".into()),
+                });
             }
         };
         let thread = std::thread::Builder::new().name("coracle-poll".into()).spawn(serve);

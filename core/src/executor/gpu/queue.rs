@@ -1,11 +1,11 @@
 //! Batches uploads and dispatches into submits, and reads results back.
 
-use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, MapMode};
+use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, SubmissionIndex};
 
 use super::{
     budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES},
     context::Context,
-    mappable::Mappable,
+    readback::Readback,
     staging::Staging,
 };
 use crate::{AllocatorPeaks, Result};
@@ -14,7 +14,7 @@ use crate::{AllocatorPeaks, Result};
 const DISPATCHES_PER_SUBMIT: usize = 128;
 
 enum Command {
-    Upload { from: u64, to: Buffer, at: u64, bytes: u64 },
+    Copy { from: (Buffer, u64), to: (Buffer, u64), bytes: u64 },
     Dispatch { pipeline: ComputePipeline, bindings: BindGroup, params_at: u32, grid: [u32; 2] },
 }
 
@@ -23,11 +23,14 @@ pub(super) struct Queue {
     /// Where kernels report a bad index.
     pub flag: Buffer,
     pub submits: u64,
+    #[cfg(feature = "faults")]
+    pub fatal_submit: Option<u64>,
     pub allocator: Option<AllocatorPeaks>,
     audits_allocator: bool,
     /// A submit's parameters go at its start, and data after them.
     staging: Staging,
-    readback: Mappable,
+    readback: Readback,
+    last_submit: Option<SubmissionIndex>,
     staged_bytes: u64,
     params: Vec<u32>,
     commands: Vec<Command>,
@@ -39,15 +42,17 @@ impl Queue {
         let wanted = [
             (PARAMS_BYTES + PARAMS_BINDING_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST),
             (FLAG_BYTES, super::TENSOR_USAGE),
-            (budget.staging_bytes(), BufferUsages::MAP_READ | BufferUsages::COPY_DST),
         ];
         let staging = Staging::new(context, PARAMS_BYTES + budget.staging_bytes()).await?;
         let created = context.create_buffers(&wanted).await?;
         Ok(Self {
             uniforms: created[0].clone(),
             flag: created[1].clone(),
-            readback: Mappable::new(created[2].clone()),
+            readback: Readback::new(context, budget.staging_bytes()).await?,
+            last_submit: None,
             submits: 0,
+            #[cfg(feature = "faults")]
+            fatal_submit: None,
             allocator: None,
             audits_allocator,
             staging,
@@ -58,8 +63,24 @@ impl Queue {
         })
     }
 
-    /// Forgets the commands that were not submitted.
+    /// Gives the rings the size that suits another budget.
+    pub async fn fit(&mut self, context: &Context, budget: Budget) -> Result<()> {
+        if self.staging.buffer().size() != PARAMS_BYTES + budget.staging_bytes() {
+            context.wait_until_idle().await?;
+            let staging = Staging::new(context, PARAMS_BYTES + budget.staging_bytes()).await?;
+            self.readback = Readback::new(context, budget.staging_bytes()).await?;
+            self.staging = staging;
+        }
+        Ok(())
+    }
+
+    /// Forgets the commands that were not submitted, and the reads that were not collected.
     pub fn clear(&mut self) {
+        self.forget_commands();
+        self.readback.clear();
+    }
+
+    fn forget_commands(&mut self) {
         self.commands.clear();
         self.params.clear();
         (self.staged_bytes, self.dispatches) = (0, 0);
@@ -83,7 +104,8 @@ impl Queue {
             let (piece, rest) = data.split_at(data.len().min(room as usize));
             self.staging.write(context, from, piece).await?;
             let bytes = piece.len().next_multiple_of(4) as u64;
-            self.commands.push(Command::Upload { from, to: to.clone(), at, bytes });
+            let from = (self.staging.buffer().clone(), from);
+            self.commands.push(Command::Copy { from, to: (to.clone(), at), bytes });
             self.staged_bytes += bytes.next_multiple_of(wgpu::MAP_ALIGNMENT);
             (data, at) = (rest, at + bytes);
         }
@@ -123,13 +145,19 @@ impl Queue {
         if !self.params.is_empty() {
             self.staging.write(context, 0, bytemuck::cast_slice(&self.params)).await?;
         }
+        // A buffer that was not written to may still be on its way back from the GPU.
+        let uses_staging = self.staged_bytes > 0 || !self.params.is_empty();
         context.guarded(|| {
-            self.staging.before_submit();
+            if uses_staging {
+                self.staging.before_submit();
+            }
             let encoder = self.encode(context);
-            let submit = self.send(context, encoder);
-            self.staging.after_submit(context, submit);
+            self.last_submit = self.send(context, encoder);
+            if uses_staging {
+                self.staging.after_submit(context, self.last_submit.clone());
+            }
         });
-        self.clear();
+        self.forget_commands();
         context.check()
     }
 
@@ -148,9 +176,9 @@ impl Queue {
         let mut pass = None;
         for command in &self.commands {
             match command {
-                Command::Upload { from, to, at, bytes } => {
+                Command::Copy { from, to, bytes } => {
                     pass = None;
-                    encoder.copy_buffer_to_buffer(staging, *from, to, *at, *bytes);
+                    encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
                 }
                 Command::Dispatch { pipeline, bindings, params_at, grid } => {
                     let pass = pass.get_or_insert_with(|| {
@@ -170,7 +198,7 @@ impl Queue {
         &mut self,
         context: &Context,
         encoder: wgpu::CommandEncoder,
-    ) -> Option<wgpu::SubmissionIndex> {
+    ) -> Option<SubmissionIndex> {
         let commands = encoder.finish();
         if self.audits_allocator
             && let Some(report) = context.device.generate_allocator_report()
@@ -179,58 +207,48 @@ impl Queue {
             peaks.allocated = peaks.allocated.max(report.total_allocated_bytes);
             peaks.reserved = peaks.reserved.max(report.total_reserved_bytes);
         }
+        #[cfg(feature = "faults")]
+        if self.fatal_submit.take_if(|it| *it == self.submits).is_some() {
+            context.device.destroy();
+        }
         self.submits += 1;
         context.queue.submit([commands])
     }
 
-    /// Reads the start of a buffer into an empty list, after all that was submitted.
-    pub async fn download(
-        &mut self,
-        context: &Context,
-        from: &Buffer,
-        len: usize,
-        data: &mut Vec<u8>,
-    ) -> Result<()> {
-        // A read that was dropped midway leaves the buffer mapped.
-        if self.readback.is_mapping() {
-            self.readback.finish_mapping(context).await?;
-            self.readback.buffer.unmap();
+    /// Starts to read the first bytes of a buffer, as the commands so far leave them.
+    pub async fn download(&mut self, context: &Context, from: &Buffer, bytes: u64) -> Result<()> {
+        self.readback.expect(bytes)?;
+        let (mut start, end) = (0, bytes.next_multiple_of(4));
+        while start < end {
+            let (to, at, bytes) = self.readback.place(context, end - start).await?;
+            let is_full = at + bytes == to.size();
+            self.commands.push(Command::Copy { from: (from.clone(), start), to: (to, at), bytes });
+            start += bytes;
+            if is_full {
+                self.send_readback(context).await?;
+            }
         }
-        let padded = len.next_multiple_of(4);
-        while data.len() < padded {
-            let bytes = self.readback.buffer.size().min((padded - data.len()) as u64);
-            context.guarded(|| {
-                let mut encoder = context.device.create_command_encoder(&Default::default());
-                encoder.copy_buffer_to_buffer(
-                    from,
-                    data.len() as u64,
-                    &self.readback.buffer,
-                    0,
-                    bytes,
-                );
-                let submit = self.send(context, encoder);
-                self.readback.start_mapping(MapMode::Read, bytes, submit);
-            });
-            self.readback.finish_mapping(context).await?;
-            let view = self.readback.buffer.get_mapped_range(..bytes);
-            append(data, view.map_err(|error| context.fail(error))?);
-            self.readback.buffer.unmap();
-        }
-        context.settle().await?;
-        data.truncate(len);
         Ok(())
     }
-}
 
-#[cfg(not(target_arch = "wasm32"))]
-fn append(data: &mut Vec<u8>, view: wgpu::BufferView) {
-    data.extend_from_slice(&view);
-}
+    async fn send_readback(&mut self, context: &Context) -> Result<()> {
+        self.submit(context).await?;
+        self.readback.send_off(context, self.last_submit.clone());
+        Ok(())
+    }
 
-/// As a slice, the view would be copied into wasm memory first.
-#[cfg(target_arch = "wasm32")]
-fn append(data: &mut Vec<u8>, view: wgpu::BufferView) {
-    let (bytes, start) = (view.as_uint8array(), data.len());
-    data.resize(start + bytes.length() as usize, 0);
-    bytes.copy_to(&mut data[start..]);
+    /// The oldest download, if it has arrived or the caller `waits` for it.
+    pub async fn collect(&mut self, context: &Context, waits: bool) -> Result<Option<Vec<u8>>> {
+        loop {
+            if let Some(data) = self.readback.take() {
+                return context.settle().await.map(|()| Some(data));
+            }
+            if !waits || self.readback.is_idle() {
+                return Ok(None);
+            }
+            if !self.readback.receive(context).await? {
+                self.send_readback(context).await?;
+            }
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use super::Lowering;
 use crate::{
     DType, Result,
-    graph::{Edge, NodeId},
+    graph::{Edge, NodeId, Word},
     program::{Attention, AttentionMerge, Epilogue, Expr, Heads, Kernel},
 };
 
@@ -11,7 +11,12 @@ use crate::{
 const MIN_PART: usize = 512;
 
 impl Lowering<'_> {
-    pub(super) fn attention(&mut self, id: NodeId, epilogue: Epilogue) -> Result<()> {
+    pub(super) fn attention(
+        &mut self,
+        id: NodeId,
+        skipped: usize,
+        epilogue: Epilogue,
+    ) -> Result<()> {
         let node = &self.graph.nodes[id];
         let [query, key, value] = &node.operands[..] else {
             unreachable!("attention has three operands")
@@ -36,7 +41,7 @@ impl Lowering<'_> {
             head_size,
             part_size,
             scale: self.argument(id, 0),
-            position: self.argument(id, 1),
+            position: Word { fixed: skipped as u32, ..self.argument(id, 1) },
             window: self.argument(id, 2),
         };
         let parts = attention.parts();

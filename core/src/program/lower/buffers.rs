@@ -1,14 +1,12 @@
 //! Finds or makes the buffer that holds a node.
 
-use std::ops::Range;
-
 use super::{Lowering, view_of};
 use crate::{
     ByteSize, DType, Result,
     error::require,
-    graph::{Edge, Layout, NodeId, Origin},
+    graph::{Edge, NodeId, Origin},
     program::{Access, Buffer, BufferId, Epilogue, Expr, Kernel, Role, Source, Store, View},
-    storage::{Sharding, allocation_size},
+    storage::allocation_size,
 };
 
 impl Lowering<'_> {
@@ -17,8 +15,8 @@ impl Lowering<'_> {
         require!(
             bytes <= limit,
             "eval",
-            "an op needs {len} {dtype} elements ({}) in one buffer, and this device allows {}; \
-             work on smaller pieces, or use the cpu device",
+            "an op that cannot be split, such as a sort, needs {len} {dtype} elements ({}) in one \
+             buffer, and this device allows {}; work on smaller pieces, or use the cpu device",
             ByteSize(bytes),
             ByteSize(limit)
         );
@@ -39,7 +37,7 @@ impl Lowering<'_> {
     }
 
     pub(super) fn assign(&mut self, id: NodeId, buffer: BufferId) {
-        self.whole.insert(id, buffer);
+        self.buffers.insert(id, buffer);
         if self.graph.nodes[id].kept {
             self.program.outputs.push((id, buffer));
             let role = &mut self.program.buffers[buffer].role;
@@ -49,107 +47,46 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn shard(&mut self, id: NodeId, shard: usize) -> Result<BufferId> {
-        if let Some(&buffer) = self.shards.get(&(id, shard)) {
+    pub(super) fn buffer_of(&mut self, id: NodeId) -> Result<BufferId> {
+        if let Some(&buffer) = self.buffers.get(&id) {
             return Ok(buffer);
         }
         let node = &self.graph.nodes[id];
-        let Origin::Input { index: input, sharding, clean } = node.origin else {
-            unreachable!("a computed node gets its buffer before its users run")
+        let buffer = match node.origin {
+            Origin::Input(input, _) => self.buffer(node.dtype, node.len, Role::Input(input))?,
+            // It is generated, since any other gets its buffer before its users run.
+            Origin::Computed { .. } => self.copy_of(id)?,
         };
-        let role = if clean { Role::Clean { input, shard } } else { Role::Dirty { input } };
-        let buffer = self.buffer(node.dtype, sharding.range(shard, node.len).len(), role)?;
-        self.shards.insert((id, shard), buffer);
+        self.buffers.insert(id, buffer);
         Ok(buffer)
     }
 
-    /// The view in a single buffer.
     pub(super) fn access(&mut self, edge: &Edge) -> Result<Access> {
-        let node = &self.graph.nodes[edge.node];
-        let mut view = view_of(edge);
-        let buffer = if let Some(&buffer) = self.whole.get(&edge.node) {
-            buffer
-        } else if let Some(sharding) = node.shards() {
-            // Only the shards that the view reaches are needed.
-            let (first, last) = edge.layout.reach();
-            let reached = first / sharding.shard_len..last / sharding.shard_len + 1;
-            let offset = edge.layout.offset - reached.start * sharding.shard_len;
-            view = View::fixed(&Layout { offset, ..edge.layout.clone() });
-            match reached.len() {
-                1 => self.shard(edge.node, reached.start)?,
-                _ => self.join_shards(edge.node, sharding, reached)?,
-            }
-        } else if node.is_generated() {
-            let buffer = self.copy_of(edge.node)?;
-            self.whole.insert(edge.node, buffer);
-            buffer
-        } else {
-            self.shard(edge.node, 0)?
-        };
-        Ok(Access { buffer, dtype: node.dtype, view })
-    }
-
-    pub(super) fn join_shards(
-        &mut self,
-        id: NodeId,
-        sharding: Sharding,
-        shards: Range<usize>,
-    ) -> Result<BufferId> {
-        let node = &self.graph.nodes[id];
-        let start = sharding.range(shards.start, node.len).start;
-        let len = sharding.range(shards.end - 1, node.len).end - start;
-        let joined = self.temporary(node.dtype, len)?;
-        for shard in shards {
-            let range = sharding.range(shard, node.len);
-            let layout = Layout { offset: range.start - start, ..Layout::dense(&[range.len()]) };
-            let buffer = self.shard(id, shard)?;
-            let from = Access { buffer, dtype: node.dtype, view: View::dense(range.len()) };
-            let to = Access { view: View::fixed(&layout), ..joined.clone() };
-            self.copy(Source::Load(from), to, range.len());
-        }
-        Ok(joined.buffer)
-    }
-
-    pub(super) fn copy(&mut self, from: Source, to: Access, count: usize) {
-        let mut expr = Expr::default();
-        let stores = vec![Store { value: expr.push(to.dtype, from), to }];
-        self.emit(Kernel::Elementwise { count }, Epilogue { expr, stores });
+        let dtype = self.graph.nodes[edge.node].dtype;
+        Ok(Access { buffer: self.buffer_of(edge.node)?, dtype, view: view_of(edge) })
     }
 
     /// A new temporary with all of a node.
-    pub(super) fn copy_of(&mut self, id: NodeId) -> Result<BufferId> {
+    fn copy_of(&mut self, id: NodeId) -> Result<BufferId> {
         let node = &self.graph.nodes[id];
-        if let Some(sharding) = node.shards() {
-            return self.join_shards(id, sharding, 0..sharding.count(node.len));
-        }
-        let layout = Layout::dense(&[node.len]);
-        let from = match self.generator(id, View::fixed(&layout)) {
+        let from = match self.generator(id, View::dense(node.len)) {
             Some(source) => source,
-            None => Source::Load(self.access(&Edge {
-                node: id,
-                layout,
-                offset_argument: None,
-                aligned: true,
-            })?),
+            None => Source::Load(self.access(&Edge::whole(id, node.len))?),
         };
-        let copy = self.temporary(node.dtype, node.len)?;
-        self.copy(from, copy.clone(), node.len);
-        Ok(copy.buffer)
+        let (to, mut expr) = (self.temporary(node.dtype, node.len)?, Expr::default());
+        let buffer = to.buffer;
+        let stores = vec![Store { value: expr.push(to.dtype, from), to }];
+        self.emit(Kernel::Elementwise { count: node.len }, Epilogue { expr, stores });
+        Ok(buffer)
     }
 
     /// The node's own buffer if nothing else needs its value, and otherwise a copy.
     pub(super) fn base_for_update(&mut self, id: NodeId) -> Result<BufferId> {
         let node = &self.graph.nodes[id];
-        if node.kept || self.users[id] > 1 || node.is_generated() {
-            return self.copy_of(id);
-        }
-        match node.origin {
-            Origin::Computed { .. } => Ok(self.whole[&id]),
-            Origin::Input { clean: true, .. } => self.copy_of(id),
-            Origin::Input { clean: false, .. } => {
-                self.program.overwritten.push(id);
-                self.shard(id, 0)
-            }
+        let is_source = matches!(node.origin, Origin::Input(input, _) if !input.is_computed);
+        match node.kept || self.users[id] > 1 || node.is_generated() || is_source {
+            true => self.copy_of(id),
+            false => self.buffer_of(id),
         }
     }
 }

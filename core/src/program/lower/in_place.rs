@@ -28,8 +28,8 @@ impl Lowering<'_> {
         let is_spent = |id: &NodeId| {
             let node = &self.graph.nodes[*id];
             let mut loads =
-                fused.expr.loads().filter(|it| Some(&it.buffer) == self.shards.get(&(*id, 0)));
-            matches!(node.origin, Origin::Input { clean: false, .. })
+                fused.expr.loads().filter(|it| Some(&it.buffer) == self.buffers.get(id));
+            matches!(node.origin, Origin::Input(input, _) if input.is_computed)
                 && (!node.kept && self.last_reader[*id] == group.root)
                 && (node.len == root.len && node.dtype.size() == 4)
                 && loads.all(|load| load.view == View::dense(root.len))
@@ -46,8 +46,7 @@ impl Lowering<'_> {
         let Some(input) = spent.pop_if(|_| node.kept && node.dtype.size() == 4) else {
             return self.allocate(id);
         };
-        let buffer = self.shard(input, 0)?;
-        self.program.overwritten.push(input);
+        let buffer = self.buffer_of(input)?;
         self.assign(id, buffer);
         Ok(Access { buffer, dtype: node.dtype, view: View::dense(node.len) })
     }

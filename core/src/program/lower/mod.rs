@@ -24,8 +24,12 @@ pub(crate) struct Target {
     pub fusion: bool,
     pub max_bindings: usize,
     pub max_buffer_bytes: u64,
-    /// Tensors from the host or a file are cut into shards of at most this size.
-    pub shard_bytes: u64,
+    /// Larger values are split, whatever the budget.
+    pub max_tile_bytes: u64,
+    /// The most that an operand which cannot be split should take.
+    pub max_whole_bytes: u64,
+    /// How much arithmetic takes as long as moving a byte to the device.
+    pub work_per_byte: u64,
     /// The most steps of a sum that one launch may take. Longer sums are split.
     pub max_serial_steps: usize,
     /// How many independent pieces of work keep the device busy.
@@ -50,8 +54,7 @@ pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
             .iter()
             .any(|it| matches!(it.op(), Some(Op::Gather { checked: false, .. }))),
         users,
-        whole: FxHashMap::default(),
-        shards: FxHashMap::default(),
+        buffers: FxHashMap::default(),
         program: Program::default(),
     };
     for group in &groups.groups {
@@ -68,9 +71,7 @@ struct Lowering<'a> {
     /// A run can meet a bad index, and must then leave its inputs as they were.
     may_fail: bool,
     users: Vec<usize>,
-    /// The buffers that hold all of a node.
-    whole: FxHashMap<NodeId, BufferId>,
-    shards: FxHashMap<(NodeId, usize), BufferId>,
+    buffers: FxHashMap<NodeId, BufferId>,
     program: Program,
 }
 
@@ -100,6 +101,12 @@ impl Lowering<'_> {
                 to: Access { buffer, dtype: root.dtype, view: view_of(window) },
             });
             count = update.layout.len();
+        } else if let (Some(Op::Gather { .. }), [_, _, base]) = (root.op(), &root.operands[..]) {
+            let value = self.compute(&mut fused, group.root)?;
+            let buffer = self.base_for_update(base.node)?;
+            self.assign(group.root, buffer);
+            let to = Access { buffer, dtype: root.dtype, view: View::dense(root.len) };
+            stores.push(Store { value, to });
         } else {
             self.compute(&mut fused, group.root)?;
             whole.insert(0, group.root);
@@ -133,11 +140,9 @@ impl Lowering<'_> {
             Op::Matmul | Op::Convolve(_) => {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
-            Op::Attention => self.attention(id, epilogue),
+            Op::Attention { skipped } => self.attention(id, skipped, epilogue),
             Op::Reduce { fold, len, inner } => self.reduce(node, fold, len, inner, epilogue),
-            Op::Gather { rows, row_stride, checked } => {
-                self.gather(node, rows, row_stride, checked, epilogue)
-            }
+            Op::Gather { .. } => self.gather(node, epilogue),
             Op::Norm { len, centered } => {
                 let input = self.prologue(&node.operands[0])?;
                 let (rows, epsilon) = (node.len / len, self.argument(id, 0));
@@ -155,7 +160,7 @@ impl Lowering<'_> {
     fn argument(&self, node: NodeId, position: u32) -> Word {
         match self.graph.nodes[node].origin {
             Origin::Computed { first_argument, .. } => Word::argument(first_argument + position),
-            Origin::Input { .. } => unreachable!("an input has no arguments"),
+            Origin::Input(..) => unreachable!("an input has no arguments"),
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The command line's grammar.
 
+use std::path::PathBuf;
+
 use clap::{Args, Parser, Subcommand, builder::RangedU64ValueParser};
 use coracle::{ByteSize, DeviceChoice};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// Runs language models on any GPU or on the CPU, within a GPU memory budget if you set one.
+/// Runs and trains language models on any GPU or on the CPU, in whatever memory there is.
 #[derive(Parser)]
 #[command(name = "coracle", version)]
 pub struct Arguments {
@@ -25,12 +27,14 @@ pub enum Command {
         /// A hub id
         model: String,
     },
-    /// Answer one prompt
+    /// Answer one prompt, or a file of them
     Generate(Generate),
     /// Talk with a model: each line of input is one turn
     Chat(Chat),
     /// Turn texts into vectors, one line of numbers for each
     Embed(Embed),
+    /// Train a model on your own text or chats
+    Finetune(Finetune),
     /// Measure a device
     Bench(Bench),
 }
@@ -38,8 +42,14 @@ pub enum Command {
 #[derive(Args)]
 pub struct Generate {
     /// The question, or with --raw the text to continue
-    #[arg(long, allow_hyphen_values = true)]
-    pub prompt: String,
+    #[arg(long, allow_hyphen_values = true, required_unless_present = "prompts")]
+    pub prompt: Option<String>,
+    /// A file with one prompt on each line; they run as a batch, and share each paged weight
+    #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
+    pub prompts: Option<PathBuf>,
+    /// The most of those prompts that run at once
+    #[arg(long, value_name = "B", default_value_t = 64, value_parser = at_least_one())]
+    pub batch_size: usize,
     #[command(flatten)]
     pub generation: Generation,
 }
@@ -58,6 +68,9 @@ pub struct Generation {
     /// A hub id, or a folder with config.json
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: String,
+    /// The folder of a LoRA adapter for the model
+    #[arg(long, value_name = "DIR")]
+    pub adapter: Option<PathBuf>,
     /// Skip the model's chat template
     #[arg(long)]
     pub raw: bool,
@@ -98,6 +111,47 @@ pub struct Embed {
 }
 
 #[derive(Args)]
+pub struct Finetune {
+    /// A hub id, or a folder with config.json
+    pub model: String,
+    /// Plain text, or JSONL with {"messages": [{"role": ..., "content": ...}]} or {"text": ...} on each line
+    #[arg(long, value_name = "FILE")]
+    pub data: PathBuf,
+    /// The folder for the model or adapter, the checkpoint and the TensorBoard logs
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// The step to stop after; a resumed run counts the steps before it too
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    pub steps: usize,
+    /// Train a LoRA adapter of this rank, in place of every weight
+    #[arg(long, value_name = "R", value_parser = at_least_one())]
+    pub lora_rank: Option<usize>,
+    /// The examples in one step [default: 4]
+    #[arg(long, value_name = "B", value_parser = at_least_one())]
+    pub batch_size: Option<usize>,
+    /// The most tokens in an example [default: 256, or the model's context]
+    #[arg(long, value_name = "L", value_parser = at_least_one())]
+    pub seq_len: Option<usize>,
+    /// Run so many examples at a time, and add up their gradients [default: the whole batch]
+    #[arg(long, value_name = "M", value_parser = at_least_one())]
+    pub micro_batch: Option<usize>,
+    /// AdamW's learning rate [default: 5e-5, or 2e-4 with --lora-rank]
+    #[arg(long, value_name = "X", allow_negative_numbers = true)]
+    pub lr: Option<f64>,
+    /// Decides the order of the examples, and an adapter's first values [default: 0]
+    #[arg(long, value_name = "S")]
+    pub seed: Option<u64>,
+    /// The steps between checkpoints
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = at_least_one())]
+    pub checkpoint_every: usize,
+    /// Go on from the checkpoint in --out, with the settings that it has
+    #[arg(long)]
+    pub resume: bool,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
 pub struct Bench {
     /// Time this model, in place of the kernels and a synthetic model
     pub model: Option<String>,
@@ -119,9 +173,20 @@ pub struct Placement {
     /// auto, cpu, gpu or gpu:N
     #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
-    /// The most GPU memory to use, such as 512MiB, 4GB or 1.5g; weights that do not fit are paged
+    /// The most GPU memory to use, such as 512MiB, 4GB or 1.5g; what does not fit is paged [default:
+    /// what is free, less some headroom]
     #[arg(long, value_name = "SIZE")]
     pub gpu_memory: Option<ByteSize>,
+    /// The most host memory for tensors; the rest spills to a file [default: 5/8 of the machine's, or
+    /// of the cgroup's limit]
+    #[arg(long, value_name = "SIZE")]
+    pub host_memory: Option<ByteSize>,
+    /// The folder for that file [default: a temporary folder that is on a disk]
+    #[arg(long, value_name = "DIR")]
+    pub spill_dir: Option<PathBuf>,
+    /// Time every kernel and transfer, and write a trace that ui.perfetto.dev opens
+    #[arg(long, value_name = "FILE")]
+    pub profile: Option<PathBuf>,
 }
 
 fn at_least_one() -> RangedU64ValueParser<usize> {

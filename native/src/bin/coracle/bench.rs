@@ -14,7 +14,7 @@ use serde_json::{Map, json};
 
 use crate::{
     arguments::Bench,
-    output::{note, print_line, print_result},
+    output::{note_paging, print_line, print_result},
     setup,
     synthetic::{SyntheticModel, bf16_noise, noise},
 };
@@ -28,20 +28,13 @@ struct Report<'a> {
     results: Map<String, serde_json::Value>,
 }
 
-pub fn run(arguments: &Bench, json: bool) -> Result<()> {
-    let mut report =
-        Report { arguments, device: setup::device(&arguments.device)?, json, results: Map::new() };
+pub fn run(arguments: &Bench, device: &Device, json: bool) -> Result<()> {
+    let mut report = Report { arguments, device: device.clone(), json, results: Map::new() };
     let uploaded_last_step = match &arguments.model {
         Some(model) => report.model(&setup::hub().open(model)?)?,
         None => {
             for measure in [Report::matmul, Report::matvec, Report::dispatch, Report::transfers] {
-                let Err(error) = measure(&mut report) else { continue };
-                match error.downcast_ref().map(coracle::Error::kind) {
-                    Some(coracle::ErrorKind::Budget { .. }) => {
-                        note(format!("one test is left out: {error}"))
-                    }
-                    _ => return Err(error),
-                }
+                measure(&mut report)?;
             }
             report.model(&SyntheticModel::new().wait()?)?
         }
@@ -155,10 +148,11 @@ impl Report<'_> {
             let mut generator = Generator::new(model.clone(), Sampling::greedy());
             // Each step is started afresh from the cache, so that an end token stops nothing.
             let mut step = || -> Result<f64> {
-                let (uploaded, started) = (self.device.stats().uploaded, Instant::now());
+                let (before, started) = (self.device.stats(), Instant::now());
                 generator.start(&prompt, 1)?;
                 prompt.extend(generator.next_token().wait()?);
-                uploaded_last_step = self.device.stats().uploaded - uploaded;
+                uploaded_last_step = self.device.stats().uploaded - before.uploaded;
+                note_paging(&before, &self.device.stats());
                 Ok(started.elapsed().as_secs_f64())
             };
             prefill.push(prompt_tokens as f64 / step()?);

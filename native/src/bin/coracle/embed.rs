@@ -1,20 +1,21 @@
 //! `coracle embed`
 
 use anyhow::Result;
-use coracle::models::EmbeddingModel;
+use coracle::{Device, models::EmbeddingModel};
 use coracle_native::Wait;
 use serde_json::json;
 
 use crate::{
     arguments::Embed,
-    output::{note, print_line, print_result},
+    output::{note, note_paging, print_line, print_result},
     setup,
 };
 
-pub fn run(arguments: &Embed, json: bool) -> Result<()> {
-    let device = setup::device(&arguments.device)?;
-    let model = EmbeddingModel::load(&setup::hub().open(&arguments.model)?, &device).wait()?;
+pub fn run(arguments: &Embed, device: &Device, json: bool) -> Result<()> {
+    let before = device.stats();
+    let model = EmbeddingModel::load(&setup::hub().open(&arguments.model)?, device).wait()?;
     let embeddings = model.embed(&arguments.text).wait()?;
+    note_paging(&before, &device.stats());
     for (number, _) in (1..).zip(&embeddings).filter(|(_, it)| it.is_truncated) {
         note(format!("(text {number} was cut to the model's {} tokens)", model.max_tokens()));
     }
@@ -22,7 +23,7 @@ pub fn run(arguments: &Embed, json: bool) -> Result<()> {
         let (vectors, truncated): (Vec<_>, Vec<_>) =
             embeddings.iter().map(|it| (&it.vector, it.is_truncated)).unzip();
         let result = json!({ "embeddings": vectors, "truncated": truncated });
-        return print_result(result, &device, device.stats().uploaded);
+        return print_result(result, device, device.stats().uploaded);
     }
     embeddings.iter().try_for_each(|embedding| {
         print_line(embedding.vector.iter().map(f32::to_string).collect::<Vec<_>>().join(" "))

@@ -4,11 +4,13 @@ mod arguments;
 mod bench;
 mod chat;
 mod embed;
+mod finetune;
 mod generate;
 mod output;
 mod reply;
 mod setup;
 mod synthetic;
+mod text;
 
 use std::{io, process::ExitCode};
 
@@ -21,18 +23,12 @@ use serde_json::json;
 use crate::{
     arguments::{Arguments, Command},
     output::{device_json, note, print_line},
+    setup::on_device,
 };
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let outcome = setup::logging().and_then(|()| match &arguments.command {
-        Command::Devices => devices(arguments.json),
-        Command::Download { model } => download(model, arguments.json),
-        Command::Generate(generate) => generate::run(generate, arguments.json),
-        Command::Chat(chat) => chat::run(chat, arguments.json),
-        Command::Embed(embed) => embed::run(embed, arguments.json),
-        Command::Bench(bench) => bench::run(bench, arguments.json),
-    });
+    let outcome = setup::logging().and_then(|()| run(&arguments.command, arguments.json));
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // The reader has all that it wants, as with `| head`.
     if error
@@ -41,16 +37,22 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    match error.downcast_ref().map(coracle::Error::kind) {
-        Some(coracle::ErrorKind::Budget { sufficient, .. }) => {
-            note(format!("error: {error}: pass --gpu-memory {sufficient}"))
-        }
-        Some(coracle::ErrorKind::OutOfMemory(_)) => {
-            note(format!("error: {error} (see --gpu-memory)"))
-        }
-        _ => note(format!("error: {error:#}")),
-    }
+    note(format!("error: {error:#}"));
     ExitCode::FAILURE
+}
+
+fn run(command: &Command, json: bool) -> Result<()> {
+    match command {
+        Command::Devices => devices(json),
+        Command::Download { model } => download(model, json),
+        Command::Generate(it) => {
+            on_device(&it.generation.device, |device| generate::run(it, device, json))
+        }
+        Command::Chat(it) => on_device(&it.generation.device, |device| chat::run(it, device, json)),
+        Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
+        Command::Finetune(it) => on_device(&it.device, |device| finetune::run(it, device, json)),
+        Command::Bench(it) => on_device(&it.device, |device| bench::run(it, device, json)),
+    }
 }
 
 fn devices(json: bool) -> Result<()> {

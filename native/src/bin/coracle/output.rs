@@ -3,10 +3,11 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    sync::Once,
 };
 
 use anyhow::Result;
-use coracle::{Device, DeviceInfo};
+use coracle::{Device, DeviceInfo, Stats, TierStats};
 use serde_json::{Value, json};
 
 pub fn print_line(line: impl Display) -> Result<()> {
@@ -26,6 +27,12 @@ pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", without_controls(&message.to_string()));
 }
 
+/// Says once that paging is on, with the cost of the first step that pages.
+pub fn note_paging(before: &Stats, after: &Stats) {
+    static SAID: Once = Once::new();
+    after.paging_since(before).into_iter().for_each(|line| SAID.call_once(|| note(line)));
+}
+
 fn without_controls(text: &str) -> String {
     text.chars().filter(|&c| !c.is_control() || c == '\n' || c == '\t').collect()
 }
@@ -43,6 +50,7 @@ pub fn device_json(info: &DeviceInfo) -> Value {
 /// Prints `result` with the keys that every command which computes has.
 pub fn print_result(mut result: Value, device: &Device, uploaded_last_step: u64) -> Result<()> {
     let stats = device.stats();
+    let tier = |it: TierStats| json!({ "budget": it.budget, "peak": it.peak, "written": it.written, "read": it.read });
     result["device"] = device_json(device.info());
     result["memory"] = json!({
         "budget": stats.budget,
@@ -50,6 +58,10 @@ pub fn print_result(mut result: Value, device: &Device, uploaded_last_step: u64)
         "uploaded": stats.uploaded,
         "downloaded": stats.downloaded,
         "uploaded_last_step": uploaded_last_step,
+        "paged_in": stats.paged_in,
+        "paged_out": stats.paged_out,
+        "host": tier(stats.host),
+        "spill": tier(stats.spill),
     });
     print_line(result)
 }

@@ -1,13 +1,13 @@
-//! Streams one reply, and measures it.
+//! Streams replies, and measures them.
 
 use std::time::Instant;
 
 use anyhow::Result;
-use coracle::models::{Generator, Tokenizer};
+use coracle::models::{Generator, TextStream, Tokenizer};
 use coracle_native::Wait;
 use serde_json::{Value, json};
 
-use crate::output::{note, print_text};
+use crate::output::{note, note_paging, print_text};
 
 #[derive(Default)]
 pub struct Reply {
@@ -31,49 +31,77 @@ impl Reply {
         max_tokens: usize,
         show: bool,
     ) -> Result<Self> {
-        let device = generator.model().device().clone();
-        let mut reply =
-            Self { cached_tokens: generator.start(&prompt, max_tokens)?, ..Self::default() };
-        let mut stream = tokenizer.stream(&prompt);
-        let mut text = String::new();
-        let mut emit = |piece: String| {
-            text += &piece;
-            if show { print_text(&piece) } else { Ok(()) }
-        };
-        let mut has_ended = false;
-        loop {
-            let (before, started) = (device.stats(), Instant::now());
-            let next = generator.next_token().wait();
-            if next.is_err() && show && !reply.tokens.is_empty() {
+        let replies = Self::generate_all(
+            std::slice::from_mut(generator),
+            tokenizer,
+            &[prompt],
+            max_tokens,
+            show,
+        );
+        Ok(replies?.remove(0))
+    }
+
+    /// One for each prompt, as a batch. Only a lone reply can be shown as it comes.
+    pub fn generate_all(
+        generators: &mut [Generator],
+        tokenizer: &Tokenizer,
+        prompts: &[Vec<u32>],
+        max_tokens: usize,
+        show: bool,
+    ) -> Result<Vec<Self>> {
+        let (model, mut replies) = (generators[0].model().clone(), Vec::new());
+        for (generator, prompt) in generators.iter_mut().zip(prompts) {
+            let cached_tokens = generator.start(prompt, max_tokens)?;
+            replies.push((
+                Self { cached_tokens, prompt: prompt.clone(), ..Self::default() },
+                tokenizer.stream(prompt),
+            ));
+        }
+        while !generators.iter().all(Generator::is_done) {
+            let (before, started) = (model.device().stats(), Instant::now());
+            let next = Generator::next_tokens(generators).wait();
+            if next.is_err() && show && !replies[0].0.tokens.is_empty() {
                 print_text("\n")?;
             }
-            let Some(token) = next? else { break };
-            let (after, elapsed) = (device.stats(), started.elapsed());
-            reply.seconds.push(
-                elapsed.saturating_sub(after.compile_time - before.compile_time).as_secs_f64(),
-            );
-            reply.uploaded_last_step = after.uploaded - before.uploaded;
-            reply.dispatches_last_step = after.dispatches - before.dispatches;
-            reply.tokens.push(token);
-            has_ended = generator.model().end_tokens().contains(&token);
-            if !has_ended {
-                emit(stream.push(token)?)?;
+            let (next, after, elapsed) = (next?, model.device().stats(), started.elapsed());
+            let elapsed = elapsed.saturating_sub(after.compile_time - before.compile_time);
+            note_paging(&before, &after);
+            for ((reply, stream), token) in replies.iter_mut().zip(next) {
+                let Some(token) = token else { continue };
+                reply.seconds.push(elapsed.as_secs_f64());
+                reply.uploaded_last_step = after.uploaded - before.uploaded;
+                reply.dispatches_last_step = after.dispatches - before.dispatches;
+                reply.tokens.push(token);
+                if !model.end_tokens().contains(&token) {
+                    reply.add(&stream.push(token)?, show)?;
+                }
             }
         }
-        emit(stream.finish()?)?;
-
-        let (stop_reason, remark) = match has_ended {
-            true => ("end_token", None),
-            false if reply.tokens.len() == max_tokens => {
-                ("max_tokens", Some("the reply reached --max-tokens"))
+        let finish = |(mut reply, stream): (Self, TextStream)| {
+            reply.add(&stream.finish()?, show)?;
+            let (stop_reason, remark) = match reply.tokens.last() {
+                Some(token) if model.end_tokens().contains(token) => ("end_token", None),
+                _ if reply.tokens.len() == max_tokens => {
+                    ("max_tokens", Some("the reply reached --max-tokens"))
+                }
+                _ => ("context", Some("the reply filled the model's context")),
+            };
+            if show {
+                print_text("\n")?;
+                remark.inspect(|remark| note(format!("({remark})")));
             }
-            false => ("context", Some("the reply filled the model's context")),
+            Ok(Self { stop_reason, ..reply })
         };
-        if show {
-            print_text("\n")?;
-            remark.inspect(|remark| note(format!("({remark})")));
-        }
-        Ok(Self { text, prompt, stop_reason, ..reply })
+        replies.into_iter().map(finish).collect()
+    }
+
+    fn add(&mut self, piece: &str, show: bool) -> Result<()> {
+        self.text += piece;
+        if show { print_text(piece) } else { Ok(()) }
+    }
+
+    pub fn steps(&self) -> usize {
+        self.tokens.len()
     }
 
     pub fn to_json(&self) -> Value {

@@ -2,15 +2,15 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use coracle::{
-    Device, DeviceKind, DeviceOptions,
+    Device, DeviceKind, ErrorKind,
     models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
 };
-use coracle_native::{Hub, Wait};
+use coracle_native::{Folder, Hub, SpillFile, Wait, options_with_spill, write_atomically};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -47,8 +47,36 @@ pub fn hub() -> Hub {
     })
 }
 
-pub fn device(placement: &Placement) -> Result<Device> {
-    let options = DeviceOptions::new(placement.device).gpu_memory(placement.gpu_memory);
+/// Opens the device for a command, and adds to an error the flag that would mend it.
+pub fn on_device(placement: &Placement, command: impl FnOnce(&Device) -> Result<()>) -> Result<()> {
+    let device = open(placement)?;
+    let save_profile = || match (&placement.profile, device.finish_profile().wait()) {
+        (Some(path), Some(trace)) => write_atomically(path, trace.as_bytes()),
+        _ => Ok(()),
+    };
+    if placement.profile.is_some() {
+        // A path that cannot be written should fail before the work, and not after it.
+        device.start_profile().wait();
+        save_profile()?;
+        device.start_profile().wait();
+    }
+    let outcome = command(&device).and(save_profile().map_err(Into::into));
+    let flag = if device.info().kind == DeviceKind::Cpu { "--host-memory" } else { "--gpu-memory" };
+    outcome.map_err(|error| match error.downcast_ref().map(coracle::Error::kind) {
+        Some(ErrorKind::Budget { sufficient, .. }) => anyhow!("{error}: pass {flag} {sufficient}"),
+        Some(ErrorKind::OutOfMemory(_)) => anyhow!("{error} (see {flag})"),
+        _ => error,
+    })
+}
+
+fn open(placement: &Placement) -> Result<Device> {
+    let mut options = options_with_spill(placement.device).gpu_memory(placement.gpu_memory);
+    if let Some(budget) = placement.host_memory {
+        options = options.host_memory(budget);
+    }
+    if let Some(folder) = &placement.spill_dir {
+        options = options.spill(Arc::new(SpillFile::in_folder(folder)?));
+    }
     let device = Device::open(options).wait()?;
     let budget = match (placement.gpu_memory, device.info().kind) {
         (None, _) => String::new(),
@@ -67,7 +95,7 @@ pub struct Loaded {
     pub conversation: Conversation,
 }
 
-pub fn load(arguments: &Generation) -> Result<Loaded> {
+pub fn load(arguments: &Generation, device: &Device) -> Result<Loaded> {
     let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
     let sampling = Sampling::with_temperature(arguments.temperature, seed)?
         .top_k(arguments.top_k.unwrap_or(0))
@@ -76,9 +104,11 @@ pub fn load(arguments: &Generation) -> Result<Loaded> {
         note("--top-k and --top-p have no effect without --temperature");
     }
 
-    let device = device(&arguments.device)?;
     let folder = hub().open(&arguments.model)?;
-    let model = LanguageModel::load(&folder, &device).wait()?;
+    let mut model = LanguageModel::load(&folder, device).wait()?;
+    if let Some(adapter) = &arguments.adapter {
+        model = model.with_adapter(&Folder::new(adapter)).wait()?;
+    }
     let mut tokenizer = Tokenizer::load(&folder).wait()?;
     if arguments.raw {
         tokenizer = tokenizer.without_chat_template();

@@ -40,7 +40,7 @@ fn attend<T: Float>(attention: &Attention, epilogue: &Epilogue, machine: &Machin
             let rows = |heads: &Heads| {
                 let address =
                     machine.address(&heads.start.view, token / tokens * key_heads + key_head);
-                (machine.regions[heads.start.buffer], Run { address, stride: heads.stride })
+                (machine.region(heads.start.buffer), Run { address, stride: heads.stride })
             };
             let ((keys, key_rows), (values, value_rows)) =
                 (rows(&attention.key), rows(&attention.value));

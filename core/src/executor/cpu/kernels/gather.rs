@@ -51,7 +51,7 @@ fn read_rows(
     rows: &[i32],
     values: &mut [u32],
 ) {
-    let table = machine.regions[gather.table.buffer];
+    let table = machine.region(gather.table.buffer);
     for_each_run(&gather.table.view, machine.arguments, indices, |run, part| {
         let (rows, values) = (&rows[part.clone()], &mut values[part]);
         let address = |step, row: i32| {

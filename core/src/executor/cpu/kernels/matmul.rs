@@ -46,7 +46,7 @@ impl<'a> Panel<'a> {
         let all =
             Run { address: machine.address(&matrix.start.view, batch), stride: matrix.line_stride };
         Self {
-            region: machine.regions[matrix.start.buffer],
+            region: machine.region(matrix.start.buffer),
             dtype: matrix.start.dtype,
             starts: Run { address: all.at(lines.start), ..all },
             lines: lines.len(),
@@ -161,11 +161,10 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
                 }
             }
 
-            let start =
-                (batch * lhs.lines + row) * matmul.result_width + matmul.first_column + column;
-            let run = if columns.len() == matmul.result_width { size } else { columns.len() };
+            let start = (batch * lhs.lines + row) * rhs.lines + column;
+            let run = if columns.len() == rhs.lines { size } else { columns.len() };
             for block in pieces(0..size, run).flat_map(|run| pieces(run, BLOCK)) {
-                let first = start + block.start / run * matmul.result_width + block.start % run;
+                let first = start + block.start / run * rhs.lines + block.start % run;
                 let sides = results.chunks(size).map(|side| cast_slice(&side[block.clone()]));
                 writer.block(first..first + block.len(), &sides.collect::<SmallVec<[_; 2]>>());
             }

@@ -50,7 +50,7 @@ fn run_routine(
 ) {
     let words = |access: &Access| -> &[u32] {
         let len = access.view.runs.iter().map(|(size, _)| size).product();
-        machine.regions[access.buffer].slice(machine.word(access.view.offset) as usize, len)
+        machine.region(access.buffer).slice(machine.word(access.view.offset) as usize, len)
     };
     let (first, second, lane) =
         (words(&operands[0]), operands.get(1).map(words), operands[0].dtype.lane());

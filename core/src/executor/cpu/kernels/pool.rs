@@ -116,7 +116,11 @@ pub(super) fn unpool(task: &Task<'_>, window: &Window) {
         let values: &[f32] = cast_slice(&task.first[plane * size..][..size]);
         for (position, &value) in values.iter().enumerate() {
             match task.second {
-                Some(places) => sums[places[plane * size + position] as usize] += value,
+                // In a tile of the plane, the place may lie in a neighbour.
+                Some(places) => {
+                    let sum = sums.get_mut(places[plane * size + position] as usize);
+                    sum.into_iter().for_each(|sum| *sum += value);
+                }
                 None => taps.fold(position, (), |(), place| sums[place] += value),
             }
         }

@@ -58,8 +58,6 @@ pub(super) fn shader(matmul: &Matmul, epilogue: &Epilogue, style: KernelStyle) -
     let mut shader = ShaderBuilder::default();
     shader.param("batches", *batches);
     shader.param("depth", *depth);
-    shader.param("first_column", matmul.first_column);
-    shader.param("result_width", matmul.result_width);
     let is_matvec = lhs.lines <= MAX_MATVEC_ROWS;
     let right =
         if matmul.unfolding.is_some() { MatrixLayout::Patches } else { layout(rhs, *depth) };

@@ -1,0 +1,249 @@
+//! One run of a program: it claims memory, follows the plan's steps, and yields the results.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Weak},
+};
+
+use super::{Binding, Compiled, Executor, transfer::Transfer};
+use crate::{
+    Result, Stats,
+    graph::{NodeId, Trace},
+    plan::{Part, Place, Step},
+    program::BufferId,
+    storage::{Home, Lease, Pool, Shard, Tiers},
+};
+
+pub(crate) struct Runner {
+    pub executor: Box<dyn Executor>,
+    pub pool: Pool,
+    pub tiers: Tiers,
+    /// For tensors and the executor's own buffers together. Without one it is `u64::MAX`.
+    pub budget: u64,
+    /// What the pool was to hold when an allocation failed.
+    pub refused: Option<u64>,
+    pub(super) residents: Vec<Weak<Shard>>,
+    pub(super) pinned: Vec<Weak<Shard>>,
+    pub(super) runs: u64,
+    pub(super) uploaded: u64,
+    paged_in: u64,
+    pub(super) paged_out: u64,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub profile: Option<super::profile::Profile>,
+    #[cfg(feature = "faults")]
+    pub(super) faults: super::faults::Faults,
+}
+
+/// Where the buffers of a run are.
+pub(crate) struct Run<'a> {
+    pub(super) compiled: &'a Compiled,
+    trace: &'a Trace,
+    slots: Vec<Arc<Lease>>,
+    bindings: Vec<Binding>,
+    /// The valid copies off the device.
+    homes: Vec<Option<Home>>,
+    /// The buffers that are on their way to the host, oldest first.
+    leaving: VecDeque<BufferId>,
+}
+
+impl Run<'_> {
+    fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
+        let input = self.compiled.program.input(buffer)?;
+        Some(&self.trace.inputs[input.index].shards[input.shard])
+    }
+
+    pub(super) fn bytes(&self, buffer: BufferId) -> u64 {
+        self.input(buffer).map_or(self.compiled.program.buffers[buffer].bytes, |it| it.bytes)
+    }
+}
+
+impl Runner {
+    pub fn new(executor: Box<dyn Executor>, budget: u64, tiers: Tiers) -> Self {
+        Self {
+            executor,
+            pool: Pool::default(),
+            tiers,
+            budget,
+            refused: None,
+            residents: Vec::new(),
+            pinned: Vec::new(),
+            runs: 0,
+            uploaded: 0,
+            paged_in: 0,
+            paged_out: 0,
+            #[cfg(not(target_arch = "wasm32"))]
+            profile: None,
+            #[cfg(feature = "faults")]
+            faults: Default::default(),
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats {
+            budget: Some(self.budget).filter(|&it| it < u64::MAX),
+            allocated: self.executor.overhead(self.budget),
+            uploaded: self.uploaded,
+            paged_in: self.paged_in,
+            paged_out: self.paged_out,
+            buffers_created: self.pool.created(),
+            ..self.executor.stats()
+        }
+    }
+
+    /// Returns once the work is done, or queued on the GPU. Until all memory is claimed, a failure
+    /// loses nothing. From then on the nodes in `spent` are gone.
+    pub async fn run<'a>(
+        &mut self,
+        compiled: &'a mut Compiled,
+        trace: &'a Trace,
+        spent: &[NodeId],
+    ) -> Result<Run<'a>> {
+        self.begin()?;
+        self.executor.prepare(compiled)?;
+        let count = compiled.program.buffers.len();
+        let (bindings, homes) = (vec![Binding::None; count], vec![None; count]);
+        let mut run =
+            Run { compiled, trace, slots: Vec::new(), bindings, homes, leaving: VecDeque::new() };
+        #[cfg(not(target_arch = "wasm32"))]
+        let started = self.profile_plan(&run);
+        let arrivals = self.claim(&mut run).await?;
+        for &buffer in &arrivals {
+            let home = run.homes[buffer].clone().ok_or_else(Shard::lost)?;
+            let transfer = Transfer::of(home, 0..run.bytes(buffer));
+            self.upload(&transfer, run.bindings[buffer].lease()).await?;
+        }
+        #[cfg(not(target_arch = "wasm32"))]
+        self.profile_step(&run, None, started).await?;
+
+        trace.give_up(spent);
+        for buffer in (0..count).filter(|&it| run.compiled.overwrites[it]) {
+            run.input(buffer).iter().for_each(|shard| shard.copies().home = None);
+        }
+        let is_dispatch = |step: &Step| step.dispatch().is_some();
+        #[cfg(not(target_arch = "wasm32"))]
+        let is_dispatch = |step: &Step| is_dispatch(step) && started.is_none();
+        for steps in run.compiled.plan.steps.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
+            #[cfg(not(target_arch = "wasm32"))]
+            let started = started.map(|_| std::time::Instant::now());
+            self.take(steps, &mut run).await?;
+            #[cfg(not(target_arch = "wasm32"))]
+            self.profile_step(&run, steps.first(), started).await?;
+        }
+        while !run.leaving.is_empty() {
+            self.land(&mut run, true).await?;
+        }
+        self.executor.finish().await?;
+        for buffer in arrivals {
+            let shard = run.input(buffer).expect("only inputs arrive");
+            self.paged_in += if shard.copies().was_evicted { shard.bytes } else { 0 };
+            self.admit(shard, run.bindings[buffer].lease().clone());
+        }
+        Ok(run)
+    }
+
+    fn reads_at_home(&self, run: &Run<'_>, buffer: BufferId) -> Option<Binding> {
+        let home = run.homes[buffer].as_ref().filter(|_| !run.compiled.overwrites[buffer])?;
+        let dtype = run.trace.inputs[run.compiled.program.input(buffer)?.index].dtype;
+        let is_readable = self.executor.reads_at(home, dtype.size());
+        is_readable.then(|| Binding::AtHome(home.clone(), run.bytes(buffer)))
+    }
+
+    /// Gets all the memory of a run. Returns the inputs that become resident with it.
+    async fn claim(&mut self, run: &mut Run<'_>) -> Result<Vec<BufferId>> {
+        let Compiled { program, plan, .. } = run.compiled;
+        let is_streamed = |buffer: &BufferId| plan.places[*buffer] != Place::Resident;
+        if plan.downloads > 0 && !self.tiers.has_room() {
+            return Err(Tiers::no_room(plan.downloads));
+        }
+        if plan.is_paged {
+            let streamed = (0..plan.places.len()).filter(is_streamed);
+            let streamed: Vec<_> = streamed.filter_map(|it| run.input(it).cloned()).collect();
+            self.evict(&streamed).await?;
+        }
+        let mut lacking = Vec::new();
+        for buffer in 0..plan.places.len() {
+            if let Some(shard) = run.input(buffer).cloned() {
+                let mut copies = shard.copies();
+                copies.last_run = self.runs;
+                run.homes[buffer].clone_from(&copies.home);
+                let resident = copies.resident.clone().map(Binding::Leased);
+                if let Some(binding) = resident.or_else(|| self.reads_at_home(run, buffer)) {
+                    run.bindings[buffer] = binding;
+                    continue;
+                }
+                copies.home.as_ref().ok_or_else(Shard::lost)?;
+            }
+            lacking.extend((!is_streamed(&buffer)).then_some(buffer));
+        }
+        let own = lacking.iter().map(|&buffer| program.buffers[buffer].bytes);
+        run.slots = self.lease(&plan.slots.iter().copied().chain(own).collect::<Vec<_>>()).await?;
+        for (&buffer, lease) in lacking.iter().zip(run.slots.split_off(plan.slots.len())) {
+            run.bindings[buffer] = Binding::Leased(lease);
+        }
+        for (binding, place) in run.bindings.iter_mut().zip(&plan.places) {
+            if let (Binding::None, Place::Slot(slot)) = (&binding, *place) {
+                *binding = Binding::Leased(run.slots[slot].clone());
+            }
+        }
+        lacking.retain(|&buffer| program.input(buffer).is_some());
+        Ok(lacking)
+    }
+
+    /// Takes one step, or several dispatches.
+    async fn take(&mut self, steps: &[Step], run: &mut Run<'_>) -> Result<()> {
+        match steps[0] {
+            Step::Dispatch(_) => {
+                let arguments = &run.trace.arguments;
+                return self.executor.dispatch(run.compiled, steps, &run.bindings, arguments).await;
+            }
+            Step::Reserve { buffer, slot } => {
+                run.bindings[buffer] = Binding::Leased(run.slots[slot].clone());
+            }
+            Step::Upload { buffer, .. } if matches!(run.bindings[buffer], Binding::AtHome(..)) => {}
+            Step::Upload { buffer, slot, ref part, is_last } => {
+                while run.homes[buffer].is_none() && !run.leaving.is_empty() {
+                    self.land(run, true).await?;
+                }
+                let home =
+                    if is_last { run.homes[buffer].take() } else { run.homes[buffer].clone() };
+                let home = home.expect("the plan stores a buffer before it loads it");
+                let transfer = match *part {
+                    Part::Bytes(ref bytes) => Transfer::of(home, bytes.clone()),
+                    Part::Rows(at) => {
+                        Transfer::rows(home, &run.compiled.program.dispatches[at], run.trace)
+                    }
+                };
+                let before = self.uploaded;
+                self.upload(&transfer.within(run.bytes(buffer)), &run.slots[slot]).await?;
+                self.paged_in += self.uploaded - before;
+                run.bindings[buffer] = Binding::Leased(run.slots[slot].clone());
+            }
+            Step::Download(buffer) => {
+                self.executor.download(run.bindings[buffer].lease(), run.bytes(buffer)).await?;
+                self.paged_out += run.bytes(buffer);
+                run.homes[buffer] = None;
+                run.leaving.push_back(buffer);
+                while self.land(run, false).await? {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a home to the oldest download, and says whether that had arrived.
+    async fn land(&mut self, run: &mut Run<'_>, waits: bool) -> Result<bool> {
+        let Some(data) = self.executor.collect(waits).await? else { return Ok(false) };
+        let buffer = run.leaving.pop_front().expect("a run collects what it downloads");
+        run.homes[buffer] = Some(self.tiers.hold(data).await?);
+        Ok(true)
+    }
+
+    /// The shard of so many bytes that a run left in a buffer.
+    pub fn result(&mut self, run: &Run<'_>, buffer: BufferId, bytes: u64) -> Arc<Shard> {
+        if run.compiled.plan.places[buffer] != Place::Resident {
+            return Shard::new(bytes, run.homes[buffer].clone());
+        }
+        let shard = Shard::new(bytes, None);
+        self.admit(&shard, run.bindings[buffer].lease().clone());
+        shard
+    }
+}

@@ -1,0 +1,57 @@
+//! Chooses the inputs and results that stay on the device from one run to the next.
+//!
+//! A program is replayed in a loop. With W bytes of weights and C bytes of room, keeping a fixed
+//! set resident moves W - C bytes a pass, which no policy beats. Evicting the least recently used
+//! would move all of W.
+
+use super::{Part, stays::Stay};
+use crate::{
+    program::{Program, Role},
+    sort::sort_by_number,
+};
+
+pub(super) fn pinned(program: &Program) -> Vec<bool> {
+    program
+        .buffers
+        .iter()
+        .map(|it| matches!(it.role, Role::Input(input) if input.is_pinned))
+        .collect()
+}
+
+/// Adds to `residents` as many buffers of at most `largest` bytes as fit in `room`. Returns their bytes.
+pub(super) fn choose(
+    program: &Program,
+    stays: &[Stay],
+    room: u64,
+    largest: u64,
+    residents: &mut [bool],
+) -> u64 {
+    let (mut moves, mut ranked) = (vec![0u32; program.buffers.len()], Vec::new());
+    for stay in stays.iter().filter(|it| program.buffers[it.buffer].role != Role::Temporary) {
+        let count =
+            u32::from(matches!(stay.load, Some(Part::Bytes(_)))) + u32::from(stay.is_stored);
+        if moves[stay.buffer] == 0 && count > 0 {
+            ranked.push((ranked.len() as u32, stay.buffer));
+        }
+        moves[stay.buffer] += count;
+    }
+    // What was computed comes first, since it would take room on the host, and then what moves most.
+    // Ties go by bit-reversed position. That spreads the transfers evenly, so the host fills staging
+    // memory while the device computes, and it gives programs over the same weights (prefill and
+    // decode) nearly the same resident set.
+    sort_by_number(&mut ranked, |&(position, buffer)| {
+        let is_source = matches!(program.buffers[buffer].role, Role::Input(it) if !it.is_computed);
+        u64::from(is_source) << 63
+            | u64::from(!moves[buffer] << 1) << 31
+            | u64::from(position.reverse_bits())
+    });
+    let mut taken = 0;
+    for (_, buffer) in ranked {
+        let bytes = program.buffers[buffer].bytes;
+        if bytes <= largest.min(room - taken) {
+            taken += bytes;
+            residents[buffer] = true;
+        }
+    }
+    taken
+}

@@ -1,0 +1,127 @@
+//! The tiers below the device: host memory up to a budget, and then a place to spill to.
+//!
+//! What is in memory stays there, and what does not fit goes straight to the spill. In a loop that
+//! keeps a fixed set in memory, which no policy beats.
+
+use std::{
+    borrow::Cow,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use super::{ByteSource, Home};
+use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, Shareable, sync::lock};
+
+/// Takes data for which there is no room on the host: a file, or a browser's storage.
+pub trait Spill: Shareable {
+    /// Stores bytes until the source that it returns is dropped.
+    fn store(&self, bytes: Vec<u8>) -> BoxFuture<'_, Result<Arc<dyn ByteSource>>>;
+}
+
+impl std::fmt::Debug for dyn Spill {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Spill")
+    }
+}
+
+/// What the pager keeps in one tier below the device, in bytes. Tensors that still lie in the list
+/// or file that they came from do not count.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct TierStats {
+    /// The most that it may hold, if there is a limit.
+    pub budget: Option<u64>,
+    /// What it holds now.
+    pub in_use: u64,
+    /// The most that it has held at once.
+    pub peak: u64,
+    /// All that was put there.
+    pub written: u64,
+    /// All that was read back.
+    pub read: u64,
+}
+
+type Account = Arc<Mutex<TierStats>>;
+
+#[derive(Clone)]
+pub(crate) struct Tiers {
+    host: Account,
+    spilled: Account,
+    spill: Option<Arc<dyn Spill>>,
+}
+
+/// Bytes that count towards a tier until they are dropped.
+struct Held {
+    bytes: Arc<dyn ByteSource>,
+    account: Account,
+}
+
+impl ByteSource for Held {
+    fn name(&self) -> &str {
+        self.bytes.name()
+    }
+
+    fn size(&self) -> u64 {
+        self.bytes.size()
+    }
+
+    fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
+        lock(&self.account).read += range.end - range.start;
+        self.bytes.read(range)
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        lock(&self.account).in_use -= self.bytes.size();
+    }
+}
+
+impl Tiers {
+    pub fn new(host_budget: Option<u64>, spill: Option<Arc<dyn Spill>>) -> Self {
+        let host = Arc::new(Mutex::new(TierStats { budget: host_budget, ..TierStats::default() }));
+        Self { host, spilled: Account::default(), spill }
+    }
+
+    /// Whether anything can leave the device.
+    pub fn has_room(&self) -> bool {
+        self.spill.is_some() || lock(&self.host).budget != Some(0)
+    }
+
+    pub fn no_room(bytes: u64) -> Error {
+        let message = format!(
+            "the host's memory budget is used up, with nowhere to spill {} more; raise the budget, \
+             or give the device a place to spill to",
+            ByteSize(bytes)
+        );
+        ErrorKind::OutOfMemory(message).into()
+    }
+
+    /// Gives a home to bytes that left the device.
+    pub async fn hold(&self, bytes: Vec<u8>) -> Result<Home> {
+        let TierStats { budget, in_use, .. } = *lock(&self.host);
+        let (bytes, account): (Arc<dyn ByteSource>, _) = match &self.spill {
+            _ if budget.is_none_or(|it| in_use + bytes.len() as u64 <= it) => {
+                (Arc::new(bytes), &self.host)
+            }
+            Some(spill) => (spill.store(bytes).await?, &self.spilled),
+            None => return Err(Self::no_room(bytes.len() as u64)),
+        };
+        let mut stats = lock(account);
+        stats.in_use += bytes.size();
+        stats.written += bytes.size();
+        stats.peak = stats.peak.max(stats.in_use);
+        Ok(Home { source: Arc::new(Held { bytes, account: account.clone() }), offset: 0 })
+    }
+
+    /// Those of the host, and of the spill.
+    pub fn stats(&self) -> [TierStats; 2] {
+        [&self.host, &self.spilled].map(|account| *lock(account))
+    }
+
+    pub fn reset_peaks(&self) {
+        for mut stats in [&self.host, &self.spilled].map(|account| lock(account)) {
+            stats.peak = stats.in_use;
+        }
+    }
+}

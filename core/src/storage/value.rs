@@ -1,0 +1,129 @@
+//! Values, and the shards in which they are paged.
+
+use std::{
+    borrow::Cow,
+    ops::Range,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use super::{ByteSource, Cuts, Lease, READ_BYTES};
+use crate::{DType, Error, ErrorKind, Result, sync::lock};
+
+/// A dense array of elements, held as a list of shards.
+pub(crate) struct Value {
+    pub dtype: DType,
+    pub len: usize,
+    /// Where all of it lies, if it came from the host or a file and was not computed.
+    pub source: Option<Home>,
+    pub cuts: Cuts,
+    pub shards: Vec<Arc<Shard>>,
+}
+
+/// A copy on the host or in a file.
+#[derive(Clone)]
+pub(crate) struct Home {
+    pub source: Arc<dyn ByteSource>,
+    pub offset: u64,
+}
+
+/// The unit of paging.
+pub(crate) struct Shard {
+    pub bytes: u64,
+    copies: Mutex<Copies>,
+}
+
+/// With a home a shard is clean, and the device may drop it. With neither copy it is lost.
+#[derive(Default)]
+pub(crate) struct Copies {
+    pub resident: Option<Arc<Lease>>,
+    pub home: Option<Home>,
+    pub is_pinned: bool,
+    /// The number of the last run that used it.
+    pub last_run: u64,
+    pub was_evicted: bool,
+    /// The device has it on its list of what it could evict.
+    pub is_listed: bool,
+}
+
+impl Home {
+    pub fn skip(&self, bytes: u64) -> Self {
+        Self { source: self.source.clone(), offset: self.offset + bytes }
+    }
+
+    /// The bytes from here on, if they are in the host's address space.
+    pub fn mapped(&self) -> Option<&[u8]> {
+        self.source.mapped()?.get(self.offset as usize..)
+    }
+
+    pub async fn read(&self, bytes: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        self.source.read_exact(self.offset + bytes.start..self.offset + bytes.end).await
+    }
+
+    pub async fn append_to(&self, data: &mut Vec<u8>, bytes: u64) -> Result<()> {
+        for start in (0..bytes).step_by(READ_BYTES) {
+            data.extend_from_slice(&self.read(start..bytes.min(start + READ_BYTES as u64)).await?);
+        }
+        Ok(())
+    }
+}
+
+impl Shard {
+    pub fn new(bytes: u64, home: Option<Home>) -> Arc<Self> {
+        Arc::new(Self { bytes, copies: Mutex::new(Copies { home, ..Copies::default() }) })
+    }
+
+    pub fn copies(&self) -> MutexGuard<'_, Copies> {
+        lock(&self.copies)
+    }
+
+    pub fn resident(&self) -> Option<Arc<Lease>> {
+        self.copies().resident.clone()
+    }
+
+    pub fn home(&self) -> Option<Home> {
+        self.copies().home.clone()
+    }
+
+    /// The error for a shard that has no copy left.
+    pub fn lost() -> Error {
+        ErrorKind::Lost("its only copy was on a device that was lost".into()).into()
+    }
+}
+
+impl Value {
+    pub fn from_source(home: Home, dtype: DType, len: usize) -> Self {
+        let shards = vec![Shard::new(dtype.bytes(len), Some(home.clone()))];
+        Self { dtype, len, source: Some(home), cuts: Cuts::at(&[len]), shards }
+    }
+
+    /// The same data with more cuts. A shard that is cut must have a home.
+    pub fn recut(&self, cuts: Cuts) -> Result<Self> {
+        let mut shards = Vec::new();
+        for range in (0..cuts.count()).map(|shard| cuts.range(shard)) {
+            let old = self.cuts.shard_of(range.start);
+            let (whole, shard) = (self.cuts.range(old), &self.shards[old]);
+            shards.push(if whole == range {
+                shard.clone()
+            } else {
+                let home = shard.home().ok_or_else(Shard::lost)?;
+                let home = home.skip(self.dtype.bytes(range.start - whole.start));
+                Shard::new(self.dtype.bytes(range.len()), Some(home))
+            });
+        }
+        Ok(Self { source: self.source.clone(), cuts, shards, ..*self })
+    }
+
+    /// All of the data, if it came from the host's address space.
+    pub fn host_bytes(&self) -> Option<&[u8]> {
+        self.source.as_ref()?.mapped()?.get(..self.len * self.dtype.size())
+    }
+
+    /// How many of its bytes are in the device's own memory.
+    pub fn resident_bytes(&self) -> u64 {
+        self.shards.iter().filter(|it| it.copies().resident.is_some()).map(|it| it.bytes).sum()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.shards[0].copies().is_pinned
+    }
+}

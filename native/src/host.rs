@@ -1,0 +1,78 @@
+//! How much memory the host has for this process.
+
+use std::{fs, path::Path, sync::Arc};
+
+use coracle::{ByteSize, DeviceChoice, DeviceOptions};
+
+use crate::SpillFile;
+
+/// Options with the [`default_host_budget`], and a [`SpillFile`] for what goes beyond it.
+pub fn options_with_spill(choice: DeviceChoice) -> DeviceOptions {
+    DeviceOptions::new(choice).host_memory(default_host_budget()).spill(Arc::new(SpillFile::new()))
+}
+
+/// Five eighths of the machine's memory, or of the limit of the process's cgroup, as containers and
+/// Slurm set it. It is known only on Linux.
+pub fn default_host_budget() -> Option<ByteSize> {
+    memory_limit(Path::new("/")).map(|bytes| ByteSize::mib((bytes / 8 * 5) >> 20))
+}
+
+fn memory_limit(root: &Path) -> Option<u64> {
+    let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
+    let total = read("proc/meminfo".as_ref()).lines().find_map(|line| {
+        line.strip_prefix("MemTotal:")?.split_whitespace().next()?.parse::<u64>().ok()
+    });
+    let mut limits: Vec<u64> = total.map(|kib| kib * 1024).into_iter().collect();
+    for line in read("proc/self/cgroup".as_ref()).lines() {
+        let [_, controllers, group] = line.splitn(3, ':').collect::<Vec<_>>()[..] else { continue };
+        let (mount, files): (_, &[_]) = match controllers {
+            "" => ("sys/fs/cgroup", &["memory.max", "memory.high"]),
+            _ if controllers.split(',').any(|it| it == "memory") => {
+                ("sys/fs/cgroup/memory", &["memory.limit_in_bytes"])
+            }
+            _ => continue,
+        };
+        // The limit of any group above binds too.
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let texts = files.iter().map(|file| read(&Path::new(mount).join(group).join(file)));
+            limits.extend(texts.filter_map(|text| text.trim().parse::<u64>().ok()));
+        }
+    }
+    limits.into_iter().min()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    fn limit_with(files: &[(&str, &str)]) -> Option<u64> {
+        let root = tempfile::tempdir().unwrap();
+        for (name, text) in files {
+            let path = root.path().join(name);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        super::memory_limit(root.path())
+    }
+
+    #[test]
+    fn the_tightest_limit_counts() {
+        let machine = ("proc/meminfo", "MemFree: 1 kB\nMemTotal:    8000 kB\n");
+        let (job, step) = ("sys/fs/cgroup/job/memory.max", "sys/fs/cgroup/job/step/memory.max");
+        let version_2 = ("proc/self/cgroup", "0::/job/step\n");
+        let version_1 = ("proc/self/cgroup", "5:cpu:/other\n4:memory:/job\n");
+        let old_limit = "sys/fs/cgroup/memory/job/memory.limit_in_bytes";
+        assert_eq!(limit_with(&[]), None);
+        assert_eq!(limit_with(&[machine, version_2, (step, "max\n")]), Some(8_192_000));
+        assert_eq!(limit_with(&[machine, version_2, (job, "5000\n"), (step, "max\n")]), Some(5000));
+        assert_eq!(
+            limit_with(&[machine, version_2, ("sys/fs/cgroup/memory.high", "70")]),
+            Some(70)
+        );
+        assert_eq!(limit_with(&[machine, version_1, (old_limit, "6000\n")]), Some(6000));
+        assert_eq!(
+            limit_with(&[machine, version_1, (old_limit, "9223372036854771712")]),
+            Some(8_192_000)
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! Training language models, whole and through adapters.
+
+use std::fs;
+
+use coracle::{
+    ByteSize, DeviceChoice, DeviceOptions, Result, Tensor,
+    models::{Finetuning, LanguageModel, Message, Tokenizer},
+    nn::Module,
+    optim::{AdamW, Optimizer},
+};
+use coracle_native::{Folder, Wait, write_atomically_with};
+use coracle_tests::{
+    array::Array,
+    devices::{budgeted, open},
+    harness::{Outcome, Suite, assert_refused},
+    tiny::Tiny,
+};
+use serde_json::{Value, json};
+
+use crate::{memory::assert_close, models::load, paging::assert_kept_its_budget};
+
+pub fn register(suite: &mut Suite) {
+    suite.add_on_both(a_budget_changes_no_loss);
+    suite.add(&[], what_is_saved_loads_as_the_same_model);
+    suite.add(&[], an_adapter_that_does_not_fit_is_refused);
+    suite.add(&[], only_the_assistant_is_trained_on);
+}
+
+fn train(
+    model: &LanguageModel,
+    rank: Option<usize>,
+    tokens: &[i32],
+) -> Result<(Finetuning, Vec<f32>)> {
+    let device = model.device();
+    device.manual_seed(3);
+    let tuning = match rank {
+        Some(rank) => Finetuning::lora(model, rank)?,
+        None => Finetuning::full(model).wait()?,
+    };
+    let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(1e-4))?;
+    let [inputs, targets] =
+        [0, 1].map(|first| Tensor::from_slice(&tokens[first..][..20], [2, 10], device));
+    let (inputs, targets, mut losses) = (inputs?, targets?, Vec::new());
+    for _ in 0..3 {
+        let loss = tuning.loss(&inputs, &targets)?;
+        loss.backward()?;
+        optimizer.step_and_zero_grad().wait()?;
+        losses.push(loss.item().wait()?);
+    }
+    assert!(losses[2] < losses[0], "{losses:?}");
+    Ok((tuning, losses))
+}
+
+fn a_budget_changes_no_loss(choice: DeviceChoice) -> Outcome {
+    let (tiny, cpu) = (Tiny::large(), open(DeviceOptions::new(DeviceChoice::Cpu)));
+    let device = open(budgeted(choice, ByteSize::mib(6)));
+    for rank in [None, Some(4)] {
+        let want = train(&load(&tiny, &cpu)?, rank, &tiny.tokens)?.1;
+        assert_close(&train(&load(&tiny, &device)?, rank, &tiny.tokens)?.1, &want);
+    }
+    assert_kept_its_budget(&device);
+    Ok(())
+}
+
+fn logits(model: &LanguageModel, tokens: &[i32]) -> Result<Tensor> {
+    let tokens = Tensor::from_slice(tokens, [1, tokens.len()], model.device())?;
+    model.forward(&tokens, &mut model.new_cache(1)?).wait()
+}
+
+fn save(tuning: &Finetuning) -> Outcome<(tempfile::TempDir, Folder)> {
+    let folder = tempfile::tempdir()?;
+    let [config, weights] = tuning.file_names().map(|name| folder.path().join(name));
+    fs::write(config, tuning.config("base"))?;
+    write_atomically_with(weights, |sink| tuning.write_weights(sink).wait())?;
+    let files = Folder::new(folder.path());
+    Ok((folder, files))
+}
+
+fn what_is_saved_loads_as_the_same_model() -> Outcome {
+    let device = open(DeviceOptions::new(DeviceChoice::Cpu));
+    for (tiny, rank) in Tiny::all().iter().flat_map(|tiny| [(tiny, None), (tiny, Some(2))]) {
+        let base = load(tiny, &device)?;
+        let (tuning, _) = train(&base, rank, &tiny.tokens)?;
+        let (_folder, files) = save(&tuning)?;
+        let loaded = match rank {
+            Some(_) => base.with_adapter(&files).wait()?,
+            None => LanguageModel::load(&files, &device).wait()?,
+        };
+        let want = Array::read(&logits(&tuning.model()?, &tiny.tokens)?)?;
+        want.assert_is(&logits(&loaded, &tiny.tokens)?, 0.0, &tiny.name);
+        assert!(want.mismatch(&Array::read(&logits(&base, &tiny.tokens)?)?, 1e-4, 0.0).is_some());
+    }
+    Ok(())
+}
+
+fn an_adapter_that_does_not_fit_is_refused() -> Outcome {
+    let device = open(DeviceOptions::new(DeviceChoice::Cpu));
+    let base = load(&Tiny::named("llama2"), &device)?;
+    let (_folder, files) = save(&Finetuning::lora(&base, 2)?)?;
+    assert_refused(
+        load(&Tiny::large(), &device)?.with_adapter(&files).wait(),
+        &["q_proj", "trained for this model"],
+    );
+    assert_refused(
+        load(&Tiny::named("gpt2"), &device)?.with_adapter(&files).wait(),
+        &["belongs to no linear layer"],
+    );
+    assert_refused(LanguageModel::load(&files, &device).wait(), &["is an adapter"]);
+    let path = files.path().join("adapter_config.json");
+    let config: Value = serde_json::from_slice(&fs::read(&path)?)?;
+    for (key, value, word) in [
+        ("use_dora", json!(true), "use_dora"),
+        ("peft_type", json!("IA3"), "IA3"),
+        ("rank_pattern", json!({ "q_proj": 4 }), "rank_pattern"),
+        ("init_lora_weights", json!("pissa"), "pissa"),
+        ("r", json!(0), "positive r"),
+        ("r", json!(3), "[3, 32]"),
+    ] {
+        let mut changed = config.clone();
+        changed[key] = value;
+        fs::write(&path, changed.to_string())?;
+        assert_refused(base.with_adapter(&files).wait(), &[word]);
+    }
+    Ok(())
+}
+
+fn only_the_assistant_is_trained_on() -> Outcome {
+    let folder = Tiny::named("llama2").write()?;
+    let chat = [
+        Message::system("no"),
+        Message::user("é ok"),
+        Message::assistant("ok"),
+        Message::user("ok"),
+        Message::assistant("né"),
+    ];
+    // As Qwen3's does, this one shows the last turn in another way.
+    let moody = "{% for m in messages %}<{{ m.role[0] }}>{% if loop.last and m.role[0] == 'a' %}..{% endif %}\
+                 {{ m.content }}|{% endfor %}{% if add_generation_prompt %}<a>{% endif %}";
+    for (template, want) in [(None, "ok\nné\n"), (Some(moody), "ok|..né|")] {
+        template.map_or(Ok(()), |it| fs::write(folder.path().join("chat_template.jinja"), it))?;
+        let tokens =
+            Tokenizer::load(&Folder::new(folder.path())).wait()?.encode_chat_for_training(&chat)?;
+        let said = tokens.iter().filter(|it| it.1).map(|it| it.0 as u8).collect();
+        assert_eq!(String::from_utf8(said)?, want);
+    }
+    Ok(())
+}
