@@ -2,9 +2,11 @@
 //!
 //!     cargo run --release --example paging -- speed --plot docs/paging.svg
 //!     cargo run --release --example paging -- reach
+//!     cargo run --release --example paging -- planning
 
 #[path = "../unet/network.rs"]
 mod network;
+mod planning;
 mod plot;
 mod reach;
 mod resnet;
@@ -39,7 +41,7 @@ enum Measure {
     /// The speed and traffic of ResNet-18 at shares of the memory that it wants
     Speed {
         /// The images in a step
-        #[arg(long, default_value_t = 16)]
+        #[arg(long, default_value_t = 8)]
         batch: usize,
         /// The timed steps at each budget; the median is reported
         #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
@@ -54,6 +56,8 @@ enum Measure {
         #[arg(long, default_value = "256MiB")]
         gpu_memory: ByteSize,
     },
+    /// The time to plan programs of growing length
+    Planning,
 }
 
 fn main() -> Result<()> {
@@ -65,5 +69,6 @@ fn main() -> Result<()> {
             Ok(plot.map_or(Ok(()), |file| std::fs::write(file, plot::svg(&points)))?)
         }
         Measure::Reach { gpu_memory } => reach::check(device, gpu_memory, side),
+        Measure::Planning => planning::print(),
     }
 }

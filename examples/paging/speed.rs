@@ -24,6 +24,8 @@ pub struct Point {
 fn wanted_memory(training: &mut Training) -> Result<u64> {
     training.step()?;
     training.step()?;
+    // The buffers for transfers shrink with the budget.
+    training.device.set_budget(ByteSize(training.device.stats().peak)).wait()?;
     training.device.release_memory(None);
     training.device.reset_peaks().wait();
     ensure!(training.step()?.traffic == 0, "it does not fit this GPU unpaged; lower --batch");
@@ -51,8 +53,8 @@ pub fn measure(work: Work, choice: DeviceChoice, repeats: u32) -> Result<Vec<Poi
     let budgets = SHARES.map(|share| ByteSize((wanted as f64 * share) as u64));
     for budget in &budgets[1..] {
         let mut training = start(Some(*budget))?;
-        // The first steps compile, and settle what is resident.
-        (0..3).try_for_each(|_| training.step().map(drop))?;
+        // The first two steps compile.
+        (0..2).try_for_each(|_| training.step().map(drop))?;
         runs.push(training);
     }
 

@@ -53,7 +53,7 @@ async function answer(loaded: LanguageModel, messages: Message[], dropped = 0): 
       isCut = stop === "length";
     }
   } catch (error) {
-    const isFull = error instanceof CoracleError && (error.kind === "budget" || error.kind === "context");
+    const isFull = error instanceof CoracleError && error.kind === "context";
     if (isFull && count === 0 && dropped + 1 < messages.length) return answer(loaded, messages, dropped + 2);
     if (!isFull || count === 0) throw error;
     isCut = true;

@@ -92,10 +92,10 @@ test("buffers are destroyed by dispose, and else by the collector's finalizers",
   assert.deepEqual(result, [2 ** 22, 0, 2 ** 22, 0]);
 });
 
-test("destroying the device rejects the reads that wait for it", async (t) => {
+test("disposing of the device rejects the reads that wait for it, and a loss gives no wrong number", async (t) => {
   const page = await (await browse(t)).open();
   const outcomes = await page.evaluate(async () => {
-    const { Device, loadSafetensors, randn, saveSafetensors } = await import("/coracle/index.js");
+    const { Device, full, loadSafetensors, randn, saveSafetensors } = await import("/coracle/index.js");
     const outcomes = new Set();
     for (const fromOutside of [true, false]) {
       // Each wait of a paged run gets its turn to be the one that is cut short.
@@ -107,7 +107,7 @@ test("destroying the device rejects the reads that wait for it", async (t) => {
       ]) {
         const device = await Device.open({ device: "gpu", gpuMemory: "8MiB" });
         const { tensors } = await loadSafetensors(
-          await saveSafetensors({ w: randn([1024, 1024], { device }) }),
+          await saveSafetensors({ w: full([1024, 1024], 1.5, { device }) }),
           { device },
         );
         const original = target.prototype[name];
@@ -116,18 +116,19 @@ test("destroying the device rejects the reads that wait for it", async (t) => {
           queueMicrotask(() => (fromOutside ? seen.devices.at(-1).destroy() : device.dispose()));
           return original.apply(this, values);
         };
-        const result = randn([2, 1024], { device }).linear(tensors.w);
+        const result = full([2, 1024], 2.0, { device, dtype: "f32" }).linear(tensors.w);
         const reads = await Promise.allSettled([result.data(), result.data()]);
-        for (const read of [...reads, ...(await Promise.allSettled([result.data()]))])
-          outcomes.add(read.reason?.kind);
+        for (const { reason, value } of [...reads, ...(await Promise.allSettled([result.data()]))])
+          outcomes.add(`${fromOutside ? "lost" : "disposed"}: ${reason?.kind ?? value.every((it) => it === 3072)}`);
+        if (fromOutside) outcomes.add(`${await tensors.w.sum().item()} after ${device.stats().recoveries}`);
       }
     }
     return [
-      [...outcomes],
+      [...outcomes].filter((it) => it !== "lost: lost").sort(),
       (await randn([3], { device: await Device.open({ device: "gpu" }) }).data()).length,
     ];
   });
-  assert.deepEqual(outcomes, [["device"], 3]);
+  assert.deepEqual(outcomes, [["1572864 after 1", "disposed: device", "lost: true"], 3]);
 });
 
 test("a tensor at offset 2^32 + 16 of a file", async (t) => {

@@ -23,9 +23,10 @@ pub fn register(suite: &mut Suite) {
     let on_gpu = [Need::Reference, Need::Gpu];
     suite.add(&[Need::Reference], every_line_on_cpu);
     suite.add(&on_gpu, every_line_on_gpu);
-    for mib in [240, 128, 64] {
+    for mib in [240, 64, 16] {
         suite.add_named(format!("real_models::within_{mib}_mib"), &on_gpu, move || paged(mib));
     }
+    suite.add(&[Need::Reference, Need::Gpu, Need::Full], the_larger_model_within_32_mib);
     suite.add(&on_gpu, an_embedding_larger_than_a_binding);
     suite.add(&[Need::Reference, Need::Gpu, Need::Full], every_line_on_hardware_kernels);
 }
@@ -90,6 +91,13 @@ fn paged(mib: u64) -> Outcome {
     assert!(moved <= weights - budget.0 + ByteSize::mib(24).0, "a step uploads {moved}");
     assert_eq!(after.buffers_created, before.buffers_created);
     assert_eq!(after.pipelines_built, before.pipelines_built);
+    Ok(())
+}
+
+fn the_larger_model_within_32_mib() -> Outcome {
+    let device = within(ByteSize::mib(32));
+    reproduce(&first_line("HuggingFaceTB/SmolLM2-360M-Instruct")?, &device)?;
+    assert_kept_its_budget(&device);
     Ok(())
 }
 

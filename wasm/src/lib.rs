@@ -1,4 +1,5 @@
-//! What [`coracle`] needs in a browser: files that a visitor picked, downloads, and a cache for them.
+//! What [`coracle`] needs in a browser: files that a visitor picked, downloads, a cache for them,
+//! and a place to spill to.
 //! Weights stay outside wasm memory, and are read by range.
 //!
 //! ```ignore
@@ -24,6 +25,8 @@ mod js;
 mod lock;
 mod opfs;
 mod remote;
+mod spill;
 
 pub use blob::{BlobFolder, BlobSource};
 pub use remote::{Progress, RemoteFolder};
+pub use spill::OpfsSpill;

@@ -35,19 +35,31 @@ fn pending() -> (Promise, Function) {
 impl Lock {
     /// Waits for whoever holds the lock.
     pub async fn acquire(name: &str, signal: Option<&AbortSignal>) -> Thrown<Self> {
+        let signal = signal.map_or(JsValue::UNDEFINED, JsValue::from);
+        Ok(Self::request(name, "signal", &signal).await?.0)
+    }
+
+    /// `None` if another holds it.
+    pub async fn try_acquire(name: &str) -> Thrown<Option<Self>> {
+        let (lock, is_granted) = Self::request(name, "ifAvailable", &JsValue::TRUE).await?;
+        Ok(is_granted.then_some(lock))
+    }
+
+    async fn request(name: &str, option: &str, value: &JsValue) -> Thrown<(Self, bool)> {
         let locks: LockManager =
             feature("navigator.locks").ok_or("the browser has no Web Locks")?.unchecked_into();
         let ((granted, grant), (released, release)) = (pending(), pending());
         let lock = Self { release };
-        let holder = Closure::once_into_js(move || grant.call0(&JsValue::NULL).map(|_| released));
+        let holder = Closure::once_into_js(move |held: JsValue| {
+            grant.call1(&JsValue::NULL, &held).map(|_| released)
+        });
         let options = Object::new();
-        if let Some(signal) = signal {
-            Reflect::set(&options, &"signal".into(), signal)?;
-        }
+        Reflect::set(&options, &option.into(), value)?;
         // The request settles first only if it fails.
         let request = locks.request(name, &options, &holder)?;
-        settled::<JsValue>(Promise::race(&js_sys::Array::of2(&granted, &request))).await?;
-        Ok(lock)
+        let held =
+            settled::<JsValue>(Promise::race(&js_sys::Array::of2(&granted, &request))).await?;
+        Ok((lock, held.is_truthy()))
     }
 }
 

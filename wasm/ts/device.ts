@@ -9,12 +9,24 @@ export interface DeviceOptions {
    * software adapter too, and fails if there is none.
    */
   device?: "auto" | "gpu" | "cpu";
-  /** The most GPU memory to use, in bytes or like `"512MiB"`. Weights that do not fit are paged. */
+  /** The most GPU memory to use, in bytes or like `"512MiB"`. What does not fit is paged. The default is 1 GiB. */
   gpuMemory?: number | string;
-  /** The same for the CPU device, whose memory is wasm memory. */
+  /**
+   * The most wasm memory for what left the GPU, by default 1 GiB, or for all tensors of the CPU device.
+   * The rest spills to the origin private file system.
+   */
   hostMemory?: number | string;
   /** The URL of the folder with the wasm files, if they are not beside the script. */
   wasmFolder?: string | URL;
+}
+
+/** What the pager keeps in one tier below the device, in bytes. */
+export interface TierStats {
+  budget: number;
+  inUse: number;
+  peak: number;
+  written: number;
+  read: number;
 }
 
 /** Memory is in bytes, and counts are since the device was opened. */
@@ -29,6 +41,15 @@ export interface Stats {
   peak: number;
   uploaded: number;
   downloaded: number;
+  /** The part of `uploaded` that a larger budget would have saved. */
+  pagedIn: number;
+  /** What was written back from the device to make room. */
+  pagedOut: number;
+  /** What left a GPU and is in wasm memory. */
+  host: TierStats;
+  spill: TierStats;
+  /** How often a new GPU device took the place of one that was lost. */
+  recoveries: number;
   dispatches: number;
   submits: number;
   programsBuilt: number;
@@ -43,12 +64,23 @@ const STATS: readonly (keyof Stats)[] = [
   "peak",
   "uploaded",
   "downloaded",
+  "pagedIn",
+  "pagedOut",
+  "recoveries",
   "dispatches",
   "submits",
   "programsBuilt",
   "pipelinesBuilt",
   "buffersCreated",
 ];
+
+const TIER_STATS: readonly (keyof TierStats)[] = ["budget", "inUse", "peak", "written", "read"];
+
+/**
+ * wasm memory ends at 4 GiB, and never shrinks.
+ * @internal
+ */
+export const HOST_MEMORY = 2 ** 30;
 
 /** @internal */
 export const DEVICE_OPTIONS = ["device", "gpuMemory", "hostMemory", "wasmFolder"];
@@ -98,7 +130,7 @@ export class Device extends Resource {
       try {
         await checkWebGpu(device === "gpu");
         const wasm = await runtime.gpu(wasmFolder);
-        return new Device(wasm, await wasm.openGpu(gpuMemory));
+        return new Device(wasm, await wasm.openGpu(options.gpuMemory === Infinity ? Infinity : gpuMemory, hostMemory ?? HOST_MEMORY));
       } catch (error) {
         if (device === "gpu" || (error as CoracleError).kind === "file") throw error;
         console.warn(`coracle: running on the CPU, since ${(error as Error).message}`);
@@ -109,8 +141,24 @@ export class Device extends Resource {
   }
 
   stats(): Stats {
-    const values = this.wasm.deviceStats(this.handle);
-    return Object.fromEntries(STATS.map((key, at) => [key, values[at]])) as unknown as Stats;
+    const values = [...this.wasm.deviceStats(this.handle)];
+    const take = (keys: readonly string[]) => Object.fromEntries(keys.map((key) => [key, values.shift()]));
+    return { ...take(STATS), host: take(TIER_STATS), spill: take(TIER_STATS) } as unknown as Stats;
+  }
+
+  /** Starts the peaks of all tiers afresh, from what they hold now. */
+  async resetPeaks(): Promise<void> {
+    await this.wasm.resetPeaks(this.handle);
+  }
+
+  /** Changes the budget for the device's own memory, and evicts what no longer fits. */
+  async setBudget(budget: number | string): Promise<void> {
+    await this.wasm.setBudget(this.handle, check.bytes("setBudget: the budget", budget ?? null) ?? Infinity);
+  }
+
+  /** Takes every tensor that is not pinned off the device. They return when they are next used. */
+  async evictIdle(): Promise<void> {
+    await this.wasm.evictIdle(this.handle);
   }
 
   /** Restarts the generator behind random ops and initialisers. It is 0 at first. */

@@ -6,6 +6,7 @@ export type ErrorKind =
   | "out-of-memory"
   | "no-adapter"
   | "device"
+  | "lost"
   | "file"
   | "model"
   | "context"

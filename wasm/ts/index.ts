@@ -2,7 +2,7 @@
 
 export { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
 export { type TensorOptions, tensor } from "./create.js";
-export { Device, type DeviceOptions, init, type Stats } from "./device.js";
+export { Device, type DeviceOptions, init, type Stats, type TierStats } from "./device.js";
 export type { Index, Ints } from "./encode.js";
 export { CoracleError, type ErrorKind } from "./errors.js";
 export * from "./generated/functions.js";
@@ -10,6 +10,7 @@ export type { DType, Reduction } from "./generated/words.js";
 export { drawImage, fromImage, type ImageOptions, toImageData } from "./image.js";
 export * as nn from "./nn/index.js";
 export * as optim from "./optim.js";
+export { checkpoint } from "./recompute.js";
 export { type FileSource, loadSafetensors, saveSafetensors } from "./safetensors.js";
 export { keep, noGrad, tidy } from "./scope.js";
 export { type Nested, Tensor, type TensorData } from "./tensor.js";

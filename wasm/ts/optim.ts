@@ -130,8 +130,17 @@ export abstract class Optimizer<Options = unknown> extends Resource {
   }
 
   /** Updates each parameter that has a gradient. If the gradients fail, none is changed. */
-  async step(): Promise<void> {
-    const stepped = this.wasm.takeStep(this.handle);
+  step(): Promise<void> {
+    return this.#step(false);
+  }
+
+  /** A step that also clears the gradients. Under a budget, each then goes as soon as it is used. */
+  stepAndZeroGrad(): Promise<void> {
+    return this.#step(true);
+  }
+
+  async #step(clears: boolean): Promise<void> {
+    const stepped = this.wasm.takeStep(this.handle, clears);
     this.#isStepping = true;
     try {
       await stepped;
@@ -151,7 +160,7 @@ export abstract class Optimizer<Options = unknown> extends Resource {
       }),
     );
     try {
-      await this.step();
+      await this.stepAndZeroGrad();
       return await loss.item();
     } finally {
       loss.dispose();

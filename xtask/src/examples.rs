@@ -14,6 +14,12 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
     run(&mut prepare(cargo("run --locked --example smoke gpu")))?;
     run(&mut cargo("run --locked --example regression cpu"))?;
 
+    let unet = "run --locked --example unet -- --device gpu --gpu-memory 3MiB --side 24 --steps 2";
+    run(&mut prepare(cargo(unet)))?;
+    if full {
+        run(&mut prepare(cargo("run --locked --example paging reach")))?;
+    }
+
     let (data, runs) = (tools::fashion_mnist()?, root().join("target/example-runs"));
     let _ = fs::remove_dir_all(&runs);
     let train = |out: &str, flags: &str| {

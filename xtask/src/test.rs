@@ -62,9 +62,15 @@ pub fn run_all(full: bool) -> Result<()> {
         let sample = if full { "--every 5" } else { "--every 29" };
         let everywhere = [("--device cpu".into(), newest), ("--device gpu".into(), newest)];
         let hardware = (format!("--device gpu --hardware-kernels {sample}"), newest);
+        let in_tiles = [
+            ("--device cpu --tiles-of 32".into(), newest),
+            ("--device gpu --tiles-of 256 --every 29".into(), newest),
+        ];
         let older =
             drivers.iter().skip(1).map(|it| (format!("--device gpu {sample}"), Some(it.as_path())));
-        for (arguments, driver) in everywhere.into_iter().chain([hardware]).chain(older) {
+        for (arguments, driver) in
+            everywhere.into_iter().chain([hardware]).chain(in_tiles).chain(older)
+        {
             let mut command = with_driver(conformance(), driver, full);
             run(command
                 .arg(Path::new(&folder).join("conformance/ops.jsonl.gz"))

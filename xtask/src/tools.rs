@@ -107,9 +107,10 @@ pub fn python() -> Result<PathBuf> {
     if let Some(named) = env::var_os("CORACLE_PYTHON") {
         return Ok(named.into());
     }
-    let folder = conda("python", "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard")?;
+    let packages = "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard transformers peft";
+    let folder = conda("python", packages)?;
     let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
-                  safetensors and tensorboard";
+                  safetensors, tensorboard, transformers and peft";
     Ok(folder.context(advice)?.join("bin/python"))
 }
 

@@ -48,24 +48,10 @@ pub fn no_grad<T>(work: impl FnOnce() -> T) -> T {
 /// # Ok::<(), coracle::Error>(())
 /// ```
 pub fn checkpoint<T: AsRef<[Tensor]>>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let start = Checkpointing::start();
+    let start = Node::next_id();
     let results = work()?;
-    start.finish(results.as_ref());
+    Node::forget_behind(&results.as_ref().iter().map(Tensor::node).collect::<Vec<_>>(), start);
     Ok(results)
-}
-
-/// The two halves of [`checkpoint`], for bindings that cannot pass a closure.
-#[doc(hidden)]
-pub struct Checkpointing(u64);
-
-impl Checkpointing {
-    pub fn start() -> Self {
-        Self(Node::next_id())
-    }
-
-    pub fn finish(self, results: &[Tensor]) {
-        Node::forget_behind(&results.iter().map(Tensor::node).collect::<Vec<_>>(), self.0);
-    }
 }
 
 /// The gradients of a single number with respect to some tensors. It changes no

@@ -125,16 +125,32 @@ pub(crate) fn paged(program: &Program, room: u64, work_per_byte: u64) -> Result<
     let room =
         room - residents::choose(program, &least.stays, spare / 16, room / 1024, &mut residents);
     // Slots hold less than their sum, by a share that shows only once they are packed.
-    let (mut best, mut fits, mut too_much) = (least.without(&residents), 0u64, room);
-    for _ in 0..6 {
-        let cap = fits.midpoint(too_much);
-        let packing = Packing::with_prefetch(timeline.stays_within(&residents, cap), room);
-        match packing.bytes() <= room {
-            true => (best, fits) = (packing, cap),
-            false => too_much = cap,
+    let fit = |residents: &[bool], room: u64| {
+        let (mut best, mut fits, mut too_much) = (least.clone().without(residents), 0u64, room);
+        for _ in 0..6 {
+            let cap = fits.midpoint(too_much);
+            let packing = Packing::with_prefetch(timeline.stays_within(residents, cap), room);
+            match packing.bytes() <= room {
+                true => (best, fits) = (packing, cap),
+                false => too_much = cap,
+            }
+        }
+        best
+    };
+    let first = fit(&residents, room);
+    // A resident pushes out a temporary of its size, but it may well save more than that costs.
+    let (mut more, paying) =
+        (residents.clone(), residents::worth_their_room(&timeline, &first.stays));
+    let taken =
+        residents::choose(program, &paying, (room - least.bytes()) / 2, u64::MAX, &mut more);
+    let mut plan = timeline.plan(&residents, first);
+    if taken > 0 {
+        let other = timeline.plan(&more, fit(&more, room - taken));
+        if other.uploads + other.downloads < plan.uploads + plan.downloads {
+            plan = other;
         }
     }
-    Ok(timeline.plan(&residents, best))
+    Ok(plan)
 }
 
 /// The op of a program that needs most.

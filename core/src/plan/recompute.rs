@@ -6,8 +6,7 @@ use crate::sort::sort_by_number;
 impl Timeline<'_> {
     /// An order with repeats, which takes up to `excess` bytes off the peak.
     pub fn with_recomputation(&self, mut excess: u64, work_per_byte: u64) -> Vec<usize> {
-        let pressure = self.pressure(&|buffer| !self.outlasts(buffer));
-        let peak = (0..pressure.len()).max_by_key(|&time| pressure[time]).unwrap_or(0);
+        let peak = self.peak();
         // A buffer that is dropped feeds no repeat, so one repeat never calls for another.
         let [mut is_dropped, mut feeds] = [(); 2].map(|()| vec![false; self.uses.len()]);
         let mut timed: Vec<_> =

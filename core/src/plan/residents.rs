@@ -4,7 +4,7 @@
 //! set resident moves W - C bytes a pass, which no policy beats. Evicting the least recently used
 //! would move all of W.
 
-use super::{Part, stays::Stay};
+use super::{Part, stays::Stay, timeline::Timeline};
 use crate::{
     program::{Program, Role},
     sort::sort_by_number,
@@ -18,6 +18,22 @@ pub(super) fn pinned(program: &Program) -> Vec<bool> {
         .collect()
 }
 
+impl Stay {
+    fn moves(&self) -> u32 {
+        u32::from(matches!(self.load, Some(Part::Bytes(_)))) + u32::from(self.is_stored)
+    }
+}
+
+/// The stays of buffers that move more often than a temporary, which goes out and comes back, or
+/// that are on the device anyway when memory is tightest.
+pub(super) fn worth_their_room(timeline: &Timeline<'_>, stays: &[Stay]) -> Vec<Stay> {
+    let (peak, mut gains) = (timeline.peak(), vec![0; timeline.uses.len()]);
+    for stay in stays {
+        gains[stay.buffer] += stay.moves() + 2 * u32::from(stay.times.contains(&peak));
+    }
+    stays.iter().filter(|stay| gains[stay.buffer] > 2).cloned().collect()
+}
+
 /// Adds to `residents` as many buffers of at most `largest` bytes as fit in `room`. Returns their bytes.
 pub(super) fn choose(
     program: &Program,
@@ -28,8 +44,7 @@ pub(super) fn choose(
 ) -> u64 {
     let (mut moves, mut ranked) = (vec![0u32; program.buffers.len()], Vec::new());
     for stay in stays.iter().filter(|it| program.buffers[it.buffer].role != Role::Temporary) {
-        let count =
-            u32::from(matches!(stay.load, Some(Part::Bytes(_)))) + u32::from(stay.is_stored);
+        let count = stay.moves();
         if moves[stay.buffer] == 0 && count > 0 {
             ranked.push((ranked.len() as u32, stay.buffer));
         }

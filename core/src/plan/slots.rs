@@ -9,6 +9,7 @@ use crate::sort::sort_by_number;
 /// Stays that are no longer than this may take a slot that is far too large.
 const SHORT_STAY: usize = 4;
 
+#[derive(Clone)]
 pub(super) struct Packing {
     pub stays: Vec<Stay>,
     /// For each stay.

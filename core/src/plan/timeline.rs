@@ -68,6 +68,12 @@ impl<'a> Timeline<'a> {
         changes
     }
 
+    /// The time at which the temporaries take most.
+    pub fn peak(&self) -> usize {
+        let pressure = self.pressure(&|buffer| !self.outlasts(buffer));
+        (0..pressure.len()).max_by_key(|&time| pressure[time]).unwrap_or(0)
+    }
+
     pub fn needs(&self, bytes: u64) -> Needs {
         let mut needs = Needs { bytes, op: "eval", working_set: 0 };
         for dispatch in &self.program.dispatches {

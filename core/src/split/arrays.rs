@@ -190,8 +190,15 @@ impl Splitter<'_> {
 
     /// The array that these pieces fill. Their runs become its shards, which saves copies, unless
     /// they are on average less than `shortest_run` long: each shard costs dispatches in later ops.
-    pub(super) fn assemble(&mut self, pieces: &[Piece], dtype: DType, len: usize, shortest_run: usize) -> Array {
-        let run_of = |window: &Layout| window.runs().pop().filter(|it| it.1 == 1).map_or(1, |it| it.0);
+    pub(super) fn assemble(
+        &mut self,
+        pieces: &[Piece],
+        dtype: DType,
+        len: usize,
+        shortest_run: usize,
+    ) -> Array {
+        let run_of =
+            |window: &Layout| window.runs().pop().filter(|it| it.1 == 1).map_or(1, |it| it.0);
         let runs: usize = pieces.iter().map(|(window, _)| window.len() / run_of(window)).sum();
         let cuts = if len / runs >= shortest_run {
             let mut ends = Vec::new();

@@ -15,6 +15,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_budget_changes_no_token);
     suite.add(&[], chat_keeps_its_cache_and_drops_old_turns);
     suite.add(&[Need::Gpu], chat_goes_on_when_its_cache_outgrows_the_budget);
+    suite.add(&[], a_file_of_prompts_gives_the_replies_of_each);
     suite.add(&[], embed_prints_a_vector_for_each_text);
     suite.add(&[], bench_reports_rates);
 }
@@ -89,16 +90,41 @@ fn chat_keeps_its_cache_and_drops_old_turns() -> Outcome {
 
 fn chat_goes_on_when_its_cache_outgrows_the_budget() -> Outcome {
     let model = Tiny::large().write()?;
-    let chat = coracle(&["chat", model.path().to_str().unwrap(), "--max-tokens", "2"]);
-    let chat = chat.args(&["--device", "gpu", "--gpu-memory", "6MiB", "--json"]);
-    let (stdout, stderr) =
-        Run { input: format!("{}\n", "a".repeat(50)).repeat(16), ..chat }.succeeds()?;
-    assert_mentions(&stderr, &["--gpu-memory is used up", "were dropped"]);
-    assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&stdout)?["turns"].as_array().unwrap().len(),
-        16
-    );
+    let chat = |flags: &[&str]| {
+        let chat =
+            coracle(&["chat", model.path().to_str().unwrap(), "--max-tokens", "2"]).args(flags);
+        let mut result =
+            Run { input: format!("{}\n", "a".repeat(100)).repeat(6), ..chat }.json()?;
+        Outcome::Ok((result["turns"][5]["tokens"].take(), result["memory"].take()))
+    };
+    let (tokens, memory) = chat(&["--device", "gpu", "--gpu-memory", "3MiB"])?;
+    assert!(tokens.is_array() && memory["host"]["peak"].as_u64() > Some(1 << 20));
+    assert_eq!(tokens, chat(&["--device", "cpu"])?.0);
     Ok(())
+}
+
+fn a_file_of_prompts_gives_the_replies_of_each() -> Outcome {
+    let model = Tiny::named("qwen3").write()?;
+    let (folder, file) = (model.path().to_str().unwrap(), model.path().join("prompts.txt"));
+    let run = || {
+        coracle(&["generate", folder, "--device", "cpu", "--max-tokens", "5", "--context", "40"])
+    };
+    std::fs::write(&file, "\u{feff}Hello\r\n\r\nA longer one\r\n--é")?;
+    let results =
+        run().path("--prompts", &file).args(&["--batch-size", "2"]).json()?["results"].take();
+    let mut printed = String::new();
+    for (at, prompt) in ["Hello", "A longer one", "--é"].into_iter().enumerate() {
+        let alone = run().args(&["--prompt", prompt]).json()?;
+        assert!(
+            ["prompt_tokens", "tokens", "text"].iter().all(|key| results[at][key] == alone[key])
+        );
+        printed += &format!("> {prompt}\n{}\n\n", alone["text"].as_str().unwrap());
+    }
+    assert_eq!(run().path("--prompts", &file).succeeds()?.0, printed);
+    std::fs::write(&file, format!("a\n\n{}", "b".repeat(50)))?;
+    run().path("--prompts", &file).fails_with(&["line 3", "context holds 40"])?;
+    std::fs::write(&file, " \n")?;
+    run().path("--prompts", &file).fails_with(&["has no prompt"]).map(drop)
 }
 
 fn bench_reports_rates() -> Outcome {

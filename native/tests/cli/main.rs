@@ -3,6 +3,9 @@
 mod commands;
 mod downloads;
 mod failures;
+mod finetune;
+mod full_size;
+mod memory;
 
 use std::{
     io::Write,
@@ -17,6 +20,9 @@ fn main() -> ExitCode {
     let mut suite = Suite::default();
     commands::register(&mut suite);
     failures::register(&mut suite);
+    finetune::register(&mut suite);
+    memory::register(&mut suite);
+    full_size::register(&mut suite);
     downloads::register(&mut suite);
     suite.run()
 }
@@ -51,6 +57,31 @@ impl Run {
     fn args(mut self, arguments: &[&str]) -> Self {
         self.command.args(arguments);
         self
+    }
+
+    fn path(mut self, flag: &str, path: &Path) -> Self {
+        self.command.arg(flag).arg(path);
+        self
+    }
+
+    /// Starts it, and kills it once it `is_ripe`, given its process id.
+    fn kill_when(mut self, is_ripe: impl Fn(u32) -> bool) -> Outcome {
+        let mut child = self.command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        while !is_ripe(child.id()) {
+            assert_eq!(child.try_wait()?, None, "it ended before it could be killed");
+            std::thread::yield_now();
+        }
+        child.kill()?;
+        Ok(child.wait().map(drop)?)
+    }
+
+    /// As on a full disk, no file can grow past a few hundred kilobytes.
+    fn with_small_files(self) -> Self {
+        let mut command = Command::new("sh");
+        command.args(["-c", "trap '' XFSZ; ulimit -f 500; exec \"$@\"", "sh"]);
+        command.arg(self.command.get_program()).args(self.command.get_args());
+        command.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        Self { command, ..self }
     }
 
     fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Self {

@@ -190,14 +190,36 @@ export const CHECKS = {
       Array.from({ length: 2048 }, (_, row) => (row % 7) * 1024),
     );
     same([device.stats().budget, device.stats().peak <= 2 ** 22], [2 ** 22, true]);
-    await refused(
-      () =>
-        ones([2 ** 21], { device })
-          .exp()
-          .data(),
-      "budget",
-      /4MiB is too small/,
-    );
+    await refused(() => tidy(() => tensors.w.flatten().argsort().data()), "budget", /4MiB is too small for sort/);
+    device.dispose();
+  },
+
+  async "memory is under control"({ Device, arange, checkpoint, evaluate, tidy }, usual) {
+    const MIB = 2 ** 20;
+    const device = await Device.open({ device: usual.kind === "cpu" ? "cpu" : "gpu" });
+    same(device.stats().budget, usual.kind === "cpu" ? Infinity : 2 ** 30);
+    const tensors = [0, 1, 2, 3, 4, 5].map((it) => tidy(() => arange(2 ** 18, { device }).add(it)));
+    await evaluate(tensors);
+    await tensors[0].pin();
+    await device.setBudget("4MiB");
+    await device.resetPeaks();
+    same(await tidy(() => tensors.reduce((sum, it) => sum.add(it)).amin().item()), 15);
+    await device.evictIdle();
+    const { inUse, peak, host, spill, pagedOut } = device.stats();
+    same([inUse, host.inUse + spill.inUse, peak <= 4 * MIB, pagedOut >= 5 * MIB], [MIB, 5 * MIB, true, true]);
+    await refused(() => device.setBudget(1000), "budget", /too small for pin/);
+    await refused(() => device.setBudget(), "TypeError", /the budget/);
+    tensors[0].unpin();
+    await device.evictIdle();
+    same(device.stats().inUse, 0);
+
+    const x = arange(3, { device }).to("f32").withGrad();
+    const y = checkpoint((it, power) => it.sin().pow(power), x, 2);
+    await y.eval();
+    y.sum().backward();
+    near(await x.grad().toArray(), [0, Math.sin(2), Math.sin(4)]);
+    await refused(() => checkpoint((it) => it.reshape([2]), x), "invalid", /reshape/);
+    await refused(() => checkpoint(() => 1, x), "TypeError", /each result/);
     device.dispose();
   },
 

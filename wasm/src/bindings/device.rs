@@ -1,5 +1,7 @@
 //! Devices.
 
+use std::sync::Arc;
+
 use coracle::{ByteSize, Device, DeviceChoice, DeviceKind, DeviceOptions, RngState};
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
@@ -8,23 +10,28 @@ use super::{
     handles::{self, get},
     results::{Output, promise},
 };
+use crate::OpfsSpill;
 
 fn size(bytes: Option<f64>) -> Option<ByteSize> {
     bytes.map(|bytes| ByteSize(bytes as u64))
 }
 
+fn options(host_budget: Option<f64>) -> DeviceOptions {
+    DeviceOptions::new(DeviceChoice::Auto)
+        .host_memory(size(host_budget))
+        .spill(Arc::new(OpfsSpill::new()))
+}
+
 #[cfg(feature = "cpu-bindings")]
 #[wasm_bindgen(js_name = openCpu)]
 pub fn open_cpu(budget: Option<f64>) -> u32 {
-    handles::insert(Device::open_cpu(
-        &DeviceOptions::new(DeviceChoice::Cpu).host_memory(size(budget)),
-    ))
+    handles::insert(Device::open_cpu(&options(budget)))
 }
 
 #[cfg(feature = "gpu-bindings")]
 #[wasm_bindgen(js_name = openGpu, unchecked_return_type = "Promise<number>")]
-pub fn open_gpu(budget: Option<f64>) -> Promise {
-    let options = DeviceOptions::new(DeviceChoice::Gpu(0)).gpu_memory(size(budget));
+pub fn open_gpu(budget: Option<f64>, host_budget: Option<f64>) -> Promise {
+    let options = options(host_budget).gpu_memory(size(budget));
     promise(async move { Device::open_gpu(0, &options).await.map(handles::insert) })
 }
 
@@ -39,24 +46,57 @@ pub fn device_info(device: u32) -> JsValue {
     (info.name, info.backend.to_owned(), kind.to_owned()).into_js()
 }
 
-/// In the order of `STATS` in `ts/device.ts`.
+/// In the order of `STATS` in `ts/device.ts`, and then twice in that of `TIER_STATS`.
 #[wasm_bindgen(js_name = deviceStats)]
 pub fn device_stats(device: u32) -> Vec<f64> {
     let it = get::<Device>(device).stats();
-    let counts = [
+    let mut counts = vec![
+        it.budget.unwrap_or(u64::MAX),
         it.in_use,
         it.allocated,
         it.peak,
         it.uploaded,
         it.downloaded,
+        it.paged_in,
+        it.paged_out,
+        it.recoveries,
         it.dispatches,
         it.submits,
         it.programs_built,
         it.pipelines_built,
         it.buffers_created,
     ];
-    let budget = it.budget.map_or(f64::INFINITY, |bytes| bytes as f64);
-    [budget].into_iter().chain(counts.map(|count| count as f64)).collect()
+    for it in [it.host, it.spill] {
+        counts.extend_from_slice(&[
+            it.budget.unwrap_or(u64::MAX),
+            it.in_use,
+            it.peak,
+            it.written,
+            it.read,
+        ]);
+    }
+    counts.iter().map(|&it| if it == u64::MAX { f64::INFINITY } else { it as f64 }).collect()
+}
+
+#[wasm_bindgen(js_name = setBudget, unchecked_return_type = "Promise<void>")]
+pub fn set_budget(device: u32, bytes: f64) -> Promise {
+    let device = get::<Device>(device);
+    promise(async move { device.set_budget(ByteSize(bytes as u64)).await })
+}
+
+#[wasm_bindgen(js_name = evictIdle, unchecked_return_type = "Promise<void>")]
+pub fn evict_idle(device: u32) -> Promise {
+    let device = get::<Device>(device);
+    promise(async move { device.evict_idle().await })
+}
+
+#[wasm_bindgen(js_name = resetPeaks, unchecked_return_type = "Promise<void>")]
+pub fn reset_peaks(device: u32) -> Promise {
+    let device = get::<Device>(device);
+    promise(async move {
+        device.reset_peaks().await;
+        Ok(())
+    })
 }
 
 #[wasm_bindgen(js_name = bytesInUse)]

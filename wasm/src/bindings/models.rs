@@ -50,13 +50,23 @@ struct TextModel {
 
 /// The model, the length of its context, and whether it has a chat template.
 #[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean]>")]
-pub fn load_language_model(settings: u32, weights: u32, device: u32, context: usize) -> Promise {
+pub fn load_language_model(
+    settings: u32,
+    weights: u32,
+    device: u32,
+    adapter: Option<u32>,
+    context: usize,
+) -> Promise {
+    let adapter = adapter.map(get::<Box<dyn Files>>);
     let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
     promise(async move {
         // The weights come last, so that a model which cannot run is not downloaded.
         coracle::models::optional_files(&files).await?;
         let tokenizer = Tokenizer::load(&files).await?;
-        let model = LanguageModel::load(&files, &device).await?.limit_context(context);
+        let mut model = LanguageModel::load(&files, &device).await?.limit_context(context);
+        if let Some(adapter) = adapter {
+            model = model.with_adapter(&**adapter).await?;
+        }
         let (context, can_chat) = (model.context_len() as u32, tokenizer.has_chat_template());
         Ok((insert(TextModel { model, tokenizer }), context, JsValue::from(can_chat)))
     })

@@ -36,6 +36,7 @@ pub(super) fn thrown(error: Error) -> JsValue {
         ErrorKind::OutOfMemory(_) => "out-of-memory",
         ErrorKind::NoAdapter(_) => "no-adapter",
         ErrorKind::Device(_) => "device",
+        ErrorKind::Lost(_) => "lost",
         ErrorKind::File { .. } => "file",
         ErrorKind::Model(_) => "model",
         ErrorKind::Context { .. } => "context",

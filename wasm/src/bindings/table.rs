@@ -328,6 +328,13 @@ ops! {
     };
     /// Runs the work behind it without reading it, after which it lets go of its inputs.
     eval(x: &Tensor) -> Later<()> = later!(x => x.eval().await);
+    /// Evaluates it, and keeps its data on the device until it is disposed of or unpinned.
+    pin(x: &Tensor) -> Later<()> = later!(x => x.pin().await);
+    /// Lets the pager move it again.
+    unpin(x: &Tensor) -> () = {
+        x.unpin();
+        Ok(())
+    };
     /// Runs the work behind these tensors as one program, without reading them.
     evaluate(tensors: &[Tensor]) -> Later<()> = {
         let tensors = tensors.to_vec();

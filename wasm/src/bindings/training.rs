@@ -3,12 +3,12 @@
 use std::task::{Context, Waker};
 
 use coracle::{
-    Error, Result,
+    Error, Result, autograd,
     nn::{Buffer, Parameter},
     optim::{self, Adam, AdamW, Optimizer, OptimizerState, ParameterState, Rule, Schedule, Sgd},
 };
 use futures::future::maybe_done;
-use js_sys::{Array, Promise};
+use js_sys::{Array, Function, Promise, Uint32Array};
 use wasm_bindgen::prelude::*;
 
 use super::{
@@ -139,15 +139,25 @@ pub fn zero_grad(optimizer: u32) -> Thrown<()> {
 }
 
 #[wasm_bindgen(js_name = takeStep, unchecked_return_type = "Promise<void>")]
-pub fn take_step(optimizer: u32) -> Promise {
+pub fn take_step(optimizer: u32, clears: bool) -> Promise {
     let optimizer = get::<SharedOptimizer>(optimizer);
-    let mut step = Box::pin(maybe_done(async move { optimizer.lock().await.step().await }));
+    let mut step = Box::pin(maybe_done(async move {
+        let mut optimizer = optimizer.lock().await;
+        if clears { optimizer.step_and_zero_grad().await } else { optimizer.step().await }
+    }));
     // It starts now, so that it takes the gradients as they are at the call.
     let _ = step.as_mut().poll(&mut Context::from_waker(Waker::noop()));
     promise(async move {
         step.as_mut().await;
         step.as_mut().take_output().unwrap_throw()
     })
+}
+
+/// `work` returns the handles of its results, and does not throw.
+#[wasm_bindgen]
+pub fn checkpoint(work: &Function) {
+    let results = || work.call0(&JsValue::NULL).unwrap_throw().unchecked_into::<Uint32Array>();
+    let _ = autograd::checkpoint(|| Ok(handles::tensors(&results().to_vec())));
 }
 
 #[wasm_bindgen(js_name = clipGradNorm)]

@@ -173,16 +173,17 @@ function nextTask(): Promise<void> {
 
 /**
  * Loads a language model. Downloaded weights are kept for the next visit, and are paged from there:
- * they are never whole in wasm memory. `contextLength` bounds the memory of the KV cache.
+ * they are never whole in wasm memory. `contextLength` bounds the memory of the KV cache, and
+ * `adapter` is the folder of a LoRA adapter.
  */
 export async function loadModel(
   source: ModelSource,
-  options: LoadOptions & { contextLength?: number } = {},
+  options: LoadOptions & { contextLength?: number; adapter?: ModelSource } = {},
 ): Promise<LanguageModel> {
   const context = check.limit("loadModel: contextLength", options?.contextLength ?? Infinity);
   return new LanguageModel(
-    ...(await load("loadModel", source, options, ["contextLength"], (wasm, ...handles) =>
-      wasm.loadLanguageModel(...handles, context),
+    ...(await load("loadModel", source, options, ["contextLength", "adapter"], (wasm, settings, weights, device, adapter) =>
+      wasm.loadLanguageModel(settings, weights, device, adapter, context),
     )),
   );
 }

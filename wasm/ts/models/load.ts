@@ -1,7 +1,7 @@
 // From what a user names to folders and a device.
 
 import * as check from "../check.js";
-import { DEVICE_OPTIONS, Device, type DeviceOptions } from "../device.js";
+import { DEVICE_OPTIONS, Device, type DeviceOptions, HOST_MEMORY } from "../device.js";
 import { CoracleError } from "../errors.js";
 import { Resource } from "../resource.js";
 import { loadWasm, type ModelWasm } from "./runtime.js";
@@ -41,9 +41,6 @@ export interface LoadOptions extends Omit<DeviceOptions, "device"> {
 
 const OPTIONS = [...DEVICE_OPTIONS, "onProgress", "signal", "cache", "headers", "hubUrl", "settingsFrom"];
 
-/** On the CPU, weights beyond this are paged. wasm memory ends at 4 GiB, and never shrinks. */
-const HOST_MEMORY = "1GiB";
-
 /** @internal */
 export function folderUrl(model: string | URL, hubUrl: string | URL = "https://huggingface.co"): string {
   const isHubId = typeof model === "string" && /^\w[\w.-]*(\/\w[\w.-]*)?$/.test(model);
@@ -79,7 +76,7 @@ function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
   for (const [name, file] of files)
     if (!name || !(file instanceof Blob)) check.refuse("each of a model's files", "a File", file);
   const weights = files.filter(([name]) => name.includes(".safetensors"));
-  if (weights.length === 1 && weights[0]?.[0].endsWith(".safetensors")) weights[0][0] = "model.safetensors";
+  if (weights.length === 1 && /^(?!adapter_model).*\.safetensors$/.test(weights[0]?.[0] ?? "") && weights[0]) weights[0][0] = "model.safetensors";
   return files;
 }
 
@@ -147,9 +144,9 @@ export interface Loaded {
 export async function load<Rest extends unknown[]>(
   name: string,
   source: ModelSource,
-  options: LoadOptions,
+  options: LoadOptions & { adapter?: ModelSource },
   extraOptions: string[],
-  read: (wasm: ModelWasm, settings: number, weights: number, device: number) => Promise<[number, ...Rest]>,
+  read: (wasm: ModelWasm, settings: number, weights: number, device: number, adapter?: number) => Promise<[number, ...Rest]>,
 ): Promise<[Loaded, ...Rest]> {
   check.options(name, options, [...OPTIONS, ...extraOptions]);
   const { signal, settingsFrom, onProgress } = options;
@@ -166,9 +163,11 @@ export async function load<Rest extends unknown[]>(
   const ownsDevice = device !== options.device;
   const folders: number[] = [];
   try {
-    for (const folder of settingsFrom === undefined ? [source] : [settingsFrom, source])
-      folders.push(openFolder(wasm, folder, source, options));
-    const [handle, ...rest] = await read(wasm, folders[0] as number, folders.at(-1) as number, device.handle);
+    const open = (folder: ModelSource) => folders[folders.push(openFolder(wasm, folder, source, options)) - 1] as number;
+    const settings = open(settingsFrom ?? source);
+    const weights = settingsFrom === undefined ? settings : open(source);
+    const adapter = options.adapter === undefined ? undefined : open(options.adapter);
+    const [handle, ...rest] = await read(wasm, settings, weights, device.handle, adapter);
     return [{ wasm, handle, device, ownsDevice }, ...rest];
   } catch (error) {
     if (ownsDevice) device.dispose();

@@ -1,0 +1,122 @@
+//! Paging at the sizes that the documentation names. They take minutes.
+
+use std::{collections::BTreeMap, fs, process::Stdio, time::Duration};
+
+use coracle::{DType, Device, Tensor, formats::SafeTensors};
+use coracle_native::{Hub, Wait, write_atomically_with};
+use coracle_tests::{
+    harness::{Need, Outcome, Suite},
+    tiny::Tiny,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    coracle,
+    finetune::{Job, TEXT, assert_within, chat},
+};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[Need::Gpu, Need::Full], four_gigabytes_within_128_mib);
+    suite.add(
+        &[Need::Gpu, Need::Full, Need::Reference, Need::Python],
+        smollm2_is_fine_tuned_within_128_mib,
+    );
+}
+
+fn four_gigabytes() -> Outcome<tempfile::TempDir> {
+    let (mut tiny, cpu) = (Tiny::named("llama2"), Device::cpu());
+    let (width, inner, layers) = (2048, 8192, 30);
+    tiny.config = json!({
+        "model_type": "llama", "vocab_size": 256, "hidden_size": width, "intermediate_size": inner,
+        "num_hidden_layers": layers, "num_attention_heads": 16,
+    });
+    (tiny.shapes, tiny.files) = (BTreeMap::new(), 1);
+    let folder = tiny.write()?;
+    let mut shapes = vec![("model.norm".to_owned(), vec![width])];
+    shapes.extend(["model.embed_tokens", "lm_head"].map(|name| (name.into(), vec![256, width])));
+    for layer in 0..layers {
+        let mut add = |name: &str, shape: &[usize]| {
+            shapes.push((format!("model.layers.{layer}.{name}"), shape.into()))
+        };
+        ["input_layernorm", "post_attention_layernorm"].iter().for_each(|name| add(name, &[width]));
+        ["q", "k", "v", "o"]
+            .iter()
+            .for_each(|name| add(&format!("self_attn.{name}_proj"), &[width, width]));
+        ["mlp.gate_proj", "mlp.up_proj"].iter().for_each(|name| add(name, &[inner, width]));
+        add("mlp.down_proj", &[width, inner]);
+    }
+    let mut tensors = Vec::new();
+    for (name, shape) in shapes {
+        let scale = if shape.len() == 1 { 2.0 } else { 0.1 };
+        tensors.push((
+            name + ".weight",
+            Tensor::rand(shape, &cpu)?.sub(0.5)?.mul(scale)?.to_dtype(DType::BF16)?,
+        ));
+    }
+    let named: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+    let path = folder.path().join("model.safetensors");
+    write_atomically_with(&path, |sink| SafeTensors::write(&named, &BTreeMap::new(), sink).wait())?;
+    assert!(path.metadata()?.len() > 4_000_000_000);
+    Ok(folder)
+}
+
+fn four_gigabytes_within_128_mib() -> Outcome {
+    let model = four_gigabytes()?;
+    let run = || {
+        coracle(&[
+            "generate",
+            model.path().to_str().unwrap(),
+            "--raw",
+            "--prompt",
+            "Hi",
+            "--max-tokens",
+            "3",
+        ])
+    };
+    let mut paged = run().args(&["--device", "gpu", "--gpu-memory", "128MiB", "--json"]);
+    let (mut child, mut most_kib) = (paged.command.stdout(Stdio::piped()).spawn()?, 0);
+    while child.try_wait()?.is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let anonymous =
+            status.lines().filter(|it| it.starts_with("RssAnon") || it.starts_with("RssShmem"));
+        most_kib = most_kib.max(
+            anonymous.filter_map(|it| it.split_whitespace().nth(1)?.parse::<u64>().ok()).sum(),
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    let result: Value = serde_json::from_slice(&child.wait_with_output()?.stdout)?;
+    eprintln!("the 4 GB model took {most_kib} KiB of anonymous memory");
+    assert!(!cfg!(target_os = "linux") || (1..1_000_000_000 / 1024).contains(&most_kib));
+    assert!(result["memory"]["peak"].as_u64().unwrap() <= 128 << 20);
+    assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
+    Ok(())
+}
+
+/// Its two chats are the one batch that every step repeats.
+fn smollm2_is_fine_tuned_within_128_mib() -> Outcome {
+    let chats = [
+        chat(&["Sing a round.", TEXT]),
+        chat(&["What is a coracle?", "A small round boat of wicker and hide."]),
+    ];
+    let mut job = Job::new(&Tiny::named("gpt2"), "a.jsonl", chats.join("\n"))?;
+    job.model = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?.path().into();
+    let pytorch = job.in_pytorch(&job.model, 64, 5)?;
+    for (kind, mib, steps, known) in [("--seed 0", 128, 5, 5), ("--lora-rank 8", 64, 3, 1)] {
+        let flags = format!("{kind} --steps {steps} --batch-size 2 --seq-len 64 --device gpu");
+        let mut result =
+            job.run(&format!("paged {mib}"), &format!("{flags} --gpu-memory {mib}MiB")).json()?;
+        let losses: Vec<f64> = serde_json::from_value(result["losses"].take())?;
+        let unpaged = job.losses(&format!("whole {mib}"), &flags)?;
+        eprintln!(
+            "{kind}: {losses:?}, unpaged {unpaged:?}, PyTorch {pytorch:?}, {}",
+            result["memory"]
+        );
+        assert!(
+            result["memory"]["peak"].as_u64().unwrap() <= mib << 20
+                && losses[steps - 1] < losses[0]
+        );
+        assert_within(1e-4, &losses, &unpaged);
+        assert_within(1e-3, &losses[..known], &pytorch[..known]);
+    }
+    Ok(())
+}
