@@ -102,7 +102,7 @@ impl Checkpoint {
         Ok(file)
     }
 
-    /// Hands the file's bytes to `sink` a tensor at a time, so that they are never all in memory.
+    /// Hands the file's bytes to `sink` piece by piece, so that they are never all in memory.
     pub async fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
         let header = serde_json::json!(self.header).to_string();
         let metadata = [("format".into(), "pt".into()), (HEADER_KEY.into(), header)].into();

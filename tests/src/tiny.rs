@@ -110,7 +110,10 @@ impl Tiny {
             self.write_weights(names, &folder.path().join(&file))?;
             index.extend(names.iter().map(|&name| (name.into(), json!(file))));
         }
-        write_json("model.safetensors.index.json", &json!({ "weight_map": index }))?;
+        write_json(
+            "model.safetensors.index.json",
+            &json!({ "metadata": {}, "weight_map": index }),
+        )?;
         Ok(folder)
     }
 

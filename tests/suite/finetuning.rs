@@ -143,5 +143,15 @@ fn only_the_assistant_is_trained_on() -> Outcome {
         let said = tokens.iter().filter(|it| it.1).map(|it| it.0 as u8).collect();
         assert_eq!(String::from_utf8(said)?, want);
     }
+    // As SmolLM2's does, this one adds a system turn to a chat that has none.
+    let adding = "{% for m in messages %}{% if loop.first %}<s>ok|{% endif %}<{{ m.role[0] }}>{{ m.content }}|\
+                  {% endfor %}{% if add_generation_prompt %}<a>{% endif %}";
+    fs::write(folder.path().join("chat_template.jinja"), adding)?;
+    let tokenizer = Tokenizer::load(&Folder::new(folder.path())).wait()?;
+    let tokens = tokenizer.encode_chat_for_training(&chat[2..4])?;
+    assert_eq!(tokens.iter().position(|it| it.1), Some("<s>ok|<a>".len()));
+
+    let long = "a line\n  and é\n".repeat(10_000) + &"é".repeat(400_000);
+    assert!(tokenizer.encode_long(&long)?.into_iter().eq(long.bytes().map(u32::from)));
     Ok(())
 }

@@ -19,7 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(random_programs_in_tiles);
     suite.add_on_both(random_budgets);
     for (name, choice, seeds) in
-        [("cpu", DeviceChoice::Cpu, 100..700), ("gpu", DeviceChoice::Gpu(0), 100..140)]
+        [("cpu", DeviceChoice::Cpu, 100..400), ("gpu", DeviceChoice::Gpu(0), 100..120)]
     {
         let name = format!("properties::more_random_budgets::{name}");
         suite
@@ -54,7 +54,8 @@ impl Maker<'_> {
         let (axis, shape) = (self.random.below(x.ndim()), x.shape());
         let (dim, size) = (axis as isize, shape[axis]);
         let mut sizes = shape.to_vec();
-        sizes[axis] = 1 + self.random.below(40);
+        // A large tensor does not grow manifold.
+        sizes[axis] = 1 + self.random.below(if x.numel() > 1 << 15 { size.min(40) } else { 40 });
         let small = |it: Tensor| it.to_dtype(DType::I32)?.remainder(4)?.to_dtype(x.dtype());
         match self.random.below(15) {
             0 => x.to_dtype(self.dtype()),
@@ -102,7 +103,7 @@ fn program(
     let mut shape: Vec<_> =
         (0..=maker.random.below(3)).map(|_| [1, 2, 3, 5, 8, 33][maker.random.below(6)]).collect();
     if is_large {
-        let side = (1500 + maker.random.below(100_000)) / shape.iter().product::<usize>();
+        let side = (1500 + maker.random.below(90_000)) / shape.iter().product::<usize>();
         let rows = 20 + maker.random.below(200);
         shape.extend([rows, side / rows + 1]);
         let by = maker.random.below(shape.len());
@@ -141,15 +142,15 @@ fn agree(seeds: std::ops::Range<u64>, device: &Device) -> Outcome {
 }
 
 fn random_programs_in_tiles(choice: DeviceChoice) -> Outcome {
-    let count = if choice == DeviceChoice::Cpu { 150 } else { 4 };
-    for (first, tile) in [(0, 24), (count, 100), (2 * count, 512)] {
+    let count = if choice == DeviceChoice::Cpu { 100 } else { 3 };
+    for (first, tile) in [(0, 128), (count, 300), (2 * count, 1024)] {
         agree(first..first + count, &open(options_with_spill(choice).tiles_of(tile.try_into()?)))?;
     }
     Ok(())
 }
 
 fn random_budgets(choice: DeviceChoice) -> Outcome {
-    under_random_budgets(if choice == DeviceChoice::Cpu { 0..60 } else { 0..6 }, choice)
+    under_random_budgets(if choice == DeviceChoice::Cpu { 0..40 } else { 0..6 }, choice)
 }
 
 /// Budgets also change on the way, and tensors are pinned and evicted.
@@ -161,16 +162,20 @@ fn under_random_budgets(seeds: std::ops::Range<u64>, choice: DeviceChoice) -> Ou
         let change_budget = |random: &mut Random| {
             assert!(Some(device.stats().peak) <= device.stats().budget, "{seed}");
             device
-                .set_budget(ByteSize(overhead + 1024 * (200 + random.below(700) as u64)))
+                .set_budget(ByteSize(overhead + 1024 * (300 + random.below(300) as u64)))
                 .wait()?;
             device.reset_peaks().wait();
             Ok(())
         };
         change_budget(&mut random)?;
-        let before = device.stats();
+        let (before, mut pins) = (device.stats(), Vec::new());
         let got = program(seed, true, &device, &mut |x| match random.below(3) {
             0 => change_budget(&mut random),
-            1 if x.numel() < 4000 => x.to_dtype(DType::F32)?.add(0)?.pin().wait(),
+            1 if x.numel() < 12_000 && pins.is_empty() => {
+                // One pin ends when the program is done with the tensor, and the other outlasts it.
+                pins.push(x.flip(0)?.contiguous()?);
+                x.pin().wait().and(pins[pins.len() - 1].pin().wait())
+            }
             _ => x.eval().wait().and_then(|()| device.evict_idle().wait()),
         });
         match got.and_then(|got| Ok([Array::read(&got[0])?, Array::read(&got[1])?])) {

@@ -79,6 +79,7 @@ pub fn register(suite: &mut Suite) {
         }
     }
     suite.add_on_both(windows_of_any_geometry);
+    suite.add(&[], resizing_in_bands);
     suite.add_on_both(an_op_that_cannot_be_split_says_so);
     suite.add(&[Need::Gpu], a_result_larger_than_a_binding);
 }
@@ -154,6 +155,28 @@ fn windows_of_any_geometry(choice: DeviceChoice) -> Outcome {
             device,
             seed,
         )?;
+    }
+    Ok(())
+}
+
+fn resizing_in_bands() -> Outcome {
+    use Interpolation::{Area, Cubic, Linear, Nearest, NearestExact};
+    let device = open(budgeted(DeviceChoice::Cpu, ByteSize(256 << 10)));
+    for mode in [
+        Nearest,
+        NearestExact,
+        Area,
+        Linear { align_corners: true },
+        Cubic { align_corners: false },
+    ] {
+        for size in [[171, 40], [23, 90], [1, 7]] {
+            agree(
+                &[&[2, 1, 83, 50]],
+                &|x| x[0].interpolate(&Resize::to(size), mode),
+                &device,
+                (mode, size),
+            )?;
+        }
     }
     Ok(())
 }

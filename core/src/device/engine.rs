@@ -100,13 +100,8 @@ impl Engine {
         Ok(())
     }
 
-    /// The value of a node that was evaluated.
-    pub fn value_of(node: &Arc<Node>) -> Result<Arc<Value>> {
-        Ok(Trace::of(&[node])?.1.inputs.swap_remove(0))
-    }
-
     pub async fn pin(&mut self, node: &Arc<Node>) -> Result<()> {
-        let mut value = Self::value_of(node)?;
+        let mut value = node.evaluated()?;
         let (bytes, pinned) = (Runner::bytes_to_pin(&value), self.runner.pinned_bytes());
         self.check_pinned(bytes + pinned, self.runner.budget)?;
         let most = self.target().max_buffer_bytes / value.dtype.size() as u64;
@@ -173,7 +168,7 @@ fn budget_error(graph: &Graph, arguments: &[u32], runner: &mut Runner, needs: Ne
 
 /// Cuts a node's value further. The shards that are cut leave the device for that.
 async fn recut(node: &Arc<Node>, cuts: &Cuts, runner: &mut Runner) -> Result<Arc<Value>> {
-    let value = Engine::value_of(node)?;
+    let value = node.evaluated()?;
     let is_cut = |&at: &usize| {
         let range = value.cuts.range(at);
         cuts.range(cuts.shard_of(range.start)) != range
@@ -183,5 +178,5 @@ async fn recut(node: &Arc<Node>, cuts: &Cuts, runner: &mut Runner) -> Result<Arc
     runner.begin()?;
     runner.evict(&cut).await?;
     node.set_value(value.recut(cuts.clone())?);
-    Engine::value_of(node)
+    node.evaluated()
 }

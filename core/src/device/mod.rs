@@ -27,7 +27,7 @@ use crate::{
     executor::{Runner, cpu::Cpu, gpu},
     graph::Node,
     program::Target,
-    storage::{Pool, Tiers},
+    storage::{Pool, Shard, Tiers},
     sync::lock,
 };
 
@@ -259,9 +259,8 @@ impl Device {
         }
     }
 
-    /// The bytes of a node that was evaluated.
-    pub(crate) async fn download(&self, node: &Arc<Node>) -> Result<Vec<u8>> {
-        self.perform(Work::Read(node)).await
+    pub(crate) async fn download(&self, shards: &[Arc<Shard>]) -> Result<Vec<u8>> {
+        self.perform(Work::Read(shards)).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::engine::Engine;
-use crate::{ByteSize, Error, ErrorKind, Result, graph::Node, size::MIB};
+use crate::{ByteSize, Error, ErrorKind, Result, graph::Node, size::MIB, storage::Shard};
 
 /// A device that cannot give this much is out of memory for good.
 const MIN_BUDGET: u64 = 2 * MIB;
@@ -11,7 +11,7 @@ const MIN_BUDGET: u64 = 2 * MIB;
 #[derive(Clone, Copy)]
 pub(super) enum Work<'a> {
     Eval(&'a [&'a Arc<Node>]),
-    Read(&'a Arc<Node>),
+    Read(&'a [Arc<Shard>]),
     Pin(&'a Arc<Node>),
     SetBudget(u64),
     EvictIdle,
@@ -66,7 +66,7 @@ impl Engine {
 
     async fn attempt(&mut self, work: Work<'_>) -> Result<Vec<u8>> {
         match work {
-            Work::Read(node) => return self.runner.read(&*Self::value_of(node)?).await,
+            Work::Read(shards) => return self.runner.read(shards).await,
             Work::Eval(roots) => self.eval(roots).await,
             Work::Pin(node) => self.pin(node).await,
             Work::SetBudget(budget) => self.set_budget(budget).await,
@@ -87,7 +87,11 @@ impl Engine {
     async fn set_budget(&mut self, budget: u64) -> Result<()> {
         let pinned = self.runner.pinned_bytes();
         self.check_pinned(pinned, budget)?;
-        self.runner.shrink_to(budget.saturating_sub(self.runner.executor.overhead(budget))).await?;
+        let [old, new] = [self.runner.budget, budget].map(|it| self.runner.executor.overhead(it));
+        // While the executor resizes its own buffers, it has both the old and the new.
+        let meanwhile =
+            self.runner.budget.max(budget).saturating_sub(if old == new { 0 } else { old + new });
+        self.runner.shrink_to(budget.saturating_sub(new).min(meanwhile)).await?;
         self.runner.executor.fit(budget).await?;
         self.counts.peak = self.stats().peak;
         self.runner.pool.reset_peak();

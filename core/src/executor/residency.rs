@@ -156,12 +156,12 @@ impl Runner {
         Ok(())
     }
 
-    /// All the bytes of a value, wherever its shards are.
-    pub async fn read(&mut self, value: &Value) -> Result<Vec<u8>> {
+    /// The bytes of some shards, wherever they are.
+    pub async fn read(&mut self, shards: &[Arc<Shard>]) -> Result<Vec<u8>> {
         self.begin()?;
-        let is_whole = value.shards.len() == 1 && value.shards[0].home().is_none();
-        let mut data = reserved(if is_whole { 0 } else { value.dtype.bytes(value.len) })?;
-        for shard in &value.shards {
+        let is_whole = matches!(shards, [shard] if shard.home().is_none());
+        let mut data = reserved(if is_whole { 0 } else { shards.iter().map(|it| it.bytes).sum() })?;
+        for shard in shards {
             if let Some(home) = shard.home() {
                 home.append_to(&mut data, shard.bytes).await?;
                 continue;

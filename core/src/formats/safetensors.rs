@@ -184,7 +184,7 @@ impl SafeTensors {
         Ok(file)
     }
 
-    /// Hands the same bytes to `sink` a tensor at a time, so that they are never all in memory.
+    /// Hands the same bytes to `sink` piece by piece, so that they are never all in memory.
     pub async fn write(
         tensors: &[(&str, &Tensor)],
         metadata: &BTreeMap<String, String>,
@@ -210,7 +210,7 @@ impl SafeTensors {
         header.resize(header.len().next_multiple_of(8), b' ');
         sink(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
         for (_, tensor) in tensors {
-            sink(&tensor.to_bytes().await?)?;
+            tensor.write_bytes(sink).await?;
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::sync::{
 use smallvec::SmallVec;
 
 use super::{Layout, Op};
-use crate::{DType, Error, storage::Value, sync::lock};
+use crate::{DType, Error, Result, storage::Value, sync::lock};
 
 /// A dense array of at least one element.
 pub(crate) struct Node {
@@ -108,6 +108,15 @@ impl Node {
         match &*self.state() {
             State::Ready(value) => Some(value.clone()),
             _ => None,
+        }
+    }
+
+    /// The data of a node that an eval has seen to, unless it has been lost since.
+    pub fn evaluated(&self) -> Result<Arc<Value>> {
+        match &*self.state() {
+            State::Ready(value) => Ok(value.clone()),
+            State::Lost(error) => Err(error.clone()),
+            State::Pending { .. } => unreachable!("an eval stores its roots"),
         }
     }
 

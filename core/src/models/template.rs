@@ -94,7 +94,15 @@ impl Template {
         for (at, message) in messages.iter().enumerate().filter(|it| it.1.role == "assistant") {
             // Some templates show a turn differently once others follow it, so it is searched for.
             let (content, so_far) = (message.content.trim(), self.render(&messages[..=at], false)?);
-            let start = common(&self.render(&messages[..at], true)?, &text);
+            let start = match self.render(&messages[..at], true) {
+                Ok(prompt) if at > 0 && text.starts_with(&prompt) => prompt.len(),
+                // The turn starts where the text would change with its content.
+                _ => {
+                    let mut other = messages.to_vec();
+                    other[at].content.insert(0, '\u{fffc}');
+                    common(&self.render(&other, false)?, &text)
+                }
+            };
             let start = start.max(spans.last().map_or(0, |it| it.end));
             let end = match (text[start..].find(content), so_far.rsplit_once(content)) {
                 _ if text.starts_with(&so_far) => so_far.len(),

@@ -69,6 +69,25 @@ impl Tokenizer {
         self.ids(text, true)
     }
 
+    /// [`encode`](Self::encode) for a whole corpus. That takes over a hundred times the text's size in
+    /// memory, so this goes in pieces, which are cut before a word where there is one.
+    pub fn encode_long(&self, mut text: &str) -> Result<Vec<u32>> {
+        const PIECE: usize = 1 << 16;
+        let mut tokens = Vec::new();
+        while !text.is_empty() {
+            let window = &text[..text.floor_char_boundary(PIECE)];
+            let line = window
+                .rmatch_indices('\n')
+                .map(|it| it.0 + 1)
+                .find(|&at| text[at..].starts_with(char::is_alphanumeric));
+            let cut = line.or(window.rfind(' ')).filter(|&at| at > 0 && text.len() > PIECE);
+            let piece;
+            (piece, text) = text.split_at(cut.unwrap_or(window.len()));
+            tokens.extend(self.ids(piece, tokens.is_empty())?);
+        }
+        Ok(tokens)
+    }
+
     /// The prompt that asks for the assistant's next message. Without a chat template it is the
     /// messages' text, each on a new line.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {

@@ -205,7 +205,8 @@ impl Optimizer {
     }
 
     /// Updates in place each parameter that has a gradient. If that fails before it has begun, as on
-    /// a bad index or too small a budget, nothing is changed.
+    /// a bad index or too small a budget for the device, nothing is changed. A failure halfway, as
+    /// on a full disk, loses the parameters: resume from a checkpoint then.
     pub async fn step(&mut self) -> Result<()> {
         self.update(false).await
     }

@@ -160,13 +160,44 @@ impl Tensor {
 
     /// Weighted sums along an axis. Places outside it are clamped.
     fn resampled(&self, axis: usize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
-        let (last, width) =
-            (self.shape()[axis] as i64 - 1, results.iter().map(Vec::len).max().unwrap_or(1));
+        let (size, width) = (self.shape()[axis], results.iter().map(Vec::len).max().unwrap_or(1));
+        // The pager cannot know that a lookup stays near its own place, and would pair every tile with
+        // every shard. So a large plane goes in bands.
+        let row_bytes = 4 * self.shape()[axis + 1..].iter().product::<usize>().max(1) as u64;
+        let rows =
+            (self.0.device.target().max_whole_bytes / 4 / row_bytes).min(u32::MAX.into()) as usize;
+        if size.max(results.len() * width) <= rows || results.is_empty() {
+            return self.resampled_band(axis, &results, width, 0);
+        }
+        let band = |results: &[Vec<(i64, f32)>]| {
+            let ends =
+                [results[0][0], results[results.len() - 1].last().copied().unwrap_or_default()];
+            let [first, last] = ends.map(|(place, _)| place.clamp(0, size as i64 - 1) as usize);
+            self.sliced(axis, first, last + 1 - first, 1).resampled_band(
+                axis,
+                results,
+                width,
+                first as i64,
+            )
+        };
+        let bands = results.chunks((rows / width.max(size / results.len())).max(1)).map(band);
+        Self::cat(&bands.collect::<Result<Vec<_>>>()?, axis as isize)
+    }
+
+    /// This tensor starts at the place `first`.
+    fn resampled_band(
+        &self,
+        axis: usize,
+        results: &[Vec<(i64, f32)>],
+        width: usize,
+        first: i64,
+    ) -> Result<Self> {
+        let last = self.shape()[axis] as i64 - 1;
         let tap =
             |taps: &[(i64, f32)], at: usize| taps.get(at).copied().unwrap_or((taps[0].0, 0.0));
         let all = results.iter().flat_map(|taps| (0..width).map(|at| tap(taps, at)));
         let (places, weights): (Vec<i32>, Vec<f32>) =
-            all.map(|(place, weight)| (place.clamp(0, last) as i32, weight)).unzip();
+            all.map(|(place, weight)| ((place - first).clamp(0, last) as i32, weight)).unzip();
         let count = places.len();
         let picked =
             self.index_select(axis as isize, &Self::from_vec(places, count, &self.0.device)?)?;

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 
 use super::Tensor;
-use crate::{Device, Element, Result, error::require, storage::reserved};
+use crate::{
+    Device, Element, Result,
+    error::require,
+    formats::Sink,
+    storage::{READ_BYTES, reserved},
+};
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
 pub async fn eval(tensors: &[&Tensor]) -> Result<()> {
@@ -42,6 +47,8 @@ impl Tensor {
 
     /// Evaluates it, and keeps the data that it shows a part or all of on the device until it is
     /// dropped or [unpinned](Self::unpin). That comes out of the budget for all other work.
+    ///
+    /// A parameter gets a new value at each step, and that is not pinned.
     pub async fn pin(&self) -> Result<()> {
         if self.node().is_generated() {
             return Ok(());
@@ -109,6 +116,25 @@ impl Tensor {
         }
         let dense = self.contiguous()?;
         dense.eval().await?;
-        self.0.device.download(dense.node()).await
+        self.0.device.download(&dense.node().evaluated()?.shards).await
+    }
+
+    /// Hands the same bytes to `sink` in pieces, so that a paged tensor is never whole on the host.
+    pub(crate) async fn write_bytes(&self, sink: &mut Sink<'_>) -> Result<()> {
+        if self.dtype().bytes(self.numel()) <= READ_BYTES as u64 {
+            return sink(&self.to_bytes().await?);
+        }
+        let dense = self.contiguous()?;
+        dense.eval().await?;
+        for shard in &dense.node().evaluated()?.shards {
+            let Some(home) = shard.home() else {
+                sink(&self.0.device.download(std::slice::from_ref(shard)).await?)?;
+                continue;
+            };
+            for start in (0..shard.bytes).step_by(READ_BYTES) {
+                sink(&home.read(start..shard.bytes.min(start + READ_BYTES as u64)).await?)?;
+            }
+        }
+        Ok(())
     }
 }

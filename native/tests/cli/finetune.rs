@@ -173,6 +173,9 @@ fn a_bad_line_is_named() -> Outcome {
         fs::write(&job.data, [chats().as_bytes(), b"\r\n", line].concat())?;
         job.run("out", "--steps 1").fails_with(&["a.jsonl, line 4", cause])?;
     }
+    Job::new(&Tiny::named("gpt2"), "a.txt", "{\"text\": 1\n")?
+        .run("out", "--steps 1")
+        .fails_with(&["line 1"])?;
     fs::write(&job.data, chats())?;
     job.run("out", "--steps 1 --seq-len 3").fails_with(&["no reply starts within --seq-len"])?;
     job.run("out", "--steps 1 --seq-len 2000").fails_with(&["context holds 1024"]).map(drop)
@@ -199,6 +202,12 @@ fn no_earlier_result_is_lost() -> Outcome {
             .with_small_files()
             .fails_with(&["checkpoint", "unchanged"])?;
     }
+    let tuned =
+        coracle(&["finetune", job.out("out").to_str().unwrap(), "--steps", "3", "--resume"]);
+    tuned
+        .path("--data", &job.data)
+        .path("--out", &job.out("out"))
+        .fails_with(&["had a model with the hash"])?;
     fs::write(&job.data, TEXT.to_uppercase())?;
     job.run("out", "--steps 3 --resume").fails_with(&["had data with the hash"])?;
     assert!(saved()? == before);

@@ -37,8 +37,8 @@ export async function loadEmbeddingModel(
   options: LoadOptions = {},
 ): Promise<EmbeddingModel> {
   return new EmbeddingModel(
-    ...(await load("loadEmbeddingModel", source, options, [], (wasm, ...handles) =>
-      wasm.loadEmbeddingModel(...handles),
+    ...(await load("loadEmbeddingModel", source, options, [], (wasm, settings, weights, device) =>
+      wasm.loadEmbeddingModel(settings, weights, device),
     )),
   );
 }

@@ -12,6 +12,8 @@ use crate::output::{note, note_paging, print_text};
 #[derive(Default)]
 pub struct Reply {
     pub text: String,
+    /// How many of its bytes were printed.
+    shown: usize,
     pub uploaded_last_step: u64,
     dispatches_last_step: u64,
     prompt: Vec<u32>,
@@ -65,7 +67,14 @@ impl Reply {
             }
             let (next, after, elapsed) = (next?, model.device().stats(), started.elapsed());
             let elapsed = elapsed.saturating_sub(after.compile_time - before.compile_time);
-            note_paging(&before, &after);
+            // The prompt's step is not typical. So the note waits for the next, and the text for it.
+            let is_first = replies.iter().all(|(reply, _)| reply.tokens.is_empty());
+            let waits = is_first
+                && !generators.iter().all(Generator::is_done)
+                && after.paging_since(&before).is_some();
+            if !waits {
+                note_paging(&before, &after);
+            }
             for ((reply, stream), token) in replies.iter_mut().zip(next) {
                 let Some(token) = token else { continue };
                 reply.seconds.push(elapsed.as_secs_f64());
@@ -73,7 +82,7 @@ impl Reply {
                 reply.dispatches_last_step = after.dispatches - before.dispatches;
                 reply.tokens.push(token);
                 if !model.end_tokens().contains(&token) {
-                    reply.add(&stream.push(token)?, show)?;
+                    reply.add(&stream.push(token)?, show && !waits)?;
                 }
             }
         }
@@ -97,7 +106,11 @@ impl Reply {
 
     fn add(&mut self, piece: &str, show: bool) -> Result<()> {
         self.text += piece;
-        if show { print_text(piece) } else { Ok(()) }
+        if show {
+            print_text(&self.text[std::mem::replace(&mut self.shown, self.text.len())..])
+        } else {
+            Ok(())
+        }
     }
 
     pub fn steps(&self) -> usize {

@@ -50,7 +50,11 @@ impl Dataset for Examples {
 fn is_jsonl(file: &Path, first: &Line) -> bool {
     let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
     ["jsonl", "ndjson", "json"].iter().any(|it| extension == *it)
-        || serde_json::from_str::<Value>(&first.text).is_ok_and(|it| it.is_object())
+        || first
+            .text
+            .trim_start()
+            .strip_prefix('{')
+            .is_some_and(|it| it.trim_start().starts_with('"'))
 }
 
 /// Cuts a text so that each token but the first is a target once.
@@ -90,7 +94,7 @@ fn parse(
         }
     };
     if let (Some(text), None) = (record["text"].as_str(), record.get("messages")) {
-        let tokens: Vec<_> = tokenizer.encode(text)?.into_iter().chain(end).collect();
+        let tokens: Vec<_> = tokenizer.encode_long(text)?.into_iter().chain(end).collect();
         return Ok(windows(&tokens, seq_len).collect());
     }
     let listed = record["messages"]
@@ -122,7 +126,7 @@ impl Examples {
             }
         } else {
             let text: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
-            all.extend(windows(&tokenizer.encode(&text)?, seq_len));
+            all.extend(windows(&tokenizer.encode_long(&text)?, seq_len));
         }
 
         let (count, cut) = (all.len(), all.iter().filter(|it| it.0.len() > seq_len + 1).count());
@@ -151,7 +155,7 @@ impl Examples {
         for &(token, is_target) in self.all.iter().flat_map(|example| &example.0) {
             hash.update((token << 1 | u32::from(is_target)).to_le_bytes());
         }
-        hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+        super::folder::in_hex(hash)
     }
 
     /// Epoch after epoch, each in an order of its own, less the first `skipped` examples.

@@ -8,10 +8,16 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use coracle::{Checkpoint, Device, models::Finetuning, nn::Module, optim::Optimizer};
+use coracle::{
+    Checkpoint, Device,
+    models::{Finetuning, LanguageModel},
+    nn::Module,
+    optim::Optimizer,
+};
 use coracle_native::{
     Wait, load_checkpoint, save_checkpoint, write_atomically, write_atomically_with,
 };
+use sha2::{Digest, Sha256};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 /// The version of the notes that this command puts in a checkpoint.
@@ -27,6 +33,22 @@ const COMPANIONS: [&str; 5] = [
     "chat_template.jinja",
     "generation_config.json",
 ];
+
+pub fn in_hex(hash: Sha256) -> String {
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Tells models apart by the start of each weight, since a folder may move and reading all is slow.
+pub fn fingerprint(model: &LanguageModel) -> Result<String> {
+    let mut hash = Sha256::new();
+    for (name, weight) in model.weights() {
+        hash.update(name);
+        hash.update(
+            weight.flatten(0, -1)?.narrow(0, 0, weight.numel().min(1024))?.to_bytes().wait()?,
+        );
+    }
+    Ok(in_hex(hash))
+}
 
 pub struct RunFolder<'a> {
     path: &'a Path,

@@ -71,6 +71,7 @@ pub fn run(arguments: &Finetune, device: &Device, json: bool) -> Result<()> {
     let seq_len = folder.setting("--seq-len", arguments.seq_len, model.context_len().min(256))?;
     let seed = folder.setting("--seed", arguments.seed, 0)?;
     let rank = folder.setting("--lora-rank", arguments.lora_rank, 0)?;
+    folder.setting("a model with the hash", Some(folder::fingerprint(&model)?), String::new())?;
     let context = model.context_len();
     ensure!(
         seq_len <= context,
