@@ -1,8 +1,8 @@
 //! The benchmark of the pager.
 //!
-//!     cargo run --release --example paging -- speed --plot docs/paging.svg
-//!     cargo run --release --example paging -- reach
-//!     cargo run --release --example paging -- planning
+//!     cargo run --example paging speed --plot docs/paging.svg
+//!     cargo run --example paging reach
+//!     cargo run --example paging planning
 
 #[path = "../unet/network.rs"]
 mod network;

@@ -29,7 +29,10 @@ async function spillFolders() {
 }
 
 function assertClose(got, want) {
-  assert.ok(want[3] < want[0] && got.every((it, at) => Math.abs(it - want[at]) <= 1e-5 * it), `${got}, ${want}`);
+  assert.ok(
+    want[3] < want[0] && got.every((it, at) => Math.abs(it - want[at]) <= 1e-5 * it),
+    `${got}, ${want}`,
+  );
 }
 
 test("a run at a quarter of its memory gives the unpaged losses", async (t) => {
@@ -54,7 +57,8 @@ test("the spill holds what wasm memory may not, and leaves nothing behind", asyn
     assertClose(losses, want);
     assert.ok(stats.spill.inUse > 2 ** 20 && stats.host.peak <= 2 ** 21, JSON.stringify(stats));
   }
-  const openDevice = async () => void (await (await import("/coracle/index.js")).Device.open({ device: "cpu" }));
+  const openDevice = async () =>
+    void (await (await import("/coracle/index.js")).Device.open({ device: "cpu" }));
   // The folders of a tab that is alive stay.
   await other.evaluate(openDevice);
   await other.waitForTimeout(300);

@@ -119,7 +119,9 @@ test("disposing of the device rejects the reads that wait for it, and a loss giv
         const result = full([2, 1024], 2.0, { device, dtype: "f32" }).linear(tensors.w);
         const reads = await Promise.allSettled([result.data(), result.data()]);
         for (const { reason, value } of [...reads, ...(await Promise.allSettled([result.data()]))])
-          outcomes.add(`${fromOutside ? "lost" : "disposed"}: ${reason?.kind ?? value.every((it) => it === 3072)}`);
+          outcomes.add(
+            `${fromOutside ? "lost" : "disposed"}: ${reason?.kind ?? value.every((it) => it === 3072)}`,
+          );
         if (fromOutside) outcomes.add(`${await tensors.w.sum().item()} after ${device.stats().recoveries}`);
       }
     }

@@ -130,7 +130,13 @@ export class Device extends Resource {
       try {
         await checkWebGpu(device === "gpu");
         const wasm = await runtime.gpu(wasmFolder);
-        return new Device(wasm, await wasm.openGpu(options.gpuMemory === Infinity ? Infinity : gpuMemory, hostMemory ?? HOST_MEMORY));
+        return new Device(
+          wasm,
+          await wasm.openGpu(
+            options.gpuMemory === Infinity ? Infinity : gpuMemory,
+            hostMemory ?? HOST_MEMORY,
+          ),
+        );
       } catch (error) {
         if (device === "gpu" || (error as CoracleError).kind === "file") throw error;
         console.warn(`coracle: running on the CPU, since ${(error as Error).message}`);

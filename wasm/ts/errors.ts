@@ -9,8 +9,7 @@ export type ErrorKind =
   | "lost"
   | "file"
   | "model"
-  | "context"
-  | "internal";
+  | "context";
 
 /** A failure of the runtime. An argument of the wrong type is a `TypeError` instead. */
 export class CoracleError extends Error {

@@ -25,6 +25,10 @@ pub fn rust() -> Result<()> {
             rustup(&format!("component add {component}"))?;
         }
     }
+    let sysroot = output(&mut command("rustc", "--print sysroot")).unwrap_or_default();
+    if !Path::new(&sysroot).join("lib/rustlib/src/rust/library").is_dir() {
+        rustup("component add rust-src")?;
+    }
     let libraries = output(command("rustc", "--print target-libdir --target").arg(WASM));
     if !libraries.is_some_and(|folder| Path::new(&folder).is_dir()) {
         rustup(&format!("target add {WASM}"))?;

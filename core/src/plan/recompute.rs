@@ -1,6 +1,6 @@
 //! Computes a temporary a second time, where that is cheaper than moving it out and back.
 
-use super::timeline::{Timeline, operands};
+use super::timeline::{Timeline, Use, operands};
 use crate::sort::sort_by_number;
 
 impl Timeline<'_> {
@@ -11,6 +11,9 @@ impl Timeline<'_> {
         let [mut is_dropped, mut feeds] = [(); 2].map(|()| vec![false; self.uses.len()]);
         let mut timed: Vec<_> =
             self.order.iter().enumerate().map(|(time, &it)| (2 * time + 1, it)).collect();
+        let times_written =
+            |uses: &Vec<Use>| uses.iter().filter(|it| it.writes).map(|it| it.time).collect();
+        let writes: Vec<Vec<usize>> = self.uses.iter().map(times_written).collect();
         for time in 0..peak {
             let dispatch = self.dispatch_at(time);
             let ([store], true) = (&dispatch.epilogue.stores[..], excess > 0) else { continue };
@@ -21,10 +24,11 @@ impl Timeline<'_> {
             };
             inputs.pop();
             let is_still_there = |&(input, _): &(usize, bool)| {
-                let later = self.uses[input].iter().rev().take_while(|it| it.time > time);
+                let next_write = writes[input].get(writes[input].partition_point(|&it| it <= time));
                 !is_dropped[input]
-                    && later.clone().all(|it| !it.writes || it.time > again)
-                    && (self.outlasts(input) || later.take(1).any(|it| it.time >= again))
+                    && next_write.is_none_or(|&it| it > again)
+                    && (self.outlasts(input)
+                        || self.uses[input].last().is_some_and(|it| it.time >= again))
             };
             if (!self.outlasts(buffer) && !feeds[buffer] && again > peak)
                 && uses.iter().all(|it| it.writes == (it.time == time))

@@ -1,6 +1,9 @@
 //! Reuses a device's buffers, and counts their bytes.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex},
+};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -69,7 +72,7 @@ pub(crate) struct Pool(Arc<Mutex<State>>);
 struct State {
     /// By size, and then with the lowest id last. Taking that gives a replayed program the buffers
     /// that it had before, and so its cached bind groups.
-    idle: FxHashMap<u64, Vec<Idle>>,
+    idle: FxHashMap<u64, VecDeque<Idle>>,
     allocated: u64,
     peak_allocated: u64,
     leased: u64,
@@ -140,7 +143,7 @@ impl Pool {
     /// An idle buffer of exactly this size. Its contents are stale.
     pub fn reuse(&self, bytes: u64) -> Option<Arc<Lease>> {
         let mut state = lock(&self.0);
-        let idle = state.idle.get_mut(&bytes)?.pop()?;
+        let idle = state.idle.get_mut(&bytes)?.pop_back()?;
         Some(self.lease(&mut state, (bytes, idle.id), idle.memory))
     }
 

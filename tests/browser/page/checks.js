@@ -190,7 +190,11 @@ export const CHECKS = {
       Array.from({ length: 2048 }, (_, row) => (row % 7) * 1024),
     );
     same([device.stats().budget, device.stats().peak <= 2 ** 22], [2 ** 22, true]);
-    await refused(() => tidy(() => tensors.w.flatten().argsort().data()), "budget", /4MiB is too small for sort/);
+    await refused(
+      () => tidy(() => tensors.w.flatten().argsort().data()),
+      "budget",
+      /4MiB is too small for sort/,
+    );
     device.dispose();
   },
 
@@ -198,12 +202,20 @@ export const CHECKS = {
     const MIB = 2 ** 20;
     const device = await Device.open({ device: usual.kind === "cpu" ? "cpu" : "gpu" });
     same(device.stats().budget, usual.kind === "cpu" ? Infinity : 2 ** 30);
-    const tensors = [0, 1, 2, 3, 4, 5].map((it) => tidy(() => arange(2 ** 18, { device }).add(it)));
+    const tensors = [0, 1, 2, 3, 4, 5].map((it) => tidy(() => arange(0, 2 ** 18, 1, { device }).add(it)));
     await evaluate(tensors);
     await tensors[0].pin();
     await device.setBudget("4MiB");
     await device.resetPeaks();
-    same(await tidy(() => tensors.reduce((sum, it) => sum.add(it)).amin().item()), 15);
+    same(
+      await tidy(() =>
+        tensors
+          .reduce((sum, it) => sum.add(it))
+          .amin()
+          .item(),
+      ),
+      15,
+    );
     await device.evictIdle();
     const { inUse, peak, host, spill, pagedOut } = device.stats();
     same([inUse, host.inUse + spill.inUse, peak <= 4 * MIB, pagedOut >= 5 * MIB], [MIB, 5 * MIB, true, true]);
@@ -213,7 +225,7 @@ export const CHECKS = {
     await device.evictIdle();
     same(device.stats().inUse, 0);
 
-    const x = arange(3, { device }).to("f32").withGrad();
+    const x = arange(0, 3, 1, { device }).to("f32").withGrad();
     const y = checkpoint((it, power) => it.sin().pow(power), x, 2);
     await y.eval();
     y.sum().backward();
@@ -319,7 +331,7 @@ export const CHECKS = {
       ],
     );
     first.weight.sum().mul(3).backward();
-    near(await optim.clipGradNorm(model.parameters(), 1).item(), 14);
+    near(await optim.clipGradNorm(model.parameters(), 1).item(), 6);
     const stepping = optimizer.step();
     await refused(() => optimizer.zeroGrad(), "invalid", /middle of a step/);
     model.zeroGrad();

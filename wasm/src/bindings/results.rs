@@ -16,10 +16,6 @@ thread_local! {
 #[wasm_bindgen]
 pub fn start(make_error: Function) {
     MAKE_ERROR.with(|cell| drop(cell.set(make_error)));
-    // Without this, a fault of ours would show as "unreachable" alone.
-    std::panic::set_hook(Box::new(|panic| {
-        wasm_bindgen::throw_val(exception("internal", &panic.to_string(), JsValue::UNDEFINED))
-    }));
 }
 
 fn exception(kind: &str, message: &str, sufficient: JsValue) -> JsValue {

@@ -182,8 +182,13 @@ export async function loadModel(
 ): Promise<LanguageModel> {
   const context = check.limit("loadModel: contextLength", options?.contextLength ?? Infinity);
   return new LanguageModel(
-    ...(await load("loadModel", source, options, ["contextLength", "adapter"], (wasm, settings, weights, device, adapter) =>
-      wasm.loadLanguageModel(settings, weights, device, adapter, context),
+    ...(await load(
+      "loadModel",
+      source,
+      options,
+      ["contextLength", "adapter"],
+      (wasm, settings, weights, device, adapter) =>
+        wasm.loadLanguageModel(settings, weights, device, adapter, context),
     )),
   );
 }

@@ -76,7 +76,8 @@ function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
   for (const [name, file] of files)
     if (!name || !(file instanceof Blob)) check.refuse("each of a model's files", "a File", file);
   const weights = files.filter(([name]) => name.includes(".safetensors"));
-  if (weights.length === 1 && /^(?!adapter_model).*\.safetensors$/.test(weights[0]?.[0] ?? "") && weights[0]) weights[0][0] = "model.safetensors";
+  if (weights.length === 1 && /^(?!adapter_model).*\.safetensors$/.test(weights[0]?.[0] ?? "") && weights[0])
+    weights[0][0] = "model.safetensors";
   return files;
 }
 
@@ -146,7 +147,13 @@ export async function load<Rest extends unknown[]>(
   source: ModelSource,
   options: LoadOptions & { adapter?: ModelSource },
   extraOptions: string[],
-  read: (wasm: ModelWasm, settings: number, weights: number, device: number, adapter?: number) => Promise<[number, ...Rest]>,
+  read: (
+    wasm: ModelWasm,
+    settings: number,
+    weights: number,
+    device: number,
+    adapter?: number,
+  ) => Promise<[number, ...Rest]>,
 ): Promise<[Loaded, ...Rest]> {
   check.options(name, options, [...OPTIONS, ...extraOptions]);
   const { signal, settingsFrom, onProgress } = options;
@@ -163,7 +170,8 @@ export async function load<Rest extends unknown[]>(
   const ownsDevice = device !== options.device;
   const folders: number[] = [];
   try {
-    const open = (folder: ModelSource) => folders[folders.push(openFolder(wasm, folder, source, options)) - 1] as number;
+    const open = (folder: ModelSource) =>
+      folders[folders.push(openFolder(wasm, folder, source, options)) - 1] as number;
     const settings = open(settingsFrom ?? source);
     const weights = settingsFrom === undefined ? settings : open(source);
     const adapter = options.adapter === undefined ? undefined : open(options.adapter);

@@ -1,4 +1,4 @@
-//! Builds one wasm module, as small as a stable toolchain makes it.
+//! Builds one wasm module, as small as the toolchain makes it.
 
 use std::{
     env, fs,
@@ -19,21 +19,19 @@ use crate::{
 const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-memory-unused \
     --zero-filled-memory -Oz --gufa -Oz --reorder-functions-by-name --strip-debug --strip-producers";
 
-/// These become plain traps, so that their many callers need not pass them a place and a length.
-/// The checks themselves stay, and so do the messages of our own assertions.
-const FAILED_CHECKS: [&str; 5] = [
-    "panic_bounds_check",
-    "slice_index_fail",
-    "slice_error_fail",
-    "panic_const_",
-    "panic_already_",
-];
+/// The standard library is built along, for size, and a panic is a plain trap: the checks stay, and
+/// their messages and all that formats them go. The flags for this are unstable, so `RUSTC_BOOTSTRAP`
+/// unlocks them for this one build. Drop that when they are stable.
+const BUILD_STD: &str = "-Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size";
+const TRAP_ON_PANIC: [&str; 2] = ["-Zunstable-options", "-Cpanic=immediate-abort"];
 
 /// Returns the folder that has `small.wasm` and its glue.
 pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
     let flags = format!("--target {WASM} --profile web --features {feature} --target-dir target");
-    let mut build = cargo(&format!("rustc --locked -p coracle-wasm --crate-type cdylib {flags}"));
+    let mut build =
+        cargo(&format!("rustc --locked -p coracle-wasm --crate-type cdylib {flags} {BUILD_STD}"));
     run(build
+        .env("RUSTC_BOOTSTRAP", "1")
         .arg("--config")
         .arg(format!("target.{WASM}.rustflags={}", json!(flags_for_rustc()))))?;
 
@@ -61,7 +59,9 @@ fn flags_for_rustc() -> Vec<String> {
     let toolchain = output(&mut command("rustc", "--print sysroot"));
     let folders = crates.map(|it| it.path().display().to_string()).chain(toolchain);
     let remaps = folders.map(|folder| format!("--remap-path-prefix={folder}="));
-    remaps.chain(["-Csymbol-mangling-version=v0".into()]).collect()
+    remaps
+        .chain(TRAP_ON_PANIC.into_iter().chain(["-Csymbol-mangling-version=v0"]).map(Into::into))
+        .collect()
 }
 
 /// Writes the glue. Each import's name holds a hash, which does not compress, so they get numbers.
@@ -69,14 +69,6 @@ fn bind(input: &Path, name: &str, folder: &Path) -> Result<()> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
     let mut bound = bindgen.omit_default_module_path(true).generate_output()?;
-    for function in bound.wasm_mut().funcs.iter_mut() {
-        let name = function.name.as_deref().unwrap_or_default();
-        if name.starts_with("core") && FAILED_CHECKS.iter().any(|it| name.contains(it)) {
-            let mut body = function.kind.unwrap_local_mut().builder_mut().func_body();
-            body.instrs_mut().clear();
-            body.unreachable();
-        }
-    }
     let mut glue = bound.js().to_owned();
     for (number, import) in bound.wasm_mut().imports.iter_mut().enumerate() {
         let key = format!("{}: function", import.name);
