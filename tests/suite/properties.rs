@@ -174,7 +174,7 @@ fn under_random_budgets(seeds: std::ops::Range<u64>, choice: DeviceChoice) -> Ou
             1 if x.numel() < 12_000 && pins.is_empty() => {
                 // One pin ends when the program is done with the tensor, and the other outlasts it.
                 pins.push(x.flip(0)?.contiguous()?);
-                x.pin().wait().and(pins[pins.len() - 1].pin().wait())
+                x.contiguous()?.pin().wait().and(pins[pins.len() - 1].pin().wait())
             }
             _ => x.eval().wait().and_then(|()| device.evict_idle().wait()),
         });
@@ -197,6 +197,9 @@ fn under_random_budgets(seeds: std::ops::Range<u64>, choice: DeviceChoice) -> Ou
         }
     }
     assert!(2 * paged >= seeds.count(), "only {paged} programs were paged");
+    assert!(Some(device.stats().peak) <= device.stats().budget);
+    // wgpu's own peak is over all the budgets, of which the first was the largest.
+    device.set_budget(ByteSize::mib(2)).wait()?;
     assert_kept_its_budget(&device);
     Ok(())
 }
