@@ -1,12 +1,19 @@
 // Language models and embeddings.
 
 import assert from "node:assert/strict";
-import { openAsBlob, readdirSync } from "node:fs";
+import { openAsBlob, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { loadModel } from "../../wasm/pkg/models.js";
 import { browse } from "./support/chromium.js";
-import { hubModel, NEEDS_FULL, NEEDS_REFERENCE, referenceLines } from "./support/machine.js";
+import {
+  hubModel,
+  NEEDS_FULL,
+  NEEDS_REFERENCE,
+  native,
+  referenceLines,
+  temporaryFolder,
+} from "./support/machine.js";
 import { nativeReply, writeModel } from "./support/tiny.js";
 
 const SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -47,6 +54,47 @@ test("generation in Node", async (t) => {
       ["lm_head", "model.embed_tokens", "model.layers.0", "model.layers.1", "model.norm"],
     );
     assert.ok(layers[2].resident > 0 && layers[2].resident < layers[2].bytes);
+  });
+
+  await t.test("takes an adapter that the command line trained", async () => {
+    const [out, onCpu] = [temporaryFolder(), ["--device", "cpu"]];
+    const data = ["--data", join(folder, "song.txt")];
+    writeFileSync(data[1], "Row, row, row your boat");
+    native(
+      "coracle",
+      "finetune",
+      folder,
+      ...data,
+      "--out",
+      out,
+      "--steps",
+      "3",
+      "--lora-rank",
+      "2",
+      "--lr",
+      "0.05",
+      ...onCpu,
+    );
+    const printed = native(
+      "coracle",
+      "generate",
+      folder,
+      "--adapter",
+      out,
+      "--prompt",
+      "Hi",
+      "--max-tokens",
+      "8",
+      "--json",
+      ...onCpu,
+    );
+    rmSync(join(out, "logs"), { recursive: true });
+    rmSync(join(out, "checkpoint.safetensors"));
+    const tuned = await loadModel(files, { device: "cpu", adapter: await filesIn(out) });
+    const got = (await collect(tuned.generate("Hi", { maxTokens: 8 }))).tokens;
+    assert.deepEqual(got, JSON.parse(printed).tokens);
+    assert.notDeepEqual(got, tokens);
+    tuned.dispose();
   });
 
   await t.test("runs side by side, and repeats a seed", async () => {

@@ -2,7 +2,7 @@
 
 use std::{fs, sync::Arc};
 
-use coracle::{ByteSize, Checkpoint, Device, nn::Module};
+use coracle::{ByteSize, Checkpoint, Device, formats::SafeTensors, nn::Module};
 use coracle_native::{Wait, load_checkpoint, save_checkpoint};
 use coracle_tests::{
     array::Array,
@@ -129,6 +129,20 @@ fn a_checkpoint_that_does_not_fit_changes_nothing() -> Outcome {
     }
 
     let mut bytes = checkpoint.to_bytes().wait()?;
+    let file = SafeTensors::open(Arc::new(bytes.clone())).wait()?;
+    let tensors =
+        file.names().map(|name| file.load(name, &device).wait()).collect::<Result<Vec<_>, _>>()?;
+    let named: Vec<_> =
+        file.names().zip(&tensors).chain([("optimizer/stray/exp_avg", &tensors[0])]).collect();
+    let larger = Checkpoint::open(
+        Arc::new(SafeTensors::serialize(&named, file.metadata()).wait()?),
+        &device,
+    );
+    assert_refused(
+        larger.wait()?.resume(&saved.model, &mut saved.optimizer),
+        &["another optimizer"],
+    );
+
     let key = br#"version\":"#;
     let at = bytes.windows(key.len()).position(|it| it == key).unwrap() + key.len();
     assert_eq!(std::mem::replace(&mut bytes[at], b'2'), b'1');

@@ -49,7 +49,7 @@ pub fn run_all(full: bool) -> Result<()> {
     examples::check(full, |command| with_driver(command, newest, full))?;
     for older in drivers.iter().skip(1) {
         let (filters, left_out) =
-            if full { (&[""][..], "more_random") } else { (SAMPLE, "hardware") };
+            if full { (&[""][..], "more_random") } else { (SAMPLE, "hardware --skip splitting::") };
         for filter in filters {
             let skips = format!("--skip browser:: --skip cpu --skip {left_out}");
             run(&mut tests(
