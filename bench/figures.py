@@ -22,7 +22,7 @@ def compare(contenders: dict[str, Callable[[], Figures]], rounds: int) -> None:
             results[name].append(measure())
     ours = next(iter(results.values()))
     for key in ours[0]:
-        print(key)
+        print(key, flush=True)
         own = statistics.median(figures[key] for figures in ours)
         for name, runs in results.items():
             if key in runs[0]:

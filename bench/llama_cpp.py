@@ -1,78 +1,137 @@
-"""Times a Llama-family model on coracle and on llama.cpp's Vulkan back end, on the same adapter.
+"""Times SmolLM2-135M on coracle and on llama.cpp, from the same GGUF files, and on the CPU on
+PyTorch too. All must continue a prompt with the same text.
 
-It needs `llama-bench` on the PATH, and the Python packages gguf, safetensors and torch.
+It needs llama.cpp's programs on the PATH, and the Python packages gguf, torch and transformers.
 """
 
 import argparse
 import json
 import os
 import subprocess
+import sys
 import tempfile
+import time
+from functools import partial
 from pathlib import Path
 
-import gguf
+import torch
 from figures import Figures, compare, coracle
-from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-PROMPT_TOKENS, DECODE_TOKENS, REPEATS = "32", "8", "3"
-
-
-def write_gguf(folder: Path, path: Path) -> None:
-    """The weights as f16. It is good for timing alone: it has no vocabulary, and its rotary pairs
-    are not put in llama.cpp's order."""
-    config = json.loads((folder / "config.json").read_text())
-    writer = gguf.GGUFWriter(path, "llama")
-    writer.add_block_count(config["num_hidden_layers"])
-    writer.add_context_length(config["max_position_embeddings"])
-    writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(config["intermediate_size"])
-    writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, tensor in load_file(folder / "model.safetensors").items():
-        values = tensor.half() if tensor.ndim == 2 else tensor.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]) or name, values.numpy())
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PROMPT, CHECKED_TOKENS, REPEATS = "one, two, three, four, five, six,", 6, 3
+# The lengths of the prompt and of the reply.
+LENGTHS = {"gpu": (32, 8), "cpu": (128, 32)}
 
 
-def llama_cpp(model: Path) -> Figures:
-    command = ["llama-bench", "-m", str(model), "-ngl", "99", "-o", "json"]
-    command += ["-p", PROMPT_TOKENS, "-n", DECODE_TOKENS, "-r", REPEATS]
-    # Without this it passes over a software adapter.
-    environment = {"GGML_VK_VISIBLE_DEVICES": "0"} | dict(os.environ)
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=environment).stdout
-    prefill, decode = json.loads(output)
-    if "Vulkan" not in decode["backends"] or not decode["gpu_info"]:
+def output(command: list[str], **environment: str) -> str:
+    # Without the first, llama.cpp passes over a software adapter.
+    variables = {"GGML_VK_VISIBLE_DEVICES": "0"} | dict(os.environ) | environment
+    result = subprocess.run(command, capture_output=True, text=True, env=variables)
+    if result.returncode != 0:
+        raise SystemExit(f"{command} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
+
+
+def placement(device: str) -> list[str]:
+    threads = ["-t", str(os.cpu_count())]
+    return ["-ngl", "99"] if device == "gpu" else ["-ngl", "0", "-dev", "none", *threads]
+
+
+def llama_bench(model: str, device: str) -> Figures:
+    prompt, reply = LENGTHS[device]
+    command = ["llama-bench", "-m", model, "-o", "json", *placement(device)]
+    prefill, decode = json.loads(
+        output([*command, *f"-p {prompt} -n {reply} -r {REPEATS}".split()])
+    )
+    if device == "gpu" and not ("Vulkan" in decode["backends"] and decode["gpu_info"]):
         raise SystemExit("llama.cpp did not run on a Vulkan adapter")
     return {"prefill_tokens_per_s": prefill["avg_ts"], "decode_tokens_per_s": decode["avg_ts"]}
+
+
+def coracle_bench(binary: str, model: str, device: str) -> Figures:
+    prompt, reply = LENGTHS[device]
+    flags = (
+        f"--device {device} --repeats {REPEATS} --prompt-tokens {prompt} --decode-tokens {reply}"
+    )
+    figures = coracle(binary, [model, *flags.split()])
+    return {key: figures[key] for key in ["prefill_tokens_per_s", "decode_tokens_per_s"]}
+
+
+def completions(binary: str, model: str, device: str, tokens: int) -> dict[str, list[str]]:
+    ours = [binary, "generate", model, "--raw", "--device", device, "--max-tokens", str(tokens)]
+    theirs = ["llama-completion", "-m", model, *placement(device), "-n", str(tokens)]
+    theirs += ["--temp", "0", "-c", "256", "-no-cnv", "--no-display-prompt", "--no-warmup"]
+    return {"coracle": [*ours, "--prompt", PROMPT], "llama.cpp": [*theirs, "-p", PROMPT]}
+
+
+def check_agreement(binary: str, model: str, device: str) -> str:
+    commands = completions(binary, model, device, CHECKED_TOKENS)
+    ours, theirs = (output(command).strip() for command in commands.values())
+    if ours != theirs:
+        raise SystemExit(f"with {model} coracle says {ours!r}, and llama.cpp {theirs!r}")
+    return ours
+
+
+def first_token(command: list[str]) -> Figures:
+    """The whole process, with empty caches for coracle and the driver, and then with those."""
+    figures = {}
+    with tempfile.TemporaryDirectory() as caches:
+        for state in ["cold", "warm"]:
+            started = time.perf_counter()
+            names = ["CORACLE_CACHE", "MESA_SHADER_CACHE_DIR", "__GL_SHADER_DISK_CACHE_PATH"]
+            output(command, **dict.fromkeys(names, caches))
+            figures[f"first token, {state}, ms"] = 1e3 * (time.perf_counter() - started)
+    return figures
+
+
+def pytorch_prefill(folder: str, expected: str) -> partial[Figures]:
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    prompt = tokenizer(PROMPT, return_tensors="pt")
+    reply = model.generate(**prompt, max_new_tokens=CHECKED_TOKENS, do_sample=False)
+    if tokenizer.decode(reply[0, -CHECKED_TOKENS:]).strip() != expected:
+        raise SystemExit("PyTorch continues the prompt differently")
+
+    def measure(count: int) -> Figures:
+        rates = []
+        with torch.inference_mode():
+            for _ in range(REPEATS):
+                started = time.perf_counter()
+                model(torch.arange(100, 100 + count)[None], logits_to_keep=1).logits.argmax().item()
+                rates.append(count / (time.perf_counter() - started))
+        return {"prefill_tokens_per_s": sorted(rates)[REPEATS // 2]}
+
+    return partial(measure, LENGTHS["cpu"][0])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coracle", default="target/release/coracle")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="a part of a heading, such as q4_0")
     options = parser.parse_args()
+    binary, rounds = options.coracle, options.rounds
 
-    folder = subprocess.check_output([options.coracle, "download", options.model], text=True)
-    ours = [options.model, "--device", "gpu", "--repeats", REPEATS]
-    ours += ["--prompt-tokens", PROMPT_TOKENS, "--decode-tokens", DECODE_TOKENS]
+    folder = output([binary, "download", MODEL]).strip()
+    converter = str(Path(__file__).parent.parent / "tests/python/to_gguf.py")
     with tempfile.TemporaryDirectory() as scratch:
-        model = Path(scratch, "model.gguf")
-        write_gguf(Path(folder.strip()), model)
-        compare(
-            {
-                "coracle": lambda: coracle(options.coracle, ours),
-                "llama.cpp": lambda: llama_cpp(model),
-            },
-            options.rounds,
-        )
+        cases = [("f16", "gpu"), ("q4_0", "gpu"), ("q8_0", "cpu"), ("f32", "cpu")]
+        for kind, device in cases:
+            if options.only not in (heading := f"SmolLM2-135M in {kind} on the {device}"):
+                continue
+            print(f"\n{heading}")
+            model = f"{scratch}/{kind}.gguf"
+            output([sys.executable, converter, folder, f"{scratch}/whole.gguf"])
+            output(["llama-quantize", f"{scratch}/whole.gguf", model, kind])
+            text = check_agreement(binary, model, device)
+            peer = {"llama.cpp": partial(llama_bench, model, device)}
+            if kind == "f32":
+                peer = {"PyTorch": pytorch_prefill(folder, text)}
+            compare({"coracle": partial(coracle_bench, binary, model, device), **peer}, rounds)
+            if kind == "q4_0":
+                commands = completions(binary, model, device, 1)
+                compare({name: partial(first_token, it) for name, it in commands.items()}, rounds)
 
 
 if __name__ == "__main__":

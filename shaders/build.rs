@@ -5,7 +5,7 @@ use std::{env, fs, io, path::Path};
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=wgsl");
     let out = env::var_os("OUT_DIR").expect("cargo sets it");
-    for folder in ["wgsl", "wgsl/parts"] {
+    for folder in ["wgsl", "wgsl/blocks", "wgsl/parts"] {
         let to = Path::new(&out).join(folder);
         fs::create_dir_all(&to)?;
         for file in fs::read_dir(folder)? {

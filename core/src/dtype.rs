@@ -4,6 +4,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
+use crate::BlockFormat;
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -22,6 +24,9 @@ pub enum DType {
     U8,
     /// True or false, in one byte.
     Bool,
+    /// Floats that are stored in blocks. Ops read them in place as f32, and none gives them back:
+    /// they come from a file, or from `Tensor::quantize`.
+    Quantised(BlockFormat),
 }
 
 /// The 32-bit type in which kernels hold an element.
@@ -33,12 +38,13 @@ pub(crate) enum Lane {
 }
 
 impl DType {
-    /// Bytes in one element.
+    /// Bytes in one element, or in one block of a quantised type.
     pub fn size(self) -> usize {
         match self {
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::BF16 => 2,
             Self::U8 | Self::Bool => 1,
+            Self::Quantised(format) => format.block_bytes(),
         }
     }
 
@@ -57,19 +63,44 @@ impl DType {
             Self::U32 => "u32",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::Quantised(format) => format.name(),
         }
     }
 
     pub(crate) fn lane(self) -> Lane {
         match self {
-            Self::F32 | Self::F16 | Self::BF16 => Lane::F32,
+            Self::F32 | Self::F16 | Self::BF16 | Self::Quantised(_) => Lane::F32,
             Self::I32 | Self::U8 | Self::Bool => Lane::I32,
             Self::U32 => Lane::U32,
         }
     }
 
-    pub(crate) fn bytes(self, elements: usize) -> u64 {
-        elements as u64 * self.size() as u64
+    /// The bytes that so many elements take.
+    pub fn bytes(self, elements: usize) -> u64 {
+        elements.div_ceil(self.block_len()) as u64 * self.size() as u64
+    }
+
+    /// Without the feature it is always `None`, and the code behind it drops out of the build.
+    pub(crate) fn blocks(self) -> Option<BlockFormat> {
+        match self {
+            Self::Quantised(format) if cfg!(feature = "quantised") => Some(format),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn block_len(self) -> usize {
+        self.blocks().map_or(1, BlockFormat::block_len)
+    }
+
+    /// How many elements fit in so many bytes.
+    pub(crate) fn elements_in(self, bytes: u64) -> usize {
+        let blocks = usize::try_from(bytes / self.size() as u64).unwrap_or(usize::MAX);
+        blocks.saturating_mul(self.block_len())
+    }
+
+    /// What an op gives where it would give this type.
+    pub(crate) fn computed(self) -> Self {
+        if self.blocks().is_some() { Self::F32 } else { self }
     }
 }
 
@@ -166,6 +197,7 @@ impl Scalar {
             DType::U32 => u32::try_from(integer?).ok(),
             DType::U8 => u8::try_from(integer?).ok().map(u32::from),
             DType::Bool => Some(u32::from(value != 0.0)),
+            DType::Quantised(_) => None,
         }
     }
 }

@@ -49,6 +49,7 @@ mod device;
 mod dtype;
 mod error;
 mod function;
+mod quantised;
 mod size;
 mod sort;
 mod storage;
@@ -67,18 +68,20 @@ pub mod optim;
 pub use checkpoint::Checkpoint;
 pub use device::{
     AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle,
-    RngState, Stats,
+    MatmulPrecision, RngState, Stats,
 };
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};
+pub use executor::KernelCache;
 #[cfg(feature = "faults")]
-pub use executor::Fault;
+pub use executor::{Fault, gpu::ShaderListing};
 pub use half::{bf16, f16};
+pub use quantised::BlockFormat;
 pub use size::ByteSize;
 pub use storage::{ByteSource, Spill, TierStats};
 pub use sync::{BoxFuture, Shareable};
 pub use tensor::{
     AttentionOptions, ClassOptions, ConvOptions, Index, Indices, Int, Interpolation, Ints, NewAxis,
     Operand, PadMode, PoolOptions, Reduction, Resize, Rest, RunningStats, ScatterReduce, Tensor,
-    Unique, eval, step,
+    Unique, autocast, eval, step,
 };

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use coracle::{ByteSize, Device, DeviceChoice, Tensor, autograd::grad};
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 
 /// The dispatches and seconds of a forward and backward pass through a chain of tiny layers.
 fn pass(layers: usize, device: &Device) -> Result<(u64, f64)> {
@@ -22,7 +22,7 @@ pub fn print() -> Result<()> {
     println!("| Dispatches | Planning | For each |\n|---|---|---|");
     for layers in [400, 4000, 40_000] {
         let budget = ByteSize(512 * layers as u64);
-        let device = Device::open_cpu(&options_with_spill(DeviceChoice::Cpu).host_memory(budget));
+        let device = Device::open_cpu(&native_options(DeviceChoice::Cpu).host_memory(budget));
         let ((dispatches, first), (_, replay)) = (pass(layers, &device)?, pass(layers, &device)?);
         let millis = 1e3 * (first - replay);
         println!("| {dispatches} | {millis:.0} ms | {:.0} µs |", 1e3 * millis / dispatches as f64);

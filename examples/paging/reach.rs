@@ -2,12 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions};
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 
 use crate::training::{Training, Work};
 
 pub fn check(choice: DeviceChoice, budget: ByteSize, side: usize) -> Result<()> {
-    let device = Device::open(options_with_spill(choice).gpu_memory(budget)).wait()?;
+    let device = Device::open(native_options(choice).gpu_memory(budget)).wait()?;
     println!("{}, within {budget}", device.info());
 
     let resnet = |batch| Work::ResNet { batch, side };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use coracle::{ByteSize, Device, DeviceChoice};
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 use serde_json::Value;
 
 use crate::training::{Training, Work};
@@ -45,7 +45,7 @@ fn bounds(training: &mut Training) -> Result<[u64; 2]> {
 
 pub fn measure(work: Work, choice: DeviceChoice, repeats: u32) -> Result<Vec<Point>> {
     let start = |budget| {
-        Training::new(work, Device::open(options_with_spill(choice).gpu_memory(budget)).wait()?)
+        Training::new(work, Device::open(native_options(choice).gpu_memory(budget)).wait()?)
     };
     let mut runs = vec![start(None)?];
     let wanted = wanted_memory(&mut runs[0])?;

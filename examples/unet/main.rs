@@ -14,7 +14,7 @@ use coracle::{
     nn::{Layer, Module},
     optim::{Adam, Optimizer},
 };
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 
 use crate::network::UNet;
 
@@ -41,7 +41,7 @@ struct Options {
 fn main() -> Result<()> {
     let Options { device, gpu_memory, host_memory, side, steps } = Options::parse();
     ensure!(side > 0 && side.is_multiple_of(4), "--side is {side}, and must be a multiple of 4");
-    let mut options = options_with_spill(device).gpu_memory(gpu_memory);
+    let mut options = native_options(device).gpu_memory(gpu_memory);
     if let Some(budget) = host_memory {
         options = options.host_memory(budget);
     }

@@ -4,11 +4,16 @@ use std::{fs, path::Path, sync::Arc};
 
 use coracle::{ByteSize, DeviceChoice, DeviceOptions};
 
-use crate::SpillFile;
+use crate::{CacheFolder, SpillFile};
 
-/// Options with the [`default_host_budget`], and a [`SpillFile`] for what goes beyond it.
-pub fn options_with_spill(choice: DeviceChoice) -> DeviceOptions {
-    DeviceOptions::new(choice).host_memory(default_host_budget()).spill(Arc::new(SpillFile::new()))
+/// Options with the [`default_host_budget`], a [`SpillFile`] for what goes beyond it, and the user's
+/// [`CacheFolder`]. `CORACLE_AUTOTUNE=0` pins the default kernels.
+pub fn native_options(choice: DeviceChoice) -> DeviceOptions {
+    let options = DeviceOptions::new(choice)
+        .host_memory(default_host_budget())
+        .spill(Arc::new(SpillFile::new()))
+        .autotune(std::env::var("CORACLE_AUTOTUNE").ok().is_none_or(|it| it.trim() != "0"));
+    CacheFolder::from_env().into_iter().fold(options, |it, cache| it.kernel_cache(Arc::new(cache)))
 }
 
 /// Five eighths of the machine's memory, or of the limit of the process's cgroup, as containers and

@@ -4,21 +4,25 @@
 //! use coracle::{Device, models::LanguageModel};
 //! use coracle_native::{Hub, Wait};
 //!
-//! let folder = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
-//! let model = LanguageModel::load(&folder, &Device::auto().wait()?).wait()?;
+//! let files = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+//! let model = LanguageModel::load(&files, &Device::auto().wait()?).wait()?;
 //! # Ok::<(), coracle::Error>(())
 //! ```
 
+mod cache;
 mod files;
 mod host;
 mod hub;
+mod model;
 mod saving;
 mod spill;
 mod tensorboard;
 
+pub use cache::CacheFolder;
 pub use files::{Folder, MappedFile};
-pub use host::{default_host_budget, options_with_spill};
+pub use host::{default_host_budget, native_options};
 pub use hub::{Hub, Progress, download_file};
+pub use model::LocalModel;
 pub use saving::{
     load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy, write_atomically,
     write_atomically_with,

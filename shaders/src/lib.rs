@@ -10,43 +10,6 @@ mod unroll;
 
 use std::fmt::Write;
 
-/// One kernel file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kernel {
-    /// Runs the fused expression alone.
-    Elementwise,
-    /// Folds one dimension.
-    Reduce,
-    /// Root-mean-square and layer normalisation.
-    Norm,
-    /// Reads elements by index.
-    Gather,
-    /// A product with few rows on the left.
-    Matvec,
-    /// The same for software adapters, where the columns on the right are neighbours in memory.
-    MatvecAcross,
-    /// A product through tiles in workgroup memory, for hardware.
-    MatmulWorkgroup,
-    /// A product through tiles in registers, for software adapters.
-    MatmulThread,
-    /// Attention with a workgroup for every four queries, for hardware.
-    AttentionWorkgroup,
-    /// Attention with a thread for every query, for software adapters.
-    AttentionThread,
-    /// Joins attention results that were split over the keys.
-    AttentionMerge,
-    /// Running folds.
-    Scan,
-    /// One pass of a merge sort.
-    Sort,
-    /// Bisection in sorted rows.
-    Search,
-    /// Folds sliding windows.
-    Pool,
-    /// Spreads values over sliding windows.
-    Unpool,
-}
-
 /// A file under `wgsl/`, as `build.rs` left it.
 macro_rules! wgsl {
     ($name:literal) => {
@@ -62,40 +25,83 @@ const TRIGONOMETRY: &str = wgsl!("parts/trigonometry");
 /// For the preludes of kernels that slide a window.
 pub const WINDOW: &str = wgsl!("parts/window");
 const TEAM: &str = wgsl!("parts/team");
+/// One of these two completes the prelude of a kernel that has teams.
+pub const TEAM_TREE: &str = wgsl!("parts/team_tree");
+/// It needs subgroups.
+pub const TEAM_SUBGROUPS: &str = wgsl!("parts/team_subgroups");
+/// One of these three completes the prelude of [`Kernel::MATVEC`].
+pub const DOTS_QUADS: &str = wgsl!("parts/dots_quads");
+/// For quantised lines.
+pub const DOTS_RUNS: &str = wgsl!("parts/dots_runs");
+/// For quantised lines, with packed integer products.
+pub const DOTS_PACKED: &str = wgsl!("parts/dots_packed");
+/// For the preludes that have a [`block_reader`].
+pub const BLOCK_HELPERS: &str = wgsl!("blocks/helpers");
+const ROWS: &str = wgsl!("parts/rows");
 const ATTENTION: &str = wgsl!("parts/attention");
 
-macro_rules! file {
-    ($name:literal $(, $part:ident)*) => {
-        ($name, &[$($part,)* wgsl!($name)])
+/// One kernel file, whose first lines describe it. These are constants and not an enum, so that a
+/// program links only those that it can launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// The name of the file, without the extension.
+    pub name: &'static str,
+    files: &'static [&'static str],
+}
+
+macro_rules! kernels {
+    ($($constant:ident = $name:literal $(+ $part:ident)*;)*) => {
+        impl Kernel {$(
+            #[doc = concat!("`", $name, ".wgsl`")]
+            pub const $constant: Self = Self { name: $name, files: &[$($part,)* wgsl!($name)] };
+        )*}
     };
 }
 
-impl Kernel {
-    /// The name of the kernel's file, without the extension.
-    pub fn name(self) -> &'static str {
-        self.files().0
-    }
+kernels! {
+    ELEMENTWISE = "elementwise";
+    TRANSPOSE = "transpose";
+    REDUCE = "reduce" + TEAM;
+    NORM = "norm" + TEAM + ROWS;
+    SOFTMAX = "softmax" + TEAM + ROWS;
+    GATHER = "gather";
+    MATVEC = "matvec" + TEAM;
+    MATVEC_ACROSS = "matvec_across";
+    MATMUL_WORKGROUP = "matmul_workgroup";
+    MATMUL_THREAD = "matmul_thread";
+    MATMUL_COOPERATIVE = "matmul_cooperative";
+    CONVOLVE_DIRECT = "convolve_direct";
+    ATTENTION_TILES = "attention_tiles" + ATTENTION;
+    ATTENTION_WORKGROUP = "attention_workgroup" + ATTENTION;
+    ATTENTION_THREAD = "attention_thread" + ATTENTION;
+    ATTENTION_MERGE = "attention_merge";
+    SCAN = "scan";
+    SORT = "sort";
+    SEARCH = "search";
+    POOL = "pool";
+    UNPOOL = "unpool";
+    PEAK = "peak";
+}
 
-    fn files(self) -> (&'static str, &'static [&'static str]) {
-        match self {
-            Self::Elementwise => file!("elementwise"),
-            Self::Reduce => file!("reduce", TEAM),
-            Self::Norm => file!("norm", TEAM),
-            Self::Gather => file!("gather"),
-            Self::Matvec => file!("matvec", TEAM),
-            Self::MatvecAcross => file!("matvec_across"),
-            Self::MatmulWorkgroup => file!("matmul_workgroup"),
-            Self::MatmulThread => file!("matmul_thread"),
-            Self::AttentionWorkgroup => file!("attention_workgroup", ATTENTION),
-            Self::AttentionThread => file!("attention_thread", ATTENTION),
-            Self::AttentionMerge => file!("attention_merge"),
-            Self::Scan => file!("scan"),
-            Self::Sort => file!("sort"),
-            Self::Search => file!("search"),
-            Self::Pool => file!("pool"),
-            Self::Unpool => file!("unpool"),
-        }
-    }
+/// The WGSL that decodes the array `buffer`, for a block format such as `q4_k`.
+pub fn block_reader(format: &str, buffer: &str) -> String {
+    let own = match format {
+        "q8_0" => wgsl!("blocks/q8_0"),
+        "q4_0" => wgsl!("blocks/q4_0"),
+        "q4_1" => wgsl!("blocks/q4_1"),
+        "q5_0" => wgsl!("blocks/q5_0"),
+        "q5_1" => wgsl!("blocks/q5_1"),
+        "q4_k" => wgsl!("blocks/q4_k"),
+        "q5_k" => wgsl!("blocks/q5_k"),
+        "q6_k" => wgsl!("blocks/q6_k"),
+        _ => panic!("no file decodes {format}"),
+    };
+    [wgsl!("blocks/common"), own].concat().replace("BUFFER", buffer)
+}
+
+/// The WGSL that multiplies runs of the operand `name`, which lies in `buffer`.
+pub fn run_multiplier(name: &str, buffer: &str) -> String {
+    wgsl!("parts/matrix_runs").replace("MATRIX", name).replace("BUFFER", buffer)
 }
 
 /// How a matmul operand lies in memory. A *line* is a row of the left operand or a column of the
@@ -130,6 +136,8 @@ impl MatrixLayout {
 pub struct Variant {
     /// The kernel file.
     pub kernel: Kernel,
+    /// The lines that enable extensions, which must come first.
+    pub directives: &'static str,
     /// Its `u32` constants.
     pub constants: Vec<(&'static str, u32)>,
     /// The WGSL that declares its bindings and hooks.
@@ -139,12 +147,12 @@ pub struct Variant {
 impl Variant {
     /// The whole WGSL module. Its entry point is `main`.
     pub fn source(&self) -> String {
-        let mut source = String::new();
+        let mut source = String::from(self.directives);
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");
         }
         let shared = [self.prelude.as_str(), COMMON, FORMATS, MATH, INTEGER, TRIGONOMETRY];
-        for part in shared.iter().chain(self.kernel.files().1) {
+        for part in shared.iter().chain(self.kernel.files) {
             source.push('\n');
             unroll::expand(part, &self.constants, &mut source);
         }

@@ -1,54 +1,72 @@
-// Attention for software adapters. A thread owns one query and one part of the keys, and keeps a
-// running softmax over them, so no score is stored.
+// Attention for software adapters. A thread owns QUERIES queries and one part of the keys, and keeps a
+// running softmax over them, so no score is stored. Loading a key costs more than using it, so the
+// more queries share it the better.
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     // A workgroup stays on one key head, so that a key is read once for all its threads.
     let sharers = params.tokens * params.heads_per_key;
-    let tiles = ceil_div(sharers, WORKGROUP_SIZE);
-    let sharer = group_index(group) % tiles * WORKGROUP_SIZE + thread;
+    let tiles = ceil_div(sharers, WORKGROUP_SIZE * QUERIES);
+    let first_sharer = group_index(group) % tiles * WORKGROUP_SIZE * QUERIES;
     let part = group_index(group) / tiles % params.parts;
     let key_head = group_index(group) / tiles / params.parts;
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let token = min(sharer, sharers - 1u) / params.heads_per_key;
-    let query = query_index(key_head, min(sharer, sharers - 1u));
-    let visible = visible_keys(token, part);
-    let scanned = keys_of_tile(group_index(group) % tiles * WORKGROUP_SIZE, WORKGROUP_SIZE, part);
+    let scanned = keys_of_tile(first_sharer, WORKGROUP_SIZE * QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
 
-    var loaded: array<vec4<f32>, HEAD_QUADS>;
-    for (var quad = 0u; quad < HEAD_QUADS; quad++) {
-        loaded[quad] = scaled_query(query, quad);
-    }
-    var sums: array<vec4<f32>, HEAD_QUADS>;
-    var highest = LOWEST;
-    var total = 0.0;
-    for (var key = scanned.x; key < scanned.y; key++) {
-        var products = vec4(0.0);
-        for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
-            products += loaded[quad] * load_key(keys + key * params.key_stride + quad * 4u);
+    var loaded: array<array<vec4<f32>, HEAD_QUADS>, QUERIES>;
+    var visible: array<vec2<u32>, QUERIES>;
+    var highest: array<f32, QUERIES>;
+    for (var own = 0u; own < QUERIES; own++) {
+        let sharer = min(first_sharer + own * WORKGROUP_SIZE + thread, sharers - 1u);
+        let query = query_index(key_head, sharer);
+        for (var quad = 0u; quad < HEAD_QUADS; quad++) {
+            loaded[own][quad] = scaled_query(query, quad);
         }
-        let is_visible = key >= visible.x && key < visible.y;
-        let score = select(LOWEST, dot(products, vec4(1.0)), is_visible);
-        let decay = exp(min(highest - score, 0.0));
-        highest = max(highest, score);
-        let weight = select(0.0, exp(score - highest), is_visible);
-        total = total * decay + weight;
+        visible[own] = visible_keys(sharer / params.heads_per_key, part);
+        highest[own] = LOWEST;
+    }
+    var sums: array<array<vec4<f32>, HEAD_QUADS>, QUERIES>;
+    var totals: array<f32, QUERIES>;
+    for (var key = scanned.x; key < scanned.y; key++) {
+        var products: array<vec4<f32>, QUERIES>;
         for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
-            sums[quad] = sums[quad] * decay + weight * load_value(values + key * params.value_stride + quad * 4u);
+            let four = load_key(keys + key * params.key_stride + quad * 4u);
+            for (var own = 0u; own < QUERIES; own++) { // unrolled
+                products[own] = fma(loaded[own][quad], four, products[own]);
+            }
+        }
+        var decays: array<f32, QUERIES>;
+        var weights: array<f32, QUERIES>;
+        for (var own = 0u; own < QUERIES; own++) { // unrolled
+            let is_visible = key >= visible[own].x && key < visible[own].y;
+            let score = select(LOWEST, dot(products[own], vec4(1.0)), is_visible);
+            decays[own] = exp(min(highest[own] - score, 0.0));
+            highest[own] = max(highest[own], score);
+            weights[own] = select(0.0, exp(score - highest[own]), is_visible);
+            totals[own] = totals[own] * decays[own] + weights[own];
+        }
+        for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
+            let four = load_value(values + key * params.value_stride + quad * 4u);
+            for (var own = 0u; own < QUERIES; own++) { // unrolled
+                sums[own][quad] = fma(vec4(weights[own]), four, sums[own][quad] * decays[own]);
+            }
         }
     }
 
-    if sharer < sharers {
-        // A copy takes the run-time index, so that `sums` stays in registers.
-        var results = sums;
-        let start = result_start(query, part);
-        for (var quad = 0u; quad < HEAD_QUADS; quad++) {
-            store_weighted_mean(start + quad * 4u, results[quad], total);
+    // A copy takes the run-time indices, so that `sums` stays in registers.
+    var results = sums;
+    for (var own = 0u; own < QUERIES; own++) {
+        let sharer = first_sharer + own * WORKGROUP_SIZE + thread;
+        if sharer < sharers {
+            let start = result_start(query_index(key_head, sharer), part);
+            for (var quad = 0u; quad < HEAD_QUADS; quad++) {
+                store_weighted_mean(start + quad * 4u, results[own][quad], totals[own]);
+            }
+            store_log_total(start, highest[own], totals[own]);
         }
-        store_log_total(start, highest, total);
     }
 }

@@ -1,7 +1,8 @@
 // A matrix product with few rows on the left, where reading the right operand is the whole cost.
 //
 // A workgroup works on one row of the result. A team owns four columns of it, and the same four of
-// the twin if there is one. Its members take turns along the depth, four steps at a time.
+// the twin if there is one. Its members take turns along the depth, STEP steps at a time. One
+// of the files `parts/dots_*` says how those are loaded and multiplied.
 
 // Indexed [product or twin][column].
 alias Partial = mat2x4<f32>;
@@ -26,11 +27,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let twin = twin_address(batch);
 
     var sums: Partial;
-    for (var k = team_member(thread) * 4u; k < params.depth; k += TEAM_SIZE * 4u) {
-        let left = lhs_quad(lhs, row, k);
-        sums[0] += rhs_block(rhs, column, k) * left;
+    for (var k = team_member(thread) * STEP; k < params.depth; k += TEAM_SIZE * STEP) {
+        let left = load_left(lhs, row, k);
+        sums[0] += rhs_dots(rhs, column, k, left);
         if HAS_TWIN == 1u {
-            sums[1] += twin_block(twin, column, k) * left;
+            sums[1] += twin_dots(twin, column, k, left);
         }
     }
 

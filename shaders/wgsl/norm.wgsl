@@ -1,34 +1,31 @@
 // Scales each row to a mean square of one, after taking off its mean if CENTERED.
 // A team owns one row. The weight and bias are fused work in `store`.
 
-alias Partial = f32;
+// A count, a mean, and the sum of the squared distances from that. E[x²] - E[x]² would cancel when
+// the mean is large.
+alias Partial = vec3<f32>;
 
-fn combine(a: f32, b: f32) -> f32 {
-    return a + b;
+fn combine(a: Partial, b: Partial) -> Partial {
+    let shift = (b.y - a.y) * (b.x / max(a.x + b.x, 1.0));
+    return vec3(a.x + b.x, a.y + shift, a.z + b.z + a.x * shift * (b.y - a.y));
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(group) * TEAMS + team_in_group(thread);
-    let first = row * params.length + team_member(thread);
-    let end = select(0u, (row + 1u) * params.length, row < params.rows);
-
-    // The mean gets a pass of its own: E[x²] - E[x]² cancels when the mean is large.
-    var mean = 0.0;
-    if CENTERED == 1u {
-        for (var at = first; at < end; at += TEAM_SIZE) {
-            mean += load_input(at);
-        }
-        mean = team_combine(thread, mean) / f32(params.length);
+    var partial = Partial();
+    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+        let values = load_four(row, four_columns(first));
+        let is_inside = four_columns(first) < vec4(params.length);
+        let count = dot(vec4<f32>(is_inside), vec4(1.0));
+        let from_first = select(vec4(0.0), values - values.x, is_inside);
+        let mean = select(0.0, values.x + dot(from_first, vec4(1.0)) / count, CENTERED == 1u);
+        let distances = select(vec4(0.0), values - mean, is_inside);
+        partial = combine(partial, vec3(count, mean, dot(distances, distances)));
     }
-    var squares = 0.0;
-    for (var at = first; at < end; at += TEAM_SIZE) {
-        let deviation = load_input(at) - mean;
-        squares += deviation * deviation;
-    }
-    let variance = team_combine(thread, squares) / f32(params.length);
-    let scale = inverseSqrt(variance + bitcast<f32>(params.epsilon));
-    for (var at = first; at < end; at += TEAM_SIZE) {
-        store(at, (load_input(at) - mean) * scale);
+    partial = team_combine(thread, partial);
+    let scale = inverseSqrt(partial.z / partial.x + bitcast<f32>(params.epsilon));
+    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+        store_four(row, four_columns(first), (load_four(row, four_columns(first)) - partial.y) * scale);
     }
 }

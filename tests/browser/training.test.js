@@ -212,3 +212,24 @@ test("a checkpoint goes from Rust to JS and back, whole", async () => {
   await assert.rejects(withHeader('{"version":1,"training":{"steps":-1}}'), /damaged/);
   await assert.rejects(withHeader('{"version":1,"training":null}'), /only weights/);
 });
+
+test("mixed precision keeps a small gradient, and skips a step that overflows", async () => {
+  const [scaler, layer] = [new coracle.GradScaler(), new nn.Linear(1, 1, { bias: false })];
+  const optimizer = new optim.SGD(layer.parameters(), { lr: 2 ** 30 });
+  const weight = () => tidy(() => layer.forward(tensor([[1]]))).item();
+  async function step(slope) {
+    optimizer.zeroGrad();
+    tidy(() => {
+      const y = coracle.autocast("f16", () => layer.forward(tensor([[1]])));
+      assert.equal(y.dtype, "f16");
+      scaler.scale(y.to("f32").mul(slope).sum()).backward();
+    });
+    return [await scaler.step(optimizer), scaler.factor, await weight()];
+  }
+  const after = Math.fround((await weight()) - 1);
+  assert.deepEqual(await step(2 ** -30), [true, 65536, after]);
+  assert.deepEqual(await step(1), [false, 32768, after]);
+  assert.throws(() => coracle.autocast("f16", () => assert.fail("thrown")), /thrown/);
+  assert.equal(layer.forward(tensor([[1]])).dtype, "f32");
+  assert.throws(() => device.setMatmulPrecision("low"), /highest/);
+});

@@ -16,7 +16,7 @@ use std::{
 
 use clap::Parser;
 use coracle::{Device, DeviceChoice, DeviceOptions, KernelStyle};
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 use coracle_tests::harness::Outcome;
 use serde_json::Value;
 
@@ -79,14 +79,14 @@ fn read_cases(options: &Options) -> Outcome<Vec<Value>> {
 fn run(options: &Options) -> Outcome<bool> {
     let cases =
         read_cases(options).map_err(|error| format!("{}: {error}", options.file.display()))?;
-    let settings = options_with_spill(options.device);
+    let settings = native_options(options.device);
     let settings =
         if options.hardware_kernels { settings.kernels(KernelStyle::Hardware) } else { settings };
     let settings = options.tiles_of.into_iter().fold(settings, DeviceOptions::tiles_of);
     // Nearly all the time goes into compiling shaders, which a device does on one thread.
     let workers = std::thread::available_parallelism()?.get().min(4);
     let devices = (0..workers)
-        .map(|_| Device::open(settings.clone()).wait())
+        .map(|_| Device::open(settings.clone().autotune(false)).wait())
         .collect::<Result<Vec<_>, _>>()?;
     eprintln!("running on {}", devices[0].info());
 

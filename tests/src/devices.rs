@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions, KernelStyle};
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 
 use crate::harness::Need;
 
@@ -66,12 +66,12 @@ pub fn gpu() -> DeviceOptions {
 /// The CPU or a GPU within a budget, beyond which the CPU spills to a file.
 pub fn budgeted(choice: DeviceChoice, budget: ByteSize) -> DeviceOptions {
     match choice {
-        DeviceChoice::Cpu => options_with_spill(choice).host_memory(budget),
+        DeviceChoice::Cpu => native_options(choice).host_memory(budget),
         _ => DeviceOptions::new(choice).gpu_memory(budget).audit_allocator(true),
     }
 }
 
-/// A device with counts of its own.
+/// A device with counts of its own. It keeps to the default kernels.
 pub fn open(options: DeviceOptions) -> Device {
-    Device::open(options).wait().expect("the device opens")
+    Device::open(options.autotune(false)).wait().expect("the device opens")
 }

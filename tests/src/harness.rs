@@ -21,8 +21,10 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
-    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT and TensorBoard.
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, gguf and TensorBoard.
     Python,
+    /// The folder of llama.cpp's programs, which `CORACLE_LLAMA_CPP` names.
+    LlamaCpp,
     /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
     Full,
 }
@@ -46,6 +48,11 @@ pub fn python() -> PathBuf {
     variable("CORACLE_PYTHON").expect("the test declares its need")
 }
 
+/// The folder of llama.cpp's programs.
+pub fn llama_cpp() -> PathBuf {
+    variable("CORACLE_LLAMA_CPP").expect("the test declares its need")
+}
+
 impl Need {
     fn is_met(self) -> bool {
         static HAS_GPU: LazyLock<bool> =
@@ -55,6 +62,7 @@ impl Need {
             Self::Reference => variable("CORACLE_REFERENCE_DIR").is_some(),
             Self::Chromium => variable("CORACLE_CHROMIUM").is_some(),
             Self::Python => variable("CORACLE_PYTHON").is_some(),
+            Self::LlamaCpp => variable("CORACLE_LLAMA_CPP").is_some(),
             Self::Full => variable("CORACLE_TEST_FULL").is_some(),
         }
     }

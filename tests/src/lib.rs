@@ -1,7 +1,9 @@
 //! What coracle's test binaries share.
 
 pub mod array;
+pub mod blocks;
 pub mod devices;
+pub mod gguf;
 pub mod harness;
 pub mod server;
 pub mod tiny;

@@ -10,6 +10,9 @@ use tempfile::TempDir;
 
 use crate::{array::Array, harness::Outcome};
 
+pub(crate) const TEMPLATE: &str = "{% for message in messages %}{{ message.role[0] | upper }}:\
+                                   {{ message.content }}\n{% endfor %}{% if add_generation_prompt %}A:{% endif %}";
+
 /// A model's description, which a test may change before it is written.
 #[derive(Clone)]
 pub struct Tiny {
@@ -82,7 +85,7 @@ impl Tiny {
         (elements * self.dtype.size()) as u64
     }
 
-    fn weight(&self, name: &str) -> coracle::Result<Tensor> {
+    pub(crate) fn weight(&self, name: &str) -> coracle::Result<Tensor> {
         let (noise, is_gain) =
             (Array::named(name, &self.shapes[name]), self.shapes[name].len() == 1);
         let scaled = noise.map(|x| if is_gain && name.ends_with("weight") { x } else { x / 2.0 });
@@ -95,9 +98,7 @@ impl Tiny {
         let write_json = |file, json: &Value| fs::write(folder.path().join(file), json.to_string());
         write_json("config.json", &self.config)?;
         write_json("tokenizer.json", &byte_tokenizer())?;
-        let template = "{% for message in messages %}{{ message.role[0] | upper }}:\
-                        {{ message.content }}\n{% endfor %}{% if add_generation_prompt %}A:{% endif %}";
-        write_json("tokenizer_config.json", &json!({ "chat_template": template }))?;
+        write_json("tokenizer_config.json", &json!({ "chat_template": TEMPLATE }))?;
 
         let names: Vec<&str> = self.shapes.keys().map(String::as_str).collect();
         if self.files == 1 {
@@ -124,16 +125,19 @@ impl Tiny {
     }
 }
 
-/// Token `n` is the byte `n`, so any character outside ASCII takes several.
-fn byte_tokenizer() -> Value {
-    // The byte-level scheme shows each byte as a character, and moves those that do not print.
+/// The byte-level scheme shows each byte as a character, and moves those that do not print.
+pub(crate) fn byte_tokens() -> impl Iterator<Item = char> {
     let mut moved = 256..;
-    let shown = |byte: u32| match byte {
+    let shown = move |byte: u32| match byte {
         33..=126 | 161..=172 | 174..=255 => char::from_u32(byte),
         _ => moved.next().and_then(char::from_u32),
     };
-    let characters = (0..256).filter_map(shown);
-    let vocab: Map<_, _> = characters.zip(0..).map(|(it, id)| (it.into(), json!(id))).collect();
+    (0..256).filter_map(shown)
+}
+
+/// Token `n` is the byte `n`, so any character outside ASCII takes several.
+fn byte_tokenizer() -> Value {
+    let vocab: Map<_, _> = byte_tokens().zip(0..).map(|(it, id)| (it.into(), json!(id))).collect();
     let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false });
     json!({
         "version": "1.0", "added_tokens": [], "pre_tokenizer": bytes, "decoder": bytes,

@@ -1,15 +1,18 @@
 //! Attention and rotary embedding against plain loops.
 
-use coracle::{AttentionOptions, DType, Device};
+use coracle::{AttentionOptions, DType, Device, Result, Tensor, autograd::grad, eval};
+use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
-    devices::Setup,
+    devices::{Setup, open},
     harness::{Outcome, Suite},
 };
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::ALL, masks_groups_and_head_sizes);
     suite.add_on(Setup::FUSED, keys_that_are_split_into_parts);
+    suite.add_on(&Setup::FUSED[..2], gradients_by_blocks_match_the_definition);
+    suite.add(&[], memory_is_linear_in_the_length);
     suite.add_on(Setup::ALL, rope_turns_pairs);
 }
 
@@ -95,6 +98,46 @@ fn keys_that_are_split_into_parts(device: &Device) -> Outcome {
         Case { keys: 70_000, ..long },
     ];
     cases.into_iter().try_for_each(|case| check(case, device))
+}
+
+fn gradients(
+    lengths: [usize; 2],
+    options: &AttentionOptions,
+    device: &Device,
+) -> Result<Vec<Tensor>> {
+    let leaf =
+        |heads, length, seed| Array::random(&[1, heads, length, 8], seed).on(device)?.with_grad();
+    let [query, key, value] =
+        [leaf(2, lengths[0], 1)?, leaf(1, lengths[1], 2)?, leaf(1, lengths[1], 3)?];
+    let mixed = query.scaled_dot_product_attention(&key, &value, options)?;
+    grad(&mixed.mul(leaf(2, lengths[0], 4)?.detach())?.sum((), false)?, &[&query, &key, &value])
+}
+
+fn gradients_by_blocks_match_the_definition(device: &Device) -> Outcome {
+    for (lengths, options) in [
+        ([600, 600], AttentionOptions::causal()),
+        ([300, 40], AttentionOptions::default()),
+        ([520, 100], AttentionOptions::causal()),
+        ([300, 400], AttentionOptions::causal_from(50).window(70)),
+    ] {
+        let wanted = gradients(lengths, &options, &Setup::CpuUnfused.shared())?;
+        for (wanted, got) in wanted.iter().zip(gradients(lengths, &options, device)?) {
+            Array::read(wanted)?.assert_is(&got, 2e-5, lengths);
+        }
+    }
+    Ok(())
+}
+
+fn memory_is_linear_in_the_length() -> Outcome {
+    let peak = |length| -> Outcome<u64> {
+        let device = open(Setup::Cpu.options());
+        let grads = gradients([length; 2], &AttentionOptions::causal(), &device)?;
+        eval(&grads.iter().collect::<Vec<_>>()).wait()?;
+        Ok(device.stats().peak)
+    };
+    let [short, long] = [peak(1024)?, peak(4096)?];
+    assert!(long <= 4 * short + short / 4, "{short} and {long}");
+    Ok(())
 }
 
 fn rope_turns_pairs(device: &Device) -> Outcome {

@@ -51,7 +51,7 @@ pub fn record_shaders() {
 }
 
 fn chromium_compiles_every_shader() -> Outcome {
-    let shaders = SHADERS.lock().unwrap().clone();
+    let mut shaders = SHADERS.lock().unwrap().clone();
     for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../shaders/wgsl"))? {
         if let Some(kernel) = file?.file_name().to_string_lossy().strip_suffix(".wgsl") {
             let was_run = shaders.values().any(|name| name == kernel);
@@ -61,7 +61,13 @@ fn chromium_compiles_every_shader() -> Outcome {
     // The last shader is one that only a browser refuses, which shows that the check can fail.
     let divergent = "@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) \
                      { if i == 0u { workgroupBarrier(); } }";
-    let sources: Vec<&str> = shaders.keys().map(String::as_str).chain([divergent]).collect();
+    // No browser has cooperative matrices, and all want subgroups enabled by a line that naga refuses.
+    shaders.retain(|_, kernel| kernel != "matmul_cooperative");
+    let for_browser = |source: &String| match source.contains("subgroupAdd") {
+        true => format!("enable subgroups;\n{source}"),
+        false => source.clone(),
+    };
+    let sources: Vec<_> = shaders.keys().map(for_browser).chain([divergent.into()]).collect();
     let errors = compile(&sources)?;
     assert_eq!(errors.len(), sources.len());
     assert!(errors[shaders.len()].contains("uniform control flow"), "{errors:?}");
@@ -73,7 +79,7 @@ fn chromium_compiles_every_shader() -> Outcome {
 }
 
 /// Each shader's errors, which are empty if it compiles.
-fn compile(sources: &[&str]) -> Outcome<Vec<String>> {
+fn compile(sources: &[String]) -> Outcome<Vec<String>> {
     let (sources, (report, reported)) = (json!(sources).to_string(), mpsc::channel());
     let address = serve(move |request| {
         let (kind, body) = match request.path.as_str() {

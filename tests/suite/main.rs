@@ -4,10 +4,12 @@ mod arrays;
 mod attention;
 mod autograd;
 mod browser;
+mod candidates;
 mod elementwise;
 mod embeddings;
 mod faults;
 mod finetuning;
+mod gguf;
 mod gradients;
 mod interop;
 mod large_ops;
@@ -20,7 +22,9 @@ mod modules;
 mod movement;
 mod networks;
 mod paging;
+mod precision;
 mod properties;
+mod quantised;
 mod random;
 mod real_models;
 mod rows;
@@ -29,6 +33,7 @@ mod safetensors;
 mod splitting;
 mod text;
 mod training;
+mod tuning;
 
 use coracle_tests::harness::Suite;
 
@@ -41,6 +46,10 @@ fn main() -> std::process::ExitCode {
         rows::register,
         matmul::register,
         attention::register,
+        candidates::register,
+        quantised::register,
+        precision::register,
+        tuning::register,
         large_ops::register,
         random::register,
         properties::register,
@@ -55,6 +64,7 @@ fn main() -> std::process::ExitCode {
         safetensors::register,
         text::register,
         models::register,
+        gguf::register,
         embeddings::register,
         paging::register,
         splitting::register,

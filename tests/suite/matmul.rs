@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, every_layout_and_weight_dtype);
     suite.add_on(Setup::FUSED, large_tiles);
     suite.add_on(Setup::FUSED, a_depth_past_any_loop_cap);
+    suite.add_on(Setup::FUSED, a_skinny_product_is_split_along_its_depth);
     suite.add_on(Setup::ALL, batches_and_vectors);
     suite.add_on(Setup::ALL, a_gated_epilogue);
 }
@@ -98,6 +99,12 @@ fn a_depth_past_any_loop_cap(device: &Device) -> Outcome {
         Array::from_fn(&[rows, 3], |_| 300_000.0).assert_is(&got, 0.0, rows);
     }
     Ok(())
+}
+
+fn a_skinny_product_is_split_along_its_depth(device: &Device) -> Outcome {
+    check([9, 4096, 12], [Stored::Rows, Stored::Columns], DType::BF16, device)?;
+    check([2, 96, 2052], [Stored::Rows, Stored::Rows], DType::F32, device)?;
+    check([1, 3003, 5], [Stored::Scattered, Stored::Rows], DType::F32, device)
 }
 
 fn batches_and_vectors(device: &Device) -> Outcome {

@@ -57,13 +57,20 @@ pub fn greedy(model: &LanguageModel) -> Generator {
 }
 
 fn logits(tiny: &Tiny, device: &Device) -> Outcome {
-    let model = load(tiny, device)?;
-    let mut cache = model.new_cache(1)?;
+    check_logits(tiny, &load(tiny, device)?)
+}
+
+pub fn check_logits(tiny: &Tiny, model: &LanguageModel) -> Outcome {
+    let (device, mut cache) = (model.device(), model.new_cache(1)?);
     for part in [0..13, 13..19, 19..20, 20..21] {
         let tokens = Tensor::from_slice(&tiny.tokens[part.clone()], [1, part.len()], device)?;
         let shape = vec![1, part.len(), tiny.logits[0].len()];
         let got = model.forward(&tokens, &mut cache).wait()?.narrow(2, 0, shape[2])?;
-        Array { shape, values: tiny.logits[part.clone()].concat() }.assert_is(&got, 1e-4, part);
+        Array { shape, values: tiny.logits[part.clone()].concat() }.assert_is(
+            &got,
+            1e-4,
+            (&tiny.name, part),
+        );
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 use coracle::{
     ByteSize, DType, Device, DeviceChoice, ErrorKind, PadMode, Result, ScatterReduce, Tensor,
 };
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 use coracle_tests::{
     array::{Array, Random},
     devices::{Setup, budgeted, open},
@@ -144,7 +144,7 @@ fn agree(seeds: std::ops::Range<u64>, device: &Device) -> Outcome {
 fn random_programs_in_tiles(choice: DeviceChoice) -> Outcome {
     let count = if choice == DeviceChoice::Cpu { 100 } else { 3 };
     for (first, tile) in [(0, 128), (count, 300), (2 * count, 1024)] {
-        agree(first..first + count, &open(options_with_spill(choice).tiles_of(tile.try_into()?)))?;
+        agree(first..first + count, &open(native_options(choice).tiles_of(tile.try_into()?)))?;
     }
     Ok(())
 }

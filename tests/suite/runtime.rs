@@ -9,6 +9,7 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
+    suite.add_on_both(the_peak_is_measured);
     for setup in [Setup::Cpu, Setup::GpuSoftware] {
         let name = format!("runtime::memory_is_given_back::{}", setup.name());
         suite.add_named(name, setup.needs(), move || memory_is_given_back(&open(setup.options())));
@@ -105,5 +106,12 @@ fn memory_is_given_back(device: &Device) -> Outcome {
     device.destroy();
     assert_refused(last.to_vec::<f32>().wait(), &["destroyed"]);
     assert_refused(device.synchronize().wait(), &["destroyed"]);
+    Ok(())
+}
+
+fn the_peak_is_measured(choice: DeviceChoice) -> Outcome {
+    // A compiler that dropped the work would give far more than any device can do.
+    let peak = open(DeviceOptions::new(choice)).measure_peak_flops().wait()?;
+    assert!((1e6..1e15).contains(&peak), "{peak}");
     Ok(())
 }

@@ -4,7 +4,7 @@ use coracle::{
     AttentionOptions, ByteSize, ConvOptions, DType, Device, DeviceChoice, ErrorKind, Interpolation,
     PoolOptions, Resize, Result, Tensor, autograd::Backward,
 };
-use coracle_native::{Wait, options_with_spill};
+use coracle_native::{Wait, native_options};
 use coracle_tests::{
     array::{Array, Random},
     devices::{Setup, budgeted, open},
@@ -121,8 +121,8 @@ fn agree(
 }
 
 fn windows_of_any_geometry(choice: DeviceChoice) -> Outcome {
-    let devices = [40, 130, 700]
-        .map(|tile| open(options_with_spill(choice).tiles_of(tile.try_into().unwrap())));
+    let devices =
+        [40, 130, 700].map(|tile| open(native_options(choice).tiles_of(tile.try_into().unwrap())));
     for seed in 0..if choice == DeviceChoice::Cpu { 120 } else { 4 } {
         let mut random = Random(seed);
         let mut pair =

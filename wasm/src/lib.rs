@@ -22,11 +22,13 @@ mod blob;
 pub mod cache;
 mod download;
 mod js;
+mod kernel_cache;
 mod lock;
 mod opfs;
 mod remote;
 mod spill;
 
 pub use blob::{BlobFolder, BlobSource};
+pub use kernel_cache::LocalKernelCache;
 pub use remote::{Progress, RemoteFolder};
 pub use spill::OpfsSpill;

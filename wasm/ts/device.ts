@@ -16,6 +16,11 @@ export interface DeviceOptions {
    * The rest spills to the origin private file system.
    */
   hostMemory?: number | string;
+  /**
+   * With `false`, a GPU keeps to its default kernels, and every run gives the same bits. Only a page that
+   * imports `coracle/models` has the autotuner.
+   */
+  autotune?: boolean;
   /** The URL of the folder with the wasm files, if they are not beside the script. */
   wasmFolder?: string | URL;
 }
@@ -83,7 +88,9 @@ const TIER_STATS: readonly (keyof TierStats)[] = ["budget", "inUse", "peak", "wr
 export const HOST_MEMORY = 2 ** 30;
 
 /** @internal */
-export const DEVICE_OPTIONS = ["device", "gpuMemory", "hostMemory", "wasmFolder"];
+export const DEVICE_OPTIONS = ["device", "gpuMemory", "hostMemory", "autotune", "wasmFolder"];
+
+const PRECISIONS = ["highest", "high", "medium"] as const;
 
 /** So much is given back at once even by a loop. */
 const LARGE = 64 << 20;
@@ -126,6 +133,7 @@ export class Device extends Resource {
     check.oneOf("device", device, ["auto", "gpu", "cpu"]);
     const gpuMemory = check.bytes("gpuMemory", options.gpuMemory);
     const hostMemory = check.bytes("hostMemory", options.hostMemory);
+    const autotune = check.flag("autotune", options.autotune ?? true);
     if (device !== "cpu") {
       try {
         await checkWebGpu(device === "gpu");
@@ -135,6 +143,7 @@ export class Device extends Resource {
           await wasm.openGpu(
             options.gpuMemory === Infinity ? Infinity : gpuMemory,
             hostMemory ?? HOST_MEMORY,
+            autotune,
           ),
         );
       } catch (error) {
@@ -170,6 +179,12 @@ export class Device extends Resource {
   /** Restarts the generator behind random ops and initialisers. It is 0 at first. */
   manualSeed(seed: number): void {
     this.wasm.setRngState(this.handle, BigInt(check.count("the seed", seed)), 0n);
+  }
+
+  /** The least precision of the products that are called from now on. At first it is `highest`, or f32. */
+  setMatmulPrecision(level: (typeof PRECISIONS)[number]): void {
+    check.oneOf("the precision", level, PRECISIONS);
+    this.wasm.setMatmulPrecision(this.handle, PRECISIONS.indexOf(level));
   }
 
   /** Waits until the work that was sent so far is done. */

@@ -8,6 +8,7 @@ export { CoracleError, type ErrorKind } from "./errors.js";
 export * from "./generated/functions.js";
 export type { DType, Reduction } from "./generated/words.js";
 export { drawImage, fromImage, type ImageOptions, toImageData } from "./image.js";
+export { autocast, GradScaler } from "./mixed.js";
 export * as nn from "./nn/index.js";
 export * as optim from "./optim.js";
 export { checkpoint } from "./recompute.js";

@@ -1,5 +1,6 @@
 //! `cargo xtask`: sets up a machine, and runs the checks.
 
+mod bench;
 mod examples;
 mod shell;
 mod test;
@@ -12,6 +13,8 @@ use anyhow::{Context, Result, bail};
 
 const USAGE: &str = "usage: cargo xtask test [--full]
        cargo xtask conformance FILE [--device D] [--only TEXT]
+       cargo xtask bench [--rounds N] [--only TEXT]
+       cargo xtask amd-stats
        cargo xtask web [--serve [PORT] | --bench [--rounds N] [--only TEXT]]";
 
 fn main() -> ExitCode {
@@ -26,6 +29,8 @@ fn run() -> Result<()> {
         ["test"] => test::run_all(false),
         ["test", "--full"] => test::run_all(true),
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
+        ["bench", ..] => bench::run_all(&arguments[1..]),
+        ["amd-stats"] => shell::run_quietly(&mut test::amd_stats()?),
         ["web"] => web::build().and_then(|()| web::check_sizes()),
         ["web", "--serve"] => web::build().and_then(|()| web::serve(8000)),
         ["web", "--serve", port] => {

@@ -14,11 +14,21 @@ use crate::{
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
 const SAMPLE: &[&str] = &["matmul::", "rows::", "attention::", "large_ops::", "llama3", "gpt2"];
 
-/// The conformance runner, which takes paths from the caller's folder.
-pub fn conformance() -> Command {
-    let mut command = cargo("run --quiet --locked --bin conformance --manifest-path");
+/// It takes paths from the caller's folder.
+fn program(name: &str) -> Command {
+    let mut command = cargo(&format!("run --quiet --locked --bin {name} --manifest-path"));
     command.arg(root().join("Cargo.toml")).arg("--");
     command
+}
+
+pub fn conformance() -> Command {
+    program("conformance")
+}
+
+pub fn amd_stats() -> Result<Command> {
+    let mut command = program("amd-stats");
+    tools::use_driver(&mut command, Some(&tools::radv()?));
+    Ok(command)
 }
 
 pub fn run_all(full: bool) -> Result<()> {
@@ -43,9 +53,22 @@ pub fn run_all(full: bool) -> Result<()> {
 
     let tests = |arguments: &str, driver| with_driver(cargo(arguments), driver, full);
     let newest = drivers.first().map(AsRef::as_ref);
-    let python = if full { Some(("CORACLE_PYTHON", tools::python()?)) } else { None };
+    let mut peers = Vec::new();
+    if full {
+        peers =
+            vec![("CORACLE_PYTHON", tools::python()?), ("CORACLE_LLAMA_CPP", tools::llama_cpp()?)];
+    }
     let mut all = tests("test --locked --no-fail-fast", newest);
-    run(all.env("CORACLE_CHROMIUM", &chromium).envs(python))?;
+    run(all.env("CORACLE_CHROMIUM", &chromium).envs(peers))?;
+    // Lavapipe's subgroups are as wide as its vectors, and it had 8 lanes so far.
+    for bits in ["128", "512"].into_iter().filter(|_| newest.is_some()) {
+        let filter = if full { "candidates::" } else { "candidates::subgroups::" };
+        let mut cases = tests(&format!("test --locked --test suite -- {filter}"), newest);
+        run(cases.env("LP_NATIVE_VECTOR_WIDTH", bits))?;
+    }
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        run(&mut amd_stats()?)?;
+    }
     examples::check(full, |command| with_driver(command, newest, full))?;
     for older in drivers.iter().skip(1) {
         let (filters, left_out) =
@@ -105,11 +128,9 @@ fn in_browsers(chromium: &Path, driver: Option<&Path>, full: bool) -> Result<()>
 fn with_driver(mut command: Command, driver: Option<&Path>, full: bool) -> Command {
     let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
     command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,{required}"));
+    // Tuning would change the last bits of what the examples give.
+    command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
     command.envs(full.then_some(("CORACLE_TEST_FULL", "1")));
-    if let Some(driver) = driver {
-        eprintln!("\nThe Vulkan driver is {}.", driver.display());
-        // Loaders know one name or the other, by their age.
-        command.env("VK_ICD_FILENAMES", driver).env("VK_DRIVER_FILES", driver);
-    }
+    tools::use_driver(&mut command, driver);
     command
 }

@@ -4,6 +4,7 @@
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use anyhow::{Context, Result, bail};
@@ -74,6 +75,13 @@ fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
     on_path("micromamba").map(install).transpose()
 }
 
+fn virtual_environment(name: &str, packages: &str) -> Result<PathBuf> {
+    environment(name, packages, |folder| {
+        run(command("python3", "-m venv").arg(folder))?;
+        run(&mut command(folder.join("bin/pip"), &format!("install -q {packages}")))
+    })
+}
+
 /// Installs what a folder's package-lock.json lists, unless that is there.
 pub fn node_modules(folder: &str) -> Result<()> {
     let folder = root().join(folder);
@@ -96,12 +104,9 @@ pub fn python_linters() -> Result<[PathBuf; 2]> {
     }
     let find = |name: &str| match on_path(name) {
         Some(program) => Ok(program),
-        None => environment(name, name, |folder| {
-            run(command("python3", "-m venv").arg(folder))?;
-            run(command(folder.join("bin/pip"), "install -q").arg(name))
-        })
-        .map(|folder| folder.join("bin").join(name))
-        .with_context(|| format!("install micromamba, or run `pip install {name}`")),
+        None => virtual_environment(name, name)
+            .map(|folder| folder.join("bin").join(name))
+            .with_context(|| format!("install micromamba, or run `pip install {name}`")),
     };
     Ok([find("ruff")?, find("mypy")?])
 }
@@ -111,11 +116,25 @@ pub fn python() -> Result<PathBuf> {
     if let Some(named) = env::var_os("CORACLE_PYTHON") {
         return Ok(named.into());
     }
-    let packages = "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard transformers peft";
+    let packages =
+        "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard transformers peft gguf";
     let folder = conda("python", packages)?;
     let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
-                  safetensors, tensorboard, transformers and peft";
+                  safetensors, tensorboard, transformers, peft and gguf";
     Ok(folder.context(advice)?.join("bin/python"))
+}
+
+/// The folder of llama.cpp's programs.
+pub fn llama_cpp() -> Result<PathBuf> {
+    let installed = || Some(on_path("llama-quantize")?.parent()?.to_owned());
+    let folder = conda("llama", "llama.cpp")?.map(|it| it.join("bin")).or_else(installed);
+    folder.context("install micromamba, or put llama.cpp's programs on the PATH")
+}
+
+/// An interpreter with tinygrad and ONNX Runtime.
+pub fn peers() -> Result<PathBuf> {
+    Ok(virtual_environment("peers", "numpy tinygrad dawn-python onnx onnxruntime-webgpu")?
+        .join("bin/python"))
 }
 
 pub fn fashion_mnist() -> Result<&'static Path> {
@@ -145,17 +164,36 @@ fn browser(variable: &str, names: &[&str]) -> Result<PathBuf> {
     find().with_context(advice)
 }
 
+fn manifest_of(driver: &str, prefix: &Path) -> Option<PathBuf> {
+    let names = [format!("{driver}_icd.json"), format!("{driver}_icd.{}.json", env::consts::ARCH)];
+    names.iter().map(|name| prefix.join("share/vulkan/icd.d").join(name)).find(|it| it.is_file())
+}
+
+/// Has a program see only this Vulkan driver.
+pub fn use_driver(command: &mut Command, manifest: Option<&Path>) {
+    if let Some(manifest) = manifest {
+        eprintln!("\nThe Vulkan driver is {}.", manifest.display());
+        // Loaders know one name or the other, by their age.
+        command.env("VK_ICD_FILENAMES", manifest).env("VK_DRIVER_FILES", manifest);
+    }
+}
+
+/// The manifest of Mesa's driver for AMD GPUs.
+pub fn radv() -> Result<PathBuf> {
+    let find = || manifest_of("radeon", Path::new("/usr"));
+    if find().is_none() {
+        apt("mesa-vulkan-drivers libvulkan1")?;
+    }
+    find().context("install RADV, Mesa's Vulkan driver for AMD GPUs")
+}
+
 /// The manifests of the software Vulkan drivers, newest first. Off Linux there are none, and the
 /// tests use the machine's GPU.
 pub fn lavapipes() -> Result<Vec<PathBuf>> {
     if !cfg!(target_os = "linux") {
         return Ok(Vec::new());
     }
-    let manifest = |prefix: &Path| {
-        let files = fs::read_dir(prefix.join("share/vulkan/icd.d")).ok()?.flatten();
-        let names = ["lvp_icd.json".into(), format!("lvp_icd.{}.json", env::consts::ARCH)];
-        files.map(|file| file.path()).find(|path| names.iter().any(|name| path.ends_with(name)))
-    };
+    let manifest = |prefix: &Path| manifest_of("lvp", prefix);
     let system = || manifest(Path::new("/usr"));
     if system().is_none() {
         apt("mesa-vulkan-drivers libvulkan1")?;

@@ -84,7 +84,7 @@ impl Tensor {
             "only floats have gradients, not {}",
             self.dtype()
         );
-        Ok(self.clone().with_new_step(State::Leaf(None)))
+        Ok(self.to_dtype(self.dtype().computed())?.with_new_step(State::Leaf(None)))
     }
 
     /// Adds the gradient of this single number to the [`grad`](Self::grad) of every leaf behind it.

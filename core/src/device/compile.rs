@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 
 use crate::{
-    Result,
+    DType, Result,
     executor::Compiled,
     graph::{Graph, Input, NodeId, Op, Origin},
     plan::{self, Needs},
@@ -99,7 +99,7 @@ impl Draft {
         tile: u64,
         source_tile: u64,
     ) -> Result<Self> {
-        let (recuts, capacity) = (recuts(graph, tile, source_tile), elements(tile, 4));
+        let (recuts, capacity) = (recuts(graph, tile, source_tile), DType::F32.elements_in(tile));
         if recuts.is_empty() && !needs_splitting(graph, capacity) {
             let program = lower(graph, target)?;
             let whole = |&(node, buffer): &(NodeId, _)| {
@@ -134,10 +134,6 @@ impl Draft {
     }
 }
 
-fn elements(bytes: u64, element_size: usize) -> usize {
-    usize::try_from(bytes / element_size as u64).unwrap_or(usize::MAX)
-}
-
 /// The inputs with shards that are larger than a tile, each cut between the rows of its first view.
 fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cuts)> {
     let (mut recuts, mut is_seen) = (Vec::new(), vec![false; graph.nodes.len()]);
@@ -146,8 +142,8 @@ fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cut
             let node = &graph.nodes[edge.node];
             let Origin::Input(input, cuts) = &node.origin else { continue };
             let capacity = match input.is_computed {
-                true => elements(tile, 4),
-                false => elements(source_tile, node.dtype.size()),
+                true => DType::F32.elements_in(tile),
+                false => node.dtype.elements_in(source_tile),
             };
             if std::mem::replace(&mut is_seen[edge.node], true)
                 || input.is_pinned
@@ -159,7 +155,11 @@ fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cut
             if let (Some(&Op::Gather { row_stride, .. }), 0) = (user.op(), position) {
                 strides.push(row_stride);
             }
-            recuts.push((edge.node, *input, cuts.within(capacity, &strides)));
+            recuts.push((
+                edge.node,
+                *input,
+                cuts.within(capacity, &strides, node.dtype.block_len()),
+            ));
         }
     }
     recuts

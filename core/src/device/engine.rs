@@ -69,8 +69,7 @@ impl Engine {
         for (node, input, cuts) in &job.recuts {
             trace.inputs[input.index] = recut(&trace.nodes[*node], cuts, &mut self.runner).await?;
         }
-        let dispatches =
-            job.compiled.plan.steps.iter().filter_map(|it| it.dispatch()).count() as u64;
+        let dispatches = job.compiled.dispatches;
         let run = self.runner.run(&mut job.compiled, &trace, &job.spent).await?;
         self.counts.dispatches += dispatches;
         for (node, cuts, outcomes) in &job.results {
@@ -104,9 +103,10 @@ impl Engine {
         let mut value = node.evaluated()?;
         let (bytes, pinned) = (Runner::bytes_to_pin(&value), self.runner.pinned_bytes());
         self.check_pinned(bytes + pinned, self.runner.budget)?;
-        let most = self.target().max_buffer_bytes / value.dtype.size() as u64;
-        if value.cuts.longest() as u64 > most {
-            value = recut(node, &value.cuts.within(most as usize, &[]), &mut self.runner).await?;
+        let most = value.dtype.elements_in(self.target().max_buffer_bytes);
+        if value.cuts.longest() > most {
+            let cuts = value.cuts.within(most, &[], value.dtype.block_len());
+            value = recut(node, &cuts, &mut self.runner).await?;
         }
         self.runner.pin(&value).await
     }

@@ -4,6 +4,7 @@ mod compile;
 mod engine;
 mod memory;
 mod options;
+mod precision;
 mod random;
 mod recovery;
 mod report;
@@ -18,6 +19,7 @@ use std::{
 
 use engine::Engine;
 pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
+pub use precision::MatmulPrecision;
 pub use random::RngState;
 use recovery::Work;
 pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
@@ -45,6 +47,7 @@ struct Shared {
     interrupt: Box<dyn Interrupt>,
     is_destroyed: AtomicBool,
     random: Mutex<RngState>,
+    precision: Mutex<MatmulPrecision>,
     deferred: Mutex<Vec<Box<dyn Deferred>>>,
     /// Overlapping evals queue here.
     engine: futures::lock::Mutex<Engine>,
@@ -162,6 +165,7 @@ impl Device {
             interrupt,
             is_destroyed: false.into(),
             random: Mutex::default(),
+            precision: Mutex::default(),
             deferred: Mutex::default(),
             engine: engine.into(),
         }))
@@ -175,6 +179,24 @@ impl Device {
     /// Waits until all the work sent so far has finished.
     pub async fn synchronize(&self) -> Result<()> {
         self.perform(Work::Synchronize).await.map(drop)
+    }
+
+    /// Measures its peak in f32 FLOP/s, with a kernel that does nothing but multiply and add. That
+    /// takes about half a second.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn measure_peak_flops(&self) -> Result<f64> {
+        self.synchronize().await?;
+        let runner = &mut self.engine().await?.runner;
+        let (mut count, mut best) = (1 << 26, 0f64);
+        for _ in 0..12 {
+            runner.begin()?;
+            let started = std::time::Instant::now();
+            let rate = runner.executor.multiply_adds(count).await? as f64
+                / started.elapsed().as_secs_f64();
+            // Each run is sized for 40 ms, far from any watchdog.
+            (count, best) = (((0.04 * rate) as u64).max(1 << 24), best.max(2.0 * rate));
+        }
+        Ok(best)
     }
 
     /// Starts to time every kernel and transfer. Each is waited for, which slows the work.
@@ -194,6 +216,13 @@ impl Device {
     #[cfg(feature = "faults")]
     pub async fn inject(&self, fault: crate::Fault) {
         self.0.engine.lock().await.runner.inject(fault);
+    }
+
+    /// Has every dispatch take its kernel candidate at this place, counted around its list. Returns
+    /// the length of the longest list that was met since the last call.
+    #[cfg(feature = "faults")]
+    pub async fn use_candidate(&self, place: usize) -> usize {
+        self.0.engine.lock().await.runner.executor.use_candidate(place)
     }
 
     /// Closes it now, although tensors still refer to it. Reads that wait for the GPU fail, and so

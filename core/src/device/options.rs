@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{ByteSize, DeviceKind, Error, Result, Spill};
+use crate::{ByteSize, DeviceKind, Error, KernelCache, Result, Spill};
 
 /// A way to pick a device. It parses from `auto`, `cpu`, `gpu` and `gpu:N`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,12 +73,14 @@ pub struct DeviceOptions {
     pub(crate) tile_limit: u64,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
+    pub(crate) autotune: bool,
+    pub(crate) kernel_cache: Option<Arc<dyn KernelCache>>,
     pub(crate) default_limits: bool,
     pub(crate) audit_allocator: bool,
 }
 
 impl DeviceOptions {
-    /// Fusion on, and the GPU budget, kernels and limits that suit the device.
+    /// Fusion and tuning on, and the GPU budget, kernels and limits that suit the device.
     pub fn new(choice: DeviceChoice) -> Self {
         Self {
             choice,
@@ -89,6 +91,8 @@ impl DeviceOptions {
             tile_limit: u64::MAX,
             fusion: true,
             kernels: None,
+            autotune: true,
+            kernel_cache: None,
             default_limits: false,
             audit_allocator: false,
         }
@@ -133,6 +137,19 @@ impl DeviceOptions {
     /// Overrides the family of GPU kernels.
     pub fn kernels(self, style: KernelStyle) -> Self {
         Self { kernels: Some(style), ..self }
+    }
+
+    /// Whether a GPU times the kernels of a loop that keeps running, and changes to faster ones. That
+    /// changes the last bits of results, so turn it off for repeatable runs. It needs the cargo
+    /// feature `autotune`.
+    pub fn autotune(self, autotune: bool) -> Self {
+        Self { autotune, ..self }
+    }
+
+    /// Keeps what tuning found, and the driver's compiled pipelines, for later runs.
+    /// `coracle_native::CacheFolder` is such a place.
+    pub fn kernel_cache(self, cache: Arc<dyn KernelCache>) -> Self {
+        Self { kernel_cache: Some(cache), ..self }
     }
 
     /// Holds a GPU to WebGPU's default limits, to find out how work fares on the weakest one.

@@ -97,6 +97,14 @@ pub struct Stats {
     pub buffers_created: u64,
     /// Time spent waiting for the shader compiler.
     pub compile_time: Duration,
+    /// Time that the autotuner took, with the compilation of what it tried.
+    pub tuning_time: Duration,
+    /// Kinds of dispatch whose kernels it timed.
+    pub kernels_tuned: u64,
+    /// Time within the calls of wgpu that record commands.
+    pub recording_time: Duration,
+    /// Time within those that submit them. Some drivers wait there for earlier work.
+    pub submit_time: Duration,
     /// Present under [`DeviceOptions::audit_allocator`](crate::DeviceOptions::audit_allocator), on
     /// Vulkan and DX12, once something was submitted.
     pub allocator: Option<AllocatorPeaks>,

@@ -13,6 +13,8 @@ pub enum Fault {
     Memory(ByteSize),
     /// A GPU is lost after so many more submits.
     LossAfter(u64),
+    /// Every kernel that the autotuner tries leaves out part of its work.
+    WrongCandidates,
 }
 
 #[derive(Default)]
@@ -38,6 +40,7 @@ impl Runner {
             }
             Fault::Memory(bytes) => self.faults.memory = Some(bytes),
             Fault::LossAfter(submits) => self.executor.lose_after(submits),
+            Fault::WrongCandidates => self.executor.spoil_candidates(),
         }
     }
 }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 #[cfg(feature = "faults")]
 pub use self::faults::Fault;
+pub use self::gpu::KernelCache;
 pub(crate) use self::runner::Runner;
 use crate::{
     BoxFuture, Result, Shareable, Stats,
@@ -31,8 +32,9 @@ pub(crate) struct Compiled {
     pub plan: Plan,
     /// For each buffer, whether it is an input that the program writes to.
     pub overwrites: Vec<bool>,
-    /// One for each dispatch, on a GPU.
-    launches: Vec<gpu::Launch>,
+    /// How many of the plan's steps are dispatches.
+    pub dispatches: u64,
+    launches: gpu::Launches,
 }
 
 impl Compiled {
@@ -41,7 +43,8 @@ impl Compiled {
         for buffer in program.dispatches.iter().flat_map(|dispatch| dispatch.writes()) {
             overwrites[buffer] = program.input(buffer).is_some();
         }
-        Self { program, plan, overwrites, launches: Vec::new() }
+        let dispatches = plan.steps.iter().filter_map(Step::dispatch).count() as u64;
+        Self { program, plan, overwrites, dispatches, launches: Default::default() }
     }
 }
 
@@ -79,7 +82,7 @@ pub(crate) trait Executor: Shareable {
     }
 
     /// Whether it computes on such data with no copy.
-    fn reads_at(&self, _home: &Home, _element_size: usize) -> bool {
+    fn reads_at(&self, _home: &Home, _alignment: usize) -> bool {
         false
     }
 
@@ -136,11 +139,23 @@ pub(crate) trait Executor: Shareable {
         Box::pin(std::future::ready(Ok(false)))
     }
 
+    /// Does about so many f32 multiply-adds and nothing else, and says how many once they are done.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn multiply_adds(&mut self, about: u64) -> BoxFuture<'_, Result<u64>>;
+
     /// Those counts that only it knows.
     fn stats(&self) -> Stats;
 
     #[cfg(feature = "faults")]
     fn lose_after(&mut self, _submits: u64) {}
+
+    #[cfg(feature = "faults")]
+    fn use_candidate(&mut self, _place: usize) -> usize {
+        1
+    }
+
+    #[cfg(feature = "faults")]
+    fn spoil_candidates(&mut self) {}
 }
 
 fn done<'a>() -> BoxFuture<'a, Result<()>> {

@@ -144,7 +144,8 @@ impl Runner {
     fn reads_at_home(&self, run: &Run<'_>, buffer: BufferId) -> Option<Binding> {
         let home = run.homes[buffer].as_ref().filter(|_| !run.compiled.overwrites[buffer])?;
         let dtype = run.trace.inputs[run.compiled.program.input(buffer)?.index].dtype;
-        let is_readable = self.executor.reads_at(home, dtype.size());
+        let alignment = if dtype.blocks().is_some() { 1 } else { dtype.size() };
+        let is_readable = self.executor.reads_at(home, alignment);
         is_readable.then(|| Binding::AtHome(home.clone(), run.bytes(buffer)))
     }
 

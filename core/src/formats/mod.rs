@@ -1,5 +1,7 @@
 //! File formats. They read from a [`ByteSource`], so they work in a browser too.
 
+#[cfg(feature = "quantised")]
+mod gguf;
 #[cfg(feature = "arrays")]
 mod idx;
 #[cfg(feature = "ndarray")]
@@ -9,8 +11,10 @@ mod npy;
 mod numbers;
 mod safetensors;
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
+#[cfg(feature = "quantised")]
+pub use gguf::Gguf;
 pub use safetensors::SafeTensors;
 #[cfg(feature = "arrays")]
 pub use {
@@ -18,7 +22,7 @@ pub use {
     npy::{Npz, read_npy, write_npy},
 };
 
-use crate::{BoxFuture, ByteSource, Error, Result, Shareable};
+use crate::{BoxFuture, ByteSource, Device, Error, Result, Shareable, Tensor};
 
 /// Files that belong together, such as a model's folder.
 pub trait Files: Shareable {
@@ -27,6 +31,12 @@ pub trait Files: Shareable {
 
     /// Opens a file by its relative name, or gives `None` if there is no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>>;
+
+    /// A model's weights under the names that transformers gives them, if they do not lie in
+    /// safetensors files.
+    fn weights(&self, _device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
+        None
+    }
 }
 
 /// Takes the bytes of a file, piece by piece.

@@ -99,10 +99,10 @@ fn stored_as(descr: &str) -> Result<Stored, &'static str> {
     }
 }
 
-/// The bytes of an .npy file. NumPy has no `bf16`, so that is written as `f32`.
+/// The bytes of an .npy file. NumPy has no `bf16` or blocks, so those are written as `f32`.
 pub async fn write_npy(tensor: &Tensor) -> Result<Vec<u8>> {
-    let tensor =
-        if tensor.dtype() == DType::BF16 { tensor.to_dtype(DType::F32)? } else { tensor.clone() };
+    let is_lacking = matches!(tensor.dtype(), DType::BF16 | DType::Quantised(_));
+    let tensor = if is_lacking { tensor.to_dtype(DType::F32)? } else { tensor.clone() };
     let (Stored(kind, size), _) =
         NATIVE.iter().find(|(_, dtype)| *dtype == tensor.dtype()).expect("the others are listed");
     let (letter, _) = KINDS.iter().find(|(_, it)| it == kind).expect("every kind is listed");

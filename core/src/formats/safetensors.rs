@@ -55,12 +55,7 @@ impl SafeTensors {
     pub async fn open(source: Arc<dyn ByteSource>) -> Result<Self> {
         let (name, size) = (source.name().to_owned(), source.size());
         let start = source.read_exact(0..size.min(64)).await?.into_owned();
-        if start.starts_with(b"version https://git-lfs") {
-            return Err(Error::file(
-                name,
-                "this is a Git LFS pointer and not the weights; run `git lfs pull`",
-            ));
-        }
+        refuse_lfs_pointer(&name, &start)?;
         let header_bytes = start.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
         let header_bytes = header_bytes.ok_or_else(|| truncated(&name, size, 8))?;
         if header_bytes > MAX_HEADER_BYTES {
@@ -197,8 +192,9 @@ impl SafeTensors {
         json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
         let mut end = 0;
         for &(name, tensor) in &tensors {
-            let (dtype, _) =
-                DTYPES.iter().find(|(_, it)| *it == tensor.dtype()).expect("every dtype is listed");
+            let lacking = || format!("{name} is {}, which safetensors lacks", tensor.dtype());
+            let (dtype, _) = (DTYPES.iter().find(|(_, it)| *it == tensor.dtype()))
+                .ok_or_else(|| Error::invalid("serialize", lacking()))?;
             let data_offsets = [end, end + tensor.dtype().bytes(tensor.numel())];
             let header =
                 Header { dtype: dtype.to_string(), shape: tensor.shape().into(), data_offsets };
@@ -224,6 +220,14 @@ fn element_size(dtype: &str) -> Option<usize> {
         "F64" | "U64" | "I64" => Some(8),
         _ => None,
     }
+}
+
+pub(super) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
+    if start.starts_with(b"version https://git-lfs") {
+        let message = "this is a Git LFS pointer and not the weights; run `git lfs pull`";
+        return Err(Error::file(name, message));
+    }
+    Ok(())
 }
 
 fn truncated(name: &str, size: u64, needed: u64) -> Error {

@@ -60,7 +60,7 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
         Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
         Op::Gather { .. } | Op::Update => position == 1,
         Op::Attention { .. } => position == 0,
-        Op::Matmul | Op::Convolve(_) | Op::Routine(_) => false,
+        Op::Matmul(_) | Op::Convolve(_) | Op::Routine(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
 }
@@ -127,14 +127,18 @@ fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Tar
 /// Whether two products differ only in their weights, and each would be a single dispatch.
 fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
     let [a, b] = ids.map(|id| &graph.nodes[id]);
-    let (Some(Op::Matmul), Some(Op::Matmul), [left, a], [other_left, b]) =
-        (a.op(), b.op(), &a.operands[..], &b.operands[..])
+    let (
+        Some(Op::Matmul(precision)),
+        Some(Op::Matmul(other_precision)),
+        [left, a],
+        [other_left, b],
+    ) = (a.op(), b.op(), &a.operands[..], &b.operands[..])
     else {
         return false;
     };
     let [a_node, b_node] = [a, b].map(|edge| &graph.nodes[edge.node]);
     let &[.., rows, depth] = &left.layout.shape[..] else { return false };
-    left == other_left
+    (left == other_left && precision == other_precision)
         && (rows <= MAX_MATVEC_ROWS && depth <= target.max_serial_steps)
         && (a.layout == b.layout && a.aligned == b.aligned && a_node.dtype == b_node.dtype)
 }

@@ -1,11 +1,13 @@
 //! Shapes and strides.
 
+use std::hash::{Hash, Hasher};
+
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) type Dims<T = usize> = SmallVec<[T; 5]>;
 
 /// Maps positions in a shape to elements of a dense array. Callers check their arguments.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Eq)]
 pub(crate) struct Layout {
     pub shape: Dims,
     /// Zero where a dimension is broadcast, and negative where it is flipped.
@@ -21,7 +23,26 @@ impl Clone for Layout {
     }
 }
 
+/// These two go over every edge of every graph, and the derived ones call out for each short list.
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        (self.offset, self.shape.len()) == (other.offset, other.shape.len())
+            && self.dims().eq(other.dims())
+    }
+}
+
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.dims().for_each(|dim| dim.hash(state));
+        self.offset.hash(state);
+    }
+}
+
 impl Layout {
+    fn dims(&self) -> impl Iterator<Item = (&usize, &isize)> {
+        self.shape.iter().zip(&self.strides[..])
+    }
+
     pub fn dense(shape: &[usize]) -> Self {
         let mut strides: Dims<isize> = smallvec![1; shape.len()];
         for dim in (1..shape.len()).rev() {
@@ -88,11 +109,12 @@ impl Layout {
     }
 
     pub fn permute(&self, order: &[usize]) -> Self {
-        Self {
-            shape: order.iter().map(|&dim| self.shape[dim]).collect(),
-            strides: order.iter().map(|&dim| self.strides[dim]).collect(),
-            offset: self.offset,
+        let (mut shape, mut strides) = (Dims::new(), Dims::new());
+        for &dim in order {
+            shape.push(self.shape[dim]);
+            strides.push(self.strides[dim]);
         }
+        Self { shape, strides, offset: self.offset }
     }
 
     /// `count` positions of one dimension, `step` apart from `start` on.

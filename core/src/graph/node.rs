@@ -22,6 +22,8 @@ pub(crate) struct Node {
     pub(super) stands_alone: AtomicBool,
     /// Users with a higher id compute it afresh, and so it is never stored for them.
     pub(super) forgotten_after: AtomicU64,
+    /// Where the latest trace has its first computation, and its second.
+    pub(super) places: [AtomicU64; 2],
     state: Mutex<State>,
 }
 
@@ -70,6 +72,7 @@ impl Node {
             may_fail,
             stands_alone: false.into(),
             forgotten_after: u64::MAX.into(),
+            places: Default::default(),
             state: Mutex::new(state),
         })
     }

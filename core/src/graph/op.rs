@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Patches, Window};
-use crate::{Scalar, dtype::Lane, function::Function};
+use crate::{MatmulPrecision, Scalar, dtype::Lane, function::Function};
 
 /// What a node computes.
 ///
@@ -29,7 +29,7 @@ pub(crate) enum Op {
         inner: usize,
     },
     /// [batch.., m, k] by [batch.., k, n].
-    Matmul,
+    Matmul(MatmulPrecision),
     /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
     /// `table` points. `checked` says that all rows are known to be below `rows`.
     ///
@@ -47,7 +47,7 @@ pub(crate) enum Op {
     /// Normalises runs of `len` elements. Argument: epsilon.
     Norm {
         len: usize,
-        centered: bool,
+        scaling: Scaling,
     },
     /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
     /// Arguments: the scale, the position of the first token, and the window. A part of the queries
@@ -58,6 +58,16 @@ pub(crate) enum Op {
     /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
     Convolve(Box<Patches>),
     Routine(Box<Routine>),
+}
+
+/// What a norm makes of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Scaling {
+    /// A mean square of 1.
+    RootMeanSquare,
+    /// A mean of 0, and a variance of 1.
+    Standard,
+    Softmax,
 }
 
 /// A kernel that reads one or two dense 32-bit operands wherever it likes.

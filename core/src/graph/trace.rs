@@ -1,8 +1,9 @@
 //! Turns the pending nodes behind some tensors into plain data.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
-
-use rustc_hash::FxHashMap;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use super::{Edge, Graph, Input, Node, NodeId, NodeView, Op, Origin, TracedNode, node::State};
 use crate::{ErrorKind, Result, sort::sort_by_number, storage::Value};
@@ -19,59 +20,87 @@ pub(crate) struct Trace {
 /// A node, and whether this is its second computation, for users that come after it was forgotten.
 type Visit = (Arc<Node>, bool);
 
-/// Where each visit stands in the graph, by [`key`].
-type Places = FxHashMap<u64, NodeId>;
+/// Where each visit stands in the graph. That is noted in the nodes themselves, under a number that
+/// only this trace has, since hash tables would take most of its time.
+#[derive(Clone, Copy)]
+struct Places(u64);
 
-fn key((node, is_repeat): &Visit) -> u64 {
-    node.id << 1 | u64::from(*is_repeat)
+impl Places {
+    const BITS: u32 = 28;
+    /// For a visit that is known, but has no place yet.
+    const PENDING: NodeId = (1 << Self::BITS) - 1;
+
+    fn new() -> Self {
+        static TRACES: AtomicU64 = AtomicU64::new(1);
+        Self(TRACES.fetch_add(1, Relaxed) << Self::BITS)
+    }
+
+    fn noted(self, node: &Node, is_repeat: bool) -> Option<NodeId> {
+        let place = node.places[usize::from(is_repeat)].load(Relaxed) ^ self.0;
+        (place >> Self::BITS == 0).then_some(place as NodeId)
+    }
+
+    fn get(self, node: &Node, is_repeat: bool) -> Option<NodeId> {
+        self.noted(node, is_repeat).filter(|&it| it != Self::PENDING)
+    }
+
+    fn set(self, node: &Node, is_repeat: bool, place: NodeId) {
+        node.places[usize::from(is_repeat)].store(self.0 | place as u64, Relaxed);
+    }
 }
 
-fn visit_from((user, is_repeat): &Visit, operand: &NodeView) -> Visit {
-    let limit = operand.node.forgotten_after.load(Relaxed);
-    let is_forgotten = limit < u64::MAX && (*is_repeat || user.id > limit);
-    (operand.node.clone(), is_forgotten && operand.node.value().is_none())
+/// Whether a user computes this operand afresh.
+fn repeats((user, is_repeat): &Visit, operand: &Node) -> bool {
+    let limit = operand.forgotten_after.load(Relaxed);
+    limit < u64::MAX && (*is_repeat || user.id > limit) && operand.value().is_none()
 }
 
 /// The first computation of every node that the roots need, newest first.
-fn first_visits(roots: &[&Arc<Node>]) -> Vec<Visit> {
-    let (mut found, mut seen) = (Vec::new(), Places::default());
-    let mut stack: Vec<Visit> = roots.iter().map(|&root| (root.clone(), false)).collect();
-    while let Some(visit) = stack.pop() {
-        if seen.insert(key(&visit), 0).is_none() {
-            if let State::Pending { operands, .. } = &*visit.0.state() {
-                stack.extend(operands.iter().map(|operand| visit_from(&visit, operand)));
-            }
-            found.extend((!visit.1).then_some(visit));
+fn first_visits(roots: &[&Arc<Node>], places: Places) -> Vec<Visit> {
+    let (mut found, mut stack) = (Vec::new(), Vec::new());
+    let meet = |node: &Arc<Node>, is_repeat, stack: &mut Vec<Visit>| {
+        if places.noted(node, is_repeat).is_none() {
+            places.set(node, is_repeat, Places::PENDING);
+            stack.push((node.clone(), is_repeat));
         }
+    };
+    roots.iter().for_each(|root| meet(root, false, &mut stack));
+    while let Some(visit) = stack.pop() {
+        if let State::Pending { operands, .. } = &*visit.0.state() {
+            operands.iter().for_each(|it| meet(&it.node, repeats(&visit, &it.node), &mut stack));
+        }
+        found.extend((!visit.1).then_some(visit));
     }
     sort_by_number(&mut found, |(node, _)| !node.id);
     found
 }
 
 impl Trace {
-    /// The caller holds the device's lock, so no other thread settles these nodes meanwhile.
+    /// The caller holds the device's lock, so no other thread traces or settles these nodes meanwhile.
     pub fn of(roots: &[&Arc<Node>]) -> Result<(Graph, Self)> {
-        let (mut graph, mut trace) = (Graph::default(), Self::default());
-        let (mut places, mut stack) = (Places::default(), first_visits(roots));
+        let (mut graph, mut trace, places) = (Graph::default(), Self::default(), Places::new());
+        let mut stack = first_visits(roots, places);
+        graph.nodes.reserve_exact(stack.len());
+        trace.nodes.reserve_exact(stack.len());
         while let Some(visit) = stack.pop() {
-            if places.contains_key(&key(&visit)) {
+            if places.get(&visit.0, visit.1).is_some() {
                 continue;
             }
             let state = visit.0.state();
             // Only repeats can be missing, and they go just before their first user.
             if let State::Pending { operands, .. } = &*state {
-                let operands = operands.iter().map(|operand| visit_from(&visit, operand));
-                let missing: Vec<_> =
-                    operands.filter(|it| !places.contains_key(&key(it))).collect();
-                if !missing.is_empty() {
+                let operands = operands.iter().map(|it| (&it.node, repeats(&visit, &it.node)));
+                let mut missing =
+                    operands.filter(|it| places.get(it.0, it.1).is_none()).rev().peekable();
+                if missing.peek().is_some() {
                     stack.push(visit.clone());
-                    stack.extend(missing.into_iter().rev());
+                    stack.extend(missing.map(|(node, is_repeat)| (node.clone(), is_repeat)));
                     continue;
                 }
             }
-            let (origin, operands) = trace.record(&visit, &state, &places)?;
+            let (origin, operands) = trace.record(&visit, &state, places)?;
             drop(state);
-            places.insert(key(&visit), graph.nodes.len());
+            places.set(&visit.0, visit.1, graph.nodes.len());
             let Node { dtype, len, ref stands_alone, .. } = *visit.0;
             let stands_alone = stands_alone.load(Relaxed);
             graph.nodes.push(TracedNode {
@@ -84,7 +113,7 @@ impl Trace {
             });
             trace.nodes.push(visit.0);
         }
-        trace.mark_kept(&mut graph, &places, roots);
+        trace.mark_kept(&mut graph, places, roots);
         Ok((graph, trace))
     }
 
@@ -92,7 +121,7 @@ impl Trace {
         &mut self,
         visit: &Visit,
         state: &State,
-        places: &Places,
+        places: Places,
     ) -> Result<(Origin, Vec<Edge>)> {
         match state {
             State::Lost(error) => Err(error.clone()),
@@ -111,7 +140,8 @@ impl Trace {
                 self.arguments.extend(arguments);
                 let edges = operands.iter().enumerate().map(|(position, operand)| {
                     let is_window = *op == Op::Update && position == 0;
-                    self.edge(operand, places[&key(&visit_from(visit, operand))], is_window)
+                    let place = places.get(&operand.node, repeats(visit, &operand.node));
+                    self.edge(operand, place.expect("operands come first"), is_window)
                 });
                 Ok((Origin::Computed { op: op.clone(), first_argument }, edges.collect()))
             }
@@ -130,12 +160,9 @@ impl Trace {
 
     /// A node is kept if it has owners besides this trace and the users that the run does away with.
     /// A forgotten node with such owners stays pending instead, and so goes on owning its operands.
-    fn mark_kept(&self, graph: &mut Graph, places: &Places, roots: &[&Arc<Node>]) {
+    fn mark_kept(&self, graph: &mut Graph, places: Places, roots: &[&Arc<Node>]) {
         // A node that is computed twice is counted at its first place.
-        let first_place = |at: NodeId| match self.nodes[at].forgotten_after.load(Relaxed) {
-            u64::MAX => at,
-            _ => places.get(&(self.nodes[at].id << 1)).copied().unwrap_or(at),
-        };
+        let first_place = |at: NodeId| places.get(&self.nodes[at], false).unwrap_or(at);
         let mut owners = vec![0; graph.nodes.len()];
         (0..graph.nodes.len()).for_each(|at| owners[first_place(at)] += 1);
         for (at, node) in self.nodes.iter().enumerate().rev().filter(|it| first_place(it.0) == it.0)

@@ -121,13 +121,13 @@ async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
     let rows = logits.unbind(0)?;
     drop(logits);
 
-    let mut chosen = Vec::new();
-    for (generator, logits) in active.iter().zip(rows) {
-        let mut sampling = generator.sampling.clone();
-        chosen.push((sampling.choose(logits).await?, sampling));
-    }
-    let tokens = chosen.iter().map(|(token, _)| *token).collect();
-    for ((generator, cache), (token, sampling)) in active.iter_mut().zip(caches).zip(chosen) {
+    let mut samplings: Vec<_> = active.iter().map(|it| it.sampling.clone()).collect();
+    let chosen = samplings.iter_mut().zip(rows).map(|(sampling, logits)| sampling.choose(&logits));
+    let chosen = Tensor::stack(&chosen.collect::<Result<Vec<_>>>()?, 0)?;
+    let tokens = chosen.to_vec::<i32>().await?.into_iter().map(u32::try_from);
+    let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
+    let outcomes = caches.into_iter().zip(samplings).zip(&tokens);
+    for (generator, ((cache, sampling), &token)) in active.iter_mut().zip(outcomes) {
         (generator.cache, generator.sampling) = (Some(cache), sampling);
         generator.tokens.push(token);
         if model.end_tokens().contains(&token) {

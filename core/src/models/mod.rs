@@ -1,4 +1,4 @@
-//! Language models, loaded from Hugging Face folders: the Llama family (Llama 2 and 3, SmolLM2,
+//! Language models, loaded from Hugging Face folders or GGUF files: the Llama family (Llama 2 and 3, SmolLM2,
 //! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, and BERT for embeddings.
 //!
 //! ```
@@ -26,6 +26,7 @@ mod conversation;
 mod embedding;
 mod finetune;
 mod generator;
+mod gguf;
 mod gpt2;
 mod language_model;
 mod layers;
@@ -43,6 +44,7 @@ pub use conversation::{Conversation, Message};
 pub use embedding::{Embedding, EmbeddingModel};
 pub use finetune::Finetuning;
 pub use generator::Generator;
+pub use gguf::GgufModel;
 pub use language_model::LanguageModel;
 pub use sampling::Sampling;
 pub use tokenizer::{TextStream, Tokenizer};

@@ -32,6 +32,8 @@ struct Parameters {
     mscale: Option<f64>,
     mscale_all_dim: Option<f64>,
     truncate: Option<bool>,
+    short_factor: Option<Vec<f64>>,
+    long_factor: Option<Vec<f64>>,
 }
 
 pub(super) struct Rope {
@@ -45,6 +47,7 @@ pub(super) struct Rope {
 /// The tables for some positions.
 pub(super) struct Rotation {
     cos: Tensor,
+    /// For each half of a head, with the sign that it needs there.
     sin: Tensor,
 }
 
@@ -68,12 +71,20 @@ impl Rope {
             })
         };
         let trained_context = given.original_max_position_embeddings.unwrap_or(context as f64);
-        let plain = |pair: usize| theta.powf(-2.0 * pair as f64 / head_size as f64);
+        // The plainest case of LongRoPE has a fixed divisor for each pair, as GGUF files do.
+        let divisors = given.short_factor.as_ref().filter(|it| {
+            (kind == "longrope" && it.len() == head_size / 2)
+                && (given.long_factor.as_ref() == Some(it) && given.attention_factor == Some(1.0))
+        });
+        let plain = |pair: usize| {
+            theta.powf(-2.0 * pair as f64 / head_size as f64) / divisors.map_or(1.0, |it| it[pair])
+        };
 
         // A scaling slows each pair down by `factor`, to a degree between 0 and 1.
         let (factor, degree): (f64, Box<dyn Fn(usize) -> f64>) = match kind {
             // Dynamic scaling starts only past the context, which is never exceeded.
             "default" | "dynamic" => (1.0, Box::new(|_| 0.0)),
+            "longrope" if divisors.is_some() => (1.0, Box::new(|_| 0.0)),
             "linear" => (needed(given.factor, "factor")?, Box::new(|_| 1.0)),
             "llama3" => {
                 let low = needed(given.low_freq_factor, "low_freq_factor")?;
@@ -133,14 +144,16 @@ impl Rope {
         let angles = positions
             .iter()
             .flat_map(|&at| self.frequencies.iter().map(move |it| f64::from(at as f32 * it)));
-        let (sin, cos) = angles
+        let (sin, cos): (Vec<_>, _) = angles
             .map(f64::sin_cos)
             .map(|(sin, cos)| ((sin * self.amplitude) as f32, (cos * self.amplitude) as f32))
             .unzip();
-        let shape = [positions.len(), 1, self.frequencies.len()];
+        let (count, pairs) = (positions.len(), self.frequencies.len());
+        let signed =
+            sin.chunks(pairs).flat_map(|row| row.iter().map(|it| -it).chain(row.iter().copied()));
         Ok(Rotation {
-            cos: Tensor::from_vec(cos, shape, device)?,
-            sin: Tensor::from_vec(sin, shape, device)?,
+            cos: Tensor::from_vec(cos, [count, 1, 1, pairs], device)?,
+            sin: Tensor::from_vec(signed.collect(), [count, 1, 2, pairs], device)?,
         })
     }
 }
@@ -158,8 +171,10 @@ impl Parameters {
 }
 
 impl Rotation {
-    /// Turns heads of shape [batch, tokens, heads, head size].
+    /// Turns heads of shape [batch, tokens, heads, head size]. It is [`Tensor::rope`] in fewer ops,
+    /// which shows in the time that building a decode step takes.
     pub fn apply(&self, heads: &Tensor) -> Result<Tensor> {
-        heads.rope(&self.cos, &self.sin)
+        let halves = heads.unflatten(-1, [2, -1])?;
+        halves.mul(&self.cos)?.add(halves.flip(-2)?.mul(&self.sin)?)?.flatten(-2, -1)
     }
 }

@@ -1,4 +1,4 @@
-//! Choosing a token from logits.
+//! Choosing a token from logits, on the device: only the token is read back.
 
 use crate::{Result, RngState, Tensor, error::require};
 
@@ -13,7 +13,7 @@ pub struct Sampling {
 }
 
 impl Sampling {
-    /// Always the likeliest token, found on the device.
+    /// Always the likeliest token.
     pub fn greedy() -> Self {
         Self { temperature: 0.0, top_k: 0, top_p: 1.0, state: RngState::default() }
     }
@@ -36,77 +36,76 @@ impl Sampling {
         Ok(Self { top_p: p, ..self })
     }
 
-    /// Chooses from 1-d logits.
-    pub(super) async fn choose(&mut self, logits: Tensor) -> Result<u32> {
+    /// Chooses from 1-d logits. It gives -1 if they are corrupt.
+    pub(super) fn choose(&mut self, logits: &Tensor) -> Result<Tensor> {
+        let highest = logits.amax(0, false)?;
         let token = if self.temperature == 0.0 {
-            let best =
-                logits.amax(0, false)?.isfinite()?.where_cond(logits.argmax(0, false)?, -1)?;
-            drop(logits);
-            u32::try_from(best.item::<i32>().await?).ok()
+            logits.argmax(0, false)?
         } else {
-            self.draw(&logits.to_vec().await?)
+            let uniform = (self.state.next() >> 40) as f64 / f64::from(1 << 24);
+            self.draw(&logits.sub(&highest)?, uniform)?
         };
-        token.ok_or_else(super::not_finite)
+        highest.isfinite()?.where_cond(token, -1)
     }
 
-    fn draw(&mut self, logits: &[f32]) -> Option<u32> {
-        let likelier = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
-        let mut candidates: Vec<(u32, f32)> = (0..).zip(logits.iter().copied()).collect();
-        let highest = logits.iter().copied().reduce(f32::max).filter(|it| it.is_finite())?;
-        if logits.iter().any(|logit| logit.is_nan()) {
-            return None;
-        }
-        if (1..candidates.len()).contains(&self.top_k) {
-            candidates.select_nth_unstable_by(self.top_k, likelier);
-            candidates.truncate(self.top_k);
-        }
-        if self.top_k > 0 || self.top_p < 1.0 {
-            candidates.sort_unstable_by(likelier);
-        }
-        let mut total = 0.0;
-        let running_totals = candidates.iter().map(|&(_, logit)| {
-            total += (f64::from(logit - highest) / self.temperature).exp();
-            total
-        });
-        let running_totals: Vec<f64> = running_totals.collect();
-        let last = running_totals.partition_point(|&so_far| so_far < self.top_p * total);
-        let target = self.uniform() * running_totals[last];
-        Some(candidates[running_totals[..last].partition_point(|&so_far| so_far <= target)].0)
-    }
-
-    /// A number in [0, 1).
-    fn uniform(&mut self) -> f64 {
-        (self.state.next() >> 11) as f64 / (1u64 << 53) as f64
+    /// The highest of `logits` is 0, and `uniform` is in [0, 1).
+    fn draw(&self, logits: &Tensor, uniform: f64) -> Result<Tensor> {
+        let count = logits.numel();
+        let kept = if self.top_k == 0 { count } else { self.top_k.min(count) };
+        let (logits, tokens) = match kept < count || self.top_p < 1.0 {
+            true => logits.topk(kept, 0, true)?,
+            false => (logits.clone(), Tensor::arange(count, logits.device())?),
+        };
+        let weights = logits.mul(self.temperature.recip().clamp(1e-30, 1e30))?.exp()?;
+        // Rounding in the running sum must not give a token with no weight a chance.
+        let running = weights.gt(0)?.where_cond(weights.cumsum(0)?, -1)?;
+        let total = running.amax(0, false)?;
+        let total =
+            running.ge(total.mul(self.top_p)?)?.where_cond(&running, &total)?.amin(0, false)?;
+        let is_past = running.gt(total.mul(uniform)?)?.logical_or(&running.ge(&total)?)?;
+        let places = Tensor::arange(kept, logits.device())?;
+        let place = is_past.where_cond(&places, i32::MAX)?.amin(0, false)?;
+        places.eq(place)?.where_cond(tokens, -1)?.amax(0, false)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::Sampling;
+    use crate::{Device, Tensor};
 
     #[test]
     fn draws_follow_the_filtered_distribution() {
-        let logits = [0.1f32, 0.4, 0.0, 0.2, 0.3].map(f32::ln);
+        let on_cpu =
+            |values: &[f32]| Tensor::from_slice(values, values.len(), &Device::cpu()).unwrap();
+        let read = |token: Tensor| pollster::block_on(token.item::<i32>()).unwrap();
+        let logits = on_cpu(&[0.25f32, 1.0, 0.0, 0.5, 0.75].map(f32::ln));
         let at = |temperature| Sampling::with_temperature(temperature, 7).unwrap();
         for (mut sampling, weights) in [
             (at(1.0), [1, 4, 0, 2, 3]),
             (at(0.5), [1, 16, 0, 4, 9]),
+            (at(1e-300), [0, 1, 0, 0, 0]),
+            (at(1e300), [1, 1, 0, 1, 1]),
             (at(1.0).top_k(3), [0, 4, 0, 2, 3]),
             (at(1.0).top_k(99), [1, 4, 0, 2, 3]),
             (at(1.0).top_p(0.6).unwrap(), [0, 4, 0, 0, 3]),
             (at(1.0).top_p(0.0).unwrap(), [0, 1, 0, 0, 0]),
             (at(1.0).top_k(2).top_p(0.55).unwrap(), [0, 1, 0, 0, 0]),
         ] {
+            // Evenly spread numbers give each token exactly its share.
+            let (mut counts, total) = ([0; 5], weights.iter().sum::<i32>());
+            for step in 0..10 * total {
+                let uniform = (f64::from(step) + 0.5) / f64::from(10 * total);
+                counts[read(sampling.draw(&logits, uniform).unwrap()) as usize] += 1;
+            }
+            assert_eq!(counts, weights.map(|it| 10 * it), "{sampling:?}");
+
             let mut counts = [0; 5];
-            (0..20_000).for_each(|_| counts[sampling.draw(&logits).unwrap() as usize] += 1);
-            for (count, weight) in counts.into_iter().zip(weights) {
-                let expected = 20_000 * weight / weights.iter().sum::<i32>();
-                assert!(
-                    i32::abs(count - expected) <= expected.min(250),
-                    "{sampling:?}: {counts:?}"
-                );
+            (0..2000).for_each(|_| counts[read(sampling.choose(&logits).unwrap()) as usize] += 1);
+            for (count, expected) in counts.into_iter().zip(weights.map(|it| 2000 * it / total)) {
+                assert!(i32::abs(count - expected) <= expected.min(80), "{sampling:?}: {counts:?}");
             }
         }
-        assert_eq!(at(1.0).draw(&[0.0, f32::NAN]), None);
+        assert_eq!(read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN])).unwrap()), -1);
     }
 }

@@ -26,6 +26,9 @@ pub(super) struct Adaptable {
 
 impl Weights {
     pub async fn open(files: &dyn Files, device: &Device) -> Result<Self> {
+        if let Some(named) = files.weights(device) {
+            return Ok(Self::of(files.name(), named?, None));
+        }
         let checkpoint = SafeTensors::open_model(files).await?;
         let mut tensors = BTreeMap::new();
         for name in checkpoint.names() {

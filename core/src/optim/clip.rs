@@ -6,7 +6,10 @@ use crate::{
     nn::Parameter,
 };
 
-fn change_grads(parameters: &[Parameter], change: impl Fn(Tensor) -> Result<Tensor>) -> Result<()> {
+pub(super) fn change_grads(
+    parameters: &[Parameter],
+    change: impl Fn(Tensor) -> Result<Tensor>,
+) -> Result<()> {
     let mut with_grads =
         parameters.iter().filter_map(|parameter| Some((parameter, parameter.grad()?)));
     with_grads.try_for_each(|(parameter, grad)| parameter.set_grad(Some(&change(grad)?)))

@@ -18,10 +18,12 @@
 mod clip;
 mod optimizer;
 mod rules;
+mod scaler;
 mod schedule;
 
 pub use clip::{clip_grad_norm, clip_grad_value};
 use optimizer::State;
 pub use optimizer::{Optimizer, OptimizerState, ParameterState};
 pub use rules::{Adam, AdamW, Rule, Sgd};
+pub use scaler::GradScaler;
 pub use schedule::Schedule;

@@ -3,13 +3,14 @@
 use std::ops::Range;
 
 use super::{BufferId, Dispatch, Kernel};
-use crate::graph::Routine;
+use crate::graph::{Routine, Scaling};
 
 impl Dispatch {
     pub fn name(&self) -> &'static str {
         match &self.kernel {
             Kernel::Elementwise { .. } => "elementwise",
             Kernel::Reduce(_) => "reduce",
+            Kernel::Norm(it) if it.scaling == Scaling::Softmax => "softmax",
             Kernel::Norm(_) => "norm",
             Kernel::Gather(_) => "gather",
             Kernel::Matmul(it) if it.unfolding.is_some() => "convolution",
@@ -49,6 +50,7 @@ impl Dispatch {
             span += (size - 1) * usize::try_from(stride).ok()?;
         }
         let start = view.offset.argument.is_none().then_some(view.offset.fixed as usize)?;
-        Some(load.dtype.bytes(start) / 4 * 4..load.dtype.bytes(start + span).next_multiple_of(4))
+        let first = load.dtype.bytes(start - start % load.dtype.block_len());
+        Some(first / 4 * 4..load.dtype.bytes(start + span).next_multiple_of(4))
     }
 }

@@ -11,7 +11,8 @@ pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Sto
 pub(crate) use lower::{Target, lower};
 
 use crate::{
-    graph::{Fold, Input, NodeId, Patches, Routine, Word},
+    MatmulPrecision,
+    graph::{Fold, Input, NodeId, Patches, Routine, Scaling, Word},
     sort::sort_by_number,
 };
 
@@ -81,7 +82,7 @@ pub(crate) struct Norm {
     pub input: Expr,
     pub rows: usize,
     pub len: usize,
-    pub centered: bool,
+    pub scaling: Scaling,
     pub epsilon: Word,
 }
 
@@ -110,6 +111,7 @@ pub(crate) struct Matmul {
     pub unfolding: Option<Box<Unfolding>>,
     pub batches: usize,
     pub depth: usize,
+    pub precision: MatmulPrecision,
 }
 
 #[derive(Clone, Debug)]
@@ -204,7 +206,7 @@ impl Attention {
 
 impl Kernel {
     /// The fused work that feeds it, and the buffers that it reads directly.
-    fn operands(&self) -> (Option<&Expr>, Vec<&Access>) {
+    pub fn operands(&self) -> (Option<&Expr>, Vec<&Access>) {
         match self {
             Self::Elementwise { .. } => (None, vec![]),
             Self::Reduce(Reduce { input, .. })

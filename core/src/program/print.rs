@@ -36,7 +36,7 @@ impl Display for Kernel {
         match self {
             Self::Elementwise { count } => write!(f, "elementwise {count}"),
             Self::Reduce(it) => write!(f, "{:?} {}x{}x{}", it.fold, it.outer, it.len, it.inner),
-            Self::Norm(it) => write!(f, "norm {}x{}", it.rows, it.len),
+            Self::Norm(it) => write!(f, "{:?} {}x{}", it.scaling, it.rows, it.len),
             Self::Gather(it) => write!(f, "gather {} from rows {:?}", it.count, it.held_rows),
             Self::Matmul(it) => {
                 let name = if it.unfolding.is_some() { "convolve" } else { "matmul" };

@@ -108,13 +108,13 @@ impl Splitter<'_> {
             return copy.clone();
         }
         // What is broadcast is copied once, unless that is what was refused.
-        let mut once = view.clone();
+        let (mut once, dtype) = (view.clone(), self.arrays[view.node].dtype);
         let repeated = (0..once.layout.shape.len()).filter(|&dim| view.layout.strides[dim] == 0);
         repeated.for_each(|dim| once.layout.shape[dim] = 1);
         let layout = Layout::dense(&once.layout.shape).broadcast(&view.layout.shape);
         let mut copy = Edge::to(self.copy(&once), layout);
         if !suits(self, &copy) {
-            let node = self.map(Function::Identity, &[copy], self.arrays[view.node].dtype);
+            let node = self.map(Function::Identity, &[copy], dtype.computed());
             copy = Edge::to(node, Layout::dense(&view.layout.shape));
         }
         copies.push((view.clone(), copy.clone()));
@@ -122,7 +122,8 @@ impl Splitter<'_> {
     }
 
     fn copy(&mut self, view: &Edge) -> NodeId {
-        let copy = self.add(Array::whole(self.arrays[view.node].dtype, view.layout.len(), None));
+        let dtype = self.arrays[view.node].dtype.computed();
+        let copy = self.add(Array::whole(dtype, view.layout.len(), None));
         self.write(&Edge::to(copy, Layout::dense(&view.layout.shape)), view);
         self.shard(copy, 0)
     }
@@ -148,7 +149,8 @@ impl Splitter<'_> {
             let node = if window.layout.covers(len) {
                 self.fix_offset(window);
                 let whole = &self.split.graph.nodes[from.node];
-                match from.layout.covers(whole.len) && !whole.is_generated() {
+                match from.layout.covers(whole.len) && !whole.is_generated() && whole.dtype == dtype
+                {
                     true => from.node,
                     false => self.map(Function::Identity, &[from], dtype),
                 }
@@ -212,7 +214,7 @@ impl Splitter<'_> {
             Cuts::at(&ends)
         } else {
             let strides: Vec<_> = pieces.iter().flat_map(|it| it.0.strides.clone()).collect();
-            Cuts::at(&[len]).within(self.capacity, &strides)
+            Cuts::at(&[len]).within(self.capacity, &strides, 1)
         };
         let array = self.add(Array::blank(dtype, cuts));
         for (window, source) in pieces {

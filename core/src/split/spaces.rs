@@ -74,7 +74,7 @@ impl Space {
                     (rows, row_stride);
                 Self::new(dims, operands, lacking(&result, last))
             }
-            Op::Matmul => Self::product(&operands[0], &operands[1]),
+            Op::Matmul(_) => Self::product(&operands[0], &operands[1]),
             Op::Attention { .. } => Self::attention(&operands),
             Op::Convolve(ref patches) => Self::convolution(patches, &operands[0], &operands[1]),
             Op::Routine(ref routine) => Self::routine(routine, &operands, len),
@@ -157,7 +157,7 @@ impl Splitter<'_> {
             match op {
                 Op::Routine(_) => has_buffer && edge.layout.is_dense(),
                 Op::Attention { .. } => position == 0 || edge.aligned,
-                Op::Matmul => has_buffer,
+                Op::Matmul(_) => has_buffer,
                 Op::Gather { .. } => has_buffer || position == 1,
                 _ => true,
             }
@@ -179,7 +179,7 @@ impl Splitter<'_> {
                 (*held, *row_stride) = (tile[last].clone(), operands[0].layout.strides[last]);
                 operands.iter_mut().for_each(|it| it.layout = without(&it.layout, last));
             }
-            Op::Matmul => {
+            Op::Matmul(_) => {
                 operands[0].layout = without(&operands[0].layout, last);
                 operands[1].layout = without(&operands[1].layout, last - 2);
             }

@@ -33,7 +33,7 @@ impl Splitter<'_> {
         let mut tiles = &all[..];
         // Several tiles of a product grow together, so that each shard of its larger operand serves
         // them all while it is on the device.
-        let most = if *op == Op::Matmul { self.capacity.saturating_mul(4) } else { 0 };
+        let most = if matches!(op, Op::Matmul(_)) { self.capacity.saturating_mul(4) } else { 0 };
         while !tiles.is_empty() {
             let mut held = 0;
             let fits = |tile: &&Tile| {

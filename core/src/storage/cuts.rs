@@ -35,9 +35,11 @@ impl Cuts {
     /// Cuts further until no shard has more than `capacity` elements, between the rows that
     /// `strides` step over. Shards take a power of two of rows, so that the cuts which different
     /// capacities make in one shape nest.
-    pub fn within(&self, capacity: usize, strides: &[isize]) -> Self {
-        let strides = strides.iter().map(|stride| stride.unsigned_abs());
-        let row = strides.clone().filter(|&it| it <= capacity).fold(1, usize::max);
+    /// Every cut is at a multiple of `unit`.
+    pub fn within(&self, capacity: usize, strides: &[isize], unit: usize) -> Self {
+        let capacity = capacity.max(unit);
+        let strides = strides.iter().map(|it| it.unsigned_abs()).filter(|it| it % unit == 0);
+        let row = strides.clone().filter(|&it| it <= capacity).fold(unit, usize::max);
         let block = strides.filter(|&it| it > capacity).fold(usize::MAX, usize::min);
         let step = row << (capacity / row).ilog2();
         let mut ends = Vec::new();
@@ -59,8 +61,9 @@ mod tests {
 
     #[test]
     fn shards_hold_whole_rows_of_one_block() {
-        assert_eq!(Cuts::at(&[70]).within(35, &[10, 1]).ends(), [20, 40, 60, 70]);
-        assert_eq!(Cuts::at(&[60]).within(25, &[30, 10, 1]).ends(), [20, 30, 50, 60]);
-        assert_eq!(Cuts::at(&[5, 40]).within(20, &[1]).ends(), [5, 16, 32, 40]);
+        assert_eq!(Cuts::at(&[70]).within(35, &[10, 1], 1).ends(), [20, 40, 60, 70]);
+        assert_eq!(Cuts::at(&[60]).within(25, &[30, 10, 1], 1).ends(), [20, 30, 50, 60]);
+        assert_eq!(Cuts::at(&[5, 40]).within(20, &[1], 1).ends(), [5, 16, 32, 40]);
+        assert_eq!(Cuts::at(&[96]).within(50, &[48, 1], 32).ends(), [32, 64, 96]);
     }
 }

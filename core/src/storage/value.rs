@@ -115,7 +115,7 @@ impl Value {
 
     /// All of the data, if it came from the host's address space.
     pub fn host_bytes(&self) -> Option<&[u8]> {
-        self.source.as_ref()?.mapped()?.get(..self.len * self.dtype.size())
+        self.source.as_ref()?.mapped()?.get(..self.dtype.bytes(self.len) as usize)
     }
 
     /// How many of its bytes are in the device's own memory.

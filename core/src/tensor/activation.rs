@@ -4,8 +4,9 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::Tensor;
 use crate::{
-    Result,
+    DType, Result,
     error::{Shown, require},
+    graph::{Op, Scaling},
 };
 
 impl Tensor {
@@ -108,9 +109,17 @@ impl Tensor {
 
     /// Exponentials that sum to 1 along a dimension.
     pub fn softmax(&self, dim: isize) -> Result<Self> {
-        self.in_f32("softmax", |x| {
-            let weights = x.detach().below_maximum("softmax", dim)?.exp()?;
-            let result = weights.div(weights.sum(dim, true)?)?;
+        self.as_wide_operand()?.in_f32("softmax", |x| {
+            let (target, len) = (x.device().target(), x.shape().last().copied().unwrap_or(0));
+            let is_last = x.axes("softmax", &dim)?.first().is_some_and(|it| it + 1 == x.ndim());
+            let result = if is_last && target.fusion && (1..=target.max_serial_steps).contains(&len)
+            {
+                let op = Op::Norm { len, scaling: Scaling::Softmax };
+                Self::compute("softmax", op, &[&x], &[0], x.shape(), DType::F32)?
+            } else {
+                let weights = x.detach().below_maximum("softmax", dim)?.exp()?;
+                weights.div(weights.sum(dim, true)?)?
+            };
             let saved = result.clone();
             Ok(result.record_jointly(&[&x], move |pull| {
                 let (grad, result) = (pull.grad, pull.result(&saved));
@@ -121,7 +130,7 @@ impl Tensor {
 
     /// The logarithm of [`softmax`](Self::softmax), accurate where that is tiny.
     pub fn log_softmax(&self, dim: isize) -> Result<Self> {
-        self.in_f32("log_softmax", |x| {
+        self.as_wide_operand()?.in_f32("log_softmax", |x| {
             let shifted = x.below_maximum("log_softmax", dim)?;
             shifted.sub(shifted.exp()?.sum(dim, true)?.log()?)
         })

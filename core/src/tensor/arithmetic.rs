@@ -158,7 +158,7 @@ impl Tensor {
 
     /// Replaces NaN and the infinities. Those default to the dtype's largest and smallest numbers.
     pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Self> {
-        let largest: f64 = match self.dtype() {
+        let largest: f64 = match self.dtype().computed() {
             DType::F32 => f32::MAX.into(),
             DType::F16 => half::f16::MAX.into(),
             DType::BF16 => half::bf16::MAX.into(),
@@ -166,7 +166,8 @@ impl Tensor {
         };
         let infinite =
             self.gt(0)?.where_cond(posinf.unwrap_or(largest), neginf.unwrap_or(-largest))?;
-        let replacement = self.isnan()?.where_cond(nan, infinite)?.to_dtype(self.dtype())?;
+        let replacement =
+            self.isnan()?.where_cond(nan, infinite)?.to_dtype(self.dtype().computed())?;
         self.isfinite()?.where_cond(self, replacement)
     }
 }

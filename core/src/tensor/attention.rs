@@ -1,6 +1,6 @@
 //! Attention, and rotary position embedding.
 
-use super::{Tensor, dims::broadcast_shapes};
+use super::{Tensor, attention_gradient, dims::broadcast_shapes};
 use crate::{
     DType, Result,
     error::require,
@@ -57,14 +57,14 @@ impl AttentionOptions {
 
 /// Query `t` sees the last `window` keys up to key `position + t`, or up to the last key.
 #[derive(Clone, Copy)]
-struct Sight {
-    position: usize,
-    window: usize,
+pub(super) struct Sight {
+    pub position: usize,
+    pub window: usize,
 }
 
 impl Tensor {
-    /// `softmax(self * keyᵀ * scale) * value`. The scores get a buffer only for a gradient, a mask,
-    /// dropout, or an unusual head size.
+    /// `softmax(self * keyᵀ * scale) * value`. Its memory is linear in the length, and so is its
+    /// gradient's, unless it has a mask, dropout or an unusual head size.
     ///
     /// All three are [batch.., heads, length, head size]. Keys and values may have fewer heads,
     /// and then neighbouring query heads share one.
@@ -138,16 +138,14 @@ impl Tensor {
             && DType::F32.bytes(keys * size) <= target.max_whole_bytes
             && (mask.is_none() && options.dropout == 0.0)
             && key.numel() > 0
-            && key.dtype() == value.dtype()
+            && (key.dtype() == value.dtype() && key.dtype().blocks().is_none())
             && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3]);
         let result = match has_kernel {
             true => {
                 let fused = query.attend_fused(&key, &value, scale, sight)?;
                 let saved = [query, key, value];
                 fused.record_jointly(&saved.clone().each_ref(), move |pull| {
-                    pull.through(&saved, |it| {
-                        it[0].attend_by_definition([&it[1], &it[2]], scale, sight, None, 0.0)
-                    })
+                    attention_gradient::by_blocks(pull, &saved, scale, sight)
                 })
             }
             false => query.attend_by_definition(
@@ -168,6 +166,9 @@ impl Tensor {
     }
 
     fn with_one_batch_dim(&self, batch: &[usize]) -> Result<Self> {
+        if self.ndim() == 4 && self.shape()[..1] == *batch {
+            return Ok(self.clone());
+        }
         let last = [&[1], self.shape()].concat();
         let last = &last[last.len() - 3..];
         self.expand([batch, last].concat())?.reshaped(&[&[batch.iter().product()], last].concat())
@@ -196,7 +197,7 @@ impl Tensor {
         Ok(result.permuted(&SWAP))
     }
 
-    fn attend_by_definition(
+    pub(super) fn attend_by_definition(
         &self,
         [key, value]: [&Self; 2],
         scale: f32,
@@ -233,7 +234,7 @@ impl Tensor {
         };
         let mixed =
             weights.dropout(dropout)?.reshaped(&[batch, key_heads, rows, keys])?.matmul(value)?;
-        mixed.reshaped(&[batch, heads, tokens, value.shape()[3]])?.to_dtype(self.dtype())
+        mixed.reshaped(&[batch, heads, tokens, value.shape()[3]])?.to_dtype(self.dtype().computed())
     }
 
     /// Rotary position embedding: turns each pair `(x[i], x[i + n])` of a last dimension of size

@@ -2,6 +2,7 @@
 
 use super::{
     Ints, Tensor,
+    autocast::of_product,
     dims::{collect, sizes_for},
     promote::promote,
 };
@@ -240,13 +241,13 @@ impl Tensor {
             self.shape()
         );
         let window = options.window(op, plane, &given[2..], transposed)?;
-        let x = self.widened()?.reshaped(&[
+        let x = self.as_factor()?.widened()?.reshaped(&[
             count,
             groups,
             channels / groups,
             plane.iter().product(),
         ])?;
-        let w = weight.to_dtype(x.dtype())?.reshaped(&[
+        let w = weight.as_factor()?.to_dtype(x.dtype())?.reshaped(&[
             groups,
             given[0] / groups,
             given[1],
@@ -262,6 +263,6 @@ impl Tensor {
         let result = result.flatten(1, 2)?.unflatten(2, &plane[..])?;
         let result =
             if bias.is_some() { result.add(result.per_channel(op, bias, 0)?)? } else { result };
-        result.to_dtype(promote(op, self.dtype(), weight.dtype())?)
+        result.to_dtype(of_product(promote(op, self.dtype(), weight.dtype())?))
     }
 }

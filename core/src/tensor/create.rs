@@ -42,6 +42,17 @@ impl Tensor {
     ) -> Result<Self> {
         let shape = shape_from("from_source", &shape)?;
         let layout = Layout::dense(&shape);
+        require!(
+            cfg!(feature = "quantised") || !matches!(dtype, DType::Quantised(_)),
+            "from_source",
+            "{dtype} needs the cargo feature `quantised`"
+        );
+        let block = dtype.block_len();
+        require!(
+            shape.last().unwrap_or(&1) % block == 0,
+            "from_source",
+            "the last size of a {dtype} tensor must be a multiple of {block}, and {shape:?} has another"
+        );
         if offset.saturating_add(dtype.bytes(layout.len())) > source.size() {
             let message =
                 format!("it ends before the {dtype} {shape:?} tensor at byte {offset} does");
@@ -141,7 +152,13 @@ impl Tensor {
 
     /// One value, with this tensor's shape, dtype and device.
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Self> {
-        Self::filled("full_like", self.shape(), value.into(), self.dtype(), &self.0.device)
+        Self::filled(
+            "full_like",
+            self.shape(),
+            value.into(),
+            self.dtype().computed(),
+            &self.0.device,
+        )
     }
 
     /// For each element of `shape`, its position along one dimension.

@@ -80,9 +80,12 @@ impl Tensor {
         reduction: Reduction,
         loss: impl FnOnce(Self, Self) -> Result<Self>,
     ) -> Result<Self> {
-        Self::in_common_dtype(op, Yields::Float, [self.into(), target.into()], |[input, target]| {
-            reduction.apply(loss(input, target)?)
-        })
+        Self::in_common_dtype(
+            op,
+            Yields::Float,
+            [self.as_wide_operand()?.into(), target.into()],
+            |[input, target]| reduction.apply(loss(input, target)?),
+        )
     }
 
     /// The squared error.
@@ -209,7 +212,7 @@ impl Tensor {
                 .reshaped(&[]);
         }
 
-        self.in_f32(op, |input| {
+        self.as_wide_operand()?.in_f32(op, |input| {
             let (logs, classes) = (to_logs(&input)?, input.shape()[1]);
             let (weights, even_share) =
                 (logs.per_channel(op, options.weight.as_ref(), 1)?, smoothing / classes as f64);

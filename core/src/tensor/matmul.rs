@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use super::{Tensor, dims::broadcast_shapes, promote::promote};
+use super::{Tensor, autocast::of_product, dims::broadcast_shapes, promote::promote};
 use crate::{
     DType, Result,
     error::require,
@@ -28,7 +28,7 @@ impl Tensor {
             (1, _) => self.unsqueeze(0)?.matmul(other)?.squeeze(-2),
             // Batches that share the right operand are more rows of one product.
             (3.., 2) => {
-                let shape = [&left[..left.len() - 1], &right[1..]].concat();
+                let shape = self.shape_with(left.len() - 1, right[1]);
                 self.flatten(0, -2)?.product(other)?.reshaped(&shape)
             }
             _ => self.product(other),
@@ -41,7 +41,7 @@ impl Tensor {
         let batch = broadcast_shapes("matmul", left_batch, right_batch)?;
         let batched = |matrix: &[usize]| -> Dims { batch.iter().chain(matrix).copied().collect() };
         let shape = batched(&[left[0], right[1]]);
-        let dtype = promote("matmul", self.dtype(), other.dtype())?;
+        let dtype = of_product(promote("matmul", self.dtype(), other.dtype())?);
         require!(dtype != DType::Bool, "matmul", "it does not take bool; cast with to_dtype");
         if left[1] == 0 {
             return Ok(Self::zeros(&shape[..], dtype, &self.0.device)?.ignoring(&[self, other]));
@@ -50,11 +50,16 @@ impl Tensor {
             return self.unsqueeze(-1)?.mul(other.unsqueeze(-3)?)?.sum(-2, false)?.to_dtype(dtype);
         }
         let operand = |tensor: &Self, matrix: &[usize]| -> Result<Self> {
-            let dtype = if tensor.dtype().is_float() { tensor.dtype() } else { dtype };
-            Ok(tensor.to_dtype(dtype)?.broadcast(&batched(matrix)))
+            let factor = if tensor.dtype().is_float() {
+                tensor.as_factor()
+            } else {
+                tensor.to_dtype(dtype)
+            }?;
+            Ok(if batch.is_empty() { factor } else { factor.broadcast(&batched(matrix)) })
         };
         let (a, b) = (operand(self, left)?, operand(other, right)?);
-        let product = Self::compute("matmul", Op::Matmul, &[&a, &b], &[], &shape, dtype)?;
+        let op = Op::Matmul(self.device().matmul_precision());
+        let product = Self::compute("matmul", op, &[&a, &b], &[], &shape, dtype)?;
         if !(a.requires_grad() || b.requires_grad()) {
             return Ok(product);
         }
@@ -96,6 +101,6 @@ impl Tensor {
             weight.shape()
         );
         let product = self.matmul(&weight.transpose(0, -1)?)?;
-        bias.map_or(Ok(product.clone()), |bias| product.add(bias))
+        bias.map_or(Ok(product.clone()), |bias| product.add(bias.as_factor()?))
     }
 }

@@ -3,6 +3,8 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod attention_gradient;
+mod autocast;
 mod batch_norm;
 mod convolution;
 mod create;
@@ -41,6 +43,7 @@ use std::{
 };
 
 pub use attention::AttentionOptions;
+pub use autocast::autocast;
 pub use batch_norm::RunningStats;
 pub use convolution::ConvOptions;
 pub use dims::{Int, Ints};
@@ -176,14 +179,14 @@ impl Tensor {
             return Ok(Self::constant(0, shape, dtype, device));
         }
         let operands = operands.iter().map(|operand| operand.0.view.clone()).collect();
-        let node = Node::pending(op, operands, arguments, dtype, len);
+        let node = Node::pending(op, operands, arguments, dtype.computed(), len);
         Ok(Self::showing(node, Layout::dense(shape), device))
     }
 
     /// One element, seen everywhere in `shape`. Every empty tensor is one of these, so no kernel
     /// ever meets an empty buffer.
     fn constant(bits: u32, shape: &[usize], dtype: DType, device: &Device) -> Self {
-        let node = Node::pending(Op::Constant, Vec::new(), &[bits], dtype, 1);
+        let node = Node::pending(Op::Constant, Vec::new(), &[bits], dtype.computed(), 1);
         let layout = Layout::dense(&[]).broadcast(shape);
         Self::showing(node, layout, device)
     }

@@ -1,7 +1,11 @@
 //! Normalisation over the last dimensions.
 
 use super::{Ints, Tensor, dims::shape_from, promote::promote};
-use crate::{DType, Result, error::require, graph::Op};
+use crate::{
+    DType, Result,
+    error::require,
+    graph::{Op, Scaling},
+};
 
 impl Tensor {
     /// Scales the last dimensions, which must be `normalized_shape`, to a mean square of 1, and
@@ -43,7 +47,7 @@ impl Tensor {
             "shape {:?} does not end in {last:?}",
             self.shape()
         );
-        let mut dtype = self.dtype();
+        let mut dtype = self.dtype().computed();
         for parameter in weight.into_iter().chain(bias) {
             let shape = parameter.shape();
             require!(
@@ -123,7 +127,8 @@ impl Tensor {
             let (scale, deviations) = deviations_and_scale(self)?;
             return deviations.mul(scale)?.reshaped(self.shape());
         }
-        let norm = Op::Norm { len, centered };
+        let scaling = if centered { Scaling::Standard } else { Scaling::RootMeanSquare };
+        let norm = Op::Norm { len, scaling };
         let result = Self::compute(op, norm, &[self], &[eps.to_bits()], self.shape(), DType::F32)?;
         let (input, saved) = (self.clone(), result.clone());
         Ok(result.record_jointly(&[self], move |pull| {

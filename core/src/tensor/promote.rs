@@ -64,7 +64,7 @@ impl Operand<'_> {
     /// Its dtype, and how much say it has: numbers least, then 0-d tensors, then the rest.
     fn vote(&self) -> (DType, usize) {
         match &self.0 {
-            Kind::Tensor(tensor) => (tensor.dtype(), 1 + tensor.ndim().min(1)),
+            Kind::Tensor(tensor) => (tensor.dtype().computed(), 1 + tensor.ndim().min(1)),
             Kind::Scalar(scalar) => (scalar.dtype(), 0),
         }
     }
@@ -77,6 +77,7 @@ fn category(dtype: DType) -> u8 {
 
 /// The smallest dtype that holds the values of both.
 pub(super) fn promote(op: &'static str, a: DType, b: DType) -> Result<DType> {
+    let (a, b) = (a.computed(), b.computed());
     Ok(match (a, b) {
         _ if a == b || category(a) > category(b) => a,
         _ if category(a) < category(b) => b,
@@ -182,6 +183,11 @@ impl Tensor {
         if dtype == self.dtype() {
             return Ok(self.clone());
         }
+        require!(
+            !matches!(dtype, DType::Quantised(_)),
+            "to_dtype",
+            "no op gives {dtype}; cast such a tensor to f32 first, or make one with quantize"
+        );
         Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
     }
 
@@ -221,7 +227,7 @@ impl Tensor {
         compute: impl FnOnce(Self) -> Result<Self>,
     ) -> Result<Self> {
         self.require_float(op)?;
-        compute(self.to_dtype(DType::F32)?)?.to_dtype(self.dtype())
+        compute(self.to_dtype(DType::F32)?)?.to_dtype(self.dtype().computed())
     }
 
     pub(super) fn require_float(&self, op: &'static str) -> Result<()> {

@@ -106,6 +106,12 @@ impl Tensor {
             return Ok(Vec::new());
         }
         let (dtype, layout) = (self.dtype(), &self.0.view.layout);
+        let block = dtype.block_len();
+        require!(
+            block == 1 || (layout.is_dense() && (layout.offset | layout.len()) % block == 0),
+            "to_bytes",
+            "this view does not show whole {dtype} blocks in order; cast it to f32"
+        );
         if let Some(source) = self.0.view.node.value().and_then(|value| value.source.clone())
             && layout.is_dense()
         {
@@ -121,7 +127,8 @@ impl Tensor {
 
     /// Hands the same bytes to `sink` in pieces, so that a paged tensor is never whole on the host.
     pub(crate) async fn write_bytes(&self, sink: &mut Sink<'_>) -> Result<()> {
-        if self.dtype().bytes(self.numel()) <= READ_BYTES as u64 {
+        if self.dtype().bytes(self.numel()) <= READ_BYTES as u64 || self.dtype().blocks().is_some()
+        {
             return sink(&self.to_bytes().await?);
         }
         let dense = self.contiguous()?;

@@ -36,6 +36,9 @@ impl Span {
 /// The four views that all others are made of. Their arguments are checked already.
 impl Tensor {
     pub(super) fn reshaped(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape && !self.requires_grad() {
+            return Ok(self.clone());
+        }
         let view = if self.numel() == 0 {
             Self::constant(0, shape, self.dtype(), &self.0.device)
         } else if let Some(layout) = self.0.view.layout.reshape(shape) {
@@ -75,6 +78,9 @@ impl Tensor {
     }
 
     pub(super) fn sliced(&self, axis: usize, start: usize, count: usize, step: isize) -> Self {
+        if (count, step) == (self.shape()[axis], 1) && !self.requires_grad() {
+            return self.clone();
+        }
         let span = Span { axis, start, count, step };
         let view = self.with_layout(span.of(&self.0.view.layout));
         if count == self.shape()[axis] {
@@ -93,10 +99,12 @@ impl Tensor {
 }
 
 impl Tensor {
-    /// The same elements, laid out densely in row-major order. It copies only if they are not.
+    /// The same elements, laid out densely in row-major order. It copies only if they are not, or
+    /// are quantised.
     pub fn contiguous(&self) -> Result<Self> {
         let (node, layout) = (&self.0.view.node, &self.0.view.layout);
-        if layout.covers(node.len) && !node.is_generated() { Ok(self.clone()) } else { self.copy() }
+        let is_plain = !node.is_generated() && node.dtype.blocks().is_none();
+        if layout.covers(node.len) && is_plain { Ok(self.clone()) } else { self.copy() }
     }
 
     /// The same elements in another shape. One size may be -1, and is then inferred. It copies only

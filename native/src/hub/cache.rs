@@ -66,6 +66,16 @@ impl Repository {
         self.root.join("snapshots").join(commit)
     }
 
+    /// That of the main branch comes first.
+    pub fn snapshots(&self) -> Vec<PathBuf> {
+        let all = fs::read_dir(self.root.join("snapshots")).into_iter().flatten().flatten();
+        self.main()
+            .map(|it| self.snapshot(&it))
+            .into_iter()
+            .chain(all.map(|it| it.path()))
+            .collect()
+    }
+
     pub fn blob(&self, name: &str) -> PathBuf {
         self.root.join("blobs").join(name)
     }

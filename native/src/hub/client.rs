@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use coracle::{Error, ErrorKind, Result};
+use serde_json::Value;
 use ureq::{
     Agent, Body, RequestBuilder,
     config::RedirectAuthHeaders,
@@ -104,6 +105,22 @@ impl<'a> Client<'a> {
             self.model, self.endpoint
         ))
         .into()
+    }
+
+    /// The names of the files on the main branch.
+    pub fn list(&self) -> Result<Vec<String>> {
+        // Not every mirror has both forms.
+        for (suffix, key) in [("", "rfilename"), ("/tree/main?recursive=true", "path")] {
+            let response = self.send(
+                self.agent.get(format!("{}/api/models/{}{suffix}", self.endpoint, self.model)),
+            )?;
+            let text = response.into_body().read_to_string().unwrap_or_default();
+            let json: Value = serde_json::from_str(&text).unwrap_or_default();
+            if let Some(files) = json.get("siblings").unwrap_or(&json).as_array() {
+                return Ok(files.iter().filter_map(|it| Some(it[key].as_str()?.into())).collect());
+            }
+        }
+        Err(self.unknown_model())
     }
 
     /// `None` if the revision has no such file.

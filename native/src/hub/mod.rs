@@ -3,6 +3,7 @@
 mod cache;
 mod client;
 mod download;
+mod gguf;
 mod plain;
 
 use std::{
@@ -15,7 +16,7 @@ use coracle::{ErrorKind, Result, formats::SafeTensors, models::optional_files};
 
 pub use self::plain::download_file;
 use self::{cache::Repository, client::Client};
-use crate::{Folder, Wait};
+use crate::{Folder, LocalModel, Wait, cache::user_caches};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -49,7 +50,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn path_variable(name: &str) -> Option<PathBuf> {
+pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
     match (path.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => Some(home.join(rest)),
@@ -62,9 +63,7 @@ impl Hub {
     /// login` saved), `HF_HUB_OFFLINE` and `HF_HUB_DOWNLOAD_TIMEOUT`. It trusts the system's
     /// certificates, and uses the usual proxy variables.
     pub fn from_env() -> Self {
-        let caches =
-            || path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
-        let home = path_variable("HF_HOME").or_else(|| Some(caches()?.join("huggingface")));
+        let home = path_variable("HF_HOME").or_else(|| Some(user_caches()?.join("huggingface")));
         let saved_token = || {
             let path =
                 path_variable("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")))?;
@@ -89,33 +88,46 @@ impl Hub {
         Self { on_progress: Box::new(report), ..self }
     }
 
-    /// The files of a model, given as a folder or as a hub id such as `owner/name`. A model that
-    /// is cached whole needs no network.
-    pub fn open(&self, model: &str) -> Result<Folder> {
-        if Path::new(model).is_dir() {
-            return Ok(Folder::new(model));
+    /// The files of a model, given as a folder, a GGUF file, or a hub id such as `owner/name`. With a
+    /// tag, as in `owner/name:Q4_K_M`, the id names a GGUF file. A model that is cached whole needs no
+    /// network.
+    pub fn open(&self, model: &str) -> Result<LocalModel> {
+        self.find(model, false)
+    }
+
+    /// Like [`open`](Self::open), but it asks for the newest revision, and checks cached weights
+    /// against their hashes. Damaged files are downloaded again.
+    pub fn download(&self, model: &str) -> Result<LocalModel> {
+        self.find(model, !self.offline)
+    }
+
+    fn find(&self, model: &str, refreshes: bool) -> Result<LocalModel> {
+        let (path, tagged) = (Path::new(model), model.split_once(':').filter(|it| it.0.len() > 1));
+        let is_gguf = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));
+        if path.is_dir() || (is_gguf && (path.exists() || tagged.is_none())) {
+            return LocalModel::open(path);
         }
-        let repository = self.repository(model)?;
-        let Some((folder, is_whole)) = cached(&repository) else {
-            return self.fetch(&repository, false);
+        let repository = self.repository(tagged.map_or(model, |(id, _)| id))?;
+        match tagged {
+            Some((_, tag)) => LocalModel::open(self.gguf(&repository, tag, refreshes)?),
+            None if refreshes => LocalModel::open(self.fetch(&repository, true)?.path()),
+            None => LocalModel::open(self.cached_or_fetched(&repository)?.path()),
+        }
+    }
+
+    fn cached_or_fetched(&self, repository: &Repository) -> Result<Folder> {
+        let model = &repository.id;
+        let Some((folder, is_whole)) = cached(repository) else {
+            return self.fetch(repository, false);
         };
         if is_whole || self.offline {
             return Ok(folder);
         }
         // Another program cached it, and did not record which optional files the model lacks.
-        self.fetch(&repository, false).or_else(|error| {
+        self.fetch(repository, false).or_else(|error| {
             tracing::warn!("using the cached files of {model}: {error}");
             Ok(folder)
         })
-    }
-
-    /// Like [`open`](Self::open), but it asks for the newest revision, and checks cached weights
-    /// against their hashes. Damaged files are downloaded again.
-    pub fn download(&self, model: &str) -> Result<Folder> {
-        if self.offline || Path::new(model).is_dir() {
-            return self.open(model);
-        }
-        self.fetch(&self.repository(model)?, true)
     }
 
     fn repository(&self, model: &str) -> Result<Repository> {
@@ -129,7 +141,7 @@ impl Hub {
         {
             return Err(ErrorKind::Model(format!(
                 "{model:?} is neither a folder nor a hub id; name the folder that holds config.json, \
-                 or an id such as HuggingFaceTB/SmolLM2-135M-Instruct"
+                 a .gguf file, or an id such as HuggingFaceTB/SmolLM2-135M-Instruct"
             )).into());
         }
         let no_home =
@@ -137,15 +149,21 @@ impl Hub {
         Ok(Repository::new(self.cache.as_ref().ok_or_else(no_home)?, model))
     }
 
-    fn fetch(&self, repository: &Repository, verify: bool) -> Result<Folder> {
-        let model = &repository.id;
+    fn client<'a>(&'a self, model: &'a str) -> Result<Client<'a>> {
         if self.offline {
             return Err(ErrorKind::Model(format!(
                 "{model} is not cached, and HF_HUB_OFFLINE is set; unset it, or download the model first"
             )).into());
         }
-        let client = Client::new(&self.endpoint, model, self.token.clone(), self.timeout);
-        let commit = client.describe("main", CONFIG)?.ok_or_else(|| client.unknown_model())?.commit;
+        Ok(Client::new(&self.endpoint, model, self.token.clone(), self.timeout))
+    }
+
+    fn fetch(&self, repository: &Repository, verify: bool) -> Result<Folder> {
+        let (model, client) = (&repository.id, self.client(&repository.id)?);
+        let commit = client
+            .describe("main", CONFIG)?
+            .ok_or_else(|| gguf::why_no_config(&client, model))?
+            .commit;
         let folder = Folder::new(repository.snapshot(&commit));
         // Every file comes from one commit, even if the branch moves meanwhile.
         let get = |file: &str| match client.describe(&commit, file)? {

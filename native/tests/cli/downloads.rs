@@ -6,10 +6,12 @@ use std::{
 };
 
 use coracle_tests::{
+    gguf::GgufFile,
     harness::{Outcome, Suite},
     server::{Request, response, serve},
     tiny::Tiny,
 };
+use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -25,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], corrupt_bytes_are_never_kept);
     suite.add(&[], a_token_opens_a_private_model);
     suite.add(&[], an_unknown_model);
+    suite.add(&[], a_tag_picks_a_gguf_file);
 }
 
 #[derive(Default)]
@@ -34,6 +37,7 @@ struct State {
     /// The connection breaks before this byte of the weights.
     breaks_at: Option<usize>,
     corrupts: bool,
+    listed: Vec<&'static str>,
 }
 
 struct MockHub {
@@ -79,6 +83,10 @@ fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
     let is_allowed = state.token.is_none_or(|token| {
         request.headers.get("authorization") == Some(&format!("Bearer {token}"))
     });
+    if is_allowed && request.path == format!("/api/models/{ID}") {
+        let files: Vec<_> = state.listed.iter().map(|it| json!({ "rfilename": it })).collect();
+        return response(200, &[], json!({ "siblings": files }).to_string().as_bytes());
+    }
     let Some(path) = request.path.strip_prefix(&format!("/{ID}/resolve/")).filter(|_| is_allowed)
     else {
         return response(401, &[], b"");
@@ -162,4 +170,32 @@ fn a_token_opens_a_private_model() -> Outcome {
 fn an_unknown_model() -> Outcome {
     let run = MockHub::of("llama2")?.serve(generate("owner/other".as_ref()));
     run.fails_with(&["owner/other", "not found", "spelling"]).map(drop)
+}
+
+fn a_tag_picks_a_gguf_file() -> Outcome {
+    let (hub, file) = (MockHub::of("llama2")?, GgufFile::of(&Tiny::named("llama2"))?);
+    let wanted = generate(hub.model.path()).json()?["tokens"].take();
+    fs::remove_file(hub.model.path().join("config.json"))?;
+    file.write(&hub.model.path().join("tiny.F16.gguf"))?;
+    file.write_in_three(&hub.model.path().join("Q4_K_M/tiny-Q4_K_M"))?;
+    hub.state().listed = vec![
+        "../escape-Q8_0.gguf",
+        "mmproj-F16.gguf",
+        "tiny.BF16.gguf",
+        "tiny.F16.gguf",
+        "Q4_K_M/tiny-Q4_K_M-00002-of-00003.gguf",
+    ];
+    let run = |tag: &str| hub.serve(generate(format!("{ID}{tag}").as_ref()));
+    for tag in [":q4_k_m", ":F16", ":tiny.F16.gguf"] {
+        assert_eq!(run(tag).json()?["tokens"], wanted);
+    }
+    assert!(hub.cached("Q4_K_M/tiny-Q4_K_M-00003-of-00003.gguf").is_file());
+    hub.state().requests.clear();
+    assert_eq!(run(":Q4_K_M").json()?["tokens"], wanted);
+    assert!(hub.state().requests.is_empty());
+    for tag in ["Q4_K", "Q8_0"] {
+        run(&format!(":{tag}"))
+            .fails_with(&[&format!("no GGUF file for {tag}"), "tiny.F16.gguf"])?;
+    }
+    run("").fails_with(&["by its tag", "tiny.BF16.gguf"]).map(drop)
 }

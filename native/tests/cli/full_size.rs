@@ -1,22 +1,25 @@
 //! Paging at the sizes that the documentation names. They take minutes.
 
-use std::{collections::BTreeMap, fs, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, fs, process::Stdio, sync::Arc, time::Duration};
 
-use coracle::{DType, Device, Tensor, formats::SafeTensors};
+use coracle::{BlockFormat, DType, Device, Tensor, formats::SafeTensors};
 use coracle_native::{Hub, Wait, write_atomically_with};
 use coracle_tests::{
+    blocks::random_blocks,
+    gguf::GgufFile,
     harness::{Need, Outcome, Suite},
     tiny::Tiny,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    coracle,
+    Run, coracle,
     finetune::{Job, TEXT, assert_within, chat},
 };
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::Full], four_gigabytes_within_128_mib);
+    suite.add(&[Need::Gpu, Need::Full], seven_billion_weights_on_a_laptop);
     suite.add(
         &[Need::Gpu, Need::Full, Need::Reference, Need::Python],
         smollm2_is_fine_tuned_within_128_mib,
@@ -60,6 +63,96 @@ fn four_gigabytes() -> Outcome<tempfile::TempDir> {
     Ok(folder)
 }
 
+/// Its JSON, and the most memory that it held which no file backs. A software adapter's is part of that.
+fn watched(run: Run) -> Outcome<(Value, u64)> {
+    let (mut child, mut most_kib) =
+        (run.args(&["--json"]).command.stdout(Stdio::piped()).spawn()?, 0);
+    while child.try_wait()?.is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let anonymous =
+            status.lines().filter(|it| it.starts_with("RssAnon") || it.starts_with("RssShmem"));
+        most_kib = most_kib.max(
+            anonymous.filter_map(|it| it.split_whitespace().nth(1)?.parse::<u64>().ok()).sum(),
+        );
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Ok((serde_json::from_slice(&child.wait_with_output()?.stdout)?, most_kib << 10))
+}
+
+/// The shape of Llama 2 7B.
+fn seven_billion_weights() -> Outcome<GgufFile> {
+    let (width, inner, vocabulary, cpu) = (4096, 11_008, 32_000, Device::cpu());
+    let mut file = GgufFile::with_config(&json!({
+        "model_type": "llama", "hidden_size": width, "intermediate_size": inner,
+        "num_hidden_layers": 32, "num_attention_heads": 32, "max_position_embeddings": 4096,
+    }));
+    // The matrices are different windows on the same blocks.
+    let (format, ones) = (BlockFormat::Q4K, Tensor::ones(width, DType::F32, &cpu)?);
+    let blocks = Arc::new(random_blocks(format, (vocabulary + 100) * width, 0.03, 1));
+    let mut shapes = vec![
+        ("token_embd".to_owned(), [vocabulary, width]),
+        ("output".into(), [vocabulary, width]),
+    ];
+    file.tensors.push(("output_norm.weight".into(), ones.clone()));
+    for layer in 0..32 {
+        let name = |part: &str| format!("blk.{layer}.{part}");
+        file.tensors
+            .extend(["attn_norm.weight", "ffn_norm.weight"].map(|it| (name(it), ones.clone())));
+        shapes.extend(
+            ["attn_q", "attn_k", "attn_v", "attn_output"].map(|it| (name(it), [width, width])),
+        );
+        shapes.extend(["ffn_gate", "ffn_up"].map(|it| (name(it), [inner, width])));
+        shapes.push((name("ffn_down"), [width, inner]));
+    }
+    for (number, (name, shape)) in shapes.into_iter().enumerate() {
+        let (offset, dtype) = ((number * format.block_bytes()) as u64, DType::Quantised(format));
+        file.tensors.push((
+            name + ".weight",
+            Tensor::from_source(blocks.clone(), offset, shape, dtype, &cpu)?,
+        ));
+    }
+    Ok(file)
+}
+
+fn seven_billion_weights_on_a_laptop() -> Outcome {
+    let mut job = Job::new(&Tiny::named("gpt2"), "a.txt", TEXT)?;
+    job.model = job.out("7b.gguf");
+    seven_billion_weights()?.write(&job.model)?;
+    assert!(job.model.metadata()?.len() > 3_700_000_000);
+    let generating = || {
+        coracle(&[
+            "generate",
+            job.model.to_str().unwrap(),
+            "--raw",
+            "--prompt",
+            "Hi",
+            "--max-tokens",
+            "2",
+        ])
+    };
+    let training = "--lora-rank 8 --steps 1 --batch-size 1 --seq-len 16";
+    let on_gpu = ["--device", "gpu", "--gpu-memory", "3GiB"];
+    let (reply, trained) = (
+        watched(generating().args(&on_gpu))?,
+        watched(job.run("gpu", &format!("{training} {}", on_gpu.join(" "))))?,
+    );
+    for (result, anonymous) in [&reply, &trained] {
+        let peak = result["memory"]["peak"].as_u64().unwrap();
+        eprintln!(
+            "the 7B model took {peak} bytes of GPU memory, and {anonymous} of anonymous memory in all"
+        );
+        let is_in_process = result["device"]["name"].as_str().unwrap().contains("llvmpipe");
+        assert!(
+            peak <= 3 << 30
+                && anonymous.saturating_sub(if is_in_process { peak } else { 0 }) < 4 << 30
+        );
+    }
+    assert_eq!(reply.0["tokens"].as_array().unwrap().len(), 2);
+    assert_eq!(reply.0["tokens"], generating().args(&["--device", "cpu"]).json()?["tokens"]);
+    assert_within(1e-3, &[trained.0["losses"][0].as_f64().unwrap()], &job.losses("cpu", training)?);
+    Ok(())
+}
+
 fn four_gigabytes_within_128_mib() -> Outcome {
     let model = four_gigabytes()?;
     let run = || {
@@ -73,20 +166,9 @@ fn four_gigabytes_within_128_mib() -> Outcome {
             "3",
         ])
     };
-    let mut paged = run().args(&["--device", "gpu", "--gpu-memory", "128MiB", "--json"]);
-    let (mut child, mut most_kib) = (paged.command.stdout(Stdio::piped()).spawn()?, 0);
-    while child.try_wait()?.is_none() {
-        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-        let anonymous =
-            status.lines().filter(|it| it.starts_with("RssAnon") || it.starts_with("RssShmem"));
-        most_kib = most_kib.max(
-            anonymous.filter_map(|it| it.split_whitespace().nth(1)?.parse::<u64>().ok()).sum(),
-        );
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    let result: Value = serde_json::from_slice(&child.wait_with_output()?.stdout)?;
-    eprintln!("the 4 GB model took {most_kib} KiB of anonymous memory");
-    assert!(!cfg!(target_os = "linux") || (1..1_000_000_000 / 1024).contains(&most_kib));
+    let (result, anonymous) = watched(run().args(&["--device", "gpu", "--gpu-memory", "128MiB"]))?;
+    eprintln!("the 4 GB model took {anonymous} bytes of anonymous memory");
+    assert!(!cfg!(target_os = "linux") || (1..1_000_000_000).contains(&anonymous));
     assert!(result["memory"]["peak"].as_u64().unwrap() <= 128 << 20);
     assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
     Ok(())

@@ -6,6 +6,7 @@ mod failures;
 mod finetune;
 mod full_size;
 mod memory;
+mod quantised;
 
 use std::{
     io::Write,
@@ -22,6 +23,7 @@ fn main() -> ExitCode {
     failures::register(&mut suite);
     finetune::register(&mut suite);
     memory::register(&mut suite);
+    quantised::register(&mut suite);
     full_size::register(&mut suite);
     downloads::register(&mut suite);
     suite.run()
@@ -42,7 +44,8 @@ fn coracle(arguments: &[&str]) -> Run {
         }
     }
     let home = Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-models");
-    command.args(arguments).env("HF_HUB_OFFLINE", "1").env("HF_HOME", home);
+    command.args(arguments).env("HF_HUB_OFFLINE", "1").env("HF_HOME", &home);
+    command.env("CORACLE_CACHE", home.with_file_name("cache")).env("CORACLE_AUTOTUNE", "0");
     Run { command, input: String::new() }
 }
 

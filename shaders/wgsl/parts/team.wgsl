@@ -4,7 +4,9 @@
 // Members are MEMBER_STEP threads apart: 1 where neighbours in memory belong to one result, and
 // TEAMS where they belong to different ones. Either way neighbouring threads read neighbours.
 //
-// Needs the type `Partial` and `combine(Partial, Partial)`.
+// Needs the type `Partial` and `combine(Partial, Partial)`. One of the other team files adds
+// `team_combine(thread, value)`, which gives every member the combination of all members' values.
+// All threads must call that.
 
 const TEAMS = WORKGROUP_SIZE / TEAM_SIZE;
 
@@ -16,22 +18,4 @@ fn team_member(thread: u32) -> u32 {
 
 fn team_in_group(thread: u32) -> u32 {
     return select(thread % TEAMS, thread / TEAM_SIZE, MEMBER_STEP == 1u);
-}
-
-// Gives every member the combination of all members' values. All threads must call it.
-fn team_combine(thread: u32, value: Partial) -> Partial {
-    if TEAM_SIZE == 1u {
-        return value;
-    }
-    let member = team_member(thread);
-    workgroupBarrier();
-    team_partials[thread] = value;
-    for (var reach = TEAM_SIZE / 2u; reach > 0u; reach /= 2u) {
-        workgroupBarrier();
-        if member < reach {
-            team_partials[thread] = combine(team_partials[thread], team_partials[thread + reach * MEMBER_STEP]);
-        }
-    }
-    workgroupBarrier();
-    return team_partials[thread - member * MEMBER_STEP];
 }

@@ -2,7 +2,7 @@
 
 async function compileAll() {
   const adapter = await navigator.gpu.requestAdapter();
-  const device = await adapter.requestDevice();
+  const device = await adapter.requestDevice({ requiredFeatures: ["subgroups"] });
   const sources = await (await fetch("/shaders")).json();
   const errors = [];
   for (const code of sources) {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use coracle::{ByteSize, Device, DeviceChoice, DeviceKind, DeviceOptions, RngState};
+use coracle::{
+    ByteSize, Device, DeviceChoice, DeviceKind, DeviceOptions, MatmulPrecision, RngState,
+};
 use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
@@ -30,8 +32,10 @@ pub fn open_cpu(budget: Option<f64>) -> u32 {
 
 #[cfg(feature = "gpu-bindings")]
 #[wasm_bindgen(js_name = openGpu, unchecked_return_type = "Promise<number>")]
-pub fn open_gpu(budget: Option<f64>, host_budget: Option<f64>) -> Promise {
-    let options = options(host_budget).gpu_memory(size(budget));
+pub fn open_gpu(budget: Option<f64>, host_budget: Option<f64>, autotune: bool) -> Promise {
+    let options = options(host_budget).gpu_memory(size(budget)).autotune(autotune);
+    #[cfg(feature = "model-bindings")]
+    let options = options.kernel_cache(Arc::new(crate::LocalKernelCache));
     promise(async move { Device::open_gpu(0, &options).await.map(handles::insert) })
 }
 
@@ -97,6 +101,13 @@ pub fn reset_peaks(device: u32) -> Promise {
         device.reset_peaks().await;
         Ok(())
     })
+}
+
+/// In the order of `PRECISIONS` in `ts/device.ts`.
+#[wasm_bindgen(js_name = setMatmulPrecision)]
+pub fn set_matmul_precision(device: u32, level: usize) {
+    use MatmulPrecision::{High, Highest, Medium};
+    get::<Device>(device).set_matmul_precision([Highest, High, Medium][level]);
 }
 
 #[wasm_bindgen(js_name = bytesInUse)]

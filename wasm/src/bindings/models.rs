@@ -1,11 +1,14 @@
 //! Language models, embedding models, and the cache of downloads.
 
-use std::{cell::RefCell, rc::Rc, sync::Arc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
 use coracle::{
-    BoxFuture, ByteSource, Device, Result,
-    formats::Files,
-    models::{EmbeddingModel, Generator, LanguageModel, Message, Sampling, TextStream, Tokenizer},
+    BoxFuture, ByteSource, Device, Result, Tensor,
+    formats::{Files, Gguf},
+    models::{
+        EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling, TextStream,
+        Tokenizer,
+    },
 };
 use futures::lock::Mutex;
 use js_sys::{Float32Array, Function, Promise};
@@ -41,6 +44,20 @@ pub fn remote_folder(
 pub fn blob_folder(names: Vec<String>, blobs: Vec<Blob>) -> u32 {
     let files = names.into_iter().zip(blobs).map(|(name, blob)| BlobSource::new(name, blob));
     insert::<Box<dyn Files>>(Box::new(BlobFolder::new("the given files", files)))
+}
+
+#[wasm_bindgen(js_name = chooseGguf)]
+pub fn choose_gguf(owner: &str, files: Vec<String>, tag: Option<String>) -> Thrown<String> {
+    Gguf::choose(owner, &files, tag.as_deref()).map_err(thrown)
+}
+
+/// The folder that a GGUF file stands for.
+#[wasm_bindgen(js_name = openGguf, unchecked_return_type = "Promise<number>")]
+pub fn open_gguf(folder: u32, file: String) -> Promise {
+    let folder = get::<Box<dyn Files>>(folder);
+    promise(async move {
+        Ok(insert::<Box<dyn Files>>(Box::new(GgufModel::open(&**folder, &file).await?)))
+    })
 }
 
 struct TextModel {
@@ -96,6 +113,10 @@ impl Files for Layered {
             self.settings.open(file)
         }
     }
+
+    fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
+        self.weights.weights(device)
+    }
 }
 
 #[wasm_bindgen]
@@ -125,7 +146,7 @@ pub fn decode(model: u32, tokens: &[u32]) -> Thrown<String> {
 pub fn residency(model: u32) -> JsValue {
     let model = get::<TextModel>(model);
     let rows = model.model.weights().iter().map(|(name, it)| {
-        let bytes = it.numel() as f64 * it.dtype().size() as f64;
+        let bytes = it.dtype().bytes(it.numel()) as f64;
         array(&[name.into(), bytes.into(), (it.resident_bytes() as f64).into()])
     });
     array(&rows.collect::<Vec<_>>())

@@ -160,6 +160,12 @@ pub fn checkpoint(work: &Function) {
     let _ = autograd::checkpoint(|| Ok(handles::tensors(&results().to_vec())));
 }
 
+/// `work` does not throw.
+#[wasm_bindgen]
+pub fn autocast(dtype: u32, work: &Function) {
+    let _ = coracle::autocast(super::ops::dtype(dtype), || Ok(work.call0(&JsValue::NULL)));
+}
+
 #[wasm_bindgen(js_name = clipGradNorm)]
 pub fn clip_grad_norm(group: &[u32], max_norm: f64) -> Thrown<u32> {
     optim::clip_grad_norm(&parameters(group), max_norm).map(insert).map_err(thrown)

@@ -4,12 +4,14 @@ import * as check from "../check.js";
 import { DEVICE_OPTIONS, Device, type DeviceOptions, HOST_MEMORY } from "../device.js";
 import { CoracleError } from "../errors.js";
 import { Resource } from "../resource.js";
+import { ggufAmong, ggufAt, HUB, hubId, isGguf } from "./gguf.js";
 import { loadWasm, type ModelWasm } from "./runtime.js";
 
 /**
  * A hub id such as `"owner/name"`, the URL of a folder in the Hugging Face layout (a relative one
- * starts with `/` or `.`), or the files of such a folder. One file alone is the weights, and needs
- * `settingsFrom`.
+ * starts with `/` or `.`), or the files of such a folder. One safetensors file alone needs `settingsFrom`.
+ *
+ * A GGUF file is named as `"owner/name:Q4_K_M"`, by its URL, or given as a file or as all its parts.
  */
 export type ModelSource = string | URL | Blob | Iterable<File> | Record<string, Blob>;
 
@@ -42,17 +44,20 @@ export interface LoadOptions extends Omit<DeviceOptions, "device"> {
 const OPTIONS = [...DEVICE_OPTIONS, "onProgress", "signal", "cache", "headers", "hubUrl", "settingsFrom"];
 
 /** @internal */
-export function folderUrl(model: string | URL, hubUrl: string | URL = "https://huggingface.co"): string {
-  const isHubId = typeof model === "string" && /^\w[\w.-]*(\/\w[\w.-]*)?$/.test(model);
+export function folderUrl(model: string | URL, hubUrl: string | URL = HUB): string {
+  const [id] = hubId(model) ?? [];
   let url: URL;
   try {
-    const address = isHubId ? `${String(hubUrl).replace(/\/+$/, "")}/${model}/resolve/main` : model;
+    const address = id ? `${String(hubUrl).replace(/\/+$/, "")}/${id}/resolve/main` : model;
     url = new URL(address, globalThis.document?.baseURI ?? globalThis.location?.href);
   } catch {
     return check.refuse("a model", 'a hub id such as "owner/name", or a URL', model);
   }
   url.hash = "";
-  url.pathname = url.pathname.replace(/\/(config\.json|model\.safetensors(\.index\.json)?)?$/, "");
+  url.pathname = url.pathname.replace(
+    /\/(config\.json|model\.safetensors(\.index\.json)?|[^/]+\.gguf)?$/i,
+    "",
+  );
   url.pathname += url.pathname.endsWith("/") ? "" : "/";
   return url.href;
 }
@@ -85,6 +90,13 @@ function isAddress(source: ModelSource): source is string | URL {
   return typeof source === "string" || source instanceof URL;
 }
 
+/** Gives a lone GGUF file a name, and takes files out of an iterator, which can be read only once. */
+async function listed(source: ModelSource): Promise<ModelSource> {
+  if (!(source instanceof Blob)) return isAddress(source) ? source : Object.fromEntries(filesOf(source));
+  const { name = "" } = source as Partial<File>;
+  return (await isGguf(source)) ? { [/\.gguf$/i.test(name) ? name : "model.gguf"]: source } : source;
+}
+
 function openFolder(
   wasm: ModelWasm,
   source: ModelSource,
@@ -115,9 +127,10 @@ function openFolder(
   return wasm.remoteFolder(url, headers, cache, options.signal, report);
 }
 
-async function openDevice(wasm: ModelWasm, { device, gpuMemory, hostMemory }: LoadOptions): Promise<Device> {
+async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device> {
+  const { device, gpuMemory, hostMemory, autotune } = options;
   if (!(device instanceof Device))
-    return Device.open({ device, gpuMemory, hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY });
+    return Device.open({ device, gpuMemory, autotune, hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY });
   if (device.wasm !== wasm)
     throw new CoracleError("invalid", "that device was opened before coracle/models was imported");
   if (gpuMemory !== undefined || hostMemory !== undefined) {
@@ -144,7 +157,7 @@ export interface Loaded {
 /** @internal */
 export async function load<Rest extends unknown[]>(
   name: string,
-  source: ModelSource,
+  given: ModelSource,
   options: LoadOptions & { adapter?: ModelSource },
   extraOptions: string[],
   read: (
@@ -159,6 +172,7 @@ export async function load<Rest extends unknown[]>(
   const { signal, settingsFrom, onProgress } = options;
   if (onProgress !== undefined && typeof onProgress !== "function")
     check.refuse(`${name}: onProgress`, "a function", onProgress);
+  const source = await listed(given);
   if (source instanceof Blob && settingsFrom === undefined) {
     const advice = "pass all of the model's files, or name its hub id or URL as settingsFrom";
     throw new CoracleError("model", `${name}: one file lacks the configuration and the tokenizer; ${advice}`);
@@ -172,8 +186,18 @@ export async function load<Rest extends unknown[]>(
   try {
     const open = (folder: ModelSource) =>
       folders[folders.push(openFolder(wasm, folder, source, options)) - 1] as number;
-    const settings = open(settingsFrom ?? source);
-    const weights = settingsFrom === undefined ? settings : open(source);
+    let weights = open(source);
+    const gguf = isAddress(source)
+      ? await ggufAt(wasm, source, options)
+      : ggufAmong(
+          wasm,
+          filesOf(source).map(([file]) => file),
+        );
+    if (gguf) {
+      weights = await wasm.openGguf(weights, gguf);
+      folders.push(weights);
+    }
+    const settings = settingsFrom === undefined ? weights : open(settingsFrom);
     const adapter = options.adapter === undefined ? undefined : open(options.adapter);
     const [handle, ...rest] = await read(wasm, settings, weights, device.handle, adapter);
     return [{ wasm, handle, device, ownsDevice }, ...rest];

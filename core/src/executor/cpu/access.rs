@@ -6,6 +6,7 @@ use bytemuck::{Pod, cast};
 use half::{bf16, f16};
 
 use super::{
+    blocks,
     region::Region,
     simd::{Float, vectorised},
 };
@@ -84,6 +85,9 @@ pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u3
         DType::BF16 => read(region, run, out, |value: bf16| value.widen().to_bits()),
         DType::U8 => read(region, run, out, |byte: u8| byte.into()),
         DType::Bool => read(region, run, out, |byte: u8| (byte != 0).into()),
+        DType::Quantised(_) => {
+            dtype.blocks().into_iter().for_each(|it| blocks::read(region, it, run, out))
+        }
     }
 }
 
@@ -114,6 +118,7 @@ pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, value
         DType::F16 => write!(|word| f16::from_f32(cast(word))),
         DType::BF16 => write!(|word| (word >> 16) as u16),
         DType::U8 | DType::Bool => write!(|word| word as u8),
+        DType::Quantised(_) => unreachable!("no op gives blocks"),
     }
 }
 
@@ -129,6 +134,7 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
                 DType::U32 => each!($type, |value| value as u32),
                 DType::U8 => each!($type, |value| value as i32 as u32 & 0xff),
                 DType::Bool => each!($type, |value| u32::from(value != <$type>::default())),
+                DType::Quantised(_) => unreachable!("no op gives blocks"),
             }
         };
         ($type:ty, |$value:ident| $converted:expr) => {

@@ -1,6 +1,7 @@
 //! The CPU executor. It runs the same programs as a GPU, with SIMD and threads.
 
 mod access;
+mod blocks;
 mod hooks;
 mod kernels;
 mod parallel;
@@ -59,6 +60,7 @@ impl Executor for Cpu {
             // Not the number of threads, so that results do not depend on it.
             parallelism: 16,
             has_strong_threads: true,
+            max_streams: usize::MAX,
         }
     }
 
@@ -66,8 +68,8 @@ impl Executor for Cpu {
         0
     }
 
-    fn reads_at(&self, home: &Home, element_size: usize) -> bool {
-        home.mapped().is_some_and(|bytes| bytes.as_ptr().addr().is_multiple_of(element_size))
+    fn reads_at(&self, home: &Home, alignment: usize) -> bool {
+        home.mapped().is_some_and(|bytes| bytes.as_ptr().addr().is_multiple_of(alignment))
     }
 
     fn clear(&mut self) -> Result<()> {
@@ -120,6 +122,11 @@ impl Executor for Cpu {
         Box::pin(ready(parallel::on_pool(|| {
             dispatches.try_for_each(|it| kernels::run(it, &machine))
         })))
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    fn multiply_adds(&mut self, about: u64) -> BoxFuture<'_, Result<u64>> {
+        Box::pin(ready(Ok(products::multiply_adds(about))))
     }
 
     fn stats(&self) -> Stats {

@@ -1,6 +1,13 @@
 //! Sums of products: the loops in which the CPU device spends its time.
 
-use super::simd::{Float, Floats, WIDTH, fold_partials};
+use std::hint::black_box;
+
+use pulp::{Arch, Simd, WithSimd};
+
+use super::{
+    parallel::for_ranges,
+    simd::{Float, Floats, WIDTH, fold_partials},
+};
 
 #[inline(always)]
 pub(super) fn dot<T: Float>(left: &[f32], right: &[T]) -> f32 {
@@ -56,4 +63,30 @@ pub(super) fn multiply(
             gemm::Parallelism::None,
         );
     }
+}
+
+/// Does about so many, on all threads and in registers, and says how many.
+pub(super) fn multiply_adds(about: u64) -> u64 {
+    const CHAINS: usize = 12;
+    const TURNS: usize = 1 << 14;
+    struct Chains;
+    impl WithSimd for Chains {
+        type Output = u64;
+
+        #[inline(always)]
+        fn with_simd<S: Simd>(self, simd: S) -> u64 {
+            let factor = simd.splat_f32s(black_box(0.5));
+            let mut chains = black_box([factor; CHAINS]).map(|it| simd.add_f32s(it, factor));
+            for _ in 0..TURNS {
+                chains = chains.map(|it| simd.mul_add_e_f32s(it, factor, factor));
+            }
+            black_box(chains);
+            (TURNS * CHAINS * size_of::<S::f32s>() / 4) as u64
+        }
+    }
+    let run = || Arch::new().dispatch(Chains);
+    let each = run();
+    let tasks = about.div_ceil(each);
+    for_ranges(tasks as usize, TURNS, &|range| range.for_each(|_| _ = run()));
+    (tasks + 1) * each
 }

@@ -30,6 +30,14 @@ async fn find() -> Vec<Adapter> {
     instance.request_adapter(&options).await.into_iter().collect()
 }
 
+/// naga emulates it where a GPU lacks it, but an older browser does not know it.
+pub(super) fn has_packed_dot() -> bool {
+    !cfg!(target_arch = "wasm32")
+        || Instance::new(InstanceDescriptor::new_without_display_handle())
+            .wgsl_language_features()
+            .contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct)
+}
+
 /// Every GPU, best first.
 pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
     let found = find().await;

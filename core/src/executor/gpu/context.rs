@@ -9,13 +9,15 @@ use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
 
 use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, sync::lock};
 
+type Verdict = BoxFuture<'static, Option<wgpu::Error>>;
+
 pub(crate) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
     /// The first failure. It is kept for good: after one, any buffer may hold anything.
     fault: Arc<Mutex<Option<Failure>>>,
     /// The verdicts of error scopes. A browser gives them late.
-    verdicts: Mutex<Vec<BoxFuture<'static, Option<wgpu::Error>>>>,
+    verdicts: Mutex<Vec<Verdict>>,
     #[cfg(not(target_arch = "wasm32"))]
     poller: super::poller::Poller,
 }
@@ -53,15 +55,31 @@ impl Context {
         })
     }
 
+    /// Makes wgpu calls, and hands over the verdicts on them.
+    fn scoped<T>(&self, calls: impl FnOnce() -> T) -> (T, [Verdict; 3]) {
+        let filters = [ErrorFilter::Validation, ErrorFilter::OutOfMemory, ErrorFilter::Internal];
+        let [outer, middle, inner] = filters.map(|filter| self.device.push_error_scope(filter));
+        let value = calls();
+        (value, [inner, middle, outer].map(|scope| Box::pin(scope.pop()) as Verdict))
+    }
+
     /// Makes wgpu calls, and keeps their errors for [`Self::check`] and [`Self::settle`].
     pub fn guarded<T>(&self, calls: impl FnOnce() -> T) -> T {
-        let filters = [ErrorFilter::Validation, ErrorFilter::OutOfMemory, ErrorFilter::Internal];
-        let scopes = filters.map(|filter| self.device.push_error_scope(filter));
-        let value = calls();
-        for scope in scopes.into_iter().rev() {
-            lock(&self.verdicts).push(Box::pin(scope.pop()));
-        }
+        let (value, verdicts) = self.scoped(calls);
+        lock(&self.verdicts).extend(verdicts);
         value
+    }
+
+    /// Makes wgpu calls that may fail with no harm done.
+    pub async fn attempt<T>(&self, calls: impl FnOnce() -> T) -> Option<T> {
+        let (value, verdicts) = self.scoped(calls);
+        for verdict in verdicts {
+            if let Some(error) = verdict.await {
+                tracing::info!(target: "coracle::tuning", "a candidate does not compile: {error}");
+                return None;
+            }
+        }
+        Some(value)
     }
 
     /// Collects the verdicts that are in, and is ready when all are.

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use coracle_shaders::WINDOW;
+use coracle_shaders::{BLOCK_HELPERS, WINDOW, block_reader};
 
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
@@ -24,6 +24,12 @@ pub(super) fn stride_word(stride: isize) -> usize {
 }
 
 impl ShaderBuilder {
+    /// Has the hooks from here on rely on the kernel for the index modulo `row_len`.
+    pub fn track_column(&mut self, row_len: usize) {
+        self.row_len = Some(row_len);
+        self.define("current_column", "var<private> current_column: u32;".into());
+    }
+
     /// Defines `name(index) -> u32`, the address of an element of a view.
     pub fn address_hook(&mut self, name: &str, view: &View) {
         let mut body = format!(
@@ -34,8 +40,13 @@ impl ShaderBuilder {
             view.runs.iter().position(|&(_, stride)| stride != 0).unwrap_or(view.runs.len());
         for (dim, &(size, stride)) in view.runs.iter().enumerate().skip(moving).rev() {
             // The outermost dimension takes whatever is left.
+            let is_column = dim + 1 == view.runs.len() && Some(size) == self.row_len;
             let size = (dim > 0).then(|| self.unnamed_param(size));
-            let position = size.as_ref().map_or("rest".into(), |size| format!("rest % {size}"));
+            let position = match &size {
+                Some(_) if is_column => "current_column".into(),
+                Some(size) => format!("rest % {size}"),
+                None => "rest".into(),
+            };
             let _ = match stride {
                 0 => Ok(()),
                 1 => writeln!(body, "    address += {position};"),
@@ -72,6 +83,9 @@ impl ShaderBuilder {
             }
             DType::U8 => format!("i32(byte_of_word({words}[address >> 2u], address))"),
             DType::Bool => format!("i32(byte_of_word({words}[address >> 2u], address) != 0u)"),
+            DType::Quantised(_) => {
+                format!("{}_quad(address)[address & 3u]", self.block_hooks(access))
+            }
         };
         self.define(name, format!("fn {name}(address: u32) -> {lane} {{\n    return {value};\n}}"));
     }
@@ -79,13 +93,27 @@ impl ShaderBuilder {
     /// Defines `name(address) -> vec4<f32>`, for an address that is a multiple of four. It shifts,
     /// since SwiftShader really divides.
     pub fn quad_hook(&mut self, name: &str, access: &Access) {
-        let element = if access.dtype == DType::F32 { "vec4<u32>" } else { "vec2<u32>" };
-        let quads = self.bind(Bound::Buffer(access.buffer), element, false);
-        let value = format!("decode_quad_{}({quads}[address >> 2u])", access.dtype);
+        let value = if access.dtype.blocks().is_some() {
+            format!("{}_quad(address)", self.block_hooks(access))
+        } else {
+            let element = if access.dtype == DType::F32 { "vec4<u32>" } else { "vec2<u32>" };
+            let quads = self.bind(Bound::Buffer(access.buffer), element, false);
+            format!("decode_quad_{}({quads}[address >> 2u])", access.dtype)
+        };
         self.define(
             name,
             format!("fn {name}(address: u32) -> vec4<f32> {{\n    return {value};\n}}"),
         );
+    }
+
+    /// Defines the functions of `blocks/common.wgsl` for a quantised buffer, and returns their prefix.
+    pub fn block_hooks(&mut self, access: &Access) -> String {
+        let words = self.bind(Bound::Buffer(access.buffer), "u32", false);
+        if let Some(format) = access.dtype.blocks() {
+            self.define("blocks", BLOCK_HELPERS.into());
+            self.define(&words, block_reader(format.name(), &words));
+        }
+        words
     }
 
     /// Defines `name(index)`, the value of a prologue.
@@ -194,10 +222,8 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     pub fn window_hook(&mut self, window: &Window) {
         let [z, y, x] =
             window.0.map(|it| [it.input, it.output, it.kernel, it.stride, it.padding, it.dilation]);
-        let mut vector =
-            |field: usize| [x, y, z].map(|axis| self.unnamed_param(axis[field])).join(", ");
         let fields: String =
-            (0..x.len()).map(|field| format!("vec3({}), ", vector(field))).collect();
+            (0..x.len()).map(|at| self.vector_param([x[at], y[at], z[at]]) + ", ").collect();
         let text =
             format!("{WINDOW}\nfn sliding_window() -> Window {{ return Window({fields}); }}");
         self.define("sliding_window", text);
@@ -260,5 +286,6 @@ fn convert(value: &str, from: Lane, to: DType) -> String {
             format!("{to}(select({value}, 0.0, is_nan({value})))")
         }
         (DType::F32 | DType::I32 | DType::U32, _) => format!("{to}({value})"),
+        (DType::Quantised(_), _) => unreachable!("no op gives blocks"),
     }
 }

@@ -1,11 +1,18 @@
 //! The GPU executor.
 
+mod abilities;
 mod adapter;
 mod budget;
+mod cache;
 mod context;
 mod hooks;
 mod kernels;
+mod launch;
+#[cfg(feature = "faults")]
+mod listing;
 mod mappable;
+#[cfg(not(target_arch = "wasm32"))]
+mod peak;
 mod pipelines;
 mod platform;
 #[cfg(not(target_arch = "wasm32"))]
@@ -15,27 +22,30 @@ mod readback;
 mod shader;
 #[cfg_attr(target_arch = "wasm32", path = "staging_web.rs")]
 mod staging;
+mod trial;
+mod tuner;
 
 use std::sync::{Arc, Mutex};
 
-use smallvec::SmallVec;
 use wgpu::BufferUsages;
 
-pub(crate) use self::adapter::{adapter, adapters};
+pub use self::cache::KernelCache;
+#[cfg(feature = "faults")]
+pub use self::listing::ShaderListing;
 use self::{
-    budget::Budget,
-    context::Context,
-    pipelines::{Pipeline, Pipelines},
-    queue::Queue,
-    shader::Bound,
+    abilities::Abilities, budget::Budget, cache::Shelf, context::Context, pipelines::Pipelines,
+    queue::Queue, tuner::Tuner,
+};
+pub(crate) use self::{
+    adapter::{adapter, adapters},
+    launch::Launches,
 };
 use super::{Binding, Compiled, Executor};
 use crate::{
     BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result,
     Stats,
-    graph::Word,
     plan::Step,
-    program::{Dispatch, Target},
+    program::Target,
     storage::{Lease, Memory},
     sync::lock,
 };
@@ -47,14 +57,6 @@ const TENSOR_USAGE: BufferUsages =
 /// makes up to three passes. Raise this when that driver is gone.
 const MAX_SERIAL_STEPS: usize = 16_384;
 
-/// A dispatch with all but its buffers and run-time arguments worked out.
-pub(crate) struct Launch {
-    pipeline: Arc<Pipeline>,
-    bindings: Vec<Bound>,
-    params: Vec<Word>,
-    grid: [u32; 2],
-}
-
 pub(crate) struct Gpu {
     queue: Queue,
     pipelines: Pipelines,
@@ -62,8 +64,16 @@ pub(crate) struct Gpu {
     has_unreleased_buffers: bool,
     /// The run so far has dispatches that report a bad index.
     checks_indices: bool,
-    style: KernelStyle,
-    is_software: bool,
+    abilities: Abilities,
+    target: Target,
+    tuner: Tuner,
+    /// It rises whenever the choice of kernels changes.
+    generation: u64,
+    /// Its place in each list, and the longest list so far.
+    #[cfg(feature = "faults")]
+    forced_candidate: Option<(usize, usize)>,
+    #[cfg(feature = "faults")]
+    spoils_candidates: bool,
     downloaded: u64,
     /// With its place among the GPUs, to open it again.
     options: DeviceOptions,
@@ -81,6 +91,10 @@ async fn connect(
     let limits = if options.default_limits { wgpu::Limits::default() } else { adapter.limits() };
     let descriptor = wgpu::DeviceDescriptor {
         required_limits: limits,
+        required_features: Abilities::features(adapter),
+        // SAFETY: this admits cooperative matrices alone, whose accesses are all to workgroup memory
+        // at indices that are within bounds by construction.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
         memory_hints: budget.memory_hints(),
         ..Default::default()
     };
@@ -90,6 +104,25 @@ async fn connect(
     let context = Arc::new(Context::new(device, queue)?);
     let queue = Queue::new(&context, budget, options.audit_allocator).await?;
     Ok((context, queue))
+}
+
+fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: bool) -> Target {
+    let max_buffer_bytes =
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
+    Target {
+        fusion: true,
+        // Metal shares 31 slots between all kinds of buffers.
+        max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
+        max_buffer_bytes,
+        max_tile_bytes: max_buffer_bytes,
+        max_whole_bytes: max_buffer_bytes,
+        // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
+        work_per_byte: if is_software { 4 } else { 200 },
+        max_serial_steps: MAX_SERIAL_STEPS,
+        parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
+        has_strong_threads: false,
+        max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
+    }
 }
 
 impl Gpu {
@@ -103,13 +136,25 @@ impl Gpu {
         let (context, queue) = connect(adapter, info, options, Budget(budget)).await?;
         let is_software = info.kind == DeviceKind::SoftwareGpu;
         let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
+        let style = options.kernels.unwrap_or(usual_style);
+        let usual = target(&context.device.limits(), style, is_software);
+        let max_tile_bytes = usual.max_tile_bytes.min(options.tile_limit);
+        let cache = options.kernel_cache.clone().filter(|_| cfg!(feature = "autotune"));
+        let shelf = cache.map(|it| Shelf::new(it, &adapter.get_info()));
+        let tunes = cfg!(feature = "autotune") && options.autotune;
         let gpu = Self {
             queue,
-            pipelines: Pipelines::default(),
+            pipelines: Pipelines::new(&context, shelf.clone(), is_software),
             has_unreleased_buffers: false,
             checks_indices: false,
-            style: options.kernels.unwrap_or(usual_style),
-            is_software,
+            abilities: Abilities::of(adapter, &context.device, style),
+            target: Target { fusion: options.fusion, max_tile_bytes, ..usual },
+            tuner: if tunes { Tuner::new(shelf) } else { Tuner::default() },
+            generation: 1,
+            #[cfg(feature = "faults")]
+            forced_candidate: None,
+            #[cfg(feature = "faults")]
+            spoils_candidates: false,
             downloaded: 0,
             options: DeviceOptions { choice: info.id, ..options.clone() },
             shared_context: Arc::new(context.clone().into()),
@@ -118,36 +163,14 @@ impl Gpu {
         Ok((gpu, budget))
     }
 
-    fn compile(&mut self, dispatch: &Dispatch) -> Result<Launch> {
-        let shader = kernels::shader_for(dispatch, self.style)?;
-        let pipeline = self.pipelines.get(&self.context, shader.variant, &shader.writable);
-        Ok(Launch { pipeline, bindings: shader.bindings, params: shader.params, grid: shader.grid })
+    /// Without the feature, the code behind it drops out of the build.
+    fn tunes(&self) -> bool {
+        cfg!(feature = "autotune") && self.tuner.is_on
     }
 
-    async fn launch(
-        &mut self,
-        launch: &Launch,
-        buffers: &[Binding],
-        arguments: &[u32],
-    ) -> Result<()> {
-        if !self.checks_indices && launch.bindings.contains(&Bound::Flag) {
-            self.checks_indices = true;
-            let flag = self.queue.flag.clone();
-            self.queue.upload(&self.context, &[0; 12], &flag, 0).await?;
-        }
-        let bound = launch.bindings.iter().map(|&binding| match binding {
-            Bound::Buffer(id) => (buffers[id].lease().id, buffers[id].lease().on_gpu()),
-            // The pool's ids start at 1.
-            Bound::Flag => (0, &self.queue.flag),
-        });
-        let bindings = {
-            let bound: SmallVec<[_; 8]> = bound.collect();
-            self.pipelines.bind_group(&self.context, &launch.pipeline, &self.queue.uniforms, &bound)
-        };
-        let params = launch.params.iter().map(|word| word.resolve(arguments));
-        self.queue
-            .dispatch(&self.context, &launch.pipeline.raw, bindings, params, launch.grid)
-            .await
+    async fn wait_until_idle(&mut self) -> Result<()> {
+        self.queue.submit(&self.context).await?;
+        self.context.wait_until_idle().await
     }
 
     async fn read_flag(&mut self) -> Result<()> {
@@ -165,22 +188,7 @@ impl Gpu {
 
 impl Executor for Gpu {
     fn target(&self) -> Target {
-        let limits = self.context.device.limits();
-        let max_buffer_bytes =
-            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
-        Target {
-            fusion: self.options.fusion,
-            // Metal shares 31 slots between all kinds of buffers.
-            max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
-            max_buffer_bytes,
-            max_tile_bytes: max_buffer_bytes.min(self.options.tile_limit),
-            max_whole_bytes: max_buffer_bytes,
-            // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
-            work_per_byte: if self.is_software { 4 } else { 200 },
-            max_serial_steps: MAX_SERIAL_STEPS,
-            parallelism: if self.style == KernelStyle::Hardware { 512 } else { 64 },
-            has_strong_threads: false,
-        }
+        self.target
     }
 
     fn overhead(&self, budget: u64) -> u64 {
@@ -194,13 +202,19 @@ impl Executor for Gpu {
     fn clear(&mut self) -> Result<()> {
         self.queue.clear();
         self.checks_indices = false;
+        self.tuner.note_work();
         self.context.check()
     }
 
     fn prepare(&mut self, compiled: &mut Compiled) -> Result<()> {
-        if compiled.launches.is_empty() {
-            let launches = compiled.program.dispatches.iter().map(|it| self.compile(it));
-            compiled.launches = launches.collect::<Result<_>>()?;
+        let launches = &mut compiled.launches;
+        if launches.generation != self.generation {
+            let list = compiled.program.dispatches.iter().map(|it| self.compile(it));
+            launches.list = list.collect::<Result<_>>()?;
+            launches.generation = self.generation;
+        }
+        if cfg!(feature = "autotune") && self.tuner.note_run(&mut launches.rhythm) {
+            self.pipelines.save();
         }
         self.context.check()
     }
@@ -237,6 +251,7 @@ impl Executor for Gpu {
 
     fn download<'a>(&'a mut self, from: &'a Lease, bytes: u64) -> BoxFuture<'a, Result<()>> {
         self.downloaded += bytes;
+        self.tuner.note_download();
         Box::pin(self.queue.download(&self.context, from.on_gpu(), bytes))
     }
 
@@ -253,7 +268,17 @@ impl Executor for Gpu {
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             for index in steps.iter().filter_map(Step::dispatch) {
-                self.launch(&compiled.launches[index], bindings, arguments).await?;
+                let launch = &compiled.launches.list[index];
+                // A trial's reads must not get among the pager's.
+                if launch.is_untried
+                    && self.tunes()
+                    && !self.queue.is_reading()
+                    && self.tuner.take_turn()
+                {
+                    let dispatch = &compiled.program.dispatches[index];
+                    Box::pin(self.try_candidates(dispatch, launch, (bindings, arguments))).await?;
+                }
+                self.launch(launch, bindings, arguments).await?;
             }
             Ok(())
         })
@@ -269,10 +294,9 @@ impl Executor for Gpu {
     }
 
     fn synchronize(&mut self) -> BoxFuture<'_, Result<()>> {
-        Box::pin(async {
-            self.queue.submit(&self.context).await?;
-            self.context.wait_until_idle().await
-        })
+        // Whoever waits has a result, as much as one who reads.
+        self.tuner.note_download();
+        Box::pin(self.wait_until_idle())
     }
 
     fn reopen(&mut self, budget: u64) -> BoxFuture<'_, Result<bool>> {
@@ -286,11 +310,18 @@ impl Executor for Gpu {
             let (context, mut queue) =
                 connect(&adapter, &info, &self.options, Budget(budget)).await?;
             (queue.submits, queue.allocator) = (self.queue.submits, self.queue.allocator);
+            (queue.recording_time, queue.submit_time) =
+                (self.queue.recording_time, self.queue.submit_time);
             self.pipelines.clear();
             *lock(&self.shared_context) = context.clone();
             (self.queue, self.context) = (queue, context);
             Ok(true)
         })
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    fn multiply_adds(&mut self, about: u64) -> BoxFuture<'_, Result<u64>> {
+        Box::pin(self.run_multiply_adds(about))
     }
 
     fn stats(&self) -> Stats {
@@ -299,6 +330,10 @@ impl Executor for Gpu {
             submits: self.queue.submits,
             pipelines_built: self.pipelines.count,
             compile_time: self.pipelines.compile_time,
+            tuning_time: self.tuner.time,
+            kernels_tuned: self.tuner.count,
+            recording_time: self.queue.recording_time,
+            submit_time: self.queue.submit_time,
             allocator: self.queue.allocator,
             ..Stats::default()
         }
@@ -307,5 +342,16 @@ impl Executor for Gpu {
     #[cfg(feature = "faults")]
     fn lose_after(&mut self, submits: u64) {
         self.queue.fatal_submit = Some(self.queue.submits + submits);
+    }
+
+    #[cfg(feature = "faults")]
+    fn use_candidate(&mut self, place: usize) -> usize {
+        self.generation += 1;
+        self.forced_candidate.replace((place, 1)).map_or(1, |(_, longest)| longest)
+    }
+
+    #[cfg(feature = "faults")]
+    fn spoil_candidates(&mut self) {
+        self.spoils_candidates = true;
     }
 }

@@ -7,11 +7,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipeline};
 
-use super::{budget::PARAMS_BINDING_BYTES, context::Context};
+use super::{budget::PARAMS_BINDING_BYTES, cache::Shelf, context::Context};
 
-/// When there are more, all are dropped and built again as needed. Lavapipe 26 maps memory for each,
-/// and crashes once a process has Linux's usual limit of 65,530 mappings.
-const MAX_BIND_GROUPS: usize = 1 << 13;
+/// When there are more, all are dropped and built again as needed.
+const MAX_BIND_GROUPS: usize = 1 << 16;
+/// Lavapipe 26 maps memory for each, and crashes once a process has Linux's usual limit of 65,530
+/// mappings.
+const MAX_SOFTWARE_BIND_GROUPS: usize = 1 << 13;
+const BLOB: &str = "pipelines";
 
 pub(super) struct Pipeline {
     pub raw: ComputePipeline,
@@ -24,6 +27,10 @@ pub(super) struct Pipeline {
 pub(super) struct Pipelines {
     pub count: u64,
     pub compile_time: Duration,
+    max_bind_groups: usize,
+    /// The driver's own cache, and where that is kept.
+    stored: Option<(wgpu::PipelineCache, Shelf)>,
+    count_when_saved: u64,
     pipelines: FxHashMap<Variant, Arc<Pipeline>>,
     /// By the number of storage bindings, and which are writable.
     layouts: FxHashMap<(usize, u32), BindGroupLayout>,
@@ -32,26 +39,78 @@ pub(super) struct Pipelines {
 }
 
 impl Pipelines {
-    /// Keeps only the counts.
-    pub fn clear(&mut self) {
-        *self = Self { count: self.count, compile_time: self.compile_time, ..Self::default() };
+    pub fn new(context: &Context, shelf: Option<Shelf>, is_software: bool) -> Self {
+        let has_cache = context.device.features().contains(wgpu::Features::PIPELINE_CACHE);
+        let mut pipelines = Self::default();
+        pipelines.max_bind_groups =
+            if is_software { MAX_SOFTWARE_BIND_GROUPS } else { MAX_BIND_GROUPS };
+        pipelines.stored = shelf.filter(|_| has_cache).map(|shelf| {
+            let data = shelf.load(BLOB);
+            let descriptor = wgpu::PipelineCacheDescriptor {
+                label: None,
+                data: data.as_deref(),
+                fallback: true,
+            };
+            // SAFETY: the data is what `get_data` gave on this adapter and driver, by its checksum.
+            (unsafe { context.device.create_pipeline_cache(&descriptor) }, shelf)
+        });
+        pipelines
     }
 
-    pub fn get(&mut self, context: &Context, variant: Variant, writable: &[bool]) -> Arc<Pipeline> {
-        if let Some(pipeline) = self.pipelines.get(&variant) {
-            return pipeline.clone();
+    /// Drops all that belongs to a lost device.
+    pub fn clear(&mut self) {
+        self.stored = None;
+        self.pipelines.clear();
+        self.layouts.clear();
+        self.bind_groups.clear();
+    }
+
+    /// Stores the driver's cache, if that has grown.
+    pub fn save(&mut self) {
+        if let Some((cache, shelf)) = &self.stored
+            && std::mem::replace(&mut self.count_when_saved, self.count) < self.count
+            && let Some(data) = cache.get_data()
+        {
+            shelf.store(BLOB, &data);
         }
+    }
+
+    pub fn get(
+        &mut self,
+        context: &Context,
+        variant: &Variant,
+        writable: &[bool],
+    ) -> Arc<Pipeline> {
+        self.pipelines.get(variant).cloned().unwrap_or_else(|| {
+            let pipeline = context.guarded(|| self.build(context, variant, writable));
+            self.pipelines.insert(variant.clone(), pipeline.clone());
+            pipeline
+        })
+    }
+
+    /// `None` if the driver refuses it.
+    pub async fn try_get(
+        &mut self,
+        context: &Context,
+        variant: &Variant,
+        writable: &[bool],
+    ) -> Option<Arc<Pipeline>> {
+        if !self.pipelines.contains_key(variant) {
+            let pipeline = context.attempt(|| self.build(context, variant, writable)).await?;
+            self.pipelines.insert(variant.clone(), pipeline);
+        }
+        self.pipelines.get(variant).cloned()
+    }
+
+    fn build(&mut self, context: &Context, variant: &Variant, writable: &[bool]) -> Arc<Pipeline> {
         let started = web_time::Instant::now();
         let bits = writable.iter().rev().fold(0, |bits, &bit| bits << 1 | u32::from(bit));
-        let pipeline = Arc::new(context.guarded(|| {
-            let layout = self.layouts.entry((writable.len(), bits));
-            let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
-            Pipeline { raw: compile(&context.device, &variant, &layout), layout, writable: bits }
-        }));
+        let layout = self.layouts.entry((writable.len(), bits));
+        let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
+        let raw = compile(&context.device, variant, &layout, self.stored.as_ref().map(|it| &it.0));
         self.count += 1;
         self.compile_time += started.elapsed();
-        self.pipelines.insert(variant, pipeline.clone());
-        pipeline
+        Arc::new(Pipeline { raw, layout, writable: bits })
     }
 
     /// `buffers` are the storage bindings, each with an id that no other buffer ever has.
@@ -62,7 +121,7 @@ impl Pipelines {
         uniforms: &Buffer,
         buffers: &[(u64, &Buffer)],
     ) -> BindGroup {
-        if self.bind_groups.len() >= MAX_BIND_GROUPS {
+        if self.bind_groups.len() >= self.max_bind_groups {
             self.bind_groups.clear();
         }
         let key = (pipeline.writable, buffers.iter().map(|&(id, _)| id).collect());
@@ -90,6 +149,12 @@ impl Pipelines {
     }
 }
 
+impl Drop for Pipelines {
+    fn drop(&mut self) {
+        self.save();
+    }
+}
+
 /// Binding 0 is the parameters, and the storage buffers follow.
 fn create_layout(device: &wgpu::Device, writable: &[bool]) -> BindGroupLayout {
     let storage =
@@ -113,9 +178,14 @@ fn create_layout(device: &wgpu::Device, writable: &[bool]) -> BindGroupLayout {
     })
 }
 
-fn compile(device: &wgpu::Device, variant: &Variant, layout: &BindGroupLayout) -> ComputePipeline {
-    let (label, source) = (Some(variant.kernel.name()), variant.source());
-    tracing::trace!(target: "coracle::shader", kernel = variant.kernel.name(), source);
+fn compile(
+    device: &wgpu::Device,
+    variant: &Variant,
+    layout: &BindGroupLayout,
+    cache: Option<&wgpu::PipelineCache>,
+) -> ComputePipeline {
+    let (label, source) = (Some(variant.kernel.name), variant.source());
+    tracing::trace!(target: "coracle::shader", kernel = variant.kernel.name, source);
     let descriptor =
         wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
     let checks = wgpu::ShaderRuntimeChecks {
@@ -141,6 +211,6 @@ fn compile(device: &wgpu::Device, variant: &Variant, layout: &BindGroupLayout) -
             constants: &[],
             zero_initialize_workgroup_memory: false,
         },
-        cache: None,
+        cache,
     })
 }

@@ -1,5 +1,8 @@
 //! Batches uploads and dispatches into submits, and reads results back.
 
+use std::time::Duration;
+
+use web_time::Instant;
 use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, SubmissionIndex};
 
 use super::{
@@ -23,6 +26,8 @@ pub(super) struct Queue {
     /// Where kernels report a bad index.
     pub flag: Buffer,
     pub submits: u64,
+    pub recording_time: Duration,
+    pub submit_time: Duration,
     #[cfg(feature = "faults")]
     pub fatal_submit: Option<u64>,
     pub allocator: Option<AllocatorPeaks>,
@@ -51,6 +56,8 @@ impl Queue {
             readback: Readback::new(context, budget.staging_bytes()).await?,
             last_submit: None,
             submits: 0,
+            recording_time: Duration::ZERO,
+            submit_time: Duration::ZERO,
             #[cfg(feature = "faults")]
             fatal_submit: None,
             allocator: None,
@@ -151,8 +158,12 @@ impl Queue {
             if uses_staging {
                 self.staging.before_submit();
             }
-            let encoder = self.encode(context);
-            self.last_submit = self.send(context, encoder);
+            let started = Instant::now();
+            let commands = self.encode(context).finish();
+            let recorded = Instant::now();
+            self.last_submit = self.send(context, commands);
+            self.recording_time += recorded - started;
+            self.submit_time += recorded.elapsed();
             if uses_staging {
                 self.staging.after_submit(context, self.last_submit.clone());
             }
@@ -197,9 +208,8 @@ impl Queue {
     fn send(
         &mut self,
         context: &Context,
-        encoder: wgpu::CommandEncoder,
+        commands: wgpu::CommandBuffer,
     ) -> Option<SubmissionIndex> {
-        let commands = encoder.finish();
         if self.audits_allocator
             && let Some(report) = context.device.generate_allocator_report()
         {
@@ -235,6 +245,10 @@ impl Queue {
         self.submit(context).await?;
         self.readback.send_off(context, self.last_submit.clone());
         Ok(())
+    }
+
+    pub fn is_reading(&self) -> bool {
+        !self.readback.is_idle()
     }
 
     /// The oldest download, if it has arrived or the caller `waits` for it.

@@ -32,6 +32,9 @@ struct Binding {
 
 #[derive(Default)]
 pub(super) struct ShaderBuilder {
+    pub directives: &'static str,
+    /// The kernel keeps the index modulo this in `current_column`.
+    pub row_len: Option<usize>,
     constants: Vec<(&'static str, u32)>,
     params: Vec<(String, Word)>,
     bindings: Vec<Binding>,
@@ -55,6 +58,10 @@ impl ShaderBuilder {
         let name = format!("word{}", self.params.len());
         self.param(&name, value);
         format!("params.{name}")
+    }
+
+    pub fn vector_param(&mut self, values: [usize; 3]) -> String {
+        format!("vec3({})", values.map(|it| self.unnamed_param(it)).join(", "))
     }
 
     /// Binds a buffer as an array of `element`, and returns the array's name. A buffer that is
@@ -106,7 +113,12 @@ impl ShaderBuilder {
             let _ = write!(prelude, "\n{text}\n");
         }
         Ok(Shader {
-            variant: Variant { kernel, constants: self.constants, prelude },
+            variant: Variant {
+                kernel,
+                directives: self.directives,
+                constants: self.constants,
+                prelude,
+            },
             bindings: self.bindings.iter().map(|binding| binding.bound).collect(),
             writable: self.bindings.iter().map(|binding| binding.writable).collect(),
             params: self.params.into_iter().map(|(_, word)| word).collect(),

@@ -17,6 +17,7 @@ impl Lowering<'_> {
         // The rows that are picked must be the rows by which the table is stored.
         let by_stored_rows = table.offset_argument.is_none()
             && row_stride > 0
+            && (row_stride as usize).is_multiple_of(self.graph.nodes[table.node].dtype.block_len())
             && table.layout.reach().1 < row_stride as usize;
         let listed_in = match self.graph.nodes[row.node].origin {
             Origin::Input(it, _) if checked && by_stored_rows && !it.is_computed => Some(it.index),

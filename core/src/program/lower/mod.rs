@@ -36,6 +36,8 @@ pub(crate) struct Target {
     pub parallelism: usize,
     /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.
     pub has_strong_threads: bool,
+    /// How many rows of a large matrix it reads well side by side, as a processor's prefetcher limits.
+    pub max_streams: usize,
 }
 
 pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
@@ -137,16 +139,16 @@ impl Lowering<'_> {
                 );
                 Ok(())
             }
-            Op::Matmul | Op::Convolve(_) => {
+            Op::Matmul(_) | Op::Convolve(_) => {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
             Op::Attention { skipped } => self.attention(id, skipped, epilogue),
             Op::Reduce { fold, len, inner } => self.reduce(node, fold, len, inner, epilogue),
             Op::Gather { .. } => self.gather(node, epilogue),
-            Op::Norm { len, centered } => {
+            Op::Norm { len, scaling } => {
                 let input = self.prologue(&node.operands[0])?;
                 let (rows, epsilon) = (node.len / len, self.argument(id, 0));
-                self.emit(Kernel::Norm(Norm { input, rows, len, centered, epsilon }), epilogue);
+                self.emit(Kernel::Norm(Norm { input, rows, len, scaling, epsilon }), epilogue);
                 Ok(())
             }
             _ => unreachable!("fusion makes anchors of these ops alone"),

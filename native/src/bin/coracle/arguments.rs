@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, builder::RangedU64ValueParser};
-use coracle::{ByteSize, DeviceChoice};
+use clap::{
+    Args, Parser, Subcommand,
+    builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
+};
+use coracle::{BlockFormat, ByteSize, DeviceChoice, MatmulPrecision};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
@@ -22,9 +25,9 @@ pub struct Arguments {
 pub enum Command {
     /// List the GPUs, best first, and the CPU
     Devices,
-    /// Download a model, or check and repair a cached one, and print its folder
+    /// Download a model, or check and repair a cached one, and print where it is
     Download {
-        /// A hub id
+        /// A hub id; owner/name:Q4_K_M picks a GGUF file
         model: String,
     },
     /// Answer one prompt, or a file of them
@@ -65,9 +68,12 @@ pub struct Chat {
 
 #[derive(Args)]
 pub struct Generation {
-    /// A hub id, or a folder with config.json
+    /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
     #[arg(default_value = DEFAULT_MODEL)]
     pub model: String,
+    /// Quantise the weights; that is done once, into a cached file
+    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true)]
+    pub quantize: Option<BlockFormat>,
     /// The folder of a LoRA adapter for the model
     #[arg(long, value_name = "DIR")]
     pub adapter: Option<PathBuf>,
@@ -112,8 +118,14 @@ pub struct Embed {
 
 #[derive(Args)]
 pub struct Finetune {
-    /// A hub id, or a folder with config.json
+    /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
     pub model: String,
+    /// Quantise the frozen weights under a LoRA adapter; that is done once, into a cached file
+    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true)]
+    pub quantize: Option<BlockFormat>,
+    /// Compute matrix products in 16 bits, with f32 master weights; f16 also scales the loss
+    #[arg(long, value_name = "DTYPE", value_parser = PossibleValuesParser::new(["f16", "bf16"]))]
+    pub mixed_precision: Option<String>,
     /// Plain text, or JSONL with {"messages": [{"role": ..., "content": ...}]} or {"text": ...} on each line
     #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
@@ -155,6 +167,9 @@ pub struct Finetune {
 pub struct Bench {
     /// Time this model, in place of the kernels and a synthetic model
     pub model: Option<String>,
+    /// Quantise that model's weights
+    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true, requires = "model")]
+    pub quantize: Option<BlockFormat>,
     /// The length of the timed prompt
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = at_least_one())]
     pub prompt_tokens: usize,
@@ -184,6 +199,12 @@ pub struct Placement {
     /// The folder for that file [default: a temporary folder that is on a disk]
     #[arg(long, value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
+    /// How exact matrix products must be: highest, high or medium
+    #[arg(long, value_name = "LEVEL", default_value = "highest")]
+    pub precision: MatmulPrecision,
+    /// Keep to the default kernels, so that every run gives the same bits
+    #[arg(long)]
+    pub no_autotune: bool,
     /// Time every kernel and transfer, and write a trace that ui.perfetto.dev opens
     #[arg(long, value_name = "FILE")]
     pub profile: Option<PathBuf>,
@@ -191,4 +212,8 @@ pub struct Placement {
 
 fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+fn block_format() -> impl TypedValueParser<Value = BlockFormat> {
+    PossibleValuesParser::new(["q8_0", "q4_0"]).try_map(|name| name.parse::<BlockFormat>())
 }

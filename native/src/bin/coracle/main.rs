@@ -9,7 +9,6 @@ mod generate;
 mod output;
 mod reply;
 mod setup;
-mod synthetic;
 mod text;
 
 use std::{io, process::ExitCode};

@@ -1,13 +1,20 @@
 //! Streams replies, and measures them.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use coracle::models::{Generator, TextStream, Tokenizer};
+use coracle::{
+    Stats,
+    models::{Generator, TextStream, Tokenizer},
+};
 use coracle_native::Wait;
 use serde_json::{Value, json};
 
 use crate::output::{note, note_paging, print_text};
+
+pub fn setup_time(stats: &Stats) -> Duration {
+    stats.compile_time + stats.tuning_time
+}
 
 #[derive(Default)]
 pub struct Reply {
@@ -20,7 +27,7 @@ pub struct Reply {
     cached_tokens: usize,
     tokens: Vec<u32>,
     stop_reason: &'static str,
-    /// For each step, without shader compilation. The first is the prefill.
+    /// For each step, without compiling and tuning shaders. The first is the prefill.
     seconds: Vec<f64>,
 }
 
@@ -66,7 +73,7 @@ impl Reply {
                 print_text("\n")?;
             }
             let (next, after, elapsed) = (next?, model.device().stats(), started.elapsed());
-            let elapsed = elapsed.saturating_sub(after.compile_time - before.compile_time);
+            let elapsed = elapsed.saturating_sub(setup_time(&after) - setup_time(&before));
             // The prompt's step is not typical. So the note waits for the next, and the text for it.
             let is_first = replies.iter().all(|(reply, _)| reply.tokens.is_empty());
             let waits = is_first

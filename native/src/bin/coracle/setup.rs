@@ -7,10 +7,12 @@ use std::{
 
 use anyhow::{Context, Result, anyhow};
 use coracle::{
-    Device, DeviceKind, ErrorKind,
+    BlockFormat, Device, DeviceKind, ErrorKind,
     models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
 };
-use coracle_native::{Folder, Hub, SpillFile, Wait, options_with_spill, write_atomically};
+use coracle_native::{
+    CacheFolder, Folder, Hub, LocalModel, SpillFile, Wait, native_options, write_atomically,
+};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -47,6 +49,15 @@ pub fn hub() -> Hub {
     })
 }
 
+pub fn quantised(model: LocalModel, format: Option<BlockFormat>) -> Result<LocalModel> {
+    let Some(format) = format else { return Ok(model) };
+    let cache = CacheFolder::from_env()
+        .context("there is no home folder for the cache; set CORACLE_CACHE")?;
+    Ok(model.quantize(format, &cache, |path| {
+        note(format!("quantising to {format}, once, into {}", path.display()))
+    })?)
+}
+
 /// Opens the device for a command, and adds to an error the flag that would mend it.
 pub fn on_device(placement: &Placement, command: impl FnOnce(&Device) -> Result<()>) -> Result<()> {
     let device = open(placement)?;
@@ -70,14 +81,18 @@ pub fn on_device(placement: &Placement, command: impl FnOnce(&Device) -> Result<
 }
 
 fn open(placement: &Placement) -> Result<Device> {
-    let mut options = options_with_spill(placement.device).gpu_memory(placement.gpu_memory);
+    let mut options = native_options(placement.device).gpu_memory(placement.gpu_memory);
     if let Some(budget) = placement.host_memory {
         options = options.host_memory(budget);
     }
     if let Some(folder) = &placement.spill_dir {
         options = options.spill(Arc::new(SpillFile::in_folder(folder)?));
     }
+    if placement.no_autotune {
+        options = options.autotune(false);
+    }
     let device = Device::open(options).wait()?;
+    device.set_matmul_precision(placement.precision);
     let budget = match (placement.gpu_memory, device.info().kind) {
         (None, _) => String::new(),
         (Some(_), DeviceKind::Cpu) => "; --gpu-memory has no effect there".into(),
@@ -104,7 +119,7 @@ pub fn load(arguments: &Generation, device: &Device) -> Result<Loaded> {
         note("--top-k and --top-p have no effect without --temperature");
     }
 
-    let folder = hub().open(&arguments.model)?;
+    let folder = quantised(hub().open(&arguments.model)?, arguments.quantize)?;
     let mut model = LanguageModel::load(&folder, device).wait()?;
     if let Some(adapter) = &arguments.adapter {
         model = model.with_adapter(&Folder::new(adapter)).wait()?;

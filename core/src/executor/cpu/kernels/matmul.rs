@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 
 use super::{BLOCK, Machine, Writer, for_ranges, patches::unfold, pieces};
 use crate::{
-    DType,
+    BlockFormat, DType,
     executor::cpu::{
         access::{Run, read_run},
+        blocks,
         parallel::threads,
         products::{add_scaled, dot, multiply},
         region::Region,
@@ -53,6 +54,12 @@ impl<'a> Panel<'a> {
             depth,
             depth_stride: matrix.depth_stride,
         }
+    }
+
+    /// Its format, if each line is a row of whole blocks.
+    fn whole_blocks(self) -> Option<BlockFormat> {
+        let sizes = self.starts.address | self.starts.stride.unsigned_abs() | self.depth;
+        self.dtype.blocks().filter(|it| self.depth_stride == 1 && sizes % it.block_len() == 0)
     }
 
     fn transposed(self) -> Self {
@@ -152,7 +159,14 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
                 if let Some(unfolding) = &matmul.unfolding {
                     let right = right.patches(unfolding, columns.clone(), &mut right_scratch);
                     multiply(&left.floats(&mut left_scratch), &right, shape, results);
-                } else if is_matvec {
+                } else if let Some(format) = right.whole_blocks().filter(|_| is_matvec) {
+                    left.decode(&mut left_scratch);
+                    for (row, results) in
+                        left_scratch.chunks(*depth).zip(results.chunks_mut(right.lines))
+                    {
+                        blocks::dots(row, (right.region, format), right.starts, results);
+                    }
+                } else if is_matvec && right.dtype.blocks().is_none() {
                     left.decode(&mut left_scratch);
                     for_float!(right.dtype, matvec(&left_scratch, right, results));
                 } else {

@@ -1,6 +1,9 @@
 //! The CPU's kernels. Each splits its results between threads, and hands them to a [`Writer`].
 
 mod attention;
+// In a browser it would not be worth its download.
+#[cfg(not(target_arch = "wasm32"))]
+mod attention_blocks;
 mod gather;
 mod matmul;
 mod norm;
@@ -35,6 +38,10 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
         }
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
         Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),
+        #[cfg(not(target_arch = "wasm32"))]
+        Kernel::Attention(it) if attention_blocks::suits(it) => {
+            attention_blocks::run(it, epilogue, machine)
+        }
         Kernel::Attention(attention) => attention::run(attention, epilogue, machine),
         Kernel::AttentionMerge(merge) => attention::merge(merge, epilogue, machine),
     }

@@ -1,4 +1,4 @@
-//! Root-mean-square and layer normalisation.
+//! Root-mean-square and layer normalisation, and softmax.
 
 use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
@@ -7,6 +7,8 @@ use crate::{
         products::dot,
         simd::{fold, vectorised},
     },
+    function::math::{exp, maximum},
+    graph::Scaling,
     program::{Epilogue, Norm},
 };
 
@@ -23,7 +25,11 @@ pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
                 #[inline(always)]
                 || {
                     for row in values.chunks_mut(len) {
-                        if norm.centered {
+                        if norm.scaling == Scaling::Softmax {
+                            softmax(row);
+                            continue;
+                        }
+                        if norm.scaling == Scaling::Standard {
                             let mean = fold(row, 0.0, |a, b| a + b) / len as f32;
                             row.iter_mut().for_each(|value| *value -= mean);
                         }
@@ -35,4 +41,12 @@ pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
             writer.write(rows.start * len, &values);
         }
     });
+}
+
+#[inline(always)]
+pub(super) fn softmax(row: &mut [f32]) {
+    let highest = fold(row, f32::MIN, maximum);
+    row.iter_mut().for_each(|value| *value = exp(*value - highest));
+    let total = fold(row, 0.0, |a, b| a + b);
+    row.iter_mut().for_each(|value| *value /= total);
 }

@@ -2,7 +2,7 @@
 
 use coracle_shaders::Kernel;
 
-use super::{Shader, ShaderBuilder, workgroup_size};
+use super::{Abilities, Candidate, Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
     dtype::Lane,
@@ -10,10 +10,27 @@ use crate::{
     program::{Attention, AttentionMerge, Epilogue},
 };
 
+pub(super) fn candidates(attention: &Attention, abilities: &Abilities) -> Vec<Candidate> {
+    if abilities.style == KernelStyle::Software {
+        // As many as leave no thread idle, in a shader that still compiles quickly.
+        let most = (512 / attention.head_size).min(attention.tokens * attention.heads_per_key / 16);
+        let queries = [8, 4].into_iter().find(|&it| it <= most).unwrap_or(1);
+        return vec![Candidate::Registers(queries), Candidate::Registers(1)];
+    }
+    let mut all = vec![Candidate::Teams(64)];
+    // A tile holds 32 queries, and 5 KiB of weights and maxima.
+    let fits = 32 * 4 * attention.head_size + 5120 <= abilities.workgroup_bytes;
+    if fits && attention.head_size <= 128 && attention.tokens * attention.heads_per_key > 8 {
+        let fills = attention.queries() * attention.parts() >= 32 * 128;
+        all.insert(usize::from(!fills), Candidate::Tiles(32));
+    }
+    all
+}
+
 pub(super) fn shader(
     attention: &Attention,
     epilogue: &Epilogue,
-    style: KernelStyle,
+    candidate: Candidate,
 ) -> Result<Shader> {
     let mut shader = ShaderBuilder::default();
     shader.constant("HEAD_QUADS", attention.head_size / 4);
@@ -36,12 +53,17 @@ pub(super) fn shader(
         shader.quad_hook(&format!("load_{name}"), &heads.start);
     }
 
-    let (kernel, queries_per_group) = match style {
-        KernelStyle::Hardware => (Kernel::AttentionWorkgroup, 4),
-        KernelStyle::Software => {
-            shader.constant("WORKGROUP_SIZE", 8);
-            (Kernel::AttentionThread, 8)
+    let (kernel, queries_per_group) = match candidate {
+        Candidate::Tiles(queries) => {
+            shader.constant("OWN_QUADS", attention.head_size.div_ceil(32));
+            (Kernel::ATTENTION_TILES, queries)
         }
+        Candidate::Registers(queries) => {
+            shader.constant("WORKGROUP_SIZE", 8);
+            shader.constant("QUERIES", queries);
+            (Kernel::ATTENTION_THREAD, 8 * queries)
+        }
+        _ => (Kernel::ATTENTION_WORKGROUP, 4),
     };
     let tiles = (attention.tokens * attention.heads_per_key).div_ceil(queries_per_group);
     shader.finish(kernel, attention.batches * attention.key_heads * attention.parts() * tiles)
@@ -60,5 +82,5 @@ pub(super) fn merge(
     shader.param("head_size", merge.head_size);
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &merge.input);
-    shader.finish(Kernel::AttentionMerge, merge.count.div_ceil(size))
+    shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(size))
 }

@@ -1,14 +1,63 @@
-//! Launches `elementwise.wgsl`.
+//! Launches `elementwise.wgsl`, or `transpose.wgsl` in its place.
 
 use coracle_shaders::Kernel;
 
-use super::{Shader, ShaderBuilder, workgroup_size};
-use crate::{KernelStyle, Result, dtype::Lane, program::Epilogue};
+use super::{Abilities, Candidate, Shader, ShaderBuilder, workgroup_size};
+use crate::{
+    KernelStyle, Result,
+    dtype::Lane,
+    program::{Access, Epilogue, Expr, Source},
+};
 
 /// Vector accesses pay for their longer shader from so many elements on.
 const QUADS_FROM: usize = 1 << 16;
 
-pub(super) fn shader(count: usize, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
+/// The side of the squares in `transpose.wgsl`.
+const SIDE: usize = 32;
+
+/// The first load that is transposed, with its register, and the results as [rows, columns] such that
+/// its rows are neighbours.
+fn transposed(epilogue: &Epilogue) -> Option<(usize, &Access, [usize; 2])> {
+    epilogue.expr.instructions.iter().enumerate().find_map(|(register, instruction)| {
+        let Source::Load(access) = &instruction.source else { return None };
+        let (runs, &(_, innermost)) = (&access.view.runs, access.view.runs.last()?);
+        let at = runs.iter().rposition(|run| run.1 == 1)?;
+        let sizes = [runs[at].0, runs[at + 1..].iter().map(|run| run.0).product()];
+        let pays = access.dtype.is_float() && innermost >= 8 && sizes[0].min(sizes[1]) >= SIDE / 2;
+        pays.then_some((register, access, sizes))
+    })
+}
+
+pub(super) fn candidates(epilogue: &Epilogue, abilities: &Abilities) -> Vec<Candidate> {
+    match abilities.style == KernelStyle::Hardware && transposed(epilogue).is_some() {
+        true => vec![Candidate::Tiles(SIDE), Candidate::Plain],
+        false => vec![Candidate::Plain],
+    }
+}
+
+pub(super) fn shader(
+    count: usize,
+    epilogue: &Epilogue,
+    candidate: Candidate,
+    style: KernelStyle,
+) -> Result<Shader> {
+    let (Candidate::Tiles(_), Some((register, access, [rows, columns]))) =
+        (candidate, transposed(epilogue))
+    else {
+        return in_order(count, epilogue, style);
+    };
+    let (mut rest, planes) = (epilogue.clone(), count / rows / columns);
+    rest.expr.instructions[register].source = Source::Result(0);
+    let mut shader = ShaderBuilder::default();
+    shader.param("planes", planes);
+    shader.param("rows", rows);
+    shader.param("columns", columns);
+    shader.store_hook(&rest, Lane::F32, false);
+    shader.load_hook("load_input", &Expr::load(access.clone()));
+    shader.finish(Kernel::TRANSPOSE, planes * rows.div_ceil(SIDE) * columns.div_ceil(SIDE))
+}
+
+fn in_order(count: usize, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
     let mut packed =
         epilogue.stores.iter().map(|store| &store.to).filter(|to| to.dtype.size() < 4).peekable();
     let owns_words =
@@ -37,5 +86,5 @@ pub(super) fn shader(count: usize, epilogue: &Epilogue, style: KernelStyle) -> R
         true => shader.quad_store_hook(epilogue),
         false => shader.store_hook(epilogue, Lane::F32, owns_words),
     }
-    shader.finish(Kernel::Elementwise, count.div_ceil(items * size))
+    shader.finish(Kernel::ELEMENTWISE, count.div_ceil(items * size))
 }

@@ -23,7 +23,7 @@ pub(super) fn shader(gather: &Gather, epilogue: &Epilogue, style: KernelStyle) -
     shader.address_hook("table_address", &gather.table.view);
     shader.element_hook("load_table", &gather.table);
     report_hook(&mut shader, gather.checked);
-    shader.finish(Kernel::Gather, gather.count.div_ceil(size))
+    shader.finish(Kernel::GATHER, gather.count.div_ceil(size))
 }
 
 /// Defines `report_bad_index`. The flag is three words: whether it is raised, and the first index

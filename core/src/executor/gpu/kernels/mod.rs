@@ -1,30 +1,83 @@
-//! Picks the kernel file for a dispatch, and fills in what that file leaves open.
+//! Lists the ways to run a dispatch, and for one of them fills in what its kernel file leaves open.
 
 mod attention;
+mod convolution;
+#[cfg(not(target_arch = "wasm32"))]
+mod cooperative;
 mod elementwise;
 mod gather;
 mod matmul;
+mod matrices;
+mod matvec;
 mod routine;
 mod rows;
+mod teams;
 
-use super::shader::{Shader, ShaderBuilder};
+use super::{
+    Abilities,
+    shader::{Shader, ShaderBuilder},
+};
 use crate::{
     KernelStyle, Result,
     program::{Dispatch, Kernel},
 };
 
-pub(super) fn shader_for(dispatch: &Dispatch, style: KernelStyle) -> Result<Shader> {
-    let epilogue = &dispatch.epilogue;
+/// A way to run a dispatch. The tuner's cache names them as they print.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Candidate {
+    /// A thread for each result.
+    Plain,
+    /// So many threads share a result.
+    Teams(usize),
+    /// A workgroup of this size shares a result, and combines it by subgroups.
+    Subgroups(usize),
+    /// Teams of this size that multiply packed bytes.
+    PackedDot(usize),
+    /// A thread owns neighbouring columns of a matrix-vector product.
+    Across,
+    /// A thread owns a tile with this side, or so many queries.
+    Registers(usize),
+    /// A workgroup owns a tile with this side, in its own memory.
+    Tiles(usize),
+    /// On the matrix units, with fragments of this side.
+    #[cfg(not(target_arch = "wasm32"))]
+    Cooperative { side: usize, is_half: bool },
+    /// A convolution in which a thread owns so many rows, and quads of columns.
+    Direct { rows: usize, quads: usize },
+}
+
+/// Those that suit the device, each once. The first is the default.
+pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Candidate> {
+    let listed = match &dispatch.kernel {
+        Kernel::Elementwise { .. } => elementwise::candidates(&dispatch.epilogue, abilities),
+        Kernel::Reduce(it) => rows::candidates(it.len.min(it.part_size), it.inner, abilities),
+        Kernel::Norm(it) => rows::norm_candidates(it, abilities),
+        Kernel::Matmul(matmul) => matmul::candidates(matmul, abilities),
+        Kernel::Attention(attention) => attention::candidates(attention, abilities),
+        Kernel::Routine { .. } | Kernel::Gather(_) | Kernel::AttentionMerge(_) => {
+            vec![Candidate::Plain]
+        }
+    };
+    let first_mentions = listed.iter().enumerate().filter(|&(at, it)| !listed[..at].contains(it));
+    first_mentions.map(|(_, &candidate)| candidate).collect()
+}
+
+pub(super) fn shader_for(
+    dispatch: &Dispatch,
+    candidate: Candidate,
+    abilities: &Abilities,
+) -> Result<Shader> {
+    let (epilogue, style) = (&dispatch.epilogue, abilities.style);
     match &dispatch.kernel {
-        Kernel::Elementwise { count } => elementwise::shader(*count, epilogue, style),
-        Kernel::Reduce(reduce) => rows::reduce(reduce, epilogue, style),
-        Kernel::Norm(norm) => rows::norm(norm, epilogue, style),
+        Kernel::Elementwise { count } => elementwise::shader(*count, epilogue, candidate, style),
+        Kernel::Reduce(reduce) => rows::reduce(reduce, epilogue, candidate, style),
+        Kernel::Norm(norm) => rows::norm(norm, epilogue, candidate, style),
         Kernel::Routine { routine, operands, count } => {
             routine::shader(routine, operands, *count, epilogue, style)
         }
         Kernel::Gather(gather) => gather::shader(gather, epilogue, style),
-        Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, style),
-        Kernel::Attention(attention) => attention::shader(attention, epilogue, style),
+        Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, candidate, abilities),
+        Kernel::Attention(attention) => attention::shader(attention, epilogue, candidate),
         Kernel::AttentionMerge(merge) => attention::merge(merge, epilogue, style),
     }
 }
@@ -35,30 +88,5 @@ fn workgroup_size(style: KernelStyle) -> usize {
     match style {
         KernelStyle::Hardware => 256,
         KernelStyle::Software => 64,
-    }
-}
-
-/// The threads that share a result, as `parts/team.wgsl` describes.
-#[derive(Clone, Copy)]
-struct Teams {
-    workgroup_size: usize,
-    team_size: usize,
-    /// Neighbouring threads belong to different teams.
-    interleaved: bool,
-}
-
-impl Teams {
-    fn alone(workgroup_size: usize) -> Self {
-        Self { workgroup_size, team_size: 1, interleaved: false }
-    }
-
-    fn per_group(self) -> usize {
-        self.workgroup_size / self.team_size
-    }
-
-    fn declare(self, shader: &mut ShaderBuilder) {
-        shader.constant("WORKGROUP_SIZE", self.workgroup_size);
-        shader.constant("TEAM_SIZE", self.team_size);
-        shader.constant("MEMBER_STEP", if self.interleaved { self.per_group() } else { 1 });
     }
 }

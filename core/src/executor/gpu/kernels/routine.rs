@@ -26,28 +26,28 @@ pub(super) fn shader(
             shader.param("inner", inner);
             shader.param("part_size", part_size);
             shader.combine_hook(fold, lane);
-            (Kernel::Scan, lane, count / len * len.div_ceil(part_size))
+            (Kernel::SCAN, lane, count / len * len.div_ceil(part_size))
         }
         Routine::Sort { len, run, descending } => {
             shader.param("length", len);
             shader.param("run", run.expect("a GPU sorts in passes"));
             shader.param("flip", if descending { u32::MAX as usize } else { 0 });
-            (Kernel::Sort, Lane::I32, count)
+            (Kernel::SORT, Lane::I32, count)
         }
         Routine::Search { len, values, right } => {
             shader.param("length", len);
             shader.param("values", values);
             shader.constant("RIGHT", right.into());
-            (Kernel::Search, Lane::I32, count)
+            (Kernel::SEARCH, Lane::I32, count)
         }
         Routine::Pool { window, finds_largest } => {
             shader.window_hook(&window);
             shader.constant("FINDS_LARGEST", finds_largest.into());
-            (Kernel::Pool, if finds_largest { Lane::I32 } else { Lane::F32 }, count)
+            (Kernel::POOL, if finds_largest { Lane::I32 } else { Lane::F32 }, count)
         }
         Routine::Unpool(window) => {
             shader.window_hook(&window);
-            (Kernel::Unpool, Lane::F32, count)
+            (Kernel::UNPOOL, Lane::F32, count)
         }
     };
     let size = workgroup_size(style);

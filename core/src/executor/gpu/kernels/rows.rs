@@ -1,30 +1,70 @@
-//! Launches `reduce.wgsl` and `norm.wgsl`, which give each row to a team.
+//! Launches the kernels that give each row to a team: reductions, norms and softmax.
 
 use coracle_shaders::Kernel;
 
-use super::{Shader, ShaderBuilder, Teams, workgroup_size};
+use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
     dtype::Lane,
+    graph::{Fold, Scaling},
     program::{Epilogue, Norm, Reduce},
 };
 
-/// `interleaved` says that neighbours in memory belong to different rows.
-fn teams(style: KernelStyle, len: usize, interleaved: bool) -> Teams {
-    let team_size = match (style, len, interleaved) {
-        (KernelStyle::Software, ..) | (_, ..16, _) => return Teams::alone(workgroup_size(style)),
-        (.., true) => 8,
-        (_, ..512, _) => 32,
-        _ => 256,
-    };
-    Teams { workgroup_size: 256, team_size, interleaved }
+/// From so many rows side by side on, neighbouring threads take different rows.
+const INTERLEAVED_FROM: usize = 8;
+
+/// `inner` rows lie side by side in memory.
+pub(super) fn candidates(len: usize, inner: usize, abilities: &Abilities) -> Vec<Candidate> {
+    use Candidate::{Plain, Subgroups, Teams};
+    if abilities.style == KernelStyle::Software || len < 16 {
+        return vec![Plain];
+    }
+    if inner >= INTERLEAVED_FROM {
+        return vec![Teams(8), Teams(32), Plain];
+    }
+    let mut all = vec![Teams(if len < 512 { 32 } else { 256 }), Teams(32), Teams(256)];
+    all.extend(abilities.subgroups.iter().flat_map(|_| [Subgroups(64), Subgroups(256)]));
+    all
 }
 
-pub(super) fn reduce(reduce: &Reduce, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
+pub(super) fn norm_candidates(norm: &Norm, abilities: &Abilities) -> Vec<Candidate> {
+    let mut all = candidates(norm.len, 1, abilities);
+    // A lone row would leave most lanes of a software adapter idle.
+    if abilities.style == KernelStyle::Software && norm.rows < 4 && norm.len >= 256 {
+        all.splice(..0, abilities.subgroups.map(|_| Candidate::Subgroups(8)));
+    }
+    all
+}
+
+fn teams(candidate: Candidate, inner: usize, lone_threads: usize) -> Teams {
+    match candidate {
+        Candidate::Teams(size) => Teams::new(256, size, inner >= INTERLEAVED_FROM),
+        Candidate::Subgroups(size) => Teams::by_subgroups(size),
+        _ => Teams::alone(lone_threads),
+    }
+}
+
+fn over_subgroup(fold: Fold, lane: Lane) -> String {
+    let plain = format!("subgroup{}(value)", ["Add", "Mul", "Max", "Min"][fold as usize]);
+    match (fold, lane) {
+        // These two may drop a NaN, which a sum keeps.
+        (Fold::Max | Fold::Min, Lane::F32) => {
+            format!("return {plain} + subgroupAdd(select(-0.0, value, is_nan(value)));")
+        }
+        _ => format!("return {plain};"),
+    }
+}
+
+pub(super) fn reduce(
+    reduce: &Reduce,
+    epilogue: &Epilogue,
+    candidate: Candidate,
+    style: KernelStyle,
+) -> Result<Shader> {
     let lane = reduce.input.dtype().lane();
-    let teams = teams(style, reduce.len.min(reduce.part_size), reduce.inner >= 8);
+    let teams = teams(candidate, reduce.inner, workgroup_size(style));
     let mut shader = ShaderBuilder::default();
-    teams.declare(&mut shader);
+    teams.declare(&mut shader, &over_subgroup(reduce.fold, lane));
     shader.param("count", reduce.results());
     shader.param("length", reduce.len);
     shader.param("inner", reduce.inner);
@@ -34,22 +74,35 @@ pub(super) fn reduce(reduce: &Reduce, epilogue: &Epilogue, style: KernelStyle) -
     shader.store_hook(epilogue, lane, false);
     shader.load_hook("load_input", &reduce.input);
     shader.combine_hook(reduce.fold, lane);
-    shader.finish(Kernel::Reduce, reduce.results().div_ceil(teams.per_group()))
+    shader.finish(Kernel::REDUCE, reduce.results().div_ceil(teams.per_group()))
 }
 
-pub(super) fn norm(norm: &Norm, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
-    let teams = match style {
-        // One SIMD register of rows to a workgroup.
-        KernelStyle::Software => Teams::alone(8),
-        KernelStyle::Hardware => teams(style, norm.len, false),
-    };
+pub(super) fn norm(
+    norm: &Norm,
+    epilogue: &Epilogue,
+    candidate: Candidate,
+    style: KernelStyle,
+) -> Result<Shader> {
+    // A software adapter gets one SIMD register of rows to a workgroup.
+    let teams = teams(candidate, 1, if style == KernelStyle::Software { 8 } else { 256 });
     let mut shader = ShaderBuilder::default();
-    teams.declare(&mut shader);
-    shader.constant("CENTERED", norm.centered.into());
+    shader.track_column(norm.len);
     shader.param("rows", norm.rows);
     shader.param("length", norm.len);
-    shader.param("epsilon", norm.epsilon);
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &norm.input);
-    shader.finish(Kernel::Norm, norm.rows.div_ceil(teams.per_group()))
+    let (kernel, over_subgroup) = if norm.scaling == Scaling::Softmax {
+        let rescaled = "let highest = subgroupMax(value.x);
+    return vec2(highest, subgroupAdd(value.y * exp(value.x - highest)));";
+        (Kernel::SOFTMAX, rescaled)
+    } else {
+        shader.constant("CENTERED", (norm.scaling == Scaling::Standard).into());
+        shader.param("epsilon", norm.epsilon);
+        let pooled = "let count = subgroupAdd(value.x);
+    let mean = subgroupAdd(value.x * value.y) / count;
+    return vec3(count, mean, subgroupAdd(value.z + value.x * (value.y - mean) * (value.y - mean)));";
+        (Kernel::NORM, pooled)
+    };
+    teams.declare(&mut shader, over_subgroup);
+    shader.finish(kernel, norm.rows.div_ceil(teams.per_group()))
 }

@@ -155,7 +155,7 @@ impl Examples {
         for &(token, is_target) in self.all.iter().flat_map(|example| &example.0) {
             hash.update((token << 1 | u32::from(is_target)).to_le_bytes());
         }
-        super::folder::in_hex(hash)
+        format!("{:x}", hash.finalize())
     }
 
     /// Epoch after epoch, each in an order of its own, less the first `skipped` examples.

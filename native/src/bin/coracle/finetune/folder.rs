@@ -10,18 +10,21 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use coracle::{
     Checkpoint, Device,
+    formats::Files,
     models::{Finetuning, LanguageModel},
     nn::Module,
-    optim::Optimizer,
+    optim::{GradScaler, Optimizer},
 };
 use coracle_native::{
     Wait, load_checkpoint, save_checkpoint, write_atomically, write_atomically_with,
 };
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 /// The version of the notes that this command puts in a checkpoint.
 const VERSION: (&str, &str) = ("finetune", "1");
+const SCALER: &str = "loss scale";
 /// What a fresh run would destroy.
 const RESULTS: [&str; 4] =
     [CHECKPOINT, "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"];
@@ -34,10 +37,6 @@ const COMPANIONS: [&str; 5] = [
     "generation_config.json",
 ];
 
-pub fn in_hex(hash: Sha256) -> String {
-    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 /// Tells models apart by the start of each weight, since a folder may move and reading all is slow.
 pub fn fingerprint(model: &LanguageModel) -> Result<String> {
     let mut hash = Sha256::new();
@@ -47,7 +46,7 @@ pub fn fingerprint(model: &LanguageModel) -> Result<String> {
             weight.flatten(0, -1)?.narrow(0, 0, weight.numel().min(1024))?.to_bytes().wait()?,
         );
     }
-    Ok(in_hex(hash))
+    Ok(format!("{:x}", hash.finalize()))
 }
 
 pub struct RunFolder<'a> {
@@ -97,6 +96,7 @@ impl<'a> RunFolder<'a> {
         let value = match self.resumed.as_ref().map(|it| it.note(name).unwrap_or_default()) {
             Some(saved) => {
                 if let Some(given) = given.filter(|it| it.to_string() != saved) {
+                    let saved = if saved.is_empty() { "unset" } else { saved };
                     bail!(
                         "the run in {} had {name} {saved:.12}, not {:.12}; resume it as it was, or pass another --out",
                         self.path.display(),
@@ -119,8 +119,26 @@ impl<'a> RunFolder<'a> {
         Ok(self.resumed.take().map_or(Ok(()), |checkpoint| checkpoint.resume(model, optimizer))?)
     }
 
-    pub fn save_checkpoint(&self, model: &dyn Module, optimizer: &Optimizer) -> Result<()> {
+    /// As the checkpoint left it, if there is one.
+    pub fn scaler(&self) -> Result<GradScaler> {
+        let Some(note) = self.resumed.as_ref().and_then(|it| it.note(SCALER)) else {
+            return Ok(GradScaler::default());
+        };
+        let (scale, good_steps) =
+            serde_json::from_str(note).context("the checkpoint has no usable loss scale")?;
+        Ok(GradScaler::new(scale, good_steps)?)
+    }
+
+    pub fn save_checkpoint(
+        &self,
+        model: &dyn Module,
+        optimizer: &Optimizer,
+        scaler: Option<&GradScaler>,
+    ) -> Result<()> {
         let checkpoint = Checkpoint::of_training(model, optimizer)?.with_note(VERSION.0, VERSION.1);
+        let checkpoint = scaler
+            .iter()
+            .fold(checkpoint, |it, scaler| it.with_note(SCALER, json!(scaler.state()).to_string()));
         let checkpoint =
             self.settings.iter().fold(checkpoint, |it, (name, value)| it.with_note(name, value));
         Ok(save_checkpoint(self.path.join(CHECKPOINT), &checkpoint)?)
@@ -128,11 +146,11 @@ impl<'a> RunFolder<'a> {
 
     /// The files that `generate`, transformers and PEFT read. The weights come last, so a folder that
     /// has them is whole.
-    pub fn export(&self, tuning: &Finetuning, base_name: &str, base: &Path) -> Result<()> {
-        for file in COMPANIONS.iter().filter(|file| base.join(file).exists()) {
-            let bytes = fs::read(base.join(file))
-                .with_context(|| format!("cannot read the model's {file}"))?;
-            write_atomically(self.path.join(file), &bytes)?;
+    pub fn export(&self, tuning: &Finetuning, base_name: &str, base: &dyn Files) -> Result<()> {
+        for file in COMPANIONS {
+            if let Some(source) = base.open(file).wait()? {
+                write_atomically(self.path.join(file), &source.read(0..source.size()).wait()?)?;
+            }
         }
         let [config, weights] = tuning.file_names().map(|file| self.path.join(file));
         write_atomically(config, tuning.config(base_name).as_bytes())?;

@@ -7,10 +7,10 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use coracle::{
-    Device, Tensor,
+    DType, Device, Tensor, autocast,
     models::{Finetuning, LanguageModel, Tokenizer},
     nn::Module,
-    optim::{AdamW, Optimizer},
+    optim::{AdamW, GradScaler, Optimizer},
 };
 use coracle_native::{SummaryWriter, Wait};
 use indicatif::HumanDuration;
@@ -31,18 +31,42 @@ struct Trainer {
     optimizer: Optimizer,
     micro_batch: usize,
     width: usize,
+    /// That of the matrix products.
+    dtype: DType,
+    scaler: Option<GradScaler>,
 }
 
 impl Trainer {
     /// Returns the mean loss of the batch's targets, however it is cut into micro-batches.
     fn step(&mut self, batch: &[Example], device: &Device) -> Result<f32> {
+        loop {
+            let loss = self.pass(batch, device)?;
+            let Some(scaler) = self.scaler.as_mut().filter(|_| loss.is_finite()) else {
+                return Ok(loss);
+            };
+            let was_taken = scaler.step(&mut self.optimizer).wait()?;
+            self.optimizer.zero_grad();
+            if was_taken {
+                return Ok(loss);
+            }
+            // The same batch is tried with a smaller scale, so that no step is lost.
+            ensure!(
+                scaler.state().0 >= 1.0,
+                "the gradients overflow f16; pass --mixed-precision bf16"
+            );
+        }
+    }
+
+    /// Gathers the gradients, and without a scaler takes the step along with the last of them.
+    fn pass(&mut self, batch: &[Example], device: &Device) -> Result<f32> {
         let (targets, mut loss) = (batch.iter().map(Example::targets).sum::<usize>(), 0.0);
         let mut parts = batch.chunks(self.micro_batch).peekable();
         while let Some(part) = parts.next() {
             let [inputs, wanted] = data::tensors(part, self.width, device)?;
-            let share = self.tuning.loss(&inputs, &wanted)?.div(targets as f64)?;
-            share.backward()?;
-            if parts.peek().is_none() {
+            let share =
+                autocast(self.dtype, || self.tuning.loss(&inputs, &wanted))?.div(targets as f64)?;
+            self.scaler.as_ref().map_or(Ok(share.clone()), |it| it.scale(&share))?.backward()?;
+            if parts.peek().is_none() && self.scaler.is_none() {
                 self.optimizer.step_and_zero_grad().wait()?;
             }
             loss += share.item::<f32>().wait()?;
@@ -63,8 +87,8 @@ impl Trainer {
 }
 
 pub fn run(arguments: &Finetune, device: &Device, json: bool) -> Result<()> {
-    let base = setup::hub().open(&arguments.model)?;
-    let (model, tokenizer) =
+    let mut base = setup::hub().open(&arguments.model)?;
+    let (mut model, tokenizer) =
         (LanguageModel::load(&base, device).wait()?, Tokenizer::load(&base).wait()?);
     let mut folder = RunFolder::open(&arguments.out, arguments.resume, device)?;
     let batch_size = folder.setting("--batch-size", arguments.batch_size, 4)?;
@@ -72,6 +96,18 @@ pub fn run(arguments: &Finetune, device: &Device, json: bool) -> Result<()> {
     let seed = folder.setting("--seed", arguments.seed, 0)?;
     let rank = folder.setting("--lora-rank", arguments.lora_rank, 0)?;
     folder.setting("a model with the hash", Some(folder::fingerprint(&model)?), String::new())?;
+    let format =
+        folder.setting("--quantize", arguments.quantize.map(|it| it.to_string()), String::new())?;
+    if !format.is_empty() {
+        ensure!(rank > 0, "quantised weights cannot be trained; pass --lora-rank with --quantize");
+        base = setup::quantised(base, Some(format.parse()?))?;
+        model = LanguageModel::load(&base, device).wait()?;
+    }
+    let mixed =
+        folder.setting("--mixed-precision", arguments.mixed_precision.clone(), String::new())?;
+    let dtype =
+        [DType::F16, DType::BF16].into_iter().find(|it| it.name() == mixed).unwrap_or(DType::F32);
+    let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
     let context = model.context_len();
     ensure!(
         seq_len <= context,
@@ -96,7 +132,8 @@ pub fn run(arguments: &Finetune, device: &Device, json: bool) -> Result<()> {
     let mut log = SummaryWriter::new(arguments.out.join("logs"))?;
     log.purge_from(done as u64 + 1)?;
     let micro_batch = arguments.micro_batch.unwrap_or(batch_size);
-    let mut trainer = Trainer { tuning, optimizer, micro_batch, width: examples.width };
+    let mut trainer =
+        Trainer { tuning, optimizer, micro_batch, width: examples.width, dtype, scaler };
     let mut stream = examples.stream(seed, done * batch_size)?;
     let (mut losses, mut uploaded_last_step, started) = (Vec::new(), 0, Instant::now());
     for step in done + 1..=last {
@@ -118,13 +155,13 @@ pub fn run(arguments: &Finetune, device: &Device, json: bool) -> Result<()> {
         log.add_scalar("train/seconds", seconds, step as u64)?;
         if step % arguments.checkpoint_every == 0 || step == last {
             trainer.check_is_finite(step)?;
-            folder.save_checkpoint(&trainer.tuning, &trainer.optimizer)?;
+            folder.save_checkpoint(&trainer.tuning, &trainer.optimizer, trainer.scaler.as_ref())?;
             if step < last {
-                folder.export(&trainer.tuning, &arguments.model, base.path())?;
+                folder.export(&trainer.tuning, &arguments.model, &base)?;
             }
         }
     }
-    folder.export(&trainer.tuning, &arguments.model, base.path())?;
+    folder.export(&trainer.tuning, &arguments.model, &base)?;
     let out = arguments.out.display().to_string();
     if json {
         print_result(

@@ -1,0 +1,135 @@
+//! Decides when kernels are timed, and remembers which were fastest.
+//!
+//! Only a *steady* program is tuned: one that has been run and read from twice just before, as in a
+//! loop that decodes or trains. So no first result ever waits for the tuner.
+
+use std::{fmt::Write, time::Duration};
+
+use rustc_hash::FxHashMap;
+use web_time::Instant;
+
+use super::{cache::Shelf, kernels::Candidate};
+use crate::program::{Dispatch, Kernel};
+
+/// All the time that one device may spend on tuning. The next run goes on from the cache.
+const MAX_TIME: Duration = Duration::from_secs(10);
+/// A loop gives the tuner at most one part of its time in so many.
+const TIME_SHARE: u32 = 5;
+/// A loop may run and read a few other programs on each turn.
+const MAX_READS_APART: u64 = 4;
+const BLOB: &str = "tuning";
+
+#[derive(Default)]
+pub(super) struct Tuner {
+    pub is_on: bool,
+    pub time: Duration,
+    pub count: u64,
+    /// The best candidate as it prints, by [`class_of`] a dispatch.
+    choices: FxHashMap<String, String>,
+    shelf: Option<Shelf>,
+    steady_since: Option<Instant>,
+    /// How often a result was read after a run.
+    reads: u64,
+    has_run_since_read: bool,
+    is_running: bool,
+    may_try: bool,
+}
+
+/// How regularly a program has run.
+#[derive(Default)]
+pub(super) struct Rhythm {
+    reads_at_last_run: Option<u64>,
+    turns: u32,
+}
+
+/// What dispatches share if the same kernel should be best for them. Sizes count by their magnitude.
+pub(super) fn class_of(dispatch: &Dispatch, candidates: &[Candidate]) -> String {
+    let sizes: &[usize] = match &dispatch.kernel {
+        Kernel::Elementwise { count } => &[*count],
+        Kernel::Reduce(it) => &[it.outer, it.len, it.inner],
+        Kernel::Norm(it) => &[it.rows, it.len],
+        Kernel::Matmul(it) => &[it.batches, it.lhs.lines, it.depth, it.rhs.lines],
+        Kernel::Attention(it) => &[it.queries(), it.tokens, it.keys, it.head_size],
+        _ => &[],
+    };
+    let mut class = String::from(dispatch.name());
+    for size in sizes {
+        let _ = write!(class, " {}", size.next_power_of_two());
+    }
+    for operand in dispatch.kernel.operands().1 {
+        let _ = write!(class, " {}", operand.dtype);
+    }
+    if let Kernel::Matmul(it) = &dispatch.kernel {
+        let _ = write!(class, " {:?} {:?} {}", it.left_layout(), it.right_layout(), it.precision);
+    }
+    format!("{class} {candidates:?}")
+}
+
+fn stored_choices(shelf: Option<&Shelf>) -> FxHashMap<String, String> {
+    let blob = shelf.and_then(|it| it.load(BLOB)).unwrap_or_default();
+    let pairs =
+        str::from_utf8(&blob).unwrap_or_default().lines().filter_map(|it| it.split_once('\t'));
+    pairs.map(|(class, choice)| (class.into(), choice.into())).collect()
+}
+
+impl Tuner {
+    pub fn new(shelf: Option<Shelf>) -> Self {
+        Self { is_on: true, choices: stored_choices(shelf.as_ref()), shelf, ..Self::default() }
+    }
+
+    pub fn choice(&self, class: &str, candidates: &[Candidate]) -> Option<Candidate> {
+        let name = self.choices.get(class)?;
+        candidates.iter().copied().find(|it| format!("{it:?}") == *name)
+    }
+
+    pub fn record(&mut self, class: String, best: Candidate) {
+        tracing::debug!(target: "coracle::tuning", "{class}: {best:?}");
+        self.count += 1;
+        self.choices.insert(class, format!("{best:?}"));
+        let Some(shelf) = &self.shelf else { return };
+        // Another process may have added to it meanwhile.
+        let mut all = stored_choices(Some(shelf));
+        all.extend(self.choices.clone());
+        let lines: String =
+            all.iter().flat_map(|(class, best)| [class, "\t", best, "\n"]).collect();
+        shelf.store(BLOB, lines.as_bytes());
+    }
+
+    /// Call it before any work, a run or not.
+    pub fn note_work(&mut self) {
+        (self.is_running, self.may_try) = (false, false);
+    }
+
+    /// A download during a run is the pager's, and not a read.
+    pub fn note_download(&mut self) {
+        if !self.is_running && std::mem::take(&mut self.has_run_since_read) {
+            self.reads += 1;
+        }
+    }
+
+    /// Says whether the program is steady.
+    pub fn note_run(&mut self, rhythm: &mut Rhythm) -> bool {
+        (self.is_running, self.has_run_since_read) = (true, true);
+        let apart = rhythm.reads_at_last_run.replace(self.reads).map(|it| self.reads - it);
+        match apart {
+            Some(0) => return false,
+            Some(..=MAX_READS_APART) => rhythm.turns = rhythm.turns.saturating_add(1),
+            _ => rhythm.turns = 0,
+        }
+        let is_steady = rhythm.turns >= 2;
+        if is_steady && self.is_on {
+            let allowed = self.steady_since.get_or_insert_with(Instant::now).elapsed() / TIME_SHARE;
+            self.may_try = self.time <= allowed.min(MAX_TIME);
+        }
+        is_steady
+    }
+
+    /// Whether a trial may start now. A run gets one at most.
+    pub fn take_turn(&mut self) -> bool {
+        std::mem::take(&mut self.may_try)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        MAX_TIME.saturating_sub(self.time)
+    }
+}

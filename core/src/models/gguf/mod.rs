@@ -1,0 +1,124 @@
+//! Shows a GGUF file as the Hugging Face folder that it was made from, so that models, tokenizers and
+//! adapters need know nothing of the format.
+
+mod config;
+mod tensors;
+mod tokenizer;
+
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+
+use serde_json::{Map, Value, json};
+
+use super::{LanguageModel, optional_files};
+use crate::{
+    BlockFormat, BoxFuture, ByteSource, DType, Device, Error, ErrorKind, Result, Tensor,
+    formats::{Files, Gguf, Sink, read_text},
+};
+
+/// The architecture of the files that [`GgufModel::quantize`] writes. They have the names of
+/// transformers, and each JSON file whole under `coracle.file.<name>`.
+const OWN: &str = "coracle";
+const VERSION: (&str, u64) = ("coracle.version", 1);
+
+/// A language model in a GGUF file. [`LanguageModel::load`] and
+/// [`Tokenizer::load`](super::Tokenizer::load) take it in place of a folder.
+pub struct GgufModel {
+    file: Gguf,
+    architecture: String,
+}
+
+impl GgufModel {
+    /// Opens a file in a folder, with its other parts if it is split. It reads only headers.
+    pub async fn open(files: &dyn Files, file: &str) -> Result<Self> {
+        let file = Gguf::open_in(files, file).await?;
+        let model = Self { architecture: String::new(), file };
+        let architecture = model.get("general.architecture").as_str().unwrap_or("none");
+        match architecture {
+            "llama" | "qwen2" | "qwen3" | "gpt2" => {}
+            OWN if model.get(VERSION.0) == VERSION.1 => {}
+            OWN => return Err(model.refusal("a newer version of coracle wrote it")),
+            other => {
+                return Err(model.refusal(format!(
+                    "the architecture {other} is not supported; in GGUF files llama, qwen2, qwen3 and gpt2 are"
+                )));
+            }
+        }
+        Ok(Self { architecture: architecture.into(), ..model })
+    }
+
+    /// Hands `sink` a file of this kind that holds a language model with its matrices quantised. It
+    /// converts a few rows at a time, on the CPU.
+    ///
+    /// Embeddings get `Q8_0` whatever the format, since they suffer most. A matrix whose rows are no
+    /// multiple of 32 long stays as it is.
+    pub async fn quantize(
+        files: &dyn Files,
+        format: BlockFormat,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
+        let model = LanguageModel::load(files, &Device::cpu()).await?;
+        let mut metadata = Map::new();
+        metadata.insert("general.architecture".into(), json!(OWN));
+        metadata.insert(VERSION.0.into(), json!(VERSION.1));
+        for file in
+            optional_files(files).await?.into_iter().chain(["config.json", "tokenizer.json"])
+        {
+            if let Some((text, _)) = read_text(files, file).await? {
+                metadata.insert(format!("{OWN}.file.{file}"), text.into());
+            }
+        }
+        let is_embedding = |name: &str| {
+            ["embed_tokens", "lm_head", "wte", "wpe"].iter().any(|it| name.contains(it))
+        };
+        let floats = model.weights().iter().filter(|(_, it)| it.dtype().is_float());
+        let stored = floats.map(|(name, tensor)| {
+            let dtype = match tensor.shape() {
+                &[_, columns] if columns.is_multiple_of(format.block_len()) => {
+                    DType::Quantised(if is_embedding(name) { BlockFormat::Q8_0 } else { format })
+                }
+                _ => tensor.dtype().computed(),
+            };
+            (name.as_str(), tensor, dtype)
+        });
+        Gguf::write(&stored.collect::<Vec<_>>(), &metadata, sink).await
+    }
+
+    /// `null` if it has no such key.
+    fn get(&self, key: &str) -> &Value {
+        self.file.metadata().get(key).unwrap_or(&Value::Null)
+    }
+
+    fn refusal(&self, problem: impl Display) -> Error {
+        ErrorKind::Model(format!("{}: {problem}", self.file.name())).into()
+    }
+
+    async fn text_of(&self, file: &str) -> Result<Option<String>> {
+        let json = match file {
+            _ if self.architecture == OWN => {
+                return Ok(self.get(&format!("{OWN}.file.{file}")).as_str().map(Into::into));
+            }
+            "config.json" => self.config().await?,
+            "tokenizer.json" => self.tokenizer()?,
+            "tokenizer_config.json" => self.tokenizer_config(),
+            _ => return Ok(None),
+        };
+        Ok(Some(json.to_string()))
+    }
+}
+
+impl Files for GgufModel {
+    fn name(&self) -> &str {
+        self.file.name()
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        Box::pin(
+            async move { Ok(self.text_of(file).await?.map(|it| Arc::new(it.into_bytes()) as _)) },
+        )
+    }
+
+    fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
+        let names = self.file.names().filter(|&name| name != config::ROPE_FACTORS);
+        Some(names.map(|name| self.tensor(name, device)).collect())
+    }
+}

@@ -1,0 +1,187 @@
+//! The tokenizer.json that a GGUF file's vocabulary stands for.
+
+use rustc_hash::FxHashMap;
+use serde_json::{Map, Value, json};
+
+use super::GgufModel;
+use crate::Result;
+
+// The kinds of token.
+const UNKNOWN: u64 = 2;
+const CONTROL: u64 = 3;
+const USER_DEFINED: u64 = 4;
+
+/// Chat models end a turn with these, and older files do not say so.
+const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
+
+const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+
+/// The pattern of Llama 3 and Qwen, which differ in how many digits make a word.
+fn newer_pattern(digits: &str) -> String {
+    let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
+    format!(r"{letters}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
+}
+
+fn tekken_pattern() -> String {
+    let (lead, upper, lower) =
+        (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
+    let rest = r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    format!("{lead}{upper}*{lower}+|{lead}{upper}+{lower}*|{rest}")
+}
+
+impl GgufModel {
+    fn vocabulary(&self, key: &str) -> &Value {
+        self.get(&format!("tokenizer.ggml.{key}"))
+    }
+
+    /// Each with its kind.
+    fn tokens(&self) -> impl Iterator<Item = (&str, u64)> {
+        let (texts, kinds) = (self.vocabulary("tokens").as_array(), self.vocabulary("token_type"));
+        let all = texts.into_iter().flatten().enumerate();
+        all.map(|(id, text)| (text.as_str().unwrap_or_default(), kinds[id].as_u64().unwrap_or(1)))
+    }
+
+    /// The id and text of the token with a role, such as `bos`.
+    fn special(&self, role: &str) -> Option<(u64, &str)> {
+        let id = self.vocabulary(&format!("{role}_token_id")).as_u64()?;
+        Some((id, self.vocabulary("tokens").get(usize::try_from(id).ok()?)?.as_str()?))
+    }
+
+    pub(super) fn end_tokens(&self) -> Vec<u64> {
+        let ends_turn =
+            |(id, (text, kind))| (kind == CONTROL && TURN_ENDS.contains(&text)).then_some(id);
+        let named =
+            ["eos", "eot", "eom"].into_iter().filter_map(|role| Some(self.special(role)?.0));
+        let mut ids: Vec<u64> =
+            named.chain((0..).zip(self.tokens()).filter_map(ends_turn)).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        ids
+    }
+
+    pub(super) fn tokenizer_config(&self) -> Value {
+        let mut config = json!({ "tokenizer_class": "PreTrainedTokenizerFast" });
+        for (key, role) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")]
+        {
+            self.special(role).inspect(|(_, text)| config[format!("{key}_token")] = json!(text));
+        }
+        config["chat_template"] = self.get("tokenizer.chat_template").clone();
+        config
+    }
+
+    pub(super) fn tokenizer(&self) -> Result<Value> {
+        let (mut tokenizer, usually_starts) = match self.vocabulary("model").as_str() {
+            Some("gpt2") => self.byte_level()?,
+            Some("llama") => (self.sentence_piece(), true),
+            None | Some("none" | "no_vocab") => return Err(self.refusal("it has no tokenizer")),
+            Some(other) => {
+                let problem = format!(
+                    "its tokenizer is of the kind {other}, and only gpt2 and llama are supported"
+                );
+                return Err(self.refusal(problem));
+            }
+        };
+        let (mut ids, mut added) = (Map::new(), Vec::new());
+        for (id, (text, kind)) in self.tokens().enumerate() {
+            ids.entry(text).or_insert(json!(id));
+            if matches!(kind, UNKNOWN | CONTROL | USER_DEFINED) && !text.is_empty() {
+                added.push(json!({
+                    "id": id, "content": text, "special": kind != USER_DEFINED,
+                    "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+                }));
+            }
+        }
+        tokenizer["version"] = json!("1.0");
+        tokenizer["model"]["type"] = json!("BPE");
+        tokenizer["model"]["vocab"] = ids.into();
+        tokenizer["added_tokens"] = added.into();
+        tokenizer["post_processor"] = self.framing(usually_starts);
+        Ok(tokenizer)
+    }
+
+    /// Adds the start and end tokens that the file asks for.
+    fn framing(&self, usually_starts: bool) -> Value {
+        let [start, end] = [("bos", usually_starts), ("eos", false)].map(|(role, usual)| {
+            let is_added = self.vocabulary(&format!("add_{role}_token")).as_bool().unwrap_or(usual);
+            self.special(role).filter(|_| is_added)
+        });
+        let piece =
+            |(_, text): (u64, &str)| json!({ "SpecialToken": { "id": text, "type_id": 0 } });
+        let [first, second] =
+            ["A", "B"].map(|id| json!({ "Sequence": { "id": id, "type_id": 0 } }));
+        let single: Vec<_> =
+            [start.map(piece), Some(first.clone()), end.map(piece)].into_iter().flatten().collect();
+        let entry = |(id, text): (u64, &str)| {
+            (text.to_owned(), json!({ "id": text, "ids": [id], "tokens": [text] }))
+        };
+        let specials: Map<_, _> = start.into_iter().chain(end).map(entry).collect();
+        json!({ "type": "TemplateProcessing", "single": single, "pair": [first, second], "special_tokens": specials })
+    }
+
+    /// Also says whether such a model usually begins with a start token.
+    fn byte_level(&self) -> Result<(Value, bool)> {
+        let kind = self.vocabulary("pre").as_str().unwrap_or("default");
+        let (patterns, is_like_llama3): (Vec<String>, _) = match kind {
+            "gpt-2" | "phi-2" | "mpt" | "olmo" => (vec![GPT2.into()], false),
+            "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone"
+            | "minerva-7b" => (vec![r"\p{N}".into(), GPT2.into()], false),
+            "llama3" | "llama-v3" | "llama-bpe" | "falcon3" => {
+                (vec![newer_pattern(r"\p{N}{1,3}")], true)
+            }
+            "smaug-bpe" | "dbrx" => (vec![newer_pattern(r"\p{N}{1,3}")], false),
+            "qwen2" | "deepseek-r1-qwen" | "stablelm2" => (vec![newer_pattern(r"\p{N}")], false),
+            "tekken" => (vec![tekken_pattern()], true),
+            "default" => {
+                ([r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"].map(Into::into).into(), false)
+            }
+            other => {
+                return Err(self.refusal(format!(
+                    "its tokenizer cuts words by the rule {other}, which is not supported; use the model's safetensors version"
+                )));
+            }
+        };
+        let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false });
+        let split = |it| json!({ "type": "Split", "pattern": { "Regex": it }, "behavior": "Isolated", "invert": false });
+        let steps: Vec<_> = patterns.iter().map(split).chain([bytes.clone()]).collect();
+        let merges = self.vocabulary("merges").as_array().into_iter().flatten();
+        let merges: Vec<_> = merges.filter_map(|it| it.as_str()?.split_once(' ')).collect();
+        let tokenizer = json!({
+            "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
+            "decoder": bytes,
+            "model": { "merges": merges, "ignore_merges": is_like_llama3 },
+        });
+        Ok((tokenizer, is_like_llama3))
+    }
+
+    /// SentencePiece joins whichever neighbours make the token with the best score. As a list of
+    /// merges, that is every way to cut a token in two, by that score.
+    fn sentence_piece(&self) -> Value {
+        let pieces = || self.tokens().enumerate().filter(|(_, (_, kind))| *kind == 1);
+        let ids: FxHashMap<&str, usize> = pieces().map(|(id, (text, _))| (text, id)).collect();
+        let (scores, mut merges) = (self.vocabulary("scores"), Vec::new());
+        for (id, (text, _)) in pieces() {
+            for (left, right) in text.char_indices().skip(1).map(|(at, _)| text.split_at(at)) {
+                if ids.contains_key(left) && ids.contains_key(right) {
+                    merges.push((scores[id].as_f64().unwrap_or(0.0), left, right));
+                }
+            }
+        }
+        merges.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let merges: Vec<_> = merges.iter().map(|it| [it.1, it.2]).collect();
+        let replace =
+            |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
+        let mut normalizers = vec![replace(" ", "▁")];
+        let mut decoders =
+            vec![replace("▁", " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
+        if self.vocabulary("add_space_prefix") != false {
+            normalizers.insert(0, json!({ "type": "Prepend", "prepend": "▁" }));
+            decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
+        }
+        let unknown = self.tokens().find(|&(_, kind)| kind == UNKNOWN).map(|(text, _)| text);
+        json!({
+            "normalizer": { "type": "Sequence", "normalizers": normalizers },
+            "decoder": { "type": "Sequence", "decoders": decoders },
+            "model": { "merges": merges, "unk_token": unknown, "fuse_unk": true, "byte_fallback": true },
+        })
+    }
+}

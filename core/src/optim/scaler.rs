@@ -1,0 +1,89 @@
+//! Loss scaling, which keeps small gradients within the range of f16.
+
+use super::Optimizer;
+use crate::{
+    DType, Result, Tensor,
+    error::{Shown, require},
+};
+
+/// Multiplies the loss before the backward pass, and divides the gradients before the step. After an
+/// overflow it skips the step and halves its scale, and after 2,000 good steps it doubles that.
+///
+/// ```
+/// use coracle::{DType, Device, Reduction, Tensor, autocast, nn::*, optim::*};
+///
+/// # pollster::block_on(async {
+/// let device = Device::cpu();
+/// let (model, x) = (Linear::new(4, 4, &device)?, Tensor::randn([32, 4], &device)?);
+/// let mut optimizer = Optimizer::new(model.parameters(), AdamW::new(1e-2))?;
+/// let mut scaler = GradScaler::default();
+/// let loss = autocast(DType::F16, || model.forward(&x)?.mse_loss(&x, Reduction::Mean))?;
+/// scaler.scale(&loss)?.backward()?;
+/// scaler.step(&mut optimizer).await?;
+/// optimizer.zero_grad();
+/// # Ok::<(), coracle::Error>(()) }).unwrap();
+/// ```
+#[derive(Clone, Debug)]
+pub struct GradScaler {
+    factor: f64,
+    good_steps: u64,
+    is_unscaled: bool,
+}
+
+const GROWTH_INTERVAL: u64 = 2000;
+
+impl Default for GradScaler {
+    fn default() -> Self {
+        Self { factor: 65_536.0, good_steps: 0, is_unscaled: false }
+    }
+}
+
+impl GradScaler {
+    /// One that goes on from a [`state`](Self::state), or starts with another scale than 65,536.
+    pub fn new(scale: f64, good_steps: u64) -> Result<Self> {
+        require!(
+            scale > 0.0 && (scale as f32).is_normal(),
+            "GradScaler",
+            "the scale is {scale}, and must be positive and finite",
+            scale = Shown(scale)
+        );
+        Ok(Self { factor: scale, good_steps, is_unscaled: false })
+    }
+
+    /// Its scale, and the steps since that last changed.
+    pub fn state(&self) -> (f64, u64) {
+        (self.factor, self.good_steps)
+    }
+
+    /// The loss to call `backward` on.
+    pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
+        loss.to_dtype(DType::F32)?.mul(self.factor)
+    }
+
+    /// Gives the gradients their true size before the step does, so that they can be clipped.
+    pub fn unscale(&mut self, optimizer: &Optimizer) -> Result<()> {
+        if std::mem::replace(&mut self.is_unscaled, true) {
+            return Ok(());
+        }
+        super::clip::change_grads(&optimizer.parameters(), |grad| grad.div(self.factor))
+    }
+
+    /// Takes a step if all gradients are finite, and says whether they were. It reads one flag back.
+    pub async fn step(&mut self, optimizer: &mut Optimizer) -> Result<bool> {
+        self.unscale(optimizer)?;
+        let grads = optimizer.parameters().into_iter().filter_map(|it| it.grad());
+        let flags = grads.map(|it| it.isfinite()?.all((), false)).collect::<Result<Vec<_>>>()?;
+        let is_finite =
+            flags.is_empty() || Tensor::stack(&flags, 0)?.all((), false)?.item().await?;
+        if is_finite {
+            optimizer.step().await?;
+        }
+        self.is_unscaled = false;
+        self.good_steps = if is_finite { (self.good_steps + 1) % GROWTH_INTERVAL } else { 0 };
+        if self.good_steps == 0 {
+            let changed = self.factor * if is_finite { 2.0 } else { 0.5 };
+            self.factor = if (changed as f32).is_normal() { changed } else { self.factor };
+        }
+        Ok(is_finite)
+    }
+}

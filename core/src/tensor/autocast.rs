@@ -1,0 +1,49 @@
+//! Mixed precision: products in 16 bits, from weights that stay f32.
+
+use std::cell::Cell;
+
+use super::Tensor;
+use crate::{DType, Result, error::require};
+
+thread_local! {
+    static NARROW: Cell<Option<DType>> = const { Cell::new(None) };
+}
+
+/// Runs `work` so that on this thread matrix products and convolutions take their f32 operands as
+/// `dtype`, which is f16 or bf16, and give that. Losses and softmax give f32. With f32 it is off.
+///
+/// The casts are recorded, so parameters and their gradients stay f32. Call `backward` outside, and
+/// with f16 use a [`GradScaler`](crate::optim::GradScaler).
+pub fn autocast<T>(dtype: DType, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Restore(Option<DType>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            NARROW.set(self.0);
+        }
+    }
+    let is_known = matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
+    require!(is_known, "autocast", "it takes f16, bf16 or f32, not {dtype}");
+    let _restore = Restore(NARROW.replace((dtype != DType::F32).then_some(dtype)));
+    work()
+}
+
+/// The dtype of a product that would otherwise have `dtype`.
+pub(super) fn of_product(dtype: DType) -> DType {
+    NARROW.get().filter(|_| dtype.is_float()).unwrap_or(dtype)
+}
+
+impl Tensor {
+    /// As the operand of a product.
+    pub(super) fn as_factor(&self) -> Result<Self> {
+        self.to_dtype(if self.dtype() == DType::F32 {
+            of_product(DType::F32)
+        } else {
+            self.dtype()
+        })
+    }
+
+    /// As the operand of an op that needs the range of f32.
+    pub(super) fn as_wide_operand(&self) -> Result<Self> {
+        if NARROW.get().is_some() { self.widened() } else { Ok(self.clone()) }
+    }
+}

@@ -1,0 +1,152 @@
+//! Whole language models: generating, paging and training.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use coracle::{
+    BlockFormat, ByteSize, DeviceKind, Tensor,
+    models::{Finetuning, Generator, LanguageModel, Sampling},
+    nn::Module,
+    optim::{AdamW, Optimizer},
+};
+use coracle_native::Wait;
+
+use super::{Report, median, synthetic::SyntheticModel};
+use crate::{arguments::Bench, output::note_paging};
+
+fn some_tokens(count: usize, model: &LanguageModel) -> Vec<u32> {
+    (0..count).map(|at| ((at * 7919 + 100) % model.vocabulary_len()) as u32).collect()
+}
+
+impl Report<'_> {
+    fn synthetic(&self, model: SyntheticModel) -> Result<LanguageModel> {
+        Ok(LanguageModel::load(&model, &self.device).wait()?)
+    }
+
+    /// The tokens each second of the prefill and of the decode steps.
+    fn rates(&mut self, model: &LanguageModel) -> Result<[f64; 2]> {
+        let &Bench { prompt_tokens, decode_tokens, repeats, .. } = self.arguments;
+        let (mut prefill, mut decode) = (Vec::new(), Vec::new());
+        for _ in 0..=repeats {
+            let mut prompt = some_tokens(prompt_tokens, model);
+            let mut generator = Generator::new(model.clone(), Sampling::greedy());
+            // Each step is started afresh from the cache, so that an end token stops nothing.
+            let mut step = || -> Result<f64> {
+                let before = self.device.stats();
+                let seconds = self.time(|| {
+                    generator.start(&prompt, 1)?;
+                    generator.next_token().wait().map(|token| prompt.extend(token))
+                });
+                self.uploaded_last_step = self.device.stats().uploaded - before.uploaded;
+                self.arguments
+                    .model
+                    .iter()
+                    .for_each(|_| note_paging(&before, &self.device.stats()));
+                seconds
+            };
+            prefill.push(prompt_tokens as f64 / step()?);
+            decode.push(
+                decode_tokens as f64 / (0..decode_tokens).map(|_| step()).sum::<Result<f64>>()?,
+            );
+        }
+        Ok([prefill, decode].map(|mut all| median(all.split_off(1))))
+    }
+
+    fn record_rates(&mut self, prefix: &str, model: &LanguageModel) -> Result<()> {
+        let (&Bench { prompt_tokens, decode_tokens, .. }, rates) =
+            (self.arguments, self.rates(model)?);
+        for ((phase, count), rate) in
+            [("prefill", prompt_tokens), ("decode", decode_tokens)].into_iter().zip(rates)
+        {
+            let key = format!("{prefix}{phase}_tokens_per_s");
+            self.record(&key, &format!("{phase} of {count}"), rate, "tokens/s")?;
+        }
+        Ok(())
+    }
+
+    /// The cold first token includes compiling the shaders and uploading the weights.
+    pub(super) fn generation(&mut self, model: &LanguageModel) -> Result<()> {
+        for state in ["cold", "warm"] {
+            let (mut generator, started) =
+                (Generator::new(model.clone(), Sampling::greedy()), Instant::now());
+            generator.start(&some_tokens(self.arguments.prompt_tokens, model), 1)?;
+            generator.next_token().wait()?;
+            let (key, label) = (format!("{state}_first_token_ms"), format!("first token, {state}"));
+            self.record(&key, &label, 1e3 * started.elapsed().as_secs_f64(), "ms")?;
+        }
+        self.record_rates("", model)
+    }
+
+    pub(super) fn plain_model(&mut self) -> Result<()> {
+        self.heading("A model of 135M random weights, in bf16")?;
+        self.generation(&self.synthetic(SyntheticModel::new(None))?)
+    }
+
+    pub(super) fn quantised_model(&mut self) -> Result<()> {
+        self.heading("The same in q4_0")?;
+        self.record_rates(
+            "quantised_",
+            &self.synthetic(SyntheticModel::new(Some(BlockFormat::Q4_0)))?,
+        )
+    }
+
+    /// The CPU reads weights where they lie, and so has nothing to page.
+    pub(super) fn paged_model(&mut self) -> Result<()> {
+        let (Some(usual), false) =
+            (self.device.stats().budget, self.device.info().kind == DeviceKind::Cpu)
+        else {
+            return Ok(());
+        };
+        let budget = ByteSize(usual.min(ByteSize::mib(128).0));
+        self.heading(&format!("The same in bf16, paged within {budget}"))?;
+        self.device.set_budget(budget).wait()?;
+        let outcome = self.record_rates("paged_", &self.synthetic(SyntheticModel::new(None))?);
+        self.device.set_budget(ByteSize(usual)).wait()?;
+        outcome
+    }
+
+    pub(super) fn training(&mut self) -> Result<()> {
+        self.heading("Training it")?;
+        let model = self.synthetic(SyntheticModel::new(None))?;
+        let [batch, length] = if self.is_real_gpu() { [4, 256] } else { [1, 32] };
+        let tokens = some_tokens(batch * length, &model).into_iter().map(u32::cast_signed);
+        let tokens = Tensor::from_vec(tokens.collect(), [batch, length], &self.device)?;
+        let tuning = Finetuning::lora(&model, 8)?;
+        let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(1e-4))?;
+        let seconds = self.seconds(|| {
+            tuning.loss(&tokens, &tokens)?.backward()?;
+            optimizer.step_and_zero_grad().wait()
+        })?;
+        let label = format!("LoRA of rank 8, on {batch} x {length} tokens");
+        self.record("training_tokens_per_s", &label, tokens.numel() as f64 / seconds, "tokens/s")
+    }
+
+    /// From building the graph of a decode step to its last submit, beside the part of that in which
+    /// wgpu records the dispatches. Neither has the submits themselves, in which a driver may wait.
+    pub(super) fn host_time(&mut self) -> Result<()> {
+        if self.device.info().kind == DeviceKind::Cpu {
+            return Ok(());
+        }
+        let model = self.synthetic(SyntheticModel::narrow())?;
+        let (mut cache, mut whole, mut recording) = (model.new_cache(1)?, Vec::new(), Vec::new());
+        for _ in 0..100 {
+            let before = self.device.stats();
+            let seconds = self.time(|| {
+                let token = Tensor::from_vec(vec![1i32], [1, 1], &self.device)?;
+                let best = model.forward(&token, &mut cache).wait()?.argmax(-1, false)?;
+                best.eval().wait()
+            })?;
+            let after = self.device.stats();
+            whole.push(seconds - (after.submit_time - before.submit_time).as_secs_f64());
+            recording.push((after.recording_time - before.recording_time).as_secs_f64());
+            self.device.synchronize().wait()?;
+        }
+        self.record("decode_host_us", "host time of a decode step", 1e6 * median(whole), "µs")?;
+        self.record(
+            "decode_recording_us",
+            "of that, wgpu recording it",
+            1e6 * median(recording),
+            "µs",
+        )
+    }
+}

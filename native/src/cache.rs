@@ -1,0 +1,50 @@
+//! The folder for what can be made again: tuned kernels, compiled pipelines and quantised models.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use coracle::KernelCache;
+
+use crate::{hub::path_variable, write_atomically};
+
+/// coracle's own cache. Any of it may be deleted at any time.
+#[derive(Clone, Debug)]
+pub struct CacheFolder(PathBuf);
+
+impl CacheFolder {
+    /// It is made when something is first stored.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    /// `CORACLE_CACHE`, or else `coracle` in `XDG_CACHE_HOME` or in `~/.cache`. It is `None` for a
+    /// user with no home.
+    pub fn from_env() -> Option<Self> {
+        path_variable("CORACLE_CACHE").or_else(|| Some(user_caches()?.join("coracle"))).map(Self)
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+pub(crate) fn user_caches() -> Option<PathBuf> {
+    path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))
+}
+
+impl KernelCache for CacheFolder {
+    fn load(&self, name: &str) -> Option<Vec<u8>> {
+        fs::read(self.0.join("kernels").join(name)).ok()
+    }
+
+    fn store(&self, name: &str, bytes: &[u8]) {
+        if self.load(name).as_deref() != Some(bytes)
+            && let Err(error) = write_atomically(self.0.join("kernels").join(name), bytes)
+        {
+            tracing::debug!("the kernels are not cached: {error}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+// Flash attention for hardware GPUs, where there are many queries. A workgroup owns 32 queries that
+// share a key head, and walks one part of the keys in tiles of 32 with a running softmax.
+//
+// Its threads are 8 x 8. A row of them shares four queries, so scores, weights and totals are vectors
+// with one component for each. First each thread scores four keys, and then it adds up the values for
+// every eighth quad of the head.
+
+const TILE = 32u;
+
+// Indexed [quad of the head][row of threads][query].
+var<workgroup> queries: array<array<mat4x4<f32>, 8>, HEAD_QUADS>;
+// Indexed [key][row of threads].
+var<workgroup> weights: array<array<vec4<f32>, 8>, TILE>;
+// Indexed [column][row] of threads.
+var<workgroup> partials: array<array<vec4<f32>, 8>, 8>;
+
+@compute @workgroup_size(64)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+    let sharers = params.tokens * params.heads_per_key;
+    let tiles = ceil_div(sharers, TILE);
+    // Later queries see more keys, so they start first.
+    let first_sharer = (tiles - 1u - group_index(group) % tiles) * TILE;
+    let part = group_index(group) / tiles % params.parts;
+    let key_head = group_index(group) / tiles / params.parts;
+    if key_head >= params.batches * params.key_heads {
+        return;
+    }
+    let scanned = keys_of_tile(first_sharer, TILE, part);
+    let keys = key_address(key_head);
+    let values = value_address(key_head);
+    let row = thread / 8u;
+    let column = thread % 8u;
+
+    for (var at = thread; at < TILE * HEAD_QUADS; at += 64u) {
+        let query = at / HEAD_QUADS;
+        let index = query_index(key_head, min(first_sharer + query, sharers - 1u));
+        queries[at % HEAD_QUADS][query / 4u][query % 4u] = scaled_query(index, at % HEAD_QUADS);
+    }
+    var first_visible: vec4<u32>;
+    var end_visible: vec4<u32>;
+    for (var lane = 0u; lane < 4u; lane++) { // unrolled
+        let visible = visible_keys(min(first_sharer + row * 4u + lane, sharers - 1u) / params.heads_per_key, part);
+        first_visible[lane] = visible.x;
+        end_visible[lane] = visible.y;
+    }
+    workgroupBarrier();
+
+    // Indexed [own quad][query].
+    var sums: array<mat4x4<f32>, OWN_QUADS>;
+    var highest = vec4(LOWEST);
+    var total = vec4(0.0);
+    for (var tile = scanned.x; tile < scanned.y; tile += TILE) {
+        let own_keys = tile + column + vec4(0u, 8u, 16u, 24u);
+        let key_starts = keys + min(own_keys, vec4(scanned.y - 1u)) * params.key_stride;
+        // Indexed [own key][query].
+        var scores = mat4x4<f32>();
+        for (var quad = 0u; quad < HEAD_QUADS; quad++) {
+            let four_queries = transpose(queries[quad][row]);
+            for (var own = 0u; own < 4u; own++) { // unrolled
+                let key = load_key(key_starts[own] + quad * 4u);
+                for (var element = 0u; element < 4u; element++) { // unrolled
+                    scores[own] = fma(four_queries[element], vec4(key[element]), scores[own]);
+                }
+            }
+        }
+        var is_visible: array<vec4<bool>, 4>;
+        for (var own = 0u; own < 4u; own++) { // unrolled
+            is_visible[own] = (vec4(own_keys[own]) >= first_visible) & (vec4(own_keys[own]) < end_visible);
+            scores[own] = select(vec4(LOWEST), scores[own], is_visible[own]);
+        }
+        partials[column][row] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
+        workgroupBarrier();
+
+        let before = highest;
+        for (var other = 0u; other < 8u; other++) { // unrolled
+            highest = max(highest, partials[other][row]);
+        }
+        let decay = exp(before - highest);
+        total *= decay;
+        for (var own = 0u; own < 4u; own++) { // unrolled
+            let weight = select(vec4(0.0), exp(scores[own] - highest), is_visible[own]);
+            weights[column + own * 8u][row] = weight;
+            total += weight;
+        }
+        workgroupBarrier();
+
+        for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
+            for (var lane = 0u; lane < 4u; lane++) { // unrolled
+                sums[own][lane] *= decay[lane];
+            }
+        }
+        for (var key = 0u; key < min(TILE, scanned.y - tile); key++) {
+            let weight = weights[key][row];
+            for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
+                let quad = min(column + own * 8u, HEAD_QUADS - 1u);
+                let value = load_value(values + (tile + key) * params.value_stride + quad * 4u);
+                for (var lane = 0u; lane < 4u; lane++) { // unrolled
+                    sums[own][lane] = fma(vec4(weight[lane]), value, sums[own][lane]);
+                }
+            }
+        }
+    }
+
+    // So far a thread has the total of its own keys.
+    partials[column][row] = total;
+    workgroupBarrier();
+    total = vec4(0.0);
+    for (var other = 0u; other < 8u; other++) { // unrolled
+        total += partials[other][row];
+    }
+    for (var lane = 0u; lane < 4u; lane++) { // unrolled
+        let sharer = first_sharer + row * 4u + lane;
+        let start = result_start(query_index(key_head, sharer), part);
+        for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
+            if sharer < sharers && column + own * 8u < HEAD_QUADS {
+                store_weighted_mean(start + (column + own * 8u) * 4u, sums[own][lane], total[lane]);
+            }
+        }
+        if sharer < sharers && column == 0u {
+            store_log_total(start, highest[lane], total[lane]);
+        }
+    }
+}

@@ -1,0 +1,41 @@
+// What the block formats share.
+
+// For each half of a run, its codes as unsigned bytes, and the (scale, offset) that make them values.
+struct Run {
+    codes: array<vec4<u32>, 2>,
+    scalings: array<vec2<f32>, 2>,
+}
+
+fn evenly_scaled(first: vec4<u32>, second: vec4<u32>, scaling: vec2<f32>) -> Run {
+    return Run(array(first, second), array(scaling, scaling));
+}
+
+fn bytes_as_floats(word: u32) -> vec4<f32> {
+    return vec4<f32>(vec4<i32>((vec4(word) >> vec4(0u, 8u, 16u, 24u)) & vec4(0xffu)));
+}
+
+// The low nibble of each byte, or with `is_high` 1 the high one.
+fn nibbles(words: vec4<u32>, is_high: u32) -> vec4<u32> {
+    return (words >> vec4(is_high * 4u)) & vec4(0x0f0f0f0fu);
+}
+
+// The formats of 32 have the first half in the low nibbles of 16 bytes, and any fifth bits in one word.
+fn from_nibbles(words: vec4<u32>, fifths: u32, quad: u32, scaling: vec2<f32>) -> Run {
+    let first = nibbles(words, quad >> 2u) | spread(fifths >> (quad * 4u));
+    return evenly_scaled(first, nibbles(words, 1u) | spread(fifths >> 16u), scaling);
+}
+
+// Moves 16 bits to bit 4 of 16 bytes.
+fn spread(bits: u32) -> vec4<u32> {
+    return (((vec4(bits) >> vec4(0u, 4u, 8u, 12u)) & vec4(15u)) * 0x02040810u) & vec4(0x10101010u);
+}
+
+// `head` is the first four words of a Q4_K or Q5_K block: two f16 factors, and then 6 bits for the
+// scale and 6 for the offset of each run. The first four runs have theirs in the low bits of a byte
+// of `head.y` and `head.z`. The others have the top bits of those, above a nibble of `head.w`.
+fn six_bit_scaling(head: vec4<u32>, run: u32) -> vec2<f32> {
+    let bytes = head.yzw >> vec3((run & 3u) * 8u);
+    let late = ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(15u)) | ((bytes.xy >> vec2(2u)) & vec2(0x30u));
+    let codes = select(bytes.xy & vec2(63u), late, (run & 4u) != 0u);
+    return unpack2x16float(head.x) * vec2<f32>(vec2<i32>(codes)) * vec2(1.0, -1.0);
+}

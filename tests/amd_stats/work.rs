@@ -1,0 +1,73 @@
+//! Work of the usual sizes, which between it meets every hardware kernel. None of it is run.
+
+use std::sync::Arc;
+
+use coracle::{
+    AttentionOptions, BlockFormat, ConvOptions, DType, Device, MatmulPrecision, PoolOptions,
+    Result, Tensor, autograd::grad,
+};
+
+pub const LARGE_MATMUL: &str = "matmul 4096, f32";
+
+fn stored(shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let bytes = vec![0; dtype.bytes(shape.iter().product()) as usize];
+    Tensor::from_source(Arc::new(bytes), 0, shape, dtype, &Device::cpu())
+}
+
+fn floats(shape: &[usize]) -> Result<Tensor> {
+    stored(shape, DType::F32)
+}
+
+fn products(add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+    let (square, vector) = (floats(&[4096, 4096])?, floats(&[1, 4096])?);
+    add(LARGE_MATMUL, square.matmul(&floats(&[4096, 4096])?)?);
+    add("matmul, odd sizes", floats(&[2001, 999])?.matmul(&floats(&[999, 2003])?)?);
+    add("matmul, split depth", floats(&[32, 8192])?.matmul(&floats(&[8192, 32])?)?);
+    add("vector by columns", vector.matmul(&square)?);
+    let blocks = BlockFormat::ALL.iter().copied().map(DType::Quantised);
+    for dtype in [DType::F16, DType::BF16].into_iter().chain(blocks) {
+        let [gate, up] = [stored(&[4096, 4096], dtype)?, stored(&[4096, 4096], dtype)?];
+        add(&format!("prefill, {dtype}"), square.linear(&gate, None)?.add(&square)?);
+        let gated = || vector.linear(&gate, None)?.silu()?.mul(vector.linear(&up, None)?);
+        add(&format!("gated decode, {dtype}"), gated()?);
+        if let DType::Quantised(_) = dtype {
+            add(&format!("backward, {dtype}"), square.matmul(&gate)?);
+            Device::cpu().set_matmul_precision(MatmulPrecision::Medium);
+            add(&format!("gated decode, {dtype}, medium"), gated()?);
+            Device::cpu().set_matmul_precision(MatmulPrecision::Highest);
+        }
+        add(&format!("embedding, {dtype}"), Tensor::arange(64, &Device::cpu())?.embedding(&gate)?);
+    }
+    Ok(())
+}
+
+pub fn all() -> Result<Vec<(String, Tensor)>> {
+    let mut all = Vec::new();
+    let mut add = |name: &str, tensor| all.push((name.to_owned(), tensor));
+    products(&mut add)?;
+    for (size, tokens) in [(64, 1024), (128, 1024), (128, 1), (256, 1024)] {
+        let (query, keys) = (floats(&[1, 32, tokens, size])?, floats(&[1, 8, 4096, size])?);
+        let mixed =
+            query.scaled_dot_product_attention(&keys, &keys, &AttentionOptions::causal())?;
+        add(&format!("attention, {tokens} x {size}"), mixed);
+    }
+    let images = floats(&[32, 128, 56, 56])?.with_grad()?;
+    for (name, groups) in [("convolution", 1), ("depthwise", 128)] {
+        let filters = floats(&[128, 128 / groups, 3, 3])?.with_grad()?;
+        let y = images.conv2d(&filters, None, &ConvOptions::default().padding(1).groups(groups))?;
+        let mut grads = grad(&y.mul(images.detach())?.sum((), false)?, &[&images, &filters])?;
+        add(&format!("{name}, for the weight"), grads.remove(1));
+        add(&format!("{name}, for the input"), grads.remove(0));
+        add(name, y);
+    }
+    let pooled = images.max_pool2d(&PoolOptions::new(2))?;
+    add("pooling and its gradient", grad(&pooled.sum((), false)?, &[&images])?.remove(0));
+    let (x, weight) = (floats(&[4096, 1024])?, floats(&[1024])?);
+    add("layer norm", x.layer_norm(1024, Some(&weight), Some(&weight), 1e-5)?);
+    add("softmax", x.softmax(1)?);
+    add("sums and maxima", x.amax(1, false)?.narrow(0, 0, 1024)?.add(x.sum(0, false)?)?);
+    add("transpose", x.transpose(0, 1)?.gelu()?);
+    add("scan", weight.cumsum(0)?);
+    add("search", weight.searchsorted(&x, false)?);
+    Ok(all)
+}

@@ -1,0 +1,255 @@
+//! Models in GGUF files.
+
+use std::{fs, path::Path, process::Command};
+
+use coracle::{
+    BlockFormat, ClassOptions, DType, Device, Reduction, Tensor,
+    models::{LanguageModel, Message, Tokenizer},
+};
+use coracle_native::{Hub, LocalModel, Wait};
+use coracle_tests::{
+    array::{Array, Random},
+    devices::Setup,
+    gguf::GgufFile,
+    harness::{Need, Outcome, Suite, assert_refused, llama_cpp, python, reference},
+    tiny::Tiny,
+};
+use serde_json::json;
+
+use crate::models::check_logits;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[], each_architecture_gives_the_logits_of_transformers);
+    suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], any_alignment_and_split_files);
+    suite.add(&[], sentence_piece_and_special_tokens);
+    suite.add(&[], what_is_not_supported_is_named);
+    suite.add(&[], damage_is_an_error);
+    suite.add(&[Need::Python], files_from_the_gguf_package);
+    suite.add(
+        &[Need::Python, Need::LlamaCpp, Need::Reference, Need::Gpu],
+        perplexity_is_that_of_llama_cpp,
+    );
+}
+
+/// GGUF has no keys for the sliding windows of the others.
+fn tiny_models() -> impl Iterator<Item = Tiny> {
+    Tiny::all().into_iter().filter(|it| !["mistral", "qwen2"].contains(&it.name.as_str()))
+}
+
+fn load(path: &Path, device: &Device) -> coracle::Result<LanguageModel> {
+    LanguageModel::load(&LocalModel::open(path)?, device).wait()
+}
+
+fn written(file: &GgufFile) -> Outcome<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    file.write(&folder.path().join("tiny.gguf"))?;
+    Ok(folder)
+}
+
+fn each_architecture_gives_the_logits_of_transformers() -> Outcome {
+    for tiny in tiny_models() {
+        check_logits(&tiny, &load(written(&GgufFile::of(&tiny)?)?.path(), &Device::cpu())?)?;
+    }
+    let mut qwen2 = Tiny::named("qwen2");
+    qwen2.config["use_sliding_window"] = json!(false);
+    let logits = |folder: tempfile::TempDir| -> Outcome<Tensor> {
+        let model = load(folder.path(), &Device::cpu())?;
+        let tokens = Tensor::from_slice(&qwen2.tokens, [1, 21], model.device())?;
+        Ok(model.forward(&tokens, &mut model.new_cache(1)?).wait()?)
+    };
+    Array::read(&logits(qwen2.write()?)?)?.assert_is(
+        &logits(written(&GgufFile::of(&qwen2)?)?)?,
+        1e-6,
+        "qwen2",
+    );
+    Ok(())
+}
+
+fn any_alignment_and_split_files(device: &Device) -> Outcome {
+    let (tiny, folder) = (Tiny::named("llama2"), tempfile::tempdir()?);
+    let (mut file, path) = (GgufFile::of(&tiny)?, |name: &str| folder.path().join(name));
+    for alignment in [1, 24, 4096] {
+        file.set("general.alignment", alignment);
+        file.write(&path("whole.gguf"))?;
+        check_logits(&tiny, &load(&path("whole.gguf"), device)?)?;
+    }
+    file.write_in_three(&path("tiny"))?;
+    check_logits(&tiny, &load(&path("tiny-00002-of-00003.gguf"), device)?)?;
+    assert_refused(
+        load(folder.path(), device),
+        &["several", "tiny-00001-of-00003.gguf, whole.gguf"],
+    );
+    fs::rename(path("tiny-00003-of-00003.gguf"), path("renamed.gguf"))?;
+    assert_refused(
+        load(&path("tiny-00001-of-00003.gguf"), device),
+        &["no file tiny-00003-of-00003.gguf"],
+    );
+    assert_refused(load(&path("renamed.gguf"), device), &["one of 3 parts"]);
+    Ok(())
+}
+
+fn sentence_piece_and_special_tokens() -> Outcome {
+    let mut file = GgufFile::of(&Tiny::named("llama2"))?;
+    let tokens = [
+        "<unk>",
+        "<s>",
+        "</s>",
+        "<0xC3>",
+        "<0xA9>",
+        "▁",
+        "a",
+        "b",
+        "c",
+        "ab",
+        "bc",
+        "▁a",
+        "<|im_end|>",
+    ];
+    file.set("tokenizer.ggml.model", "llama");
+    file.set("tokenizer.ggml.tokens", json!(tokens));
+    file.set("tokenizer.ggml.token_type", json!([2, 3, 3, 6, 6, 1, 1, 1, 1, 1, 1, 1, 3]));
+    file.set(
+        "tokenizer.ggml.scores",
+        json!([0., 0., 0., 0., 0., -9., -9., -9., -9., -2., -1., -3., 0.]),
+    );
+    file.set("tokenizer.ggml.bos_token_id", 1);
+    file.set("tokenizer.ggml.eos_token_id", 2);
+    file.set("tokenizer.chat_template", "{{ bos_token }}{{ messages[0].content }}{{ eos_token }}");
+    let folder = written(&file)?;
+    let tokenizer = Tokenizer::load(&LocalModel::open(folder.path())?).wait()?;
+    // "bc" has a better score than "ab", and "é" falls back to its bytes.
+    let ids = tokenizer.encode("abc abé")?;
+    assert_eq!(ids, [1, 11, 10, 5, 9, 3, 4]);
+    assert_eq!(tokenizer.decode(&ids)?, "abc abé");
+    assert_eq!(tokenizer.encode_chat(&[Message::user("a")])?, [1, 11, 2]);
+    assert_eq!(load(folder.path(), &Device::cpu())?.end_tokens(), [2, 12]);
+    Ok(())
+}
+
+fn what_is_not_supported_is_named() -> Outcome {
+    let plain = GgufFile::of(&Tiny::named("llama2"))?;
+    let open = |folder: &Path| {
+        load(folder, &Device::cpu())?;
+        Tokenizer::load(&LocalModel::open(folder)?).wait()
+    };
+    for (key, value, word) in [
+        ("general.architecture", json!("mamba"), "mamba"),
+        ("general.architecture", json!("coracle"), "newer version"),
+        ("llama.expert_count", json!(8), "experts"),
+        ("llama.block_count", json!("two"), "llama.block_count"),
+        ("llama.rope.dimension_count", json!(4), "whole heads"),
+        ("tokenizer.ggml.pre", json!("viking"), "viking"),
+        ("tokenizer.ggml.model", json!("rwkv"), "rwkv"),
+    ] {
+        let mut file = plain.clone();
+        file.set(key, value);
+        assert_refused(open(written(&file)?.path()), &[word]);
+    }
+    let mut file = plain.clone();
+    file.tensors.push(("blk.0.ssm_a.weight".into(), file.tensors[0].1.clone()));
+    assert_refused(open(written(&file)?.path()), &["blk.0.ssm_a.weight"]);
+
+    let folder = written(&plain)?;
+    let (path, name) = (folder.path().join("tiny.gguf"), b"blk.1.ffn_up.weight");
+    let mut bytes = fs::read(&path)?;
+    // The type follows the name, the number of dimensions and two sizes.
+    let at = bytes.windows(name.len()).position(|it| it == name).unwrap() + name.len() + 20;
+    for (number, shown) in [(10, "Q2_K"), (23, "IQ4_XS"), (99, "number 99")] {
+        bytes[at] = number;
+        fs::write(&path, &bytes)?;
+        assert_refused(open(&path), &["blk.1.ffn_up.weight", shown, "Q4_K"]);
+    }
+    Ok(())
+}
+
+fn damage_is_an_error() -> Outcome {
+    let folder = written(&GgufFile::of(&Tiny::named("llama2"))?)?;
+    let (whole, mut random) = (fs::read(folder.path().join("tiny.gguf"))?, Random(1));
+    let open = |bytes: &[u8]| {
+        coracle_native::write_atomically(folder.path().join("tiny.gguf"), bytes)?;
+        load(folder.path(), &Device::cpu())
+    };
+    for length in [0, 3, 7, 20, 500, 3500, whole.len() - 40] {
+        assert_refused(open(&whole[..length]), &["damaged"]);
+    }
+    assert_refused(open(b"GGUF\0\0\0\x03"), &["big-endian"]);
+    assert_refused(open(&[b"GGUF\x03\0\0\0", &[0xff; 64][..]].concat()), &["damaged", "values"]);
+    let refusals = (0..200).filter(|_| {
+        let mut bytes = whole.clone();
+        bytes[random.below(5000)] = random.bits() as u8;
+        open(&bytes).is_err()
+    });
+    assert!(refusals.count() > 50);
+    Ok(())
+}
+
+/// Its stdout and stderr.
+fn run(command: &mut Command) -> Outcome<String> {
+    let output = command.output()?;
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{text}");
+    Ok(text)
+}
+
+fn convert(folder: &Path, file: &Path) -> Outcome {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/to_gguf.py");
+    run(Command::new(python()).arg(script).args([folder, file])).map(drop)
+}
+
+fn files_from_the_gguf_package() -> Outcome {
+    for tiny in ["llama_biases", "qwen3", "gpt2"].map(Tiny::named) {
+        let folder = tiny.write()?;
+        let file = folder.path().join("tiny.gguf");
+        convert(folder.path(), &file)?;
+        check_logits(&tiny, &load(&file, &Device::cpu())?)?;
+    }
+    Ok(())
+}
+
+/// As `llama-perplexity -c 128` has it: each chunk starts afresh, and only its second half counts.
+fn perplexity(model: &LanguageModel, tokens: &[u32]) -> Outcome<f64> {
+    let ids = tokens[..4 * 128].iter().map(|it| it.cast_signed());
+    let ids = Tensor::from_vec(ids.collect(), [4, 128], model.device())?;
+    let logits = model.forward(&ids, &mut model.new_cache(4)?).wait()?.narrow(1, 64, 63)?;
+    let mean = ClassOptions::default().reduction(Reduction::Mean);
+    let loss =
+        logits.flatten(0, 1)?.cross_entropy_with(&ids.narrow(1, 65, 63)?.flatten(0, 1)?, &mean)?;
+    Ok(f64::from(loss.item::<f32>().wait()?).exp())
+}
+
+fn perplexity_is_that_of_llama_cpp() -> Outcome {
+    let (scratch, text) = (tempfile::tempdir()?, reference("data/shakespeare.txt"));
+    let [whole, file] = ["whole.gguf", "quantised.gguf"].map(|it| scratch.path().join(it));
+    let original = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    convert(original.path(), &whole)?;
+    let sample = fs::read_to_string(&text)?[..8000].to_owned() + " It's 12345 naïve 😀<|im_end|>";
+    let [ours, theirs] =
+        [&LocalModel::open(&whole)?, &original].map(|it| Tokenizer::load(it).wait());
+    let (ours, theirs, chat) = (ours?, theirs?, [Message::user("Hi")]);
+    assert_eq!(ours.encode(&sample)?, theirs.encode(&sample)?);
+    assert_eq!(ours.encode_chat(&chat)?, theirs.encode_chat(&chat)?);
+
+    let mut unseen: Vec<_> = BlockFormat::ALL.iter().copied().map(DType::Quantised).collect();
+    for kind in ["Q8_0", "Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M"] {
+        run(Command::new(llama_cpp().join("llama-quantize")).args([&whole, &file]).arg(kind))?;
+        let mut peer = Command::new(llama_cpp().join("llama-perplexity"));
+        let report = run(peer
+            .arg("-m")
+            .arg(&file)
+            .arg("-f")
+            .arg(&text)
+            .args("-c 128 --chunks 4 -ngl 0".split(' ')))?;
+        let wanted =
+            report.split_once("PPL = ").and_then(|it| it.1.split(' ').next()?.parse::<f64>().ok());
+        let wanted = wanted.ok_or(report)?;
+        for setup in &[Setup::Cpu, Setup::GpuSoftware][..if kind == "Q4_K_M" { 2 } else { 1 }] {
+            let model = load(&file, &setup.shared())?;
+            unseen.retain(|&dtype| model.weights().values().all(|it| it.dtype() != dtype));
+            let got = perplexity(&model, &ours.encode(&sample)?)?;
+            eprintln!("{kind} on {setup:?}: perplexity {got:.3}, and {wanted:.3} in llama.cpp");
+            assert!((got / wanted - 1.0).abs() < 0.01);
+        }
+    }
+    assert_eq!(unseen, []);
+    Ok(())
+}

@@ -1,0 +1,66 @@
+// Finds the GGUF file that a model's source means, if it means one.
+
+import { CoracleError } from "../errors.js";
+import type { LoadOptions } from "./load.js";
+import type { ModelWasm } from "./runtime.js";
+
+/** @internal */
+export const HUB = "https://huggingface.co";
+
+/**
+ * An id such as `owner/name`, with its tag if it has one.
+ * @internal
+ */
+export function hubId(model: string | URL): [id: string, tag: string | undefined] | undefined {
+  const [, id, tag] = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?::([\w.-]+))?$/.exec(String(model)) ?? [];
+  return id && typeof model === "string" && !/\.gguf$/i.test(id) ? [id, tag] : undefined;
+}
+
+/** @internal */
+export async function isGguf(file: Blob): Promise<boolean> {
+  return (await file.slice(0, 4).text()) === "GGUF";
+}
+
+async function filesOnHub(id: string, { hubUrl = HUB, headers, signal }: LoadOptions): Promise<string[]> {
+  const url = `${String(hubUrl).replace(/\/+$/, "")}/api/models/${id}`;
+  const settings = { headers: headers ?? {}, signal: signal ?? null };
+  try {
+    // With no network, the browser may still have the list from the last visit.
+    const response = await fetch(url, settings).catch(() =>
+      fetch(url, { ...settings, cache: "force-cache" }),
+    );
+    if (!response.ok) throw new Error(`the server answered ${response.status}`);
+    const { siblings } = (await response.json()) as { siblings: { rfilename: unknown }[] };
+    return siblings.map((it) => String(it.rfilename));
+  } catch (error) {
+    const advice = "check the name and the network, or give the file's URL";
+    throw new CoracleError(
+      "model",
+      `cannot list the files of ${id} (${(error as Error).message}); ${advice}`,
+    );
+  }
+}
+
+/**
+ * Its name within the folder at an address.
+ * @internal
+ */
+export async function ggufAt(
+  wasm: ModelWasm,
+  address: string | URL,
+  options: LoadOptions,
+): Promise<string | undefined> {
+  const [id, tag] = hubId(address) ?? [];
+  if (id) return tag && wasm.chooseGguf(id, await filesOnHub(id, options), tag);
+  const file = /^[^?#]*?([^/?#]+\.gguf)([?#]|$)/i.exec(String(address))?.[1];
+  return file && decodeURIComponent(file);
+}
+
+/**
+ * Its name among some files.
+ * @internal
+ */
+export function ggufAmong(wasm: ModelWasm, names: string[]): string | undefined {
+  const isMeant = !names.includes("config.json") && names.some((it) => /\.gguf$/i.test(it));
+  return isMeant ? wasm.chooseGguf("the given folder", names) : undefined;
+}

@@ -1,0 +1,44 @@
+//! `cargo xtask bench`
+
+use std::{env, path::Path, process::Command};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    shell::{cargo, command, output, root, run},
+    tools,
+};
+
+/// `arguments` go to the scripts, which take `--rounds N` and `--only TEXT`.
+pub fn run_all(arguments: &[String]) -> Result<()> {
+    env::set_current_dir(root())?;
+    let (peers, llama_cpp, python) = (tools::peers()?, tools::llama_cpp()?, tools::python()?);
+    run(&mut cargo("build --locked --release -p coracle-native -p coracle-worker"))?;
+    let burn = "--manifest-path bench/burn/Cargo.toml --target-dir target/tools/burn";
+    run(&mut cargo(&format!("build --locked --release {burn}")))?;
+
+    let coracle = Path::new("target/release/coracle");
+    let devices = output(&mut command(coracle, "devices")).context("cannot list the devices")?;
+    let driver =
+        if devices.contains("GPU on") { None } else { tools::lavapipes()?.into_iter().next() };
+    let on_driver = |command: &mut Command| {
+        tools::use_driver(command, driver.as_deref());
+        run(command)
+    };
+    if !arguments.iter().any(|it| it == "--only") {
+        on_driver(&mut command(coracle, "bench --device gpu"))?;
+    }
+    let workers =
+        "--coracle target/release/coracle-worker --burn target/tools/burn/release/burn-worker";
+    let mut kernels = command(peers, &format!("bench/peers.py {workers}"));
+    // Burn loads the system's X libraries, which a newer driver cannot use, unless its own come first.
+    kernels.envs(
+        driver
+            .as_deref()
+            .and_then(|it| Some(("LD_LIBRARY_PATH", it.ancestors().nth(4)?.join("lib")))),
+    );
+    on_driver(kernels.args(arguments))?;
+    let others = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
+    on_driver(command(python, "bench/llama_cpp.py").args(arguments).env("PATH", path))
+}
