@@ -74,6 +74,7 @@ kernels! {
     ATTENTION_TILES = "attention_tiles" + ATTENTION;
     ATTENTION_WORKGROUP = "attention_workgroup" + ATTENTION;
     ATTENTION_THREAD = "attention_thread" + ATTENTION;
+    ATTENTION_BACKWARD = "attention_backward";
     ATTENTION_MERGE = "attention_merge";
     SCAN = "scan";
     SORT = "sort";

@@ -13,6 +13,8 @@ var<workgroup> queries: array<array<mat4x4<f32>, 8>, HEAD_QUADS>;
 var<workgroup> weights: array<array<vec4<f32>, 8>, TILE>;
 // Indexed [column][row] of threads.
 var<workgroup> partials: array<array<vec4<f32>, 8>, 8>;
+// For each row of threads, the first key that its queries see, and the end. Registers are short.
+var<workgroup> sights: array<array<vec4<u32>, 2>, 8>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -36,12 +38,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let index = query_index(key_head, min(first_sharer + query, sharers - 1u));
         queries[at % HEAD_QUADS][query / 4u][query % 4u] = scaled_query(index, at % HEAD_QUADS);
     }
-    var first_visible: vec4<u32>;
-    var end_visible: vec4<u32>;
-    for (var lane = 0u; lane < 4u; lane++) { // unrolled
-        let visible = visible_keys(min(first_sharer + row * 4u + lane, sharers - 1u) / params.heads_per_key, part);
-        first_visible[lane] = visible.x;
-        end_visible[lane] = visible.y;
+    if column == 0u {
+        for (var lane = 0u; lane < 4u; lane++) { // unrolled
+            let visible = visible_keys(min(first_sharer + row * 4u + lane, sharers - 1u) / params.heads_per_key, part);
+            sights[row][0][lane] = visible.x;
+            sights[row][1][lane] = visible.y;
+        }
     }
     workgroupBarrier();
 
@@ -54,7 +56,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let key_starts = keys + min(own_keys, vec4(scanned.y - 1u)) * params.key_stride;
         // Indexed [own key][query].
         var scores = mat4x4<f32>();
-        for (var quad = 0u; quad < HEAD_QUADS; quad++) {
+        // With a constant bound, drivers unroll all of this and run out of registers.
+        for (var quad = 0u; quad < params.head_quads; quad++) {
             let four_queries = transpose(queries[quad][row]);
             for (var own = 0u; own < 4u; own++) { // unrolled
                 let key = load_key(key_starts[own] + quad * 4u);
@@ -65,7 +68,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         }
         var is_visible: array<vec4<bool>, 4>;
         for (var own = 0u; own < 4u; own++) { // unrolled
-            is_visible[own] = (vec4(own_keys[own]) >= first_visible) & (vec4(own_keys[own]) < end_visible);
+            is_visible[own] = (vec4(own_keys[own]) >= sights[row][0]) & (vec4(own_keys[own]) < sights[row][1]);
             scores[own] = select(vec4(LOWEST), scores[own], is_visible[own]);
         }
         partials[column][row] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));

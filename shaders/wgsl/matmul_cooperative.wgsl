@@ -24,13 +24,16 @@ var<workgroup> scales: array<f32, 2u * TILE>;
 var<workgroup> strays: atomic<u32>;
 var<workgroup> starts_over: u32;
 
-fn keep(block: mat4x4<f32>, first_line: u32, first_step: u32, most: ptr<function, vec4<u32>>) {
+// Returns the largest magnitude of each of the four lines, as bits.
+fn keep(block: mat4x4<f32>, first_line: u32, first_step: u32) -> vec4<u32> {
+    var most = vec4(0u);
     for (var k = 0u; k < 4u; k++) { // unrolled
-        *most = max(*most, bitcast<vec4<u32>>(block[k]) & vec4(0x7fffffffu));
+        most = max(most, bitcast<vec4<u32>>(block[k]) & vec4(0x7fffffffu));
         for (var line = 0u; line < 4u; line++) { // unrolled
             factors[(first_line + line) * PITCH + first_step + k] = Factor(block[k][line] * scales[first_line + line]);
         }
     }
+    return most;
 }
 
 // Sets the scales, and says whether any line needs one. Between 2^-8 and 2^15 the subnormals of f16
@@ -92,8 +95,8 @@ fn main(
                         left = lhs_block(lhs, corner.x + line, tile_k + k);
                         right = rhs_block(rhs, corner.y + line, tile_k + k);
                     }
-                    keep(left, line, k, &most[fetch]);
-                    keep(right, TILE + line, k, &most[FETCHES + fetch]);
+                    most[fetch] = max(most[fetch], keep(left, line, k));
+                    most[FETCHES + fetch] = max(most[FETCHES + fetch], keep(right, TILE + line, k));
                 }
             }
             workgroupBarrier();
@@ -139,7 +142,9 @@ fn main(
             let within = vec2(owner / 2u, owner % 2u) * QUARTER + vec2(at / 4u, at % 4u) * SIDE + vec2(element / SIDE, element) % SIDE;
             let place = corner + within;
             if place.x < params.lhs_lines && place.y < params.rhs_lines {
-                let sum = results[element] / scales[within.x] / scales[TILE + within.y];
+                // In two even steps, since neither the scales' product nor either alone need be in range.
+                let power = 254 - i32((bitcast<u32>(scales[within.x]) >> 23u) + (bitcast<u32>(scales[TILE + within.y]) >> 23u));
+                let sum = ldexp(ldexp(results[element], power / 2), power - power / 2);
                 store((batch * params.lhs_lines + place.x) * params.rhs_lines + place.y, sum);
             }
         }

@@ -12,13 +12,14 @@ const TILE_DEPTH = SLICES * SLICE_DEPTH;
 // That makes 128 blocks for each operand, and 16 KiB in all.
 const_assert TILE_DEPTH * TILE_QUADS == 512u && SLICES * SQUARE == 256u;
 
-// The left tile and then the right one. At the end, the slices' sums.
-var<workgroup> shared_quads: array<vec4<f32>, 1024>;
+// The left tile and then the right one, by steps of depth. At the end, the slices' sums. With two
+// indices, the bounds checks of the inner loop are the same for many steps, and so move out of it.
+var<workgroup> shared_quads: array<array<vec4<f32>, TILE_QUADS>, 2u * TILE_DEPTH>;
 
-// Where a tile keeps four lines at one step of depth. The XOR sends the stores of neighbouring
-// threads to different banks.
+// Where a step of depth keeps four lines. The XOR sends the stores of neighbouring threads to
+// different banks.
 fn place(k: u32, quad: u32) -> u32 {
-    return k * TILE_QUADS + (quad ^ (k / 4u % 4u * 2u % TILE_QUADS));
+    return quad ^ (k / 4u % 4u * 2u % TILE_QUADS);
 }
 
 fn fetch(is_left: bool, base: u32, line: u32, k: u32) -> mat4x4<f32> {
@@ -49,7 +50,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let fetch_quad = thread / 4u % TILE_QUADS;
     let fetch_base = select(rhs_address(batch), lhs_address(batch), is_left);
     let fetch_line = select(corner.y, corner.x, is_left) + fetch_quad * 4u;
-    let fetch_place = select(512u, 0u, is_left) + place(fetch_step, fetch_quad);
+    let fetch_row = select(TILE_DEPTH, 0u, is_left) + fetch_step;
     var fetched = fetch(is_left, fetch_base, fetch_line, fetch_step);
 
     let own = vec2(thread / SIDE % SIDE, thread % SIDE);
@@ -58,15 +59,15 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var sums: array<array<mat4x4<f32>, BLOCKS>, BLOCKS>;
     for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
         for (var k = 0u; k < 4u; k++) { // unrolled
-            shared_quads[fetch_place + k * TILE_QUADS] = fetched[k];
+            shared_quads[fetch_row + k][place(fetch_step, fetch_quad)] = fetched[k];
         }
         workgroupBarrier();
         fetched = fetch(is_left, fetch_base, fetch_line, tile_k + TILE_DEPTH + fetch_step);
         for (var k = 0u; k < SLICE_DEPTH; k++) { // unrolled
             for (var down = 0u; down < BLOCKS; down++) { // unrolled
-                let left = shared_quads[place(first_step + k, down * SIDE + own.x)];
+                let left = shared_quads[first_step + k][place(first_step + k, down * SIDE + own.x)];
                 for (var across = 0u; across < BLOCKS; across++) { // unrolled
-                    let right = shared_quads[512u + place(first_step + k, across * SIDE + own.y)];
+                    let right = shared_quads[TILE_DEPTH + first_step + k][place(first_step + k, across * SIDE + own.y)];
                     for (var line = 0u; line < 4u; line++) { // unrolled
                         sums[down][across][line] = fma(vec4(left[line]), right, sums[down][across][line]);
                     }
@@ -86,13 +87,15 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 // Adds up one block of each thread over the slices, and stores that square of results row by row.
 fn store_blocks(thread: u32, batch: u32, corner: vec2<u32>, block: mat4x4<f32>) {
     for (var line = 0u; line < 4u; line++) { // unrolled
-        shared_quads[(thread / SIDE * 4u + line) * SIDE + thread % SIDE] = block[line];
+        let quad = (thread / SIDE * 4u + line) * SIDE + thread % SIDE;
+        shared_quads[quad / TILE_QUADS][quad % TILE_QUADS] = block[line];
     }
     workgroupBarrier();
     for (var element = thread; element < SQUARE * 16u; element += 256u) {
         var sum = 0.0;
         for (var slice = 0u; slice < SLICES; slice++) { // unrolled
-            sum += shared_quads[slice * SQUARE * 4u + element / 4u][element % 4u];
+            let quad = slice * SQUARE * 4u + element / 4u;
+            sum += shared_quads[quad / TILE_QUADS][quad % TILE_QUADS][element % 4u];
         }
         let at = corner + vec2(element / (SIDE * 4u), element % (SIDE * 4u));
         if at.x < params.lhs_lines && at.y < params.rhs_lines {

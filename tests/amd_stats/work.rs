@@ -1,17 +1,19 @@
 //! Work of the usual sizes, which between it meets every hardware kernel. None of it is run.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use coracle::{
     AttentionOptions, BlockFormat, ConvOptions, DType, Device, MatmulPrecision, PoolOptions,
-    Result, Tensor, autograd::grad,
+    Result, ShaderListing, Tensor, autograd::grad,
 };
 
 pub const LARGE_MATMUL: &str = "matmul 4096, f32";
 
+static DEVICE: LazyLock<Device> = LazyLock::new(ShaderListing::device);
+
 fn stored(shape: &[usize], dtype: DType) -> Result<Tensor> {
     let bytes = vec![0; dtype.bytes(shape.iter().product()) as usize];
-    Tensor::from_source(Arc::new(bytes), 0, shape, dtype, &Device::cpu())
+    Tensor::from_source(Arc::new(bytes), 0, shape, dtype, &DEVICE)
 }
 
 fn floats(shape: &[usize]) -> Result<Tensor> {
@@ -32,11 +34,11 @@ fn products(add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
         add(&format!("gated decode, {dtype}"), gated()?);
         if let DType::Quantised(_) = dtype {
             add(&format!("backward, {dtype}"), square.matmul(&gate)?);
-            Device::cpu().set_matmul_precision(MatmulPrecision::Medium);
+            DEVICE.set_matmul_precision(MatmulPrecision::Medium);
             add(&format!("gated decode, {dtype}, medium"), gated()?);
-            Device::cpu().set_matmul_precision(MatmulPrecision::Highest);
+            DEVICE.set_matmul_precision(MatmulPrecision::Highest);
         }
-        add(&format!("embedding, {dtype}"), Tensor::arange(64, &Device::cpu())?.embedding(&gate)?);
+        add(&format!("embedding, {dtype}"), Tensor::arange(64, &DEVICE)?.embedding(&gate)?);
     }
     Ok(())
 }
@@ -50,6 +52,14 @@ pub fn all() -> Result<Vec<(String, Tensor)>> {
         let mixed =
             query.scaled_dot_product_attention(&keys, &keys, &AttentionOptions::causal())?;
         add(&format!("attention, {tokens} x {size}"), mixed);
+    }
+    for size in [64, 128] {
+        let x = floats(&[1, 8, 1024, size])?.with_grad()?;
+        let mixed = x.scaled_dot_product_attention(&x, &x, &AttentionOptions::causal())?;
+        add(
+            &format!("attention's gradient, {size}"),
+            grad(&mixed.sum((), false)?, &[&x])?.remove(0),
+        );
     }
     let images = floats(&[32, 128, 56, 56])?.with_grad()?;
     for (name, groups) in [("convolution", 1), ("depthwise", 128)] {
@@ -67,6 +77,7 @@ pub fn all() -> Result<Vec<(String, Tensor)>> {
     add("softmax", x.softmax(1)?);
     add("sums and maxima", x.amax(1, false)?.narrow(0, 0, 1024)?.add(x.sum(0, false)?)?);
     add("transpose", x.transpose(0, 1)?.gelu()?);
+    add("sort", weight.narrow(0, 0, 2)?.argsort(0, false)?);
     add("scan", weight.cumsum(0)?);
     add("search", weight.searchsorted(&x, false)?);
     Ok(all)

@@ -5,14 +5,19 @@ use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
     devices::{Setup, open},
-    harness::{Outcome, Suite},
+    harness::{Need, Outcome, Suite},
 };
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::ALL, masks_groups_and_head_sizes);
     suite.add_on(Setup::FUSED, keys_that_are_split_into_parts);
-    suite.add_on(&Setup::FUSED[..2], gradients_by_blocks_match_the_definition);
-    suite.add(&[], memory_is_linear_in_the_length);
+    suite.add_on(Setup::FUSED, long_gradients_match_the_definition);
+    suite.add_named("attention::linear_memory::cpu".into(), &[], || {
+        memory_is_linear_in_the_length(Setup::Cpu, 1024)
+    });
+    suite.add_named("attention::linear_memory::gpu".into(), &[Need::Gpu], || {
+        memory_is_linear_in_the_length(Setup::GpuHardware, 256)
+    });
     suite.add_on(Setup::ALL, rope_turns_pairs);
 }
 
@@ -113,7 +118,7 @@ fn gradients(
     grad(&mixed.mul(leaf(2, lengths[0], 4)?.detach())?.sum((), false)?, &[&query, &key, &value])
 }
 
-fn gradients_by_blocks_match_the_definition(device: &Device) -> Outcome {
+fn long_gradients_match_the_definition(device: &Device) -> Outcome {
     for (lengths, options) in [
         ([600, 600], AttentionOptions::causal()),
         ([300, 40], AttentionOptions::default()),
@@ -128,14 +133,15 @@ fn gradients_by_blocks_match_the_definition(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn memory_is_linear_in_the_length() -> Outcome {
+fn memory_is_linear_in_the_length(setup: Setup, length: usize) -> Outcome {
     let peak = |length| -> Outcome<u64> {
-        let device = open(Setup::Cpu.options());
+        let device = open(setup.options());
+        let own_buffers = device.stats().peak;
         let grads = gradients([length; 2], &AttentionOptions::causal(), &device)?;
         eval(&grads.iter().collect::<Vec<_>>()).wait()?;
-        Ok(device.stats().peak)
+        Ok(device.stats().peak - own_buffers)
     };
-    let [short, long] = [peak(1024)?, peak(4096)?];
+    let [short, long] = [peak(length)?, peak(4 * length)?];
     assert!(long <= 4 * short + short / 4, "{short} and {long}");
     Ok(())
 }

@@ -146,6 +146,20 @@ mod subgroups {
 }
 
 fn attention(device: &Device) -> Outcome {
+    check(device, "gradients", |on| {
+        let leaf = |heads, length, seed| random(&[2, heads, length, 40], seed, on)?.with_grad();
+        let [query, key, value] = [leaf(4, 35, 1)?, leaf(2, 45, 2)?, leaf(2, 45, 3)?];
+        let options = AttentionOptions::causal_from(7).window(20);
+        let loss =
+            query.scaled_dot_product_attention(&key, &value, &options)?.square()?.sum((), false)?;
+        Tensor::cat(
+            &grad(&loss, &[&query, &key, &value])?
+                .iter()
+                .map(|it| it.flatten(1, 2))
+                .collect::<Result<Vec<_>>>()?,
+            1,
+        )
+    })?;
     for ([tokens, keys, size], options) in [
         ([37, 70, 8], AttentionOptions::default()),
         ([70, 75, 8], AttentionOptions::causal_from(5).window(40)),

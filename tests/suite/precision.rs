@@ -44,6 +44,10 @@ fn each_level_keeps_its_bits(device: &Device) -> Outcome {
             errors.zip(&magnitudes.values).map(|(error, size)| error / size).fold(0.0, f64::max);
         assert!(worst < 0.5f64.powi(bits), "{name}: {worst}");
     }
+    device.set_matmul_precision(MatmulPrecision::High);
+    let [huge, tiny] =
+        [(&a, 120), (&b, -100)].map(|(it, power)| it.map(|x| x * 2f64.powi(power)).on(device));
+    wanted.assert_is(&huge?.matmul(&tiny?)?.mul(0.5f64.powi(20))?, 4e-3, "far beyond f16");
     assert_refused("low".parse::<MatmulPrecision>(), &["low", "medium"]);
     Ok(())
 }
@@ -110,6 +114,7 @@ fn scaling_saves_small_gradients_and_skips_overflows() -> Outcome {
         let y = autocast(DType::F16, || weight.tensor().ones_like().matmul(&weight.tensor()))?;
         scaler.scale(&y.to_dtype(DType::F32)?.mul(slope)?)?.backward()?;
         scaler.unscale(&optimizer)?;
+        assert_refused(scaler.unscale(&optimizer), &["one optimizer"]);
         Ok((scaler.step(&mut optimizer).wait()?, weight.tensor().item().wait()?))
     };
     let (tiny, mut scaler) = (0.5f64.powi(30), GradScaler::default());

@@ -140,7 +140,11 @@ fn weights_are_paged_as_they_are_stored(choice: DeviceChoice) -> Outcome {
 fn other_ops_read_f32_or_refuse() -> Outcome {
     let device = Device::cpu();
     let weight = quantised(BlockFormat::Q4_1, &[4, 64], 2, &device)?;
-    let ops: [fn(&Tensor) -> Result<Tensor>; 9] = [
+    let ops: [fn(&Tensor) -> Result<Tensor>; 13] = [
+        |it| it.cumsum(1),
+        |it| it.mean(0, false),
+        |it| it.masked_fill(&it.gt(0)?, 2),
+        |it| it.slice_scatter(&it.narrow(0, 0, 1)?, 0, 2),
         |it| it.add(it),
         |it| it.softmax(1),
         |it| it.contiguous(),

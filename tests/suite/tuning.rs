@@ -16,6 +16,7 @@ use crate::{matmul::product, models};
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_loop_is_tuned_once_and_the_choice_is_cached);
     suite.add(&[Need::Gpu], a_fast_but_wrong_candidate_is_never_chosen);
+    suite.add(&[Need::Gpu], results_that_prove_nothing_choose_nothing);
     suite.add(&[Need::Gpu], no_first_token_waits);
 }
 
@@ -76,13 +77,26 @@ fn a_fast_but_wrong_candidate_is_never_chosen() -> Outcome {
     Ok(())
 }
 
-/// The chunks of a long prompt repeat one program, but nothing is read between them.
+fn results_that_prove_nothing_choose_nothing() -> Outcome {
+    for value in [0.0, f64::NAN] {
+        let cache = tempfile::tempdir()?;
+        let device = tuning_device(cache.path(), true)?;
+        let x = Array::from_fn(&[128, 128], |_| value).on(&device)?;
+        (0..5).try_for_each(|_| x.matmul(&x)?.to_bytes().wait().map(drop))?;
+        assert!(device.stats().kernels_tuned == 0 && !device.stats().tuning_time.is_zero());
+    }
+    Ok(())
+}
+
+/// Both the chunks of a long prompt, and prompts of one length, repeat a program.
 fn no_first_token_waits() -> Outcome {
     let cache = tempfile::tempdir()?;
     let device = tuning_device(cache.path(), true)?;
     let model = models::load(&Tiny::named("llama3"), &device)?;
-    let prompt: Vec<u32> = (0..1020).map(|at| at % 251).collect();
-    let (_, stats) = models::steps(&mut models::greedy(&model), &prompt, 1)?[0];
-    assert!(stats.kernels_tuned == 0 && stats.tuning_time.is_zero());
+    for length in [1020, 9, 9, 9, 9, 9] {
+        let prompt: Vec<u32> = (0..length).map(|at| at % 251).collect();
+        let (_, stats) = models::steps(&mut models::greedy(&model), &prompt, 1)?[0];
+        assert!(stats.tuning_time.is_zero());
+    }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 import * as check from "./check.js";
 import { type Device, deviceOr } from "./device.js";
+import { CoracleError } from "./errors.js";
 import type { Optimizer } from "./optim.js";
 import { tidy } from "./scope.js";
 import { checkTensor, type Tensor } from "./tensor.js";
@@ -29,36 +30,45 @@ export function autocast<T>(dtype: "f16" | "bf16" | "f32", work: () => T, device
   return outcome();
 }
 
+type AnyOptimizer = Pick<Optimizer<never>, "parameters" | "step">;
+
 /**
- * Keeps small gradients within the range of f16. After an overflow it skips the step and halves its
- * factor, and after 2,000 good steps it doubles that.
+ * Keeps small gradients within the range of f16, for one optimizer. After an overflow it skips the step
+ * and halves its factor, and after 2,000 good steps it doubles that.
  */
 export class GradScaler {
   factor = 65536;
   #goodSteps = 0;
+  #gradients: "spent" | "scaled" | "unscaled" = "spent";
 
   /** The loss to call `backward` on. */
   scale(loss: Tensor): Tensor {
+    this.#gradients = "scaled";
     return tidy(() => checkTensor("scale: the loss", loss).to("f32").mul(this.factor));
   }
 
-  /** Divides the gradients, takes a step if all are finite, and says whether they were. */
-  async step(optimizer: Pick<Optimizer<never>, "parameters" | "step">): Promise<boolean> {
-    const flag = tidy(() => {
-      let all: Tensor | undefined;
-      for (const parameter of optimizer.parameters()) {
-        const grad = parameter.grad()?.div(this.factor);
-        if (!grad) continue;
-        parameter.setGrad(grad);
-        const own = grad.isfinite().all();
-        all = all?.logicalAnd(own) ?? own;
-      }
-      return all;
+  /** Gives the gradients their true size before the step does, so that they can be clipped. */
+  unscale(optimizer: AnyOptimizer): void {
+    if (this.#gradients !== "scaled")
+      throw new CoracleError("invalid", "no loss was scaled since the last unscale or step");
+    this.#gradients = "unscaled";
+    tidy(() => {
+      for (const it of optimizer.parameters()) it.setGrad(it.grad()?.div(this.factor));
     });
-    const areFinite = !flag || Boolean(await flag.item().finally(() => flag.dispose()));
-    if (areFinite) await optimizer.step();
-    this.#goodSteps = areFinite ? (this.#goodSteps + 1) % 2000 : 0;
-    if (this.#goodSteps === 0) this.factor *= areFinite ? 2 : 0.5;
-    return areFinite;
+  }
+
+  /** Takes a step if all gradients are finite, and says whether they were. */
+  async step(optimizer: AnyOptimizer): Promise<boolean> {
+    if (this.#gradients !== "unscaled") this.unscale(optimizer);
+    this.#gradients = "spent";
+    const flag = await tidy(() => {
+      const flags = optimizer.parameters().flatMap((it) => it.grad()?.isfinite().all() ?? []);
+      return flags.length === 0 || flags.reduce((all, it) => all.logicalAnd(it)).item();
+    });
+    if (flag) await optimizer.step();
+    this.#goodSteps = flag ? (this.#goodSteps + 1) % 2000 : 0;
+    if (this.#goodSteps === 0)
+      this.factor = Math.min(Math.max(this.factor * (flag ? 2 : 0.5), 2 ** -126), 2 ** 127);
+    return Boolean(flag);
   }
 }

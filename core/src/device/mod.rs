@@ -176,6 +176,11 @@ impl Device {
         &self.0.info
     }
 
+    /// Holds the autotuner back until the next read, for a result that someone is waiting for.
+    pub async fn hasten(&self) {
+        self.0.engine.lock().await.runner.executor.hasten();
+    }
+
     /// Waits until all the work sent so far has finished.
     pub async fn synchronize(&self) -> Result<()> {
         self.perform(Work::Synchronize).await.map(drop)
@@ -257,6 +262,12 @@ impl Device {
 
     pub(crate) fn target(&self) -> Target {
         *lock(&self.0.target)
+    }
+
+    #[cfg(feature = "faults")]
+    pub(crate) fn posing_as(self, target: Target) -> Self {
+        *lock(&self.0.target) = target;
+        self
     }
 
     pub(crate) fn defer(&self, node: impl Deferred + 'static) {

@@ -73,6 +73,9 @@ pub(crate) trait Executor: Shareable {
     /// What it can do with any amount of memory.
     fn target(&self) -> Target;
 
+    /// Has it do nothing that can wait, until the next read.
+    fn hasten(&mut self) {}
+
     /// What it takes of a budget for itself.
     fn overhead(&self, budget: u64) -> u64;
 

@@ -12,7 +12,7 @@ mod window;
 
 pub(crate) use layout::{Dims, Layout};
 pub(crate) use node::{Node, NodeView};
-pub(crate) use op::{Fold, Op, Routine, Scaling};
+pub(crate) use op::{AttentionPass, Fold, Op, Routine, Scaling};
 pub(crate) use plain::{Edge, Graph, Input, NodeId, Origin, TracedNode, Word};
 pub(crate) use trace::Trace;
 pub(crate) use window::{Axis, Patches, Window};

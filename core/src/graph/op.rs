@@ -75,17 +75,61 @@ pub(crate) enum Scaling {
 pub(crate) enum Routine {
     /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
     /// wherever the second operand changes, if there is one.
-    Scan { fold: Fold, len: usize, inner: usize, part_size: usize },
+    Scan {
+        fold: Fold,
+        len: usize,
+        inner: usize,
+        part_size: usize,
+    },
     /// The positions that put each row in order; equal elements keep theirs. With a `run`, it only
     /// merges pairs of sorted runs of the positions in the second operand.
-    Sort { len: usize, run: Option<usize>, descending: bool },
+    Sort {
+        len: usize,
+        run: Option<usize>,
+        descending: bool,
+    },
     /// For each of `values` elements in a row of the second operand, its place in that row of the
     /// first, which is sorted.
-    Search { len: usize, values: usize, right: bool },
+    Search {
+        len: usize,
+        values: usize,
+        right: bool,
+    },
     /// The sum of each window, or the place of its largest element in the plane.
-    Pool { window: Window, finds_largest: bool },
+    Pool {
+        window: Window,
+        finds_largest: bool,
+    },
     /// Adds a value to all of each window, or to the one place that the second operand names.
     Unpool(Window),
+    AttentionBackward(AttentionPass),
+}
+
+/// One of the four passes of `attention_backward.wgsl`, which describes the operands. The sizes are
+/// those of one key head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AttentionPass {
+    pub number: usize,
+    pub queries: usize,
+    pub tokens: usize,
+    pub keys: usize,
+    pub head_size: usize,
+    pub position: usize,
+    pub window: usize,
+}
+
+impl AttentionPass {
+    /// The rows and the width of each operand, and of the result.
+    pub fn shapes(&self) -> [[usize; 2]; 3] {
+        let &Self { number, queries, keys, head_size, .. } = self;
+        let (width, result_width) =
+            if number == 0 { (head_size, 1) } else { (2 * head_size + 4, head_size) };
+        [
+            [queries, width],
+            [keys, 2 * head_size],
+            [if number < 2 { queries } else { keys }, result_width],
+        ]
+    }
 }
 
 impl Op {

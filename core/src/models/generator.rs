@@ -20,12 +20,13 @@ pub struct Generator {
     tokens: Vec<u32>,
     /// The length at which the reply stops.
     stop_at: usize,
+    prompt_len: usize,
 }
 
 impl Generator {
     /// A generator with nothing to continue yet.
     pub fn new(model: LanguageModel, sampling: Sampling) -> Self {
-        Self { model, sampling, cache: None, tokens: Vec::new(), stop_at: 0 }
+        Self { model, sampling, cache: None, tokens: Vec::new(), stop_at: 0, prompt_len: 0 }
     }
 
     /// The model that it runs.
@@ -53,7 +54,7 @@ impl Generator {
         let shared =
             self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
-        self.tokens = prompt.to_vec();
+        (self.tokens, self.prompt_len) = (prompt.to_vec(), prompt.len());
         self.stop_at = prompt.len().saturating_add(max_tokens).min(limit.saturating_add(1));
         Ok(self.cache.as_ref().map_or(0, KvCache::len))
     }
@@ -95,6 +96,9 @@ impl Generator {
 /// Changes the generators only once it has all their tokens, except that they lose their caches.
 async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
     let Some(model) = active.first().map(|it| it.model.clone()) else { return Ok(Vec::new()) };
+    if active.iter().any(|it| it.tokens.len() == it.prompt_len) {
+        model.device().hasten().await;
+    }
     let mut sequences = Vec::new();
     for generator in active.iter_mut() {
         let cache = generator.cache.take().map_or_else(|| model.new_cache(1), Ok)?;

@@ -9,6 +9,8 @@ use crate::{
 /// Multiplies the loss before the backward pass, and divides the gradients before the step. After an
 /// overflow it skips the step and halves its scale, and after 2,000 good steps it doubles that.
 ///
+/// It serves one optimizer, so give that all parameters, in groups if need be.
+///
 /// ```
 /// use coracle::{DType, Device, Reduction, Tensor, autocast, nn::*, optim::*};
 ///
@@ -27,14 +29,21 @@ use crate::{
 pub struct GradScaler {
     factor: f64,
     good_steps: u64,
-    is_unscaled: bool,
+    gradients: Gradients,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Gradients {
+    Spent,
+    Scaled,
+    Unscaled,
 }
 
 const GROWTH_INTERVAL: u64 = 2000;
 
 impl Default for GradScaler {
     fn default() -> Self {
-        Self { factor: 65_536.0, good_steps: 0, is_unscaled: false }
+        Self { factor: 65_536.0, good_steps: 0, gradients: Gradients::Spent }
     }
 }
 
@@ -47,7 +56,7 @@ impl GradScaler {
             "the scale is {scale}, and must be positive and finite",
             scale = Shown(scale)
         );
-        Ok(Self { factor: scale, good_steps, is_unscaled: false })
+        Ok(Self { factor: scale, good_steps, gradients: Gradients::Spent })
     }
 
     /// Its scale, and the steps since that last changed.
@@ -56,21 +65,27 @@ impl GradScaler {
     }
 
     /// The loss to call `backward` on.
-    pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
+    pub fn scale(&mut self, loss: &Tensor) -> Result<Tensor> {
+        self.gradients = Gradients::Scaled;
         loss.to_dtype(DType::F32)?.mul(self.factor)
     }
 
     /// Gives the gradients their true size before the step does, so that they can be clipped.
     pub fn unscale(&mut self, optimizer: &Optimizer) -> Result<()> {
-        if std::mem::replace(&mut self.is_unscaled, true) {
-            return Ok(());
-        }
+        require!(
+            self.gradients == Gradients::Scaled,
+            "GradScaler",
+            "no loss was scaled since the last unscale or step; a scaler serves one optimizer"
+        );
+        self.gradients = Gradients::Unscaled;
         super::clip::change_grads(&optimizer.parameters(), |grad| grad.div(self.factor))
     }
 
     /// Takes a step if all gradients are finite, and says whether they were. It reads one flag back.
     pub async fn step(&mut self, optimizer: &mut Optimizer) -> Result<bool> {
-        self.unscale(optimizer)?;
+        if self.gradients != Gradients::Unscaled {
+            self.unscale(optimizer)?;
+        }
         let grads = optimizer.parameters().into_iter().filter_map(|it| it.grad());
         let flags = grads.map(|it| it.isfinite()?.all((), false)).collect::<Result<Vec<_>>>()?;
         let is_finite =
@@ -78,7 +93,7 @@ impl GradScaler {
         if is_finite {
             optimizer.step().await?;
         }
-        self.is_unscaled = false;
+        self.gradients = Gradients::Spent;
         self.good_steps = if is_finite { (self.good_steps + 1) % GROWTH_INTERVAL } else { 0 };
         if self.good_steps == 0 {
             let changed = self.factor * if is_finite { 2.0 } else { 0.5 };

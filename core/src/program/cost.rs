@@ -21,6 +21,7 @@ impl Dispatch {
                 Routine::Sort { .. } => "sort",
                 Routine::Search { .. } => "searchsorted",
                 Routine::Pool { .. } | Routine::Unpool(_) => "pooling",
+                Routine::AttentionBackward(_) => "attention",
             },
         }
     }

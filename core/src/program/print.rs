@@ -46,6 +46,9 @@ impl Display for Kernel {
             Self::Routine { routine, count, .. } => match routine {
                 Routine::Pool { window, .. } => write!(f, "pool {count}x{}", window.taps()),
                 Routine::Unpool(window) => write!(f, "unpool {count}x{}", window.taps()),
+                Routine::AttentionBackward(it) => {
+                    write!(f, "attention_backward {} of {count}", it.number)
+                }
                 other => write!(f, "{other:?} {count}"),
             },
             Self::AttentionMerge(it) => write!(f, "attention_merge {}x{}", it.count, it.parts),

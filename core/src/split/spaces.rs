@@ -132,6 +132,13 @@ impl Space {
             }
             Routine::Pool { ref window, .. } => Self::pooling(window, false, operands, count),
             Routine::Unpool(ref window) => Self::pooling(window, true, operands, count),
+            Routine::AttentionBackward(ref pass) => {
+                let [queries, keys, results] = pass.shapes().map(|[rows, width]| rows * width);
+                let heads = count / results;
+                let operands = [(0, queries), (1, keys)]
+                    .map(|(at, len)| as_dense(&operands[at], &[heads, len]));
+                Self::new(kept(&[heads]), operands.into(), Layout::dense(&[heads, results]))
+            }
         }
     }
 }
@@ -200,7 +207,7 @@ impl Splitter<'_> {
             Op::Routine(routine) => match &mut **routine {
                 Routine::Scan { len, inner, .. } => (*len, *inner) = (sizes[1], sizes[2]),
                 Routine::Search { values, .. } => *values = sizes[1],
-                Routine::Sort { .. } => {}
+                Routine::Sort { .. } | Routine::AttentionBackward(_) => {}
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {
                     self.pooling(space, window, tile, &mut operands);
                 }

@@ -143,9 +143,9 @@ impl Tensor {
         let result = match has_kernel {
             true => {
                 let fused = query.attend_fused(&key, &value, scale, sight)?;
-                let saved = [query, key, value];
+                let (saved, result) = ([query, key, value], fused.clone());
                 fused.record_jointly(&saved.clone().each_ref(), move |pull| {
-                    attention_gradient::by_blocks(pull, &saved, scale, sight)
+                    attention_gradient::gradients(pull, &saved, &result, (scale, sight))
                 })
             }
             false => query.attend_by_definition(
@@ -161,7 +161,7 @@ impl Tensor {
         result.reshaped(&shape[shape.len() - ndim..])
     }
 
-    fn dims4(&self) -> [usize; 4] {
+    pub(super) fn dims4(&self) -> [usize; 4] {
         self.shape().try_into().expect("it has four dimensions")
     }
 

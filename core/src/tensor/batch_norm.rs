@@ -115,6 +115,6 @@ impl Tensor {
                 })
             },
         );
-        Ok((result.to_dtype(self.dtype())?, stats))
+        Ok((result.to_dtype(self.dtype().computed())?, stats))
     }
 }

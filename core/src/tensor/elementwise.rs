@@ -188,7 +188,7 @@ impl Tensor {
     /// `value` where the bool `mask` is true, and this tensor elsewhere.
     pub fn masked_fill<'a>(&self, mask: &Self, value: impl Into<Operand<'a>>) -> Result<Self> {
         let value = value.into().into_tensor(|number| self.full_like(number))?;
-        mask.where_cond(value.to_dtype(self.dtype())?, self)
+        mask.where_cond(value.to_dtype(self.dtype().computed())?, self)
     }
 
     /// Whether both are non-zero.

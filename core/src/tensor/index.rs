@@ -35,7 +35,8 @@ impl Tensor {
     pub fn gather(&self, dim: isize, index: &Self) -> Result<Self> {
         let (x, axis) = self.with_axis("gather", dim)?;
         if index.numel() == 0 {
-            return Ok(Self::zeros(index.shape(), self.dtype(), &self.0.device)?.ignoring(&[self]));
+            return Ok(Self::zeros(index.shape(), self.dtype().computed(), &self.0.device)?
+                .ignoring(&[self]));
         }
         let (rows, _) = index.with_axis("gather", 0)?;
         let table = x.corner("gather", rows.shape(), Some(axis))?;

@@ -99,7 +99,7 @@ impl Tensor {
 
     /// This tensor with `source` written to a window of its dense layout, which names no element twice.
     pub(super) fn written(&self, op: &'static str, window: Layout, source: &Self) -> Result<Self> {
-        let source = source.to_dtype(self.dtype())?;
+        let source = source.to_dtype(self.dtype().computed())?;
         let result = self.contiguous()?.update(op, window.clone(), &source)?;
         Ok(result.record_stateless(&[self, &source], move |grad, operand| match operand {
             0 => grad.written(

@@ -68,7 +68,7 @@ impl Tensor {
         if kept.shape() == &shape[..] {
             return Ok(kept);
         }
-        Self::filled("pad", &shape, value, self.dtype(), &self.0.device)?
+        Self::filled("pad", &shape, value, self.dtype().computed(), &self.0.device)?
             .written("pad", window, &kept)
     }
 

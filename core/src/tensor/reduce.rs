@@ -12,24 +12,26 @@ impl Tensor {
     /// The sum. That of `bool` or `u8` is `i32`.
     pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         let sum = self.fold("sum", Fold::Sum, &dims, keepdim)?;
-        if self.dtype().is_float() { sum.to_dtype(self.dtype()) } else { Ok(sum) }
+        if self.dtype().is_float() { sum.to_dtype(self.dtype().computed()) } else { Ok(sum) }
     }
 
     /// The mean.
     pub fn mean(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         self.require_float("mean")?;
         let count = self.reduced_count("mean", &dims)?;
-        self.fold("mean", Fold::Sum, &dims, keepdim)?.div(count as f64)?.to_dtype(self.dtype())
+        self.fold("mean", Fold::Sum, &dims, keepdim)?
+            .div(count as f64)?
+            .to_dtype(self.dtype().computed())
     }
 
     /// The largest element, or NaN if any is. Ties share the gradient.
     pub fn amax(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amax", Fold::Max, &dims, keepdim)?.to_dtype(self.dtype())
+        self.fold("amax", Fold::Max, &dims, keepdim)?.to_dtype(self.dtype().computed())
     }
 
     /// The smallest element, or NaN if any is.
     pub fn amin(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amin", Fold::Min, &dims, keepdim)?.to_dtype(self.dtype())
+        self.fold("amin", Fold::Min, &dims, keepdim)?.to_dtype(self.dtype().computed())
     }
 
     /// Where the largest element first occurs along a dimension. NaN counts as largest.
@@ -82,7 +84,11 @@ impl Tensor {
     /// The product. That of `bool` or `u8` is `i32`.
     pub fn prod(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         let product = self.fold("prod", Fold::Product, &dims, keepdim)?;
-        if self.dtype().is_float() { product.to_dtype(self.dtype()) } else { Ok(product) }
+        if self.dtype().is_float() {
+            product.to_dtype(self.dtype().computed())
+        } else {
+            Ok(product)
+        }
     }
 
     /// How many elements are not zero.

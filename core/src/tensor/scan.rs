@@ -34,7 +34,7 @@ impl Tensor {
     }
 
     fn like_input(&self, result: Self) -> Result<Self> {
-        let dtype = if self.dtype().is_float() { self.dtype() } else { result.dtype() };
+        let dtype = if self.dtype().is_float() { self.dtype().computed() } else { result.dtype() };
         result.to_dtype(dtype)?.reshaped(self.shape())
     }
 

@@ -188,7 +188,7 @@ impl Tensor {
         src: impl Into<Operand<'a>>,
     ) -> Result<Self> {
         let src = src.into().into_tensor(|number| {
-            Self::filled("scatter", index.shape(), number, self.dtype(), &self.0.device)
+            Self::filled("scatter", index.shape(), number, self.dtype().computed(), &self.0.device)
         })?;
         self.scatter_with("scatter", dim, index, &src, |bins, base, source| {
             bins.is_filled.where_cond(bins.collect(None, source)?, base)
@@ -232,7 +232,9 @@ impl Tensor {
         let size = base.shape()[axis];
         let bins =
             Bins::new(&index.valid_indices(OP, size, None)?.along(axis, base.ndim())?, axis, size)?;
-        base.add(bins.fold(Fold::Sum, &rows)?)?.to_dtype(self.dtype())?.reshaped(self.shape())
+        base.add(bins.fold(Fold::Sum, &rows)?)?
+            .to_dtype(self.dtype().computed())?
+            .reshaped(self.shape())
     }
 
     /// Has `combine` work on the parts of this tensor and of `src` that the index covers.
@@ -260,7 +262,7 @@ impl Tensor {
         let source = src.with_axis(op, 0)?.0.corner(op, index.shape(), None)?;
         let size = base.shape()[axis];
         let bins = Bins::new(&index.valid_indices(op, size, None)?, axis, size)?;
-        let combined = combine(&bins, &covered, &source)?.to_dtype(self.dtype())?;
+        let combined = combine(&bins, &covered, &source)?.to_dtype(self.dtype().computed())?;
         if combined.shape() == base.shape() {
             return combined.reshaped(self.shape());
         }

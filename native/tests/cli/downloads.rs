@@ -186,7 +186,7 @@ fn a_tag_picks_a_gguf_file() -> Outcome {
         "Q4_K_M/tiny-Q4_K_M-00002-of-00003.gguf",
     ];
     let run = |tag: &str| hub.serve(generate(format!("{ID}{tag}").as_ref()));
-    for tag in [":q4_k_m", ":F16", ":tiny.F16.gguf"] {
+    for tag in [":q4_k_m", ":F16", ":tiny.F16.gguf", ":tiny-Q4_K_M-00001-of-00003.gguf"] {
         assert_eq!(run(tag).json()?["tokens"], wanted);
     }
     assert!(hub.cached("Q4_K_M/tiny-Q4_K_M-00003-of-00003.gguf").is_file());

@@ -58,6 +58,7 @@ fn a_model_is_quantised_once() -> Outcome {
     let [fine, coarse] = [BlockFormat::Q8_0, BlockFormat::Q4_0].map(DType::Quantised);
     assert_eq!(dtypes, [fine, coarse, DType::F16]);
     assert_eq!(run("q4_0").json()?["tokens"], generate(&cached).json()?["tokens"]);
+    generate(&cached).args(&["--quantize", "q8_0"]).fails_with(&["weights already"])?;
     drop(stored);
 
     let bytes = fs::read(&cached)?;

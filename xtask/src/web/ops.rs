@@ -225,6 +225,9 @@ const IN_TYPESCRIPT: &[&str] = &[
     "to_device",
 ];
 
+/// JavaScript has quantised models, but no quantised tensors: their decoders would lengthen every download.
+const LEFT_OUT: &[&str] = &["quantize"];
+
 /// Reads the list of `Tensor`'s methods from `cargo doc`'s page, which sees through macros.
 pub fn check_every_method_is_bound() -> Result<()> {
     let page = fs::read_to_string("target/doc/coracle/struct.Tensor.html")?;
@@ -240,6 +243,7 @@ pub fn check_every_method_is_bound() -> Result<()> {
     let is_bound = |method: &&str| {
         ROWS.iter().any(|row| row.names.contains(method))
             || IN_TYPESCRIPT.contains(method)
+            || LEFT_OUT.contains(method)
             || [format!(".{method}("), format!("Tensor::{method}(")]
                 .iter()
                 .any(|it| bindings.contains(it))

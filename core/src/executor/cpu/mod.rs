@@ -60,6 +60,7 @@ impl Executor for Cpu {
             // Not the number of threads, so that results do not depend on it.
             parallelism: 16,
             has_strong_threads: true,
+            has_attention_backward: false,
             max_streams: usize::MAX,
         }
     }

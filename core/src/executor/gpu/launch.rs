@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use futures::FutureExt;
 use smallvec::SmallVec;
 
 use super::{
     Gpu,
-    kernels::{candidates, shader_for},
+    kernels::{Candidate, candidates, shader_for},
     pipelines::Pipeline,
     shader::{Bound, Shader},
     trial::is_repeatable,
@@ -49,18 +50,37 @@ impl Launch {
 impl Gpu {
     pub(super) fn compile(&mut self, dispatch: &Dispatch) -> Result<Launch> {
         let all = candidates(dispatch, &self.abilities);
-        let is_tunable = self.tunes() && all.len() > 1;
-        let chosen =
-            is_tunable.then(|| self.tuner.choice(&class_of(dispatch, &all), &all)).flatten();
+        let class = (self.tunes() && all.len() > 1).then(|| class_of(dispatch, &all));
+        let chosen = class.as_ref().and_then(|class| self.tuner.choice(class, &all));
         #[cfg(feature = "faults")]
         let chosen = self.forced_candidate.as_mut().map_or(chosen, |(place, longest)| {
             *longest = all.len().max(*longest);
             Some(all[*place % all.len()])
         });
-        let shader = shader_for(dispatch, chosen.unwrap_or(all[0]), &self.abilities)?;
+        let is_open = class.is_some_and(|it| chosen.is_none() && !self.tuner.has_passed_over(&it));
+        let mut candidate = chosen.unwrap_or(all[0]);
+        if self.is_refused(dispatch, candidate)? {
+            candidate = *all.iter().find(|it| it.is_portable()).expect("every list has one");
+        }
+        let shader = shader_for(dispatch, candidate, &self.abilities)?;
         let pipeline = self.pipelines.get(&self.context, &shader.variant, &shader.writable);
-        let is_untried = is_tunable && chosen.is_none() && is_repeatable(dispatch);
+        let is_untried = is_open && candidate == all[0] && is_repeatable(dispatch);
         Ok(Launch { is_untried, ..Launch::new(pipeline, shader) })
+    }
+
+    /// A driver may offer a feature, and yet not compile a kernel that uses it. Only natively is that
+    /// known at once.
+    fn is_refused(&mut self, dispatch: &Dispatch, candidate: Candidate) -> Result<bool> {
+        #[cfg(feature = "faults")]
+        if self.forced_candidate.is_some() {
+            return Ok(false);
+        }
+        if cfg!(target_arch = "wasm32") || candidate.is_portable() {
+            return Ok(false);
+        }
+        let shader = shader_for(dispatch, candidate, &self.abilities)?;
+        let built = self.pipelines.try_get(&self.context, &shader.variant, &shader.writable);
+        Ok(built.now_or_never().is_some_and(|it| it.is_none()))
     }
 
     pub(super) async fn launch(

@@ -4,7 +4,11 @@ use super::{
     Abilities,
     kernels::{candidates, shader_for},
 };
-use crate::{KernelStyle, Result, Tensor, graph::Trace, program::lower};
+use crate::{
+    Device, DeviceChoice, DeviceOptions, KernelStyle, Result, Tensor,
+    graph::Trace,
+    program::{Target, lower},
+};
 
 /// One hardware candidate of one dispatch.
 #[derive(Clone, Debug)]
@@ -22,7 +26,16 @@ pub struct ShaderListing {
     pub storage_bindings: usize,
 }
 
+fn hardware() -> Target {
+    super::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
+}
+
 impl ShaderListing {
+    /// A device on which ops are built as for a hardware GPU. Nothing may be run on it.
+    pub fn device() -> Device {
+        Device::open_cpu(&DeviceOptions::new(DeviceChoice::Cpu)).posing_as(hardware())
+    }
+
     /// Those behind a tensor that was not evaluated, for a GPU with 64 KiB of workgroup memory and
     /// subgroups of up to 64, but no matrix units.
     pub fn behind(tensor: &Tensor) -> Result<Vec<Self>> {
@@ -34,9 +47,8 @@ impl ShaderListing {
             half_matrices: None,
             float_matrices: None,
         };
-        let target = super::target(&wgpu::Limits::default(), abilities.style, false);
         let mut all = Vec::new();
-        for dispatch in &lower(&Trace::of(&[tensor.node()])?.0, target)?.dispatches {
+        for dispatch in &lower(&Trace::of(&[tensor.node()])?.0, hardware())?.dispatches {
             for (place, candidate) in candidates(dispatch, &abilities).into_iter().enumerate() {
                 let shader = shader_for(dispatch, candidate, &abilities)?;
                 all.push(Self {

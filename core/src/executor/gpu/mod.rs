@@ -121,6 +121,7 @@ fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: bool) -> Targe
         max_serial_steps: MAX_SERIAL_STEPS,
         parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
         has_strong_threads: false,
+        has_attention_backward: style == KernelStyle::Hardware,
         max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
     }
 }
@@ -189,6 +190,10 @@ impl Gpu {
 impl Executor for Gpu {
     fn target(&self) -> Target {
         self.target
+    }
+
+    fn hasten(&mut self) {
+        self.tuner.is_in_haste = true;
     }
 
     fn overhead(&self, budget: u64) -> u64 {

@@ -40,20 +40,29 @@ pub(super) fn is_repeatable(dispatch: &Dispatch) -> bool {
     })
 }
 
-/// Floats may differ by a share of the largest of them, and other elements not at all.
-fn agree(wanted: &[u8], got: &[u8], dtype: DType, tolerance: f32) -> bool {
-    let widen = |bytes: &[u8]| match dtype {
+fn floats(bytes: &[u8], dtype: DType) -> impl Iterator<Item = f32> + Clone {
+    bytes.chunks(dtype.size()).map(move |bytes| match dtype {
         DType::F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
         DType::BF16 => bf16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
         _ => bytemuck::pod_read_unaligned(bytes),
-    };
+    })
+}
+
+/// A wrong kernel could well give NaN too, or all zeros.
+fn is_telling(results: &[u8], dtype: DType) -> bool {
+    results.iter().any(|&it| it != 0)
+        && !(dtype.is_float() && floats(results, dtype).any(f32::is_nan))
+}
+
+/// Floats may differ by a share of the largest of them, and other elements not at all.
+fn agree(wanted: &[u8], got: &[u8], dtype: DType, tolerance: f32) -> bool {
     if wanted == got || !dtype.is_float() {
         return wanted == got;
     }
-    let [wanted, got] = [wanted, got].map(|it| it.chunks(dtype.size()).map(widen));
+    let [wanted, got] = [wanted, got].map(|it| floats(it, dtype));
     let largest = wanted.clone().map(f32::abs).filter(|it| it.is_finite()).fold(0.0, f32::max);
     let allowed = largest * if dtype == DType::F32 { tolerance } else { tolerance.max(1e-2) };
-    wanted.zip(got).all(|(a, b)| a == b || (a - b).abs() <= allowed || (a.is_nan() && b.is_nan()))
+    wanted.zip(got).all(|(a, b)| a == b || (a - b).abs() <= allowed)
 }
 
 struct Trial<'a> {
@@ -77,17 +86,18 @@ impl Gpu {
         let mut trial = Trial { gpu: self, dispatch, buffers, arguments };
         let best = trial.fastest(default, &all, deadline).await;
         self.pipelines.compile_time = compile_time;
-        if let Ok(Some(best)) = best {
-            self.tuner.record(class_of(dispatch, &all), best);
-            self.generation += 1;
+        match best {
+            Ok(Some(best)) => self.tuner.record(class_of(dispatch, &all), best),
+            _ => self.tuner.pass_over(class_of(dispatch, &all)),
         }
+        self.generation += 1;
         self.tuner.time += started.elapsed();
         best.map(drop)
     }
 }
 
 impl Trial<'_> {
-    /// `None` if the time ran out.
+    /// `None` if the time ran out, or these inputs cannot show whether a candidate is right.
     async fn fastest(
         &mut self,
         default: &Launch,
@@ -95,6 +105,10 @@ impl Trial<'_> {
         deadline: Instant,
     ) -> Result<Option<Candidate>> {
         let wanted = self.results(default).await?;
+        let dtypes = self.dispatch.epilogue.stores.iter().map(|it| it.to.dtype);
+        if !wanted.iter().zip(dtypes).all(|(results, dtype)| is_telling(results, dtype)) {
+            return Ok(None);
+        }
         let mut best = (all[0], self.seconds(default, f64::INFINITY).await? / MARGIN);
         let tolerance = match &self.dispatch.kernel {
             Kernel::Matmul(it) if it.precision != MatmulPrecision::Highest => 2e-2,

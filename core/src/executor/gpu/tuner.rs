@@ -1,11 +1,11 @@
 //! Decides when kernels are timed, and remembers which were fastest.
 //!
 //! Only a *steady* program is tuned: one that has been run and read from twice just before, as in a
-//! loop that decodes or trains. So no first result ever waits for the tuner.
+//! loop that decodes or trains. So no first result waits for the tuner.
 
 use std::{fmt::Write, time::Duration};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use web_time::Instant;
 
 use super::{cache::Shelf, kernels::Candidate};
@@ -15,6 +15,8 @@ use crate::program::{Dispatch, Kernel};
 const MAX_TIME: Duration = Duration::from_secs(10);
 /// A loop gives the tuner at most one part of its time in so many.
 const TIME_SHARE: u32 = 5;
+/// A longer pause between two turns of a loop is idleness, which earns the tuner no time.
+const MAX_TURN: Duration = Duration::from_secs(2);
 /// A loop may run and read a few other programs on each turn.
 const MAX_READS_APART: u64 = 4;
 const BLOB: &str = "tuning";
@@ -27,7 +29,13 @@ pub(super) struct Tuner {
     /// The best candidate as it prints, by [`class_of`] a dispatch.
     choices: FxHashMap<String, String>,
     shelf: Option<Shelf>,
-    steady_since: Option<Instant>,
+    /// Classes whose trial led to nothing. Another process may try them again.
+    passed_over: FxHashSet<String>,
+    /// How long steady loops have run, and when one last took a turn.
+    loop_time: Duration,
+    last_turn: Option<Instant>,
+    /// Someone waits for the next read.
+    pub is_in_haste: bool,
     /// How often a result was read after a run.
     reads: u64,
     has_run_since_read: bool,
@@ -82,6 +90,14 @@ impl Tuner {
         candidates.iter().copied().find(|it| format!("{it:?}") == *name)
     }
 
+    pub fn pass_over(&mut self, class: String) {
+        self.passed_over.insert(class);
+    }
+
+    pub fn has_passed_over(&self, class: &str) -> bool {
+        self.passed_over.contains(class)
+    }
+
     pub fn record(&mut self, class: String, best: Candidate) {
         tracing::debug!(target: "coracle::tuning", "{class}: {best:?}");
         self.count += 1;
@@ -103,7 +119,7 @@ impl Tuner {
     /// A download during a run is the pager's, and not a read.
     pub fn note_download(&mut self) {
         if !self.is_running && std::mem::take(&mut self.has_run_since_read) {
-            self.reads += 1;
+            (self.reads, self.is_in_haste) = (self.reads + 1, false);
         }
     }
 
@@ -116,10 +132,13 @@ impl Tuner {
             Some(..=MAX_READS_APART) => rhythm.turns = rhythm.turns.saturating_add(1),
             _ => rhythm.turns = 0,
         }
-        let is_steady = rhythm.turns >= 2;
+        let is_steady = rhythm.turns >= 2 && !self.is_in_haste;
         if is_steady && self.is_on {
-            let allowed = self.steady_since.get_or_insert_with(Instant::now).elapsed() / TIME_SHARE;
-            self.may_try = self.time <= allowed.min(MAX_TIME);
+            self.loop_time += self
+                .last_turn
+                .replace(Instant::now())
+                .map_or(Duration::ZERO, |it| it.elapsed().min(MAX_TURN));
+            self.may_try = self.time <= (self.loop_time / TIME_SHARE).min(MAX_TIME);
         }
         is_steady
     }

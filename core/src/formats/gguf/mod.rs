@@ -25,6 +25,9 @@ pub struct Gguf {
     entries: BTreeMap<String, (Description, Arc<dyn ByteSource>)>,
 }
 
+/// A tensor's file, its offset there, its shape and its dtype.
+type Location<'a> = (Arc<dyn ByteSource>, u64, &'a [usize], DType);
+
 async fn read_header(source: &dyn ByteSource) -> Result<Header> {
     let (name, size) = (source.name(), source.size());
     let start = source.read_exact(0..size.min(64)).await?;
@@ -129,7 +132,7 @@ impl Gguf {
         Tensor::from_source(source, offset, shape, dtype, device)
     }
 
-    pub(crate) fn locate(&self, name: &str) -> Result<(Arc<dyn ByteSource>, u64, &[usize], DType)> {
+    pub(crate) fn locate(&self, name: &str) -> Result<Location<'_>> {
         let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
         let (tensor, source) = self.entries.get(name).ok_or_else(missing)?;
         let Some(dtype) = dtypes().find(|&it| type_number(it) == Some(tensor.type_number)) else {

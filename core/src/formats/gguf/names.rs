@@ -43,7 +43,7 @@ impl Gguf {
                 return (models.len() == 1).then_some((0, 0));
             };
             let name = stem(file)?.0.to_lowercase();
-            let before = name.strip_suffix(tag.trim_end_matches(".gguf"));
+            let before = name.strip_suffix(stem(&tag).map_or(&*tag, |it| it.0));
             let is_last =
                 before.is_some_and(|it| it.is_empty() || it.ends_with(['-', '.', '_', '/']));
             let is_within = name.split(['-', '.', '/']).any(|word| word == tag);

@@ -57,6 +57,12 @@ impl GgufModel {
         sink: &mut Sink<'_>,
     ) -> Result<()> {
         let model = LanguageModel::load(files, &Device::cpu()).await?;
+        if let Some(blocks) = model.weights().values().find_map(|it| it.dtype().blocks()) {
+            let problem = format!(
+                "it has {blocks} weights already; use it as it is, or quantise the 16-bit model"
+            );
+            return Err(super::config::refusal(files, problem));
+        }
         let mut metadata = Map::new();
         metadata.insert("general.architecture".into(), json!(OWN));
         metadata.insert(VERSION.0.into(), json!(VERSION.1));
@@ -76,7 +82,7 @@ impl GgufModel {
                 &[_, columns] if columns.is_multiple_of(format.block_len()) => {
                     DType::Quantised(if is_embedding(name) { BlockFormat::Q8_0 } else { format })
                 }
-                _ => tensor.dtype().computed(),
+                _ => tensor.dtype(),
             };
             (name.as_str(), tensor, dtype)
         });

@@ -12,7 +12,8 @@ const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 
 /// Chat models end a turn with these, and older files do not say so.
-const TURN_ENDS: [&str; 2] = ["<|eot_id|>", "<|im_end|>"];
+const TURN_ENDS: [&str; 6] =
+    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>"];
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 

@@ -36,6 +36,8 @@ pub(crate) struct Target {
     pub parallelism: usize,
     /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.
     pub has_strong_threads: bool,
+    /// Whether it has a kernel for that, which beats matrix products.
+    pub has_attention_backward: bool,
     /// How many rows of a large matrix it reads well side by side, as a processor's prefetcher limits.
     pub max_streams: usize,
 }

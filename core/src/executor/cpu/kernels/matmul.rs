@@ -59,7 +59,9 @@ impl<'a> Panel<'a> {
     /// Its format, if each line is a row of whole blocks.
     fn whole_blocks(self) -> Option<BlockFormat> {
         let sizes = self.starts.address | self.starts.stride.unsigned_abs() | self.depth;
-        self.dtype.blocks().filter(|it| self.depth_stride == 1 && sizes % it.block_len() == 0)
+        self.dtype
+            .blocks()
+            .filter(|it| self.depth_stride == 1 && sizes.is_multiple_of(it.block_len()))
     }
 
     fn transposed(self) -> Self {

@@ -71,6 +71,7 @@ fn run_routine(
         Routine::Pool { window, finds_largest: true } => pool::find_largest(&task, &window),
         Routine::Pool { window, .. } => pool::sum(&task, &window),
         Routine::Unpool(window) => pool::unpool(&task, &window),
+        Routine::AttentionBackward(_) => unreachable!("its target does not offer this"),
     }
 }
 

@@ -18,8 +18,8 @@ pub(super) fn candidates(attention: &Attention, abilities: &Abilities) -> Vec<Ca
         return vec![Candidate::Registers(queries), Candidate::Registers(1)];
     }
     let mut all = vec![Candidate::Teams(64)];
-    // A tile holds 32 queries, and 5 KiB of weights and maxima.
-    let fits = 32 * 4 * attention.head_size + 5120 <= abilities.workgroup_bytes;
+    // A tile holds 32 queries, and over 5 KiB of weights and maxima.
+    let fits = 32 * 4 * attention.head_size + 5376 <= abilities.workgroup_bytes;
     if fits && attention.head_size <= 128 && attention.tokens * attention.heads_per_key > 8 {
         let fills = attention.queries() * attention.parts() >= 32 * 128;
         all.insert(usize::from(!fills), Candidate::Tiles(32));
@@ -56,6 +56,7 @@ pub(super) fn shader(
     let (kernel, queries_per_group) = match candidate {
         Candidate::Tiles(queries) => {
             shader.constant("OWN_QUADS", attention.head_size.div_ceil(32));
+            shader.param("head_quads", attention.head_size / 4);
             (Kernel::ATTENTION_TILES, queries)
         }
         Candidate::Registers(queries) => {
@@ -83,4 +84,31 @@ pub(super) fn merge(
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &merge.input);
     shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(size))
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) fn backward(
+    pass: crate::graph::AttentionPass,
+    operands: &[crate::program::Access],
+    count: usize,
+    epilogue: &Epilogue,
+) -> Result<Shader> {
+    let [.., [own_rows, width]] = pass.shapes();
+    let (mut shader, heads) = (ShaderBuilder::default(), count / own_rows / width);
+    shader.constant("PASS", pass.number);
+    shader.constant("HEAD_QUADS", pass.head_size / 4);
+    shader.constant("OWN_QUADS", pass.head_size.div_ceil(32));
+    shader.param("heads", heads);
+    shader.param("head_size", pass.head_size);
+    shader.param("queries", pass.queries);
+    shader.param("tokens", pass.tokens);
+    shader.param("keys", pass.keys);
+    shader.param("position", pass.position);
+    shader.param("window", pass.window);
+    shader.store_hook(epilogue, Lane::F32, false);
+    for (name, operand) in ["queries", "keys"].into_iter().zip(operands) {
+        shader.param(format!("{name}_start"), operand.view.offset);
+        shader.quad_hook(&format!("load_{name}"), operand);
+    }
+    shader.finish(Kernel::ATTENTION_BACKWARD, heads * own_rows.div_ceil(32))
 }

@@ -9,7 +9,7 @@ use crate::{DType, MatmulPrecision, Result, program::Matmul};
 const FRAGMENTS: usize = 8;
 
 /// Adds it to the other candidates, if the matrix units are precise enough. They are the default
-/// where their tiles fill a GPU.
+/// only for those who asked for less precision, and where their tiles fill a GPU.
 pub(super) fn among(
     mut all: Vec<Candidate>,
     matmul: &Matmul,
@@ -22,7 +22,11 @@ pub(super) fn among(
         let tile = FRAGMENTS * side;
         let fills =
             matmul.lhs.lines.min(matmul.rhs.lines) > tile / 2 && matmul.tiles(tile, tile) >= 64;
-        all.insert(if fills { 0 } else { all.len() }, Candidate::Cooperative { side, is_half });
+        let is_default = fills && is_half && matmul.precision != MatmulPrecision::Highest;
+        all.insert(
+            if is_default { 0 } else { all.len() },
+            Candidate::Cooperative { side, is_half },
+        );
     }
     all
 }

@@ -46,6 +46,21 @@ pub(super) enum Candidate {
     Direct { rows: usize, quads: usize },
 }
 
+impl Candidate {
+    /// Whether it needs no optional feature.
+    pub fn is_portable(self) -> bool {
+        matches!(
+            self,
+            Self::Plain
+                | Self::Teams(_)
+                | Self::Across
+                | Self::Registers(_)
+                | Self::Tiles(_)
+                | Self::Direct { .. }
+        )
+    }
+}
+
 /// Those that suit the device, each once. The first is the default.
 pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Candidate> {
     let listed = match &dispatch.kernel {

@@ -49,6 +49,12 @@ pub(super) fn shader(
             shader.window_hook(&window);
             (Kernel::UNPOOL, Lane::F32, count)
         }
+        #[cfg(not(target_arch = "wasm32"))]
+        Routine::AttentionBackward(pass) => {
+            return super::attention::backward(pass, operands, count, epilogue);
+        }
+        #[cfg(target_arch = "wasm32")]
+        Routine::AttentionBackward(_) => unreachable!("a browser does without"),
     };
     let size = workgroup_size(style);
     shader.constant("WORKGROUP_SIZE", size);

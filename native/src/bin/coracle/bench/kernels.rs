@@ -25,10 +25,10 @@ impl Report<'_> {
     fn record_shares(
         &mut self,
         rows: &[Row],
-        peak: f64,
+        (label, peak): (&str, f64),
         (suffix, unit): (&str, &str),
     ) -> Result<()> {
-        self.record(&format!("peak_{suffix}"), "peak", peak, unit)?;
+        self.record(&format!("peak_{suffix}"), label, peak, unit)?;
         for (key, label, rate) in rows {
             self.results.insert(format!("{key}_share_of_peak"), json!(rate / peak));
             let unit = format!("{unit:<8}{:>4.0}% of peak", 100.0 * rate / peak);
@@ -66,7 +66,7 @@ impl Report<'_> {
         let attend = || heads.scaled_dot_product_attention(&heads, &heads, &options);
         let rate = self.rate(4 * 1024 * heads.numel() as u64, attend)?;
         rows.push(("attention", format!("attention, {} heads of 1024 x 64", 2 * batch), rate));
-        self.record_shares(&rows, peak, ("gflops", "GFLOP/s"))
+        self.record_shares(&rows, ("peak: multiply-adds alone", peak), ("gflops", "GFLOP/s"))
     }
 
     /// The peak is the best of these, whose data is too large for most caches.
@@ -94,7 +94,7 @@ impl Report<'_> {
             })?,
         ];
         let peak = rows.iter().map(|row| row.2).fold(0.0, f64::max);
-        self.record_shares(&rows, peak, ("gb_per_s", "GB/s"))
+        self.record_shares(&rows, ("peak: the best of those below", peak), ("gb_per_s", "GB/s"))
     }
 
     pub(super) fn overheads(&mut self) -> Result<()> {

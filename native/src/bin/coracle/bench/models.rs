@@ -30,11 +30,13 @@ impl Report<'_> {
         for _ in 0..=repeats {
             let mut prompt = some_tokens(prompt_tokens, model);
             let mut generator = Generator::new(model.clone(), Sampling::greedy());
-            // Each step is started afresh from the cache, so that an end token stops nothing.
+            // After an end token it starts afresh from the cache.
             let mut step = || -> Result<f64> {
                 let before = self.device.stats();
                 let seconds = self.time(|| {
-                    generator.start(&prompt, 1)?;
+                    if generator.is_done() {
+                        generator.start(&prompt, usize::MAX)?;
+                    }
                     generator.next_token().wait().map(|token| prompt.extend(token))
                 });
                 self.uploaded_last_step = self.device.stats().uploaded - before.uploaded;

@@ -65,7 +65,7 @@ impl Trainer {
             let [inputs, wanted] = data::tensors(part, self.width, device)?;
             let share =
                 autocast(self.dtype, || self.tuning.loss(&inputs, &wanted))?.div(targets as f64)?;
-            self.scaler.as_ref().map_or(Ok(share.clone()), |it| it.scale(&share))?.backward()?;
+            self.scaler.as_mut().map_or(Ok(share.clone()), |it| it.scale(&share))?.backward()?;
             if parts.peek().is_none() && self.scaler.is_none() {
                 self.optimizer.step_and_zero_grad().wait()?;
             }
