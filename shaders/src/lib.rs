@@ -160,3 +160,25 @@ impl Variant {
         source
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, path::Path};
+
+    /// Chromium on SwiftShader lets an array that is declared in a loop keep its last value, unless it
+    /// has an initialiser. The exceptions hold cooperative matrices, which no browser has.
+    #[test]
+    fn every_local_variable_has_an_initialiser() {
+        let mut bare = Vec::new();
+        for folder in ["wgsl", "wgsl/blocks", "wgsl/parts"] {
+            let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
+            for file in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
+                let text = file.is_file().then(|| fs::read_to_string(file).unwrap());
+                let lines = text.iter().flat_map(|it| it.lines()).map(str::trim);
+                let found = lines.filter(|it| it.starts_with("var ") && !it.contains(" = "));
+                bare.extend(found.map(String::from));
+            }
+        }
+        assert_eq!(bare, ["var sums: array<Sums, 16>;", "var right: array<Right, 4>;"]);
+    }
+}

@@ -16,6 +16,7 @@ const QUERY_WIDTH = select(2u * HEAD_SIZE + 4u, HEAD_SIZE, PASS == 0u);
 // Indexed [other][row of threads]: how much of the other row goes into each own one. That is the
 // gradient of their score, or for the values its weight.
 var<workgroup> shares: array<array<vec4<f32>, 8>, TILE>;
+var<workgroup> owned: array<vec4<u32>, 8>;
 
 fn row_count(is_key: bool) -> u32 {
     return select(params.queries, params.keys, is_key);
@@ -46,7 +47,7 @@ fn products(head: u32, own: vec4<u32>, others: vec4<u32>, part: u32) -> mat4x4<f
     var sums = mat4x4<f32>();
     // With a constant bound, drivers unroll all of this and run out of registers.
     for (var at = part * HEAD_SIZE; at < (part + 1u) * params.head_size; at += 4u) {
-        var rows: mat4x4<f32>;
+        var rows = mat4x4<f32>();
         for (var lane = 0u; lane < 4u; lane++) { // unrolled
             rows[lane] = load_row(OWNS_KEYS, head, own[lane], at);
         }
@@ -59,7 +60,7 @@ fn products(head: u32, own: vec4<u32>, others: vec4<u32>, part: u32) -> mat4x4<f
 
 // One of the two numbers at the end of each of four queries' rows.
 fn notes(head: u32, queries: vec4<u32>, which: u32) -> vec4<f32> {
-    var found: vec4<f32>;
+    var found = vec4<f32>();
     for (var lane = 0u; lane < 4u; lane++) { // unrolled
         found[lane] = load_row(false, head, queries[lane], 2u * HEAD_SIZE)[which];
     }
@@ -76,16 +77,21 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let row = thread / 8u;
     let column = thread % 8u;
-    let own = first_own + row * 4u + vec4(0u, 1u, 2u, 3u);
+    if column == 0u {
+        owned[row] = first_own + row * 4u + vec4(0u, 1u, 2u, 3u);
+    }
+    workgroupBarrier();
 
     var highest = vec4(LOWEST);
     var total = vec4(0.0);
     // Indexed [own quad][own row].
-    var sums: array<mat4x4<f32>, OWN_QUADS>;
+    var sums = array<mat4x4<f32>, OWN_QUADS>();
     for (var tile = 0u; tile < row_count(!OWNS_KEYS); tile += TILE) {
         if is_ahead(select(first_own, tile, OWNS_KEYS), select(tile, first_own, OWNS_KEYS)) {
             continue;
         }
+        // Read afresh, since all that follows from it would otherwise be held in registers.
+        let own = owned[row];
         let others = tile + column + vec4(0u, 8u, 16u, 24u);
         let scores = products(head, own, others, 0u);
         if PASS == 0u {
@@ -123,6 +129,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         }
     }
 
+    let own = owned[row];
     let first_result = head * row_count(OWNS_KEYS) + own;
     if PASS == 0u {
         shares[column][row] = highest;

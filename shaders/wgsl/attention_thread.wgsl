@@ -17,9 +17,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let keys = key_address(key_head);
     let values = value_address(key_head);
 
-    var loaded: array<array<vec4<f32>, HEAD_QUADS>, QUERIES>;
-    var visible: array<vec2<u32>, QUERIES>;
-    var highest: array<f32, QUERIES>;
+    var loaded = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
+    var visible = array<vec2<u32>, QUERIES>();
+    var highest = array<f32, QUERIES>();
     for (var own = 0u; own < QUERIES; own++) {
         let sharer = min(first_sharer + own * WORKGROUP_SIZE + thread, sharers - 1u);
         let query = query_index(key_head, sharer);
@@ -29,18 +29,18 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         visible[own] = visible_keys(sharer / params.heads_per_key, part);
         highest[own] = LOWEST;
     }
-    var sums: array<array<vec4<f32>, HEAD_QUADS>, QUERIES>;
-    var totals: array<f32, QUERIES>;
+    var sums = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
+    var totals = array<f32, QUERIES>();
     for (var key = scanned.x; key < scanned.y; key++) {
-        var products: array<vec4<f32>, QUERIES>;
+        var products = array<vec4<f32>, QUERIES>();
         for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
             let four = load_key(keys + key * params.key_stride + quad * 4u);
             for (var own = 0u; own < QUERIES; own++) { // unrolled
                 products[own] = fma(loaded[own][quad], four, products[own]);
             }
         }
-        var decays: array<f32, QUERIES>;
-        var weights: array<f32, QUERIES>;
+        var decays = array<f32, QUERIES>();
+        var weights = array<f32, QUERIES>();
         for (var own = 0u; own < QUERIES; own++) { // unrolled
             let is_visible = key >= visible[own].x && key < visible[own].y;
             let score = select(LOWEST, dot(products[own], vec4(1.0)), is_visible);

@@ -48,7 +48,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     workgroupBarrier();
 
     // Indexed [own quad][query].
-    var sums: array<mat4x4<f32>, OWN_QUADS>;
+    var sums = array<mat4x4<f32>, OWN_QUADS>();
     var highest = vec4(LOWEST);
     var total = vec4(0.0);
     for (var tile = scanned.x; tile < scanned.y; tile += TILE) {
@@ -66,7 +66,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 }
             }
         }
-        var is_visible: array<vec4<bool>, 4>;
+        var is_visible = array<vec4<bool>, 4>();
         for (var own = 0u; own < 4u; own++) { // unrolled
             is_visible[own] = (vec4(own_keys[own]) >= sights[row][0]) & (vec4(own_keys[own]) < sights[row][1]);
             scores[own] = select(vec4(LOWEST), scores[own], is_visible[own]);

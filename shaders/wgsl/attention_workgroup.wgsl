@@ -29,8 +29,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let quad = thread % HEAD_QUADS;
     let shift = thread / HEAD_QUADS;
 
-    var first_visible: vec4<u32>;
-    var end_visible: vec4<u32>;
+    var first_visible = vec4<u32>();
+    var end_visible = vec4<u32>();
     for (var lane = 0u; lane < 4u; lane++) { // unrolled
         let sharer = min(first_sharer + lane, sharers - 1u);
         let visible = visible_keys(sharer / params.heads_per_key, part);
@@ -42,7 +42,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     workgroupBarrier();
 
-    var sums: mat4x4<f32>;
+    var sums = mat4x4<f32>();
     var highest = vec4(LOWEST);
     var total = vec4(0.0);
     for (var tile = scanned.x; tile < scanned.y; tile += TILE_KEYS) {

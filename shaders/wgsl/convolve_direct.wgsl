@@ -28,8 +28,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let along = depth_walk();
     let image = image_sizes();
 
-    var starts: array<vec4<u32>, QUADS>;
-    var corners: array<array<vec4<u32>, AXES>, QUADS>;
+    var starts = array<vec4<u32>, QUADS>();
+    var corners = array<array<vec4<u32>, AXES>, QUADS>();
     for (var quad = 0u; quad < QUADS; quad++) { // unrolled
         // The workgroup's first column is divided once, and each thread carries its small offset over.
         var shared_rest = first_column;
@@ -48,9 +48,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var counter = vec3(first, first / along.sizes.x, first / (along.sizes.x * along.sizes.y)) % along.sizes;
     var outer = first / (along.sizes.x * along.sizes.y * along.sizes.z) * along.outer_stride;
     let lhs = lhs_address(batch);
-    var sums: array<array<vec4<f32>, QUADS>, ROWS>;
+    var sums = array<array<vec4<f32>, QUADS>, ROWS>();
     for (var k = 0u; k < params.depth; k++) {
-        var values: array<vec4<f32>, QUADS>;
+        var values = array<vec4<f32>, QUADS>();
         for (var quad = 0u; quad < QUADS; quad++) { // unrolled
             var at = starts[quad] + outer;
             var is_inside = vec4(true);

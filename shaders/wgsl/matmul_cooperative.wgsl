@@ -83,7 +83,7 @@ fn main(
             sums[at] = Sums();
         }
         // A thread always fetches the same lines: FETCHES blocks of each operand.
-        var most: array<vec4<u32>, 2u * FETCHES>;
+        var most = array<vec4<u32>, 2u * FETCHES>();
         for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
             for (var fetch = 0u; fetch < FETCHES; fetch++) { // unrolled
                 let line = (thread + fetch * WORKGROUP_SIZE) / DEPTH_QUADS * 4u;

@@ -19,9 +19,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let rhs = rhs_address(batch);
 
     // Indexed [row block][column block][row][column].
-    var sums: array<array<mat4x4<f32>, COLUMN_BLOCKS>, ROW_BLOCKS>;
+    var sums = array<array<mat4x4<f32>, COLUMN_BLOCKS>, ROW_BLOCKS>();
     for (var k = 0u; k < params.depth; k += 4u) {
-        var right: array<mat4x4<f32>, COLUMN_BLOCKS>;
+        var right = array<mat4x4<f32>, COLUMN_BLOCKS>();
         for (var across = 0u; across < COLUMN_BLOCKS; across++) { // unrolled
             right[across] = rhs_block(rhs, column + across * 4u, k);
         }
@@ -35,7 +35,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
     // A copy takes the run-time indices, so that `sums` stays in registers and `store` is
     // compiled once.
-    var results: array<vec4<f32>, ROW_BLOCKS * 4u * COLUMN_BLOCKS>;
+    var results = array<vec4<f32>, ROW_BLOCKS * 4u * COLUMN_BLOCKS>();
     for (var down = 0u; down < ROW_BLOCKS; down++) { // unrolled
         for (var line = 0u; line < 4u; line++) { // unrolled
             for (var across = 0u; across < COLUMN_BLOCKS; across++) { // unrolled

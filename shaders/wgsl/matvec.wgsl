@@ -26,7 +26,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let rhs = rhs_address(batch);
     let twin = twin_address(batch);
 
-    var sums: Partial;
+    var sums = Partial();
     for (var k = team_member(thread) * STEP; k < params.depth; k += TEAM_SIZE * STEP) {
         let left = load_left(lhs, row, k);
         sums[0] += rhs_dots(rhs, column, k, left);

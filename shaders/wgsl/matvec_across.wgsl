@@ -19,8 +19,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
 
     let left_step = params.lhs_depth_stride;
     let right_step = params.rhs_depth_stride;
-    var low: vec4<f32>;
-    var high: vec4<f32>;
+    var low = vec4<f32>();
+    var high = vec4<f32>();
     for (var steps = params.depth; steps > 0u; steps--) {
         let factor = load_lhs(left);
         low += load_rhs(right.x) * factor;

@@ -3,7 +3,7 @@
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let factor = vec4(bitcast<f32>(params.factor));
-    var chains: array<vec4<f32>, 8>;
+    var chains = array<vec4<f32>, 8>();
     for (var chain = 0u; chain < 8u; chain++) { // unrolled
         chains[chain] = vec4<f32>(group_index(group) + thread + chain * 4u + vec4(0u, 1u, 2u, 3u));
     }

@@ -12,7 +12,7 @@ struct Left {
 alias HalfSum = i32;
 
 fn load_left(base: u32, row: u32, k: u32) -> Left {
-    var values: array<vec4<f32>, 8>;
+    var values = array<vec4<f32>, 8>();
     var largest = vec4(1e-30);
     // It is NaN if any value is not finite, which the bytes could not show.
     var spoilt = vec4(0.0);
@@ -22,7 +22,7 @@ fn load_left(base: u32, row: u32, k: u32) -> Left {
         spoilt += values[quad];
     }
     let reach = max(max(largest.x, largest.y), max(largest.z, largest.w));
-    var left: Left;
+    var left = Left();
     let total = dot(spoilt, vec4(1.0));
     left.scale = select(reach / 127.0, total, is_nan(total));
     for (var quad = 0u; quad < 8u; quad++) { // unrolled

@@ -38,7 +38,7 @@ fn patch_elements(base: u32, taps: vec4<u32>, positions: vec4<u32>) -> vec4<f32>
 
 fn MATRIX_block(base: u32, line: u32, k: u32) -> mat4x4<f32> {
     let lines = min(line + vec4(0u, 1u, 2u, 3u), vec4(params.MATRIX_lines - 1u));
-    var block: mat4x4<f32>;
+    var block = mat4x4<f32>();
     for (var offset = 0u; offset < 4u; offset++) { // unrolled
         let steps = vec4(params.first_step + min(k + offset, params.depth - 1u));
         let sums_taps = SUMS_POSITIONS == 0u;

@@ -10,7 +10,7 @@ fn MATRIX_quad(base: u32, line: u32, k: u32) -> vec4<f32> {
 }
 
 fn MATRIX_block(base: u32, line: u32, k: u32) -> mat4x4<f32> {
-    var lines: mat4x4<f32>;
+    var lines = mat4x4<f32>();
     for (var offset = 0u; offset < 4u; offset++) { // unrolled
         lines[offset] = MATRIX_quad(base, line + offset, k);
     }

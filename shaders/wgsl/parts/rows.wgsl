@@ -16,7 +16,7 @@ fn four_columns(first: u32) -> vec4<u32> {
 
 // A column past the end repeats the last.
 fn load_four(row: u32, columns: vec4<u32>) -> vec4<f32> {
-    var values: vec4<f32>;
+    var values = vec4<f32>();
     for (var part = 0u; part < 4u; part++) { // unrolled
         current_column = min(columns[part], params.length - 1u);
         values[part] = load_input(row_start(row) + current_column);

@@ -12,7 +12,9 @@ pub(crate) struct Abilities {
     pub subgroups: Option<usize>,
     pub has_packed_dot: bool,
     /// The side of the square cooperative matrices that multiply f16 into f32, and of those all in f32.
+    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "browsers have none"))]
     pub half_matrices: Option<usize>,
+    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "browsers have none"))]
     pub float_matrices: Option<usize>,
 }
 
