@@ -22,8 +22,14 @@ impl Abilities {
     /// The features to ask for.
     pub fn features(adapter: &Adapter) -> Features {
         let matrices = Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16;
-        let natively = if cfg!(target_arch = "wasm32") { Features::empty() } else { matrices };
-        adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | natively)
+        // Lavapipe lists matrices at every subgroup width, but has them for 8 lanes alone. With 4 it
+        // refuses them, on which wgpu panics, and with 16 its compiler crashes.
+        let may_ask = !cfg!(target_arch = "wasm32") && {
+            let info = adapter.get_info();
+            !info.name.starts_with("llvmpipe") || info.subgroup_max_size == 8
+        };
+        let matrices = if may_ask { matrices } else { Features::empty() };
+        adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices)
     }
 
     pub fn of(adapter: &Adapter, device: &wgpu::Device, style: KernelStyle) -> Self {
