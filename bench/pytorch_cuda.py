@@ -39,7 +39,7 @@ def seconds(work: Callable[[], object], calls: int = 1) -> float:
 
 def kernels() -> Figures:
     small, large = torch.randn(2, 1024, 1024), torch.randn(2, 4096, 4096)
-    x, weight = torch.randn(1, 4096).bfloat16(), torch.randn(16384, 4096).bfloat16()
+    x, weight = torch.randn(1, 4096).bfloat16(), torch.randn(32768, 4096).bfloat16()
     return {
         "matmul_gflops": 2 * 1024**3 / seconds(lambda: small[0] @ small[1], 100) / 1e9,
         "large_matmul_gflops": 2 * 4096**3 / seconds(lambda: large[0] @ large[1], 10) / 1e9,
