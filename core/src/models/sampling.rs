@@ -101,9 +101,12 @@ mod tests {
             assert_eq!(counts, weights.map(|it| 10 * it), "{sampling:?}");
 
             let mut counts = [0; 5];
-            (0..2000).for_each(|_| counts[read(sampling.choose(&logits).unwrap()) as usize] += 1);
-            for (count, expected) in counts.into_iter().zip(weights.map(|it| 2000 * it / total)) {
-                assert!(i32::abs(count - expected) <= expected.min(80), "{sampling:?}: {counts:?}");
+            (0..20_000).for_each(|_| counts[read(sampling.choose(&logits).unwrap()) as usize] += 1);
+            for (count, expected) in counts.into_iter().zip(weights.map(|it| 20_000 * it / total)) {
+                assert!(
+                    i32::abs(count - expected) <= expected.min(250),
+                    "{sampling:?}: {counts:?}"
+                );
             }
         }
         assert_eq!(read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN])).unwrap()), -1);

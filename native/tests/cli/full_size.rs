@@ -141,11 +141,8 @@ fn seven_billion_weights_on_a_laptop() -> Outcome {
         eprintln!(
             "the 7B model took {peak} bytes of GPU memory, and {anonymous} of anonymous memory in all"
         );
-        let is_in_process = result["device"]["name"].as_str().unwrap().contains("llvmpipe");
-        assert!(
-            peak <= 3 << 30
-                && anonymous.saturating_sub(if is_in_process { peak } else { 0 }) < 4 << 30
-        );
+        // Lavapipe's buffers are shared mappings, which are not counted as anonymous.
+        assert!(peak <= 3 << 30 && *anonymous < 4 << 30);
     }
     assert_eq!(reply.0["tokens"].as_array().unwrap().len(), 2);
     assert_eq!(reply.0["tokens"], generating().args(&["--device", "cpu"]).json()?["tokens"]);
