@@ -61,6 +61,22 @@ pub enum ErrorKind {
     /// A tensor's data is gone. The device, and tensors that have a copy elsewhere, still work.
     #[error("a tensor is gone: {0}")]
     Lost(String),
+    /// [`Device::cancel`](crate::Device::cancel) stopped the work. No tensor is harmed.
+    #[error("the work was cancelled")]
+    Cancelled,
+    /// A custom op's WGSL does not compile. The device still works.
+    #[error("{op}: line {line}, column {column} of its WGSL: {message}")]
+    #[non_exhaustive]
+    Shader {
+        /// The op's name.
+        op: String,
+        /// In the text that the op was given, from 1.
+        line: usize,
+        /// In characters, from 1.
+        column: usize,
+        /// What the compiler says.
+        message: String,
+    },
     /// A file cannot be read, or does not hold what it should.
     #[error("{name}: {message}")]
     #[non_exhaustive]

@@ -16,12 +16,20 @@
 //! async because a browser cannot block; the `coracle-native` crate adds blocking calls, files and
 //! model downloads.
 //!
+//! | Cargo feature | Adds |
+//! |---|---|
+//! | `gpu`, `autotune`, `arrays` (the defaults) | GPUs through wgpu; tuning of their kernels; IDX and NumPy files |
+//! | `models`, `quantised` | language models with their tokenizers; GGUF's block formats |
+//! | `check`, `ndarray` | the self-test of a device; conversions |
+//!
 //! The library never prints. It logs through `tracing`: each op and its device under the target
 //! `coracle::placement`, each new program under `coracle::program`, what a paged one moves under
 //! `coracle::paging`, and the WGSL of each new pipeline under `coracle::shader`.
 
 // One browser thread owns everything there, but the types are the same as on native targets.
 #![cfg_attr(target_arch = "wasm32", allow(clippy::arc_with_non_send_sync))]
+// Shared types have parts that only the GPU executor reads.
+#![cfg_attr(not(feature = "gpu"), allow(dead_code))]
 
 #[cfg(target_endian = "big")]
 compile_error!("coracle needs a little-endian target");
@@ -57,6 +65,8 @@ mod sync;
 
 // These sit on top of the tensor API.
 pub mod autograd;
+#[cfg(feature = "check")]
+pub mod check;
 mod checkpoint;
 pub mod data;
 pub mod formats;
@@ -75,13 +85,16 @@ pub use error::{Error, ErrorKind, Result};
 pub use executor::KernelCache;
 #[cfg(feature = "faults")]
 pub use executor::{Fault, gpu::ShaderListing};
+pub use graph::CustomItem;
 pub use half::{bf16, f16};
 pub use quantised::BlockFormat;
 pub use size::ByteSize;
 pub use storage::{ByteSource, Spill, TierStats};
 pub use sync::{BoxFuture, Shareable};
 pub use tensor::{
-    AttentionOptions, ClassOptions, ConvOptions, Index, Indices, Int, Interpolation, Ints, NewAxis,
-    Operand, PadMode, PoolOptions, Reduction, Resize, Rest, RunningStats, ScatterReduce, Tensor,
-    Unique, autocast, eval, step,
+    AttentionOptions, ClassOptions, ConvOptions, CustomGradient, CustomOp, Index, Indices, Int,
+    Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reduction, Resize, Rest,
+    RunningStats, ScatterReduce, Tensor, Unique, autocast, eval, step,
 };
+#[cfg(feature = "gpu")]
+pub use {tensor::TensorBuffer, wgpu};

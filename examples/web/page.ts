@@ -18,3 +18,19 @@ export function showStatus(text: string, isFailure = false): void {
   show("status", text);
   element("status").classList.toggle("failed", isFailure);
 }
+
+export function log(line: string): void {
+  element("log").append(`${line}\n`);
+}
+
+/** Runs work that writes to the log and gives a status. Meanwhile all buttons are off. */
+export async function runWithLog(work: () => Promise<string>): Promise<void> {
+  const enable = (isOn: boolean) => {
+    for (const button of Array.from(document.querySelectorAll("button"))) button.disabled = !isOn;
+  };
+  enable(false);
+  show("log", "");
+  showStatus("Running…");
+  await work().then(showStatus, (error) => showStatus(error.message, true));
+  enable(true);
+}

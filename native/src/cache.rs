@@ -1,13 +1,16 @@
 //! The folder for what can be made again: tuned kernels, compiled pipelines and quantised models.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
 use coracle::KernelCache;
 
-use crate::{hub::path_variable, write_atomically};
+use crate::{
+    places::{path_variable, user_caches},
+    write_atomically,
+};
 
 /// coracle's own cache. Any of it may be deleted at any time.
 #[derive(Clone, Debug)]
@@ -19,8 +22,8 @@ impl CacheFolder {
         Self(path.into())
     }
 
-    /// `CORACLE_CACHE`, or else `coracle` in `XDG_CACHE_HOME` or in `~/.cache`. It is `None` for a
-    /// user with no home.
+    /// `CORACLE_CACHE`, or else `coracle` in `XDG_CACHE_HOME` or in the system's folder for caches:
+    /// `~/.cache`, `~/Library/Caches` or `%LOCALAPPDATA%`. It is `None` for a user with no home.
     pub fn from_env() -> Option<Self> {
         path_variable("CORACLE_CACHE").or_else(|| Some(user_caches()?.join("coracle"))).map(Self)
     }
@@ -29,10 +32,6 @@ impl CacheFolder {
     pub fn path(&self) -> &Path {
         &self.0
     }
-}
-
-pub(crate) fn user_caches() -> Option<PathBuf> {
-    path_variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")))
 }
 
 impl KernelCache for CacheFolder {

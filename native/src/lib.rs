@@ -12,8 +12,12 @@
 mod cache;
 mod files;
 mod host;
+#[cfg(feature = "models")]
 mod hub;
+#[cfg(feature = "models")]
 mod model;
+mod places;
+mod replace;
 mod saving;
 mod spill;
 mod tensorboard;
@@ -21,7 +25,9 @@ mod tensorboard;
 pub use cache::CacheFolder;
 pub use files::{Folder, MappedFile};
 pub use host::{default_host_budget, native_options};
+#[cfg(feature = "models")]
 pub use hub::{Hub, Progress, download_file};
+#[cfg(feature = "models")]
 pub use model::LocalModel;
 pub use saving::{
     load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy, write_atomically,

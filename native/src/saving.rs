@@ -15,7 +15,7 @@ use coracle::{
     formats::{Npz, Sink, read_idx, read_npy, write_npy},
 };
 
-use crate::{MappedFile, Wait};
+use crate::{MappedFile, Wait, replace::replace};
 
 /// Writes a file so that its path always shows all of the old contents or all of the new, even after
 /// a crash. It makes the folder if need be.
@@ -52,7 +52,7 @@ pub fn write_atomically_with(
             file.set_permissions(old.permissions()).map_err(failure)?;
         }
         contents(&mut |bytes| file.write_all(bytes).map_err(failure))?;
-        file.sync_all().and_then(|()| fs::rename(&draft, &path)).map_err(failure)?;
+        file.sync_all().and_then(|()| replace(&draft, &path)).map_err(failure)?;
         // This makes the new name last, where a folder can be synced at all.
         let _ = File::open(folder).and_then(|folder| folder.sync_all());
         Ok(())

@@ -37,6 +37,14 @@ pub const DOTS_RUNS: &str = wgsl!("parts/dots_runs");
 pub const DOTS_PACKED: &str = wgsl!("parts/dots_packed");
 /// For the preludes that have a [`block_reader`].
 pub const BLOCK_HELPERS: &str = wgsl!("blocks/helpers");
+/// These four complete a user's WGSL, once their words in capitals are filled in.
+pub const CUSTOM_SIZES: &str = wgsl!("parts/custom_sizes");
+/// For each input.
+pub const CUSTOM_INPUT: &str = wgsl!("parts/custom_input");
+/// The entry point, if a thread owns an element.
+pub const CUSTOM_ELEMENTS: &str = wgsl!("parts/custom_elements");
+/// The entry point, if a workgroup owns an item.
+pub const CUSTOM_ITEMS: &str = wgsl!("parts/custom_items");
 const ROWS: &str = wgsl!("parts/rows");
 const ATTENTION: &str = wgsl!("parts/attention");
 
@@ -47,6 +55,16 @@ pub struct Kernel {
     /// The name of the file, without the extension.
     pub name: &'static str,
     files: &'static [&'static str],
+}
+
+impl Kernel {
+    /// A user's. It has no file, and its prelude is the whole module.
+    pub const CUSTOM: Self = Self { name: "custom", files: &[] };
+
+    /// Whether it is [`Self::CUSTOM`].
+    pub fn is_custom(self) -> bool {
+        self.files.is_empty()
+    }
 }
 
 macro_rules! kernels {
@@ -148,6 +166,9 @@ pub struct Variant {
 impl Variant {
     /// The whole WGSL module. Its entry point is `main`.
     pub fn source(&self) -> String {
+        if self.kernel.is_custom() {
+            return self.prelude.clone();
+        }
         let mut source = String::from(self.directives);
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");

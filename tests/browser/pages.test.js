@@ -140,3 +140,39 @@ test("the training page", async (t) => {
   await untilStatus(page, /Loaded/);
   assert.equal(await page.textContent("#predictions"), predictions);
 });
+
+test("the check page", async (t) => {
+  const { open } = await browse(t, { permissions: ["clipboard-read", "clipboard-write"] });
+  const page = await open(IS_FULL ? "/check.html" : "/check.html?only=driver");
+  await pressOn(page, "run");
+  await untilStatus(page, /All checks passed/).catch(async (error) => assert.fail(`${error}\n${await page.textContent("#log")}`));
+  await pressOn(page, "copy");
+  await untilStatus(page, /copied/);
+  assert.match(await page.evaluate(() => navigator.clipboard.readText()), /Chrome.*webgpu.*\d\d passed, 0 failed/s);
+  await look(page, "check");
+
+  const without = await (await browse(t, { webGpu: false })).open("/check.html");
+  await without.click("#run");
+  await untilStatus(without, /no GPU adapter/);
+});
+
+test("one Rust program trains natively and in a page", async (t) => {
+  const [unbroken, moved] = ["a", "b"].map((it) => join(temporaryFolder(), it));
+  const run = (file) => native("examples/portable", file, "gpu");
+  const losses = (text) => [...text.matchAll(/loss (\S+)/g)].map((it) => Number(it[1]));
+  const wanted = losses(run(unbroken) + run(unbroken) + run(unbroken));
+
+  const first = run(moved);
+  const page = await (await browse(t)).open("/portable.html?device=gpu");
+  await page.setInputFiles("#file", moved);
+  await untilStatus(page, /Done/);
+  const second = await page.textContent("#log");
+  const [download] = await Promise.all([page.waitForEvent("download"), page.click("#save")]);
+  await download.saveAs(moved);
+  const got = losses(first + second + run(moved));
+
+  assert.match(second, /step 11: .*step 20: .*paged in [\d.]+ MiB/s);
+  assert.ok(got.length === 30 && got[29] < got[0] / 2, `${got}`);
+  assert.ok(got.every((it, step) => Math.abs(it - wanted[step]) < 1e-4), `${got}, not ${wanted}`);
+  await look(page, "portable");
+});

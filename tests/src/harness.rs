@@ -25,6 +25,10 @@ pub enum Need {
     Python,
     /// The folder of llama.cpp's programs, which `CORACLE_LLAMA_CPP` names.
     LlamaCpp,
+    /// The `spirv-val` that `CORACLE_SPIRV_VAL` names.
+    SpirvVal,
+    /// The folder that `CORACLE_POWER` names, with a build for ppc64le. `QEMU_LD_PREFIX` is its sysroot.
+    Power,
     /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
     Full,
 }
@@ -53,6 +57,16 @@ pub fn llama_cpp() -> PathBuf {
     variable("CORACLE_LLAMA_CPP").expect("the test declares its need")
 }
 
+/// The validator's executable.
+pub fn spirv_val() -> PathBuf {
+    variable("CORACLE_SPIRV_VAL").expect("the test declares its need")
+}
+
+/// The folder of the build for ppc64le.
+pub fn power() -> PathBuf {
+    variable("CORACLE_POWER").expect("the test declares its need")
+}
+
 impl Need {
     fn is_met(self) -> bool {
         static HAS_GPU: LazyLock<bool> =
@@ -63,6 +77,8 @@ impl Need {
             Self::Chromium => variable("CORACLE_CHROMIUM").is_some(),
             Self::Python => variable("CORACLE_PYTHON").is_some(),
             Self::LlamaCpp => variable("CORACLE_LLAMA_CPP").is_some(),
+            Self::SpirvVal => variable("CORACLE_SPIRV_VAL").is_some(),
+            Self::Power => variable("CORACLE_POWER").is_some(),
             Self::Full => variable("CORACLE_TEST_FULL").is_some(),
         }
     }

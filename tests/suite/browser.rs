@@ -2,10 +2,8 @@
 //! naga accepts, such as a barrier that not every thread is known to reach.
 
 use std::{
-    collections::BTreeMap,
-    fs,
     process::{Command, Stdio},
-    sync::{Mutex, mpsc},
+    sync::mpsc,
     time::Duration,
 };
 
@@ -14,50 +12,13 @@ use coracle_tests::{
     server::{response, serve},
 };
 use serde_json::json;
-use tracing::{Event, Level, Subscriber, field::Field};
-use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
-
-/// The kernel's name, by the source.
-static SHADERS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::Chromium], chromium_compiles_every_shader);
 }
 
-struct Recorder;
-
-#[derive(Default)]
-struct Fields(BTreeMap<&'static str, String>);
-
-impl tracing::field::Visit for Fields {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.0.insert(field.name(), value.into());
-    }
-
-    fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}
-}
-
-impl<S: Subscriber> Layer<S> for Recorder {
-    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut fields = Fields::default();
-        event.record(&mut fields);
-        SHADERS.lock().unwrap().insert(fields.0["source"].clone(), fields.0["kernel"].clone());
-    }
-}
-
-pub fn record_shaders() {
-    let shaders = Targets::new().with_target("coracle::shader", Level::TRACE);
-    tracing_subscriber::registry().with(Recorder.with_filter(shaders)).init();
-}
-
 fn chromium_compiles_every_shader() -> Outcome {
-    let mut shaders = SHADERS.lock().unwrap().clone();
-    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../shaders/wgsl"))? {
-        if let Some(kernel) = file?.file_name().to_string_lossy().strip_suffix(".wgsl") {
-            let was_run = shaders.values().any(|name| name == kernel);
-            assert!(was_run, "no test ran {kernel}.wgsl; this one needs the whole suite before it");
-        }
-    }
+    let mut shaders = crate::shaders::recorded()?;
     // The last shader is one that only a browser refuses, which shows that the check can fail.
     let divergent = "@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) \
                      { if i == 0u { workgroupBarrier(); } }";

@@ -45,6 +45,8 @@ fn check(
     let (mut place, mut count) = (0, 1);
     device.use_candidate(0).wait();
     while place < count {
+        // A reused buffer would hold the last candidate's results.
+        device.release_memory(None);
         wanted.assert_is(&compute(device)?, 2e-5, (&case, "candidate", place));
         place += 1;
         count = count.max(device.use_candidate(place).wait());

@@ -5,7 +5,9 @@ mod attention;
 mod autograd;
 mod browser;
 mod candidates;
+mod custom_ops;
 mod elementwise;
+mod embedded;
 mod embeddings;
 mod faults;
 mod finetuning;
@@ -21,6 +23,7 @@ mod models;
 mod modules;
 mod movement;
 mod networks;
+mod pacing;
 mod paging;
 mod precision;
 mod properties;
@@ -30,15 +33,18 @@ mod real_models;
 mod rows;
 mod runtime;
 mod safetensors;
+mod self_test;
+mod shaders;
 mod splitting;
 mod text;
 mod training;
+mod translation;
 mod tuning;
 
 use coracle_tests::harness::Suite;
 
 fn main() -> std::process::ExitCode {
-    browser::record_shaders();
+    shaders::record();
     let mut suite = Suite::default();
     for register in [
         elementwise::register,
@@ -70,6 +76,10 @@ fn main() -> std::process::ExitCode {
         splitting::register,
         memory::register,
         faults::register,
+        custom_ops::register,
+        embedded::register,
+        pacing::register,
+        self_test::register,
         finetuning::register,
         real_models::register,
     ] {
@@ -81,6 +91,7 @@ fn main() -> std::process::ExitCode {
     let mut afterwards = Suite::default();
     leaks::register(&mut afterwards);
     browser::register(&mut afterwards);
+    translation::register(&mut afterwards);
     let later = afterwards.run_one_by_one();
     if outcome == std::process::ExitCode::SUCCESS { later } else { outcome }
 }

@@ -187,6 +187,26 @@ export class Device extends Resource {
     this.wasm.setMatmulPrecision(this.handle, PRECISIONS.indexOf(level));
   }
 
+  /**
+   * Has later work go in slices of about so many milliseconds, between which the page is drawn. With
+   * `null`, as at first, it goes as fast as it can.
+   */
+  setTimeSlice(milliseconds: number | null): void {
+    if (milliseconds !== null && !(check.number("the time slice", milliseconds) >= 0))
+      check.refuse("the time slice", "0 or more", milliseconds);
+    this.wasm.setTimeSlice(this.handle, milliseconds === null ? null : Math.min(milliseconds * 1e3, 4e9));
+  }
+
+  /** Stops running work, and refuses more until `resume`. Its reads fail as `cancelled`, and no tensor is harmed. */
+  cancel(): void {
+    this.wasm.setCancelled(this.handle, true);
+  }
+
+  /** Accepts work again. */
+  resume(): void {
+    this.wasm.setCancelled(this.handle, false);
+  }
+
   /** Waits until the work that was sent so far is done. */
   async synchronize(): Promise<void> {
     await this.wasm.synchronize(this.handle);

@@ -9,7 +9,12 @@ export type ErrorKind =
   | "lost"
   | "file"
   | "model"
-  | "context";
+  | "context"
+  | "shader"
+  | "cancelled";
+
+/** A sufficient budget, or a line and a column. */
+export type ErrorDetails = number | readonly [number, number];
 
 /** A failure of the runtime. An argument of the wrong type is a `TypeError` instead. */
 export class CoracleError extends Error {
@@ -17,10 +22,14 @@ export class CoracleError extends Error {
   readonly kind: ErrorKind;
   /** If the kind is `budget`, the bytes in which the work would fit. */
   readonly sufficient: number | undefined;
+  /** If the kind is `shader`, where the mistake is in the op's WGSL. Both count from 1. */
+  readonly line: number | undefined;
+  readonly column: number | undefined;
 
-  constructor(kind: ErrorKind, message: string, sufficient?: number) {
+  constructor(kind: ErrorKind, message: string, details?: ErrorDetails) {
     super(message);
     this.kind = kind;
-    this.sufficient = sufficient;
+    if (typeof details === "number") this.sufficient = details;
+    else [this.line, this.column] = details ?? [];
   }
 }

@@ -2,6 +2,7 @@
 
 export { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
 export { type TensorOptions, tensor } from "./create.js";
+export { type CustomGradient, CustomOp, type CustomOpDefinition } from "./custom.js";
 export { Device, type DeviceOptions, init, type Stats, type TierStats } from "./device.js";
 export type { Index, Ints } from "./encode.js";
 export { CoracleError, type ErrorKind } from "./errors.js";

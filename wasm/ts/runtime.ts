@@ -1,7 +1,7 @@
 // Loads the wasm modules. A visitor needs just one of the three: for the GPU, for the CPU, or the
 // one that has both and the models.
 
-import { CoracleError, type ErrorKind } from "./errors.js";
+import { CoracleError, type ErrorDetails, type ErrorKind } from "./errors.js";
 import * as cpu from "./generated/cpu.js";
 import * as gpu from "./generated/gpu.js";
 
@@ -46,7 +46,7 @@ async function instantiate<Module extends Glue>(glue: Module, source: string | U
     throw new CoracleError("file", `cannot load the wasm file ${source} (${error}); ${advice}`);
   }
   glue.start(
-    (kind: ErrorKind, message: string, sufficient?: number) => new CoracleError(kind, message, sufficient),
+    (kind: ErrorKind, message: string, details?: ErrorDetails) => new CoracleError(kind, message, details),
   );
   return glue;
 }

@@ -1,6 +1,6 @@
 //! Checks that the examples do what they say.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, io::Cursor, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -13,6 +13,10 @@ use crate::{
 pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
     run(&mut prepare(cargo("run --locked --example smoke gpu")))?;
     run(&mut cargo("run --locked --example regression cpu"))?;
+
+    run(&mut prepare(cargo("run --locked --example custom_op gpu")))?;
+    run(&mut cargo("run --locked --example custom_op cpu"))?;
+    check_picture(prepare(cargo("run --locked --example render")))?;
 
     let unet = "run --locked --example unet -- --device gpu --gpu-memory 3MiB --side 24 --steps 2";
     run(&mut prepare(cargo(unet)))?;
@@ -41,5 +45,20 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         ensure!(train("cpu", "--device cpu")? >= 89.0, "two epochs reach less than 89%");
         ensure!(train("gpu", "--device gpu --steps 60")? >= 70.0, "it does not learn on the GPU");
     }
+    Ok(())
+}
+
+fn check_picture(mut render: Command) -> Result<()> {
+    let path = root().join("target/tmp/attractor.png");
+    let printed = output(render.arg(&path)).context("the example render failed")?;
+    eprintln!("render: {printed}");
+    ensure!(printed.contains("read back 0 bytes") && !printed.starts_with("0 "), "it copied, or did not yield");
+
+    let mut picture = png::Decoder::new(Cursor::new(fs::read(path)?)).read_info()?;
+    let mut pixels = vec![0; picture.output_buffer_size().context("the picture is too large")?];
+    picture.next_frame(&mut pixels)?;
+    // The particles start on a line, which lights 0.2% of the pixels.
+    let lit = pixels.chunks(4).filter(|it| it[2] > 0).count() as f64 / (pixels.len() / 4) as f64;
+    ensure!((0.1..0.6).contains(&lit), "{lit} of the pixels are lit");
     Ok(())
 }

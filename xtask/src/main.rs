@@ -1,7 +1,12 @@
 //! `cargo xtask`: sets up a machine, and runs the checks.
 
 mod bench;
+mod cross;
+mod dist;
 mod examples;
+mod lint;
+mod packages;
+mod validation;
 mod shell;
 mod test;
 mod tools;
@@ -11,7 +16,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
-const USAGE: &str = "usage: cargo xtask test [--full]
+const USAGE: &str = "usage: cargo xtask test [--full] [--only STAGE,...]
+       cargo xtask dist
        cargo xtask conformance FILE [--device D] [--only TEXT]
        cargo xtask bench [--rounds N] [--only TEXT]
        cargo xtask amd-stats
@@ -26,8 +32,11 @@ fn main() -> ExitCode {
 fn run() -> Result<()> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["test"] => test::run_all(false),
-        ["test", "--full"] => test::run_all(true),
+        ["test"] => test::run_all(false, None),
+        ["test", "--full"] => test::run_all(true, None),
+        ["test", "--only", stages] => test::run_all(false, Some(stages)),
+        ["test", "--full", "--only", stages] => test::run_all(true, Some(stages)),
+        ["dist"] => dist::release(),
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         ["bench", ..] => bench::run_all(&arguments[1..]),
         ["amd-stats"] => shell::run_quietly(&mut test::amd_stats()?),

@@ -1,18 +1,50 @@
 //! `cargo xtask test`
 
-use std::{env, path::Path, process::Command};
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Command,
+    time::Instant,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::{
-    examples,
+    cross, dist, examples, lint, packages,
     shell::{cargo, command, root, run},
-    tools::{self, WASM},
-    web,
+    tools, validation, web,
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
 const SAMPLE: &[&str] = &["matmul::", "rows::", "attention::", "large_ops::", "llama3", "gpt2"];
+
+type Stage = (&'static str, fn(&Checks) -> Result<()>);
+
+const STAGES: &[Stage] = &[
+    ("lint", |_| lint::check()),
+    ("tests", Checks::all_tests),
+    ("subgroups", Checks::other_subgroup_widths),
+    ("amd", |_| if cross::CAN_EMULATE { run(&mut amd_stats()?) } else { Ok(()) }),
+    ("examples", |checks| examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))),
+    ("older-driver", Checks::older_drivers),
+    ("conformance", Checks::conformance),
+    ("browsers", Checks::in_browsers),
+    ("macos-windows", |_| cross::check_other_systems()),
+    ("ppc64le", cross::test_on_power),
+];
+
+const SLOW_STAGES: &[Stage] = &[
+    ("validation", validation::check),
+    ("msrv", |_| packages::check_oldest_rust()),
+    ("packages", packages::check),
+    ("dist", dist::check),
+];
+
+pub struct Checks {
+    is_full: bool,
+    /// Newest first.
+    drivers: Vec<PathBuf>,
+}
 
 /// It takes paths from the caller's folder.
 fn program(name: &str) -> Command {
@@ -31,106 +63,120 @@ pub fn amd_stats() -> Result<Command> {
     Ok(command)
 }
 
-pub fn run_all(full: bool) -> Result<()> {
+/// `only` names stages, with commas between them.
+pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
+    let all: Vec<_> = STAGES.iter().chain(SLOW_STAGES).copied().collect();
+    let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
+    let usual = &names[..if is_full { names.len() } else { STAGES.len() }];
+    let wanted = only.map_or(usual.into(), |it| it.split(',').collect::<Vec<_>>());
+    ensure!(wanted.iter().all(|it| names.contains(it)), "the stages are {}", names.join(","));
+
     env::set_current_dir(root())?;
     tools::rust()?;
-    let ([ruff, mypy], chromium, drivers) =
-        (tools::python_linters()?, tools::chromium()?, tools::lavapipes()?);
-    tools::node_modules("wasm")?;
-
-    run(&mut cargo("fmt --all --check"))?;
-    run(&mut command(&ruff, "check"))?;
-    run(&mut command(&ruff, "format --check"))?;
-    run(&mut command(&mypy, ""))?;
-    run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
-    run(&mut cargo("clippy --locked --workspace --all-targets -- -D warnings"))?;
-    for features in ["", "--features model-bindings"] {
-        let crates = format!("-p coracle -p coracle-wasm --no-default-features {features}");
-        run(&mut cargo(&format!("clippy --locked {crates} --target {WASM} -- -D warnings")))?;
+    let (checks, mut times) = (Checks { is_full, drivers: tools::lavapipes()? }, Vec::new());
+    for (name, stage) in all.into_iter().filter(|(name, _)| wanted.contains(name)) {
+        let started = Instant::now();
+        stage(&checks).map_err(|error| error.context(format!("in the stage {name}")))?;
+        times.push(format!("{name} {} s", started.elapsed().as_secs()));
     }
-    run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
-    web::check_every_method_is_bound()?;
-
-    let tests = |arguments: &str, driver| with_driver(cargo(arguments), driver, full);
-    let newest = drivers.first().map(AsRef::as_ref);
-    let mut peers = Vec::new();
-    if full {
-        peers =
-            vec![("CORACLE_PYTHON", tools::python()?), ("CORACLE_LLAMA_CPP", tools::llama_cpp()?)];
-    }
-    let mut all = tests("test --locked --no-fail-fast", newest);
-    run(all.env("CORACLE_CHROMIUM", &chromium).envs(peers))?;
-    // Lavapipe's subgroups are as wide as its vectors, and it had 8 lanes so far.
-    for bits in ["128", "512"].into_iter().filter(|_| newest.is_some()) {
-        let filter = if full { "candidates::" } else { "candidates::subgroups::" };
-        let mut cases = tests(&format!("test --locked --test suite -- {filter}"), newest);
-        run(cases.env("LP_NATIVE_VECTOR_WIDTH", bits))?;
-    }
-    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
-        run(&mut amd_stats()?)?;
-    }
-    examples::check(full, |command| with_driver(command, newest, full))?;
-    for older in drivers.iter().skip(1) {
-        let (filters, left_out) =
-            if full { (&[""][..], "more_random") } else { (SAMPLE, "hardware --skip splitting::") };
-        for filter in filters {
-            let skips = format!("--skip browser:: --skip cpu --skip {left_out}");
-            run(&mut tests(
-                &format!("test --locked --test suite -- {skips} {filter}"),
-                Some(older),
-            ))?;
-        }
-    }
-    if let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) {
-        let sample = if full { "--every 5" } else { "--every 29" };
-        let everywhere = [("--device cpu".into(), newest), ("--device gpu".into(), newest)];
-        let hardware = (format!("--device gpu --hardware-kernels {sample}"), newest);
-        let in_tiles = [
-            ("--device cpu --tiles-of 32".into(), newest),
-            ("--device gpu --tiles-of 256 --every 29".into(), newest),
-        ];
-        let older =
-            drivers.iter().skip(1).map(|it| (format!("--device gpu {sample}"), Some(it.as_path())));
-        for (arguments, driver) in
-            everywhere.into_iter().chain([hardware]).chain(in_tiles).chain(older)
-        {
-            let mut command = with_driver(conformance(), driver, full);
-            run(command
-                .arg(Path::new(&folder).join("conformance/ops.jsonl.gz"))
-                .args(arguments.split(' ')))?;
-        }
-    } else {
-        eprintln!("\nThe conformance cases are skipped: CORACLE_REFERENCE_DIR is not set.");
-    }
-    in_browsers(&chromium, newest, full)?;
-    eprintln!("\nAll checks passed.");
+    eprintln!("\nAll checks passed: {}.", times.join(", "));
     Ok(())
 }
 
-/// The tests compare with the native programs, which are built by now.
-fn in_browsers(chromium: &Path, driver: Option<&Path>, full: bool) -> Result<()> {
-    web::build()?;
-    web::check_sizes()?;
-    web::build_benchmark()?;
-    tools::node_modules("tests/browser")?;
-    run(&mut cargo("build --locked --bins --examples"))?;
-    let minutes = if full { 60 } else { 8 };
-    let node = format!(
-        "--test --test-concurrency=1 --test-reporter=spec --test-timeout={}",
-        minutes * 60_000
-    );
-    let node = command("node", &node);
-    let mut tests = with_driver(node, driver, full);
-    tests.env("CORACLE_CHROMIUM", chromium).env("CORACLE_FIREFOX", tools::firefox()?);
-    run(tests.current_dir("tests/browser"))
-}
+impl Checks {
+    fn newest(&self) -> Option<&Path> {
+        self.drivers.first().map(AsRef::as_ref)
+    }
 
-fn with_driver(mut command: Command, driver: Option<&Path>, full: bool) -> Command {
-    let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
-    command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,{required}"));
-    // Tuning would change the last bits of what the examples give.
-    command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
-    command.envs(full.then_some(("CORACLE_TEST_FULL", "1")));
-    tools::use_driver(&mut command, driver);
-    command
+    fn prepare(&self, mut command: Command, driver: Option<&Path>) -> Command {
+        let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
+        command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,{required}"));
+        // Tuning would change the last bits of what the examples give.
+        command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
+        command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
+        tools::use_driver(&mut command, driver);
+        command
+    }
+
+    /// `cargo test` on the newest driver.
+    pub fn tests(&self, arguments: &str) -> Command {
+        self.prepare(cargo(&format!("test --locked {arguments}")), self.newest())
+    }
+
+    /// Has another build of the command generate text, on the GPU too if it has that.
+    pub fn try_command(&self, program: &Path, has_gpu: bool) -> Result<()> {
+        let mut tests = self.tests("--test cli -- generate_streams");
+        run(tests.env("CORACLE_PROGRAM", program))?;
+        let mut on_gpu = self.tests("--test cli -- a_budget_changes_no_token");
+        if has_gpu { run(on_gpu.env("CORACLE_PROGRAM", program)) } else { Ok(()) }
+    }
+
+    fn all_tests(&self) -> Result<()> {
+        let mut tests = self.tests("--no-fail-fast");
+        tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_SPIRV_VAL", tools::spirv_val()?);
+        if self.is_full {
+            tests.env("CORACLE_PYTHON", tools::python()?).env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
+        }
+        run(&mut tests)
+    }
+
+    /// Lavapipe's subgroups are as wide as its vectors, which have 8 lanes otherwise.
+    fn other_subgroup_widths(&self) -> Result<()> {
+        let filter = if self.is_full { "candidates::" } else { "candidates::subgroups::" };
+        for bits in ["128", "512"].into_iter().filter(|_| self.newest().is_some()) {
+            run(self.tests(&format!("--test suite -- {filter}")).env("LP_NATIVE_VECTOR_WIDTH", bits))?;
+        }
+        Ok(())
+    }
+
+    fn older_drivers(&self) -> Result<()> {
+        let (filters, left_out) = match self.is_full {
+            true => (&[""][..], "more_random"),
+            false => (SAMPLE, "hardware --skip splitting::"),
+        };
+        let skips = format!("--skip browser:: --skip translation:: --skip cpu --skip {left_out}");
+        for older in self.drivers.iter().skip(1) {
+            for filter in filters {
+                let tests = cargo(&format!("test --locked --test suite -- {skips} {filter}"));
+                run(&mut self.prepare(tests, Some(older)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn conformance(&self) -> Result<()> {
+        let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
+            eprintln!("\nThe conformance cases are skipped: CORACLE_REFERENCE_DIR is not set.");
+            return Ok(());
+        };
+        let sample = if self.is_full { "--every 5" } else { "--every 29" };
+        let on_newest = [
+            "--device cpu".into(),
+            "--device gpu".into(),
+            format!("--device gpu --hardware-kernels {sample}"),
+            "--device cpu --tiles-of 32".into(),
+            "--device gpu --tiles-of 256 --every 29".into(),
+        ];
+        let older = self.drivers.iter().skip(1);
+        let on_older = older.map(|it| (format!("--device gpu {sample}"), Some(it.as_path())));
+        for (arguments, driver) in on_newest.map(|it| (it, self.newest())).into_iter().chain(on_older) {
+            let cases = Path::new(&folder).join("conformance/ops.jsonl.gz");
+            run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
+        }
+        Ok(())
+    }
+
+    /// The tests compare with the native programs.
+    fn in_browsers(&self) -> Result<()> {
+        web::build()?;
+        web::check_sizes()?;
+        web::build_benchmark()?;
+        tools::node_modules("tests/browser")?;
+        run(&mut cargo("build --locked --bins --examples"))?;
+        let timeout = if self.is_full { 60 } else { 8 } * 60_000;
+        let node = format!("--test --test-concurrency=1 --test-reporter=spec --test-timeout={timeout}");
+        let mut tests = self.prepare(command("node", &node), self.newest());
+        tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
+        run(tests.current_dir("tests/browser"))
+    }
 }

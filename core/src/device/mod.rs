@@ -2,8 +2,11 @@
 
 mod compile;
 mod engine;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 mod memory;
 mod options;
+mod pace;
 mod precision;
 mod random;
 mod recovery;
@@ -26,7 +29,7 @@ pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
     ErrorKind, Result, Shareable,
-    executor::{Runner, cpu::Cpu, gpu},
+    executor::{Controls, Runner, cpu::Cpu},
     graph::Node,
     program::Target,
     storage::{Pool, Shard, Tiers},
@@ -44,7 +47,8 @@ struct Shared {
     stats: Mutex<Stats>,
     pool: Pool,
     tiers: Tiers,
-    interrupt: Box<dyn Interrupt>,
+    controls: Arc<Controls>,
+    connection: Option<gpu::Connection>,
     is_destroyed: AtomicBool,
     random: Mutex<RngState>,
     precision: Mutex<MatmulPrecision>,
@@ -52,10 +56,6 @@ struct Shared {
     /// Overlapping evals queue here.
     engine: futures::lock::Mutex<Engine>,
 }
-
-/// Ends the executor's work, without waiting for its lock.
-trait Interrupt: Fn() + Shareable {}
-impl<F: Fn() + Shareable> Interrupt for F {}
 
 /// Work that the next eval takes along.
 pub(crate) trait Deferred: Shareable {
@@ -79,8 +79,9 @@ impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {
 impl Device {
     /// Every device: the GPUs, best first, and then the CPU.
     pub async fn list() -> Vec<DeviceInfo> {
-        let gpus = gpu::adapters().await.into_iter().map(|(info, _)| info);
-        gpus.chain([Cpu::info()]).collect()
+        let mut all = gpu::list().await;
+        all.push(Cpu::info());
+        all
     }
 
     /// Opens a discrete GPU, else an integrated one, else the CPU.
@@ -109,9 +110,9 @@ impl Device {
             DeviceChoice::Cpu => Ok(Self::open_cpu(&options)),
             DeviceChoice::Gpu(index) => Self::open_gpu(index, &options).await,
             DeviceChoice::Auto => {
-                for (info, adapter) in gpu::adapters().await {
+                for (index, info) in gpu::list().await.iter().enumerate() {
                     if info.kind < DeviceKind::SoftwareGpu {
-                        match Self::on_gpu(info, &adapter, &options).await {
+                        match Self::open_gpu(index, &options).await {
                             Ok(device) => return Ok(device),
                             Err(error) => tracing::warn!("skipping a GPU: {error}"),
                         }
@@ -128,33 +129,16 @@ impl Device {
         // Its memory is the host's, so what it evicts goes straight to the spill.
         let tiers = Tiers::new(Some(0), options.spill.clone());
         let budget = options.host_budget.map_or(u64::MAX, |it| it.0);
-        Self::new(
-            Cpu::info(),
-            Runner::new(Box::new(Cpu::new(options)), budget, tiers),
-            Box::new(|| {}),
-        )
+        Self::new(Cpu::info(), Runner::new(Box::new(Cpu::new(options)), budget, tiers), None)
     }
 
     /// Opens the GPU at a place in the [`list`](Self::list), whatever the options choose. A program
     /// that opens no other leaves the CPU's code out.
     pub async fn open_gpu(index: usize, options: &DeviceOptions) -> Result<Self> {
-        let (info, adapter) = gpu::adapter(index).await?;
-        Self::on_gpu(info, &adapter, options).await
+        gpu::open(index, options).await
     }
 
-    async fn on_gpu(
-        info: DeviceInfo,
-        adapter: &wgpu::Adapter,
-        options: &DeviceOptions,
-    ) -> Result<Self> {
-        let (gpu, budget) = gpu::Gpu::open(adapter, &info, options).await?;
-        let context = gpu.shared_context.clone();
-        let tiers = Tiers::new(options.host_budget.map(|it| it.0), options.spill.clone());
-        let runner = Runner::new(Box::new(gpu), budget, tiers);
-        Ok(Self::new(info, runner, Box::new(move || lock(&context).destroy())))
-    }
-
-    fn new(info: DeviceInfo, runner: Runner, interrupt: Box<dyn Interrupt>) -> Self {
+    fn new(info: DeviceInfo, runner: Runner, connection: Option<gpu::Connection>) -> Self {
         let engine = Engine::new(runner);
         Self(Arc::new(Shared {
             info,
@@ -162,7 +146,8 @@ impl Device {
             stats: engine.stats().into(),
             pool: engine.runner.pool.clone(),
             tiers: engine.runner.tiers.clone(),
-            interrupt,
+            controls: engine.runner.controls.clone(),
+            connection,
             is_destroyed: false.into(),
             random: Mutex::default(),
             precision: Mutex::default(),
@@ -227,14 +212,19 @@ impl Device {
     /// the length of the longest list that was met since the last call.
     #[cfg(feature = "faults")]
     pub async fn use_candidate(&self, place: usize) -> usize {
-        self.0.engine.lock().await.runner.executor.use_candidate(place)
+        self.force_candidate(place).await.iter().map(|it| it.among).max().unwrap_or(1)
+    }
+
+    #[cfg(feature = "check")]
+    pub(crate) async fn force_candidate(&self, place: usize) -> Vec<crate::executor::Taken> {
+        self.0.engine.lock().await.runner.executor.force_candidate(place)
     }
 
     /// Closes it now, although tensors still refer to it. Reads that wait for the GPU fail, and so
-    /// does all later work.
+    /// does all later work. An app's own wgpu device is left open.
     pub fn destroy(&self) {
         self.0.is_destroyed.store(true, Ordering::Relaxed);
-        (self.0.interrupt)();
+        self.0.connection.iter().for_each(gpu::Connection::close);
         self.release_memory(None);
     }
 
@@ -252,7 +242,7 @@ impl Device {
 
     async fn perform_on(&self, engine: &mut Engine, work: Work<'_>) -> Result<Vec<u8>> {
         let budget = engine.runner.budget;
-        let result = engine.perform(work).await;
+        let result = self.0.controls.in_turns(engine.perform(work)).await;
         *lock(&self.0.stats) = engine.stats();
         if engine.runner.budget != budget {
             *lock(&self.0.target) = engine.target();

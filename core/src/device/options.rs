@@ -71,6 +71,11 @@ pub struct DeviceOptions {
     /// Stands in for what the platform says is free on the GPU.
     pub(crate) reported: Option<(ByteSize, DeviceKind)>,
     pub(crate) tile_limit: u64,
+    /// Stands in for the effort that one submit may hold.
+    pub(crate) submit_effort: Option<u64>,
+    /// A text in the kernels, and what replaces it.
+    #[cfg(feature = "faults")]
+    pub(crate) planted: Option<[String; 2]>,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
     pub(crate) autotune: bool,
@@ -89,6 +94,9 @@ impl DeviceOptions {
             spill: None,
             reported: None,
             tile_limit: u64::MAX,
+            submit_effort: None,
+            #[cfg(feature = "faults")]
+            planted: None,
             fusion: true,
             kernels: None,
             autotune: true,
@@ -126,6 +134,18 @@ impl DeviceOptions {
     #[cfg(feature = "faults")]
     pub fn tiles_of(self, elements: std::num::NonZeroU32) -> Self {
         Self { tile_limit: 4 * u64::from(elements.get()), ..self }
+    }
+
+    /// Lets a submit hold only so many FLOP, so that small cases test the cutting of long work.
+    #[cfg(feature = "faults")]
+    pub fn submits_of(self, flop: std::num::NonZeroU64) -> Self {
+        Self { submit_effort: Some(flop.get()), ..self }
+    }
+
+    /// Plants a fault in every kernel whose WGSL has the text `right`.
+    #[cfg(feature = "faults")]
+    pub fn plant(self, right: &str, wrong: &str) -> Self {
+        Self { planted: Some([right.into(), wrong.into()]), ..self }
     }
 
     /// With fusion off, each primitive is a kernel of its own, and fused ops run as their

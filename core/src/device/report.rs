@@ -73,6 +73,8 @@ pub struct Stats {
     pub peak: u64,
     /// Tensor data copied into the device's memory.
     pub uploaded: u64,
+    /// The part of `uploaded` that went through a staging buffer. On unified memory most does not.
+    pub staged: u64,
     /// Tensor data read back from the GPU.
     pub downloaded: u64,
     /// What left a GPU and is in the host's memory.

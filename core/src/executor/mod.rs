@@ -6,7 +6,10 @@
 pub(crate) mod cpu;
 #[cfg(feature = "faults")]
 mod faults;
+#[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+mod kernel_cache;
+mod pace;
 #[cfg(not(target_arch = "wasm32"))]
 mod profile;
 mod residency;
@@ -17,8 +20,11 @@ use std::sync::Arc;
 
 #[cfg(feature = "faults")]
 pub use self::faults::Fault;
-pub use self::gpu::KernelCache;
-pub(crate) use self::runner::Runner;
+pub use self::kernel_cache::KernelCache;
+pub(crate) use self::{
+    pace::{Controls, Pace},
+    runner::Runner,
+};
 use crate::{
     BoxFuture, Result, Shareable, Stats,
     plan::{Plan, Step},
@@ -34,6 +40,9 @@ pub(crate) struct Compiled {
     pub overwrites: Vec<bool>,
     /// How many of the plan's steps are dispatches.
     pub dispatches: u64,
+    /// How many steps come before the first that writes to an input.
+    harmless_steps: usize,
+    #[cfg(feature = "gpu")]
     launches: gpu::Launches,
 }
 
@@ -44,7 +53,19 @@ impl Compiled {
             overwrites[buffer] = program.input(buffer).is_some();
         }
         let dispatches = plan.steps.iter().filter_map(Step::dispatch).count() as u64;
-        Self { program, plan, overwrites, dispatches, launches: Default::default() }
+        let is_harmless = |step: &&Step| {
+            step.dispatch()
+                .is_none_or(|at| program.dispatches[at].writes().all(|it| !overwrites[it]))
+        };
+        Self {
+            harmless_steps: plan.steps.iter().take_while(is_harmless).count(),
+            program,
+            plan,
+            overwrites,
+            dispatches,
+            #[cfg(feature = "gpu")]
+            launches: Default::default(),
+        }
     }
 }
 
@@ -64,6 +85,14 @@ impl Binding {
             _ => unreachable!("the plan places a buffer before its use"),
         }
     }
+}
+
+/// The candidate that a dispatch was made to take.
+#[cfg(feature = "check")]
+pub(crate) struct Taken {
+    pub name: String,
+    /// The length of its list.
+    pub among: usize,
 }
 
 /// Copies and dispatches take effect in the order of the calls, though perhaps later.
@@ -92,9 +121,12 @@ pub(crate) trait Executor: Shareable {
     /// Forgets what was left of earlier work that failed, or was dropped, halfway.
     fn clear(&mut self) -> Result<()>;
 
-    fn prepare(&mut self, _compiled: &mut Compiled) -> Result<()> {
-        Ok(())
+    fn prepare<'a>(&'a mut self, _compiled: &'a mut Compiled) -> BoxFuture<'a, Result<()>> {
+        done()
     }
+
+    /// Lets go of the buffers with these ids.
+    fn forget(&mut self, _ids: Vec<u64>) {}
 
     /// All of these buffers or none. The buffers with the ids in `freed` were destroyed, and if room
     /// `is_tight` their memory must be back first.
@@ -126,6 +158,7 @@ pub(crate) trait Executor: Shareable {
         steps: &'a [Step],
         bindings: &'a [Binding],
         arguments: &'a [u32],
+        pace: Pace<'a>,
     ) -> BoxFuture<'a, Result<()>>;
 
     /// Sends off the rest of a run, and reports a bad index. No download is left by then.
@@ -152,9 +185,11 @@ pub(crate) trait Executor: Shareable {
     #[cfg(feature = "faults")]
     fn lose_after(&mut self, _submits: u64) {}
 
-    #[cfg(feature = "faults")]
-    fn use_candidate(&mut self, _place: usize) -> usize {
-        1
+    /// Has every dispatch take its candidate at this place, counted around its list. Returns what
+    /// they took since the last call.
+    #[cfg(feature = "check")]
+    fn force_candidate(&mut self, _place: usize) -> Vec<Taken> {
+        Vec::new()
     }
 
     #[cfg(feature = "faults")]

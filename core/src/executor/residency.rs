@@ -89,6 +89,7 @@ impl Runner {
     /// Starts work, which no shard is a part of yet.
     pub fn begin(&mut self) -> Result<()> {
         self.runs += 1;
+        self.executor.forget(self.pool.take_returned());
         self.executor.clear()
     }
 

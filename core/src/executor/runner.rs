@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{Binding, Compiled, Executor, transfer::Transfer};
+use super::{Binding, Compiled, Controls, Executor, Pace, transfer::Transfer};
 use crate::{
     Result, Stats,
     graph::{NodeId, Trace},
@@ -14,7 +14,11 @@ use crate::{
     storage::{Home, Lease, Pool, Shard, Tiers},
 };
 
+/// A cancellation is noticed after at most so many dispatches.
+const MAX_BATCH: usize = 64;
+
 pub(crate) struct Runner {
+    pub controls: Arc<Controls>,
     pub executor: Box<dyn Executor>,
     pub pool: Pool,
     pub tiers: Tiers,
@@ -60,6 +64,7 @@ impl Run<'_> {
 impl Runner {
     pub fn new(executor: Box<dyn Executor>, budget: u64, tiers: Tiers) -> Self {
         Self {
+            controls: Arc::default(),
             executor,
             pool: Pool::default(),
             tiers,
@@ -90,8 +95,8 @@ impl Runner {
         }
     }
 
-    /// Returns once the work is done, or queued on the GPU. Until all memory is claimed, a failure
-    /// loses nothing. From then on the nodes in `spent` are gone.
+    /// Returns once the work is done, or queued on the GPU. Until it first writes to an input, a
+    /// failure loses nothing. From then on the nodes in `spent` are gone, and it cannot be cancelled.
     pub async fn run<'a>(
         &mut self,
         compiled: &'a mut Compiled,
@@ -99,7 +104,8 @@ impl Runner {
         spent: &[NodeId],
     ) -> Result<Run<'a>> {
         self.begin()?;
-        self.executor.prepare(compiled)?;
+        self.controls.pace(true).go_on()?;
+        self.executor.prepare(compiled).await?;
         let count = compiled.program.buffers.len();
         let (bindings, homes) = (vec![Binding::None; count], vec![None; count]);
         let mut run =
@@ -115,20 +121,13 @@ impl Runner {
         #[cfg(not(target_arch = "wasm32"))]
         self.profile_step(&run, None, started).await?;
 
+        let (harmless, rest) = run.compiled.plan.steps.split_at(run.compiled.harmless_steps);
+        self.follow(harmless, &mut run, true).await?;
         trace.give_up(spent);
         for buffer in (0..count).filter(|&it| run.compiled.overwrites[it]) {
             run.input(buffer).iter().for_each(|shard| shard.copies().home = None);
         }
-        let is_dispatch = |step: &Step| step.dispatch().is_some();
-        #[cfg(not(target_arch = "wasm32"))]
-        let is_dispatch = |step: &Step| is_dispatch(step) && started.is_none();
-        for steps in run.compiled.plan.steps.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
-            #[cfg(not(target_arch = "wasm32"))]
-            let started = started.map(|_| std::time::Instant::now());
-            self.take(steps, &mut run).await?;
-            #[cfg(not(target_arch = "wasm32"))]
-            self.profile_step(&run, steps.first(), started).await?;
-        }
+        self.follow(rest, &mut run, false).await?;
         while !run.leaving.is_empty() {
             self.land(&mut run, true).await?;
         }
@@ -190,12 +189,40 @@ impl Runner {
         Ok(lacking)
     }
 
+    async fn follow(&mut self, mut rest: &[Step], run: &mut Run<'_>, may_stop: bool) -> Result<()> {
+        let controls = self.controls.clone();
+        let pace = controls.pace(may_stop);
+        let goes_singly = pace.slice.is_some();
+        #[cfg(not(target_arch = "wasm32"))]
+        let goes_singly = goes_singly || self.profile.is_some();
+        let most = if goes_singly { 1 } else { MAX_BATCH };
+        while !rest.is_empty() {
+            let dispatches =
+                rest.iter().take(most).take_while(|it| it.dispatch().is_some()).count();
+            let steps;
+            (steps, rest) = rest.split_at(dispatches.max(1));
+            if let Some(slice) = pace.slice {
+                controls.make_way(slice).await;
+            }
+            pace.go_on()?;
+            #[cfg(not(target_arch = "wasm32"))]
+            let started = self.profile.is_some().then(std::time::Instant::now);
+            self.take(steps, run, pace).await?;
+            #[cfg(not(target_arch = "wasm32"))]
+            self.profile_step(run, steps.first(), started).await?;
+        }
+        Ok(())
+    }
+
     /// Takes one step, or several dispatches.
-    async fn take(&mut self, steps: &[Step], run: &mut Run<'_>) -> Result<()> {
+    async fn take(&mut self, steps: &[Step], run: &mut Run<'_>, pace: Pace<'_>) -> Result<()> {
         match steps[0] {
             Step::Dispatch(_) => {
-                let arguments = &run.trace.arguments;
-                return self.executor.dispatch(run.compiled, steps, &run.bindings, arguments).await;
+                let Run { compiled, bindings, trace, .. } = run;
+                return self
+                    .executor
+                    .dispatch(compiled, steps, bindings, &trace.arguments, pace)
+                    .await;
             }
             Step::Reserve { buffer, slot } => {
                 run.bindings[buffer] = Binding::Leased(run.slots[slot].clone());

@@ -60,7 +60,7 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
         Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
         Op::Gather { .. } | Op::Update => position == 1,
         Op::Attention { .. } => position == 0,
-        Op::Matmul(_) | Op::Convolve(_) | Op::Routine(_) => false,
+        Op::Matmul(_) | Op::Convolve(_) | Op::Routine(_) | Op::Custom(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
 }
@@ -114,6 +114,8 @@ fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Tar
     let node = &graph.nodes[id];
     match (node.op(), group.anchor) {
         _ if node.stands_alone => false,
+        // The names of fused functions would clash with the user's.
+        (Some(Op::Custom(_)), _) => false,
         // It writes only some of its elements.
         (Some(Op::Gather { .. }), _) if node.operands.len() == 3 => false,
         // A kernel may read an element of its prologue twice, or never.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Patches, Window};
+use super::{CustomCall, Patches, Window};
 use crate::{MatmulPrecision, Scalar, dtype::Lane, function::Function};
 
 /// What a node computes.
@@ -58,6 +58,8 @@ pub(crate) enum Op {
     /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
     Convolve(Box<Patches>),
     Routine(Box<Routine>),
+    /// Its operands share their leading dimensions, and are dense within an item.
+    Custom(Box<CustomCall>),
 }
 
 /// What a norm makes of a run.

@@ -168,7 +168,9 @@ impl Trace {
         for (at, node) in self.nodes.iter().enumerate().rev().filter(|it| first_place(it.0) == it.0)
         {
             let traced = &mut graph.nodes[at];
-            let is_held = Arc::strong_count(node) > owners[at];
+            let is_lent = |input: &Input| input.is_pinned && self.inputs[input.index].is_lent();
+            let is_held = Arc::strong_count(node) > owners[at]
+                || matches!(&traced.origin, Origin::Input(input, _) if is_lent(input));
             let stays_pending = is_held
                 && (node.forgotten_after.load(Relaxed) < u64::MAX && traced.op().is_some())
                 && roots.iter().all(|root| root.id != node.id);

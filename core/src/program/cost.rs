@@ -1,9 +1,16 @@
-//! What the pager asks of a dispatch: its name, its cost, and how much of a buffer it reads.
+//! What the pager and the executors ask of a dispatch: its name, its cost, and how much of a buffer it reads.
 
 use std::ops::Range;
 
-use super::{BufferId, Dispatch, Kernel};
+use super::{BufferId, Dispatch, Expr, Kernel};
 use crate::graph::{Routine, Scaling};
+
+/// A GPU does about so much arithmetic while it reads or writes one element.
+const ACCESS: usize = 40;
+
+fn effort_of(expr: &Expr) -> usize {
+    ACCESS * expr.loads().count() + 8 * expr.instructions.len()
+}
 
 impl Dispatch {
     pub fn name(&self) -> &'static str {
@@ -13,6 +20,7 @@ impl Dispatch {
             Kernel::Norm(it) if it.scaling == Scaling::Softmax => "softmax",
             Kernel::Norm(_) => "norm",
             Kernel::Gather(_) => "gather",
+            Kernel::Custom(_) => "a custom op",
             Kernel::Matmul(it) if it.unfolding.is_some() => "convolution",
             Kernel::Matmul(_) => "matmul",
             Kernel::Attention(_) | Kernel::AttentionMerge(_) => "attention",
@@ -35,6 +43,40 @@ impl Dispatch {
             _ => return None,
         };
         Some(results as u64 * (each + self.epilogue.expr.instructions.len()) as u64)
+    }
+
+    /// A generous guess at how long it takes, as the FLOP that a large matmul does in that time.
+    pub fn effort(&self) -> u64 {
+        let product = |factors: &[usize]| factors.iter().map(|&it| it as u64).product::<u64>();
+        let ending = effort_of(&self.epilogue.expr) + ACCESS * self.epilogue.stores.len();
+        match &self.kernel {
+            Kernel::Elementwise { count } => product(&[*count, ending]),
+            Kernel::Reduce(it) => product(&[it.outer, it.len, it.inner, effort_of(&it.input)]),
+            Kernel::Norm(it) => product(&[it.rows, it.len, 2 * effort_of(&it.input) + ending]),
+            Kernel::Gather(it) => product(&[it.count, 4 * ACCESS + ending]),
+            Kernel::Matmul(it) => {
+                let step = if it.twin.is_some() || it.unfolding.is_some() { 4 } else { 2 };
+                // With few rows, reading the right operand is what takes the time.
+                let rows = it.lhs.lines.max(16);
+                product(&[it.batches, rows, it.rhs.lines, step * it.depth + ending])
+            }
+            Kernel::Attention(it) => product(&[it.queries(), it.keys, it.head_size, 8]),
+            Kernel::AttentionMerge(it) => product(&[it.count, it.parts, 2 * ACCESS]),
+            Kernel::Routine { routine, count, .. } => match routine {
+                Routine::Scan { .. } => product(&[*count, 4 * ACCESS]),
+                Routine::Sort { len, .. } | Routine::Search { len, .. } => {
+                    product(&[*count, 2 + len.ilog2() as usize, 2 * ACCESS])
+                }
+                Routine::Pool { window, .. } | Routine::Unpool(window) => {
+                    product(&[*count, window.taps(), ACCESS])
+                }
+                Routine::AttentionBackward(it) => {
+                    let [.., [rows, width]] = it.shapes();
+                    product(&[count / rows / width, it.queries, it.keys, it.head_size, 16])
+                }
+            },
+            Kernel::Custom(it) => product(&[it.items, it.call.result_len(), 16 * ACCESS]),
+        }
     }
 
     /// The bytes of a buffer that it reads, if it is known not to read all. That is worked out only

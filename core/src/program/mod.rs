@@ -12,7 +12,7 @@ pub(crate) use lower::{Target, lower};
 
 use crate::{
     MatmulPrecision,
-    graph::{Fold, Input, NodeId, Patches, Routine, Scaling, Word},
+    graph::{CustomCall, Fold, Input, NodeId, Patches, Routine, Scaling, Word},
     sort::sort_by_number,
 };
 
@@ -64,6 +64,16 @@ pub(crate) enum Kernel {
     Attention(Attention),
     AttentionMerge(AttentionMerge),
     Routine { routine: Routine, operands: Vec<Access>, count: usize },
+    Custom(Custom),
+}
+
+/// A user's kernel. Its epilogue only stores the results, densely.
+#[derive(Clone, Debug)]
+pub(crate) struct Custom {
+    pub call: CustomCall,
+    pub items: usize,
+    /// Each maps an item to its first element in one input.
+    pub starts: Vec<Access>,
 }
 
 /// Folds [outer, len, inner] into [outer, parts, inner].
@@ -213,6 +223,7 @@ impl Kernel {
             | Self::Norm(Norm { input, .. })
             | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
             Self::Routine { operands, .. } => (None, operands.iter().collect()),
+            Self::Custom(it) => (None, it.starts.iter().collect()),
             Self::Gather(it) => (Some(&it.row), vec![&it.table]),
             Self::Matmul(it) => {
                 (None, [&it.lhs.start, &it.rhs.start].into_iter().chain(&it.twin).collect())

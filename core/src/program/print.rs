@@ -51,6 +51,7 @@ impl Display for Kernel {
                 }
                 other => write!(f, "{other:?} {count}"),
             },
+            Self::Custom(it) => write!(f, "{:?} on {} items", it.call, it.items),
             Self::AttentionMerge(it) => write!(f, "attention_merge {}x{}", it.count, it.parts),
         }
     }

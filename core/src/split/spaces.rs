@@ -78,6 +78,12 @@ impl Space {
             Op::Attention { .. } => Self::attention(&operands),
             Op::Convolve(ref patches) => Self::convolution(patches, &operands[0], &operands[1]),
             Op::Routine(ref routine) => Self::routine(routine, &operands, len),
+            Op::Custom(ref call) => {
+                let shape = &operands[0].layout.shape;
+                let items = &shape[..call.item_dims(shape.len())];
+                let (dims, result) = (kept(items), Layout::dense(&[items, &call.result].concat()));
+                Self::new(dims, operands, result)
+            }
             _ => Self::elementwise(operands),
         }
     }

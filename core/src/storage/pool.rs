@@ -17,9 +17,14 @@ pub(crate) fn allocation_size(bytes: u64) -> u64 {
 
 pub(crate) enum Memory {
     Host(HostMemory),
+    #[cfg(feature = "gpu")]
     Gpu(wgpu::Buffer),
+    /// An app's own, which is neither counted, reused nor destroyed.
+    #[cfg(feature = "gpu")]
+    Borrowed(wgpu::Buffer),
 }
 
+#[cfg(feature = "gpu")]
 impl Drop for Memory {
     fn drop(&mut self) {
         // Cached bind groups refer to the buffer, and a browser would wait for its collector.
@@ -45,9 +50,10 @@ impl Lease {
         }
     }
 
+    #[cfg(feature = "gpu")]
     pub fn on_gpu(&self) -> &wgpu::Buffer {
         match &self.memory {
-            Some(Memory::Gpu(buffer)) => buffer,
+            Some(Memory::Gpu(buffer) | Memory::Borrowed(buffer)) => buffer,
             _ => unreachable!("the tensor API keeps devices apart"),
         }
     }
@@ -56,6 +62,10 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = lock(&self.pool.0);
+        #[cfg(feature = "gpu")]
+        if let Some(Memory::Borrowed(_)) = self.memory {
+            return state.returned.push(self.id);
+        }
         state.leased -= self.bytes;
         state.clock += 1;
         let memory = self.memory.take().expect("dropped once");
@@ -81,6 +91,8 @@ struct State {
     clock: u64,
     /// The ids of the buffers that were freed since the executor last asked.
     freed: Vec<u64>,
+    /// The same, for those that were borrowed.
+    returned: Vec<u64>,
 }
 
 struct Idle {
@@ -157,6 +169,15 @@ impl Pool {
         self.lease(&mut state, key, memory)
     }
 
+    #[cfg(feature = "gpu")]
+    pub fn borrow(&self, buffer: wgpu::Buffer) -> Arc<Lease> {
+        let mut state = lock(&self.0);
+        state.clock += 1;
+        // These ids count down, and so never meet the others.
+        let (id, memory) = (!state.clock, Some(Memory::Borrowed(buffer)));
+        Arc::new(Lease { id, bytes: 0, memory, pool: self.clone() })
+    }
+
     fn lease(&self, state: &mut State, (bytes, id): (u64, u64), memory: Memory) -> Arc<Lease> {
         state.leased += bytes;
         state.peak_leased = state.peak_leased.max(state.leased);
@@ -176,6 +197,10 @@ impl Pool {
         let mut state = lock(&self.0);
         let target = state.allocated.saturating_sub(bytes);
         state.shrink_to(target, |since| !since);
+    }
+
+    pub fn take_returned(&self) -> Vec<u64> {
+        std::mem::take(&mut lock(&self.0).returned)
     }
 
     pub fn take_freed(&self) -> Vec<u64> {

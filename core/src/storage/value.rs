@@ -38,6 +38,8 @@ pub(crate) struct Copies {
     pub resident: Option<Arc<Lease>>,
     pub home: Option<Home>,
     pub is_pinned: bool,
+    /// How many holders its buffer has outside. While there are any, it is pinned and never written to.
+    pub loans: usize,
     /// The number of the last run that used it.
     pub last_run: u64,
     pub was_evicted: bool,
@@ -121,6 +123,10 @@ impl Value {
     /// How many of its bytes are in the device's own memory.
     pub fn resident_bytes(&self) -> u64 {
         self.shards.iter().filter(|it| it.copies().resident.is_some()).map(|it| it.bytes).sum()
+    }
+
+    pub fn is_lent(&self) -> bool {
+        self.shards[0].copies().loans > 0
     }
 
     pub fn is_pinned(&self) -> bool {

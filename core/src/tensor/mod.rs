@@ -6,8 +6,11 @@ mod attention;
 mod attention_gradient;
 mod autocast;
 mod batch_norm;
+#[cfg(feature = "gpu")]
+mod buffer;
 mod convolution;
 mod create;
+mod custom;
 mod derivatives;
 mod dims;
 mod distance;
@@ -45,7 +48,10 @@ use std::{
 pub use attention::AttentionOptions;
 pub use autocast::autocast;
 pub use batch_norm::RunningStats;
+#[cfg(feature = "gpu")]
+pub use buffer::TensorBuffer;
 pub use convolution::ConvOptions;
+pub use custom::{CustomGradient, CustomOp};
 pub use dims::{Int, Ints};
 pub use interpolate::{Interpolation, Resize};
 pub use loss::{ClassOptions, Reduction};

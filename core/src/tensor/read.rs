@@ -57,10 +57,11 @@ impl Tensor {
         self.0.device.pin(self.node()).await
     }
 
-    /// Lets the pager move it again.
+    /// Lets the pager move it again, unless an app holds its buffer.
     pub fn unpin(&self) {
         for shard in self.node().value().iter().flat_map(|value| &value.shards) {
-            shard.copies().is_pinned = false;
+            let mut copies = shard.copies();
+            copies.is_pinned &= copies.loans > 0;
         }
     }
 
@@ -120,9 +121,15 @@ impl Tensor {
             source.skip(dtype.bytes(layout.offset)).append_to(&mut data, bytes).await?;
             return Ok(data);
         }
-        let dense = self.contiguous()?;
+        let dense = self.readable()?;
         dense.eval().await?;
         self.0.device.download(&dense.node().evaluated()?.shards).await
+    }
+
+    /// Dense, and not in an app's buffer, which may not allow copies from it.
+    fn readable(&self) -> Result<Self> {
+        let is_lent = self.node().value().is_some_and(|it| it.is_lent());
+        if is_lent { self.copy() } else { self.contiguous() }
     }
 
     /// Hands the same bytes to `sink` in pieces, so that a paged tensor is never whole on the host.
@@ -131,7 +138,7 @@ impl Tensor {
         {
             return sink(&self.to_bytes().await?);
         }
-        let dense = self.contiguous()?;
+        let dense = self.readable()?;
         dense.eval().await?;
         for shard in &dense.node().evaluated()?.shards {
             let Some(home) = shard.home() else {

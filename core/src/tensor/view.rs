@@ -56,13 +56,18 @@ impl Tensor {
         }
         let (from, view) =
             (Dims::from_slice(self.shape()), self.with_layout(self.0.view.layout.broadcast(shape)));
-        view.record_stateless(&[self], move |grad, _| {
-            let added = grad.ndim() - from.len();
-            let is_repeated =
-                |&axis: &usize| axis < added || from[axis - added] != grad.shape()[axis];
-            let axes: Dims = (0..grad.ndim()).filter(is_repeated).collect();
-            grad.widened()?.sum(&axes[..], true)?.reshaped(&from)
-        })
+        view.record_stateless(&[self], move |grad, _| grad.summed_to(&from))
+    }
+
+    /// Undoes a broadcast from `shape`.
+    pub(super) fn summed_to(&self, shape: &[usize]) -> Result<Self> {
+        let added = self.ndim() - shape.len();
+        let is_repeated = |&axis: &usize| axis < added || shape[axis - added] != self.shape()[axis];
+        let axes: Dims = (0..self.ndim()).filter(is_repeated).collect();
+        match axes.is_empty() {
+            true => Ok(self.clone()),
+            false => self.widened()?.sum(&axes[..], true)?.reshaped(shape),
+        }
     }
 
     pub(super) fn permuted(&self, order: &[usize]) -> Self {

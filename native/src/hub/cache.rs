@@ -17,6 +17,8 @@ use std::{
 
 use coracle::{Error, Result};
 
+use crate::replace::replace;
+
 pub(super) struct Repository {
     pub id: String,
     root: PathBuf,
@@ -58,7 +60,7 @@ impl Repository {
         let _lock = self.lock("main")?;
         let draft = self.locks.join("main.incomplete");
         write_at(&self.root.join("refs/main"), |path| {
-            fs::write(&draft, commit).and_then(|()| fs::rename(&draft, path))
+            fs::write(&draft, commit).and_then(|()| replace(&draft, path))
         })
     }
 
@@ -114,7 +116,7 @@ impl Repository {
                 }
             }
             // Where links are not allowed, the snapshot holds the file itself.
-            fs::rename(self.blob(etag), path)
+            replace(&self.blob(etag), path)
         })
     }
 }

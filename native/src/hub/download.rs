@@ -49,7 +49,7 @@ pub(super) fn ensure(
                     .unexpected(format!("{} arrived corrupt: its hash is wrong", remote.name)));
             }
         }
-        write_at(&blob, |blob| fs::rename(&partial, blob))?;
+        write_at(&blob, |blob| crate::replace::replace(&partial, blob))?;
     }
     repository.link(&remote.commit, &remote.name, &remote.etag)
 }

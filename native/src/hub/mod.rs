@@ -16,7 +16,10 @@ use coracle::{ErrorKind, Result, formats::SafeTensors, models::optional_files};
 
 pub use self::plain::download_file;
 use self::{cache::Repository, client::Client};
-use crate::{Folder, LocalModel, Wait, cache::user_caches};
+use crate::{
+    Folder, LocalModel, Wait,
+    places::{caches_on, path_variable},
+};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
@@ -50,20 +53,15 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-pub(crate) fn path_variable(name: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(env::var_os(name).filter(|value| !value.is_empty())?);
-    match (path.strip_prefix("~"), env::home_dir()) {
-        (Ok(rest), Some(home)) => Some(home.join(rest)),
-        _ => Some(path),
-    }
-}
-
 impl Hub {
     /// Follows `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` (or the token that `hf auth
     /// login` saved), `HF_HUB_OFFLINE` and `HF_HUB_DOWNLOAD_TIMEOUT`. It trusts the system's
     /// certificates, and uses the usual proxy variables.
     pub fn from_env() -> Self {
-        let home = path_variable("HF_HOME").or_else(|| Some(user_caches()?.join("huggingface")));
+        // Hugging Face's tools keep to Linux's place on every system.
+        let usual =
+            || Some(caches_on("linux", &path_variable, env::home_dir())?.join("huggingface"));
+        let home = path_variable("HF_HOME").or_else(usual);
         let saved_token = || {
             let path =
                 path_variable("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")))?;

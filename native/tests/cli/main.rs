@@ -1,11 +1,13 @@
 //! Tests of the `coracle` command, on tiny models and a hub of their own.
 
+mod check;
 mod commands;
 mod downloads;
 mod failures;
 mod finetune;
 mod full_size;
 mod memory;
+mod power;
 mod quantised;
 
 use std::{
@@ -20,6 +22,8 @@ use serde_json::Value;
 fn main() -> ExitCode {
     let mut suite = Suite::default();
     commands::register(&mut suite);
+    check::register(&mut suite);
+    power::register(&mut suite);
     failures::register(&mut suite);
     finetune::register(&mut suite);
     memory::register(&mut suite);
@@ -36,7 +40,8 @@ struct Run {
 }
 
 fn coracle(arguments: &[&str]) -> Run {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_coracle"));
+    let other_build = std::env::var_os("CORACLE_PROGRAM");
+    let mut command = Command::new(other_build.unwrap_or(env!("CARGO_BIN_EXE_coracle").into()));
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
         if upper.starts_with("HF_") || upper.ends_with("_PROXY") || upper == "CORACLE_LOG" {
@@ -82,7 +87,13 @@ impl Run {
     fn with_small_files(self) -> Self {
         let mut command = Command::new("sh");
         command.args(["-c", "trap '' XFSZ; ulimit -f 500; exec \"$@\"", "sh"]);
-        command.arg(self.command.get_program()).args(self.command.get_args());
+        command.arg(self.command.get_program());
+        self.through(command)
+    }
+
+    /// Gives its arguments and variables to another command.
+    fn through(self, mut command: Command) -> Self {
+        command.args(self.command.get_args());
         command.envs(self.command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         Self { command, ..self }
     }

@@ -2,8 +2,9 @@
 
 // A grid is one line of workgroups, folded into two dimensions because each ends at 65,535.
 // The fold can add workgroups at the end, so every kernel checks its bounds.
+// A long one is launched in parts, each of which starts at `first_group`.
 fn group_index(id: vec3<u32>) -> u32 {
-    return id.y * params.grid_width + id.x;
+    return params.first_group + id.y * params.grid_width + id.x;
 }
 
 fn ceil_div(count: u32, size: u32) -> u32 {

@@ -11,7 +11,7 @@ function near(got, want, slack = 1e-5) {
     same(got, want);
 }
 
-async function refused(work, kind, pattern) {
+export async function refused(work, kind, pattern) {
   const error = await (async () => work())().then(
     () => new Error("no error"),
     (thrown) => thrown,

@@ -1,6 +1,6 @@
 //! Devices.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use coracle::{
     ByteSize, Device, DeviceChoice, DeviceKind, DeviceOptions, MatmulPrecision, RngState,
@@ -108,6 +108,17 @@ pub fn reset_peaks(device: u32) -> Promise {
 pub fn set_matmul_precision(device: u32, level: usize) {
     use MatmulPrecision::{High, Highest, Medium};
     get::<Device>(device).set_matmul_precision([Highest, High, Medium][level]);
+}
+
+#[wasm_bindgen(js_name = setTimeSlice)]
+pub fn set_time_slice(device: u32, microseconds: Option<u32>) {
+    get::<Device>(device).set_time_slice(microseconds.map(|it| Duration::from_micros(it.into())));
+}
+
+#[wasm_bindgen(js_name = setCancelled)]
+pub fn set_cancelled(device: u32, is_cancelled: bool) {
+    let device = get::<Device>(device);
+    if is_cancelled { device.cancel() } else { device.resume() }
 }
 
 #[wasm_bindgen(js_name = bytesInUse)]

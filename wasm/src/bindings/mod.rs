@@ -5,6 +5,7 @@
 #![allow(missing_docs)]
 
 mod arguments;
+mod custom;
 mod device;
 mod handles;
 #[cfg(feature = "model-bindings")]

@@ -12,15 +12,15 @@ thread_local! {
     static MAKE_ERROR: OnceCell<Function> = const { OnceCell::new() };
 }
 
-/// Takes the function that makes an exception from a kind, a message and a sufficient budget.
+/// Takes the function that makes an exception from a kind, a message and its details.
 #[wasm_bindgen]
 pub fn start(make_error: Function) {
     MAKE_ERROR.with(|cell| drop(cell.set(make_error)));
 }
 
-fn exception(kind: &str, message: &str, sufficient: JsValue) -> JsValue {
+fn exception(kind: &str, message: &str, details: JsValue) -> JsValue {
     let make = MAKE_ERROR.with(|cell| cell.get().cloned()).unwrap_throw();
-    make.call3(&JsValue::NULL, &kind.into(), &message.into(), &sufficient).unwrap_or_else(|it| it)
+    make.call3(&JsValue::NULL, &kind.into(), &message.into(), &details).unwrap_or_else(|it| it)
 }
 
 pub(super) fn thrown(error: Error) -> JsValue {
@@ -28,6 +28,10 @@ pub(super) fn thrown(error: Error) -> JsValue {
         ErrorKind::Budget { sufficient, .. } => {
             return exception("budget", &error.to_string(), (sufficient.0 as f64).into());
         }
+        ErrorKind::Shader { line, column, .. } => {
+            return exception("shader", &error.to_string(), array(&[line.into(), column.into()]));
+        }
+        ErrorKind::Cancelled => "cancelled",
         ErrorKind::Index { .. } => "index",
         ErrorKind::OutOfMemory(_) => "out-of-memory",
         ErrorKind::NoAdapter(_) => "no-adapter",

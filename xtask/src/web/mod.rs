@@ -18,6 +18,7 @@ use crate::{
 const GENERATED: &str = "wasm/ts/generated";
 const PACKAGE: &str = "wasm/pkg";
 const SITE: &str = "target/site";
+pub const RUST_PAGES: &str = "-p coracle-examples --example portable --example check_page";
 
 /// The oldest browsers with wasm SIMD and module workers. No newer syntax is shipped.
 const ESBUILD: &str =
@@ -25,7 +26,8 @@ const ESBUILD: &str =
 
 /// A page finds the package in a folder beside it.
 const LINK_PACKAGE: &str = "--alias:coracle=./coracle/index.js \
-    --alias:coracle/models=./coracle/models.js --external:./coracle/*";
+    --alias:coracle/models=./coracle/models.js --external:./coracle/* \
+    --alias:rust/portable=./rust/portable.js --alias:rust/check_page=./rust/check_page.js --external:./rust/*";
 
 /// One of the programs that `wasm/package.json` lists.
 pub fn node_tool(arguments: &str) -> Command {
@@ -72,9 +74,10 @@ fn package() -> Result<()> {
 
 /// Any static server can host the result.
 fn site() -> Result<()> {
+    module::build_pages(&Path::new(SITE).join("rust"))?;
     run(&mut node_tool("tsc --project ../examples/web"))?;
     let scripts =
-        ["chat", "chat-worker", "train"].map(|it| format!("../examples/web/{it}.ts")).join(" ");
+        ["chat", "chat-worker", "train", "check", "portable"].map(|it| format!("../examples/web/{it}.ts")).join(" ");
     run(&mut node_tool(&format!("{ESBUILD} {scripts} {LINK_PACKAGE} --outdir=../{SITE}")))?;
     copy_files("examples/web", SITE, &["html", "css"])?;
     copy_files(PACKAGE, &format!("{SITE}/coracle"), &["js", "wasm"])

@@ -1,7 +1,7 @@
 //! Builds one wasm module, as small as the toolchain makes it.
 
 use std::{
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -9,10 +9,10 @@ use anyhow::Result;
 use serde_json::json;
 use wasm_bindgen_cli_support::Bindgen;
 
-use super::node_tool;
+use super::{RUST_PAGES, node_tool};
 use crate::{
-    shell::{cargo, command, output, root, run},
-    tools::WASM,
+    shell::{cargo, root, run},
+    tools::{WASM, hidden_paths},
 };
 
 /// Less inlining, and functions of like name side by side, compress better.
@@ -25,16 +25,28 @@ const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-
 const BUILD_STD: &str = "-Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size";
 const TRAP_ON_PANIC: [&str; 2] = ["-Zunstable-options", "-Cpanic=immediate-abort"];
 
+fn compile(what: &str) -> Result<()> {
+    // Names of the newer scheme tell instances of a generic function apart, so sorting by them works better.
+    let own = TRAP_ON_PANIC.into_iter().chain(["-Csymbol-mangling-version=v0"]).map(Into::into);
+    let flags: Vec<String> = hidden_paths().into_iter().chain(own).collect();
+    let mut build = cargo(&format!("{what} --locked --target {WASM} --profile web --target-dir target {BUILD_STD}"));
+    run(build.env("RUSTC_BOOTSTRAP", "1").arg("--config").arg(format!("target.{WASM}.rustflags={}", json!(flags))))
+}
+
+/// The Rust programs behind example pages. They are not made any smaller.
+pub fn build_pages(folder: &Path) -> Result<()> {
+    compile(&format!("build {RUST_PAGES}"))?;
+    for name in RUST_PAGES.split(" --example ").skip(1) {
+        let mut bindgen = Bindgen::new();
+        bindgen.input_path(format!("target/{WASM}/web/examples/{name}.wasm")).web(true)?;
+        bindgen.typescript(true).omit_default_module_path(false).remove_name_section(true).generate(folder)?;
+    }
+    Ok(())
+}
+
 /// Returns the folder that has `small.wasm` and its glue.
 pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
-    let flags = format!("--target {WASM} --profile web --features {feature} --target-dir target");
-    let mut build =
-        cargo(&format!("rustc --locked -p coracle-wasm --crate-type cdylib {flags} {BUILD_STD}"));
-    run(build
-        .env("RUSTC_BOOTSTRAP", "1")
-        .arg("--config")
-        .arg(format!("target.{WASM}.rustflags={}", json!(flags_for_rustc()))))?;
-
+    compile(&format!("rustc -p coracle-wasm --crate-type cdylib --no-default-features --features {feature}"))?;
     let built = fs::read(format!("target/{WASM}/web/coracle_wasm.wasm"))?;
     let folder = root().join("target/web-modules").join(name);
     let (input, small) = (folder.join("built.wasm"), folder.join("small.wasm"));
@@ -48,20 +60,6 @@ pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
         run(node_tool(WASM_OPT).arg(folder.join(format!("{name}_bg.wasm"))).arg("-o").arg(small))?;
     }
     Ok(folder)
-}
-
-/// Panic messages name source files, and would show visitors the builder's folders. Names of the
-/// newer scheme tell instances of a generic function apart, so sorting by them works better.
-fn flags_for_rustc() -> Vec<String> {
-    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
-    let crates = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
-    let toolchain = output(&mut command("rustc", "--print sysroot"));
-    let folders = crates.map(|it| it.path().display().to_string()).chain(toolchain);
-    let remaps = folders.map(|folder| format!("--remap-path-prefix={folder}="));
-    remaps
-        .chain(TRAP_ON_PANIC.into_iter().chain(["-Csymbol-mangling-version=v0"]).map(Into::into))
-        .collect()
 }
 
 /// Writes the glue. Each import's name holds a hash, which does not compress, so they get numbers.

@@ -225,8 +225,9 @@ const IN_TYPESCRIPT: &[&str] = &[
     "to_device",
 ];
 
-/// JavaScript has quantised models, but no quantised tensors: their decoders would lengthen every download.
-const LEFT_OUT: &[&str] = &["quantize"];
+/// JavaScript has quantised models, but no quantised tensors: their decoders would lengthen every
+/// download. A `wgpu::Buffer` means nothing there.
+const LEFT_OUT: &[&str] = &["quantize", "from_wgpu_buffer", "to_wgpu_buffer"];
 
 /// Reads the list of `Tensor`'s methods from `cargo doc`'s page, which sees through macros.
 pub fn check_every_method_is_bound() -> Result<()> {

@@ -13,7 +13,7 @@ mod simd;
 use std::{collections::VecDeque, future::ready};
 
 use self::{hooks::Machine, region::Region};
-use super::{Binding, Compiled, Executor, done};
+use super::{Binding, Compiled, Executor, Pace, done};
 use crate::{
     BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, Result, Stats,
     plan::Step,
@@ -117,6 +117,7 @@ impl Executor for Cpu {
         steps: &'a [Step],
         bindings: &'a [Binding],
         arguments: &'a [u32],
+        _: Pace<'a>,
     ) -> BoxFuture<'a, Result<()>> {
         let (machine, all) = (Machine { bindings, arguments }, &compiled.program.dispatches);
         let mut dispatches = steps.iter().filter_map(Step::dispatch).map(|at| &all[at]);

@@ -1,6 +1,6 @@
 //! What an adapter offers beyond WebGPU's core. Every kernel that uses any of it has a fallback.
 
-use wgpu::{Adapter, CooperativeScalarType, Features};
+use wgpu::{Adapter, Features};
 
 use crate::KernelStyle;
 
@@ -12,9 +12,9 @@ pub(crate) struct Abilities {
     pub subgroups: Option<usize>,
     pub has_packed_dot: bool,
     /// The side of the square cooperative matrices that multiply f16 into f32, and of those all in f32.
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "browsers have none"))]
+    #[cfg(not(target_arch = "wasm32"))]
     pub half_matrices: Option<usize>,
-    #[cfg_attr(target_arch = "wasm32", expect(dead_code, reason = "browsers have none"))]
+    #[cfg(not(target_arch = "wasm32"))]
     pub float_matrices: Option<usize>,
 }
 
@@ -32,31 +32,42 @@ impl Abilities {
         adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices)
     }
 
-    pub fn of(adapter: &Adapter, device: &wgpu::Device, style: KernelStyle) -> Self {
-        let (features, limits) = (device.features(), device.limits());
-        let subgroups = (features.contains(Features::SUBGROUP))
-            .then(|| adapter.get_info().subgroup_max_size as usize);
-        let has_matrices = !cfg!(target_arch = "wasm32")
-            && features.contains(Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16)
-            && limits.max_compute_workgroup_storage_size >= 32 << 10
-            && subgroups
-                .is_some_and(|it| 4 * it as u32 <= limits.max_compute_invocations_per_workgroup);
-        let side_for = |factor| {
-            let all = has_matrices.then(|| adapter.cooperative_matrix_properties())?;
-            let squares = all.iter().filter(|it| it.m_size == it.n_size && it.n_size == it.k_size);
-            let fitting = squares
-                .filter(|it| (it.ab_type, it.cr_type) == (factor, CooperativeScalarType::F32));
-            // Tiles of larger f32 fragments would not fit in workgroup memory.
-            let most = if factor == CooperativeScalarType::F16 { 16 } else { 8 };
-            fitting.map(|it| it.m_size as usize).filter(|&it| it == 8 || it == most).max()
-        };
+    /// Only an adapter can tell which cooperative matrices there are.
+    #[cfg_attr(target_arch = "wasm32", expect(unused_variables, reason = "browsers have none"))]
+    pub fn of(
+        device: &wgpu::Device,
+        info: &wgpu::AdapterInfo,
+        adapter: Option<&Adapter>,
+        style: KernelStyle,
+    ) -> Self {
+        let has_subgroups = device.features().contains(Features::SUBGROUP);
         Self {
             style,
-            workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
-            subgroups,
+            workgroup_bytes: device.limits().max_compute_workgroup_storage_size as usize,
+            subgroups: has_subgroups.then_some(info.subgroup_max_size as usize),
             has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(),
-            half_matrices: side_for(CooperativeScalarType::F16),
-            float_matrices: side_for(CooperativeScalarType::F32),
+            #[cfg(not(target_arch = "wasm32"))]
+            half_matrices: adapter.and_then(|it| matrix_side(it, device, true)),
+            #[cfg(not(target_arch = "wasm32"))]
+            float_matrices: adapter.and_then(|it| matrix_side(it, device, false)),
         }
     }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+fn matrix_side(adapter: &Adapter, device: &wgpu::Device, is_half: bool) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+
+    let needed =
+        Features::EXPERIMENTAL_COOPERATIVE_MATRIX | Features::SHADER_F16 | Features::SUBGROUP;
+    let limits = device.limits();
+    let has_matrices = device.features().contains(needed)
+        && limits.max_compute_workgroup_storage_size >= 32 << 10
+        && 4 * adapter.get_info().subgroup_max_size <= limits.max_compute_invocations_per_workgroup;
+    // Tiles of larger f32 fragments would not fit in workgroup memory.
+    let (factor, most) = if is_half { (F16, 16) } else { (F32, 8) };
+    let all = has_matrices.then(|| adapter.cooperative_matrix_properties())?;
+    let squares = all.iter().filter(|it| it.m_size == it.n_size && it.n_size == it.k_size);
+    let fitting = squares.filter(|it| (it.ab_type, it.cr_type) == (factor, F32));
+    fitting.map(|it| it.m_size as usize).filter(|&it| it == 8 || it == most).max()
 }

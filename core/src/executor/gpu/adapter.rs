@@ -12,6 +12,8 @@ async fn find() -> Vec<Adapter> {
         // The defaults would validate in debug builds, and allocate for indirect calls that we
         // never make. WGPU_VALIDATION=1 still turns validation on.
         descriptor.flags = wgpu::InstanceFlags::empty();
+        // DXC where it is linked in or its DLL is found, and otherwise FXC.
+        descriptor.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::Auto;
         Instance::new(descriptor.with_env())
     });
     INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await
@@ -42,7 +44,7 @@ pub(super) fn has_packed_dot() -> bool {
 pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
     let found = find().await;
     let mut adapters: Vec<_> =
-        found.into_iter().map(|adapter| (describe(&adapter), adapter)).collect();
+        found.into_iter().map(|adapter| (describe(adapter.get_info()), adapter)).collect();
     sort_by_number(&mut adapters, |(info, _)| info.kind as u64);
     for (index, (info, _)) in adapters.iter_mut().enumerate() {
         info.id = DeviceChoice::Gpu(index);
@@ -67,8 +69,7 @@ pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
     .into())
 }
 
-fn describe(adapter: &Adapter) -> DeviceInfo {
-    let info = adapter.get_info();
+pub(super) fn describe(info: wgpu::AdapterInfo) -> DeviceInfo {
     DeviceInfo {
         id: DeviceChoice::Gpu(0),
         // Browsers mostly keep the name to themselves.

@@ -2,22 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Shareable;
-
-/// Keeps small blobs between runs. Losing or damaging one costs only time.
-pub trait KernelCache: Shareable {
-    /// What was last stored under this name.
-    fn load(&self, name: &str) -> Option<Vec<u8>>;
-
-    /// A name has only letters, digits, dots and dashes.
-    fn store(&self, name: &str, bytes: &[u8]);
-}
-
-impl std::fmt::Debug for dyn KernelCache {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("KernelCache")
-    }
-}
+use crate::KernelCache;
 
 /// A blob is this, which has the format's version, then a checksum, and then its contents.
 const MAGIC: &[u8] = b"coracle kernels 1\n";

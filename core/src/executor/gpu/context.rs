@@ -5,6 +5,7 @@ use std::{
     task::{self, Poll, Waker},
 };
 
+use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
 
 use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, sync::lock};
@@ -14,6 +15,8 @@ type Verdict = BoxFuture<'static, Option<wgpu::Error>>;
 pub(crate) struct Context {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
+    /// If not, it is an app's, and so are its handlers.
+    pub is_ours: bool,
     /// The first failure. It is kept for good: after one, any buffer may hold anything.
     fault: Arc<Mutex<Option<Failure>>>,
     /// The verdicts of error scopes. A browser gives them late.
@@ -38,19 +41,26 @@ fn record_error(fault: &Mutex<Option<Failure>>, error: &wgpu::Error) {
 }
 
 impl Context {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
-        let fault = Arc::new(Mutex::new(None));
-        let (on_loss, on_error) = (fault.clone(), fault.clone());
-        device.set_device_lost_callback(move |_, why| {
+    pub fn owning(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
+        let mut context = Self::borrowing(device, queue)?;
+        context.is_ours = true;
+        let (on_loss, on_error) = (context.fault.clone(), context.fault.clone());
+        context.device.set_device_lost_callback(move |_, why| {
             record(&on_loss, format!("it was lost: {why}"), true);
         });
-        device.on_uncaptured_error(Arc::new(move |error| record_error(&on_error, &error)));
+        context.device.on_uncaptured_error(Arc::new(move |error| record_error(&on_error, &error)));
+        Ok(context)
+    }
+
+    /// Its errors are seen through scopes alone, and its loss when a buffer cannot be mapped.
+    pub fn borrowing(device: wgpu::Device, queue: wgpu::Queue) -> Result<Self> {
         Ok(Self {
             #[cfg(not(target_arch = "wasm32"))]
             poller: super::poller::Poller::start(device.clone())?,
             device,
             queue,
-            fault,
+            is_ours: false,
+            fault: Arc::default(),
             verdicts: Mutex::default(),
         })
     }
@@ -71,15 +81,14 @@ impl Context {
     }
 
     /// Makes wgpu calls that may fail with no harm done.
-    pub async fn attempt<T>(&self, calls: impl FnOnce() -> T) -> Option<T> {
+    pub async fn attempt<T>(&self, calls: impl FnOnce() -> T) -> Result<T, String> {
         let (value, verdicts) = self.scoped(calls);
         for verdict in verdicts {
             if let Some(error) = verdict.await {
-                tracing::info!(target: "coracle::tuning", "a candidate does not compile: {error}");
-                return None;
+                return Err(error.to_string());
             }
         }
-        Some(value)
+        Ok(value)
     }
 
     /// Collects the verdicts that are in, and is ready when all are.
@@ -124,16 +133,16 @@ impl Context {
             return Ok(Vec::new());
         }
         let create = |&(size, usage): &(u64, BufferUsages)| {
-            let mapped_at_creation = usage.contains(BufferUsages::MAP_WRITE);
+            let mapped_at_creation = usage == BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC;
             let descriptor =
                 wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation };
             self.device.create_buffer(&descriptor)
         };
         // One scope for all, since each verdict is a round trip in a browser.
-        let (buffers, verdict): (Vec<_>, _) = {
+        let (buffers, verdict): (Vec<_>, _) = self.guarded(|| {
             let scope = self.device.push_error_scope(ErrorFilter::OutOfMemory);
             (wanted.iter().map(create).collect(), scope.pop())
-        };
+        });
         if verdict.await.is_none() {
             return Ok(buffers);
         }
@@ -144,7 +153,9 @@ impl Context {
 
     pub fn destroy(&self) {
         record(&self.fault, "it was destroyed".into(), false);
-        self.device.destroy();
+        if self.is_ours {
+            self.device.destroy();
+        }
     }
 
     /// Lets the callbacks of a submit fire, or with `None` those of all submits.
@@ -159,13 +170,14 @@ impl Context {
         Ok(())
     }
 
-    /// Waits for all submitted work, after which destroyed buffers are really gone.
-    pub async fn wait_until_idle(&self) -> Result<()> {
+    /// Waits for all submitted work, after which destroyed buffers are really gone. Says when it
+    /// ended, which may be long before this future is polled.
+    pub async fn wait_until_idle(&self) -> Result<Instant> {
         let (done, is_done) = futures::channel::oneshot::channel();
-        self.queue.on_submitted_work_done(move || done.send(()).unwrap_or_default());
+        self.queue.on_submitted_work_done(move || done.send(Instant::now()).unwrap_or_default());
         self.drive(None).await?;
-        is_done.await.map_err(|_| self.fail("it dropped its queue"))?;
-        self.settle().await
+        let ended = is_done.await.map_err(|_| self.fail("it dropped its queue"))?;
+        self.settle().await.map(|()| ended)
     }
 }
 
@@ -173,6 +185,6 @@ impl Context {
 #[cfg(target_arch = "wasm32")]
 impl Drop for Context {
     fn drop(&mut self) {
-        self.device.destroy();
+        self.destroy();
     }
 }

@@ -10,17 +10,23 @@ use super::{
     kernels::{Candidate, candidates, shader_for},
     pipelines::Pipeline,
     shader::{Bound, Shader},
+    throttle::Piece,
     trial::is_repeatable,
     tuner::{Rhythm, class_of},
 };
-use crate::{Result, executor::Binding, graph::Word, program::Dispatch};
+use crate::{
+    Result,
+    executor::{Binding, Pace},
+    graph::Word,
+    program::Dispatch,
+};
 
 /// A dispatch with all but its buffers and run-time arguments worked out.
 pub(super) struct Launch {
     pipeline: Arc<Pipeline>,
     bindings: Vec<Bound>,
     params: Vec<Word>,
-    grid: [u32; 2],
+    whole: Piece,
     /// It is the default among several candidates, which nobody has timed.
     pub is_untried: bool,
 }
@@ -35,15 +41,21 @@ pub(crate) struct Launches {
 }
 
 impl Launch {
-    pub fn new(pipeline: Arc<Pipeline>, shader: Shader) -> Self {
+    pub fn new(pipeline: Arc<Pipeline>, shader: Shader, effort: u64) -> Self {
         let Shader { bindings, params, grid, .. } = shader;
-        Self { pipeline, bindings, params, grid, is_untried: false }
+        Self {
+            pipeline,
+            bindings,
+            params,
+            whole: Piece { first: 0, grid, effort },
+            is_untried: false,
+        }
     }
 
     /// Faster and wrong: it leaves out half of the work.
     #[cfg(feature = "faults")]
     pub fn spoilt(self) -> Self {
-        Self { grid: [self.grid[0] / 2, 1], ..self }
+        Self { whole: Piece { grid: [self.whole.grid[0] / 2, 1], ..self.whole }, ..self }
     }
 }
 
@@ -52,42 +64,47 @@ impl Gpu {
         let all = candidates(dispatch, &self.abilities);
         let class = (self.tunes() && all.len() > 1).then(|| class_of(dispatch, &all));
         let chosen = class.as_ref().and_then(|class| self.tuner.choice(class, &all));
-        #[cfg(feature = "faults")]
-        let chosen = self.forced_candidate.as_mut().map_or(chosen, |(place, longest)| {
-            *longest = all.len().max(*longest);
-            Some(all[*place % all.len()])
-        });
+        #[cfg(feature = "check")]
+        let chosen = self.forced_candidate.as_ref().map(|it| all[it.0 % all.len()]).or(chosen);
         let is_open = class.is_some_and(|it| chosen.is_none() && !self.tuner.has_passed_over(&it));
         let mut candidate = chosen.unwrap_or(all[0]);
-        if self.is_refused(dispatch, candidate)? {
+        let mut shader = shader_for(dispatch, candidate, &self.abilities)?;
+        if self.is_refused(candidate, &shader) {
             candidate = *all.iter().find(|it| it.is_portable()).expect("every list has one");
+            shader = shader_for(dispatch, candidate, &self.abilities)?;
         }
-        let shader = shader_for(dispatch, candidate, &self.abilities)?;
+        #[cfg(feature = "check")]
+        if let Some((_, taken)) = &mut self.forced_candidate {
+            let name = match (shader.variant.kernel.name, candidate) {
+                (kernel, Candidate::Plain) => kernel.into(),
+                (kernel, _) => format!("{kernel} {candidate:?}"),
+            };
+            taken.push(super::Taken { name, among: all.len() });
+        }
         let pipeline = self.pipelines.get(&self.context, &shader.variant, &shader.writable);
         let is_untried = is_open && candidate == all[0] && is_repeatable(dispatch);
-        Ok(Launch { is_untried, ..Launch::new(pipeline, shader) })
+        Ok(Launch { is_untried, ..Launch::new(pipeline, shader, dispatch.effort()) })
     }
 
     /// A driver may offer a feature, and yet not compile a kernel that uses it. Only natively is that
     /// known at once.
-    fn is_refused(&mut self, dispatch: &Dispatch, candidate: Candidate) -> Result<bool> {
-        #[cfg(feature = "faults")]
+    fn is_refused(&mut self, candidate: Candidate, shader: &Shader) -> bool {
+        #[cfg(feature = "check")]
         if self.forced_candidate.is_some() {
-            return Ok(false);
+            return false;
         }
         if cfg!(target_arch = "wasm32") || candidate.is_portable() {
-            return Ok(false);
+            return false;
         }
-        let shader = shader_for(dispatch, candidate, &self.abilities)?;
         let built = self.pipelines.try_get(&self.context, &shader.variant, &shader.writable);
-        Ok(built.now_or_never().is_some_and(|it| it.is_none()))
+        built.now_or_never().is_some_and(|it| it.is_err())
     }
 
     pub(super) async fn launch(
         &mut self,
         launch: &Launch,
-        buffers: &[Binding],
-        arguments: &[u32],
+        (buffers, arguments): (&[Binding], &[u32]),
+        pace: Pace<'_>,
     ) -> Result<()> {
         if !self.checks_indices && launch.bindings.contains(&Bound::Flag) {
             self.checks_indices = true;
@@ -103,9 +120,14 @@ impl Gpu {
             let bound: SmallVec<[_; 8]> = bound.collect();
             self.pipelines.bind_group(&self.context, &launch.pipeline, &self.queue.uniforms, &bound)
         };
-        let params = launch.params.iter().map(|word| word.resolve(arguments));
-        self.queue
-            .dispatch(&self.context, &launch.pipeline.raw, bindings, params, launch.grid)
-            .await
+        let (mut first, [width, height]) = (0, launch.whole.grid);
+        while first < width * height {
+            let piece = self.next_piece(launch.whole, first, pace).await?;
+            let params = launch.params.iter().map(|word| word.resolve(arguments));
+            let pipeline = &launch.pipeline.raw;
+            self.queue.dispatch(&self.context, pipeline, bindings.clone(), params, piece).await?;
+            first += piece.grid[0] * piece.grid[1];
+        }
+        Ok(())
     }
 }

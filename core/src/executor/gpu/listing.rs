@@ -27,7 +27,7 @@ pub struct ShaderListing {
 }
 
 fn hardware() -> Target {
-    super::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
+    super::open::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
 }
 
 impl ShaderListing {

@@ -5,12 +5,16 @@ mod adapter;
 mod budget;
 mod cache;
 mod context;
+mod custom;
+#[cfg(not(target_arch = "wasm32"))]
+mod direct;
 mod hooks;
 mod kernels;
 mod launch;
 #[cfg(feature = "faults")]
 mod listing;
 mod mappable;
+mod open;
 #[cfg(not(target_arch = "wasm32"))]
 mod peak;
 mod pipelines;
@@ -22,40 +26,32 @@ mod readback;
 mod shader;
 #[cfg_attr(target_arch = "wasm32", path = "staging_web.rs")]
 mod staging;
+mod throttle;
 mod trial;
 mod tuner;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use wgpu::BufferUsages;
-
-pub use self::cache::KernelCache;
 #[cfg(feature = "faults")]
 pub use self::listing::ShaderListing;
 use self::{
-    abilities::Abilities, budget::Budget, cache::Shelf, context::Context, pipelines::Pipelines,
-    queue::Queue, tuner::Tuner,
+    abilities::Abilities, budget::Budget, context::Context, pipelines::Pipelines, queue::Queue,
+    throttle::Throttle, tuner::Tuner,
 };
 pub(crate) use self::{
-    adapter::{adapter, adapters},
+    adapter::adapters,
     launch::Launches,
+    open::{Connection, Opened},
 };
-use super::{Binding, Compiled, Executor};
+#[cfg(feature = "check")]
+use super::Taken;
+use super::{Binding, Compiled, Executor, Pace};
 use crate::{
-    BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result,
-    Stats,
+    BoxFuture, DeviceOptions, ErrorKind, Result, Stats,
     plan::Step,
     program::Target,
     storage::{Lease, Memory},
-    sync::lock,
 };
-
-const TENSOR_USAGE: BufferUsages =
-    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
-
-/// Lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all, and a kernel
-/// makes up to three passes. Raise this when that driver is gone.
-const MAX_SERIAL_STEPS: usize = 16_384;
 
 pub(crate) struct Gpu {
     queue: Queue,
@@ -67,111 +63,47 @@ pub(crate) struct Gpu {
     abilities: Abilities,
     target: Target,
     tuner: Tuner,
+    throttle: Throttle,
+    /// The host can write to its memory, at no cost to kernels.
+    #[cfg(not(target_arch = "wasm32"))]
+    is_unified: bool,
     /// It rises whenever the choice of kernels changes.
     generation: u64,
-    /// Its place in each list, and the longest list so far.
-    #[cfg(feature = "faults")]
-    forced_candidate: Option<(usize, usize)>,
+    /// Its place in each list, and what was taken so far.
+    #[cfg(feature = "check")]
+    forced_candidate: Option<(usize, Vec<Taken>)>,
     #[cfg(feature = "faults")]
     spoils_candidates: bool,
+    staged: u64,
     downloaded: u64,
     /// With its place among the GPUs, to open it again.
     options: DeviceOptions,
     context: Arc<Context>,
-    /// The same, for those who cannot wait for the executor.
-    pub shared_context: Arc<Mutex<Arc<Context>>>,
-}
-
-async fn connect(
-    adapter: &wgpu::Adapter,
-    info: &DeviceInfo,
-    options: &DeviceOptions,
-    budget: Budget,
-) -> Result<(Arc<Context>, Queue)> {
-    let limits = if options.default_limits { wgpu::Limits::default() } else { adapter.limits() };
-    let descriptor = wgpu::DeviceDescriptor {
-        required_limits: limits,
-        required_features: Abilities::features(adapter),
-        // SAFETY: this admits cooperative matrices alone, whose accesses are all to workgroup memory
-        // at indices that are within bounds by construction.
-        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-        memory_hints: budget.memory_hints(),
-        ..Default::default()
-    };
-    let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
-        ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
-    })?;
-    let context = Arc::new(Context::new(device, queue)?);
-    let queue = Queue::new(&context, budget, options.audit_allocator).await?;
-    Ok((context, queue))
-}
-
-fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: bool) -> Target {
-    let max_buffer_bytes =
-        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
-    Target {
-        fusion: true,
-        // Metal shares 31 slots between all kinds of buffers.
-        max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
-        max_buffer_bytes,
-        max_tile_bytes: max_buffer_bytes,
-        max_whole_bytes: max_buffer_bytes,
-        // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
-        work_per_byte: if is_software { 4 } else { 200 },
-        max_serial_steps: MAX_SERIAL_STEPS,
-        parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
-        has_strong_threads: false,
-        has_attention_backward: style == KernelStyle::Hardware,
-        max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
-    }
+    pub connection: Connection,
 }
 
 impl Gpu {
-    /// Returns its budget too.
-    pub async fn open(
-        adapter: &wgpu::Adapter,
-        info: &DeviceInfo,
-        options: &DeviceOptions,
-    ) -> Result<(Self, u64)> {
-        let budget = platform::budget(adapter, info.kind, options);
-        let (context, queue) = connect(adapter, info, options, Budget(budget)).await?;
-        let is_software = info.kind == DeviceKind::SoftwareGpu;
-        let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
-        let style = options.kernels.unwrap_or(usual_style);
-        let usual = target(&context.device.limits(), style, is_software);
-        let max_tile_bytes = usual.max_tile_bytes.min(options.tile_limit);
-        let cache = options.kernel_cache.clone().filter(|_| cfg!(feature = "autotune"));
-        let shelf = cache.map(|it| Shelf::new(it, &adapter.get_info()));
-        let tunes = cfg!(feature = "autotune") && options.autotune;
-        let gpu = Self {
-            queue,
-            pipelines: Pipelines::new(&context, shelf.clone(), is_software),
-            has_unreleased_buffers: false,
-            checks_indices: false,
-            abilities: Abilities::of(adapter, &context.device, style),
-            target: Target { fusion: options.fusion, max_tile_bytes, ..usual },
-            tuner: if tunes { Tuner::new(shelf) } else { Tuner::default() },
-            generation: 1,
-            #[cfg(feature = "faults")]
-            forced_candidate: None,
-            #[cfg(feature = "faults")]
-            spoils_candidates: false,
-            downloaded: 0,
-            options: DeviceOptions { choice: info.id, ..options.clone() },
-            shared_context: Arc::new(context.clone().into()),
-            context,
-        };
-        Ok((gpu, budget))
-    }
-
     /// Without the feature, the code behind it drops out of the build.
     fn tunes(&self) -> bool {
         cfg!(feature = "autotune") && self.tuner.is_on
     }
 
+    /// An app may draw from any tensor.
+    #[cfg_attr(target_arch = "wasm32", expect(unused_variables, reason = "browsers map no tensor"))]
+    fn usage(&self, bytes: u64) -> wgpu::BufferUsages {
+        use wgpu::BufferUsages as Usage;
+        let usage = queue::KERNEL_USAGE | Usage::VERTEX | Usage::INDEX;
+        #[cfg(not(target_arch = "wasm32"))]
+        if self.is_unified && bytes >= direct::MIN_BYTES {
+            return usage | Usage::MAP_WRITE;
+        }
+        usage
+    }
+
     async fn wait_until_idle(&mut self) -> Result<()> {
         self.queue.submit(&self.context).await?;
-        self.context.wait_until_idle().await
+        self.throttle.note_idle();
+        self.context.wait_until_idle().await.map(drop)
     }
 
     async fn read_flag(&mut self) -> Result<()> {
@@ -211,17 +143,28 @@ impl Executor for Gpu {
         self.context.check()
     }
 
-    fn prepare(&mut self, compiled: &mut Compiled) -> Result<()> {
-        let launches = &mut compiled.launches;
-        if launches.generation != self.generation {
-            let list = compiled.program.dispatches.iter().map(|it| self.compile(it));
-            launches.list = list.collect::<Result<_>>()?;
-            launches.generation = self.generation;
+    fn prepare<'a>(&'a mut self, compiled: &'a mut Compiled) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async {
+            let launches = &mut compiled.launches;
+            if launches.generation != self.generation {
+                launches.list.clear();
+                for dispatch in &compiled.program.dispatches {
+                    self.vet(dispatch).await?;
+                    launches.list.push(self.compile(dispatch)?);
+                }
+                launches.generation = self.generation;
+            }
+            if cfg!(feature = "autotune") && self.tuner.note_run(&mut launches.rhythm) {
+                self.pipelines.save();
+            }
+            self.context.check()
+        })
+    }
+
+    fn forget(&mut self, ids: Vec<u64>) {
+        if !ids.is_empty() {
+            self.pipelines.forget_buffers(ids);
         }
-        if cfg!(feature = "autotune") && self.tuner.note_run(&mut launches.rhythm) {
-            self.pipelines.save();
-        }
-        self.context.check()
     }
 
     fn create(
@@ -230,17 +173,15 @@ impl Executor for Gpu {
         freed: Vec<u64>,
         is_tight: bool,
     ) -> BoxFuture<'_, Result<Vec<Memory>>> {
-        if !freed.is_empty() {
-            self.has_unreleased_buffers = true;
-            self.pipelines.forget_buffers(freed);
-        }
+        self.has_unreleased_buffers |= !freed.is_empty();
+        self.forget(freed);
         Box::pin(async move {
             // The driver keeps a destroyed buffer until the work that uses it has finished.
             if self.has_unreleased_buffers && is_tight {
                 self.context.wait_until_idle().await?;
                 self.has_unreleased_buffers = false;
             }
-            let wanted: Vec<_> = sizes.iter().map(|&bytes| (bytes, TENSOR_USAGE)).collect();
+            let wanted: Vec<_> = sizes.iter().map(|&bytes| (bytes, self.usage(bytes))).collect();
             Ok(self.context.create_buffers(&wanted).await?.into_iter().map(Memory::Gpu).collect())
         })
     }
@@ -251,6 +192,11 @@ impl Executor for Gpu {
         to: &'a Lease,
         at: u64,
     ) -> BoxFuture<'a, Result<()>> {
+        #[cfg(not(target_arch = "wasm32"))]
+        if direct::suits(data, to.on_gpu()) {
+            return Box::pin(self.queue.write_directly(&self.context, data, to.on_gpu(), at));
+        }
+        self.staged += data.len() as u64;
         Box::pin(self.queue.upload(&self.context, data, to.on_gpu(), at))
     }
 
@@ -270,20 +216,22 @@ impl Executor for Gpu {
         steps: &'a [Step],
         bindings: &'a [Binding],
         arguments: &'a [u32],
+        pace: Pace<'a>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
             for index in steps.iter().filter_map(Step::dispatch) {
                 let launch = &compiled.launches.list[index];
-                // A trial's reads must not get among the pager's.
+                // A trial would overrun a time slice, and its reads must not get among the pager's.
                 if launch.is_untried
                     && self.tunes()
+                    && pace.slice.is_none()
                     && !self.queue.is_reading()
                     && self.tuner.take_turn()
                 {
                     let dispatch = &compiled.program.dispatches[index];
                     Box::pin(self.try_candidates(dispatch, launch, (bindings, arguments))).await?;
                 }
-                self.launch(launch, bindings, arguments).await?;
+                self.launch(launch, (bindings, arguments), pace).await?;
             }
             Ok(())
         })
@@ -305,23 +253,7 @@ impl Executor for Gpu {
     }
 
     fn reopen(&mut self, budget: u64) -> BoxFuture<'_, Result<bool>> {
-        Box::pin(async move {
-            let (DeviceChoice::Gpu(index), true) = (self.options.choice, self.context.is_lost())
-            else {
-                return Ok(false);
-            };
-            self.context.destroy();
-            let (info, adapter) = adapter(index).await?;
-            let (context, mut queue) =
-                connect(&adapter, &info, &self.options, Budget(budget)).await?;
-            (queue.submits, queue.allocator) = (self.queue.submits, self.queue.allocator);
-            (queue.recording_time, queue.submit_time) =
-                (self.queue.recording_time, self.queue.submit_time);
-            self.pipelines.clear();
-            *lock(&self.shared_context) = context.clone();
-            (self.queue, self.context) = (queue, context);
-            Ok(true)
-        })
+        Box::pin(self.replace_if_lost(budget))
     }
 
     #[cfg(not(target_arch = "wasm32"))]
@@ -331,6 +263,7 @@ impl Executor for Gpu {
 
     fn stats(&self) -> Stats {
         Stats {
+            staged: self.staged,
             downloaded: self.downloaded,
             submits: self.queue.submits,
             pipelines_built: self.pipelines.count,
@@ -349,10 +282,10 @@ impl Executor for Gpu {
         self.queue.fatal_submit = Some(self.queue.submits + submits);
     }
 
-    #[cfg(feature = "faults")]
-    fn use_candidate(&mut self, place: usize) -> usize {
+    #[cfg(feature = "check")]
+    fn force_candidate(&mut self, place: usize) -> Vec<Taken> {
         self.generation += 1;
-        self.forced_candidate.replace((place, 1)).map_or(1, |(_, longest)| longest)
+        self.forced_candidate.replace((place, Vec::new())).unwrap_or_default().1
     }
 
     #[cfg(feature = "faults")]

@@ -25,7 +25,7 @@ impl Gpu {
         let shader = shader.finish(Kernel::PEAK, about.div_ceil(per_group) as usize)?;
         let groups: u64 = shader.grid.iter().map(|&side| u64::from(side)).product();
         let pipeline = self.pipelines.get(&self.context, &shader.variant, &shader.writable);
-        self.launch(&Launch::new(pipeline, shader), &[], &[]).await?;
+        self.launch(&Launch::new(pipeline, shader, 0), (&[], &[]), Default::default()).await?;
         self.wait_until_idle().await.map(|()| groups * per_group)
     }
 }

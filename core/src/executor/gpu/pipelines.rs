@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroU64, sync::Arc, time::Duration};
 
-use coracle_shaders::Variant;
+use coracle_shaders::{Kernel, Variant};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use wgpu::{BindGroup, BindGroupLayout, Buffer, BufferBindingType, ComputePipeline};
@@ -27,6 +27,8 @@ pub(super) struct Pipeline {
 pub(super) struct Pipelines {
     pub count: u64,
     pub compile_time: Duration,
+    #[cfg(feature = "faults")]
+    pub planted: Option<[String; 2]>,
     max_bind_groups: usize,
     /// The driver's own cache, and where that is kept.
     stored: Option<(wgpu::PipelineCache, Shelf)>,
@@ -52,7 +54,8 @@ impl Pipelines {
                 fallback: true,
             };
             // SAFETY: the data is what `get_data` gave on this adapter and driver, by its checksum.
-            (unsafe { context.device.create_pipeline_cache(&descriptor) }, shelf)
+            let create = || unsafe { context.device.create_pipeline_cache(&descriptor) };
+            (context.guarded(create), shelf)
         });
         pipelines
     }
@@ -88,18 +91,22 @@ impl Pipelines {
         })
     }
 
-    /// `None` if the driver refuses it.
+    /// The error is the driver's reason to refuse it.
     pub async fn try_get(
         &mut self,
         context: &Context,
         variant: &Variant,
         writable: &[bool],
-    ) -> Option<Arc<Pipeline>> {
-        if !self.pipelines.contains_key(variant) {
-            let pipeline = context.attempt(|| self.build(context, variant, writable)).await?;
-            self.pipelines.insert(variant.clone(), pipeline);
+    ) -> Result<Arc<Pipeline>, String> {
+        if let Some(pipeline) = self.pipelines.get(variant) {
+            return Ok(pipeline.clone());
         }
-        self.pipelines.get(variant).cloned()
+        let built = context.attempt(|| self.build(context, variant, writable)).await;
+        let pipeline = built.inspect_err(|error| {
+            tracing::info!(target: "coracle::tuning", "a kernel does not compile: {error}");
+        })?;
+        self.pipelines.insert(variant.clone(), pipeline.clone());
+        Ok(pipeline)
     }
 
     fn build(&mut self, context: &Context, variant: &Variant, writable: &[bool]) -> Arc<Pipeline> {
@@ -107,7 +114,11 @@ impl Pipelines {
         let bits = writable.iter().rev().fold(0, |bits, &bit| bits << 1 | u32::from(bit));
         let layout = self.layouts.entry((writable.len(), bits));
         let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
-        let raw = compile(&context.device, variant, &layout, self.stored.as_ref().map(|it| &it.0));
+        let (source, cache) = (variant.source(), self.stored.as_ref().map(|it| &it.0));
+        #[cfg(feature = "faults")]
+        let source =
+            self.planted.iter().fold(source, |it, [right, wrong]| it.replace(right, wrong));
+        let raw = compile(&context.device, variant.kernel, source, &layout, cache);
         self.count += 1;
         self.compile_time += started.elapsed();
         Arc::new(Pipeline { raw, layout, writable: bits })
@@ -180,21 +191,22 @@ fn create_layout(device: &wgpu::Device, writable: &[bool]) -> BindGroupLayout {
 
 fn compile(
     device: &wgpu::Device,
-    variant: &Variant,
+    kernel: Kernel,
+    source: String,
     layout: &BindGroupLayout,
     cache: Option<&wgpu::PipelineCache>,
 ) -> ComputePipeline {
-    let (label, source) = (Some(variant.kernel.name), variant.source());
-    tracing::trace!(target: "coracle::shader", kernel = variant.kernel.name, source);
+    let (label, is_custom) = (Some(kernel.name), kernel.is_custom());
+    tracing::trace!(target: "coracle::shader", kernel = kernel.name, source);
     let descriptor =
         wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(source.into()) };
     let checks = wgpu::ShaderRuntimeChecks {
-        force_loop_bounding: false,
-        int_div_checks: false,
+        force_loop_bounding: is_custom,
+        int_div_checks: is_custom,
         ..wgpu::ShaderRuntimeChecks::checked()
     };
     // SAFETY: every loop in our kernels counts up to a length, and no divisor is zero, since empty
-    // tensors never reach a kernel. Bounds checks stay on.
+    // tensors never reach a kernel. Bounds checks stay on, and for a user's kernel all checks do.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label: None,
@@ -206,10 +218,10 @@ fn compile(
         layout: Some(&layout),
         module: &module,
         entry_point: Some("main"),
-        // The kernels write workgroup memory before they read it.
+        // Our kernels write workgroup memory before they read it.
         compilation_options: wgpu::PipelineCompilationOptions {
             constants: &[],
-            zero_initialize_workgroup_memory: false,
+            zero_initialize_workgroup_memory: is_custom,
         },
         cache,
     })

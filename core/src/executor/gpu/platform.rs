@@ -4,17 +4,17 @@ use wgpu::Adapter;
 
 use crate::{DeviceKind, DeviceOptions, size::MIB};
 
-/// For a GPU that reports nothing, as in a browser. Nearly any has this much to spare.
+/// For a GPU that reports nothing, as in a browser, or that an app has opened. Nearly any has this much to spare.
 const CAUTIOUS_BUDGET: u64 = 1024 * MIB;
 
-pub(super) fn budget(adapter: &Adapter, kind: DeviceKind, options: &DeviceOptions) -> u64 {
+pub(super) fn budget(adapter: Option<&Adapter>, kind: DeviceKind, options: &DeviceOptions) -> u64 {
     if let Some(budget) = options.budget {
         return budget.0;
     }
     let Some((free, kind)) = options
         .reported
         .map(|(free, kind)| (free.0, kind))
-        .or_else(|| Some((free_memory(adapter)?, kind)))
+        .or_else(|| Some((free_memory(adapter?)?, kind)))
     else {
         return CAUTIOUS_BUDGET;
     };

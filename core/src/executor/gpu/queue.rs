@@ -6,15 +6,19 @@ use web_time::Instant;
 use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, SubmissionIndex};
 
 use super::{
-    budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES},
+    budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES, STAGING_BUFFERS},
     context::Context,
     readback::Readback,
     staging::Staging,
+    throttle::Piece,
 };
 use crate::{AllocatorPeaks, Result};
 
 /// The GPU starts on a batch while the host records the next.
 const DISPATCHES_PER_SUBMIT: usize = 128;
+
+pub(super) const KERNEL_USAGE: BufferUsages =
+    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 enum Command {
     Copy { from: (Buffer, u64), to: (Buffer, u64), bytes: u64 },
@@ -26,6 +30,8 @@ pub(super) struct Queue {
     /// Where kernels report a bad index.
     pub flag: Buffer,
     pub submits: u64,
+    /// That of the dispatches that wait for the next submit.
+    pub effort: u64,
     pub recording_time: Duration,
     pub submit_time: Duration,
     #[cfg(feature = "faults")]
@@ -35,7 +41,8 @@ pub(super) struct Queue {
     /// A submit's parameters go at its start, and data after them.
     staging: Staging,
     readback: Readback,
-    last_submit: Option<SubmissionIndex>,
+    /// Those that may still be running, newest first.
+    pub recent_submits: [Option<SubmissionIndex>; STAGING_BUFFERS + 1],
     staged_bytes: u64,
     params: Vec<u32>,
     commands: Vec<Command>,
@@ -46,7 +53,7 @@ impl Queue {
     pub async fn new(context: &Context, budget: Budget, audits_allocator: bool) -> Result<Self> {
         let wanted = [
             (PARAMS_BYTES + PARAMS_BINDING_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST),
-            (FLAG_BYTES, super::TENSOR_USAGE),
+            (FLAG_BYTES, KERNEL_USAGE),
         ];
         let staging = Staging::new(context, PARAMS_BYTES + budget.staging_bytes()).await?;
         let created = context.create_buffers(&wanted).await?;
@@ -54,7 +61,8 @@ impl Queue {
             uniforms: created[0].clone(),
             flag: created[1].clone(),
             readback: Readback::new(context, budget.staging_bytes()).await?,
-            last_submit: None,
+            recent_submits: Default::default(),
+            effort: 0,
             submits: 0,
             recording_time: Duration::ZERO,
             submit_time: Duration::ZERO,
@@ -90,7 +98,7 @@ impl Queue {
     fn forget_commands(&mut self) {
         self.commands.clear();
         self.params.clear();
-        (self.staged_bytes, self.dispatches) = (0, 0);
+        (self.staged_bytes, self.dispatches, self.effort) = (0, 0, 0);
     }
 
     /// `at` is a multiple of four, and the data is padded with zeros to one.
@@ -125,13 +133,15 @@ impl Queue {
         pipeline: &ComputePipeline,
         bindings: BindGroup,
         params: impl ExactSizeIterator<Item = u32>,
-        grid: [u32; 2],
+        Piece { first, grid, effort }: Piece,
     ) -> Result<()> {
-        let is_full = 4 * (self.params.len() + params.len()) as u64 > PARAMS_BYTES;
+        let is_full = 4 * (self.params.len() + params.len() + 1) as u64 > PARAMS_BYTES;
         if is_full || self.dispatches == DISPATCHES_PER_SUBMIT {
             self.submit(context).await?;
         }
         let params_at = 4 * self.params.len() as u32;
+        self.effort += effort;
+        self.params.push(first);
         self.params.extend(params);
         // Dynamic offsets are multiples of 256 bytes.
         self.params.resize(self.params.len().next_multiple_of(64), 0);
@@ -161,11 +171,12 @@ impl Queue {
             let started = Instant::now();
             let commands = self.encode(context).finish();
             let recorded = Instant::now();
-            self.last_submit = self.send(context, commands);
+            self.recent_submits.rotate_right(1);
+            self.recent_submits[0] = self.send(context, commands);
             self.recording_time += recorded - started;
             self.submit_time += recorded.elapsed();
             if uses_staging {
-                self.staging.after_submit(context, self.last_submit.clone());
+                self.staging.after_submit(context, self.recent_submits[0].clone());
             }
         });
         self.forget_commands();
@@ -243,7 +254,7 @@ impl Queue {
 
     async fn send_readback(&mut self, context: &Context) -> Result<()> {
         self.submit(context).await?;
-        self.readback.send_off(context, self.last_submit.clone());
+        self.readback.send_off(context, self.recent_submits[0].clone());
         Ok(())
     }
 

@@ -82,7 +82,7 @@ impl Readback {
                 start += bytes;
             }
         }
-        mappable.buffer.unmap();
+        context.guarded(|| mappable.buffer.unmap());
         Ok(())
     }
 }

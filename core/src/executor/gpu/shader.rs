@@ -7,7 +7,7 @@ use coracle_shaders::{Kernel, Variant};
 use super::budget::PARAMS_BINDING_BYTES;
 use crate::{Result, error::require, graph::Word, program::BufferId};
 
-const MAX_GRID_SIDE: usize = 65_535;
+pub(super) const MAX_GRID_SIDE: usize = 65_535;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Bound {
@@ -92,12 +92,12 @@ impl ShaderBuilder {
         let width = workgroups.div_ceil(height);
         self.param("grid_width", width);
         require!(
-            self.params.len() as u64 * 4 <= PARAMS_BINDING_BYTES,
+            (self.params.len() as u64 + 1) * 4 <= PARAMS_BINDING_BYTES,
             "eval",
             "one kernel reads views with too many dimensions in all; make some of them contiguous"
         );
 
-        let mut prelude = String::from("struct Params {\n");
+        let mut prelude = String::from("struct Params {\n    first_group: u32,\n");
         for (name, _) in &self.params {
             let _ = writeln!(prelude, "    {name}: u32,");
         }

@@ -48,6 +48,7 @@ impl Staging {
             self.in_flight.pop_front();
         }
         let (words, rest) = data.split_at(data.len() / 4 * 4);
+        // These calls cannot fail, and so need no error scope.
         context.queue.write_buffer(&self.buffer, at, words);
         if !rest.is_empty() {
             let mut last = [0; 4];

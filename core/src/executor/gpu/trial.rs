@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     DType, MatmulPrecision, Result,
-    executor::Binding,
+    executor::{Binding, Pace},
     graph::Word,
     program::{Access, Dispatch, Kernel},
     size::MIB,
@@ -139,8 +139,8 @@ impl Trial<'_> {
     async fn compile(&mut self, candidate: Candidate) -> Option<Launch> {
         let Gpu { pipelines, context, abilities, .. } = &mut *self.gpu;
         let shader = shader_for(self.dispatch, candidate, abilities).ok()?;
-        let pipeline = pipelines.try_get(context, &shader.variant, &shader.writable).await?;
-        let launch = Launch::new(pipeline, shader);
+        let pipeline = pipelines.try_get(context, &shader.variant, &shader.writable).await.ok()?;
+        let launch = Launch::new(pipeline, shader, self.dispatch.effort());
         #[cfg(feature = "faults")]
         let launch = if self.gpu.spoils_candidates { launch.spoilt() } else { launch };
         Some(launch)
@@ -154,7 +154,7 @@ impl Trial<'_> {
             let poison = vec![0xff; bytes_of(to) as usize];
             self.gpu.queue.upload(&self.gpu.context, &poison, buffer(to), 0).await?;
         }
-        self.gpu.launch(launch, self.buffers, self.arguments).await?;
+        self.gpu.launch(launch, (self.buffers, self.arguments), Pace::default()).await?;
         let mut results = Vec::new();
         for to in outputs {
             self.gpu.queue.download(&self.gpu.context, buffer(to), bytes_of(to)).await?;
@@ -169,7 +169,7 @@ impl Trial<'_> {
         for _ in 0..4 {
             let started = Instant::now();
             for _ in 0..repeats {
-                self.gpu.launch(launch, self.buffers, self.arguments).await?;
+                self.gpu.launch(launch, (self.buffers, self.arguments), Pace::default()).await?;
             }
             self.gpu.wait_until_idle().await?;
             let took = started.elapsed();

@@ -66,6 +66,13 @@ impl Lowering<'_> {
         Ok(Access { buffer: self.buffer_of(edge.node)?, dtype, view: view_of(edge) })
     }
 
+    /// Maps a position in the first `dims` dimensions to the first element there.
+    pub(super) fn starts(&mut self, edge: &Edge, dims: usize) -> Result<Access> {
+        let mut access = self.access(edge)?;
+        access.view.runs = edge.layout.permute(&(0..dims).collect::<Vec<_>>()).runs();
+        Ok(access)
+    }
+
     /// A new temporary with all of a node.
     fn copy_of(&mut self, id: NodeId) -> Result<BufferId> {
         let node = &self.graph.nodes[id];

@@ -5,7 +5,7 @@
 use super::Lowering;
 use crate::{
     DType, MatmulPrecision, Result,
-    graph::{Dims, Edge, Fold, Layout, Op, TracedNode},
+    graph::{Edge, Fold, Layout, Op, TracedNode},
     program::{Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Reduce, Unfolding},
 };
 
@@ -17,10 +17,6 @@ const LONG_ROW: isize = 2048;
 /// The last two dimensions of a layout, as (size, stride).
 fn matrix_dims(layout: &Layout) -> [(usize, isize); 2] {
     [2, 1].map(|back| layout.shape.len() - back).map(|dim| (layout.shape[dim], layout.strides[dim]))
-}
-
-fn batch_runs(layout: &Layout) -> Dims<(usize, isize)> {
-    layout.permute(&(0..layout.shape.len() - 2).collect::<Vec<_>>()).runs()
 }
 
 impl Matrix {
@@ -130,8 +126,6 @@ impl Lowering<'_> {
     }
 
     fn batch_starts(&mut self, edge: &Edge) -> Result<Access> {
-        let mut access = self.access(edge)?;
-        access.view.runs = batch_runs(&edge.layout);
-        Ok(access)
+        self.starts(edge, edge.layout.shape.len() - 2)
     }
 }

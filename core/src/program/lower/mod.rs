@@ -11,7 +11,7 @@ mod reduce;
 use rustc_hash::FxHashMap;
 
 use self::expression::Fused;
-use super::{Access, BufferId, Dispatch, Epilogue, Kernel, Norm, Program, Store, View};
+use super::{Access, BufferId, Custom, Dispatch, Epilogue, Kernel, Norm, Program, Store, View};
 use crate::{
     Result,
     fuse::{Group, fuse},
@@ -137,6 +137,17 @@ impl Lowering<'_> {
                 let operands = operands.collect::<Result<_>>()?;
                 self.emit(
                     Kernel::Routine { routine: **routine, operands, count: node.len },
+                    epilogue,
+                );
+                Ok(())
+            }
+            Op::Custom(ref call) => {
+                let dims = call.item_dims(node.operands[0].layout.shape.len());
+                let starts = node.operands.iter().map(|edge| self.starts(edge, dims));
+                let (starts, items) =
+                    (starts.collect::<Result<_>>()?, node.len / call.result_len());
+                self.emit(
+                    Kernel::Custom(Custom { call: (**call).clone(), items, starts }),
                     epilogue,
                 );
                 Ok(())

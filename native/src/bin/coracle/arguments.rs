@@ -40,6 +40,21 @@ pub enum Command {
     Finetune(Finetune),
     /// Measure a device
     Bench(Bench),
+    /// Test every kernel on a device, and print a report
+    Check(Check),
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Run only the checks whose name holds this text
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    pub only: String,
+    /// auto, cpu, gpu or gpu:N
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceChoice,
+    /// The most GPU memory to use, such as 512MiB, 4GB or 1.5g
+    #[arg(long, value_name = "SIZE")]
+    pub gpu_memory: Option<ByteSize>,
 }
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 mod arguments;
 mod bench;
 mod chat;
+mod check;
 mod embed;
 mod finetune;
 mod generate;
@@ -50,6 +51,7 @@ fn run(command: &Command, json: bool) -> Result<()> {
         Command::Chat(it) => on_device(&it.generation.device, |device| chat::run(it, device, json)),
         Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
         Command::Finetune(it) => on_device(&it.device, |device| finetune::run(it, device, json)),
+        Command::Check(it) => check::run(it, json),
         Command::Bench(it) => on_device(&it.device, |device| bench::run(it, device, json)),
     }
 }

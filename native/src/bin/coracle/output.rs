@@ -48,10 +48,18 @@ pub fn device_json(info: &DeviceInfo) -> Value {
 }
 
 /// Prints `result` with the keys that every command which computes has.
-pub fn print_result(mut result: Value, device: &Device, uploaded_last_step: u64) -> Result<()> {
-    let stats = device.stats();
+pub fn print_result(result: Value, device: &Device, uploaded_last_step: u64) -> Result<()> {
+    print_json(result, device.info(), &device.stats(), uploaded_last_step)
+}
+
+pub fn print_json(
+    mut result: Value,
+    info: &DeviceInfo,
+    stats: &Stats,
+    uploaded_last_step: u64,
+) -> Result<()> {
     let tier = |it: TierStats| json!({ "budget": it.budget, "peak": it.peak, "written": it.written, "read": it.read });
-    result["device"] = device_json(device.info());
+    result["device"] = device_json(info);
     result["memory"] = json!({
         "budget": stats.budget,
         "peak": stats.peak,

@@ -4,6 +4,7 @@ mod attention;
 // In a browser it would not be worth its download.
 #[cfg(not(target_arch = "wasm32"))]
 mod attention_blocks;
+mod custom;
 mod gather;
 mod matmul;
 mod norm;
@@ -37,6 +38,7 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
             run_routine(routine, operands, *count, epilogue, machine)
         }
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
+        Kernel::Custom(custom) => custom::run(custom, epilogue, machine)?,
         Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),
         #[cfg(not(target_arch = "wasm32"))]
         Kernel::Attention(it) if attention_blocks::suits(it) => {

@@ -4,6 +4,7 @@ mod attention;
 mod convolution;
 #[cfg(not(target_arch = "wasm32"))]
 mod cooperative;
+mod custom;
 mod elementwise;
 mod gather;
 mod matmul;
@@ -69,7 +70,10 @@ pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Cand
         Kernel::Norm(it) => rows::norm_candidates(it, abilities),
         Kernel::Matmul(matmul) => matmul::candidates(matmul, abilities),
         Kernel::Attention(attention) => attention::candidates(attention, abilities),
-        Kernel::Routine { .. } | Kernel::Gather(_) | Kernel::AttentionMerge(_) => {
+        Kernel::Routine { .. }
+        | Kernel::Gather(_)
+        | Kernel::AttentionMerge(_)
+        | Kernel::Custom(_) => {
             vec![Candidate::Plain]
         }
     };
@@ -90,6 +94,7 @@ pub(super) fn shader_for(
         Kernel::Routine { routine, operands, count } => {
             routine::shader(routine, operands, *count, epilogue, style)
         }
+        Kernel::Custom(custom) => custom::shader(custom, epilogue, style),
         Kernel::Gather(gather) => gather::shader(gather, epilogue, style),
         Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, candidate, abilities),
         Kernel::Attention(attention) => attention::shader(attention, epilogue, candidate),

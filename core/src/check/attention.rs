@@ -1,0 +1,53 @@
+//! Checks of attention and its gradient.
+
+use super::case::{Case, Data, Sample, dot, softmax};
+use crate::{AttentionOptions, Device, Result, autograd::Backward};
+
+const SIZE: usize = 8;
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::new("attention, long prompt", |on| attention([130, 135], false, on)),
+        Case::new("attention, short prompt", |on| attention([70, 75], false, on)).defaults_only(),
+        Case::new("attention, one token", |on| attention([1, 1100], false, on)),
+        Case::new("attention, backward", |on| attention([35, 45], true, on)).defaults_only(),
+    ]
+}
+
+/// One causal head, whose last token sees all keys.
+fn attention([tokens, keys]: [usize; 2], is_backward: bool, on: &Device) -> Result<Sample> {
+    let [query, key, value, grad] = [(tokens, 1), (keys, 2), (keys, 3), (tokens, 4)]
+        .map(|(rows, seed)| Data::random(&[1, 1, rows, SIZE], seed));
+    let (position, scale) = (keys - tokens, (SIZE as f64).sqrt().recip());
+
+    let [mut mixed, mut by_query, mut by_key, mut by_value] =
+        [tokens, tokens, keys, keys].map(|rows| vec![0.0; rows * SIZE]);
+    let add = |sums: &mut [f64], row: usize, factor: f64, values: &[f64]| {
+        sums[row * SIZE..].iter_mut().zip(values).for_each(|(sum, it)| *sum += factor * it);
+    };
+    for (token, (query, grad)) in query.rows().zip(grad.rows()).enumerate() {
+        let seen = key.rows().take(position + token + 1);
+        let weights = softmax(&seen.map(|key| scale * dot(query, key)).collect::<Vec<_>>());
+        let pulls: Vec<f64> = value.rows().map(|value| dot(grad, value)).collect();
+        let mean_pull = dot(&weights, &pulls);
+        for (at, (&weight, (key, value))) in
+            weights.iter().zip(key.rows().zip(value.rows())).enumerate()
+        {
+            let slope = scale * weight * (pulls[at] - mean_pull);
+            add(&mut mixed, token, weight, value);
+            add(&mut by_query, token, slope, key);
+            add(&mut by_key, at, slope, query);
+            add(&mut by_value, at, weight, grad);
+        }
+    }
+
+    let input = |data: &Data| if is_backward { data.on(on)?.with_grad() } else { data.on(on) };
+    let (query, key, value) = (input(&query)?, input(&key)?, input(&value)?);
+    let options = AttentionOptions::causal_from(position);
+    let result = query.scaled_dot_product_attention(&key, &value, &options)?;
+    if !is_backward {
+        return Sample::of(result, mixed);
+    }
+    let grads = Backward::weighted(&[(&result, &grad.on(on)?)])?.grad(&[&query, &key, &value])?;
+    Ok(Sample(grads, [by_query, by_key, by_value].concat()))
+}

@@ -1,0 +1,96 @@
+//! Checks of matrix products. Their inputs are exact at every precision.
+
+use std::sync::Arc;
+
+use super::case::{Case, Data, Sample, dot, noise};
+use crate::quantised::RUN;
+use crate::{
+    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor, autograd::grad,
+};
+
+pub(super) fn cases() -> Vec<Case> {
+    let by_rows = |name, sizes| Case::new(name, move |on| product(sizes, false, on));
+    let by_columns = |name, sizes| Case::new(name, move |on| product(sizes, true, on));
+    let mut all = vec![
+        by_rows("matmul", [67, 40, 132]),
+        Case {
+            precision: MatmulPrecision::High,
+            ..by_rows("matmul, high precision", [67, 40, 132])
+        },
+        by_columns("matmul, odd sizes", [33, 35, 9]).defaults_only(),
+        by_rows("matmul, split depth", [8, 2048, 8]).defaults_only(),
+        by_rows("vector by rows", [1, 96, 72]),
+        by_columns("vector by columns", [2, 1032, 10]),
+    ];
+    for &format in BlockFormat::ALL {
+        let vector = Case::new(format!("vector by {format}"), move |on| quantised(format, 1, on));
+        all.push(match format {
+            BlockFormat::Q4K => Case { precision: MatmulPrecision::Medium, ..vector },
+            _ => vector.defaults_only(),
+        });
+    }
+    all.extend([
+        Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, 9, on)).defaults_only(),
+        Case::new("gradient", gradient).defaults_only(),
+        Case { budget: Some(ByteSize::mib(3)), ..by_columns("paged weights", [1, 1024, 1024]) }
+            .defaults_only(),
+    ]);
+    all
+}
+
+/// Every row of one matrix times every row of another.
+pub(super) fn row_products<'a>(a: &'a Data, b: &'a Data) -> impl Iterator<Item = f64> + 'a {
+    a.rows().flat_map(|left| b.rows().map(move |right| dot(left, right)))
+}
+
+/// The same product on a device, with the right operand stored row after row.
+pub(super) fn by_stored_rows(a: &Data, b: &Data, on: &Device) -> Result<Tensor> {
+    let (columns, depth) = (b.shape[0], b.shape[1]);
+    let values = (0..b.len()).map(|at| b[at % columns * depth + at / columns]).collect();
+    a.on(on)?.matmul(&Data { shape: vec![depth, columns], values }.on(on)?)
+}
+
+fn product([rows, depth, columns]: [usize; 3], by_columns: bool, on: &Device) -> Result<Sample> {
+    let (a, b) = (Data::random(&[rows, depth], 1), Data::random(&[columns, depth], 2));
+    let result =
+        if by_columns { a.on(on)?.linear(&b.on(on)?, None) } else { by_stored_rows(&a, &b, on) };
+    Sample::of(result?, row_products(&a, &b))
+}
+
+fn dequantised(format: BlockFormat, blocks: &[u8]) -> Vec<f64> {
+    let mut values = Vec::new();
+    for block in blocks.chunks(format.block_bytes()) {
+        for run in 0..format.block_len() / RUN {
+            let decoded = format.decode(block, run, BlockFormat::halves());
+            values.extend((0..RUN).map(|at| f64::from(decoded.value(at))));
+        }
+    }
+    values
+}
+
+fn quantised(format: BlockFormat, rows: usize, on: &Device) -> Result<Sample> {
+    let (shape, dtype) = ([7, 512], DType::Quantised(format));
+    // Wherever the format has an f16 scale, this makes that small and finite.
+    let pairs = noise(3).flat_map(|it| ((it >> 16) as u16 & 0x83ff | 0x1400).to_le_bytes());
+    let blocks: Arc<Vec<u8>> = Arc::new(pairs.take(dtype.bytes(7 * 512) as usize).collect());
+    let weights = Data { shape: shape.into(), values: dequantised(format, &blocks) };
+    // Each run of 32 is exact in signed bytes too.
+    let mut x = Data::random(&[rows, 512], 1);
+    x.values.iter_mut().for_each(|it| *it = it.max(-127.0 / 128.0));
+    x.values.chunks_mut(32).for_each(|run| run[5] = 127.0 / 128.0);
+    let result = x.on(on)?.linear(&Tensor::from_source(blocks, 0, shape, dtype, on)?, None)?;
+    Sample::of(result, row_products(&x, &weights))
+}
+
+/// That of half the sum of squares of a layer's outputs, for its weights.
+fn gradient(on: &Device) -> Result<Sample> {
+    let (x, weights) = (Data::random(&[2, 12], 1), Data::random(&[3, 12], 2));
+    let leaf = weights.on(on)?.with_grad()?;
+    let loss = x.on(on)?.linear(&leaf, None)?.tanh()?.square()?.sum((), false)?.mul(0.5)?;
+    let slope = |weight: &[f64], column: usize| {
+        let outputs = x.rows().map(|row| (dot(row, weight).tanh(), row[column]));
+        outputs.map(|(y, x)| y * (1.0 - y * y) * x).sum()
+    };
+    let wanted = weights.rows().flat_map(|row| (0..12).map(move |column| slope(row, column)));
+    Sample::of(grad(&loss, &[&leaf])?.remove(0), wanted)
+}

@@ -1,0 +1,94 @@
+//! Checks of the kernels that work on elements or rows.
+
+use super::case::{Case, Data, Sample, dot, softmax};
+use crate::{DType, Device, Result, Tensor, bf16, f16};
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::new("functions", functions),
+        Case::new("vector loads", |on| {
+            let [a, b] = [1, 2].map(|seed| Data::random(&[1 << 16], seed));
+            Sample::of(a.on(on)?.mul(b.on(on)?)?, a.iter().zip(&*b).map(|(a, b)| a * b))
+        }),
+        Case::new("16-bit floats", |on| {
+            let x = Data::random(&[999], 1);
+            let third = |dtype| x.on(on)?.mul(1365.0 / 4096.0)?.to_dtype(dtype);
+            let results = vec![third(DType::F16)?, third(DType::BF16)?];
+            let thirds = || x.iter().map(|it| it * 1365.0 / 4096.0);
+            let halves = thirds().map(|it| f16::from_f64(it).to_f64());
+            // Held here as they are, so that they are stored in 16 bits.
+            results.iter().for_each(|it| it.node().keep_unfused());
+            Ok(Sample(
+                results,
+                halves.chain(thirds().map(|it| bf16::from_f64(it).to_f64())).collect(),
+            ))
+        }),
+        Case::new("transpose", |on| {
+            let x = Data::random(&[45, 70], 1);
+            let wanted = (0..x.len()).map(|at| x[at % 45 * 70 + at / 45]);
+            Sample::of(x.on(on)?.transpose(0, 1)?, wanted)
+        }),
+        Case::new("sums of rows", |on| {
+            let x = Data::random(&[5, 600], 1);
+            Sample::of(x.on(on)?.sum(1, false)?, x.rows().map(|row| row.iter().sum()))
+        }),
+        Case::new("maxima of columns", |on| {
+            let x = Data::random(&[40, 50], 1);
+            let highest = |column: usize| x.rows().map(|row| row[column]).fold(-1.0, f64::max);
+            Sample::of(x.on(on)?.amax(0, false)?, (0..50).map(highest))
+        }),
+        Case::new("layer norm", |on| {
+            let x = Data::random(&[3, 600], 1);
+            Sample::of(
+                x.on(on)?.layer_norm(600, None, None, 1e-5)?,
+                x.rows().flat_map(standardised),
+            )
+        }),
+        Case::new("softmax", |on| {
+            let mut x = Data::random(&[3, 600], 1);
+            x.values.iter_mut().for_each(|it| *it *= 8.0);
+            Sample::of(x.on(on)?.softmax(1)?, x.rows().flat_map(softmax))
+        }),
+        Case::new("gather", |on| {
+            let (x, rows) = (Data::random(&[9, 7], 1), [8, 0, 3, 3]);
+            let picked = Tensor::from_slice(&rows, 4, on)?.embedding(&x.on(on)?)?;
+            Sample::of(picked, rows.iter().flat_map(|&row| x[row as usize * 7..][..7].to_vec()))
+        }),
+        Case::new("scan", |on| {
+            let x = Data::random(&[700], 1);
+            Sample::of(x.on(on)?.cumsum(0)?, (1..=700).map(|end| x[..end].iter().sum()))
+        }),
+        Case::new("sort and search", sort_and_search),
+    ]
+}
+
+fn functions(on: &Device) -> Result<Sample> {
+    let data = Data::random(&[500], 1);
+    let x = data.on(on)?.mul(3)?;
+    let size = x.abs()?.add(0.5)?;
+    let terms = [x.sin()?, x.cos()?, x.tanh()?, x.erf()?, x.sigmoid()?, size.log()?, size.sqrt()?];
+    let sum = terms.iter().try_fold(x.exp()?.div(size)?, |sum, term| sum.add(term))?;
+    let wanted = data.iter().map(|it| {
+        let (x, size) = (3.0 * it, 3.0 * it.abs() + 0.5);
+        let bounded = x.sin() + x.cos() + x.tanh() + libm::erf(x) + 1.0 / (1.0 + (-x).exp());
+        x.exp() / size + bounded + size.ln() + size.sqrt()
+    });
+    Sample::of(sum, wanted)
+}
+
+fn standardised(row: &[f64]) -> Vec<f64> {
+    let mean = row.iter().sum::<f64>() / row.len() as f64;
+    let centred: Vec<f64> = row.iter().map(|it| it - mean).collect();
+    let spread = (dot(&centred, &centred) / row.len() as f64 + 1e-5).sqrt();
+    centred.iter().map(|it| it / spread).collect()
+}
+
+fn sort_and_search(on: &Device) -> Result<Sample> {
+    let (x, sought) = (Data::random(&[100], 1), Data::random(&[30], 2));
+    let mut wanted = x.values.clone();
+    wanted.sort_by(f64::total_cmp);
+    wanted.extend(sought.iter().map(|value| x.iter().filter(|&it| it < value).count() as f64));
+    let (sorted, _) = x.on(on)?.sort(0, false)?;
+    let places = sorted.searchsorted(&sought.on(on)?, false)?;
+    Ok(Sample(vec![sorted, places], wanted))
+}

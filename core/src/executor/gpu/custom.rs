@@ -1,0 +1,95 @@
+//! Compiles a user's kernel so that a mistake does the device no harm, and says where it is.
+
+use super::{
+    Context, Gpu,
+    kernels::{Candidate, shader_for},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    graph::CustomKernel,
+    program::{Dispatch, Kernel},
+};
+
+impl Gpu {
+    pub(super) async fn vet(&mut self, dispatch: &Dispatch) -> Result<()> {
+        let Kernel::Custom(custom) = &dispatch.kernel else { return Ok(()) };
+        let shader = shader_for(dispatch, Candidate::Plain, &self.abilities)?;
+        let built = self.pipelines.try_get(&self.context, &shader.variant, &shader.writable).await;
+        let Err(refusal) = built else { return Ok(()) };
+        self.context.check()?;
+        let kernel = &custom.call.kernel;
+        Err(match diagnose(&self.context, &shader.variant.prelude).await {
+            Some((places, message)) => mistake(kernel, &places, message),
+            None => kernel.error(format_args!("this device cannot run it: {refusal}")),
+        })
+    }
+}
+
+/// `places` are bytes of the module, which starts with the user's text. The most telling is first.
+fn mistake(kernel: &CustomKernel, places: &[usize], mut message: String) -> Error {
+    let wgsl = &kernel.wgsl;
+    let entry = if kernel.threads.is_some() { "fn item" } else { "fn element" };
+    let at = match places.iter().find(|&&it| it < wgsl.len()) {
+        Some(&at) => at,
+        // The first word after their text was not expected.
+        None if places.contains(&(wgsl.len() + 1)) => {
+            message = "it ends too early; a bracket or a semicolon is missing".into();
+            wgsl.trim_end().len()
+        }
+        None => {
+            let signature = match kernel.threads {
+                Some(_) => "(thread: u32)".into(),
+                None => format!("(index: u32) -> {}", kernel.result),
+            };
+            message += &format!(
+                "; it must define `{entry}{signature}`, and neither `main` nor the inputs' functions"
+            );
+            wgsl.find(entry).unwrap_or(0)
+        }
+    };
+    let before = wgsl.get(..at).unwrap_or(wgsl);
+    let column = before.chars().rev().take_while(|&it| it != '\n').count() + 1;
+    let line = before.bytes().filter(|&it| it == b'\n').count() + 1;
+    ErrorKind::Shader { op: kernel.name.clone(), line, column, message }.into()
+}
+
+/// wgpu would name only the function that has a mistake of types, where naga knows the expression.
+#[cfg(not(target_arch = "wasm32"))]
+async fn diagnose(_: &Context, source: &str) -> Option<(Vec<usize>, String)> {
+    use wgpu::naga::{
+        Span,
+        front::wgsl::parse_str,
+        valid::{Capabilities, ValidationFlags, Validator},
+    };
+
+    let start = |span: Span| Some(span.to_range()?.start);
+    let module = match parse_str(source) {
+        Ok(module) => module,
+        Err(error) => {
+            let places = error.labels().filter_map(|(span, _)| start(span)).collect();
+            return Some((places, error.message().into()));
+        }
+    };
+    let error =
+        Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).err()?;
+    let mut places: Vec<_> = error.spans().filter_map(|&(span, _)| start(span)).collect();
+    places.reverse();
+    let causes =
+        std::iter::successors(Some(error.as_inner() as &dyn std::error::Error), |it| it.source());
+    Some((places, causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
+}
+
+#[cfg(target_arch = "wasm32")]
+async fn diagnose(context: &Context, source: &str) -> Option<(Vec<usize>, String)> {
+    let source = wgpu::ShaderSource::Wgsl(source.into());
+    let mut module = None;
+    let descriptor = wgpu::ShaderModuleDescriptor { label: None, source };
+    let _ =
+        context.attempt(|| module = Some(context.device.create_shader_module(descriptor))).await;
+    let messages = module?.get_compilation_info().await.messages;
+    let at =
+        messages.iter().position(|it| it.message_type == wgpu::CompilationMessageType::Error)?;
+    // The notes after an error point to what it involves, such as an earlier declaration.
+    let places = messages[at..].iter().filter_map(|it| Some(it.location?.offset as usize));
+    Some((places.collect(), messages[at].message.clone()))
+}

@@ -1,0 +1,204 @@
+//! Opens a GPU, adopts an app's, and replaces one that was lost.
+
+use std::sync::{Arc, Mutex};
+
+use wgpu::{Adapter, Features};
+
+use super::{
+    Abilities, Budget, Context, Gpu, Pipelines, Queue, Throttle, Tuner,
+    adapter::{adapter, describe},
+    cache::Shelf,
+    platform,
+};
+use crate::{
+    DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result,
+    error::require, program::Target, sync::lock,
+};
+
+/// Lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all, and a kernel
+/// makes up to three passes. Raise this when that driver is gone.
+const MAX_SERIAL_STEPS: usize = 16_384;
+
+pub(crate) struct Opened {
+    pub gpu: Gpu,
+    pub info: DeviceInfo,
+    pub budget: u64,
+}
+
+/// The present wgpu device, for those who cannot wait for the executor.
+#[derive(Clone)]
+pub(crate) struct Connection(Arc<Mutex<Arc<Context>>>);
+
+impl Connection {
+    pub fn close(&self) {
+        lock(&self.0).destroy();
+    }
+
+    pub fn handles(&self) -> (wgpu::Device, wgpu::Queue) {
+        let context = lock(&self.0);
+        (context.device.clone(), context.queue.clone())
+    }
+}
+
+/// The kind that decides how memory and time are used.
+fn kind_of(info: &DeviceInfo, options: &DeviceOptions) -> DeviceKind {
+    options.reported.map_or(info.kind, |(_, kind)| kind)
+}
+
+async fn connect(
+    adapter: &Adapter,
+    info: &DeviceInfo,
+    options: &DeviceOptions,
+    budget: Budget,
+) -> Result<Arc<Context>> {
+    let limits = if options.default_limits { wgpu::Limits::default() } else { adapter.limits() };
+    let mut features = Abilities::features(adapter);
+    if kind_of(info, options) == DeviceKind::IntegratedGpu {
+        features |= adapter.features() & Features::MAPPABLE_PRIMARY_BUFFERS;
+    }
+    let descriptor = wgpu::DeviceDescriptor {
+        required_limits: limits,
+        required_features: features,
+        // SAFETY: this admits cooperative matrices alone, whose accesses are all to workgroup memory
+        // at indices that are within bounds by construction.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        memory_hints: budget.memory_hints(),
+        ..Default::default()
+    };
+    let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
+        ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
+    })?;
+    Ok(Arc::new(Context::owning(device, queue)?))
+}
+
+pub(super) fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: bool) -> Target {
+    let max_buffer_bytes =
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
+    Target {
+        fusion: true,
+        // Metal shares 31 slots between all kinds of buffers.
+        max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
+        max_buffer_bytes,
+        max_tile_bytes: max_buffer_bytes,
+        max_whole_bytes: max_buffer_bytes,
+        // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
+        work_per_byte: if is_software { 4 } else { 200 },
+        max_serial_steps: MAX_SERIAL_STEPS,
+        parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
+        has_strong_threads: false,
+        has_attention_backward: style == KernelStyle::Hardware,
+        max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
+    }
+}
+
+fn require_default_limits(limits: &wgpu::Limits) -> Result<()> {
+    macro_rules! at_least_the_default {
+        ($($name:ident),*) => {$(
+            let (has, needs) = (limits.$name, wgpu::Limits::default().$name);
+            require!(
+                has >= needs,
+                "from_wgpu",
+                "the device has a {} of {has}; request at least {needs}",
+                stringify!($name)
+            );
+        )*};
+    }
+    at_least_the_default!(
+        max_storage_buffers_per_shader_stage,
+        max_storage_buffer_binding_size,
+        max_compute_invocations_per_workgroup,
+        max_compute_workgroup_size_x,
+        max_compute_workgroup_storage_size,
+        max_compute_workgroups_per_dimension
+    );
+    Ok(())
+}
+
+impl Gpu {
+    pub async fn open(index: usize, options: &DeviceOptions) -> Result<Opened> {
+        let (info, adapter) = adapter(index).await?;
+        let budget = platform::budget(Some(&adapter), info.kind, options);
+        let context = connect(&adapter, &info, options, Budget(budget)).await?;
+        Self::start(context, Some(&adapter), info, options, budget).await
+    }
+
+    pub async fn adopt(
+        device: &wgpu::Device,
+        queue: &wgpu::Queue,
+        options: &DeviceOptions,
+    ) -> Result<Opened> {
+        require_default_limits(&device.limits())?;
+        let info = describe(device.adapter_info());
+        let budget = platform::budget(None, info.kind, options);
+        let context = Arc::new(Context::borrowing(device.clone(), queue.clone())?);
+        Self::start(context, None, info, options, budget).await
+    }
+
+    async fn start(
+        context: Arc<Context>,
+        adapter: Option<&Adapter>,
+        info: DeviceInfo,
+        options: &DeviceOptions,
+        budget: u64,
+    ) -> Result<Opened> {
+        let (is_software, kind) = (info.kind == DeviceKind::SoftwareGpu, kind_of(&info, options));
+        let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
+        let style = options.kernels.unwrap_or(usual_style);
+        let usual = target(&context.device.limits(), style, is_software);
+        let max_tile_bytes = usual.max_tile_bytes.min(options.tile_limit);
+        let facts = adapter.map_or_else(|| context.device.adapter_info(), Adapter::get_info);
+        let cache = options.kernel_cache.clone().filter(|_| cfg!(feature = "autotune"));
+        let shelf = cache.map(|it| Shelf::new(it, &facts));
+        let tunes = cfg!(feature = "autotune") && options.autotune;
+        let gpu = Self {
+            queue: Queue::new(&context, Budget(budget), options.audit_allocator).await?,
+            pipelines: Pipelines::new(&context, shelf.clone(), is_software),
+            has_unreleased_buffers: false,
+            checks_indices: false,
+            abilities: Abilities::of(&context.device, &facts, adapter, style),
+            target: Target { fusion: options.fusion, max_tile_bytes, ..usual },
+            tuner: if tunes { Tuner::new(shelf) } else { Tuner::default() },
+            throttle: Throttle::new(kind, options.submit_effort),
+            #[cfg(not(target_arch = "wasm32"))]
+            is_unified: kind == DeviceKind::IntegratedGpu
+                && context.device.features().contains(Features::MAPPABLE_PRIMARY_BUFFERS),
+            generation: 1,
+            #[cfg(feature = "check")]
+            forced_candidate: None,
+            #[cfg(feature = "faults")]
+            spoils_candidates: false,
+            staged: 0,
+            downloaded: 0,
+            options: DeviceOptions { choice: info.id, ..options.clone() },
+            connection: Connection(Arc::new(context.clone().into())),
+            context,
+        };
+        #[cfg(feature = "faults")]
+        let gpu = gpu.with_planted_fault();
+        Ok(Opened { gpu, info, budget })
+    }
+
+    #[cfg(feature = "faults")]
+    fn with_planted_fault(mut self) -> Self {
+        self.pipelines.planted.clone_from(&self.options.planted);
+        self
+    }
+
+    pub(super) async fn replace_if_lost(&mut self, budget: u64) -> Result<bool> {
+        let is_replaceable = self.context.is_ours && self.context.is_lost();
+        let (DeviceChoice::Gpu(index), true) = (self.options.choice, is_replaceable) else {
+            return Ok(false);
+        };
+        self.context.destroy();
+        let (info, adapter) = adapter(index).await?;
+        let context = connect(&adapter, &info, &self.options, Budget(budget)).await?;
+        let mut queue = Queue::new(&context, Budget(budget), self.options.audit_allocator).await?;
+        (queue.submits, queue.allocator) = (self.queue.submits, self.queue.allocator);
+        (queue.recording_time, queue.submit_time) =
+            (self.queue.recording_time, self.queue.submit_time);
+        self.pipelines.clear();
+        *lock(&self.connection.0) = context.clone();
+        (self.queue, self.context) = (queue, context);
+        Ok(true)
+    }
+}

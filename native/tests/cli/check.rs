@@ -1,0 +1,36 @@
+//! `coracle check`
+
+use coracle_tests::harness::{Need, Outcome, Suite, assert_mentions};
+use serde_json::Value;
+
+use crate::coracle;
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[], it_prints_a_report);
+    suite.add(&[Need::Gpu], it_fails_on_a_wrong_kernel);
+}
+
+fn it_prints_a_report() -> Outcome {
+    let run = || coracle(&["check", "--device", "cpu", "--only", "precision"]);
+    let words =
+        [env!("CARGO_PKG_VERSION"), "cpu", "TF32, round down", "bias", "3 passed, 0 failed"];
+    assert_mentions(&run().succeeds()?.0, &words);
+    let report = run().json()?;
+    assert_eq!([&report["passed"], &report["failed"]], [3, 0]);
+    assert!(report["device"]["backend"] == "cpu" && report["memory"]["peak"].is_u64());
+    Ok(())
+}
+
+fn it_fails_on_a_wrong_kernel() -> Outcome {
+    let run = || coracle(&["check", "--device", "gpu", "--only", "softmax"]);
+    assert_eq!(run().json()?["failed"], 0);
+    // The second is in no default candidate of a software adapter.
+    for plant in ["exp( => exp2(", "subgroupAdd( => subgroupMax("] {
+        let (code, stdout, stderr) =
+            run().args(&["--json"]).env("CORACLE_PLANT", plant).output()?;
+        let report: Value = serde_json::from_str(&stdout)?;
+        assert!(code == Some(1) && report["failed"].as_u64() > Some(0), "{plant}: {stderr}");
+        assert_mentions(&stderr, &["FAILED", "softmax", "checks failed"]);
+    }
+    Ok(())
+}

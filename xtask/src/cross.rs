@@ -1,0 +1,81 @@
+//! Builds for other systems: type checks for macOS and Windows, and ppc64le under qemu.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use crate::{
+    shell::{cargo, root, run},
+    test::Checks,
+    tools,
+};
+
+/// The cross compilers, and the drivers that stand in for other chips, are for this host.
+pub const CAN_EMULATE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+
+/// A kind of Linux machine.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Linux {
+    pub name: &'static str,
+    pub target: &'static str,
+    /// The conda packages of a C compiler with an old glibc, and that compiler's prefix.
+    pub compiler: (&'static str, &'static str),
+}
+
+pub const X86_64: Linux = Linux {
+    name: "x86_64",
+    target: "x86_64-unknown-linux-gnu",
+    compiler: ("gcc_impl_linux-64 sysroot_linux-64=2.28", "x86_64-conda-linux-gnu"),
+};
+
+pub const POWER: Linux = Linux {
+    name: "ppc64le",
+    target: "powerpc64le-unknown-linux-gnu",
+    compiler: ("gcc_impl_linux-ppc64le sysroot_linux-ppc64le=2.17", "powerpc64le-conda-linux-gnu"),
+};
+
+impl Linux {
+    /// `cargo build` for it. `prefix` is the compiler's path without its `gcc`.
+    pub fn build(self, prefix: &str, profile: &str, what: &str) -> Result<Command> {
+        let Self { target, .. } = self;
+        tools::rust_target(target)?;
+        let mut build = cargo(&format!("build --locked --target {target} --profile {profile} {what}"));
+        let settings = [("linker", json!(format!("{prefix}gcc"))), ("rustflags", json!(tools::hidden_paths()))];
+        for (key, value) in settings {
+            build.arg("--config").arg(format!("target.{target}.{key}={value}"));
+        }
+        // For the C in ring.
+        build.env(format!("CC_{target}"), format!("{prefix}gcc"));
+        build.env(format!("AR_{target}"), format!("{prefix}ar"));
+        Ok(build)
+    }
+
+    pub fn folder(self, profile: &str) -> PathBuf {
+        root().join("target").join(self.target).join(profile)
+    }
+}
+
+pub fn check_other_systems() -> Result<()> {
+    // ring's build script wants the system's C compiler, and a type check does not need what it makes.
+    let lock = fs::read_to_string("Cargo.lock")?.replace('\r', "");
+    let version = lock.split("name = \"ring\"\nversion = \"").nth(1).and_then(|it| it.split('"').next());
+    let links = format!("ring_core_{}_", version.context("Cargo.lock has no ring")?.replace('.', "_"));
+    for target in ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
+        tools::rust_target(target)?;
+        let no_script = format!("--config target.{target}.{links}.rustc-link-lib=[]");
+        let what = format!("--workspace --all-targets --target {target} {no_script}");
+        run(&mut cargo(&format!("check --locked {what}")))?;
+    }
+    Ok(())
+}
+
+pub fn test_on_power(checks: &Checks) -> Result<()> {
+    if !CAN_EMULATE {
+        return Ok(());
+    }
+    let what = "-p coracle-native -p coracle-examples --bin coracle --example smoke";
+    run(&mut POWER.build(&tools::power_compiler()?, "quick", what)?)?;
+    let mut tests = checks.tests("--test cli -- power::");
+    run(tests.env("CORACLE_POWER", POWER.folder("quick")).env("QEMU_LD_PREFIX", tools::power_sysroot()?))
+}

@@ -1,0 +1,57 @@
+//! The checks that run none of the code.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    shell::{cargo, command, output, run},
+    tools::{self, WASM},
+    web,
+};
+
+const MAX_CRATES: usize = 130;
+
+pub fn check() -> Result<()> {
+    let [ruff, mypy] = tools::python_linters()?;
+    tools::node_modules("wasm")?;
+    run(&mut cargo("fmt --all --check"))?;
+    run(&mut command(&ruff, "check"))?;
+    run(&mut command(&ruff, "format --check"))?;
+    run(&mut command(&mypy, ""))?;
+    run(&mut command(tools::actionlint()?, ".github/workflows/ci.yml"))?;
+    run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
+    check_dependencies()?;
+    let for_web = format!("--target {WASM} -p coracle -p coracle-wasm --no-default-features");
+    for what in [
+        "--workspace --all-targets",
+        "-p coracle -p coracle-native --no-default-features --features cli",
+        &for_web,
+        &format!("{for_web} --features model-bindings"),
+        &format!("--target {WASM} {}", web::RUST_PAGES),
+    ] {
+        run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
+    }
+    run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
+    web::check_every_method_is_bound()
+}
+
+/// All that a build compiles, as names with versions.
+fn crates(selection: &str) -> Result<BTreeSet<String>> {
+    let tree = format!("tree --locked --edges normal,build --prefix none {selection}");
+    let lines = output(&mut cargo(&tree)).with_context(|| format!("`cargo {tree}` failed"))?;
+    let listed = lines.lines().filter(|it| !it.is_empty());
+    Ok(listed.map(|it| it.split(' ').take(2).collect::<Vec<_>>().join(" ")).collect())
+}
+
+fn check_dependencies() -> Result<()> {
+    let count = crates("-p coracle -p coracle-native --no-default-features --features gpu")?.len();
+    let alone = crates("-p coracle")?;
+    eprintln!("\nTensors take {} crates, and {count} with blocking calls and files.", alone.len());
+    ensure!(alone.len().max(count) <= MAX_CRATES, "that is more than {MAX_CRATES}");
+
+    let has_wgpu = |it: &BTreeSet<String>| it.iter().any(|it| it.contains("wgpu") || it.contains("naga"));
+    let for_cpu = crates("-p coracle-native --no-default-features --features cli --target all")?;
+    ensure!(has_wgpu(&alone) && !has_wgpu(&for_cpu), "the build for the CPU alone has wgpu");
+    Ok(())
+}

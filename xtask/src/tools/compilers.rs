@@ -1,0 +1,78 @@
+//! Rust's components and targets, and C compilers for other machines.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use super::installers::{apt, conda};
+use crate::{
+    cross::{Linux, POWER},
+    shell::{cargo, command, on_path, output, run},
+};
+
+pub const WASM: &str = "wasm32-unknown-unknown";
+
+fn rustup(arguments: &str) -> Result<()> {
+    run(&mut command("rustup", arguments)).with_context(|| format!("run `rustup {arguments}`"))
+}
+
+pub fn rust() -> Result<()> {
+    for (subcommand, component) in [("fmt", "rustfmt"), ("clippy", "clippy")] {
+        if output(cargo(subcommand).arg("--version")).is_none() {
+            rustup(&format!("component add {component}"))?;
+        }
+    }
+    let sysroot = output(&mut command("rustc", "--print sysroot")).unwrap_or_default();
+    if !Path::new(&sysroot).join("lib/rustlib/src/rust/library").is_dir() {
+        rustup("component add rust-src")?;
+    }
+    rust_target(WASM)
+}
+
+pub fn rust_target(target: &str) -> Result<()> {
+    let libraries = output(command("rustc", "--print target-libdir --target").arg(target));
+    match libraries.is_some_and(|folder| Path::new(&folder).is_dir()) {
+        true => Ok(()),
+        false => rustup(&format!("target add {target}")),
+    }
+}
+
+/// The folder with the `cargo` and `rustc` of the oldest version that we support.
+pub fn oldest_rust() -> Result<PathBuf> {
+    let version = env!("CARGO_PKG_RUST_VERSION");
+    if let Some(folder) = conda("oldest-rust", &format!("rust={version}"))? {
+        return Ok(folder.join("bin"));
+    }
+    rustup(&format!("toolchain install {version} --profile minimal"))?;
+    let sysroot = output(&mut command("rustup", &format!("run {version} rustc --print sysroot")));
+    Ok(Path::new(&sysroot.context("rustup does not run it")?).join("bin"))
+}
+
+/// The flags that keep the builder's folders out of panic messages, which name source files.
+pub fn hidden_paths() -> Vec<String> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).unwrap_or_default();
+    let crates = fs::read_dir(home.join("registry/src")).into_iter().flatten().flatten();
+    let toolchain = output(&mut command("rustc", "--print sysroot"));
+    let folders = crates.map(|it| it.path().display().to_string()).chain(toolchain);
+    folders.map(|folder| format!("--remap-path-prefix={folder}=")).collect()
+}
+
+/// Its path without the `gcc` at the end, or `None` without micromamba.
+pub fn old_glibc_compiler(linux: Linux) -> Result<Option<String>> {
+    let (packages, prefix) = linux.compiler;
+    let folder = conda(&format!("{}-gcc", linux.name), packages)?;
+    Ok(folder.map(|it| format!("{}/bin/{prefix}-", it.display())))
+}
+
+/// The same for ppc64le, with any glibc.
+pub fn power_compiler() -> Result<String> {
+    let from_conda = old_glibc_compiler(POWER)?;
+    if from_conda.is_none() && on_path("powerpc64le-linux-gnu-gcc").is_none() {
+        apt("gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross")?;
+    }
+    Ok(from_conda.unwrap_or("powerpc64le-linux-gnu-".into()))
+}

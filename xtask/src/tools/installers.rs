@@ -1,0 +1,55 @@
+//! apt, micromamba and pip.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use crate::shell::{command, on_path, output, root, run};
+
+pub fn apt(packages: &str) -> Result<()> {
+    let advice =
+        || format!("install these Debian packages, or your system's equivalents: {packages}");
+    on_path("apt-get").with_context(advice)?;
+    let is_root = output(&mut command("id", "-u")).as_deref() == Some("0");
+    for action in
+        ["update -qq".into(), format!("install -y -qq --no-install-recommends {packages}")]
+    {
+        let line = format!("DEBIAN_FRONTEND=noninteractive apt-get {action}");
+        run(&mut command(if is_root { "env" } else { "sudo" }, &line)).with_context(advice)?;
+    }
+    Ok(())
+}
+
+/// A folder under `target/tools`, which `install` fills unless it did so for these packages.
+pub fn environment(
+    name: &str,
+    packages: &str,
+    install: impl FnOnce(&Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let folder = root().join("target/tools").join(name);
+    let mark = folder.join("installed");
+    if !fs::read_to_string(&mark).is_ok_and(|installed| installed == packages) {
+        let _ = fs::remove_dir_all(&folder);
+        install(&folder)?;
+        fs::write(mark, packages)?;
+    }
+    Ok(folder)
+}
+
+/// `None` without micromamba.
+pub fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
+    let create = format!("create -y -q --override-channels -c conda-forge {packages} -p");
+    let install =
+        |micromamba| environment(name, packages, |it| run(command(micromamba, &create).arg(it)));
+    on_path("micromamba").map(install).transpose()
+}
+
+pub fn virtual_environment(name: &str, packages: &str) -> Result<PathBuf> {
+    environment(name, packages, |folder| {
+        run(command("python3", "-m venv").arg(folder))?;
+        run(&mut command(folder.join("bin/pip"), &format!("install -q {packages}")))
+    })
+}

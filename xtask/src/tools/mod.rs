@@ -1,0 +1,118 @@
+//! Installs what the checks need, with rustup, apt or micromamba. What apt does not install goes
+//! under `target/tools`.
+
+mod compilers;
+mod drivers;
+mod installers;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+
+use self::installers::{apt, conda, virtual_environment};
+pub use self::{compilers::*, drivers::*};
+use crate::shell::{command, on_path, root, run};
+
+/// Where Debian puts it.
+pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
+pub const NPM: &str = if cfg!(windows) { "npm.cmd" } else { "npm" };
+
+/// Installs what a folder's package-lock.json lists, unless that is there.
+pub fn node_modules(folder: &str) -> Result<()> {
+    let folder = root().join(folder);
+    let (lock, mark) =
+        (fs::read(folder.join("package-lock.json"))?, folder.join("node_modules/.installed"));
+    if fs::read(&mark).ok().as_ref() != Some(&lock) {
+        if on_path(NPM).is_none() {
+            apt("npm").context("install Node.js 20 or newer, with npm")?;
+        }
+        run(command(NPM, "ci --ignore-scripts --no-audit --no-fund").current_dir(&folder))?;
+        fs::write(mark, lock)?;
+    }
+    Ok(())
+}
+
+/// ruff and mypy.
+pub fn python_linters() -> Result<[PathBuf; 2]> {
+    if let Some(folder) = conda("linters", "ruff mypy")? {
+        return Ok(["ruff", "mypy"].map(|it| folder.join("bin").join(it)));
+    }
+    let find = |name: &str| match on_path(name) {
+        Some(program) => Ok(program),
+        None => virtual_environment(name, name)
+            .map(|folder| folder.join("bin").join(name))
+            .with_context(|| format!("install micromamba, or run `pip install {name}`")),
+    };
+    Ok([find("ruff")?, find("mypy")?])
+}
+
+pub fn actionlint() -> Result<PathBuf> {
+    let from_conda = conda("actionlint", "actionlint")?.map(|it| it.join("bin/actionlint"));
+    from_conda.or_else(|| on_path("actionlint")).context("install micromamba, or actionlint")
+}
+
+pub fn spirv_val() -> Result<PathBuf> {
+    // Debian 12's is too old to know cooperative matrices.
+    let from_conda = conda("spirv-tools", "spirv-tools")?.map(|it| it.join("bin/spirv-val"));
+    if from_conda.is_none() && on_path("spirv-val").is_none() {
+        apt("spirv-tools")?;
+    }
+    from_conda.or_else(|| on_path("spirv-val")).context("install spirv-val")
+}
+
+/// An interpreter with the programs that read and write our files.
+pub fn python() -> Result<PathBuf> {
+    if let Some(named) = env::var_os("CORACLE_PYTHON") {
+        return Ok(named.into());
+    }
+    let packages =
+        "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard transformers peft gguf";
+    let folder = conda("python", packages)?;
+    let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
+                  safetensors, tensorboard, transformers, peft and gguf";
+    Ok(folder.context(advice)?.join("bin/python"))
+}
+
+/// The folder of llama.cpp's programs.
+pub fn llama_cpp() -> Result<PathBuf> {
+    let installed = || Some(on_path("llama-quantize")?.parent()?.to_owned());
+    let folder = conda("llama", "llama.cpp")?.map(|it| it.join("bin")).or_else(installed);
+    folder.context("install micromamba, or put llama.cpp's programs on the PATH")
+}
+
+/// An interpreter with tinygrad and ONNX Runtime.
+pub fn peers() -> Result<PathBuf> {
+    Ok(virtual_environment("peers", "numpy tinygrad dawn-python onnx onnxruntime-webgpu")?
+        .join("bin/python"))
+}
+
+pub fn fashion_mnist() -> Result<&'static Path> {
+    let folder = Path::new(FASHION_MNIST);
+    if !folder.is_dir() {
+        apt("dataset-fashion-mnist")?;
+    }
+    Ok(folder)
+}
+
+pub fn chromium() -> Result<PathBuf> {
+    browser("CORACLE_CHROMIUM", &["chromium", "chromium-browser", "google-chrome"])
+}
+
+pub fn firefox() -> Result<PathBuf> {
+    browser("CORACLE_FIREFOX", &["firefox-esr", "firefox"])
+}
+
+/// The first name is that of Debian's package.
+fn browser(variable: &str, names: &[&str]) -> Result<PathBuf> {
+    let named = || env::var_os(variable).map(PathBuf::from);
+    let find = || named().or_else(|| names.iter().copied().find_map(on_path));
+    let advice = || format!("install {}, and put its path in {variable}", names[0]);
+    if find().is_none() {
+        apt(names[0]).with_context(advice)?;
+    }
+    find().with_context(advice)
+}
+
