@@ -8,10 +8,10 @@ use coracle::{
     optim::{Adam, Optimizer},
 };
 
-const WIDTH: usize = 320;
+const WIDTH: usize = 448;
 const STEPS: usize = 10;
 /// The weights, their gradients and Adam's state take three times this.
-const BUDGET: ByteSize = ByteSize::mib(1);
+const BUDGET: ByteSize = ByteSize::mib(2);
 
 #[derive(Module)]
 struct Network {
@@ -41,6 +41,7 @@ pub async fn train(
 ) -> Result<Vec<u8>> {
     let device = Device::open(options).await?;
     device.set_budget(BUDGET).await?;
+    device.reset_peaks().await;
     // A page is drawn between the slices.
     device.set_time_slice(Duration::from_millis(30));
     say(&device.info().to_string());

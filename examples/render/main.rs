@@ -21,7 +21,7 @@ use coracle_native::{Wait, write_atomically};
 use self::canvas::Canvas;
 
 const PARTICLES: usize = 200_000;
-const STEPS: usize = 12;
+const STEPS: usize = 50;
 
 /// Clifford's map, which draws every point to a strange attractor.
 async fn attract(mut points: Tensor) -> coracle::Result<Tensor> {

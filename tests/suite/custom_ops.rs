@@ -122,9 +122,9 @@ fn it_is_cached_whatever_the_lengths(choice: DeviceChoice) -> Outcome {
 }
 
 fn it_is_paged(choice: DeviceChoice) -> Outcome {
-    let budget = ByteSize::mib(1);
+    let budget = ByteSize::mib(2);
     let (device, cpu) = (open(budgeted(choice, budget)), Setup::Cpu.shared());
-    let (rows, matrix) = (Array::random(&[2, 5000, 64], 1), Array::random(&[48, 64], 2));
+    let (rows, matrix) = (Array::random(&[2, 6000, 64], 1), Array::random(&[48, 64], 2));
     let result = products().apply(&[&rows.on(&device)?.neg()?, &matrix.on(&device)?])?;
     Array::read(&rows.on(&cpu)?.neg()?.linear(&matrix.on(&cpu)?, None)?)?
         .assert_is(&result, 1e-5, "paged");
@@ -132,7 +132,7 @@ fn it_is_paged(choice: DeviceChoice) -> Outcome {
 
     // An item cannot be split.
     let [row, matrix] =
-        [1, 5000].map(|rows| Array::random(&[rows, 64], 1).on(&device).unwrap().neg().unwrap());
+        [1, 9000].map(|rows| Array::random(&[rows, 64], 1).on(&device).unwrap().neg().unwrap());
     let error = products().apply(&[&row, &matrix])?.eval().wait().unwrap_err();
     let ErrorKind::Budget { sufficient, .. } = error.kind() else { panic!("{error}") };
     device.set_budget(*sufficient).wait()?;

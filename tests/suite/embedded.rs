@@ -136,7 +136,8 @@ fn the_app_keeps_its_handlers_and_its_device() -> Outcome {
 
 fn a_buffer_on_loan_is_neither_paged_nor_reused() -> Outcome {
     let (app, device) = App::start()?;
-    device.set_budget(ByteSize::mib(2)).wait()?;
+    device.set_budget(ByteSize::mib(3)).wait()?;
+    device.reset_peaks().wait();
     let values: Vec<f32> = (0..100_000).map(|it| it as f32).collect();
     let x = Tensor::from_slice(&values, [100_000], &device)?.neg()?;
     let loan = x.to_wgpu_buffer().wait()?;
@@ -145,7 +146,7 @@ fn a_buffer_on_loan_is_neither_paged_nor_reused() -> Outcome {
     twice.eval().wait()?;
     assert_close(&Mlp::new(2, &device)?.losses(2)?, &Mlp::unpaged_losses(2, 2)?);
     assert!(app.read(&loan, values.len())?.iter().zip(&values).all(|(got, value)| *got == -value));
-    assert!(device.stats().paged_in > 0 && device.stats().peak <= ByteSize::mib(2).0);
+    assert!(device.stats().paged_in > 0 && device.stats().peak <= ByteSize::mib(3).0);
     drop((loan, twice));
     assert_eq!(device.stats().in_use, 0);
     Ok(())
@@ -184,7 +185,7 @@ fn unified_memory_is_written_without_staging() -> Outcome {
     }
     // The pager writes to buffers that earlier dispatches still read.
     let options = gpu().reported_memory(ByteSize::mib(1024), DeviceKind::IntegratedGpu);
-    let device = open(options.gpu_memory(ByteSize::mib(4)));
+    let device = open(options.gpu_memory(ByteSize::mib(6)));
     assert_close(&Mlp::new(2, &device)?.losses(3)?, &Mlp::unpaged_losses(2, 3)?);
     assert!(device.stats().staged < device.stats().paged_in / 2, "{:?}", device.stats());
     Ok(())

@@ -19,35 +19,43 @@ pub const CAN_EMULATE: bool = cfg!(all(target_os = "linux", target_arch = "x86_6
 pub struct Linux {
     pub name: &'static str,
     pub target: &'static str,
-    /// The conda packages of a C compiler with an old glibc, and that compiler's prefix.
-    pub compiler: (&'static str, &'static str),
+    /// The conda package with an old glibc, and its folder.
+    pub old_sysroot: (&'static str, &'static str),
 }
 
 pub const X86_64: Linux = Linux {
     name: "x86_64",
     target: "x86_64-unknown-linux-gnu",
-    compiler: ("gcc_impl_linux-64 sysroot_linux-64=2.28", "x86_64-conda-linux-gnu"),
+    old_sysroot: ("sysroot_linux-64=2.28", "x86_64-conda-linux-gnu"),
 };
 
 pub const POWER: Linux = Linux {
     name: "ppc64le",
     target: "powerpc64le-unknown-linux-gnu",
-    compiler: ("gcc_impl_linux-ppc64le sysroot_linux-ppc64le=2.17", "powerpc64le-conda-linux-gnu"),
+    old_sysroot: ("sysroot_linux-ppc64le=2.17", "powerpc64le-conda-linux-gnu"),
 };
 
 impl Linux {
-    /// `cargo build` for it. `prefix` is the compiler's path without its `gcc`.
-    pub fn build(self, prefix: &str, profile: &str, what: &str) -> Result<Command> {
-        let Self { target, .. } = self;
+    /// `cargo build` for it, with flags for the C compiler, which links too.
+    pub fn build(self, profile: &str, what: &str, c_flags: &[String]) -> Result<Command> {
+        let (target, prefix) = (self.target, tools::c_compiler(self)?);
         tools::rust_target(target)?;
-        let mut build = cargo(&format!("build --locked --target {target} --profile {profile} {what}"));
-        let settings = [("linker", json!(format!("{prefix}gcc"))), ("rustflags", json!(tools::hidden_paths()))];
-        for (key, value) in settings {
+        let mut build =
+            cargo(&format!("build --locked --target {target} --profile {profile} {what}"));
+        let mut flags = tools::hidden_paths();
+        flags.extend(c_flags.iter().map(|it| format!("-Clink-arg={it}")));
+        for (key, value) in [("linker", json!(format!("{prefix}gcc"))), ("rustflags", json!(flags))]
+        {
             build.arg("--config").arg(format!("target.{target}.{key}={value}"));
         }
         // For the C in ring.
-        build.env(format!("CC_{target}"), format!("{prefix}gcc"));
-        build.env(format!("AR_{target}"), format!("{prefix}ar"));
+        for (key, value) in [
+            ("CC", format!("{prefix}gcc")),
+            ("AR", format!("{prefix}ar")),
+            ("CFLAGS", c_flags.join(" ")),
+        ] {
+            build.env(format!("{key}_{target}"), value);
+        }
         Ok(build)
     }
 
@@ -59,8 +67,10 @@ impl Linux {
 pub fn check_other_systems() -> Result<()> {
     // ring's build script wants the system's C compiler, and a type check does not need what it makes.
     let lock = fs::read_to_string("Cargo.lock")?.replace('\r', "");
-    let version = lock.split("name = \"ring\"\nversion = \"").nth(1).and_then(|it| it.split('"').next());
-    let links = format!("ring_core_{}_", version.context("Cargo.lock has no ring")?.replace('.', "_"));
+    let version =
+        lock.split("name = \"ring\"\nversion = \"").nth(1).and_then(|it| it.split('"').next());
+    let links =
+        format!("ring_core_{}_", version.context("Cargo.lock has no ring")?.replace('.', "_"));
     for target in ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
         tools::rust_target(target)?;
         let no_script = format!("--config target.{target}.{links}.rustc-link-lib=[]");
@@ -75,7 +85,9 @@ pub fn test_on_power(checks: &Checks) -> Result<()> {
         return Ok(());
     }
     let what = "-p coracle-native -p coracle-examples --bin coracle --example smoke";
-    run(&mut POWER.build(&tools::power_compiler()?, "quick", what)?)?;
+    run(&mut POWER.build("quick", what, &[])?)?;
     let mut tests = checks.tests("--test cli -- power::");
-    run(tests.env("CORACLE_POWER", POWER.folder("quick")).env("QEMU_LD_PREFIX", tools::power_sysroot()?))
+    run(tests
+        .env("CORACLE_POWER", POWER.folder("quick"))
+        .env("QEMU_LD_PREFIX", tools::power_sysroot()?))
 }

@@ -40,10 +40,10 @@ fn archive(out: &Path, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Re
 }
 
 fn command_line(out: &Path, linux: Linux, profile: &str) -> Result<()> {
-    let compiler = tools::old_glibc_compiler(linux)?.context("install micromamba")?;
+    let old_glibc = tools::old_glibc(linux)?;
     for (variant, features) in VARIANTS {
         let what = format!("-p coracle-native --no-default-features --features {features}");
-        run(&mut linux.build(&compiler, profile, &what)?)?;
+        run(&mut linux.build(profile, &what, &old_glibc)?)?;
         let program = linux.folder(profile).join("coracle");
         let glibc = glibc_needed(&fs::read(&program)?).context("the program names no glibc")?;
         eprintln!("It needs glibc 2.{glibc}.");
@@ -84,7 +84,10 @@ pub fn check(checks: &Checks) -> Result<()> {
         anyhow::Ok(out.join(format!("{NAME}-{name}")))
     };
     for (variant, _) in VARIANTS {
-        checks.try_command(&unpack(&format!("{variant}-x86_64"))?.join("coracle"), variant == "gpu")?;
+        checks.try_command(
+            &unpack(&format!("{variant}-x86_64"))?.join("coracle"),
+            variant == "gpu",
+        )?;
         let mut qemu = command("qemu-ppc64le", "-cpu power9");
         qemu.arg(unpack(&format!("{variant}-ppc64le"))?.join("coracle"));
         qemu.args(["check", "--device", "cpu", "--only", "gradient"]);

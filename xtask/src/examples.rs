@@ -52,7 +52,10 @@ fn check_picture(mut render: Command) -> Result<()> {
     let path = root().join("target/tmp/attractor.png");
     let printed = output(render.arg(&path)).context("the example render failed")?;
     eprintln!("render: {printed}");
-    ensure!(printed.contains("read back 0 bytes") && !printed.starts_with("0 "), "it copied, or did not yield");
+    ensure!(
+        printed.contains("read back 0 bytes") && !printed.starts_with("0 "),
+        "it copied, or did not yield"
+    );
 
     let mut picture = png::Decoder::new(Cursor::new(fs::read(path)?)).read_info()?;
     let mut pixels = vec![0; picture.output_buffer_size().context("the picture is too large")?];

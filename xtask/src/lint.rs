@@ -50,7 +50,8 @@ fn check_dependencies() -> Result<()> {
     eprintln!("\nTensors take {} crates, and {count} with blocking calls and files.", alone.len());
     ensure!(alone.len().max(count) <= MAX_CRATES, "that is more than {MAX_CRATES}");
 
-    let has_wgpu = |it: &BTreeSet<String>| it.iter().any(|it| it.contains("wgpu") || it.contains("naga"));
+    let has_wgpu =
+        |it: &BTreeSet<String>| it.iter().any(|it| it.contains("wgpu") || it.contains("naga"));
     let for_cpu = crates("-p coracle-native --no-default-features --features cli --target all")?;
     ensure!(has_wgpu(&alone) && !has_wgpu(&for_cpu), "the build for the CPU alone has wgpu");
     Ok(())

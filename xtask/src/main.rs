@@ -6,10 +6,10 @@ mod dist;
 mod examples;
 mod lint;
 mod packages;
-mod validation;
 mod shell;
 mod test;
 mod tools;
+mod validation;
 mod web;
 
 use std::process::ExitCode;

@@ -17,7 +17,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn check_oldest_rust() -> Result<()> {
     let rust = tools::oldest_rust()?;
-    let mut check = command(rust.join("cargo"), "check --locked --workspace --all-targets --profile quick");
+    let mut check =
+        command(rust.join("cargo"), "check --locked --workspace --all-targets --profile quick");
     run(check.env("RUSTC", rust.join("rustc")).env("CARGO_TARGET_DIR", "target/oldest-rust"))
 }
 
@@ -46,7 +47,10 @@ pub fn check(checks: &Checks) -> Result<()> {
     let [packaged, cloned] = ["packaged", "cloned"].map(|it| outside.path().join(it));
     let install = |folder: &Path, source: &[&str]| {
         run(cargo_outside("install --debug --root installed", folder).args(source))?;
-        checks.try_command(&folder.join(format!("installed/bin/coracle{}", env::consts::EXE_SUFFIX)), true)
+        checks.try_command(
+            &folder.join(format!("installed/bin/coracle{}", env::consts::EXE_SUFFIX)),
+            true,
+        )
     };
 
     let crates = PUBLISHED.map(|it| format!("-p {it}")).join(" ");
@@ -63,7 +67,8 @@ pub fn check(checks: &Checks) -> Result<()> {
     install(&packaged, &["--path", &format!("coracle-native-{VERSION}")])?;
 
     // That has what is committed.
-    let commit = output(&mut command("git", "rev-parse HEAD")).context("this is no git checkout")?;
+    let commit =
+        output(&mut command("git", "rev-parse HEAD")).context("this is no git checkout")?;
     let url = format!("file://{}", root().display());
     train(&cloned, &format!("git = {}, rev = \"{commit}\"", json!(url)))?;
     install(&cloned, &["--git", &url, "--rev", &commit, "coracle-native"])

@@ -25,7 +25,9 @@ const STAGES: &[Stage] = &[
     ("tests", Checks::all_tests),
     ("subgroups", Checks::other_subgroup_widths),
     ("amd", |_| if cross::CAN_EMULATE { run(&mut amd_stats()?) } else { Ok(()) }),
-    ("examples", |checks| examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))),
+    ("examples", |checks| {
+        examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))
+    }),
     ("older-driver", Checks::older_drivers),
     ("conformance", Checks::conformance),
     ("browsers", Checks::in_browsers),
@@ -113,9 +115,13 @@ impl Checks {
 
     fn all_tests(&self) -> Result<()> {
         let mut tests = self.tests("--no-fail-fast");
-        tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_SPIRV_VAL", tools::spirv_val()?);
+        tests
+            .env("CORACLE_CHROMIUM", tools::chromium()?)
+            .env("CORACLE_SPIRV_VAL", tools::spirv_val()?);
         if self.is_full {
-            tests.env("CORACLE_PYTHON", tools::python()?).env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
+            tests
+                .env("CORACLE_PYTHON", tools::python()?)
+                .env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
         }
         run(&mut tests)
     }
@@ -124,7 +130,9 @@ impl Checks {
     fn other_subgroup_widths(&self) -> Result<()> {
         let filter = if self.is_full { "candidates::" } else { "candidates::subgroups::" };
         for bits in ["128", "512"].into_iter().filter(|_| self.newest().is_some()) {
-            run(self.tests(&format!("--test suite -- {filter}")).env("LP_NATIVE_VECTOR_WIDTH", bits))?;
+            run(self
+                .tests(&format!("--test suite -- {filter}"))
+                .env("LP_NATIVE_VECTOR_WIDTH", bits))?;
         }
         Ok(())
     }
@@ -159,7 +167,9 @@ impl Checks {
         ];
         let older = self.drivers.iter().skip(1);
         let on_older = older.map(|it| (format!("--device gpu {sample}"), Some(it.as_path())));
-        for (arguments, driver) in on_newest.map(|it| (it, self.newest())).into_iter().chain(on_older) {
+        for (arguments, driver) in
+            on_newest.map(|it| (it, self.newest())).into_iter().chain(on_older)
+        {
             let cases = Path::new(&folder).join("conformance/ops.jsonl.gz");
             run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
         }
@@ -174,7 +184,8 @@ impl Checks {
         tools::node_modules("tests/browser")?;
         run(&mut cargo("build --locked --bins --examples"))?;
         let timeout = if self.is_full { 60 } else { 8 } * 60_000;
-        let node = format!("--test --test-concurrency=1 --test-reporter=spec --test-timeout={timeout}");
+        let node =
+            format!("--test --test-concurrency=1 --test-reporter=spec --test-timeout={timeout}");
         let mut tests = self.prepare(command("node", &node), self.newest());
         tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
         run(tests.current_dir("tests/browser"))

@@ -13,7 +13,8 @@ pub fn check(checks: &Checks) -> Result<()> {
     if !cfg!(target_os = "linux") {
         return Ok(());
     }
-    let mut tests = checks.tests("--test suite -- --skip cpu --skip browser:: --skip translation:: --skip leaks::");
+    let mut tests = checks
+        .tests("--test suite -- --skip cpu --skip browser:: --skip translation:: --skip leaks::");
     // Real models and the slow tests make no other calls.
     tests.env_remove("CORACLE_TEST_FULL").env_remove("CORACLE_REFERENCE_DIR");
     tests.env("CORACLE_TEST_REQUIRE", "gpu").envs(tools::validation_layers()?).envs([

@@ -1,6 +1,6 @@
 //! The flags for memory.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use coracle_tests::{
     harness::{Need, Outcome, Suite, assert_mentions},
@@ -71,7 +71,7 @@ fn the_spill_file_is_private_and_never_in_memory() -> Outcome {
 
     let job = Job::new(&Tiny::large(), "a.txt", TEXT)?;
     let on_disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    for temporary in [on_disk.path(), Path::new("/dev/shm")] {
+    for temporary in [on_disk.path(), "/dev/shm".as_ref()] {
         let found = RefCell::new(None);
         let run =
             job.run("out", "--steps 99 --seq-len 8 --host-memory 8MiB").env("TMPDIR", temporary);

@@ -25,7 +25,8 @@ pub fn register(suite: &mut Suite) {
 
 impl Run {
     fn on_power(self, program: &str) -> Self {
-        let sysroot = PathBuf::from(env::var_os("QEMU_LD_PREFIX").expect("it comes with the build"));
+        let sysroot =
+            PathBuf::from(env::var_os("QEMU_LD_PREFIX").expect("it comes with the build"));
         let driver = sysroot.join("usr/share/vulkan/icd.d/lvp_icd.ppc64le.json");
         let mut qemu = Command::new("qemu-ppc64le");
         qemu.args(["-cpu", "power9"]).arg(power().join(program));

@@ -61,18 +61,28 @@ pub fn hidden_paths() -> Vec<String> {
     folders.map(|folder| format!("--remap-path-prefix={folder}=")).collect()
 }
 
-/// Its path without the `gcc` at the end, or `None` without micromamba.
-pub fn old_glibc_compiler(linux: Linux) -> Result<Option<String>> {
-    let (packages, prefix) = linux.compiler;
-    let folder = conda(&format!("{}-gcc", linux.name), packages)?;
-    Ok(folder.map(|it| format!("{}/bin/{prefix}-", it.display())))
-}
-
-/// The same for ppc64le, with any glibc.
-pub fn power_compiler() -> Result<String> {
-    let from_conda = old_glibc_compiler(POWER)?;
-    if from_conda.is_none() && on_path("powerpc64le-linux-gnu-gcc").is_none() {
+/// The start of the names of `gcc` and `ar` for a machine.
+pub fn c_compiler(linux: Linux) -> Result<&'static str> {
+    if linux == POWER && on_path("powerpc64le-linux-gnu-gcc").is_none() {
         apt("gcc-powerpc64le-linux-gnu libc6-dev-ppc64el-cross")?;
     }
-    Ok(from_conda.unwrap_or("powerpc64le-linux-gnu-".into()))
+    Ok(if linux == POWER { "powerpc64le-linux-gnu-" } else { "" })
+}
+
+/// The flags that have that compiler take an old glibc before its own.
+pub fn old_glibc(linux: Linux) -> Result<Vec<String>> {
+    let (package, folder) = linux.old_sysroot;
+    let environment =
+        conda(&format!("{}-glibc", linux.name), package)?.context("install micromamba")?;
+    let sysroot = format!("{}/{folder}/sysroot", environment.display());
+    let flags = [
+        ("--sysroot=", ""),
+        ("-isystem", "/usr/include"),
+        ("-B", "/usr/lib64"),
+        ("-L", "/usr/lib64"),
+        ("-L", "/lib64"),
+    ];
+    let flags = flags.iter().map(|(flag, folder)| format!("{flag}{sysroot}{folder}"));
+    // The compiler's libgcc_s wants a newer glibc, but a user's machine has its own.
+    Ok(flags.chain(["-Wl,--allow-shlib-undefined".into()]).collect())
 }

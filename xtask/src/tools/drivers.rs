@@ -77,13 +77,17 @@ pub fn power_sysroot() -> Result<PathBuf> {
             fs::create_dir_all(own.join(folder))?;
         }
         fs::write(own.join("status"), "")?;
-        for action in ["update".into(), format!("install -y -d --no-install-recommends {PACKAGES}")] {
+        for action in ["update".into(), format!("install -y -d --no-install-recommends {PACKAGES}")]
+        {
             let options = "-qq -o APT::Architecture=ppc64el -o APT::Architectures=ppc64el -o Debug::NoLocking=1";
             let mut apt = command("apt-get", &format!("{options} {action}"));
-            for (key, path) in [("State", &own), ("Cache", &own), ("State::status", &own.join("status"))] {
+            for (key, path) in
+                [("State", &own), ("Cache", &own), ("State::status", &own.join("status"))]
+            {
                 apt.arg("-o").arg(format!("Dir::{key}={}", path.display()));
             }
-            run(&mut apt).context("the emulated tests need apt sources that have ppc64el, as Debian's do")?;
+            run(&mut apt)
+                .context("the emulated tests need apt sources that have ppc64el, as Debian's do")?;
         }
         for file in fs::read_dir(own.join("archives"))?.flatten().map(|it| it.path()) {
             if file.extension().is_some_and(|it| it == "deb") {
@@ -97,6 +101,7 @@ pub fn power_sysroot() -> Result<PathBuf> {
         let loader = folders.iter().map(|it| sysroot.join(it)).find(|it| it.is_file());
         let _ = fs::remove_dir_all(sysroot.join("lib64"));
         fs::create_dir(sysroot.join("lib64"))?;
-        Ok(fs::copy(loader.context("glibc has no loader")?, sysroot.join("lib64/ld64.so.2")).map(drop)?)
+        Ok(fs::copy(loader.context("glibc has no loader")?, sysroot.join("lib64/ld64.so.2"))
+            .map(drop)?)
     })
 }

@@ -115,4 +115,3 @@ fn browser(variable: &str, names: &[&str]) -> Result<PathBuf> {
     }
     find().with_context(advice)
 }
-

@@ -76,8 +76,9 @@ fn package() -> Result<()> {
 fn site() -> Result<()> {
     module::build_pages(&Path::new(SITE).join("rust"))?;
     run(&mut node_tool("tsc --project ../examples/web"))?;
-    let scripts =
-        ["chat", "chat-worker", "train", "check", "portable"].map(|it| format!("../examples/web/{it}.ts")).join(" ");
+    let scripts = ["chat", "chat-worker", "train", "check", "portable"]
+        .map(|it| format!("../examples/web/{it}.ts"))
+        .join(" ");
     run(&mut node_tool(&format!("{ESBUILD} {scripts} {LINK_PACKAGE} --outdir=../{SITE}")))?;
     copy_files("examples/web", SITE, &["html", "css"])?;
     copy_files(PACKAGE, &format!("{SITE}/coracle"), &["js", "wasm"])

@@ -29,8 +29,13 @@ fn compile(what: &str) -> Result<()> {
     // Names of the newer scheme tell instances of a generic function apart, so sorting by them works better.
     let own = TRAP_ON_PANIC.into_iter().chain(["-Csymbol-mangling-version=v0"]).map(Into::into);
     let flags: Vec<String> = hidden_paths().into_iter().chain(own).collect();
-    let mut build = cargo(&format!("{what} --locked --target {WASM} --profile web --target-dir target {BUILD_STD}"));
-    run(build.env("RUSTC_BOOTSTRAP", "1").arg("--config").arg(format!("target.{WASM}.rustflags={}", json!(flags))))
+    let mut build = cargo(&format!(
+        "{what} --locked --target {WASM} --profile web --target-dir target {BUILD_STD}"
+    ));
+    run(build
+        .env("RUSTC_BOOTSTRAP", "1")
+        .arg("--config")
+        .arg(format!("target.{WASM}.rustflags={}", json!(flags))))
 }
 
 /// The Rust programs behind example pages. They are not made any smaller.
@@ -39,14 +44,20 @@ pub fn build_pages(folder: &Path) -> Result<()> {
     for name in RUST_PAGES.split(" --example ").skip(1) {
         let mut bindgen = Bindgen::new();
         bindgen.input_path(format!("target/{WASM}/web/examples/{name}.wasm")).web(true)?;
-        bindgen.typescript(true).omit_default_module_path(false).remove_name_section(true).generate(folder)?;
+        bindgen
+            .typescript(true)
+            .omit_default_module_path(false)
+            .remove_name_section(true)
+            .generate(folder)?;
     }
     Ok(())
 }
 
 /// Returns the folder that has `small.wasm` and its glue.
 pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
-    compile(&format!("rustc -p coracle-wasm --crate-type cdylib --no-default-features --features {feature}"))?;
+    compile(&format!(
+        "rustc -p coracle-wasm --crate-type cdylib --no-default-features --features {feature}"
+    ))?;
     let built = fs::read(format!("target/{WASM}/web/coracle_wasm.wasm"))?;
     let folder = root().join("target/web-modules").join(name);
     let (input, small) = (folder.join("built.wasm"), folder.join("small.wasm"));

@@ -31,8 +31,8 @@ fn mistake(kernel: &CustomKernel, places: &[usize], mut message: String) -> Erro
     let entry = if kernel.threads.is_some() { "fn item" } else { "fn element" };
     let at = match places.iter().find(|&&it| it < wgsl.len()) {
         Some(&at) => at,
-        // The first word after their text was not expected.
-        None if places.contains(&(wgsl.len() + 1)) => {
+        // The first words after their text were not expected.
+        None if places.iter().any(|it| it - wgsl.len() <= "\nstruct CoracleParams {".len()) => {
             message = "it ends too early; a bracket or a semicolon is missing".into();
             wgsl.trim_end().len()
         }
@@ -76,7 +76,17 @@ async fn diagnose(_: &Context, source: &str) -> Option<(Vec<usize>, String)> {
     places.reverse();
     let causes =
         std::iter::successors(Some(error.as_inner() as &dyn std::error::Error), |it| it.source());
-    Some((places, causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")))
+    // The outer causes only number the function and the expression, and types come as naga's structs.
+    let causes = causes.map(ToString::to_string).filter(|it| !it.ends_with(" is invalid"));
+    let mut message = causes.collect::<Vec<_>>().join(": ");
+    for (kind, name) in [("Float", "f32"), ("Uint", "u32"), ("Sint", "i32")] {
+        let scalar = format!("Scalar {{ kind: {kind}, width: 4 }}");
+        message = message.replace(&format!("Scalar({scalar})"), name).replace(&scalar, name);
+    }
+    if message.is_empty() {
+        message = error.to_string();
+    }
+    Some((places, message))
 }
 
 #[cfg(target_arch = "wasm32")]
