@@ -145,10 +145,15 @@ test("the check page", async (t) => {
   const { open } = await browse(t, { permissions: ["clipboard-read", "clipboard-write"] });
   const page = await open(IS_FULL ? "/check.html" : "/check.html?only=driver");
   await pressOn(page, "run");
-  await untilStatus(page, /All checks passed/).catch(async (error) => assert.fail(`${error}\n${await page.textContent("#log")}`));
+  await untilStatus(page, /All checks passed/).catch(async (error) =>
+    assert.fail(`${error}\n${await page.textContent("#log")}`),
+  );
   await pressOn(page, "copy");
   await untilStatus(page, /copied/);
-  assert.match(await page.evaluate(() => navigator.clipboard.readText()), /Chrome.*webgpu.*\d\d passed, 0 failed/s);
+  assert.match(
+    await page.evaluate(() => navigator.clipboard.readText()),
+    /Chrome.*webgpu.*\d\d passed, 0 failed/s,
+  );
   await look(page, "check");
 
   const without = await (await browse(t, { webGpu: false })).open("/check.html");
@@ -173,6 +178,9 @@ test("one Rust program trains natively and in a page", async (t) => {
 
   assert.match(second, /step 11: .*step 20: .*paged in [\d.]+ MiB/s);
   assert.ok(got.length === 30 && got[29] < got[0] / 2, `${got}`);
-  assert.ok(got.every((it, step) => Math.abs(it - wanted[step]) < 1e-4), `${got}, not ${wanted}`);
+  assert.ok(
+    got.every((it, step) => Math.abs(it - wanted[step]) < 1e-4),
+    `${got}, not ${wanted}`,
+  );
   await look(page, "portable");
 });

@@ -70,7 +70,10 @@ class DeviceOp extends Resource {
     const gradients = (handles: number[]) =>
       tidy(() => {
         const [grad, result, ...inputs] = handles.map((handle) => Tensor.adopt(handle, device));
-        const given = list("its gradients", gradient?.({ inputs, result, grad } as CustomGradient) as Tensor[]);
+        const given = list(
+          "its gradients",
+          gradient?.({ inputs, result, grad } as CustomGradient) as Tensor[],
+        );
         const found = given.map((it) => it && handlesOn(name, device, [checkTensor("a gradient", it)])[0]);
         return found.map((handle) => (typeof handle === "number" ? wasm.copyHandle(handle) : null));
       });

@@ -36,10 +36,10 @@ pub(crate) struct CustomKernel {
 
 // SAFETY: a browser has one thread.
 #[cfg(target_arch = "wasm32")]
-unsafe impl Sync for dyn CpuVersion {}
+unsafe impl Sync for CustomKernel {}
 // SAFETY: as above.
 #[cfg(target_arch = "wasm32")]
-unsafe impl Send for dyn CpuVersion {}
+unsafe impl Send for CustomKernel {}
 
 /// A kernel, with the shapes of one item.
 #[derive(Clone)]

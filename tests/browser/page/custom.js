@@ -26,7 +26,13 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   const op = new CustomOp(STEPS);
   const [row, scale] = [tensor([1, 4, 9]).withGrad(), tensor([1, -2], { dtype: "i32" })];
   const steps = op.apply(row, scale);
-  same([steps.shape, [...(await steps.data())]], [[2, 2], [3, 5, -6, -10]]);
+  same(
+    [steps.shape, [...(await steps.data())]],
+    [
+      [2, 2],
+      [3, 5, -6, -10],
+    ],
+  );
   steps.square().sum().backward();
   same(await row.grad().toArray(), [-30, -20, 50]);
   same(noGrad(() => op.apply(row, scale)).requiresGrad, false);
@@ -50,13 +56,22 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   await refused(() => variant({ dtype: "f16" }), "TypeError", /dtype/);
   await refused(() => variant({ workgroup: 0 }), "invalid", /1 to 256/);
   await refused(() => variant({ shap: 1 }), "TypeError", /shap/);
-  await refused(() => variant({ gradient: () => [1, null] }).sum().backward(), "invalid", /a Tensor/);
+  await refused(
+    () =>
+      variant({ gradient: () => [1, null] })
+        .sum()
+        .backward(),
+    "invalid",
+    /a Tensor/,
+  );
   if (device.kind === "cpu") {
     await refused(() => variant({ cpu: undefined }), "invalid", /no CPU version/);
     await refused(() => variant({ cpu: () => null.x }).data(), "invalid", /steps: .*null/);
   } else {
     const wgsl = "fn element(index: u32) -> f32 {\n  /* é😀 */ return rows(index);\n}";
-    const { kind, line, column } = await variant({ wgsl }).data().catch((error) => error);
+    const { kind, line, column } = await variant({ wgsl })
+      .data()
+      .catch((error) => error);
     same([kind, line, column], ["shader", 2, 19]);
     await refused(() => variant({ wgsl: "fn other() {}" }).data(), "shader", /must define `fn element/);
   }
@@ -64,7 +79,13 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
 }
 
 export async function pacing({ eye, ones, tidy }, device) {
-  const chain = () => tidy(() => Array(20).fill(eye(256).add(0)).reduce((x, it) => x.matmul(it), ones([256, 256])).sum());
+  const chain = () =>
+    tidy(() =>
+      Array(20)
+        .fill(eye(256).add(0))
+        .reduce((x, it) => x.matmul(it), ones([256, 256]))
+        .sum(),
+    );
   let ticks = 0;
   const timer = setInterval(() => ticks++);
   device.setTimeSlice(0);

@@ -13,10 +13,10 @@ use crate::{
 
 pub(super) fn run(custom: &Custom, epilogue: &Epilogue, machine: &Machine<'_>) -> Result<()> {
     let (call, failure) = (&custom.call, Mutex::new(None));
-    let compute = call.kernel.cpu.as_ref().expect("the tensor API asks for a CPU version");
     let (results, len) = (machine.region(epilogue.stores[0].to.buffer), call.result_len());
     let cost = (0..custom.starts.len()).map(|at| call.input_len(at)).sum::<usize>() + len;
     for_ranges(custom.items, cost.saturating_mul(8), &|mut items| {
+        let compute = call.kernel.cpu.as_ref().expect("the tensor API asks for a CPU version");
         let outcome = items.try_for_each(|item| {
             let inputs = custom.starts.iter().enumerate().map(|(at, start)| {
                 let first = machine.address(&start.view, item);
