@@ -54,7 +54,7 @@ fn main() -> Result<()> {
     let mut work = pin!(async { attract(points).await?.to_wgpu_buffer().await });
     let mut frames = 0;
     let moved = loop {
-        // Each frame gives the work one turn. To give it up, drop it.
+        // Each frame gives the work one turn. `device.cancel()` would stop it.
         match work.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(buffer) => break buffer?,
             Poll::Pending => canvas.draw(&start, 1000)?,

@@ -45,20 +45,24 @@ fn replace_held(
     };
     let is_writable =
         || fs::metadata(path).is_ok_and(|it| it.is_file() && !it.permissions().readonly());
-    let taken = (0..).take_while(|&it| aside(it).exists()).count();
     match patiently(new, path) {
         Err(error) if is_held(&error) && is_writable() => {
+            let aside = aside((0..).take_while(|&it| aside(it).exists()).count());
             // After a crash between these two, the old contents are whole under that name.
-            patiently(path, &aside(taken))?;
-            patiently(new, path).inspect_err(|_| drop(rename(&aside(taken), path)))?;
+            patiently(path, &aside)?;
+            patiently(new, path).inspect_err(|_| drop(rename(&aside, path)))?;
         }
         outcome => outcome?,
     }
-    // One that is still mapped stays until a later save. The numbers in use stay free of gaps.
-    let _ = (0..=taken)
-        .rev()
-        .filter(|&it| aside(it).exists())
-        .try_for_each(|it| fs::remove_file(aside(it)));
+    // One that is still mapped stays until a later save.
+    let prefix = format!("{}{ASIDE}", path.file_name().unwrap_or_default().display());
+    for entry in
+        fs::read_dir(Path::new(".").join(path).with_file_name("")).into_iter().flatten().flatten()
+    {
+        if entry.file_name().to_string_lossy().starts_with(&prefix) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
     Ok(())
 }
 
@@ -82,6 +86,18 @@ mod tests {
         let mut files: Vec<_> = fs::read_dir(&folder).unwrap().flatten().map(describe).collect();
         files.sort();
         (is_done, files)
+    }
+
+    #[test]
+    fn a_file_that_cannot_be_removed_keeps_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        for name in ["draft", "file.coracle-replaced-0", "file.coracle-replaced-5"] {
+            fs::write(path(name), "").unwrap();
+        }
+        fs::create_dir(path("file.coracle-replaced-1")).unwrap();
+        replace_held(&path("draft"), &path("file"), &|from, to| fs::rename(from, to)).unwrap();
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     }
 
     #[test]

@@ -22,6 +22,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(it_is_paged);
     suite.add(&[Need::Gpu], a_mistake_has_its_line_and_column);
     suite.add(&[Need::Gpu], its_names_are_its_own);
+    suite.add(&[Need::Gpu], inputs_may_be_named_like_built_in_functions);
+    suite.add(&[], a_failure_of_the_cpu_version_loses_no_tensor);
     suite.add(&[], what_cannot_work_is_refused);
 }
 
@@ -205,5 +207,31 @@ fn what_cannot_work_is_refused() -> Outcome {
         wrong.apply(&[&leaf, &matrix])?.sum((), false)?.backward(),
         &["gradient of row"],
     );
+    Ok(())
+}
+
+fn inputs_may_be_named_like_built_in_functions() -> Outcome {
+    let wgsl =
+        "fn element(index: u32) -> f32 { return max(index) - min(index) + f32(min_size(0)); }";
+    let named =
+        |name| CustomOp::new("span", wgsl).input("min", DType::F32, 1).input(name, DType::F32, 1);
+    let x = Tensor::from_slice(&[1f32, 5.], 2, &Setup::GpuSoftware.shared())?;
+    assert_eq!(named("max").apply(&[&x, &x.mul(2)?])?.to_vec::<f32>().wait()?, [3., 7.]);
+    for taken in ["min_len", "store", "element"] {
+        assert_refused(named(taken).apply(&[&x, &x]), &["cannot be named", taken]);
+    }
+    Ok(())
+}
+
+fn a_failure_of_the_cpu_version_loses_no_tensor() -> Outcome {
+    let failing = CustomOp::new("failing", "")
+        .input("x", DType::F32, 0)
+        .cpu(|_, _: &mut [f32]| Err(Error::invalid("failing", "it gives up")));
+    let x = Tensor::arange(4, &open(Setup::Cpu.options()))?.mul(1.0)?;
+    x.eval().wait()?;
+    let y = x.mul(2)?;
+    drop(x);
+    assert_refused(failing.apply(&[&y])?.eval().wait(), &["gives up"]);
+    assert_eq!(y.to_vec::<f32>().wait()?, [0., 2., 4., 6.]);
     Ok(())
 }

@@ -22,6 +22,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], buffers_go_in_and_out_with_no_copy);
     suite.add(&[Need::Gpu], the_app_keeps_its_handlers_and_its_device);
     suite.add(&[Need::Gpu], a_buffer_on_loan_is_neither_paged_nor_reused);
+    suite.add(&[Need::Gpu], loans_leave_a_pin_as_the_user_set_it);
+    suite.add(&[Need::Gpu], a_wrapped_buffer_is_lost_with_its_device);
     suite.add(&[Need::Gpu], buffers_and_devices_that_do_not_suit_are_refused);
     suite.add(&[Need::Gpu], unified_memory_is_written_without_staging);
 }
@@ -188,5 +190,33 @@ fn unified_memory_is_written_without_staging() -> Outcome {
     let device = open(options.gpu_memory(ByteSize::mib(6)));
     assert_close(&Mlp::new(2, &device)?.losses(3)?, &Mlp::unpaged_losses(2, 3)?);
     assert!(device.stats().staged < device.stats().paged_in / 2, "{:?}", device.stats());
+    Ok(())
+}
+
+fn loans_leave_a_pin_as_the_user_set_it() -> Outcome {
+    let device = open(gpu());
+    let x = Tensor::rand(64, &device)?;
+    let stays = || device.evict_idle().wait().map(|()| x.resident_bytes() > 0);
+    let loans = [x.to_wgpu_buffer().wait()?, x.to_wgpu_buffer().wait()?];
+    x.pin().wait()?;
+    drop(loans);
+    assert!(stays()?);
+    let loan = x.to_wgpu_buffer().wait()?;
+    x.unpin();
+    assert!(stays()?);
+    drop(loan);
+    assert!(!stays()?);
+    Ok(())
+}
+
+fn a_wrapped_buffer_is_lost_with_its_device() -> Outcome {
+    let device = open(gpu());
+    let (old, _) = device.wgpu().ok_or("it is a GPU")?;
+    let wanted =
+        wgpu::util::BufferInitDescriptor { label: None, contents: &[0; 16], usage: Usage::STORAGE };
+    let x = Tensor::from_wgpu_buffer(&old.create_buffer_init(&wanted), 4, DType::F32, &device)?;
+    device.inject(coracle::Fault::LossAfter(0)).wait();
+    assert_refused(x.exp()?.to_vec::<f32>().wait(), &["is gone"]);
+    assert_eq!(Tensor::arange(3, &device)?.mul(2)?.to_vec::<i32>().wait()?, [0, 2, 4]);
     Ok(())
 }

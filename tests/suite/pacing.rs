@@ -102,6 +102,13 @@ fn cancelled_work_stops_and_runs_again(choice: DeviceChoice) -> Outcome {
     device.resume();
     wanted.assert_is(&result, 0.0, "after a cancellation");
 
+    // It stops even if the device is resumed at once.
+    let (outcome, _) = polled(chain(&device)?.eval(), |_| {
+        device.cancel();
+        device.resume();
+    });
+    assert!(matches!(outcome.unwrap_err().kind(), ErrorKind::Cancelled));
+
     // Dropping the future stops it too.
     let result = chain(&device)?;
     let mut work = Box::pin(result.eval());

@@ -35,6 +35,8 @@ fn the_gpu_passes_with_every_kernel() -> Outcome {
     let report = Check::new(gpu()).run(|_| {}).wait()?;
     assert_eq!(report.failed, 0, "{report}");
     let is_software = report.device.kind == coracle::DeviceKind::SoftwareGpu;
+    // Lavapipe has packed dot products, with which `medium` rounds activations to bytes.
+    assert!(report.precision[2].largest_error > 5e-3 || !is_software, "{report}");
     let passed = report.findings.iter().filter(|it| it.verdict == Verdict::Passed);
     let run: Vec<_> = passed.flat_map(|it| it.kernels.split([',', ' ', '('])).collect();
     let mut lacking = crate::shaders::kernels()?;

@@ -74,7 +74,8 @@ class DeviceOp extends Resource {
           "its gradients",
           gradient?.({ inputs, result, grad } as CustomGradient) as Tensor[],
         );
-        const found = given.map((it) => it && handlesOn(name, device, [checkTensor("a gradient", it)])[0]);
+        const handleOf = (it: unknown) => handlesOn(name, device, [checkTensor("a gradient", it)])[0];
+        const found = given.map((it) => (it === null || it === undefined ? null : handleOf(it)));
         return found.map((handle) => (typeof handle === "number" ? wasm.copyHandle(handle) : null));
       });
     const item = ([length, ...given]: [number, ...[Uint32Array<ArrayBuffer>, number[]][]]) => {

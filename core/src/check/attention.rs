@@ -3,27 +3,27 @@
 use super::case::{Case, Data, Sample, dot, softmax};
 use crate::{AttentionOptions, Device, Result, autograd::Backward};
 
-const SIZE: usize = 8;
-
 pub(super) fn cases() -> Vec<Case> {
     vec![
-        Case::new("attention, long prompt", |on| attention([130, 135], false, on)),
-        Case::new("attention, short prompt", |on| attention([70, 75], false, on)).defaults_only(),
-        Case::new("attention, one token", |on| attention([1, 1100], false, on)),
-        Case::new("attention, backward", |on| attention([35, 45], true, on)).defaults_only(),
+        Case::new("attention, long prompt", |on| attention([130, 135, 8], false, on)),
+        Case::new("attention, short prompt", |on| attention([70, 75, 8], false, on))
+            .defaults_only(),
+        Case::new("attention, one token", |on| attention([1, 1100, 8], false, on)),
+        Case::new("attention, wide heads", |on| attention([1, 70, 64], false, on)).defaults_only(),
+        Case::new("attention, backward", |on| attention([35, 45, 8], true, on)).defaults_only(),
     ]
 }
 
 /// One causal head, whose last token sees all keys.
-fn attention([tokens, keys]: [usize; 2], is_backward: bool, on: &Device) -> Result<Sample> {
+fn attention([tokens, keys, size]: [usize; 3], is_backward: bool, on: &Device) -> Result<Sample> {
     let [query, key, value, grad] = [(tokens, 1), (keys, 2), (keys, 3), (tokens, 4)]
-        .map(|(rows, seed)| Data::random(&[1, 1, rows, SIZE], seed));
-    let (position, scale) = (keys - tokens, (SIZE as f64).sqrt().recip());
+        .map(|(rows, seed)| Data::random(&[1, 1, rows, size], seed));
+    let (position, scale) = (keys - tokens, (size as f64).sqrt().recip());
 
     let [mut mixed, mut by_query, mut by_key, mut by_value] =
-        [tokens, tokens, keys, keys].map(|rows| vec![0.0; rows * SIZE]);
+        [tokens, tokens, keys, keys].map(|rows| vec![0.0; rows * size]);
     let add = |sums: &mut [f64], row: usize, factor: f64, values: &[f64]| {
-        sums[row * SIZE..].iter_mut().zip(values).for_each(|(sum, it)| *sum += factor * it);
+        sums[row * size..].iter_mut().zip(values).for_each(|(sum, it)| *sum += factor * it);
     };
     for (token, (query, grad)) in query.rows().zip(grad.rows()).enumerate() {
         let seen = key.rows().take(position + token + 1);

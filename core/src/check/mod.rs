@@ -65,8 +65,9 @@ impl Check {
                 .flat_map(|list| list())
                 .collect();
         cases.retain(|case| is_wanted(&case.name));
+        let wants_precision = is_wanted(precision::NAME) || only.starts_with(precision::NAME);
         require!(
-            !cases.is_empty() || is_wanted(drivers::NAME) || is_wanted(precision::NAME),
+            !cases.is_empty() || is_wanted(drivers::NAME) || wants_precision,
             "check",
             "no check has \"{only}\" in its name"
         );
@@ -95,7 +96,7 @@ impl Check {
         if is_wanted(drivers::NAME) && info.kind != DeviceKind::Cpu {
             session.probe_driver().await?;
         }
-        if is_wanted(precision::NAME) {
+        if wants_precision {
             session.measure_precision().await?;
         }
         let Report { passed, failed, .. } = session.report;

@@ -1,12 +1,14 @@
 //! How far each precision is from f64, and whether its errors lean to one side.
 
+use std::sync::Arc;
+
 use super::{
     PrecisionRow, Session, Verdict,
     case::{Data, Sample, noise},
     names,
     products::{by_stored_rows, row_products},
 };
-use crate::{Device, MatmulPrecision, Result};
+use crate::{BlockFormat, DType, Device, MatmulPrecision, Result, Tensor, f16};
 
 pub(super) const NAME: &str = "precision";
 
@@ -38,6 +40,27 @@ fn simulated(mode: &str, round: fn(u32) -> u32, exact: &[f64]) -> PrecisionRow {
     row(mode, &got.collect::<Vec<_>>(), exact)
 }
 
+/// Three rows of `a` by weights like `b` in Q8_0, which is where `medium` rounds to bytes. That kernel
+/// takes no short product, so zeros follow each row.
+fn by_bytes(a: &Data, b: &Data, on: &Device) -> Result<Sample> {
+    let padded = |row: &[f64]| [row, &[0.0; DEPTH]].concat();
+    let x = Data { shape: vec![3, 2 * DEPTH], values: a.rows().take(3).flat_map(padded).collect() };
+    let steps = b.iter().map(|it| (it * 128.0).floor() / 128.0);
+    let weights = Data { shape: b.shape.clone(), values: steps.collect() };
+    let block = |row: &[f64]| {
+        let scale = f16::from_f32(1.0 / 128.0).to_le_bytes();
+        scale
+            .into_iter()
+            .chain(row.iter().map(|it| (it * 128.0) as u8))
+            .collect::<Vec<_>>()
+            .repeat(2)
+    };
+    let blocks = Arc::new(weights.rows().flat_map(block).collect::<Vec<_>>());
+    let dtype = DType::Quantised(BlockFormat::Q8_0);
+    let stored = Tensor::from_source(blocks, 0, [SIDE, 2 * DEPTH], dtype, on)?;
+    Sample::of(x.on(on)?.linear(&stored, None)?, row_products(&x, &weights))
+}
+
 impl<F: FnMut(&str)> Session<'_, F> {
     pub(super) async fn measure_precision(&mut self) -> Result<()> {
         let (a, b) = (factor(1, |bits| bits), factor(2, |bits| bits));
@@ -49,29 +72,29 @@ impl<F: FnMut(&str)> Session<'_, F> {
             let allowed = largest * (2.0 * 2f64.powi(-bits) + DEPTH as f64 * 2f64.powi(-23));
             let (mut place, mut places, mut worst) = (0, 1, None::<(PrecisionRow, String)>);
             let name = format!("{NAME} {mode}");
-            while place < places {
+            // After every candidate of the plain product comes the default of the quantised one.
+            while place < places + usize::from(mode == MatmulPrecision::Medium) {
                 self.device.set_matmul_precision(mode);
-                let sample = |on: &Device| Sample::of(by_stored_rows(&a, &b, on)?, []);
-                let (values, taken) = self.with_candidate(place, sample).await?;
-                match values.map(|[got, _]| row(&mode.to_string(), &got, &exact)) {
-                    Ok(row)
-                        if worst.as_ref().is_none_or(|it| {
+                let sample = |on: &Device| match place < places {
+                    true => Sample::of(by_stored_rows(&a, &b, on)?, exact.clone()),
+                    false => by_bytes(&a, &b, on),
+                };
+                let (values, taken) = self.with_candidate(place % places, sample).await?;
+                let kernels = names(&taken, place % places);
+                match values.map(|[got, exact]| row(&mode.to_string(), &got, &exact)) {
+                    Ok(row) => {
+                        let is_worse = |it: &(PrecisionRow, _)| {
                             row.largest_error.total_cmp(&it.0.largest_error).is_gt()
-                        }) =>
-                    {
-                        worst = Some((row, names(&taken, place)));
+                        };
+                        if worst.as_ref().is_none_or(is_worse) {
+                            worst = Some((row, kernels));
+                        }
                     }
-                    Ok(_) => {}
-                    Err(error) => {
-                        self.record(
-                            &name,
-                            names(&taken, place),
-                            Verdict::Failed,
-                            error.to_string(),
-                        );
-                    }
+                    Err(error) => self.record(&name, kernels, Verdict::Failed, error.to_string()),
                 }
-                places = taken.iter().fold(places, |most, it| most.max(it.among));
+                if place == 0 {
+                    places = taken.iter().map(|it| it.among).max().unwrap_or(1);
+                }
                 place += 1;
             }
             if let Some((row, kernels)) = worst {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::case::{Case, Data, Sample, dot, noise};
 use crate::quantised::RUN;
 use crate::{
-    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor, autograd::grad,
+    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor, autograd::grad, bf16,
+    f16,
 };
 
 pub(super) fn cases() -> Vec<Case> {
@@ -19,6 +20,9 @@ pub(super) fn cases() -> Vec<Case> {
         },
         by_columns("matmul, odd sizes", [33, 35, 9]).defaults_only(),
         by_rows("matmul, split depth", [8, 2048, 8]).defaults_only(),
+        Case::new("matmul by f16 weights", |on| halves([67, 40, 132], DType::F16, on)),
+        Case::new("vector by bf16 weights", |on| halves([1, 576, 72], DType::BF16, on))
+            .defaults_only(),
         by_rows("vector by rows", [1, 96, 72]),
         by_columns("vector by columns", [2, 1032, 10]),
     ];
@@ -55,6 +59,18 @@ fn product([rows, depth, columns]: [usize; 3], by_columns: bool, on: &Device) ->
     let result =
         if by_columns { a.on(on)?.linear(&b.on(on)?, None) } else { by_stored_rows(&a, &b, on) };
     Sample::of(result?, row_products(&a, &b))
+}
+
+/// A linear layer, as a language model has it.
+fn halves([rows, depth, columns]: [usize; 3], dtype: DType, on: &Device) -> Result<Sample> {
+    let (x, weights) = (Data::random(&[rows, depth], 1), Data::random(&[columns, depth], 2));
+    let bits = |&it: &f64| match dtype {
+        DType::F16 => f16::from_f64(it).to_le_bytes(),
+        _ => bf16::from_f64(it).to_le_bytes(),
+    };
+    let stored = Arc::new(weights.iter().flat_map(bits).collect::<Vec<u8>>());
+    let stored = Tensor::from_source(stored, 0, [columns, depth], dtype, on)?;
+    Sample::of(x.on(on)?.linear(&stored, None)?, row_products(&x, &weights))
 }
 
 fn dequantised(format: BlockFormat, blocks: &[u8]) -> Vec<f64> {

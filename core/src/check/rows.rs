@@ -44,6 +44,18 @@ pub(super) fn cases() -> Vec<Case> {
                 x.rows().flat_map(standardised),
             )
         }),
+        Case::new("rms norm, short rows", |on| {
+            let x = Data::random(&[5, 12], 1);
+            let scaled = |row: &[f64]| {
+                let size = (dot(row, row) / 12.0 + 1e-5).sqrt();
+                row.iter().map(|it| it / size).collect::<Vec<_>>()
+            };
+            Sample::of(x.on(on)?.rms_norm(12, None, 1e-5)?, x.rows().flat_map(scaled))
+        }),
+        Case::new("softmax, short rows", |on| {
+            let x = Data::random(&[5, 12], 1);
+            Sample::of(x.on(on)?.softmax(1)?, x.rows().flat_map(softmax))
+        }),
         Case::new("softmax", |on| {
             let mut x = Data::random(&[3, 600], 1);
             x.values.iter_mut().for_each(|it| *it *= 8.0);

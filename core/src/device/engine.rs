@@ -80,7 +80,7 @@ impl Engine {
                 }
                 Outcome::Moved(input) => {
                     let shard = trace.inputs[input.index].shards[input.shard].clone();
-                    shard.copies().is_pinned = false;
+                    shard.set_user_pin(false);
                     shard
                 }
             };

@@ -9,7 +9,7 @@ use crate::{
         Runner,
         gpu::{Gpu, Opened, adapters},
     },
-    storage::{Lease, Tiers},
+    storage::{Lease, Shard, Tiers},
 };
 
 pub(super) async fn list() -> Vec<DeviceInfo> {
@@ -45,7 +45,7 @@ impl Device {
         Self::new(info, Runner::new(Box::new(gpu), budget, tiers), Some(connection))
     }
 
-    pub(crate) fn borrow(&self, buffer: &wgpu::Buffer) -> Arc<Lease> {
-        self.0.pool.borrow(buffer.clone())
+    pub(crate) fn borrow(&self, buffer: &wgpu::Buffer, borrower: &Arc<Shard>) -> Arc<Lease> {
+        self.0.pool.borrow(buffer.clone(), borrower)
     }
 }

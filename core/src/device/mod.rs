@@ -272,7 +272,7 @@ impl Device {
         let Err(error) = self.perform_on(&mut engine, Work::Eval(&all)).await else {
             return Ok(());
         };
-        if nodes.is_empty() {
+        if nodes.is_empty() || matches!(error.kind(), ErrorKind::Cancelled) {
             return Err(error);
         }
         for work in deferred.iter().filter(|work| work.can_roll_back()) {

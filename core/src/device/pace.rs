@@ -1,6 +1,6 @@
 //! The controls with which an app shares a device, and a thread, with long work.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::time::Duration;
 
 use super::Device;
 use crate::sync::lock;
@@ -8,7 +8,7 @@ use crate::sync::lock;
 impl Device {
     /// Has later work go in slices of about this length, or with `None` as fast as it can.
     ///
-    /// After each slice its future yields, and nothing of it is left in a GPU's queue. So an app
+    /// After each slice its future yields, and a GPU's queue never holds more than one. So an app
     /// that polls the future once a frame, or a page that awaits it, draws in between. On the CPU a
     /// slice is at least one kernel.
     pub fn set_time_slice(&self, slice: impl Into<Option<Duration>>) {
@@ -21,11 +21,11 @@ impl Device {
     /// No tensor is harmed, and what was stopped runs again when it is next needed. To that end, a
     /// run that has begun to update tensors in place goes to its end.
     pub fn cancel(&self) {
-        self.0.controls.is_cancelled.store(true, Relaxed);
+        self.0.controls.cancel();
     }
 
     /// Accepts work again.
     pub fn resume(&self) {
-        self.0.controls.is_cancelled.store(false, Relaxed);
+        self.0.controls.resume();
     }
 }

@@ -121,7 +121,11 @@ pub(crate) trait Executor: Shareable {
     /// Forgets what was left of earlier work that failed, or was dropped, halfway.
     fn clear(&mut self) -> Result<()>;
 
-    fn prepare<'a>(&'a mut self, _compiled: &'a mut Compiled) -> BoxFuture<'a, Result<()>> {
+    fn prepare<'a>(
+        &'a mut self,
+        _: &'a mut Compiled,
+        _: &'a Controls,
+    ) -> BoxFuture<'a, Result<()>> {
         done()
     }
 

@@ -5,7 +5,7 @@ use std::{
     pin::pin,
     sync::{
         Mutex,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::Duration,
 };
@@ -17,7 +17,9 @@ use crate::{ErrorKind, Result, sync::lock};
 /// What a user may set while work runs.
 #[derive(Default)]
 pub(crate) struct Controls {
-    pub is_cancelled: AtomicBool,
+    refuses_work: AtomicBool,
+    /// It holds for the work at hand, even if the device is resumed before that has noticed.
+    is_cancelled: AtomicBool,
     pub slice: Mutex<Option<Duration>>,
     /// When the work last got the thread back.
     turn_began: Mutex<Option<Instant>>,
@@ -32,7 +34,7 @@ pub(crate) struct Pace<'a> {
 
 impl Pace<'_> {
     pub fn go_on(self) -> Result<()> {
-        match self.is_cancelled.is_some_and(|it| it.load(Relaxed)) {
+        match self.is_cancelled.is_some_and(|it| it.load(SeqCst)) {
             true => Err(ErrorKind::Cancelled.into()),
             false => Ok(()),
         }
@@ -40,12 +42,23 @@ impl Pace<'_> {
 }
 
 impl Controls {
+    pub fn cancel(&self) {
+        self.refuses_work.store(true, SeqCst);
+        self.is_cancelled.store(true, SeqCst);
+    }
+
+    pub fn resume(&self) {
+        self.refuses_work.store(false, SeqCst);
+    }
+
     pub fn pace(&self, may_stop: bool) -> Pace<'_> {
         Pace { slice: *lock(&self.slice), is_cancelled: may_stop.then_some(&self.is_cancelled) }
     }
 
     /// Runs `work`, and starts a new turn whenever it has waited for anything.
     pub async fn in_turns<T>(&self, work: impl Future<Output = T>) -> T {
+        self.is_cancelled.store(false, SeqCst);
+        self.is_cancelled.fetch_or(self.refuses_work.load(SeqCst), SeqCst);
         let (mut work, mut has_waited) = (pin!(work), false);
         poll_fn(|task| {
             if std::mem::replace(&mut has_waited, true) {
@@ -56,11 +69,13 @@ impl Controls {
         .await
     }
 
-    pub async fn make_way(&self, slice: Duration) {
-        let began = *lock(&self.turn_began);
-        if began.is_none_or(|it| it.elapsed() >= slice) {
+    /// Yields if the time slice is used up, and fails if the work is to stop.
+    pub async fn make_way(&self, pace: Pace<'_>) -> Result<()> {
+        let is_over = |slice| lock(&self.turn_began).is_none_or(|it| it.elapsed() >= slice);
+        if pace.slice.is_some_and(is_over) {
             pause().await;
         }
+        pace.go_on()
     }
 }
 

@@ -181,6 +181,7 @@ impl Runner {
 
     /// Nothing is on the device any more. What was pinned comes back when it is next used.
     pub fn forget_residents(&mut self) {
+        self.residents.append(&mut self.pool.take_borrowers());
         self.resident_shards().iter().for_each(|shard| shard.copies().resident = None);
         self.pool.release(u64::MAX);
     }

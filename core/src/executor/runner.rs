@@ -105,7 +105,7 @@ impl Runner {
     ) -> Result<Run<'a>> {
         self.begin()?;
         self.controls.pace(true).go_on()?;
-        self.executor.prepare(compiled).await?;
+        self.executor.prepare(compiled, &self.controls).await?;
         let count = compiled.program.buffers.len();
         let (bindings, homes) = (vec![Binding::None; count], vec![None; count]);
         let mut run =
@@ -114,6 +114,7 @@ impl Runner {
         let started = self.profile_plan(&run);
         let arrivals = self.claim(&mut run).await?;
         for &buffer in &arrivals {
+            self.controls.make_way(self.controls.pace(true)).await?;
             let home = run.homes[buffer].clone().ok_or_else(Shard::lost)?;
             let transfer = Transfer::of(home, 0..run.bytes(buffer));
             self.upload(&transfer, run.bindings[buffer].lease()).await?;
@@ -201,10 +202,7 @@ impl Runner {
                 rest.iter().take(most).take_while(|it| it.dispatch().is_some()).count();
             let steps;
             (steps, rest) = rest.split_at(dispatches.max(1));
-            if let Some(slice) = pace.slice {
-                controls.make_way(slice).await;
-            }
-            pace.go_on()?;
+            controls.make_way(pace).await?;
             #[cfg(not(target_arch = "wasm32"))]
             let started = self.profile.is_some().then(std::time::Instant::now);
             self.take(steps, run, pace).await?;

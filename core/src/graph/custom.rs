@@ -47,6 +47,8 @@ pub(crate) struct CustomCall {
     pub kernel: Arc<CustomKernel>,
     pub inputs: Vec<Dims>,
     pub result: Dims,
+    /// It runs the CPU version, which can return an error.
+    pub may_fail: bool,
 }
 
 impl CustomKernel {

@@ -16,7 +16,7 @@ pub(crate) struct Node {
     pub len: usize,
     /// Higher than that of every node made before it. Work runs in this order, as it was written.
     pub id: u64,
-    /// It is pending, and behind it is an index that only the device can check.
+    /// It is pending, and behind it is an op that [may fail](Op::may_fail).
     may_fail: bool,
     /// It is not fused into its users.
     pub(super) stands_alone: AtomicBool,
@@ -53,8 +53,7 @@ impl Node {
         dtype: DType,
         len: usize,
     ) -> Arc<Self> {
-        let may_fail = matches!(op, Op::Gather { checked: false, .. })
-            || operands.iter().any(|operand| operand.node.may_fail());
+        let may_fail = op.may_fail() || operands.iter().any(|operand| operand.node.may_fail());
         let state = State::Pending { op, operands, arguments: arguments.into() };
         Self::new(state, dtype, len, may_fail)
     }
@@ -82,7 +81,7 @@ impl Node {
         NODES.fetch_add(1, Relaxed)
     }
 
-    /// Whether evaluating it can meet a bad index.
+    /// Whether evaluating it can fail on its data, as on a bad index.
     pub fn may_fail(&self) -> bool {
         self.may_fail && self.value().is_none()
     }

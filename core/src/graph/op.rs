@@ -139,6 +139,15 @@ impl Op {
     pub fn is_generated(&self) -> bool {
         matches!(self, Self::Constant | Self::Iota)
     }
+
+    /// Whether its data can make it fail, halfway through a run.
+    pub fn may_fail(&self) -> bool {
+        match self {
+            Self::Gather { checked, .. } => !checked,
+            Self::Custom(call) => call.may_fail,
+            _ => false,
+        }
+    }
 }
 
 /// The ways to reduce.

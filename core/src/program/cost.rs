@@ -75,7 +75,10 @@ impl Dispatch {
                     product(&[count / rows / width, it.queries, it.keys, it.head_size, 16])
                 }
             },
-            Kernel::Custom(it) => product(&[it.items, it.call.result_len(), 16 * ACCESS]),
+            Kernel::Custom(it) => {
+                let read: usize = (0..it.starts.len()).map(|at| it.call.input_len(at)).sum();
+                product(&[it.items, read.div_ceil(8) + it.call.result_len(), 16 * ACCESS])
+            }
         }
     }
 

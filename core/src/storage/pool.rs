@@ -2,12 +2,12 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, Weak},
 };
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::HostMemory;
+use super::{HostMemory, Shard};
 use crate::{size::MIB, sort::sort_by_number, sync::lock};
 
 /// What a buffer of so many bytes costs. 256 is the coarsest alignment that drivers ask for.
@@ -93,6 +93,8 @@ struct State {
     freed: Vec<u64>,
     /// The same, for those that were borrowed.
     returned: Vec<u64>,
+    /// The shards that lie in borrowed buffers.
+    borrowers: Vec<Weak<Shard>>,
 }
 
 struct Idle {
@@ -170,12 +172,18 @@ impl Pool {
     }
 
     #[cfg(feature = "gpu")]
-    pub fn borrow(&self, buffer: wgpu::Buffer) -> Arc<Lease> {
+    pub fn borrow(&self, buffer: wgpu::Buffer, borrower: &Arc<Shard>) -> Arc<Lease> {
         let mut state = lock(&self.0);
         state.clock += 1;
+        state.borrowers.retain(|it| it.strong_count() > 0);
+        state.borrowers.push(Arc::downgrade(borrower));
         // These ids count down, and so never meet the others.
         let (id, memory) = (!state.clock, Some(Memory::Borrowed(buffer)));
         Arc::new(Lease { id, bytes: 0, memory, pool: self.clone() })
+    }
+
+    pub fn take_borrowers(&self) -> Vec<Weak<Shard>> {
+        std::mem::take(&mut lock(&self.0).borrowers)
     }
 
     fn lease(&self, state: &mut State, (bytes, id): (u64, u64), memory: Memory) -> Arc<Lease> {

@@ -38,6 +38,8 @@ pub(crate) struct Copies {
     pub resident: Option<Arc<Lease>>,
     pub home: Option<Home>,
     pub is_pinned: bool,
+    /// It stays pinned once the loans have ended.
+    pub user_pins: bool,
     /// How many holders its buffer has outside. While there are any, it is pinned and never written to.
     pub loans: usize,
     /// The number of the last run that used it.
@@ -84,6 +86,12 @@ impl Shard {
 
     pub fn home(&self) -> Option<Home> {
         self.copies().home.clone()
+    }
+
+    /// A loan keeps it pinned either way.
+    pub fn set_user_pin(&self, user_pins: bool) {
+        let mut copies = self.copies();
+        (copies.user_pins, copies.is_pinned) = (user_pins, user_pins || copies.loans > 0);
     }
 
     /// The error for a shard that has no copy left.

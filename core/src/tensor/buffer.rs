@@ -18,8 +18,6 @@ use crate::{
 pub struct TensorBuffer {
     lease: Arc<Lease>,
     shard: Arc<Shard>,
-    /// Whether the tensor is to stay pinned afterwards.
-    was_pinned: bool,
 }
 
 impl Deref for TensorBuffer {
@@ -34,7 +32,7 @@ impl Drop for TensorBuffer {
     fn drop(&mut self) {
         let mut copies = self.shard.copies();
         copies.loans -= 1;
-        copies.is_pinned = copies.loans > 0 || self.was_pinned;
+        copies.is_pinned = copies.loans > 0 || copies.user_pins;
     }
 }
 
@@ -84,7 +82,8 @@ impl Tensor {
         }
         let shard = Shard::new(dtype.bytes(len), None);
         let mut copies = shard.copies();
-        (copies.resident, copies.is_pinned, copies.loans) = (Some(device.borrow(buffer)), true, 1);
+        (copies.resident, copies.is_pinned, copies.loans) =
+            (Some(device.borrow(buffer, &shard)), true, 1);
         drop(copies);
         let value = Value { dtype, len, source: None, cuts: Cuts::at(&[len]), shards: vec![shard] };
         Ok(Self::showing(Node::ready(value), layout, device))
@@ -113,13 +112,9 @@ impl Tensor {
             dense = Self::from_source(whole, 0, self.shape(), dense.dtype(), self.device())?;
         }
         let shard = dense.node().evaluated()?.shards[0].clone();
-        let was_pinned = {
-            let copies = shard.copies();
-            copies.is_pinned && copies.loans == 0
-        };
-        dense.pin().await?;
+        self.device().pin(dense.node()).await?;
         let lease = shard.resident().ok_or_else(Shard::lost)?;
         shard.copies().loans += 1;
-        Ok(TensorBuffer { lease, shard, was_pinned })
+        Ok(TensorBuffer { lease, shard })
     }
 }

@@ -16,6 +16,8 @@ use crate::{
 const MAX_INPUTS: usize = 6;
 /// The largest workgroup that any WebGPU device runs.
 const MAX_THREADS: usize = 256;
+/// What the text around an op's own declares.
+const TAKEN: &str = "element item main result result_len result_size store";
 
 trait ShapeRule: Fn(&[&[usize]]) -> Result<Vec<usize>> + Shareable {}
 impl<F: Fn(&[&[usize]]) -> Result<Vec<usize>> + Shareable> ShapeRule for F {}
@@ -170,7 +172,8 @@ impl CustomOp {
         for (input, item) in inputs.iter().zip(&shapes) {
             operands.push(input.detach().contiguous()?.broadcast(&[&items[..], item].concat()));
         }
-        let call = CustomCall { kernel: self.kernel.clone(), inputs: shapes, result };
+        let may_fail = inputs[0].device().info().kind == DeviceKind::Cpu;
+        let call = CustomCall { kernel: self.kernel.clone(), inputs: shapes, result, may_fail };
         let (op, operands) = (Op::Custom(Box::new(call)), operands.iter().collect::<Vec<_>>());
         let result = Tensor::compute(OP, op, &operands, &[], &shape, self.kernel.result)?;
         let (op, saved, kept) = (self.clone(), result.clone(), inputs.clone());
@@ -182,7 +185,10 @@ impl CustomOp {
         let CustomKernel { inputs, result, threads, .. } = &*self.kernel;
         require_of!(self, (1..=MAX_INPUTS).contains(&inputs.len()), "it needs 1 to 6 inputs");
         for (at, CustomInput { name, dtype, .. }) in inputs.iter().enumerate() {
-            let is_new = inputs[..at].iter().all(|it| it.name != *name) && name != "result";
+            let stem = name.strip_suffix("_len").or(name.strip_suffix("_size"));
+            let is_new = inputs[..at].iter().all(|it| it.name != *name)
+                && stem.is_none_or(|stem| inputs.iter().all(|it| it.name != stem))
+                && !TAKEN.split(' ').any(|it| it == name);
             require_of!(self, is_identifier(name) && is_new, "an input cannot be named \"{name}\"");
             require_of!(self, is_word(*dtype), "{name} must be f32, i32 or u32, not {dtype}");
         }

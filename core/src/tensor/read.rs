@@ -54,14 +54,19 @@ impl Tensor {
             return Ok(());
         }
         self.eval().await?;
-        self.0.device.pin(self.node()).await
+        self.0.device.pin(self.node()).await?;
+        self.set_user_pin(true);
+        Ok(())
     }
 
     /// Lets the pager move it again, unless an app holds its buffer.
     pub fn unpin(&self) {
+        self.set_user_pin(false);
+    }
+
+    fn set_user_pin(&self, user_pins: bool) {
         for shard in self.node().value().iter().flat_map(|value| &value.shards) {
-            let mut copies = shard.copies();
-            copies.is_pinned &= copies.loans > 0;
+            shard.set_user_pin(user_pins);
         }
     }
 

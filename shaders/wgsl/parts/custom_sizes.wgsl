@@ -6,5 +6,9 @@ fn NAME_len() -> u32 {
 
 fn NAME_size(dim: u32) -> u32 {
     var sizes = array(SIZES1u);
-    return sizes[min(dim, DIMSu)];
+    // An input may be named like any built-in function, so none is called.
+    if dim < DIMSu {
+        return sizes[dim];
+    }
+    return 1u;
 }

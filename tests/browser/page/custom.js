@@ -58,7 +58,7 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   await refused(() => variant({ shap: 1 }), "TypeError", /shap/);
   await refused(
     () =>
-      variant({ gradient: () => [1, null] })
+      variant({ gradient: () => [0, null] })
         .sum()
         .backward(),
     "invalid",

@@ -42,7 +42,8 @@ fn mistake(kernel: &CustomKernel, places: &[usize], mut message: String) -> Erro
                 None => format!("(index: u32) -> {}", kernel.result),
             };
             message += &format!(
-                "; it must define `{entry}{signature}`, and neither `main` nor the inputs' functions"
+                "; it must define `{entry}{signature}`, and neither `main` nor the inputs' functions, \
+                 and no input may have a name that WGSL reserves"
             );
             wgsl.find(entry).unwrap_or(0)
         }

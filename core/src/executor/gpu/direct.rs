@@ -53,7 +53,11 @@ impl Queue {
         }
         let outcome = match outcome {
             Some(outcome) => outcome,
-            None => receiver.await.unwrap_or(Err(wgpu::BufferAsyncError)),
+            // A later submit of the app's own drew from it.
+            None => {
+                context.drive(None).await?;
+                receiver.await.unwrap_or(Err(wgpu::BufferAsyncError))
+            }
         };
         outcome.map_err(|error| context.fail(error))?;
         let mut view = to.get_mapped_range_mut(range).map_err(|error| context.fail(error))?;

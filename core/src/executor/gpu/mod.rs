@@ -143,14 +143,22 @@ impl Executor for Gpu {
         self.context.check()
     }
 
-    fn prepare<'a>(&'a mut self, compiled: &'a mut Compiled) -> BoxFuture<'a, Result<()>> {
+    fn prepare<'a>(
+        &'a mut self,
+        compiled: &'a mut Compiled,
+        controls: &'a super::Controls,
+    ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async {
             let launches = &mut compiled.launches;
             if launches.generation != self.generation {
                 launches.list.clear();
                 for dispatch in &compiled.program.dispatches {
+                    let built = self.pipelines.count;
                     self.vet(dispatch).await?;
                     launches.list.push(self.compile(dispatch)?);
+                    if self.pipelines.count > built {
+                        controls.make_way(controls.pace(true)).await?;
+                    }
                 }
                 launches.generation = self.generation;
             }

@@ -86,7 +86,7 @@ impl Gpu {
             }
             pace.go_on()?;
         }
-        self.throttle.backlog += piece.effort;
+        self.throttle.backlog = self.throttle.backlog.min(submit_effort) + piece.effort;
         Ok(piece)
     }
 }

@@ -53,10 +53,7 @@ pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
         target,
         absorbed: groups.absorbed,
         last_reader: groups.last_reader,
-        may_fail: graph
-            .nodes
-            .iter()
-            .any(|it| matches!(it.op(), Some(Op::Gather { checked: false, .. }))),
+        may_fail: graph.nodes.iter().any(|it| it.op().is_some_and(Op::may_fail)),
         users,
         buffers: FxHashMap::default(),
         program: Program::default(),
@@ -72,7 +69,7 @@ struct Lowering<'a> {
     target: Target,
     absorbed: Vec<bool>,
     last_reader: Vec<NodeId>,
-    /// A run can meet a bad index, and must then leave its inputs as they were.
+    /// A run can fail on its data, and must then leave its inputs as they were.
     may_fail: bool,
     users: Vec<usize>,
     buffers: FxHashMap<NodeId, BufferId>,
