@@ -20,15 +20,19 @@ def read_idx(path: Path, header_bytes: int) -> torch.Tensor:
     return torch.frombuffer(data, dtype=torch.uint8, offset=header_bytes)
 
 
-def pytorch(data: Path, steps: int, device: str) -> Figures:
-    """Batches are cut straight from one tensor, which is faster than a DataLoader."""
-    images = read_idx(data / "train-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
-    labels = read_idx(data / "train-labels-idx1-ubyte.gz", 8).long()
+def network() -> nn.Module:
     layers: list[nn.Module] = []
     for inputs, outputs in [(1, 16), (16, 32)]:
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs)]
         layers += [nn.ReLU(), nn.MaxPool2d(2)]
-    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 7 * 7, 10)).to(device)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 7 * 7, 10))
+
+
+def pytorch(data: Path, steps: int, device: str, model: nn.Module | None = None) -> Figures:
+    """Batches are cut straight from one tensor, which is faster than a DataLoader."""
+    images = read_idx(data / "train-images-idx3-ubyte.gz", 16).reshape(-1, 1, 28, 28)
+    labels = read_idx(data / "train-labels-idx1-ubyte.gz", 8).long()
+    model = model or network().to(device)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     batches = torch.randperm(len(labels))[: steps * BATCH_SIZE].reshape(steps, BATCH_SIZE)
     started = time.perf_counter()

@@ -12,7 +12,7 @@ use crate::{
     ByteSource, Device, Error, Result, RngState, Tensor,
     error::require,
     formats::{SafeTensors, Sink, append, damaged},
-    nn::Module,
+    nn::{Module, Parameter},
     optim::{Optimizer, OptimizerState, ParameterState},
 };
 
@@ -152,17 +152,19 @@ impl Checkpoint {
             )
         })?;
         let (names, device) = names_in(model, optimizer)?;
-        let of = |name: &String| {
+        let parameters = optimizer.parameters();
+        let of = |(name, parameter): (&String, &Parameter)| {
             let prefix = format!("{OPTIMIZER}{name}/");
             let own = self.tensors.range(prefix.clone()..);
+            let tensors = own.map_while(|(key, it)| Some((key.strip_prefix(&prefix)?, it)));
             let tensors =
-                own.map_while(|(key, it)| Some((key.strip_prefix(&prefix)?.into(), it.clone())));
+                tensors.map(|(kind, it)| Ok((kind.into(), it.to(parameter.tensor().device())?)));
             let steps = *training.parameter_steps.get(name).ok_or_else(|| {
                 let message =
                     format!("the checkpoint is that of another optimizer: it did not train {name}");
                 Error::invalid(OP, message)
             })?;
-            Ok(ParameterState { steps, tensors: tensors.collect() })
+            Ok(ParameterState { steps, tensors: tensors.collect::<Result<_>>()? })
         };
         let state = OptimizerState {
             steps: training.steps,
@@ -172,7 +174,7 @@ impl Checkpoint {
                 .copied()
                 .map(f64::from_bits)
                 .collect(),
-            parameters: names.iter().map(of).collect::<Result<_>>()?,
+            parameters: names.iter().zip(&parameters).map(of).collect::<Result<_>>()?,
         };
         let saved = self.tensors.keys().filter(|name| name.starts_with(OPTIMIZER)).count();
         require!(

@@ -78,7 +78,7 @@ pub mod optim;
 pub use checkpoint::Checkpoint;
 pub use device::{
     AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle,
-    MatmulPrecision, RngState, Stats,
+    MatmulPrecision, RngState, Stats, log_placement,
 };
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, ErrorKind, Result};

@@ -1,28 +1,41 @@
 //! Trains a small convolutional network on Fashion-MNIST (Zalando Research, MIT licence).
 //!
 //!     cargo run --release --example fashion_mnist
+//!
+//! Built with `--features mpi`, it also runs under mpirun or srun.
 
 mod dataset;
 mod network;
 mod plot;
+mod run;
 
-use std::{path::PathBuf, process::ExitCode, time::Instant};
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
 use coracle::{
-    ByteSize, Checkpoint, Device, DeviceChoice, DeviceOptions, Tensor,
+    ByteSize, Device, DeviceChoice,
     autograd::no_grad,
     data::{DataLoader, Dataset},
     nn::{Layer, Module},
-    optim::{AdamW, Optimizer, Schedule},
 };
-use coracle_native::{SummaryWriter, Wait, load_checkpoint, save_checkpoint, write_atomically};
+use coracle_native::{
+    SummaryWriter, Wait,
+    distributed::{self, World},
+    load_checkpoint,
+};
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::{dataset::Images, network::Network};
+use crate::{dataset::Images, network::Network, run::Run};
 
-const BATCH_SIZE: usize = 64;
 const STEPS_PER_CHECKPOINT: u64 = 250;
 
 /// Trains a small convolutional network on Fashion-MNIST.
@@ -40,6 +53,9 @@ struct Options {
     /// The learning rate falls to a tenth over them
     #[arg(long, default_value_t = 2)]
     epochs: u64,
+    /// The images in one step, over all ranks
+    #[arg(long, value_name = "B", default_value_t = 64)]
+    batch_size: usize,
     /// Stop once so many steps are taken in all
     #[arg(long, value_name = "N")]
     steps: Option<u64>,
@@ -60,74 +76,6 @@ struct Options {
     gpu_memory: Option<ByteSize>,
 }
 
-/// What a checkpoint saves.
-struct Run {
-    network: Network,
-    optimizer: Optimizer,
-    seed: u64,
-    losses: Vec<f32>,
-    folder: PathBuf,
-}
-
-impl Run {
-    fn start(options: &Options, total_steps: u64, device: &Device) -> Result<Self> {
-        device.manual_seed(options.seed);
-        let network = Network::new(device)?;
-        let optimizer = Optimizer::new(network.parameters(), AdamW::new(1e-3))?
-            .with_schedule(Schedule::cosine(total_steps, 0.1));
-        let mut run = Self {
-            network,
-            optimizer,
-            seed: options.seed,
-            losses: Vec::new(),
-            folder: options.out.clone(),
-        };
-        let path = run.checkpoint();
-        if options.resume {
-            let checkpoint =
-                load_checkpoint(&path, device).context("there is nothing to resume")?;
-            checkpoint.resume(&run.network, &mut run.optimizer)?;
-            let note =
-                |key| checkpoint.note(key).context("the checkpoint is not from this example");
-            run.seed = note("seed")?.parse()?;
-            run.losses =
-                note("losses")?.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-        } else {
-            ensure!(
-                !path.exists(),
-                "{} holds an earlier run; pass --resume, or another --out",
-                path.display()
-            );
-        }
-        Ok(run)
-    }
-
-    fn checkpoint(&self) -> PathBuf {
-        self.folder.join("checkpoint.safetensors")
-    }
-
-    fn step(&mut self, [images, labels]: &[Tensor; 2]) -> Result<f32> {
-        self.optimizer.zero_grad();
-        let loss = self.network.forward(images)?.cross_entropy(labels)?;
-        loss.backward()?;
-        self.optimizer.step().wait()?;
-        let loss = loss.item().wait()?;
-        self.losses.push(loss);
-        Ok(loss)
-    }
-
-    fn save(&self) -> Result<()> {
-        let losses: String = self.losses.iter().map(|loss| format!("{loss} ")).collect();
-        let checkpoint = Checkpoint::of_training(&self.network, &self.optimizer)?;
-        save_checkpoint(
-            self.checkpoint(),
-            &checkpoint.with_note("seed", self.seed).with_note("losses", losses),
-        )?;
-        save_checkpoint(self.folder.join("weights.safetensors"), &Checkpoint::of(&self.network))?;
-        Ok(write_atomically(self.folder.join("loss.svg"), plot::svg(&self.losses).as_bytes())?)
-    }
-}
-
 fn accuracy(network: &Network, test: &DataLoader<Images>) -> Result<f32> {
     network.eval();
     let mut right = 0;
@@ -140,74 +88,117 @@ fn accuracy(network: &Network, test: &DataLoader<Images>) -> Result<f32> {
     Ok(right as f32 / test.dataset().len() as f32)
 }
 
-fn train(options: &Options) -> Result<()> {
+/// The progress bar and the logs, which rank 0 alone has.
+struct Report {
+    log: SummaryWriter,
+    bar: ProgressBar,
+    test: DataLoader<Images>,
+}
+
+impl Report {
+    fn start(options: &Options, test: DataLoader<Images>, step: u64, end: u64) -> Result<Self> {
+        let mut log = SummaryWriter::new(options.out.join("logs"))?;
+        log.purge_from(step + 1)?;
+        log.add_image("examples", &dataset::contact_sheet(test.dataset())?, 0)?;
+        let style = ProgressStyle::with_template("[{wide_bar}] {pos}/{len}, {eta} left, {msg}")?;
+        let bar = ProgressBar::new(end).with_style(style.progress_chars("=> ")).with_position(step);
+        Ok(Self { log, bar, test })
+    }
+
+    fn step(&mut self, step: u64, loss: f32) -> Result<()> {
+        self.bar.set_message(format!("loss {loss:.3}"));
+        self.bar.inc(1);
+        Ok(self.log.add_scalar("loss", loss, step)?)
+    }
+
+    fn epoch(&mut self, epoch: u64, rate: f64, run: &Run<'_>) -> Result<()> {
+        let (step, accuracy) = (run.steps(), accuracy(&run.network, &self.test)?);
+        self.log.add_scalar("test accuracy", accuracy, step)?;
+        for (name, parameter) in run.network.named_parameters() {
+            self.log.add_histogram(&name, &parameter.tensor(), step)?;
+        }
+        let line = format!("{rate:.0} images/s, test accuracy {:.2}%", 100.0 * accuracy);
+        self.bar.suspend(|| println!("epoch {}, step {step}: {line}", epoch + 1));
+        Ok(())
+    }
+}
+
+/// Says whether it ran to the end, and was not stopped by SIGTERM.
+fn train(options: &Options, world: &World) -> Result<bool> {
     let device =
-        Device::open(DeviceOptions::new(options.device).gpu_memory(options.gpu_memory)).wait()?;
-    eprintln!("running on {}", device.info());
-    let folder = options.data.clone().map_or_else(|| dataset::download(&options.mirror), Ok)?;
+        Device::open(world.options(options.device).gpu_memory(options.gpu_memory)).wait()?;
+    let (is_first, ranks) = (world.rank() == 0, world.size());
+    if is_first {
+        let others =
+            if ranks > 1 { format!(", as the first of {ranks} ranks") } else { String::new() };
+        eprintln!("running on {}{others}", device.info());
+    }
+    let download = || world.rank_zero_first(|| dataset::download(&options.mirror));
+    let folder = options.data.clone().map_or_else(download, Ok)?;
     let test = DataLoader::new(dataset::load(&folder, "t10k", &device)?, 250)?;
     if let Some(file) = &options.evaluate {
         let network = Network::new(&device)?;
         network.load_state_dict(&load_checkpoint(file, &device)?.state_dict())?;
-        println!("test accuracy {:.2}%", 100.0 * accuracy(&network, &test)?);
-        return Ok(());
+        if is_first {
+            println!("test accuracy {:.2}%", 100.0 * accuracy(&network, &test)?);
+        }
+        return Ok(true);
     }
-    let training = DataLoader::new(dataset::load(&folder, "train", &device)?, BATCH_SIZE)?;
+    let training = DataLoader::new(dataset::load(&folder, "train", &device)?, options.batch_size)?;
     let per_epoch = training.batches() as u64;
     let total_steps = options.epochs.saturating_mul(per_epoch);
-    let mut run = Run::start(options, total_steps, &device)?;
-    let training = training.shuffle(run.seed);
+    let mut run = Run::start(options, total_steps, world, &device)?;
+    let training = training.shuffle(run.seed).shard(world.rank(), ranks)?;
 
-    let mut log = SummaryWriter::new(options.out.join("logs"))?;
-    log.purge_from(run.optimizer.steps() + 1)?;
-    log.add_image("examples", &dataset::contact_sheet(test.dataset())?, 0)?;
     let end = total_steps.min(options.steps.unwrap_or(u64::MAX));
-    let style = ProgressStyle::with_template("[{wide_bar}] {pos}/{len}, {eta} left, {msg}")?
-        .progress_chars("=> ");
-    let bar = ProgressBar::new(end).with_style(style).with_position(run.optimizer.steps());
+    let mut report =
+        is_first.then(|| Report::start(options, test, run.steps(), end)).transpose()?;
+    let (is_terminated, mut stops) = (Arc::new(AtomicBool::new(false)), false);
+    signal_hook::flag::register(signal_hook::consts::SIGTERM, is_terminated.clone())?;
+    let images_before = |batch: usize| training.dataset().len().min(batch * options.batch_size);
 
-    while run.optimizer.steps() < end {
-        let (epoch, first) = (run.optimizer.steps() / per_epoch, run.optimizer.steps() % per_epoch);
-        let (started, mut images) = (Instant::now(), 0);
-        for batch in
-            training.epoch_from(epoch, first as usize).take((end - run.optimizer.steps()) as usize)
-        {
-            let batch = batch?;
-            let loss = run.step(&batch)?;
-            images += batch[1].numel();
-            log.add_scalar("loss", loss, run.optimizer.steps())?;
-            bar.set_message(format!("loss {loss:.3}"));
-            bar.inc(1);
-            if run.optimizer.steps().is_multiple_of(STEPS_PER_CHECKPOINT) {
+    while run.steps() < end && !stops {
+        let (epoch, first) = (run.steps() / per_epoch, (run.steps() % per_epoch) as usize);
+        let (started, mut next) = (Instant::now(), first);
+        for batch in training.epoch_from(epoch, first).take((end - run.steps()) as usize) {
+            let loss = run.step(&batch?)?;
+            next += 1;
+            report.iter_mut().try_for_each(|report| report.step(run.steps(), loss))?;
+            stops = world.any(is_terminated.load(Relaxed));
+            if stops {
+                break;
+            } else if run.steps().is_multiple_of(STEPS_PER_CHECKPOINT) {
                 run.save()?;
             }
         }
-        let rate = images as f64 / started.elapsed().as_secs_f64();
+        let rate =
+            (images_before(next) - images_before(first)) as f64 / started.elapsed().as_secs_f64();
         run.save()?;
-        let (step, accuracy) = (run.optimizer.steps(), accuracy(&run.network, &test)?);
-        log.add_scalar("test accuracy", accuracy, step)?;
-        for (name, parameter) in run.network.named_parameters() {
-            log.add_histogram(&name, &parameter.tensor(), step)?;
-        }
-        bar.suspend(|| {
-            println!(
-                "epoch {}, step {step}: {rate:.0} images/s, test accuracy {:.2}%",
-                epoch + 1,
-                100.0 * accuracy
-            )
-        });
+        report
+            .iter_mut()
+            .filter(|_| !stops)
+            .try_for_each(|report| report.epoch(epoch, rate, &run))?;
     }
-    bar.finish_and_clear();
-    eprintln!(
-        "{} has the checkpoint of step {}, the weights alone, loss.svg, and logs for TensorBoard",
-        options.out.display(),
-        run.optimizer.steps()
-    );
-    Ok(())
+    if let Some(report) = report {
+        report.bar.finish_and_clear();
+        eprintln!(
+            "{} has the checkpoint of step {}, the weights alone, loss.svg, and logs for TensorBoard",
+            options.out.display(),
+            run.steps()
+        );
+    }
+    Ok(!stops)
 }
 
 fn main() -> ExitCode {
-    let Err(error) = train(&Options::parse()) else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
-    ExitCode::FAILURE
+    let options = Options::parse();
+    match distributed::run(|world| train(&options, world)) {
+        Ok(true) => ExitCode::SUCCESS,
+        // What a shell gives for SIGTERM.
+        Ok(false) => ExitCode::from(143),
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
 }

@@ -58,7 +58,8 @@ impl Training {
             ],
             Work::UNet { side } => volumes::scan(side, cpu)?,
         };
-        let [inputs, classes] = batch.map(|it| it.to_device(device).wait());
+        let [inputs, classes] =
+            batch.map(|it| it.to(device).and_then(|it| it.eval().wait().map(|()| it)));
         let (before, started) = (device.stats(), Instant::now());
         let loss = self.network.forward(&inputs?)?.cross_entropy(&classes?)?;
         loss.backward()?;

@@ -1,14 +1,23 @@
 //! How much memory the host has for this process.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    sync::Arc,
+};
 
 use coracle::{ByteSize, DeviceChoice, DeviceOptions};
 
 use crate::{CacheFolder, SpillFile};
 
 /// Options with the [`default_host_budget`], a [`SpillFile`] for what goes beyond it, and the user's
-/// [`CacheFolder`]. `CORACLE_AUTOTUNE=0` pins the default kernels.
+/// [`CacheFolder`]. `CORACLE_AUTOTUNE=0` pins the default kernels, and
+/// `CORACLE_LOG_PLACEMENT=1` sends the [placement log](coracle::log_placement) to stderr.
 pub fn native_options(choice: DeviceChoice) -> DeviceOptions {
+    if std::env::var("CORACLE_LOG_PLACEMENT").is_ok_and(|it| !matches!(it.trim(), "" | "0")) {
+        coracle::log_placement(Some(|line| drop(writeln!(io::stderr(), "{line}"))));
+    }
     let options = DeviceOptions::new(choice)
         .host_memory(default_host_budget())
         .spill(Arc::new(SpillFile::new()))

@@ -1,4 +1,5 @@
-//! What [`coracle`] needs outside a browser: blocking calls, files, spilling, downloads and TensorBoard logs.
+//! What [`coracle`] needs outside a browser: blocking calls, files, spilling, downloads, TensorBoard logs
+//! and [training over MPI](distributed).
 //!
 //! ```no_run
 //! use coracle::{Device, models::LanguageModel};
@@ -10,6 +11,7 @@
 //! ```
 
 mod cache;
+pub mod distributed;
 mod files;
 mod host;
 #[cfg(feature = "models")]

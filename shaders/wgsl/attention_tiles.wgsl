@@ -7,8 +7,8 @@
 
 const TILE = 32u;
 
-// Indexed [quad of the head][row of threads][query].
-var<workgroup> queries: array<array<mat4x4<f32>, 8>, HEAD_QUADS>;
+// Indexed [quad of the head][query].
+var<workgroup> queries: array<array<vec4<f32>, TILE>, HEAD_QUADS>;
 // Indexed [key][row of threads].
 var<workgroup> weights: array<array<vec4<f32>, 8>, TILE>;
 // Indexed [column][row] of threads.
@@ -36,7 +36,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var at = thread; at < TILE * HEAD_QUADS; at += 64u) {
         let query = at / HEAD_QUADS;
         let index = query_index(key_head, min(first_sharer + query, sharers - 1u));
-        queries[at % HEAD_QUADS][query / 4u][query % 4u] = scaled_query(index, at % HEAD_QUADS);
+        queries[at % HEAD_QUADS][query] = scaled_query(index, at % HEAD_QUADS);
     }
     if column == 0u {
         for (var lane = 0u; lane < 4u; lane++) { // unrolled
@@ -58,7 +58,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         var scores = mat4x4<f32>();
         // With a constant bound, drivers unroll all of this and run out of registers.
         for (var quad = 0u; quad < params.head_quads; quad++) {
-            let four_queries = transpose(queries[quad][row]);
+            let first = row * 4u;
+            let four_queries = transpose(mat4x4(
+                queries[quad][first], queries[quad][first + 1u], queries[quad][first + 2u], queries[quad][first + 3u],
+            ));
             for (var own = 0u; own < 4u; own++) { // unrolled
                 let key = load_key(key_starts[own] + quad * 4u);
                 for (var element = 0u; element < 4u; element++) { // unrolled

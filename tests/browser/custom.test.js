@@ -1,10 +1,10 @@
-// Custom ops, time slices and cancellation.
+// Custom ops, time slices, cancellation and the placement log.
 
 import { test } from "node:test";
 import { browse } from "./support/chromium.js";
 
 for (const device of ["cpu", "gpu"]) {
-  for (const check of ["customOps", "pacing"]) {
+  for (const check of ["customOps", "pacing", "placement"]) {
     test(`${check} on the ${device}`, async (t) => {
       const page = await (await browse(t)).open();
       await page.evaluate(

@@ -29,6 +29,8 @@ pub enum Need {
     SpirvVal,
     /// The folder that `CORACLE_POWER` names, with a build for ppc64le. `QEMU_LD_PREFIX` is its sysroot.
     Power,
+    /// The launcher that `CORACLE_MPIRUN` names, which is Open MPI's.
+    Mpirun,
     /// `CORACLE_TEST_FULL`, for tests that are too slow for every run.
     Full,
 }
@@ -62,6 +64,11 @@ pub fn spirv_val() -> PathBuf {
     variable("CORACLE_SPIRV_VAL").expect("the test declares its need")
 }
 
+/// Open MPI's launcher.
+pub fn mpirun() -> PathBuf {
+    variable("CORACLE_MPIRUN").expect("the test declares its need")
+}
+
 /// The folder of the build for ppc64le.
 pub fn power() -> PathBuf {
     variable("CORACLE_POWER").expect("the test declares its need")
@@ -79,6 +86,7 @@ impl Need {
             Self::LlamaCpp => variable("CORACLE_LLAMA_CPP").is_some(),
             Self::SpirvVal => variable("CORACLE_SPIRV_VAL").is_some(),
             Self::Power => variable("CORACLE_POWER").is_some(),
+            Self::Mpirun => variable("CORACLE_MPIRUN").is_some(),
             Self::Full => variable("CORACLE_TEST_FULL").is_some(),
         }
     }

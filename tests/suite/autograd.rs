@@ -48,7 +48,6 @@ fn misuse_is_an_error() -> Outcome {
     assert_refused(x.expand(2)?.backward(), &["[2]", "single number"]);
     assert_refused(no_grad(|| x.exp())?.backward(), &["no_grad"]);
     assert_refused(x.gt(0)?.with_grad(), &["floats"]);
-    assert_refused(x.to_device(&open(Setup::Cpu.options())).wait(), &["detach"]);
     Ok(())
 }
 

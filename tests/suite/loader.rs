@@ -37,6 +37,10 @@ fn every_example_comes_once_with_its_label() -> Outcome {
     assert_eq!(order(loader()?.shuffle(1).prefetch(0).drop_last(true), 0, 1)?, shuffled[1..2]);
     assert_ne!(order(loader()?.shuffle(1), 1, 0)?, shuffled);
     assert_ne!(order(loader()?.shuffle(2), 0, 0)?, shuffled);
+    let share = |rank| order(loader()?.shard(rank, 3)?, 0, 0);
+    assert_eq!(share(0)?, [&[0, 3][..], &[4, 7], &[8]]);
+    assert_eq!(share(2)?, [&[2][..], &[6], &[]]);
+    assert_refused(share(3), &["no rank 3 among 3"]);
     assert_refused(TensorDataset::new([&rows, &labels.i(1..)?]).wait(), &["[10, 3]", "[9]"]);
     Ok(())
 }

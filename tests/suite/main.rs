@@ -25,6 +25,7 @@ mod movement;
 mod networks;
 mod pacing;
 mod paging;
+mod placement;
 mod precision;
 mod properties;
 mod quantised;
@@ -79,6 +80,7 @@ fn main() -> std::process::ExitCode {
         custom_ops::register,
         embedded::register,
         pacing::register,
+        placement::register,
         self_test::register,
         finetuning::register,
         real_models::register,

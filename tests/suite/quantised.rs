@@ -70,7 +70,7 @@ fn check(
     case: impl std::fmt::Debug,
     work: impl Fn(&Tensor) -> Result<Tensor>,
 ) -> Outcome {
-    let plain = weight.to_device(&Device::cpu()).wait()?.to_dtype(DType::F32)?;
+    let plain = weight.to(&Device::cpu())?.to_dtype(DType::F32)?;
     Array::read(&work(&plain)?)?.assert_is(&work(weight)?, 1e-4, (weight.dtype(), case));
     Ok(())
 }

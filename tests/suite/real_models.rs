@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         suite.add_named(format!("real_models::within_{mib}_mib"), &on_gpu, move || paged(mib));
     }
     suite.add(&[Need::Reference, Need::Gpu, Need::Full], the_larger_model_within_32_mib);
+    suite.add(&on_gpu, split_over_two_devices);
     suite.add(&on_gpu, an_embedding_larger_than_a_binding);
     suite.add(&[Need::Reference, Need::Gpu, Need::Full], every_line_on_hardware_kernels);
 }
@@ -91,6 +92,22 @@ fn paged(mib: u64) -> Outcome {
     assert!(moved <= weights - budget.0 + ByteSize::mib(24).0, "a step uploads {moved}");
     assert_eq!(after.buffers_created, before.buffers_created);
     assert_eq!(after.pipelines_built, before.pipelines_built);
+    Ok(())
+}
+
+fn split_over_two_devices() -> Outcome {
+    let (line, folder) = (first_line(SMOLLM2)?, Hub::from_env().open(SMOLLM2)?);
+    let prompt: Vec<u32> = serde_json::from_value(line["prompt_tokens"].clone())?;
+    for second in [within(ByteSize::mib(200)), open(Setup::Cpu.options())] {
+        let devices = [within(ByteSize::mib(160)), second];
+        let model = LanguageModel::load(&folder, &devices[0]).wait()?.split(&devices, 256)?;
+        let steps = steps(&mut greedy(&model), &prompt, 16)?;
+        assert_eq!(json!(tokens_of(&steps)), line["tokens"]);
+        assert_kept_its_budget(&devices[0]);
+        assert!(
+            devices.iter().all(|it| model.block_devices().contains(it) && it.stats().paged_in == 0)
+        );
+    }
     Ok(())
 }
 

@@ -11,6 +11,7 @@ export type { DType, Reduction } from "./generated/words.js";
 export { drawImage, fromImage, type ImageOptions, toImageData } from "./image.js";
 export { autocast, GradScaler } from "./mixed.js";
 export * as nn from "./nn/index.js";
+export { logPlacement } from "./ops.js";
 export * as optim from "./optim.js";
 export { checkpoint } from "./recompute.js";
 export { type FileSource, loadSafetensors, saveSafetensors } from "./safetensors.js";

@@ -7,6 +7,15 @@ import { ROWS } from "./generated/rows.js";
 import { recording } from "./scope.js";
 import { handlesOn, Tensor } from "./tensor.js";
 
+let placementLog: ((line: string) => void) | null = null;
+
+/** Hands `sink` a line for each op from now on, with its result and its device. `null` ends that. */
+export function logPlacement(sink: ((line: string) => void) | null): void {
+  if (sink !== null && typeof sink !== "function")
+    check.refuse("logPlacement: sink", "a function or null", sink);
+  placementLog = sink;
+}
+
 function adopt(result: unknown, device: Device): unknown {
   if (typeof result === "number") return Tensor.adopt(result, device);
   if (result instanceof Promise) return result.then((later) => adopt(later, device));
@@ -35,10 +44,12 @@ export function opFunction(row: number, place: number): (...values: unknown[]) =
     }
     const device = deviceOr(op, call.device ?? call.tensors[0]?.device);
     const [numbers, tensors] = [new Float64Array(call.numbers), handlesOn(op, device, call.tensors)];
-    return adopt(
+    const result = adopt(
       device.wasm.callOp(row, place, numbers, tensors, call.device?.handle, recording.isOn),
       device,
     );
+    placementLog?.(`${op} -> ${result} on ${device}`);
+    return result;
   };
 }
 

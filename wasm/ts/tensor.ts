@@ -180,10 +180,11 @@ export function checkTensor(name: string, value: unknown): Tensor {
  * @internal
  */
 export function handlesOn(name: string, device: Device | undefined, tensors: readonly Tensor[]): Uint32Array {
-  if (tensors.some((tensor) => tensor.device !== device)) {
+  const other = tensors.find((tensor) => tensor.device !== device)?.device;
+  if (other) {
     throw new CoracleError(
       "invalid",
-      `${name}: its tensors are on different devices; move them with toDevice`,
+      `${name}: its tensors are on different devices, ${device} and ${other}; move them with toDevice`,
     );
   }
   return new Uint32Array(tensors.map((tensor) => tensor.handle));

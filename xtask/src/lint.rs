@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, ensure};
 
 use crate::{
+    cluster::WITH_MPI,
     shell::{cargo, command, output, run},
     tools::{self, WASM},
     web,
@@ -23,8 +24,10 @@ pub fn check() -> Result<()> {
     run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
     check_dependencies()?;
     let for_web = format!("--target {WASM} -p coracle -p coracle-wasm --no-default-features");
+    // The build for the CPU alone has the code that stands in for MPI.
+    let mpi = if cfg!(target_os = "linux") { tools::open_mpi().map(|_| WITH_MPI)? } else { "" };
     for what in [
-        "--workspace --all-targets",
+        &format!("--workspace --all-targets {mpi}"),
         "-p coracle -p coracle-native --no-default-features --features cli",
         &for_web,
         &format!("{for_web} --features model-bindings"),

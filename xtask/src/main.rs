@@ -1,6 +1,7 @@
 //! `cargo xtask`: sets up a machine, and runs the checks.
 
 mod bench;
+mod cluster;
 mod cross;
 mod dist;
 mod examples;

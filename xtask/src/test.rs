@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cross, dist, examples, lint, packages,
+    cluster, cross, dist, examples, lint, packages,
     shell::{cargo, command, root, run},
     tools, validation, web,
 };
@@ -31,6 +31,7 @@ const STAGES: &[Stage] = &[
     ("older-driver", Checks::older_drivers),
     ("conformance", Checks::conformance),
     ("browsers", Checks::in_browsers),
+    ("mpi", cluster::check),
     ("macos-windows", |_| cross::check_other_systems()),
     ("ppc64le", cross::test_on_power),
 ];
@@ -45,7 +46,7 @@ const SLOW_STAGES: &[Stage] = &[
 pub struct Checks {
     is_full: bool,
     /// Newest first.
-    drivers: Vec<PathBuf>,
+    pub drivers: Vec<PathBuf>,
 }
 
 /// It takes paths from the caller's folder.
@@ -76,12 +77,17 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
     env::set_current_dir(root())?;
     tools::rust()?;
     let (checks, mut times) = (Checks { is_full, drivers: tools::lavapipes()? }, Vec::new());
+    let mut failures = Vec::new();
     for (name, stage) in all.into_iter().filter(|(name, _)| wanted.contains(name)) {
         let started = Instant::now();
-        stage(&checks).map_err(|error| error.context(format!("in the stage {name}")))?;
+        // The stages are long, so one run should find all that is wrong.
+        let failure = stage(&checks).err().map(|error| format!("in the stage {name}: {error:#}"));
+        failures.extend(failure.inspect(|it| eprintln!("\nerror: {it}")));
         times.push(format!("{name} {} s", started.elapsed().as_secs()));
     }
-    eprintln!("\nAll checks passed: {}.", times.join(", "));
+    eprintln!("\nThe stages took: {}.", times.join(", "));
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    eprintln!("All checks passed.");
     Ok(())
 }
 

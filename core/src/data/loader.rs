@@ -14,6 +14,8 @@ pub struct DataLoader<D> {
     seed: Option<u64>,
     drop_last: bool,
     prefetch: usize,
+    rank: usize,
+    ranks: usize,
 }
 
 impl<D: Dataset> DataLoader<D> {
@@ -26,6 +28,8 @@ impl<D: Dataset> DataLoader<D> {
             seed: None,
             drop_last: false,
             prefetch: 2,
+            rank: 0,
+            ranks: 1,
         })
     }
 
@@ -37,6 +41,13 @@ impl<D: Dataset> DataLoader<D> {
     /// Leaves out a last batch that is short.
     pub fn drop_last(self, drop_last: bool) -> Self {
         Self { drop_last, ..self }
+    }
+
+    /// Gives one of several ranks its share of each batch: every `ranks`-th example, from number
+    /// `rank` on. All ranks get the same number of batches, so a share of a short one may be empty.
+    pub fn shard(self, rank: usize, ranks: usize) -> Result<Self> {
+        require!(rank < ranks, "DataLoader", "there is no rank {rank} among {ranks}");
+        Ok(Self { rank, ranks, ..self })
     }
 
     /// How many batches a thread reads ahead. With 0, and in a browser, there is no thread.
@@ -73,10 +84,10 @@ impl<D: Dataset> DataLoader<D> {
                 order.swap(last, (random.next() % (last as u64 + 1)) as usize);
             }
         }
-        let (dataset, size) = (self.dataset.clone(), self.batch_size);
+        let (dataset, &Self { batch_size, rank, ranks, .. }) = (self.dataset.clone(), self);
         let batches = (first..self.batches()).map(move |batch| {
-            let rest = &order[batch * size..];
-            dataset.batch(&rest[..size.min(rest.len())])
+            let whole = order[batch * batch_size..].iter().take(batch_size);
+            dataset.batch(&whole.skip(rank).step_by(ranks).copied().collect::<Vec<_>>())
         });
         read_ahead(batches, self.prefetch)
     }

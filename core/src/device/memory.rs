@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Device, Stats, recovery::Work};
-use crate::{ByteSize, Result, graph::Node, sync::lock};
+use crate::{ByteSize, ByteSource, DeviceKind, Result, graph::Node, sync::lock};
 
 impl Device {
     /// Its counts, up to the last finished eval or read, and its memory as it is now.
@@ -39,6 +39,17 @@ impl Device {
     /// `None` all of it.
     pub fn release_memory(&self, amount: impl Into<Option<ByteSize>>) {
         self.0.pool.release(amount.into().map_or(u64::MAX, |it| it.0));
+    }
+
+    /// Keeps bytes for [`Tensor::from_source`](crate::Tensor::from_source) within the host's budget,
+    /// and beyond that in the spill. The CPU device keeps a quarter of its budget so, beside its own.
+    pub async fn store(&self, bytes: Vec<u8>) -> Result<Arc<dyn ByteSource>> {
+        let (stats, tiers) = (self.stats(), &self.0.tiers);
+        let budget = match self.info().kind {
+            DeviceKind::Cpu => stats.budget.filter(|_| tiers.has_room()).map(|it| it / 4),
+            _ => stats.host.budget,
+        };
+        Ok(tiers.hold_within(bytes, budget).await?.source)
     }
 
     pub(crate) async fn pin(&self, node: &Arc<Node>) -> Result<()> {

@@ -1,12 +1,16 @@
 //! Devices: opening one, and running graphs on it.
 
 mod compile;
+mod crossing;
 mod engine;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod job;
 mod memory;
 mod options;
 mod pace;
+mod placement;
 mod precision;
 mod random;
 mod recovery;
@@ -15,13 +19,15 @@ mod report;
 use std::{
     fmt,
     sync::{
-        Arc, Mutex,
+        Arc, Mutex, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
 };
 
 use engine::Engine;
 pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
+pub use placement::log_placement;
+pub(crate) use placement::note_placement;
 pub use precision::MatmulPrecision;
 pub use random::RngState;
 use recovery::Work;
@@ -53,6 +59,7 @@ struct Shared {
     random: Mutex<RngState>,
     precision: Mutex<MatmulPrecision>,
     deferred: Mutex<Vec<Box<dyn Deferred>>>,
+    receiver: OnceLock<crossing::Receiver>,
     /// Overlapping evals queue here.
     engine: futures::lock::Mutex<Engine>,
 }
@@ -77,14 +84,16 @@ impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {
 }
 
 impl Device {
-    /// Every device: the GPUs, best first, and then the CPU.
+    /// Every device: the GPUs, best first, and then the CPU. GPUs that `CUDA_VISIBLE_DEVICES` or its
+    /// like hides are left out, and so are those that a Slurm job was not given.
     pub async fn list() -> Vec<DeviceInfo> {
         let mut all = gpu::list().await;
         all.push(Cpu::info());
         all
     }
 
-    /// Opens a discrete GPU, else an integrated one, else the CPU.
+    /// Opens a discrete GPU, else an integrated one, else the CPU. In a Slurm job that was given
+    /// GPUs, finding none is an error.
     pub async fn auto() -> Result<Self> {
         Self::open(DeviceOptions::new(DeviceChoice::Auto)).await
     }
@@ -94,7 +103,7 @@ impl Device {
         let open = || Self::open_cpu(&DeviceOptions::new(DeviceChoice::Cpu));
         #[cfg(not(target_arch = "wasm32"))]
         {
-            static CPU: std::sync::OnceLock<Device> = std::sync::OnceLock::new();
+            static CPU: OnceLock<Device> = OnceLock::new();
             CPU.get_or_init(open).clone()
         }
         #[cfg(target_arch = "wasm32")]
@@ -108,6 +117,7 @@ impl Device {
     pub async fn open(options: DeviceOptions) -> Result<Self> {
         match options.choice {
             DeviceChoice::Cpu => Ok(Self::open_cpu(&options)),
+            DeviceChoice::BestGpu => Self::open_gpu(0, &options).await,
             DeviceChoice::Gpu(index) => Self::open_gpu(index, &options).await,
             DeviceChoice::Auto => {
                 for (index, info) in gpu::list().await.iter().enumerate() {
@@ -118,6 +128,8 @@ impl Device {
                         }
                     }
                 }
+                #[cfg(not(target_arch = "wasm32"))]
+                job::Job::from_env().check_has_no_gpus()?;
                 Ok(Self::open_cpu(&options))
             }
         }
@@ -152,6 +164,7 @@ impl Device {
             random: Mutex::default(),
             precision: Mutex::default(),
             deferred: Mutex::default(),
+            receiver: OnceLock::new(),
             engine: engine.into(),
         }))
     }
@@ -265,6 +278,9 @@ impl Device {
     }
 
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
+        if let Some(receive) = self.0.receiver.get() {
+            receive(self, roots).await?;
+        }
         let mut engine = self.engine().await?;
         let deferred = std::mem::take(&mut *lock(&self.0.deferred));
         let nodes: Vec<Arc<Node>> = deferred.iter().filter_map(|work| work.node()).collect();

@@ -13,6 +13,9 @@ pub enum DeviceChoice {
     Auto,
     /// The CPU.
     Cpu,
+    /// The best GPU, which may be a software adapter. There is no fallback. Of several ranks on a
+    /// machine, each takes its own.
+    BestGpu,
     /// The GPU at this place in [`Device::list`](crate::Device::list), where the best comes first.
     /// It may be a software adapter, and there is no fallback.
     Gpu(usize),
@@ -25,7 +28,7 @@ impl FromStr for DeviceChoice {
         match text.trim().to_ascii_lowercase().as_str() {
             "auto" => Ok(Self::Auto),
             "cpu" => Ok(Self::Cpu),
-            "gpu" => Ok(Self::Gpu(0)),
+            "gpu" => Ok(Self::BestGpu),
             other => {
                 other.strip_prefix("gpu:").and_then(|n| n.parse().ok()).map(Self::Gpu).ok_or_else(
                     || Error::invalid("device", format!("{text:?} is not auto, cpu, gpu or gpu:N")),
@@ -40,6 +43,7 @@ impl fmt::Display for DeviceChoice {
         match self {
             Self::Auto => f.write_str("auto"),
             Self::Cpu => f.write_str("cpu"),
+            Self::BestGpu => f.write_str("gpu"),
             Self::Gpu(index) => write!(f, "gpu:{index}"),
         }
     }

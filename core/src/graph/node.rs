@@ -5,10 +5,11 @@ use std::sync::{
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::{Layout, Op};
-use crate::{DType, Error, Result, storage::Value, sync::lock};
+use crate::{DType, Device, Error, Result, sort::sort_by_number, storage::Value, sync::lock};
 
 /// A dense array of at least one element.
 pub(crate) struct Node {
@@ -33,9 +34,25 @@ pub(super) enum State {
         operands: Vec<NodeView>,
         arguments: SmallVec<[u32; 3]>,
     },
+    /// A copy of a node on another device, which has not been made yet.
+    Crossing(Box<Crossing>),
     Ready(Arc<Value>),
     /// Its buffer was given to a run that did not finish.
     Lost(Error),
+}
+
+#[derive(Clone)]
+pub(crate) struct Crossing {
+    /// One dense view, in a list that a drop can take.
+    source: Vec<NodeView>,
+    pub from: Device,
+    pub to: Device,
+}
+
+impl Crossing {
+    pub fn source(&self) -> &Arc<Node> {
+        &self.source[0].node
+    }
 }
 
 /// A view of a node.
@@ -56,6 +73,41 @@ impl Node {
         let may_fail = op.may_fail() || operands.iter().any(|operand| operand.node.may_fail());
         let state = State::Pending { op, operands, arguments: arguments.into() };
         Self::new(state, dtype, len, may_fail)
+    }
+
+    /// `source` shows all of its node, in order.
+    pub fn copying(source: &NodeView, from: Device, to: Device) -> Arc<Self> {
+        let crossing = Box::new(Crossing { source: vec![source.clone()], from, to });
+        let Self { dtype, len, .. } = *source.node;
+        Self::new(State::Crossing(crossing), dtype, len, source.node.may_fail())
+    }
+
+    pub fn crossing(&self) -> Option<Crossing> {
+        match &*self.state() {
+            State::Crossing(crossing) => Some((**crossing).clone()),
+            _ => None,
+        }
+    }
+
+    /// The copies between any devices that these nodes wait for, each after those that it needs.
+    pub fn crossings_behind(roots: &[&Arc<Self>]) -> Vec<Arc<Self>> {
+        let (mut found, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut stack: Vec<_> = roots.iter().map(|&it| it.clone()).collect();
+        while let Some(node) = stack.pop() {
+            match &*node.state() {
+                _ if !seen.insert(node.id) => {}
+                State::Pending { operands, .. } => {
+                    stack.extend(operands.iter().map(|it| it.node.clone()));
+                }
+                State::Crossing(crossing) => {
+                    stack.push(crossing.source().clone());
+                    found.push(node.clone());
+                }
+                State::Ready(_) | State::Lost(_) => {}
+            }
+        }
+        sort_by_number(&mut found, |node| node.id);
+        found
     }
 
     pub fn ready(value: Value) -> Arc<Self> {
@@ -118,7 +170,7 @@ impl Node {
         match &*self.state() {
             State::Ready(value) => Ok(value.clone()),
             State::Lost(error) => Err(error.clone()),
-            State::Pending { .. } => unreachable!("an eval stores its roots"),
+            State::Pending { .. } | State::Crossing(_) => unreachable!("an eval stores its roots"),
         }
     }
 
@@ -135,7 +187,12 @@ impl Node {
         self.set_state(State::Ready(Arc::new(value)));
     }
 
-    pub(super) fn set_state(&self, state: State) {
+    /// Whatever needs the node fails from now on.
+    pub fn set_error(&self, error: Error) {
+        self.set_state(State::Lost(error));
+    }
+
+    fn set_state(&self, state: State) {
         // The old state is dropped after the lock is released.
         let _old = std::mem::replace(&mut *self.state(), state);
     }
@@ -143,6 +200,7 @@ impl Node {
     fn take_operands(&mut self) -> Vec<NodeView> {
         match self.state.get_mut() {
             Ok(State::Pending { operands, .. }) => std::mem::take(operands),
+            Ok(State::Crossing(crossing)) => std::mem::take(&mut crossing.source),
             _ => Vec::new(),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use super::{Edge, Graph, Input, Node, NodeId, NodeView, Op, Origin, TracedNode, node::State};
-use crate::{ErrorKind, Result, sort::sort_by_number, storage::Value};
+use crate::{Error, ErrorKind, Result, sort::sort_by_number, storage::Value};
 
 /// What one run of a [`Graph`] needs besides it.
 #[derive(Default)]
@@ -125,6 +125,8 @@ impl Trace {
     ) -> Result<(Origin, Vec<Edge>)> {
         match state {
             State::Lost(error) => Err(error.clone()),
+            // Only work that an eval takes along gets here, once its copy has failed.
+            State::Crossing(_) => Err(Error::invalid("to", "a copy has not arrived")),
             State::Ready(value) => {
                 let input = Input {
                     index: self.inputs.len(),
@@ -186,7 +188,7 @@ impl Trace {
     pub fn give_up(&self, nodes: &[NodeId]) {
         for &node in nodes {
             let reason = "it was being updated in place by a run that failed or was dropped";
-            self.nodes[node].set_state(State::Lost(ErrorKind::Lost(reason.into()).into()));
+            self.nodes[node].set_error(ErrorKind::Lost(reason.into()).into());
         }
     }
 }

@@ -16,13 +16,11 @@ pub struct KvCache {
 }
 
 impl KvCache {
-    pub(super) fn new(dimensions: &Dimensions, batch: usize, device: &Device) -> Result<Self> {
-        let empty = Tensor::zeros(
-            [batch, 0, dimensions.key_heads, dimensions.head_size],
-            DType::F32,
-            device,
-        )?;
-        Ok(Self { layers: vec![[empty.clone(), empty]; dimensions.layers], len: 0 })
+    /// `devices` has one for each layer.
+    pub(super) fn new(dimensions: &Dimensions, batch: usize, devices: &[Device]) -> Result<Self> {
+        let shape = [batch, 0, dimensions.key_heads, dimensions.head_size];
+        let empty = |device| Tensor::zeros(shape, DType::F32, device).map(|it| [it.clone(), it]);
+        Ok(Self { layers: devices.iter().map(empty).collect::<Result<_>>()?, len: 0 })
     }
 
     /// How many tokens it holds.

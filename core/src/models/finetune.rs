@@ -8,12 +8,14 @@ use super::{
     LanguageModel,
     adapter::{self, Adapter},
     pass::Pass,
+    placement::block_of,
 };
 use crate::{
     ClassOptions, DType, Reduction, Result, Tensor,
     error::require,
     formats::{SafeTensors, Sink},
     nn::{Module, Parameter, Visitor},
+    sort::sort_by_number,
 };
 
 /// The trainable side of a language model: all of its weights, or a LoRA adapter. They are f32.
@@ -45,6 +47,10 @@ fn parameters(tensors: BTreeMap<String, Tensor>) -> Result<BTreeMap<String, Para
     floats.map(|(name, it)| Ok((name, Parameter::new(it.to_dtype(DType::F32)?)?))).collect()
 }
 
+fn is_embedding(name: &str) -> bool {
+    name.ends_with("embed_tokens.weight") || name.ends_with("wte.weight")
+}
+
 fn check_is_plain(model: &LanguageModel) -> Result<()> {
     require!(model.adapter.is_none(), "finetune", "the model has an adapter already");
     Ok(())
@@ -55,9 +61,8 @@ impl Finetuning {
     pub async fn full(model: &LanguageModel) -> Result<Self> {
         check_is_plain(model)?;
         let (mut weights, json) = (model.weights().clone(), &model.blueprint.json);
-        let is_embedding =
-            |name: &&String| name.ends_with("embed_tokens.weight") || name.ends_with("wte.weight");
-        let embedding = weights.keys().find(is_embedding).map(|name| weights[name].clone());
+        let embedding =
+            weights.keys().find(|name| is_embedding(name)).map(|name| weights[name].clone());
         let is_tied = json["tie_word_embeddings"].as_bool().unwrap_or(json["model_type"] == "gpt2");
         let mut is_untied = false;
         // Some checkpoints hold a tied weight twice.
@@ -75,7 +80,7 @@ impl Finetuning {
         require!(rank > 0, "finetune", "the rank of an adapter must be positive");
         let (_, layers) = model.rebuilt(model.weights().clone(), None)?;
         let mut adapter = Adapter::new(&layers, rank, model.device())?;
-        let parameters = parameters(std::mem::take(&mut adapter.tensors))?;
+        let parameters = parameters(model.placed(&std::mem::take(&mut adapter.tensors))?)?;
         Ok(Self { base: model.clone(), parameters, adapter: Some(adapter), is_untied: false })
     }
 
@@ -147,7 +152,14 @@ impl Finetuning {
 }
 
 impl Module for Finetuning {
+    /// In the order of their use, so that a backward pass finishes them in the reverse.
     fn visit(&self, visitor: &mut Visitor<'_>) {
-        self.parameters.visit(visitor);
+        let mut named: Vec<_> = self.parameters.iter().collect();
+        sort_by_number(&mut named, |(name, _)| match block_of(name) {
+            Some(block) => (block as u64).saturating_add(1),
+            None if is_embedding(name) || name.ends_with("wpe.weight") => 0,
+            None => u64::MAX,
+        });
+        named.into_iter().for_each(|(name, parameter)| visitor.child(name, parameter));
     }
 }

@@ -97,7 +97,9 @@ impl Generator {
 async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
     let Some(model) = active.first().map(|it| it.model.clone()) else { return Ok(Vec::new()) };
     if active.iter().any(|it| it.tokens.len() == it.prompt_len) {
-        model.device().hasten().await;
+        for device in model.block_devices().iter().chain([model.device()]) {
+            device.hasten().await;
+        }
     }
     let mut sequences = Vec::new();
     for generator in active.iter_mut() {

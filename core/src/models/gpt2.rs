@@ -136,7 +136,7 @@ impl Architecture for Gpt2 {
         let x = tokens.embedding(&self.token_embedding)?.to_dtype(DType::F32)?;
         let mut x = x.add(positions.embedding(&self.position_embedding)?)?;
         for (layer, block) in self.blocks.iter().enumerate() {
-            x = block.forward(&x, layer, pass)?;
+            x = block.forward(&block.attention_norm.fetch(&x)?, layer, pass)?;
         }
         Ok(x)
     }

@@ -41,11 +41,12 @@ pub(super) struct Dimensions {
 pub struct LanguageModel {
     pub(super) architecture: Arc<dyn Architecture>,
     pub(super) blueprint: Arc<Blueprint>,
-    weights: Arc<BTreeMap<String, Tensor>>,
+    pub(super) weights: Arc<BTreeMap<String, Tensor>>,
     pub(super) adapter: Option<Arc<Adapter>>,
-    dimensions: Dimensions,
-    end_tokens: Vec<u32>,
-    device: Device,
+    pub(super) dimensions: Dimensions,
+    pub(super) end_tokens: Vec<u32>,
+    pub(super) device: Device,
+    pub(super) block_devices: Arc<[Device]>,
 }
 
 /// What it takes to build the same model on other tensors.
@@ -90,12 +91,23 @@ impl LanguageModel {
         let weights = Weights::open(files, device).await?;
         let (architecture, dimensions) = blueprint.build(&weights)?;
         let (weights, device) = (Arc::new(weights.into_named()), device.clone());
-        Ok(Self { architecture, blueprint, weights, adapter: None, dimensions, end_tokens, device })
+        let block_devices = vec![device.clone(); dimensions.layers].into();
+        Ok(Self {
+            architecture,
+            blueprint,
+            weights,
+            adapter: None,
+            dimensions,
+            end_tokens,
+            device,
+            block_devices,
+        })
     }
 
     /// The same model with a LoRA adapter, from a folder such as PEFT and `coracle finetune` write.
     pub async fn with_adapter(&self, files: &dyn Files) -> Result<Self> {
-        let adapter = Adapter::open(files, &self.device).await?;
+        let mut adapter = Adapter::open(files, &self.device).await?;
+        adapter.tensors = self.placed(&adapter.tensors)?;
         Ok(self.rebuilt((*self.weights).clone(), Some(adapter))?.0)
     }
 
@@ -139,14 +151,14 @@ impl LanguageModel {
         &self.end_tokens
     }
 
-    /// Where it runs.
+    /// Where it takes tokens and gives logits. Unless it is [`split`](Self::split), all of it runs there.
     pub fn device(&self) -> &Device {
         &self.device
     }
 
     /// An empty cache for `batch` sequences of equal length.
     pub fn new_cache(&self, batch: usize) -> Result<KvCache> {
-        KvCache::new(&self.dimensions, batch, &self.device)
+        KvCache::new(&self.dimensions, batch, &self.block_devices)
     }
 
     /// The logits [batch, count, vocabulary] that follow each of `tokens` [batch, count], which
@@ -176,7 +188,7 @@ impl LanguageModel {
     pub(super) fn hidden_states(&self, tokens: &Tensor, mut pass: Pass<'_>) -> Result<Tensor> {
         let hidden_states = self.architecture.hidden_states(tokens, &mut pass)?;
         pass.finish();
-        Ok(hidden_states)
+        hidden_states.to(&self.device)
     }
 }
 

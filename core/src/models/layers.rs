@@ -68,6 +68,11 @@ impl Norm {
         Ok(Self { weight: scope.get(weight, &[size])?, bias: Some(scope.get(bias, &[size])?), eps })
     }
 
+    /// `x` where this layer is, in a model that may be split.
+    pub fn fetch(&self, x: &Tensor) -> Result<Tensor> {
+        x.to(self.weight.device())
+    }
+
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         match &self.bias {
             Some(bias) => x.layer_norm(bias.shape(), Some(&self.weight), Some(bias), self.eps),

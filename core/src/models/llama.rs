@@ -224,9 +224,11 @@ impl Llama {
 
 impl Architecture for Llama {
     fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
-        let rotation = self.rope.at(&pass.positions(), tokens.device())?;
+        let mut rotation = self.rope.at(&pass.positions(), tokens.device())?;
         let mut x = tokens.embedding(&self.embedding)?.to_dtype(DType::F32)?;
         for block in &self.blocks {
+            x = block.attention_norm.fetch(&x)?;
+            rotation.follow(&x)?;
             x = block.forward(&x, &rotation, pass)?;
         }
         Ok(x)

@@ -32,6 +32,7 @@ mod language_model;
 mod layers;
 mod llama;
 mod pass;
+mod placement;
 mod rope;
 mod sampling;
 mod template;

@@ -171,6 +171,12 @@ impl Parameters {
 }
 
 impl Rotation {
+    /// Moves to the device of `x`.
+    pub fn follow(&mut self, x: &Tensor) -> Result<()> {
+        (self.cos, self.sin) = (self.cos.to(x.device())?, self.sin.to(x.device())?);
+        Ok(())
+    }
+
     /// Turns heads of shape [batch, tokens, heads, head size]. It is [`Tensor::rope`] in fewer ops,
     /// which shows in the time that building a decode step takes.
     pub fn apply(&self, heads: &Tensor) -> Result<Tensor> {

@@ -83,6 +83,13 @@ impl Parameter {
     }
 }
 
+/// Clones are equal, and no others.
+impl PartialEq for Parameter {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
 /// A tensor that is saved with a module but not trained, such as a running mean.
 #[derive(Clone, Debug)]
 pub struct Buffer(Arc<Mutex<Values>>);

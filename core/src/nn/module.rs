@@ -93,7 +93,7 @@ pub trait Module {
     }
 
     /// Takes new values, whose names and shapes must be just those of [`state_dict`](Self::state_dict).
-    /// A tied parameter needs only one of its names. On an error nothing is changed.
+    /// A tied parameter needs only one of its names. Values may be on any device. On an error nothing is changed.
     fn load_state_dict(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
         const OP: &str = "load_state_dict";
         let parameters =
@@ -117,17 +117,17 @@ pub trait Module {
         );
         for (name, new) in state {
             let old = &own[name];
-            let fits = new.shape() == old.shape() && new.device() == old.device();
             require!(
-                fits && new.dtype().is_float() == old.dtype().is_float(),
+                new.shape() == old.shape() && new.dtype().is_float() == old.dtype().is_float(),
                 OP,
                 "{name} is {new:?}, and must be like {old:?}"
             );
         }
-        for (name, parameter) in &parameters {
-            state.get(name).map(|value| parameter.set(value)).transpose()?;
+        let new = |name: &String| state[name].to(own[name].device());
+        for (name, parameter) in parameters.iter().filter(|(name, _)| state.contains_key(name)) {
+            parameter.set(&new(name)?)?;
         }
-        self.named_buffers().iter().try_for_each(|(name, buffer)| buffer.set(&state[name]))
+        self.named_buffers().iter().try_for_each(|(name, buffer)| buffer.set(&new(name)?))
     }
 
     /// Turns on dropout, and has batch norms use and gather the batch's statistics.

@@ -28,11 +28,12 @@ pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor>
         parameters.first().ok_or_else(|| Error::invalid(OP, "the list of parameters is empty"))?;
     let mut squares = Tensor::zeros((), DType::F32, first.tensor().device())?;
     for grad in parameters.iter().filter_map(Parameter::grad) {
-        squares = squares.add(grad.to_dtype(DType::F32)?.square()?.sum((), false)?)?;
+        squares = squares
+            .add(grad.to_dtype(DType::F32)?.square()?.sum((), false)?.to(squares.device())?)?;
     }
     let norm = squares.sqrt()?;
     let scale = norm.add(1e-6)?.rdiv(max_norm)?.minimum(1)?;
-    change_grads(parameters, |grad| grad.mul(&scale))?;
+    change_grads(parameters, |grad| grad.mul(scale.to(grad.device())?))?;
     Ok(norm)
 }
 

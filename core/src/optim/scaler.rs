@@ -83,22 +83,36 @@ impl GradScaler {
 
     /// Takes a step if all gradients are finite, and says whether they were. It reads one flag back.
     pub async fn step(&mut self, optimizer: &mut Optimizer) -> Result<bool> {
-        if self.gradients != Gradients::Unscaled {
-            self.unscale(optimizer)?;
-        }
-        let grads = optimizer.parameters().into_iter().filter_map(|it| it.grad());
-        let flags = grads.map(|it| it.isfinite()?.all((), false)).collect::<Result<Vec<_>>>()?;
-        let is_finite =
-            flags.is_empty() || Tensor::stack(&flags, 0)?.all((), false)?.item().await?;
+        let is_finite = self.are_finite(optimizer).await?;
         if is_finite {
             optimizer.step().await?;
         }
+        Ok(self.adapt(is_finite))
+    }
+
+    /// All of [`step`](Self::step) but the step itself, which is the caller's to take if this says so.
+    pub async fn approves(&mut self, optimizer: &Optimizer) -> Result<bool> {
+        let is_finite = self.are_finite(optimizer).await?;
+        Ok(self.adapt(is_finite))
+    }
+
+    async fn are_finite(&mut self, optimizer: &Optimizer) -> Result<bool> {
+        if self.gradients != Gradients::Unscaled {
+            self.unscale(optimizer)?;
+        }
+        let grads: Vec<_> = optimizer.parameters().iter().filter_map(|it| it.grad()).collect();
+        let flag = |it: &Tensor| it.isfinite()?.all((), false)?.to(grads[0].device());
+        let flags = grads.iter().map(flag).collect::<Result<Vec<_>>>()?;
+        Ok(flags.is_empty() || Tensor::stack(&flags, 0)?.all((), false)?.item().await?)
+    }
+
+    fn adapt(&mut self, is_finite: bool) -> bool {
         self.gradients = Gradients::Spent;
         self.good_steps = if is_finite { (self.good_steps + 1) % GROWTH_INTERVAL } else { 0 };
         if self.good_steps == 0 {
             let changed = self.factor * if is_finite { 2.0 } else { 0.5 };
             self.factor = if (changed as f32).is_normal() { changed } else { self.factor };
         }
-        Ok(is_finite)
+        is_finite
     }
 }

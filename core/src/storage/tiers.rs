@@ -69,6 +69,10 @@ impl ByteSource for Held {
         lock(&self.account).read += range.end - range.start;
         self.bytes.read(range)
     }
+
+    fn mapped(&self) -> Option<&[u8]> {
+        self.bytes.mapped()
+    }
 }
 
 impl Drop for Held {
@@ -99,7 +103,13 @@ impl Tiers {
 
     /// Gives a home to bytes that left the device.
     pub async fn hold(&self, bytes: Vec<u8>) -> Result<Home> {
-        let TierStats { budget, in_use, .. } = *lock(&self.host);
+        let budget = lock(&self.host).budget;
+        self.hold_within(bytes, budget).await
+    }
+
+    /// The same, as if the host had another budget.
+    pub async fn hold_within(&self, bytes: Vec<u8>, budget: Option<u64>) -> Result<Home> {
+        let in_use = lock(&self.host).in_use;
         let (bytes, account): (Arc<dyn ByteSource>, _) = match &self.spill {
             _ if budget.is_none_or(|it| in_use + bytes.len() as u64 <= it) => {
                 (Arc::new(bytes), &self.host)

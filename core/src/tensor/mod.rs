@@ -69,6 +69,7 @@ pub(crate) use {
 
 use crate::{
     DType, Device, Result,
+    device::note_placement,
     error::require,
     graph::{Layout, Node, NodeView, Op, Routine},
 };
@@ -174,13 +175,14 @@ impl Tensor {
             require!(
                 other.0.device == *device,
                 name,
-                "its tensors are on different devices: {} and {}, or two that were opened apart",
+                "its tensors are on different devices: {} and {}{}; move one with `to`",
                 device,
-                other.0.device
+                other.0.device,
+                if other.device().info().id == device.info().id { ", opened apart" } else { "" }
             );
         }
         let len = dims::element_count(name, shape)?;
-        tracing::debug!(target: "coracle::placement", "{name} -> {dtype} {shape:?} on {device}");
+        note_placement(format_args!("{name} -> {dtype} {shape:?} on {device}"));
         if len == 0 {
             return Ok(Self::constant(0, shape, dtype, device));
         }

@@ -1,13 +1,15 @@
-//! Evaluating tensors, and reading them.
+//! Evaluating tensors, reading them, and sending them to other devices.
 
 use std::sync::Arc;
 
 use super::Tensor;
 use crate::{
     Device, Element, Result,
+    device::note_placement,
     error::require,
     formats::Sink,
-    storage::{READ_BYTES, reserved},
+    graph::Node,
+    storage::{READ_BYTES, Value, reserved},
 };
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
@@ -70,17 +72,30 @@ impl Tensor {
         }
     }
 
-    /// A copy on another device. No gradient crosses devices, so detach a tensor that has one.
-    pub async fn to_device(&self, device: &Device) -> Result<Self> {
-        if self.0.device == *device {
+    /// The same values on a device. It is lazy like any op, and gradients flow back across it.
+    ///
+    /// What was computed goes through the host. What still lies in a list or a file is not copied.
+    pub fn to(&self, device: &Device) -> Result<Self> {
+        let from = self.device();
+        if from == device {
             return Ok(self.clone());
         }
-        require!(
-            !self.requires_grad(),
-            "to_device",
-            "no gradient crosses devices; call detach first"
-        );
-        Self::from_source(Arc::new(self.to_bytes().await?), 0, self.shape(), self.dtype(), device)
+        let (dtype, shape) = (self.dtype(), self.shape());
+        note_placement(format_args!("to -> {dtype} {shape:?} on {device}, from {from}"));
+        let moved = match self.node().value().and_then(|value| value.source.clone()) {
+            _ if self.numel() == 0 => Self::constant(0, shape, dtype, device),
+            Some(home) => {
+                let node = Node::ready(Value::from_source(home, dtype, self.node().len));
+                Self::showing(node, self.0.view.layout.clone(), device)
+            }
+            None => {
+                let dense = self.detach().readable()?;
+                let view = &dense.0.view;
+                Self::showing(device.expect(view, from), view.layout.clone(), device)
+            }
+        };
+        let from = from.clone();
+        Ok(moved.record_stateless(&[self], move |grad, _| grad.to(&from)))
     }
 
     /// The elements in row-major order. `T` must be the tensor's dtype.

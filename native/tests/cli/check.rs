@@ -13,10 +13,10 @@ pub fn register(suite: &mut Suite) {
 fn it_prints_a_report() -> Outcome {
     let run = || coracle(&["check", "--device", "cpu", "--only", "precision"]);
     let words =
-        [env!("CARGO_PKG_VERSION"), "cpu", "TF32, round down", "bias", "3 passed, 0 failed"];
+        [env!("CARGO_PKG_VERSION"), "cpu", "TF32, round down", "bias", "4 passed, 0 failed"];
     assert_mentions(&run().succeeds()?.0, &words);
     let report = run().json()?;
-    assert_eq!([&report["passed"], &report["failed"]], [3, 0]);
+    assert_eq!([&report["passed"], &report["failed"]], [4, 0]);
     assert!(report["device"]["backend"] == "cpu" && report["memory"]["peak"].is_u64());
     Ok(())
 }
@@ -24,8 +24,8 @@ fn it_prints_a_report() -> Outcome {
 fn it_fails_on_a_wrong_kernel() -> Outcome {
     let run = || coracle(&["check", "--device", "gpu", "--only", "softmax"]);
     assert_eq!(run().json()?["failed"], 0);
-    // The second is in no default candidate of a software adapter.
-    for plant in ["exp( => exp2(", "subgroupAdd( => subgroupMax("] {
+    // The second is only in the candidates that use subgroups.
+    for plant in ["exp( => exp2(", "subgroupAdd(value => subgroupMax(value"] {
         let (code, stdout, stderr) =
             run().args(&["--json"]).env("CORACLE_PLANT", plant).output()?;
         let report: Value = serde_json::from_str(&stdout)?;

@@ -7,8 +7,11 @@ mod failures;
 mod finetune;
 mod full_size;
 mod memory;
+mod placement;
 mod power;
 mod quantised;
+mod rank_programs;
+mod ranks;
 
 use std::{
     io::Write,
@@ -20,6 +23,9 @@ use coracle_tests::harness::{Outcome, Suite, assert_mentions};
 use serde_json::Value;
 
 fn main() -> ExitCode {
+    if let Ok(name) = std::env::var(rank_programs::VARIABLE) {
+        return rank_programs::main(&name);
+    }
     let mut suite = Suite::default();
     commands::register(&mut suite);
     check::register(&mut suite);
@@ -27,6 +33,8 @@ fn main() -> ExitCode {
     failures::register(&mut suite);
     finetune::register(&mut suite);
     memory::register(&mut suite);
+    placement::register(&mut suite);
+    ranks::register(&mut suite);
     quantised::register(&mut suite);
     full_size::register(&mut suite);
     downloads::register(&mut suite);

@@ -78,6 +78,15 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   same([...(await op.apply(row, scale).data())], [3, 5, -6, -10]);
 }
 
+export async function placement({ logPlacement, ones }, device) {
+  const [x, lines] = [ones([2, 3]), []];
+  logPlacement((line) => lines.push(line));
+  x.exp();
+  logPlacement(null);
+  x.exp();
+  same(lines, [`exp -> Tensor(f32 [2, 3]) on ${device}`]);
+}
+
 export async function pacing({ eye, ones, tidy }, device) {
   const chain = () =>
     tidy(() =>

@@ -14,7 +14,7 @@ use anyhow::{Context, Result};
 
 use self::installers::{apt, conda, virtual_environment};
 pub use self::{compilers::*, drivers::*};
-use crate::shell::{command, on_path, root, run};
+use crate::shell::{command, on_path, output, root, run};
 
 /// Where Debian puts it.
 pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
@@ -87,6 +87,16 @@ pub fn llama_cpp() -> Result<PathBuf> {
 pub fn peers() -> Result<PathBuf> {
     Ok(virtual_environment("peers", "numpy tinygrad dawn-python onnx onnxruntime-webgpu")?
         .join("bin/python"))
+}
+
+/// mpirun, with what the mpi crate needs to build.
+pub fn open_mpi() -> Result<PathBuf> {
+    let has_libclang =
+        || on_path("dpkg").is_none() || output(&mut command("dpkg", "-s libclang-dev")).is_some();
+    if on_path("mpirun").and(on_path("mpicc")).is_none() || !has_libclang() {
+        apt("openmpi-bin libopenmpi-dev libclang-dev")?;
+    }
+    on_path("mpirun").context("install Open MPI")
 }
 
 pub fn fashion_mnist() -> Result<&'static Path> {

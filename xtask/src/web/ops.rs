@@ -222,7 +222,7 @@ const IN_TYPESCRIPT: &[&str] = &[
     "numel",
     "size",
     "device",
-    "to_device",
+    "to",
 ];
 
 /// JavaScript has quantised models, but no quantised tensors: their decoders would lengthen every

@@ -16,7 +16,7 @@ async fn find() -> Vec<Adapter> {
         descriptor.backend_options.dx12.shader_compiler = wgpu::Dx12Compiler::Auto;
         Instance::new(descriptor.with_env())
     });
-    INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await
+    super::cards::usable(INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await)
 }
 
 /// A browser offers one adapter.
@@ -58,13 +58,18 @@ pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
         return Ok(adapters.swap_remove(index));
     }
     let found: Vec<_> = adapters.iter().map(|(info, _)| info.to_string()).collect();
+    #[cfg(not(target_arch = "wasm32"))]
+    let remark = crate::device::job::Job::from_env().remark();
+    #[cfg(target_arch = "wasm32")]
+    let remark = "";
     Err(ErrorKind::NoAdapter(match found.is_empty() {
-        true => {
-            "no GPU adapter was found; install a Vulkan, Metal or DX12 driver (or use a browser \
-                 with WebGPU), or choose the cpu device"
-                .into()
+        true => format!(
+            "no GPU adapter was found{remark}; install a Vulkan, Metal or DX12 driver (or use a \
+             browser with WebGPU), or choose the cpu device"
+        ),
+        false => {
+            format!("there is no gpu:{index}{remark}; choose one of these: {}", found.join("; "))
         }
-        false => format!("there is no gpu:{index}; choose one of these: {}", found.join("; ")),
     })
     .into())
 }

@@ -4,6 +4,8 @@ mod abilities;
 mod adapter;
 mod budget;
 mod cache;
+#[cfg(not(target_arch = "wasm32"))]
+mod cards;
 mod context;
 mod custom;
 #[cfg(not(target_arch = "wasm32"))]
@@ -88,11 +90,12 @@ impl Gpu {
         cfg!(feature = "autotune") && self.tuner.is_on
     }
 
-    /// An app may draw from any tensor.
+    /// An app may draw from any tensor on its device. wgpu pads such buffers, so others go without.
     #[cfg_attr(target_arch = "wasm32", expect(unused_variables, reason = "browsers map no tensor"))]
     fn usage(&self, bytes: u64) -> wgpu::BufferUsages {
         use wgpu::BufferUsages as Usage;
-        let usage = queue::KERNEL_USAGE | Usage::VERTEX | Usage::INDEX;
+        let mut usage = queue::KERNEL_USAGE;
+        usage.set(Usage::VERTEX | Usage::INDEX, !self.context.is_ours);
         #[cfg(not(target_arch = "wasm32"))]
         if self.is_unified && bytes >= direct::MIN_BYTES {
             return usage | Usage::MAP_WRITE;

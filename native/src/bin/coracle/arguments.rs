@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{
-    Args, Parser, Subcommand,
+    ArgAction, Args, Parser, Subcommand,
     builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser},
 };
 use coracle::{BlockFormat, ByteSize, DeviceChoice, MatmulPrecision};
@@ -153,7 +153,7 @@ pub struct Finetune {
     /// Train a LoRA adapter of this rank, in place of every weight
     #[arg(long, value_name = "R", value_parser = at_least_one())]
     pub lora_rank: Option<usize>,
-    /// The examples in one step [default: 4]
+    /// The examples in one step, over all ranks [default: 4]
     #[arg(long, value_name = "B", value_parser = at_least_one())]
     pub batch_size: Option<usize>,
     /// The most tokens in an example [default: 256, or the model's context]
@@ -174,6 +174,12 @@ pub struct Finetune {
     /// Go on from the checkpoint in --out, with the settings that it has
     #[arg(long)]
     pub resume: bool,
+    /// Under MPI, keep each part of the optimizer's state on one rank alone
+    #[arg(long)]
+    pub shard_optimizer: bool,
+    /// Under MPI, send gradients in 16 bits
+    #[arg(long, value_name = "DTYPE", value_parser = PossibleValuesParser::new(["f16", "bf16"]))]
+    pub compress_gradients: Option<String>,
     #[command(flatten)]
     pub device: Placement,
 }
@@ -200,13 +206,14 @@ pub struct Bench {
 
 #[derive(Args)]
 pub struct Placement {
-    /// auto, cpu, gpu or gpu:N
-    #[arg(long, default_value = "auto")]
-    pub device: DeviceChoice,
-    /// The most GPU memory to use, such as 512MiB, 4GB or 1.5g; what does not fit is paged [default:
-    /// what is free, less some headroom]
-    #[arg(long, value_name = "SIZE")]
-    pub gpu_memory: Option<ByteSize>,
+    /// auto, cpu, gpu or gpu:N. A list splits a language model by layers: gpu:0,gpu:1 shares them out,
+    /// and gpu:0,cpu computes on the CPU what does not fit
+    #[arg(long, default_value = "auto", value_delimiter = ',', action = ArgAction::Set)]
+    pub device: Vec<DeviceChoice>,
+    /// The most memory to use on each GPU, such as 512MiB, 4GB or 1.5g, or a list with one for each;
+    /// what does not fit is paged [default: what is free, less some headroom]
+    #[arg(long, value_name = "SIZE", value_delimiter = ',', action = ArgAction::Set)]
+    pub gpu_memory: Vec<ByteSize>,
     /// The most host memory for tensors; the rest spills to a file [default: 5/8 of the machine's, or
     /// of the cgroup's limit]
     #[arg(long, value_name = "SIZE")]

@@ -4,14 +4,15 @@ use std::io::{self, BufRead, IsTerminal, Write};
 
 use anyhow::Result;
 use coracle::{
-    Device, ErrorKind,
+    ErrorKind,
     models::{Conversation, Generator, Message, Tokenizer},
 };
 use serde_json::json;
 
 use crate::{
     arguments::Chat,
-    output::{note, print_result},
+    devices::Devices,
+    output::note,
     reply::Reply,
     setup::{self, Loaded},
 };
@@ -24,9 +25,9 @@ struct Talk {
     show: bool,
 }
 
-pub fn run(arguments: &Chat, device: &Device, json: bool) -> Result<()> {
+pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()> {
     let Loaded { model, tokenizer, sampling, conversation } =
-        setup::load(&arguments.generation, device)?;
+        setup::load(&arguments.generation, devices, 1)?;
     let (generator, max_tokens) =
         (Generator::new(model, sampling), arguments.generation.max_tokens);
     let mut talk = Talk { generator, tokenizer, conversation, max_tokens, show: !json };
@@ -38,7 +39,7 @@ pub fn run(arguments: &Chat, device: &Device, json: bool) -> Result<()> {
     let (mut turns, mut uploaded_last_step) = (Vec::new(), 0);
     let typed = std::iter::from_fn(|| read_turn(is_interactive).transpose());
     for text in arguments.prompt.clone().map(Ok).into_iter().chain(typed) {
-        let reply = match talk.answer(&text?) {
+        let reply = match talk.answer(&text?, devices) {
             // One message that is too long should not cost a person the chat.
             Err(error)
                 if is_interactive
@@ -56,13 +57,13 @@ pub fn run(arguments: &Chat, device: &Device, json: bool) -> Result<()> {
         turns.extend(json.then(|| reply.to_json()));
     }
     if json {
-        print_result(json!({ "turns": turns }), device, uploaded_last_step)?;
+        devices.print_result(json!({ "turns": turns }), uploaded_last_step)?;
     }
     Ok(())
 }
 
 impl Talk {
-    fn answer(&mut self, text: &str) -> Result<Reply> {
+    fn answer(&mut self, text: &str, devices: &Devices<'_>) -> Result<Reply> {
         let (context, mut asked) =
             (self.generator.model().context_len(), self.conversation.clone());
         let prompt = asked.ask(text, &self.tokenizer, context, self.max_tokens.min(context / 2))?;
@@ -72,7 +73,7 @@ impl Talk {
         }
         let reply = Reply::generate(
             &mut self.generator,
-            &self.tokenizer,
+            (&self.tokenizer, devices),
             prompt,
             self.max_tokens,
             self.show,

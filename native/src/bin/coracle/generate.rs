@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use coracle::{Device, models::Generator};
+use coracle::models::Generator;
 use serde_json::json;
 
 use crate::{
     arguments::Generate,
-    output::{print_result, print_text},
+    devices::Devices,
+    output::print_text,
     reply::Reply,
     setup::{self, Loaded},
     text,
@@ -17,12 +18,12 @@ use crate::{
 /// A prefix of this length runs the same kernels as any longer prompt.
 const WARM_UP_TOKENS: usize = 256;
 
-pub fn run(arguments: &Generate, device: &Device, json: bool) -> Result<()> {
+pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Result<()> {
     if let Some(file) = &arguments.prompts {
-        return run_batches(arguments, file, device, json);
+        return run_batches(arguments, file, devices, json);
     }
     let Loaded { model, tokenizer, sampling, mut conversation } =
-        setup::load(&arguments.generation, device)?;
+        setup::load(&arguments.generation, devices, 1)?;
     let (text, max_tokens) =
         (arguments.prompt.as_deref().unwrap_or_default(), arguments.generation.max_tokens);
     let prompt = conversation.ask(text, &tokenizer, model.context_len(), 0)?;
@@ -31,21 +32,26 @@ pub fn run(arguments: &Generate, device: &Device, json: bool) -> Result<()> {
         // kernel first runs.
         let mut rehearsal = Generator::new(model.clone(), sampling.clone());
         let prefix = prompt[..prompt.len().min(WARM_UP_TOKENS)].to_vec();
-        Reply::generate(&mut rehearsal, &tokenizer, prefix, max_tokens.min(2), false)?;
+        Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, max_tokens.min(2), false)?;
     }
     let mut generator = Generator::new(model, sampling);
-    let reply = Reply::generate(&mut generator, &tokenizer, prompt, max_tokens, !json)?;
+    let reply = Reply::generate(&mut generator, (&tokenizer, devices), prompt, max_tokens, !json)?;
     if json {
-        print_result(reply.to_json(), device, reply.uploaded_last_step)?;
+        devices.print_result(reply.to_json(), reply.uploaded_last_step)?;
     }
     Ok(())
 }
 
-fn run_batches(arguments: &Generate, file: &Path, device: &Device, json: bool) -> Result<()> {
+fn run_batches(
+    arguments: &Generate,
+    file: &Path,
+    devices: &mut Devices<'_>,
+    json: bool,
+) -> Result<()> {
     let lines = text::read_lines(file)?;
     ensure!(!lines.is_empty(), "{} has no prompt; put one on each line", file.display());
     let Loaded { model, tokenizer, sampling, conversation } =
-        setup::load(&arguments.generation, device)?;
+        setup::load(&arguments.generation, devices, lines.len().min(arguments.batch_size))?;
     let encode = |line: &text::Line| {
         let prompt = conversation.clone().ask(&line.text, &tokenizer, model.context_len(), 0);
         prompt.with_context(|| line.place(file))
@@ -61,7 +67,7 @@ fn run_batches(arguments: &Generate, file: &Path, device: &Device, json: bool) -
             batch.iter().map(|_| Generator::new(model.clone(), sampling.clone())).collect();
         let replies = Reply::generate_all(
             &mut generators,
-            &tokenizer,
+            (&tokenizer, devices),
             batch,
             arguments.generation.max_tokens,
             false,
@@ -76,7 +82,7 @@ fn run_batches(arguments: &Generate, file: &Path, device: &Device, json: bool) -
         }
     }
     if json {
-        print_result(json!({ "results": results }), device, uploaded_last_step)?;
+        devices.print_result(json!({ "results": results }), uploaded_last_step)?;
     }
     Ok(())
 }

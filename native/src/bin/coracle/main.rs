@@ -4,10 +4,12 @@ mod arguments;
 mod bench;
 mod chat;
 mod check;
+mod devices;
 mod embed;
 mod finetune;
 mod generate;
 mod output;
+mod overflow;
 mod reply;
 mod setup;
 mod text;
@@ -17,13 +19,13 @@ use std::{io, process::ExitCode};
 use anyhow::Result;
 use clap::Parser;
 use coracle::Device;
-use coracle_native::Wait;
+use coracle_native::{Wait, distributed::World};
 use serde_json::json;
 
 use crate::{
     arguments::{Arguments, Command},
-    output::{device_json, note, print_line},
-    setup::on_device,
+    devices::{on_device, on_devices},
+    output::{complain, device_json, note, print_line},
 };
 
 fn main() -> ExitCode {
@@ -37,7 +39,12 @@ fn main() -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    note(format!("error: {error:#}"));
+    if let Some(stopped) = error.downcast_ref::<finetune::Stopped>() {
+        note(stopped);
+        // What a shell gives for SIGTERM.
+        return ExitCode::from(143);
+    }
+    complain(format!("error: {error:#}"));
     ExitCode::FAILURE
 }
 
@@ -45,12 +52,14 @@ fn run(command: &Command, json: bool) -> Result<()> {
     match command {
         Command::Devices => devices(json),
         Command::Download { model } => download(model, json),
-        Command::Generate(it) => {
-            on_device(&it.generation.device, |device| generate::run(it, device, json))
-        }
-        Command::Chat(it) => on_device(&it.generation.device, |device| chat::run(it, device, json)),
+        Command::Generate(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
+            generate::run(it, devices, json)
+        }),
+        Command::Chat(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
+            chat::run(it, devices, json)
+        }),
         Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
-        Command::Finetune(it) => on_device(&it.device, |device| finetune::run(it, device, json)),
+        Command::Finetune(it) => finetune::run(it, json),
         Command::Check(it) => check::run(it, json),
         Command::Bench(it) => on_device(&it.device, |device| bench::run(it, device, json)),
     }

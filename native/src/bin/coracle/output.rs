@@ -3,7 +3,10 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
-    sync::Once,
+    sync::{
+        Once,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Result;
@@ -22,9 +25,22 @@ pub fn print_text(text: &str) -> Result<()> {
     Ok(stdout.flush()?)
 }
 
-/// A line on stderr. It may quote names from a model's files.
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// For every rank but the first: from now on only errors are shown.
+pub fn keep_quiet() {
+    IS_QUIET.store(true, Relaxed);
+}
+
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{}", without_controls(&message.to_string()));
+    if !IS_QUIET.load(Relaxed) {
+        complain(message);
+    }
+}
+
+/// A line on stderr, in one write, since ranks share it. It may quote names from a model's files.
+pub fn complain(message: impl Display) {
+    let _ = io::stderr().write_all((without_controls(&message.to_string()) + "\n").as_bytes());
 }
 
 /// Says once that paging is on, with the cost of the first step that pages.
@@ -58,20 +74,24 @@ pub fn print_json(
     stats: &Stats,
     uploaded_last_step: u64,
 ) -> Result<()> {
-    let tier = |it: TierStats| json!({ "budget": it.budget, "peak": it.peak, "written": it.written, "read": it.read });
     result["device"] = device_json(info);
-    result["memory"] = json!({
+    result["memory"] = memory_json(stats);
+    result["memory"]["uploaded_last_step"] = uploaded_last_step.into();
+    print_line(result)
+}
+
+pub fn memory_json(stats: &Stats) -> Value {
+    let tier = |it: TierStats| json!({ "budget": it.budget, "peak": it.peak, "written": it.written, "read": it.read });
+    json!({
         "budget": stats.budget,
         "peak": stats.peak,
         "uploaded": stats.uploaded,
         "downloaded": stats.downloaded,
-        "uploaded_last_step": uploaded_last_step,
         "paged_in": stats.paged_in,
         "paged_out": stats.paged_out,
         "host": tier(stats.host),
         "spill": tier(stats.spill),
-    });
-    print_line(result)
+    })
 }
 
 #[cfg(test)]

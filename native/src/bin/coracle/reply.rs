@@ -10,7 +10,10 @@ use coracle::{
 use coracle_native::Wait;
 use serde_json::{Value, json};
 
-use crate::output::{note, note_paging, print_text};
+use crate::{
+    devices::Devices,
+    output::{note, note_paging, print_text},
+};
 
 pub fn setup_time(stats: &Stats) -> Duration {
     stats.compile_time + stats.tuning_time
@@ -35,14 +38,14 @@ impl Reply {
     /// With `show`, the text is printed as it comes.
     pub fn generate(
         generator: &mut Generator,
-        tokenizer: &Tokenizer,
+        (tokenizer, devices): (&Tokenizer, &Devices<'_>),
         prompt: Vec<u32>,
         max_tokens: usize,
         show: bool,
     ) -> Result<Self> {
         let replies = Self::generate_all(
             std::slice::from_mut(generator),
-            tokenizer,
+            (tokenizer, devices),
             &[prompt],
             max_tokens,
             show,
@@ -53,7 +56,7 @@ impl Reply {
     /// One for each prompt, as a batch. Only a lone reply can be shown as it comes.
     pub fn generate_all(
         generators: &mut [Generator],
-        tokenizer: &Tokenizer,
+        (tokenizer, devices): (&Tokenizer, &Devices<'_>),
         prompts: &[Vec<u32>],
         max_tokens: usize,
         show: bool,
@@ -67,12 +70,12 @@ impl Reply {
             ));
         }
         while !generators.iter().all(Generator::is_done) {
-            let (before, started) = (model.device().stats(), Instant::now());
+            let (before, started) = (devices.stats(), Instant::now());
             let next = Generator::next_tokens(generators).wait();
             if next.is_err() && show && !replies[0].0.tokens.is_empty() {
                 print_text("\n")?;
             }
-            let (next, after, elapsed) = (next?, model.device().stats(), started.elapsed());
+            let (next, after, elapsed) = (next?, devices.stats(), started.elapsed());
             let elapsed = elapsed.saturating_sub(setup_time(&after) - setup_time(&before));
             // The prompt's step is not typical. So the note waits for the next, and the text for it.
             let is_first = replies.iter().all(|(reply, _)| reply.tokens.is_empty());

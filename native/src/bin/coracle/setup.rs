@@ -1,25 +1,20 @@
-//! From arguments to an open device and a loaded model.
+//! From arguments to a loaded model.
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex},
+    sync::Mutex,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use coracle::{
-    BlockFormat, Device, DeviceKind, ErrorKind,
+    BlockFormat,
     models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
 };
-use coracle_native::{
-    CacheFolder, Folder, Hub, LocalModel, SpillFile, Wait, native_options, write_atomically,
-};
+use coracle_native::{CacheFolder, Folder, Hub, LocalModel, Wait};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{
-    arguments::{Generation, Placement},
-    output::note,
-};
+use crate::{arguments::Generation, devices::Devices, output::note};
 
 /// `CORACLE_LOG` takes filters such as `coracle::placement=debug`.
 pub fn logging() -> Result<()> {
@@ -58,50 +53,6 @@ pub fn quantised(model: LocalModel, format: Option<BlockFormat>) -> Result<Local
     })?)
 }
 
-/// Opens the device for a command, and adds to an error the flag that would mend it.
-pub fn on_device(placement: &Placement, command: impl FnOnce(&Device) -> Result<()>) -> Result<()> {
-    let device = open(placement)?;
-    let save_profile = || match (&placement.profile, device.finish_profile().wait()) {
-        (Some(path), Some(trace)) => write_atomically(path, trace.as_bytes()),
-        _ => Ok(()),
-    };
-    if placement.profile.is_some() {
-        // A path that cannot be written should fail before the work, and not after it.
-        device.start_profile().wait();
-        save_profile()?;
-        device.start_profile().wait();
-    }
-    let outcome = command(&device).and(save_profile().map_err(Into::into));
-    let flag = if device.info().kind == DeviceKind::Cpu { "--host-memory" } else { "--gpu-memory" };
-    outcome.map_err(|error| match error.downcast_ref().map(coracle::Error::kind) {
-        Some(ErrorKind::Budget { sufficient, .. }) => anyhow!("{error}: pass {flag} {sufficient}"),
-        Some(ErrorKind::OutOfMemory(_)) => anyhow!("{error} (see {flag})"),
-        _ => error,
-    })
-}
-
-fn open(placement: &Placement) -> Result<Device> {
-    let mut options = native_options(placement.device).gpu_memory(placement.gpu_memory);
-    if let Some(budget) = placement.host_memory {
-        options = options.host_memory(budget);
-    }
-    if let Some(folder) = &placement.spill_dir {
-        options = options.spill(Arc::new(SpillFile::in_folder(folder)?));
-    }
-    if placement.no_autotune {
-        options = options.autotune(false);
-    }
-    let device = Device::open(options).wait()?;
-    device.set_matmul_precision(placement.precision);
-    let budget = match (placement.gpu_memory, device.info().kind) {
-        (None, _) => String::new(),
-        (Some(_), DeviceKind::Cpu) => "; --gpu-memory has no effect there".into(),
-        (Some(budget), _) => format!(", within {budget}"),
-    };
-    note(format!("running on {}{budget}", device.info()));
-    Ok(device)
-}
-
 /// What `generate` and `chat` work with.
 pub struct Loaded {
     pub model: LanguageModel,
@@ -110,7 +61,8 @@ pub struct Loaded {
     pub conversation: Conversation,
 }
 
-pub fn load(arguments: &Generation, device: &Device) -> Result<Loaded> {
+/// `batch` is the number of replies that are made together.
+pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> Result<Loaded> {
     let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
     let sampling = Sampling::with_temperature(arguments.temperature, seed)?
         .top_k(arguments.top_k.unwrap_or(0))
@@ -120,7 +72,7 @@ pub fn load(arguments: &Generation, device: &Device) -> Result<Loaded> {
     }
 
     let folder = quantised(hub().open(&arguments.model)?, arguments.quantize)?;
-    let mut model = LanguageModel::load(&folder, device).wait()?;
+    let mut model = LanguageModel::load(&folder, devices.first()).wait()?;
     if let Some(adapter) = &arguments.adapter {
         model = model.with_adapter(&Folder::new(adapter)).wait()?;
     }
@@ -136,5 +88,10 @@ pub fn load(arguments: &Generation, device: &Device) -> Result<Loaded> {
     let mut conversation = Conversation::default();
     arguments.system.iter().for_each(|text| conversation.push(Message::system(text)));
     let model = model.limit_context(arguments.context.unwrap_or(usize::MAX));
+    // A longer text is still answered, with some paging.
+    let tokens =
+        arguments.max_tokens.saturating_add(256).min(model.context_len()).saturating_mul(batch);
+    devices.consider_cpu(&model, tokens, batch)?;
+    let model = devices.place(model, tokens)?;
     Ok(Loaded { model, tokenizer, sampling, conversation })
 }

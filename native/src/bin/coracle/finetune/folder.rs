@@ -16,7 +16,8 @@ use coracle::{
     optim::{GradScaler, Optimizer},
 };
 use coracle_native::{
-    Wait, load_checkpoint, save_checkpoint, write_atomically, write_atomically_with,
+    Wait, distributed::World, load_checkpoint, save_checkpoint, write_atomically,
+    write_atomically_with,
 };
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -51,6 +52,7 @@ pub fn fingerprint(model: &LanguageModel) -> Result<String> {
 
 pub struct RunFolder<'a> {
     path: &'a Path,
+    world: &'a World,
     resumed: Option<Checkpoint>,
     settings: Vec<(&'static str, String)>,
     /// Locked while the run lasts, where the system can do that.
@@ -58,7 +60,9 @@ pub struct RunFolder<'a> {
 }
 
 impl<'a> RunFolder<'a> {
-    pub fn open(path: &'a Path, resumes: bool, device: &Device) -> Result<Self> {
+    /// Every rank reads the checkpoint, and rank 0 alone writes.
+    pub fn open(path: &'a Path, resumes: bool, world: &'a World, device: &Device) -> Result<Self> {
+        world.agree("--resume", if resumes { "it" } else { "none" })?;
         let mut resumed = None;
         if resumes {
             let checkpoint = load_checkpoint(path.join(CHECKPOINT), device)
@@ -78,12 +82,16 @@ impl<'a> RunFolder<'a> {
             };
             bail!("{} already holds a {file}; {remedy}", path.display());
         }
+        let folder = Self { path, world, resumed, settings: Vec::new(), _lock: None };
+        if world.rank() > 0 {
+            return Ok(folder);
+        }
         fs::create_dir_all(path).with_context(|| format!("cannot make {}", path.display()))?;
         let lock = File::open(path).ok();
         let is_taken =
             matches!(lock.as_ref().map(File::try_lock), Some(Err(TryLockError::WouldBlock)));
         ensure!(!is_taken, "another run is writing to {}", path.display());
-        Ok(Self { path, resumed, settings: Vec::new(), _lock: lock })
+        Ok(Self { _lock: lock, ..folder })
     }
 
     /// What the checkpoint has for a setting, if there is one, and otherwise `given` or `default`.
@@ -110,6 +118,7 @@ impl<'a> RunFolder<'a> {
             }
             None => given.unwrap_or(default),
         };
+        self.world.agree("their settings", &format!("{name} {:.20}", value.to_string()))?;
         self.settings.push((name, value.to_string()));
         Ok(value)
     }
@@ -131,11 +140,10 @@ impl<'a> RunFolder<'a> {
 
     pub fn save_checkpoint(
         &self,
-        model: &dyn Module,
-        optimizer: &Optimizer,
+        checkpoint: Checkpoint,
         scaler: Option<&GradScaler>,
     ) -> Result<()> {
-        let checkpoint = Checkpoint::of_training(model, optimizer)?.with_note(VERSION.0, VERSION.1);
+        let checkpoint = checkpoint.with_note(VERSION.0, VERSION.1);
         let checkpoint = scaler
             .iter()
             .fold(checkpoint, |it, scaler| it.with_note(SCALER, json!(scaler.state()).to_string()));

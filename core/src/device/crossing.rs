@@ -1,0 +1,80 @@
+//! Copies from one device to another. They go through the host, shard by shard, before the eval that
+//! needs them.
+
+use std::sync::Arc;
+
+use super::{Device, recovery::Work};
+use crate::{
+    BoxFuture, ErrorKind, Result,
+    graph::{Node, NodeView},
+    storage::{Home, Shard, Value},
+    sync::lock,
+};
+
+/// A device has one only once something is sent to it. So the others never search their graphs, and
+/// a program that sends nothing does not link this file.
+pub(super) type Receiver = for<'a> fn(&'a Device, &'a [&'a Arc<Node>]) -> BoxFuture<'a, Result<()>>;
+
+impl Device {
+    /// A node on this device that will hold what `source` does.
+    pub(crate) fn expect(&self, source: &NodeView, from: &Self) -> Arc<Node> {
+        self.0.receiver.get_or_init(|| receive);
+        Node::copying(source, from.clone(), self.clone())
+    }
+}
+
+/// Makes the copies that an eval of `roots` needs, and those of the work that it takes along.
+fn receive<'a>(device: &'a Device, roots: &'a [&'a Arc<Node>]) -> BoxFuture<'a, Result<()>> {
+    Box::pin(async move {
+        let mut senders = Vec::new();
+        copy_all(roots, &mut senders).await?;
+        let deferred: Vec<_> = lock(&device.0.deferred).iter().filter_map(|it| it.node()).collect();
+        // A fault in work that is only taken along is for whoever reads that work.
+        let _ = copy_all(&deferred.iter().collect::<Vec<_>>(), &mut senders).await;
+        drop(deferred);
+        // Gradients would pile up unevaluated on a device whose results are only ever sent on.
+        for sender in senders.iter().filter(|&it| it != device) {
+            let _ = sender.eval(&[]).await;
+        }
+        Ok(())
+    })
+}
+
+async fn copy_all(roots: &[&Arc<Node>], senders: &mut Vec<Device>) -> Result<()> {
+    for node in Node::crossings_behind(roots) {
+        let Some(crossing) = node.crossing() else { continue };
+        let outcome = copy(crossing.source(), &crossing.from, &crossing.to).await;
+        // Another thread may have made the same copy, and be running on it.
+        let _engine = crossing.to.engine().await?;
+        match outcome {
+            _ if node.crossing().is_none() => {}
+            Ok(value) => node.set_value(value),
+            Err(error) => {
+                if let ErrorKind::Index { .. } = error.kind() {
+                    node.set_error(error.clone());
+                }
+                return Err(error);
+            }
+        }
+        senders.extend((!senders.contains(&crossing.from)).then(|| crossing.from.clone()));
+    }
+    Ok(())
+}
+
+async fn copy(source: &Arc<Node>, from: &Device, to: &Device) -> Result<Value> {
+    // It takes no deferred work along, since that may wait for this very copy.
+    from.perform(Work::Eval(&[source])).await?;
+    let (value, mut shards) = (source.evaluated()?, Vec::new());
+    for shard in &value.shards {
+        let home = match shard.home() {
+            Some(home) => home,
+            None => {
+                let bytes = from.download(std::slice::from_ref(shard)).await?;
+                Home { source: to.store(bytes).await?, offset: 0 }
+            }
+        };
+        shards.push(Shard::new(shard.bytes, Some(home)));
+    }
+    let source = if let [whole] = &shards[..] { whole.home() } else { None };
+    Ok(Value { source, cuts: value.cuts.clone(), shards, ..*value })
+}
