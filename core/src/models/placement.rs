@@ -30,7 +30,7 @@ fn filling(parts: &[u64], mut rooms: Vec<u64>) -> Vec<usize> {
     parts.iter().enumerate().map(place).collect()
 }
 
-/// For each part, its device, so that all are about equally full.
+/// For each part, its device, so that all are about equally full, and each has a block if there are enough.
 fn sharing(parts: &[u64], rooms: &[u64]) -> Vec<usize> {
     let shares = |sizes: &[u64], along: f64| {
         let (total, mut before) = (sizes.iter().map(|&it| it as f64).sum::<f64>().max(1.0), 0.0);
@@ -42,7 +42,16 @@ fn sharing(parts: &[u64], rooms: &[u64]) -> Vec<usize> {
     };
     let ends = shares(rooms, 1.0);
     let place = |middle: f64| ends.iter().position(|&end| middle < end).unwrap_or(rooms.len() - 1);
-    shares(parts, 0.5).into_iter().map(place).collect()
+    let mut places: Vec<_> = shares(parts, 0.5).into_iter().map(place).collect();
+    places.iter_mut().take(2).for_each(|it| *it = 0);
+    for at in 2..places.len() {
+        let leaves_none_out = rooms.len().saturating_sub(places.len() - at);
+        places[at] = places[at]
+            .max(leaves_none_out)
+            .clamp(places[at - 1], places[at - 1] + 1)
+            .min(rooms.len() - 1);
+    }
+    places
 }
 
 impl LanguageModel {
