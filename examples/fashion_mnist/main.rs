@@ -127,6 +127,8 @@ impl Report {
 fn train(options: &Options, world: &World) -> Result<bool> {
     let device =
         Device::open(world.options(options.device).gpu_memory(options.gpu_memory)).wait()?;
+    let Options { epochs, batch_size, steps, seed, resume, .. } = options;
+    world.agree("their flags", &format!("{:?}", (epochs, batch_size, steps, seed, resume)))?;
     let (is_first, ranks) = (world.rank() == 0, world.size());
     if is_first {
         let others =

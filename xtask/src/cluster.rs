@@ -1,6 +1,6 @@
 //! The checks that run under Open MPI.
 
-use std::{env, fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -23,11 +23,7 @@ pub fn check(checks: &Checks) -> Result<()> {
         tests
     };
     run(&mut tests("--test cli -- ranks::a_build_without_mpi"))?;
-    let mut together = tests(&format!("{WITH_MPI} --test cli -- ranks::"));
-    if checks.drivers.len() > 1 {
-        together.env("CORACLE_TWO_DRIVERS", env::join_paths(&checks.drivers)?);
-    }
-    run(&mut together)?;
+    run(&mut tests(&format!("{WITH_MPI} --test cli -- ranks::")))?;
     check_example(&mpirun)
 }
 

@@ -46,7 +46,7 @@ const SLOW_STAGES: &[Stage] = &[
 pub struct Checks {
     is_full: bool,
     /// Newest first.
-    pub drivers: Vec<PathBuf>,
+    drivers: Vec<PathBuf>,
 }
 
 /// It takes paths from the caller's folder.
@@ -102,6 +102,8 @@ impl Checks {
         // Tuning would change the last bits of what the examples give.
         command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
         command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
+        let both = env::join_paths(&self.drivers).ok().filter(|_| self.drivers.len() > 1);
+        command.envs(both.map(|it| ("CORACLE_TWO_DRIVERS", it)));
         tools::use_driver(&mut command, driver);
         command
     }

@@ -28,7 +28,8 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
     // As in CUDA, one that makes no sense ends the list.
     let is_valid =
         |it: &&str| it.parse::<usize>().is_ok() || it.starts_with("GPU-") || it.starts_with("MIG-");
-    list.split(',').map(str::trim).take_while(is_valid)
+    // Level Zero names a card's tile after a dot.
+    list.split(',').filter_map(|it| it.trim().split('.').next()).take_while(is_valid)
 }
 
 impl Job {
@@ -98,8 +99,9 @@ impl Job {
         let own = VENDORS.iter().filter(|it| it.0 == vendor).flat_map(|it| it.1);
         let mut lists: Vec<_> = own.filter_map(|name| self.get(name)).collect();
         if lists.is_empty() && self.is_slurm() {
-            let others = ["CUDA_VISIBLE_DEVICES"].iter().chain(&SLURM_LISTS);
-            lists.push(others.filter_map(|name| self.get(name)).next().unwrap_or_default());
+            // Beside another vendor's variable, Slurm's numbers are those of that vendor's cards.
+            let first = self.lists().next().filter(|(name, _)| SLURM_LISTS.contains(name));
+            lists.push(first.map_or("", |(_, list)| list));
         }
         lists.into_iter().fold(places, |places, list| self.pick(list, places, cards))
     }
@@ -146,7 +148,7 @@ mod tests {
         let [nvidia, amd] = [0x10de, 0x1002].map(|vendor| cards(vendor, &[0xc1, 0x07, 0x4e]));
         let one = cards(0x10de, &[0xc1]);
         let laptop: Vec<_> = [0x8086, 0x10de].into_iter().flat_map(|it| cards(it, &[1])).collect();
-        let cases: [(&[Card], &str, &[usize]); 18] = [
+        let cases: [(&[Card], &str, &[usize]); 20] = [
             (&nvidia, "", &[1, 2, 0]),
             (&nvidia, "CUDA_VISIBLE_DEVICES=2,0", &[0, 1]),
             (&nvidia, "CUDA_VISIBLE_DEVICES=1,-1,0", &[2]),
@@ -164,6 +166,8 @@ mod tests {
             (&one, "SLURM_JOB_ID=1 CUDA_VISIBLE_DEVICES=3", &[0]),
             (&one, "SLURM_JOB_ID=1 CUDA_VISIBLE_DEVICES=MIG-1234", &[0]),
             (&one, "CUDA_VISIBLE_DEVICES=3", &[]),
+            (&laptop, "SLURM_JOB_ID=1 CUDA_VISIBLE_DEVICES=3 SLURM_JOB_GPUS=3", &[1]),
+            (&laptop, "SLURM_JOB_ID=1 ZE_AFFINITY_MASK=0.0,0.1", &[0]),
             (&laptop, "CUDA_VISIBLE_DEVICES=-1", &[0]),
         ];
         for (cards, variables, wanted) in cases {

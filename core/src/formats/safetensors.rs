@@ -1,9 +1,6 @@
 //! The safetensors format: eight bytes of header length, a JSON header, and the tensors' data.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -67,8 +64,11 @@ impl SafeTensors {
         }
 
         let corrupt = |error| damaged(&name, format!("its header is corrupt: {error}"));
-        let mut json: serde_json::Map<_, _> =
-            serde_json::from_slice(&source.read_exact(8..data_start).await?).map_err(corrupt)?;
+        let bytes = source.read_exact(8..data_start).await?;
+        // As text, it shares its parser with all other JSON, which makes a wasm file smaller.
+        let text = str::from_utf8(&bytes)
+            .map_err(|_| damaged(&name, "its header is corrupt: it is not UTF-8"))?;
+        let mut json: serde_json::Map<_, _> = serde_json::from_str(text).map_err(corrupt)?;
         let metadata: Option<_> =
             serde_json::from_value(json.remove(METADATA_KEY).into()).map_err(corrupt)?;
         let mut entries = BTreeMap::new();
@@ -116,7 +116,10 @@ impl SafeTensors {
         let Some(index) = read_json::<Index>(files, "model.safetensors.index.json").await? else {
             return Ok(None);
         };
-        let shards: BTreeSet<String> = index.weight_map.into_values().collect();
+        let mut shards = Vec::new();
+        for file in index.weight_map.into_values() {
+            shards.extend((!shards.contains(&file)).then_some(file));
+        }
         let is_plain = |file: &&String| {
             !file.starts_with('.') && !file.is_empty() && !file.contains(['/', '\\', ':'])
         };

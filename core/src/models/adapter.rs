@@ -124,8 +124,8 @@ impl Adapter {
 
     /// No tensor may go unused.
     pub fn check_against(&self, layers: &[Adaptable]) -> Result<()> {
-        let known: BTreeSet<_> = layers.iter().flat_map(names_for).collect();
-        let problem = match self.tensors.keys().find(|name| !known.contains(*name)) {
+        let known: Vec<_> = layers.iter().flat_map(names_for).collect();
+        let problem = match self.tensors.keys().find(|name| !known.contains(name)) {
             Some(name) => format!("{name} belongs to no linear layer in this model's blocks"),
             None if self.tensors.is_empty() => "it has no tensors".into(),
             None => return Ok(()),

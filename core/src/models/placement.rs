@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::LanguageModel;
-use crate::{Device, DeviceKind, Result, Tensor, error::require, size::MIB};
+use crate::{DType, Device, DeviceKind, Result, Tensor, error::require, size::MIB};
 
 /// The block that a weight, or an adapter's tensor, belongs to.
 pub(super) fn block_of(name: &str) -> Option<usize> {
@@ -61,11 +61,25 @@ impl LanguageModel {
     /// the CPU follows them, they take only what fits, with a cache of `tokens`, and it computes the
     /// rest. The embedding and the head stay together, on the new model's [`device`](Self::device).
     pub fn split(&self, devices: &[Device], tokens: usize) -> Result<Self> {
+        self.split_by(devices, tokens, |weight| weight.dtype().bytes(weight.numel()))
+    }
+
+    /// A [`split`](Self::split) with room for each weight in f32, its gradient and Adam's two averages.
+    pub fn split_for_training(&self, devices: &[Device]) -> Result<Self> {
+        self.split_by(devices, 0, |weight| 4 * DType::F32.bytes(weight.numel()))
+    }
+
+    fn split_by(
+        &self,
+        devices: &[Device],
+        tokens: usize,
+        cost: fn(&Tensor) -> u64,
+    ) -> Result<Self> {
         require!(!devices.is_empty(), "split", "the list of devices is empty");
         let (size, mut parts) = (&self.dimensions, vec![0; 1 + self.dimensions.layers]);
         for (name, weight) in self.weights() {
             let part = block_of(name).filter(|&it| it < size.layers).map_or(0, |it| it + 1);
-            parts[part] += weight.dtype().bytes(weight.numel());
+            parts[part] += cost(weight);
         }
         let cache = (tokens as u64).saturating_mul(8 * (size.key_heads * size.head_size) as u64);
         parts[1..].iter_mut().for_each(|bytes| *bytes = bytes.saturating_add(cache));

@@ -158,6 +158,11 @@ impl Optimizer {
         self.members.iter().map(|member| member.parameter.clone()).collect()
     }
 
+    /// The rule of each parameter, and the schedule.
+    pub fn settings(&self) -> (Vec<Rule>, &Schedule) {
+        (self.members.iter().map(|member| member.rule).collect(), &self.schedule)
+    }
+
     /// Its state. While that is held, the next step cannot work in place.
     pub fn state(&self) -> OptimizerState {
         let of = |Member { rule, state, .. }: &Member| {
@@ -206,7 +211,8 @@ impl Optimizer {
 
     /// Updates in place each parameter that has a gradient. If that fails before it has begun, as on
     /// a bad index or too small a budget for the device, nothing is changed. A failure halfway, as
-    /// on a full disk, loses the parameters: resume from a checkpoint then.
+    /// on a full disk, loses the parameters: resume from a checkpoint then. Several devices
+    /// are updated in turn, so a failure on a later one is halfway too.
     pub async fn step(&mut self) -> Result<()> {
         self.update(false).await
     }

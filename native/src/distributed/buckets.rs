@@ -96,11 +96,11 @@ pub(super) fn broadcast(world: &World, tensors: Vec<Tensor>, root: usize) -> Res
     Ok(results.into_iter().flatten().collect())
 }
 
-/// The sums over all ranks of float tensors, and how many buckets those took.
+/// Over all ranks, the sums of f32 tensors or the means of 16-bit ones, and how many buckets those took.
 ///
 /// Tensors are lazy, so reading a bucket runs only the work behind it. Meanwhile another thread sums
 /// the bucket before.
-pub(super) fn sum(
+pub(super) fn reduce(
     world: &World,
     tensors: Vec<Tensor>,
     most: ByteSize,
@@ -116,7 +116,7 @@ pub(super) fn sum(
                 DType::F32 => link.reduce(&bytes, dtype, ReduceOp::Sum, false),
                 _ => bytes
                     .chunks(MAX_MESSAGE_BYTES)
-                    .flat_map(|it| sum_halves(link, ranks, it, dtype))
+                    .flat_map(|it| mean_of_halves(link, ranks, it, dtype))
                     .collect(),
             };
             if let Some((before, summing)) = on_its_way.take() {
@@ -134,7 +134,7 @@ pub(super) fn sum(
 }
 
 /// MPI has no 16-bit floats. So each rank sums one part in f32, which also rounds only once.
-fn sum_halves(link: &Link, ranks: usize, bytes: &[u8], dtype: DType) -> Vec<u8> {
+fn mean_of_halves(link: &Link, ranks: usize, bytes: &[u8], dtype: DType) -> Vec<u8> {
     let is_f16 = dtype == DType::F16;
     let decode = |it: [u8; 2]| {
         if is_f16 { f16::from_le_bytes(it).to_f32() } else { bf16::from_le_bytes(it).to_f32() }
@@ -149,7 +149,9 @@ fn sum_halves(link: &Link, ranks: usize, bytes: &[u8], dtype: DType) -> Vec<u8> 
     for part in link.all_to_all(&padded).as_chunks::<2>().0.chunks(part_len) {
         sums.iter_mut().zip(part).for_each(|(sum, &it)| *sum += decode(it));
     }
-    let mut all = link.all_gather(&sums.into_iter().flat_map(encode).collect::<Vec<_>>());
+    let mut all = link.all_gather(
+        &sums.into_iter().flat_map(|sum| encode(sum / ranks as f32)).collect::<Vec<_>>(),
+    );
     all.truncate(bytes.len());
     all
 }

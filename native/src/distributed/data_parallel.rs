@@ -75,7 +75,7 @@ fn no_state() -> ParameterState {
 }
 
 impl<'a> DataParallel<'a> {
-    /// Refuses ranks whose models or options differ, and gives all the parameters, buffers and
+    /// Refuses ranks whose models, optimizers or options differ, and gives all the parameters, buffers and
     /// optimizer state of rank 0. So resume from a checkpoint first. Each rank's device then gets a
     /// random stream of its own.
     pub fn new(
@@ -91,7 +91,7 @@ impl<'a> DataParallel<'a> {
                 format!("gradients travel in f32, f16 or bf16, not {dtype}"),
             ));
         }
-        world.agree("their models", &state::describe(model, &optimizer))?;
+        world.agree("their models or optimizers", &state::describe(model, &optimizer))?;
         world.agree("their options", &format!("{options:?}"))?;
         let parameters = optimizer.parameters();
         let buffers = model.named_buffers().into_iter().map(|(_, buffer)| buffer).collect();
@@ -118,7 +118,7 @@ impl<'a> DataParallel<'a> {
         state::share_buffers(world, &self.buffers)?;
 
         let mut state = self.optimizer.state();
-        state::share_counters(world, &mut state, &self.parameters[0])?;
+        state::share_counters(world, &mut state, &self.parameters)?;
         let everything = [(0..self.parameters.len()).collect()];
         let shards = if self.shards.is_empty() { &everything[..] } else { &self.shards };
         for (owner, places) in shards.iter().enumerate() {
@@ -190,7 +190,9 @@ impl<'a> DataParallel<'a> {
         let numbers: Vec<_> =
             flags.map(|it| f64::from(u8::from(it))).chain([count as f64]).collect();
         let sums = self.world.sum(&numbers);
-        let share = count as f64 / sums[sums.len() - 1];
+        // 16-bit gradients are divided by the number of ranks only once they are summed, or they would underflow.
+        let ranks = if self.options.gradient_dtype == DType::F32 { 1 } else { self.world.size() };
+        let share = (ranks * count) as f64 / sums[sums.len() - 1];
 
         let (mut used, mut shares) = (Vec::new(), Vec::new());
         for (parameter, &[users, trainers]) in self.parameters.iter().zip(sums.as_chunks().0).rev()
@@ -210,7 +212,7 @@ impl<'a> DataParallel<'a> {
         // While parameters hold their gradients, the first eval would take all of them along.
         self.optimizer.zero_grad();
         let reduced = shares.iter().map(|it| it.dtype().bytes(it.numel())).sum();
-        let (means, buckets) = buckets::sum(self.world, shares, self.options.bucket_size)?;
+        let (means, buckets) = buckets::reduce(self.world, shares, self.options.bucket_size)?;
         self.traffic = Traffic { buckets, reduced, broadcast: 0 };
         used.into_iter()
             .zip(means)

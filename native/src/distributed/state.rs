@@ -20,11 +20,11 @@ pub(super) fn describe(model: &dyn Module, optimizer: &Optimizer) -> String {
         .named_buffers()
         .into_iter()
         .map(|(name, it)| format!("{name} ({})", of(&it.tensor())));
-    let trained = optimizer
-        .parameters()
-        .into_iter()
-        .map(|it| format!("an optimizer for {}", of(&it.tensor())));
-    parameters.chain(buffers).chain(trained).collect::<Vec<_>>().join("\n")
+    let (rules, schedule) = optimizer.settings();
+    let trained = optimizer.parameters().into_iter().zip(rules);
+    let trained = trained.map(|(it, rule)| format!("{rule:?} for {}", of(&it.tensor())));
+    let lines = parameters.chain(buffers).chain(trained).chain([format!("{schedule:?}")]);
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// For each parameter, the rank that holds its state. The largest go first, each to the rank that has least.
@@ -68,16 +68,25 @@ fn garbled(error: serde_json::Error) -> Error {
 pub(super) fn share_counters(
     world: &World,
     state: &mut OptimizerState,
-    first: &Parameter,
+    parameters: &[Parameter],
 ) -> Result<()> {
     let rates: Vec<_> = state.learning_rates.iter().map(|it| it.to_bits()).collect();
-    let RngState { seed, draws } = first.tensor().device().rng_state();
+    let RngState { seed, draws } = parameters[0].tensor().device().rng_state();
     let shared = share_json(world, &json!((state.steps, rates, seed, draws)), 0)?;
     let (steps, rates, seed, draws): (u64, Vec<u64>, u64, u64) =
         from_value(shared).map_err(garbled)?;
     (state.steps, state.learning_rates) = (steps, rates.into_iter().map(f64::from_bits).collect());
-    let seed = seed ^ (world.rank() as u64).wrapping_mul(0xd1b5_4a32_d192_ed03);
-    first.tensor().device().set_rng_state(RngState { seed, draws });
+    let mut devices = Vec::new();
+    for device in parameters.iter().map(|it| it.tensor().device().clone()) {
+        if !devices.contains(&device) {
+            let stream = (world.rank() + devices.len() * world.size()) as u64;
+            device.set_rng_state(RngState {
+                seed: seed ^ stream.wrapping_mul(0xd1b5_4a32_d192_ed03),
+                draws,
+            });
+            devices.push(device);
+        }
+    }
     Ok(())
 }
 

@@ -36,6 +36,8 @@ impl World {
     }
 
     pub(super) fn leave(self) {
+        // No rank may exit, and so end the job, while another still writes its results.
+        self.barrier();
         self.link.into_iter().for_each(Link::close);
     }
 

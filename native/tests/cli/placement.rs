@@ -15,6 +15,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_split_changes_no_token);
     suite.add(&[Need::Gpu], auto_measures_and_says_where_the_overflow_goes);
     suite.add(&[Need::Gpu], a_split_model_trains_and_resumes);
+    if let Some(drivers) = std::env::var_os("CORACLE_TWO_DRIVERS") {
+        suite.add_named("placement::two_adapters".into(), &[], move || two_adapters(&drivers));
+    }
     suite.add(&[], lists_that_make_no_sense_are_refused);
     // Elsewhere there is no hiding the GPU.
     #[cfg(target_os = "linux")]
@@ -44,6 +47,20 @@ fn a_split_changes_no_token() -> Outcome {
         }
         assert!(!flags.contains("cpu") || result["memory"]["paged_in"] == 0, "{result}");
     }
+    Ok(())
+}
+
+fn two_adapters(drivers: &std::ffi::OsStr) -> Outcome {
+    let model = Tiny::named("llama3").write()?;
+    let run =
+        || generate(model.path()).env("VK_DRIVER_FILES", drivers).env("VK_ICD_FILENAMES", drivers);
+    let result = run().args(&["--device", "gpu:0,gpu:1"]).json()?;
+    assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
+    let [first, second] = [0, 1].map(|at| &result["devices"][at]);
+    assert!(
+        first["device"]["driver"] != second["device"]["driver"] && second["layers"] == 1,
+        "{result}"
+    );
     Ok(())
 }
 
@@ -79,6 +96,11 @@ fn a_split_model_trains_and_resumes() -> Outcome {
         };
         assert_within(1e-4, &[split("--steps 2")?, split("--steps 4 --resume")?].concat(), &wanted);
     }
+    // Its weights would fit in 32 MiB, but not with their gradients and the optimizer's state.
+    let large = Job::new(&Tiny::large(), "a.txt", TEXT)?;
+    let result =
+        large.run("out", "--steps 1 --seq-len 8 --device gpu:0,cpu --gpu-memory 32MiB").json()?;
+    assert!(result["devices"][1]["layers"].as_u64() > Some(0), "{result}");
     let with_adapter = |device| {
         generate(&job.model)
             .path("--adapter", &job.out("lora-split"))

@@ -1,11 +1,10 @@
 //! What this binary does when `ranks.rs` starts it under mpirun. Each program checks itself.
 
 use std::{
+    path::Path,
     process::ExitCode,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
 use coracle::{
@@ -244,18 +243,27 @@ fn buffers_and_random_streams(world: &World) -> Outcome {
     Ok(())
 }
 
-/// By the time that the backward pass reaches the first layer, the last one's gradients have left.
+/// Rank 1 holds its first bucket back until the backward pass of rank 0 has reached the second.
 fn overlap(world: &World) -> Outcome {
-    let (device, seen) =
-        (Device::open(world.options(DeviceChoice::Cpu)).wait()?, Arc::new(AtomicU64::new(0)));
-    let (watched, noted) = (device.clone(), seen.clone());
+    static BEFORE: AtomicU64 = AtomicU64::new(0);
+    let (device, rank, sign) = (Device::cpu(), world.rank(), Path::new("reached"));
     let copy = CustomOp::new("copy", "").input("x", DType::F32, 1);
     let spy = copy.clone().cpu(move |item, result: &mut [f32]| {
-        noted.store(watched.stats().dispatches, Relaxed);
+        assert!(Device::cpu().stats().dispatches > BEFORE.load(Relaxed), "it is all one program");
+        std::fs::write(sign, "").expect("the folder is writable");
         item.input(0).map(|it| result.copy_from_slice(it))
     });
-    let copy =
-        copy.cpu(|item, result: &mut [f32]| item.input(0).map(|it| result.copy_from_slice(it)));
+    let copy = copy.cpu(move |item, result: &mut [f32]| {
+        let started = Instant::now();
+        while rank == 1 && !sign.exists() {
+            assert!(
+                started.elapsed() < Duration::from_secs(60),
+                "rank 0 waits for the first bucket"
+            );
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        item.input(0).map(|it| result.copy_from_slice(it))
+    });
     let copy = copy.gradient(move |given| Ok(vec![Some(spy.apply(&[given.grad])?)]));
 
     let layers = [Linear::new(8, 8, &device)?, Linear::new(8, 8, &device)?];
@@ -264,9 +272,9 @@ fn overlap(world: &World) -> Outcome {
     let mut optimizer = DataParallel::new(world, &layers, optimizer, options)?;
     let hidden = copy.apply(&[&layers[0].forward(&Array::random(&[2, 8], 1).on(&device)?)?])?;
     layers[1].forward(&hidden)?.square()?.mean((), false)?.backward()?;
-    let before = device.stats().dispatches;
+    BEFORE.store(device.stats().dispatches, Relaxed);
     optimizer.step(2)?;
-    assert!(optimizer.traffic().buckets == 2 && seen.load(Relaxed) > before);
+    assert!(optimizer.traffic().buckets == 2 && sign.exists());
     Ok(())
 }
 
@@ -274,7 +282,7 @@ fn different_models(world: &World) -> Outcome {
     let layer = Linear::new(4, 4 + world.rank(), &Device::cpu())?;
     let optimizer = Optimizer::new(layer.parameters(), Sgd::new(0.1))?;
     let words = [
-        "differ in their models",
+        "differ in their models or optimizers",
         "rank 0 has weight (f32 [4, 4])",
         "rank 1 has weight (f32 [5, 4])",
     ];

@@ -41,7 +41,12 @@ pub fn register(suite: &mut Suite) {
         ("overlap", 2, cpu),
         ("different", 2, cpu),
     ] {
-        let test = move || program(name).on_ranks(ranks).succeeds().map(drop);
+        let test = move || {
+            let folder = tempfile::tempdir()?;
+            let mut run = program(name).on_ranks(ranks);
+            run.command.current_dir(folder.path());
+            run.succeeds().map(drop)
+        };
         suite.add_named(format!("ranks::program::{name}::{ranks}"), needs, test);
     }
     if let Some(drivers) = std::env::var_os("CORACLE_TWO_DRIVERS") {
@@ -56,7 +61,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(cpu, a_run_resumes_with_any_number_of_ranks);
     suite.add(cpu, a_rank_that_fails_ends_the_job);
     suite.add(cpu, a_signal_to_one_rank_leaves_a_whole_checkpoint);
-    suite.add(cpu, ranks_with_different_weights_are_refused);
+    suite.add(cpu, ranks_with_different_weights_or_rates_are_refused);
 }
 
 fn program(name: &str) -> Run {
@@ -186,7 +191,7 @@ fn finetuning_is_that_of_one_process() -> Outcome {
 
 fn finetuning_on_a_paged_gpu_is_that_of_one_process() -> Outcome {
     let (job, flags) =
-        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-5");
+        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-4");
     let wanted = job.losses("alone", flags)?;
     for (ranks, more) in [(2, "--micro-batch 1"), (3, "--shard-optimizer")] {
         let out = ranks.to_string();
@@ -216,7 +221,11 @@ fn a_run_resumes_with_any_number_of_ranks() -> Outcome {
 
 fn a_rank_that_fails_ends_the_job() -> Outcome {
     for name in ["error", "panic"] {
-        program(name).on_ranks(3).ends_soon(&["rank 1 gives up"])?;
+        // As under srun, the launcher leaves it to the ranks to end the job.
+        let run = program(name).env("OMPI_MCA_orte_abort_on_non_zero_status", "0");
+        run.env("OMPI_MCA_orte_allowed_exit_without_sync", "1")
+            .on_ranks(3)
+            .ends_soon(&["rank 1 gives up"])?;
     }
     let job = Job::new(&Tiny::named("llama3"), "a.txt", TEXT)?;
     // Rank 1 alone cannot make its folder.
@@ -224,7 +233,17 @@ fn a_rank_that_fails_ends_the_job() -> Outcome {
         job.run("out", "--steps 2 --seq-len 8").after("[ $OMPI_COMM_WORLD_RANK = 0 ] || cd /");
     let mut run = run.args(&["--spill-dir", "proc/spill"]).on_ranks(2);
     run.command.current_dir(&job.model);
-    run.ends_soon(&["rank 1", "cannot spill there"]).map(drop)
+    run.ends_soon(&["rank 1", "cannot spill there"])?;
+
+    // Rank 0 fails just after a checkpoint, while the other waits for the next step.
+    let (flags, obstacle) =
+        ("--steps 5 --seq-len 8 --checkpoint-every 2", job.out("late/config.json"));
+    fs::create_dir_all(&obstacle)?;
+    job.run("late", flags).on_ranks(2).ends_soon(&["rank 0", "cannot write"])?;
+    fs::remove_dir(obstacle)?;
+    let rest = losses(job.run("late", "--steps 5 --resume").on_ranks(2))?;
+    assert_within(1e-4, &rest, &job.losses("whole", flags)?[2..]);
+    Ok(())
 }
 
 /// Signals the last of some ranks, or with none a plain process, once it has passed a step. Returns
@@ -275,7 +294,7 @@ fn a_signal_to_one_rank_leaves_a_whole_checkpoint() -> Outcome {
     Ok(())
 }
 
-fn ranks_with_different_weights_are_refused() -> Outcome {
+fn ranks_with_different_weights_or_rates_are_refused() -> Outcome {
     let (job, other) =
         (Job::new(&Tiny::named("llama3"), "a.txt", TEXT)?, Tiny::named("llama2").write()?);
     let run =
@@ -284,5 +303,7 @@ fn ranks_with_different_weights_are_refused() -> Outcome {
     let run = run.after("[ $OMPI_COMM_WORLD_RANK = 0 ] && cd \"$FIRST\" || cd \"$OTHER\"");
     let run = run.env("FIRST", &job.model).env("OTHER", other.path()).on_ranks(2);
     assert!(!run.ends_soon(&["the ranks differ", "a model with the hash"])?.contains("step 1"));
-    Ok(())
+    let sweep =
+        job.run("out", "--steps 1").after("set -- \"$@\" --lr 1e-$((3 + OMPI_COMM_WORLD_RANK))");
+    sweep.on_ranks(2).ends_soon(&["rank 0 has --lr 0.001", "rank 1 has --lr 0.0001"]).map(drop)
 }

@@ -15,9 +15,10 @@ use crate::{
     tools::{WASM, hidden_paths},
 };
 
-/// Less inlining, and functions of like name side by side, compress better.
+/// Less inlining and merging, and functions of like name side by side, compress better.
 const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-memory-unused \
-    --zero-filled-memory -Oz --gufa -Oz --reorder-functions-by-name --strip-debug --strip-producers";
+    --zero-filled-memory --skip-pass=merge-similar-functions -Oz --gufa --flatten --rereloop -Oz -Oz \
+    --reorder-functions-by-name --strip-debug --strip-producers";
 
 /// The standard library is built along, for size, and a panic is a plain trap: the checks stay, and
 /// their messages and all that formats them go. The flags for this are unstable, so `RUSTC_BOOTSTRAP`

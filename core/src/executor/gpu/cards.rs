@@ -1,6 +1,6 @@
 //! From adapters to the physical GPUs that this process may use.
 
-use wgpu::{Adapter, AdapterInfo, DeviceType};
+use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
 use crate::device::job::{Card, Job};
 
@@ -25,14 +25,16 @@ fn distinct(infos: &[AdapterInfo]) -> Vec<usize> {
     for (at, new) in infos.iter().enumerate() {
         let is_same = |seen: &&mut Vec<usize>| {
             let first = &infos[seen[0]];
-            let is_new_way = seen
-                .iter()
-                .map(|&it| &infos[it])
-                .all(|it| it.backend != new.backend || it.driver != new.driver);
-            let buses = [&first.device_pci_bus_id, &new.device_pci_bus_id];
-            let may_match =
-                first.backend != new.backend || (buses[0] == buses[1] && !buses[0].is_empty());
-            (first.vendor, first.device) == (new.vendor, new.device) && is_new_way && may_match
+            let bus = &new.device_pci_bus_id;
+            let is_same_card = match first.backend == new.backend {
+                true => {
+                    new.backend == Backend::Vulkan
+                        && !bus.is_empty()
+                        && *bus == first.device_pci_bus_id
+                }
+                false => seen.iter().all(|&it| infos[it].backend != new.backend),
+            };
+            is_same_card && (first.vendor, first.device) == (new.vendor, new.device)
         };
         match cards.iter_mut().find(is_same) {
             Some(seen) => seen.push(at),
@@ -100,6 +102,7 @@ mod tests {
         );
         let two_drivers = [(Vulkan, "a", 1, "1"), (Vulkan, "b", 1, "2"), (Vulkan, "b", 1, "1")];
         assert_eq!(distinct(&two_drivers), [0, 1]);
+        assert_eq!(distinct(&[twins[0], twins[1], twins[0], twins[1]]), [0, 1]);
         assert_eq!(distinct(&[(Vulkan, "a", 1, ""), (Vulkan, "a", 1, "")]), [0, 1]);
     }
 }

@@ -106,7 +106,11 @@ impl<'a> Devices<'a> {
         let usual =
             coracle_native::default_host_budget().map(|it| it.0 / self.world.local_size() as u64);
         if let Some(total) = self.placement.host_memory.map(|it| it.0).or(usual) {
-            options = options.host_memory(ByteSize(total / self.placement.device.len() as u64));
+            let sharers = self.placement.device.len().max(self.all.len() + 1) as u64;
+            // Beside its budget, the CPU keeps a quarter as much of what other devices and ranks send it.
+            let fifths = if sharers > 1 || self.world.size() > 1 { 4 } else { 5 };
+            options =
+                options.host_memory(ByteSize((u128::from(total / sharers) * fifths / 5) as u64));
         }
         if let Some(folder) = &self.placement.spill_dir {
             options = options.spill(Arc::new(SpillFile::in_folder(folder)?));
@@ -140,9 +144,13 @@ impl<'a> Devices<'a> {
         Ok(())
     }
 
-    /// Splits a model over all of them, with room for a cache of `tokens`.
-    pub fn place(&mut self, model: LanguageModel, tokens: usize) -> Result<LanguageModel> {
-        let model = if self.all.len() > 1 { model.split(&self.all, tokens)? } else { model };
+    /// Has `split` spread a model over all of them, if there are several.
+    pub fn place(
+        &mut self,
+        model: LanguageModel,
+        split: impl FnOnce(&LanguageModel, &[Device]) -> coracle::Result<LanguageModel>,
+    ) -> Result<LanguageModel> {
+        let model = if self.all.len() > 1 { split(&model, &self.all)? } else { model };
         self.blocks = model.block_devices().into();
         for device in self.all.iter().filter(|_| self.all.len() > 1) {
             let ends = if device == model.device() { ", the embedding and the head" } else { "" };

@@ -92,6 +92,6 @@ pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> 
     let tokens =
         arguments.max_tokens.saturating_add(256).min(model.context_len()).saturating_mul(batch);
     devices.consider_cpu(&model, tokens, batch)?;
-    let model = devices.place(model, tokens)?;
+    let model = devices.place(model, |model, all| model.split(all, tokens))?;
     Ok(Loaded { model, tokenizer, sampling, conversation })
 }

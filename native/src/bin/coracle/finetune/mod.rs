@@ -85,8 +85,10 @@ impl<'a> Run<'a> {
         devices: &mut Devices<'_>,
     ) -> Result<Self> {
         let (device, last) = (devices.first().clone(), arguments.steps);
-        world.agree("--steps", &last.to_string())?;
-        world.agree("--checkpoint-every", &arguments.checkpoint_every.to_string())?;
+        let Finetune { checkpoint_every: every, lr, out, .. } = arguments;
+        let (lr, out) = (lr.map_or("unset".into(), |it| it.to_string()), out.display());
+        let flags = format!("--steps {last}\n--checkpoint-every {every}\n--lr {lr}\n--out {out}");
+        world.agree("their settings", &flags)?;
         let mut base = world.rank_zero_first(|| setup::hub().open(&arguments.model))?;
         let (mut model, tokenizer) =
             (LanguageModel::load(&base, &device).wait()?, Tokenizer::load(&base).wait()?);
@@ -129,7 +131,10 @@ impl<'a> Run<'a> {
         let examples = Examples::read(&arguments.data, &model, &tokenizer, seq_len)?;
         folder.setting("data with the hash", Some(examples.fingerprint()), String::new())?;
 
-        let model = devices.place(model, 0)?;
+        let model = devices.place(model, |model, all| match rank {
+            0 => model.split_for_training(all),
+            _ => model.split(all, 0),
+        })?;
         model.device().manual_seed(seed);
         let (tuning, usual_lr) = match rank {
             0 => (Finetuning::full(&model).wait()?, 5e-5),
