@@ -116,10 +116,9 @@ impl SafeTensors {
         let Some(index) = read_json::<Index>(files, "model.safetensors.index.json").await? else {
             return Ok(None);
         };
-        let mut shards = Vec::new();
-        for file in index.weight_map.into_values() {
-            shards.extend((!shards.contains(&file)).then_some(file));
-        }
+        let mut by_file = BTreeMap::new();
+        by_file.extend(index.weight_map.into_iter().map(|(tensor, file)| (file, tensor)));
+        let shards: Vec<String> = by_file.into_keys().collect();
         let is_plain = |file: &&String| {
             !file.starts_with('.') && !file.is_empty() && !file.contains(['/', '\\', ':'])
         };
