@@ -96,29 +96,43 @@ fn what_fxc_lacks_is_noticed() -> Outcome {
     Ok(())
 }
 
-/// naga gives every array a stride, which Vulkan forbids in workgroup memory and drivers ignore there.
-/// No WGSL avoids that, and spirv-val stops at its first complaint. Delete this once
+/// naga gives every array and struct a layout, which Vulkan allows only in buffers and drivers ignore
+/// elsewhere. No WGSL avoids that, and spirv-val stops at its first complaint. Delete this once
 /// <https://github.com/gfx-rs/wgpu/issues/7696> is fixed.
-fn without_workgroup_strides(words: &[u32]) -> Vec<u32> {
-    const TYPE_ARRAY: u16 = 28;
-    const TYPE_POINTER: u16 = 32;
+fn without_stray_layouts(words: &[u32]) -> Vec<u32> {
+    const ARRAYS: [u16; 2] = [28, 29];
+    const STRUCT: u16 = 30;
+    const POINTER: u16 = 32;
     const DECORATE: u16 = 71;
-    const WORKGROUP: u32 = 4;
-    const ARRAY_STRIDE: u32 = 6;
+    const DECORATE_MEMBER: u16 = 72;
+    const UNIFORM_AND_STORAGE: [u32; 2] = [2, 12];
+    /// ColMajor, ArrayStride, MatrixStride and Offset.
+    const LAYOUTS: [u32; 4] = [5, 6, 7, 35];
+
     let (header, mut rest) = words.split_at(5);
     let all: Vec<&[u32]> =
         std::iter::from_fn(|| rest.split_off(..(rest.first()? >> 16) as usize)).collect();
-    let mut shared = Vec::new();
+    let mut in_buffers = Vec::new();
     for instruction in all.iter().rev() {
         match (instruction[0] as u16, &instruction[1..]) {
-            (TYPE_POINTER, &[_, WORKGROUP, pointee]) => shared.push(pointee),
-            (TYPE_ARRAY, &[array, element, _]) if shared.contains(&array) => shared.push(element),
+            (POINTER, &[_, class, pointee]) if UNIFORM_AND_STORAGE.contains(&class) => {
+                in_buffers.push(pointee)
+            }
+            (op, [whole, parts @ ..])
+                if (op == STRUCT || ARRAYS.contains(&op)) && in_buffers.contains(whole) =>
+            {
+                in_buffers.extend(parts);
+            }
             _ => {}
         }
     }
-    let is_stride =
-        |it: &[u32]| it[0] as u16 == DECORATE && it[2] == ARRAY_STRIDE && shared.contains(&it[1]);
-    header.iter().chain(all.into_iter().filter(|it| !is_stride(it)).flatten()).copied().collect()
+    let is_stray = |it: &[u32]| match (it[0] as u16, &it[1..]) {
+        (DECORATE, [whole, kind, ..]) | (DECORATE_MEMBER, [whole, _, kind, ..]) => {
+            LAYOUTS.contains(kind) && !in_buffers.contains(whole)
+        }
+        _ => false,
+    };
+    header.iter().chain(all.into_iter().filter(|it| !is_stray(it)).flatten()).copied().collect()
 }
 
 /// Says whether it is one that runs everywhere.
@@ -150,7 +164,7 @@ fn translate(source: &str, spirv: &std::path::Path) -> Outcome<bool> {
         use_storage_input_output_16,
         ..Default::default()
     };
-    let words = without_workgroup_strides(&spv::write_vec(&module, &info, &options, None)?);
+    let words = without_stray_layouts(&spv::write_vec(&module, &info, &options, None)?);
     fs::write(spirv, words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())?;
     let output = Command::new(spirv_val()).args(["--target-env", vulkan]).arg(spirv).output()?;
     match output.status.success() {

@@ -22,7 +22,7 @@ pub fn check(checks: &Checks) -> Result<()> {
         ("VK_KHRONOS_VALIDATION_DEBUG_ACTION", "VK_DBG_LAYER_ACTION_LOG_MSG"),
         ("VK_KHRONOS_VALIDATION_REPORT_FLAGS", "error,info"),
         ("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true"),
-        // naga's strides on workgroup arrays, as tests/suite/translation.rs explains.
+        // naga's layouts outside buffers, as tests/suite/translation.rs explains.
         ("VK_KHRONOS_VALIDATION_MESSAGE_ID_FILTER", "VUID-StandaloneSpirv-None-10684"),
     ]);
     let mut child = tests.stdout(Stdio::piped()).spawn()?;
