@@ -110,9 +110,16 @@ fn assert_same_weights(got: &Path, wanted: &Path) -> Outcome {
     let (got, wanted) = (open(got)?.state_dict(), open(wanted)?.state_dict());
     assert!(got.keys().eq(wanted.keys()));
     for (name, wanted) in &wanted {
-        let error =
-            Tensor::sub(&got[name], wanted)?.abs()?.amax((), false)?.item::<f32>().wait()?;
-        assert!(error <= 1e-4, "{name} is off by {error}");
+        let errors = Tensor::sub(&got[name], wanted)?.abs()?;
+        let [most, mean] =
+            [errors.amax((), false)?, errors.mean((), false)?].map(|it| it.item::<f32>().wait());
+        // Adam makes a whole step of a gradient that is mere rounding, so rates are kept small, and it
+        // is the mean that would show a wrong step.
+        let (most, mean) = (most?, mean?);
+        assert!(
+            most <= 1e-4 && mean <= 1e-7,
+            "{name} is off by up to {most}, and by {mean} on average"
+        );
     }
     Ok(())
 }
@@ -191,7 +198,7 @@ fn finetuning_is_that_of_one_process() -> Outcome {
 
 fn finetuning_on_a_paged_gpu_is_that_of_one_process() -> Outcome {
     let (job, flags) =
-        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-4");
+        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-5");
     let wanted = job.losses("alone", flags)?;
     for (ranks, more) in [(2, "--micro-batch 1"), (3, "--shard-optimizer")] {
         let out = ranks.to_string();

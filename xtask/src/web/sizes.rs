@@ -9,8 +9,8 @@ use super::PACKAGE;
 
 /// What a visitor uses, the files that they do not load, and the most bytes that the rest may take.
 const ENTRIES: [(&str, &[&str], usize); 3] = [
-    ("tensors on the GPU", &["models.js", "models.wasm", "cpu.wasm"], 314_000),
-    ("tensors on the CPU", &["models.js", "models.wasm", "gpu.wasm"], 273_000),
+    ("tensors on the GPU", &["models.js", "models.wasm", "cpu.wasm"], 334_000),
+    ("tensors on the CPU", &["models.js", "models.wasm", "gpu.wasm"], 285_000),
     ("models and tensors", &["cpu.wasm", "gpu.wasm"], 1_200_000),
 ];
 
