@@ -74,7 +74,8 @@ pub fn check_other_systems() -> Result<()> {
     for target in ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
         tools::rust_target(target)?;
         let no_script = format!("--config target.{target}.{links}.rustc-link-lib=[]");
-        let what = format!("--workspace --all-targets --target {target} {no_script}");
+        let what =
+            format!("--workspace --all-targets --profile quick --target {target} {no_script}");
         run(&mut cargo(&format!("check --locked {what}")))?;
     }
     Ok(())

@@ -23,7 +23,8 @@ pub fn check() -> Result<()> {
     run(&mut command(tools::actionlint()?, ".github/workflows/ci.yml"))?;
     run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
     check_dependencies()?;
-    let for_web = format!("--target {WASM} -p coracle -p coracle-wasm --no-default-features");
+    let for_web =
+        format!("--profile quick --target {WASM} -p coracle -p coracle-wasm --no-default-features");
     // The build for the CPU alone has the code that stands in for MPI.
     let mpi = if cfg!(target_os = "linux") { tools::open_mpi().map(|_| WITH_MPI)? } else { "" };
     for what in [
@@ -31,7 +32,7 @@ pub fn check() -> Result<()> {
         "-p coracle -p coracle-native --no-default-features --features cli",
         &for_web,
         &format!("{for_web} --features model-bindings"),
-        &format!("--target {WASM} {}", web::RUST_PAGES),
+        &format!("--profile quick --target {WASM} {}", web::RUST_PAGES),
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
     }

@@ -4,6 +4,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::Command,
+    thread,
     time::Instant,
 };
 
@@ -20,9 +21,14 @@ const SAMPLE: &[&str] = &["matmul::", "rows::", "attention::", "large_ops::", "l
 
 type Stage = (&'static str, fn(&Checks) -> Result<()>);
 
+/// These change which build of the command there is.
+const FIRST_STAGES: &[Stage] =
+    &[("lint", |_| lint::check()), ("tests", Checks::all_tests), ("mpi", cluster::check)];
+
+/// It mostly waits, or keeps to one core, so it runs beside the next stages.
+const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];
+
 const STAGES: &[Stage] = &[
-    ("lint", |_| lint::check()),
-    ("tests", Checks::all_tests),
     ("subgroups", Checks::other_subgroup_widths),
     ("amd", |_| if cross::CAN_EMULATE { run(&mut amd_stats()?) } else { Ok(()) }),
     ("examples", |checks| {
@@ -30,8 +36,6 @@ const STAGES: &[Stage] = &[
     }),
     ("older-driver", Checks::older_drivers),
     ("conformance", Checks::conformance),
-    ("browsers", Checks::in_browsers),
-    ("mpi", cluster::check),
     ("macos-windows", |_| cross::check_other_systems()),
     ("ppc64le", cross::test_on_power),
 ];
@@ -68,23 +72,34 @@ pub fn amd_stats() -> Result<Command> {
 
 /// `only` names stages, with commas between them.
 pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
-    let all: Vec<_> = STAGES.iter().chain(SLOW_STAGES).copied().collect();
+    let all = [FIRST_STAGES, SIDE_STAGES, STAGES, SLOW_STAGES].concat();
     let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
-    let usual = &names[..if is_full { names.len() } else { STAGES.len() }];
+    let usual = &names[..names.len() - if is_full { 0 } else { SLOW_STAGES.len() }];
     let wanted = only.map_or(usual.into(), |it| it.split(',').collect::<Vec<_>>());
     ensure!(wanted.iter().all(|it| names.contains(it)), "the stages are {}", names.join(","));
 
     env::set_current_dir(root())?;
     tools::rust()?;
-    let (checks, mut times) = (Checks { is_full, drivers: tools::lavapipes()? }, Vec::new());
-    let mut failures = Vec::new();
-    for (name, stage) in all.into_iter().filter(|(name, _)| wanted.contains(name)) {
+    let checks = Checks { is_full, drivers: tools::lavapipes()? };
+    // The stages are long, so one run should find all that is wrong.
+    let run_stage = |(name, stage): &Stage| {
         let started = Instant::now();
-        // The stages are long, so one run should find all that is wrong.
         let failure = stage(&checks).err().map(|error| format!("in the stage {name}: {error:#}"));
-        failures.extend(failure.inspect(|it| eprintln!("\nerror: {it}")));
-        times.push(format!("{name} {} s", started.elapsed().as_secs()));
-    }
+        failure.iter().for_each(|it| eprintln!("\nerror: {it}"));
+        (format!("{name} {} s", started.elapsed().as_secs()), failure)
+    };
+    let in_turn = |stages: &[Stage]| -> Vec<_> {
+        stages.iter().filter(|(name, _)| wanted.contains(name)).map(run_stage).collect()
+    };
+    let mut outcomes = in_turn(FIRST_STAGES);
+    thread::scope(|scope| {
+        let beside = scope.spawn(|| in_turn(SIDE_STAGES));
+        outcomes.extend(in_turn(STAGES));
+        outcomes.extend(beside.join().expect("no stage panics"));
+    });
+    outcomes.extend(in_turn(SLOW_STAGES));
+    let (times, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
+    let failures: Vec<_> = failures.into_iter().flatten().collect();
     eprintln!("\nThe stages took: {}.", times.join(", "));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     eprintln!("All checks passed.");

@@ -3,6 +3,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result};
@@ -10,6 +11,9 @@ use anyhow::{Context, Result};
 use crate::shell::{command, on_path, output, root, run};
 
 pub fn apt(packages: &str) -> Result<()> {
+    // Stages run side by side, and a second apt would fail.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     let advice =
         || format!("install these Debian packages, or your system's equivalents: {packages}");
     on_path("apt-get").with_context(advice)?;
