@@ -176,7 +176,7 @@ test("one Rust program trains natively and in a page", async (t) => {
   await download.saveAs(moved);
   const got = losses(first + second + run(moved));
 
-  assert.match(second, /step 11: .*step 20: .*paged in [\d.]+ MiB/s);
+  assert.match(second, /step 11: .*step 20: .*paged in [\d.]+MiB/s);
   assert.ok(got.length === 30 && got[29] < got[0] / 2, `${got}`);
   assert.ok(
     got.every((it, step) => Math.abs(it - wanted[step]) < 1e-4),
