@@ -1,5 +1,5 @@
-"""Trains the Fashion-MNIST example's network on one rank and on two, of one thread each, with coracle
-and with PyTorch's DDP. Each rank takes 64 images in a step."""
+"""Trains the Fashion-MNIST example's network on one rank and on two, of one thread each, with
+coracle and with PyTorch's DDP. Each rank takes 64 images in a step."""
 
 import argparse
 import os
