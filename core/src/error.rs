@@ -33,6 +33,9 @@ pub enum ErrorKind {
         /// The size of the dimension.
         size: usize,
     },
+    /// An op found, while it ran, data that it cannot take.
+    #[error("{0}")]
+    Data(&'static str),
     /// An op cannot be split finely enough for the memory budget.
     #[error(
         "a memory budget of {budget} is too small for {op}, whose working set is {working_set}; \
@@ -121,6 +124,20 @@ impl Error {
     /// An [`ErrorKind::Invalid`], for ops and layers of your own.
     pub fn invalid(op: &'static str, message: impl Into<String>) -> Self {
         ErrorKind::Invalid { op, message: message.into() }.into()
+    }
+
+    /// What a kernel reports of a row that a table lacks.
+    pub(crate) fn bad_index(index: i32, size: usize) -> Self {
+        #[cfg(feature = "geometric")]
+        if let Some(violation) = crate::graph::Violation::behind(index, size) {
+            return ErrorKind::Data(violation.message()).into();
+        }
+        ErrorKind::Index { index: index.into(), size }.into()
+    }
+
+    /// Whether the same work would fail again, on any device.
+    pub(crate) fn is_due_to_data(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Index { .. } | ErrorKind::Data(_))
     }
 
     #[cold]

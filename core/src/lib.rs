@@ -19,6 +19,7 @@
 //! | Cargo feature | Adds |
 //! |---|---|
 //! | `gpu`, `autotune`, `arrays` (the defaults) | GPUs through wgpu; tuning of their kernels; IDX and NumPy files |
+//! | `compile`, `geometric` (defaults too) | [`compile`], [`cond`] and [`for_loop`]; graphs and point clouds |
 //! | `models`, `quantised` | language models with their tokenizers; GGUF's block formats |
 //! | `check`, `ndarray` | the self-test of a device; conversions |
 //!
@@ -58,6 +59,9 @@ mod dtype;
 mod error;
 mod function;
 mod quantised;
+#[cfg_attr(feature = "compile", path = "control/scope.rs")]
+#[cfg_attr(not(feature = "compile"), path = "control/no_scope.rs")]
+mod scope;
 mod size;
 mod sort;
 mod storage;
@@ -68,14 +72,20 @@ pub mod autograd;
 #[cfg(feature = "check")]
 pub mod check;
 mod checkpoint;
+#[cfg(feature = "compile")]
+mod control;
 pub mod data;
 pub mod formats;
+#[cfg(feature = "geometric")]
+pub mod geometric;
 #[cfg(feature = "models")]
 pub mod models;
 pub mod nn;
 pub mod optim;
 
 pub use checkpoint::Checkpoint;
+#[cfg(feature = "compile")]
+pub use control::{Compiled, compile, cond, for_loop};
 pub use device::{
     AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle,
     MatmulPrecision, RngState, Stats, log_placement,

@@ -99,6 +99,10 @@ kernels! {
     SEARCH = "search";
     POOL = "pool";
     UNPOOL = "unpool";
+    NEIGHBOURS = "neighbours";
+    FARTHEST = "farthest" + TEAM;
+    AGGREGATE = "aggregate";
+    EDGE_DOTS = "edge_dots";
     PEAK = "peak";
 }
 

@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use coracle::{
     AttentionOptions, BlockFormat, ConvOptions, DType, Device, MatmulPrecision, PoolOptions,
-    Result, ShaderListing, Tensor, autograd::grad,
+    Result, ShaderListing, Tensor,
+    autograd::grad,
+    geometric::{Aggregation, Edges, FpsOptions, SearchOptions, fps, knn},
 };
 
 pub const LARGE_MATMUL: &str = "matmul 4096, f32";
@@ -80,5 +82,19 @@ pub fn all() -> Result<Vec<(String, Tensor)>> {
     add("sort", weight.narrow(0, 0, 2)?.argsort(0, false)?);
     add("scan", weight.cumsum(0)?);
     add("search", weight.searchsorted(&x, false)?);
+    geometric(&mut add)?;
     Ok(all)
+}
+
+fn geometric(add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+    let (points, x) = (floats(&[2, 3])?, floats(&[2, 128])?);
+    let (cloud, options) = (floats(&[32, 3])?, SearchOptions::default());
+    add("32 neighbours", knn(&cloud, &points, 32, &options)?.padded()?);
+    add("farthest points", fps(&cloud, 0.5, &FpsOptions::default())?.padded()?);
+    let (edges, weights) =
+        (Edges::new(&stored(&[2, 2], DType::I32)?, 2)?, floats(&[2])?.with_grad()?);
+    let sums = edges.propagate(&x, Some(&weights), Aggregation::Sum)?;
+    add("messages, for the weights", grad(&sums.sum((), false)?, &[&weights])?.remove(0));
+    add("messages", sums);
+    Ok(())
 }

@@ -28,6 +28,8 @@ impl Setup {
         &[Self::Cpu, Self::CpuUnfused, Self::GpuSoftware, Self::GpuHardware, Self::GpuUnfused];
     /// Those that run fused kernels.
     pub const FUSED: &[Self] = &[Self::Cpu, Self::GpuSoftware, Self::GpuHardware];
+    /// One for each kind of device, for work whose kernels have one style.
+    pub const BOTH: &[Self] = &[Self::Cpu, Self::GpuSoftware];
 
     /// Its part of a test's name.
     pub fn name(self) -> &'static str {

@@ -21,7 +21,7 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
-    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, gguf and TensorBoard.
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, gguf, SciPy and TensorBoard.
     Python,
     /// The folder of llama.cpp's programs, which `CORACLE_LLAMA_CPP` names.
     LlamaCpp,

@@ -5,6 +5,9 @@ mod attention;
 mod autograd;
 mod browser;
 mod candidates;
+mod collating;
+mod compiling;
+mod control_flow;
 mod custom_ops;
 mod elementwise;
 mod embedded;
@@ -19,6 +22,7 @@ mod leaks;
 mod loader;
 mod matmul;
 mod memory;
+mod messages;
 mod models;
 mod modules;
 mod movement;
@@ -26,6 +30,7 @@ mod networks;
 mod pacing;
 mod paging;
 mod placement;
+mod points;
 mod precision;
 mod properties;
 mod quantised;
@@ -78,6 +83,11 @@ fn main() -> std::process::ExitCode {
         memory::register,
         faults::register,
         custom_ops::register,
+        points::register,
+        messages::register,
+        collating::register,
+        control_flow::register,
+        compiling::register,
         embedded::register,
         pacing::register,
         placement::register,

@@ -17,7 +17,8 @@ use crate::{
 };
 
 /// What runs on an older driver too, unless all of it does. It has the loops that are long.
-const SAMPLE: &[&str] = &["matmul::", "rows::", "attention::", "large_ops::", "llama3", "gpt2"];
+const SAMPLE: &[&str] =
+    &["matmul::", "rows::", "attention::", "large_ops::", "long_loops", "llama3", "gpt2"];
 
 type Stage = (&'static str, fn(&Checks) -> Result<()>);
 

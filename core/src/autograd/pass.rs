@@ -23,6 +23,8 @@ pub struct Backward {
     seeds: Vec<(Tensor, Tensor)>,
     retain_graph: bool,
     create_graph: bool,
+    /// Steps with lower ids count as leaves.
+    horizon: u64,
 }
 
 impl Backward {
@@ -50,7 +52,7 @@ impl Backward {
         }
         let seeds =
             pairs.iter().map(|&(output, weight)| (output.clone(), weight.clone())).collect();
-        Ok(Self { seeds, retain_graph: false, create_graph: false })
+        Ok(Self { seeds, retain_graph: false, create_graph: false, horizon: 0 })
     }
 
     /// Keeps what the ops saved, so that another pass can go through them.
@@ -105,6 +107,15 @@ impl Backward {
         Ok(())
     }
 
+    /// The gradient at each of some steps that it reaches. It looks behind none older than `horizon`.
+    #[cfg(feature = "compile")]
+    pub(crate) fn grad_at(self, steps: &[u64], horizon: u64) -> Result<Vec<Option<Tensor>>> {
+        let targets: FxHashSet<u64> = steps.iter().copied().collect();
+        let found = Self { horizon, ..self }.run(0, &|id, _| targets.contains(&id))?;
+        let place = |id: &u64| found.binary_search_by_key(id, |(step, _)| step.id).ok();
+        Ok(steps.iter().map(|id| place(id).map(|at| found[at].1.clone())).collect())
+    }
+
     /// The steps behind the outputs, down to the id `oldest`, oldest first.
     fn steps(&self, oldest: u64) -> Vec<(Arc<Step>, State)> {
         let (mut steps, mut seen) = (Vec::new(), FxHashSet::default());
@@ -112,7 +123,9 @@ impl Backward {
             self.seeds.iter().filter_map(|(it, _)| it.step().cloned()).collect();
         while let Some(step) = stack.pop() {
             if step.id >= oldest && seen.insert(step.id) {
-                let state = lock(&step.state).clone();
+                let is_seen_into = step.id >= self.horizon;
+                let state =
+                    if is_seen_into { lock(&step.state).clone() } else { State::Leaf(None) };
                 if let State::Op(link) = &state {
                     stack.extend(link.inputs.iter().flatten().cloned());
                 }
@@ -161,10 +174,9 @@ impl Backward {
             }
             for (step, state) in steps.iter().rev().filter(|it| leads_to_target.contains(&it.0.id))
             {
-                let grad = sums
-                    .remove(&step.id)
-                    .expect("a later step passed it a gradient")
-                    .finish(step)?;
+                // A branch or a loop passes nothing to an operand that turns out not to matter.
+                let Some(sum) = sums.remove(&step.id) else { continue };
+                let grad = sum.finish(step)?;
                 if is_target(step.id, state) {
                     found.push((step.clone(), grad.clone()));
                 }

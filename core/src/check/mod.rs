@@ -14,6 +14,7 @@
 mod attention;
 mod case;
 mod drivers;
+mod geometric;
 mod precision;
 mod products;
 mod report;
@@ -59,11 +60,17 @@ impl Check {
     pub async fn run(self, mut on_line: impl FnMut(&str)) -> Result<Report> {
         let Self { options, only } = self;
         let is_wanted = |name: &str| name.contains(only.trim());
-        let mut cases: Vec<Case> =
-            [rows::cases, products::cases, attention::cases, windows::cases, drivers::cases]
-                .iter()
-                .flat_map(|list| list())
-                .collect();
+        let mut cases: Vec<Case> = [
+            rows::cases,
+            products::cases,
+            attention::cases,
+            windows::cases,
+            geometric::cases,
+            drivers::cases,
+        ]
+        .iter()
+        .flat_map(|list| list())
+        .collect();
         cases.retain(|case| is_wanted(&case.name));
         let wants_precision = is_wanted(precision::NAME) || only.starts_with(precision::NAME);
         require!(

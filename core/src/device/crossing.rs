@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Device, recovery::Work};
 use crate::{
-    BoxFuture, ErrorKind, Result,
+    BoxFuture, Result,
     graph::{Node, NodeView},
     storage::{Home, Shard, Value},
     sync::lock,
@@ -50,7 +50,7 @@ async fn copy_all(roots: &[&Arc<Node>], senders: &mut Vec<Device>) -> Result<()>
             _ if node.crossing().is_none() => {}
             Ok(value) => node.set_value(value),
             Err(error) => {
-                if let ErrorKind::Index { .. } = error.kind() {
+                if error.is_due_to_data() {
                     node.set_error(error.clone());
                 }
                 return Err(error);

@@ -47,13 +47,18 @@ impl Engine {
         Target { max_whole_bytes: target.max_whole_bytes.min(self.runner.limit() / 8), ..target }
     }
 
+    /// What a program may take.
+    pub fn room(&mut self) -> u64 {
+        self.runner.limit().saturating_sub(self.runner.pinned_bytes())
+    }
+
     pub async fn eval(&mut self, roots: &[&Arc<Node>]) -> Result<()> {
         let (graph, mut trace) = Trace::of(roots)?;
         if graph.nodes.iter().all(|node| node.op().is_none() || node.is_generated()) {
             return Ok(());
         }
         self.evals += 1;
-        let room = self.runner.limit().saturating_sub(self.runner.pinned_bytes());
+        let room = self.room();
         let (entry, built_before) = (self.programs.entry(graph), self.counts.programs_built);
         let mut entry = match entry {
             Entry::Occupied(entry) if entry.get().0.suits(room, &trace.arguments) => entry,
@@ -65,34 +70,8 @@ impl Engine {
         };
         let (job, last_used) = entry.get_mut();
         *last_used = self.evals;
-
-        for (node, input, cuts) in &job.recuts {
-            trace.inputs[input.index] = recut(&trace.nodes[*node], cuts, &mut self.runner).await?;
-        }
-        let dispatches = job.compiled.dispatches;
-        let run = self.runner.run(&mut job.compiled, &trace, &job.spent).await?;
-        self.counts.dispatches += dispatches;
-        for (node, cuts, outcomes) in &job.results {
-            let Node { dtype, len, .. } = *trace.nodes[*node];
-            let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
-                Outcome::Buffer(it) => {
-                    self.runner.result(&run, it, dtype.bytes(cuts.range(at).len()))
-                }
-                Outcome::Moved(input) => {
-                    let shard = trace.inputs[input.index].shards[input.shard].clone();
-                    shard.set_user_pin(false);
-                    shard
-                }
-            };
-            let shards = outcomes.iter().enumerate().map(shard).collect();
-            trace.nodes[*node].set_value(Value {
-                dtype,
-                len,
-                source: None,
-                cuts: cuts.clone(),
-                shards,
-            });
-        }
+        run(job, &mut trace, &mut self.runner).await?;
+        self.counts.dispatches += job.compiled.dispatches;
         if self.counts.programs_built > built_before {
             self.forget_old_programs();
         }
@@ -132,7 +111,40 @@ impl Engine {
     }
 }
 
-fn job_for(graph: &Graph, arguments: &[u32], runner: &mut Runner, room: u64) -> Result<Job> {
+/// Runs a job, and stores its results in the nodes of the trace.
+pub(super) async fn run(job: &mut Job, trace: &mut Trace, runner: &mut Runner) -> Result<()> {
+    for (node, input, cuts) in &job.recuts {
+        trace.inputs[input.index] = recut(&trace.nodes[*node], cuts, runner).await?;
+    }
+    let run = runner.run(&mut job.compiled, trace, &job.spent).await?;
+    for (node, cuts, outcomes) in &job.results {
+        let Node { dtype, len, .. } = *trace.nodes[*node];
+        let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
+            Outcome::Buffer(it) => runner.result(&run, it, dtype.bytes(cuts.range(at).len())),
+            Outcome::Moved(input) => {
+                let shard = trace.inputs[input.index].shards[input.shard].clone();
+                shard.set_user_pin(false);
+                shard
+            }
+        };
+        let shards = outcomes.iter().enumerate().map(shard).collect();
+        trace.nodes[*node].set_value(Value {
+            dtype,
+            len,
+            source: None,
+            cuts: cuts.clone(),
+            shards,
+        });
+    }
+    Ok(())
+}
+
+pub(super) fn job_for(
+    graph: &Graph,
+    arguments: &[u32],
+    runner: &mut Runner,
+    room: u64,
+) -> Result<Job> {
     let job = match compile(graph, arguments, runner.executor.target(), room)? {
         Ok(job) => job,
         Err(needs) => return Err(budget_error(graph, arguments, runner, needs)),

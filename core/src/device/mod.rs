@@ -14,6 +14,8 @@ mod placement;
 mod precision;
 mod random;
 mod recovery;
+#[cfg(feature = "compile")]
+pub(crate) mod replay;
 mod report;
 
 use std::{
@@ -278,6 +280,7 @@ impl Device {
     }
 
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
+        crate::scope::refuse_reading()?;
         if let Some(receive) = self.0.receiver.get() {
             receive(self, roots).await?;
         }
@@ -294,7 +297,7 @@ impl Device {
         for work in deferred.iter().filter(|work| work.can_roll_back()) {
             let Some(node) = work.node() else { continue };
             let outcome = self.perform_on(&mut engine, Work::Eval(&[&node])).await;
-            if outcome.is_err_and(|it| matches!(it.kind(), ErrorKind::Index { .. })) {
+            if outcome.is_err_and(|it| it.is_due_to_data()) {
                 work.roll_back();
             }
         }

@@ -11,6 +11,8 @@ const MIN_BUDGET: u64 = 2 * MIB;
 #[derive(Clone, Copy)]
 pub(super) enum Work<'a> {
     Eval(&'a [&'a Arc<Node>]),
+    #[cfg(feature = "compile")]
+    Replay(&'a super::replay::Call<'a>),
     Read(&'a [Arc<Shard>]),
     Pin(&'a Arc<Node>),
     SetBudget(u64),
@@ -68,6 +70,8 @@ impl Engine {
         match work {
             Work::Read(shards) => return self.runner.read(shards).await,
             Work::Eval(roots) => self.eval(roots).await,
+            #[cfg(feature = "compile")]
+            Work::Replay(call) => self.replay(call).await,
             Work::Pin(node) => self.pin(node).await,
             Work::SetBudget(budget) => self.set_budget(budget).await,
             Work::EvictIdle => self.runner.shrink_to(0).await,

@@ -37,7 +37,7 @@ pub(super) enum State {
     /// A copy of a node on another device, which has not been made yet.
     Crossing(Box<Crossing>),
     Ready(Arc<Value>),
-    /// Its buffer was given to a run that did not finish.
+    /// Its buffer was given to a run that did not finish, or it never had one.
     Lost(Error),
 }
 
@@ -115,6 +115,12 @@ impl Node {
         Self::new(State::Ready(Arc::new(value)), dtype, len, false)
     }
 
+    /// One with no data, whose eval gives this error.
+    #[cfg(feature = "compile")]
+    pub fn lacking(error: Error, dtype: DType, len: usize) -> Arc<Self> {
+        Self::new(State::Lost(error), dtype, len, false)
+    }
+
     fn new(state: State, dtype: DType, len: usize, may_fail: bool) -> Arc<Self> {
         Arc::new(Self {
             dtype,
@@ -172,6 +178,11 @@ impl Node {
             State::Lost(error) => Err(error.clone()),
             State::Pending { .. } | State::Crossing(_) => unreachable!("an eval stores its roots"),
         }
+    }
+
+    #[cfg(feature = "compile")]
+    pub fn is_pending(&self) -> bool {
+        matches!(*self.state(), State::Pending { .. })
     }
 
     pub fn is_generated(&self) -> bool {

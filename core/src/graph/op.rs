@@ -72,7 +72,7 @@ pub(crate) enum Scaling {
     Softmax,
 }
 
-/// A kernel that reads one or two dense 32-bit operands wherever it likes.
+/// A kernel that reads dense 32-bit operands wherever it likes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
     /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
@@ -105,6 +105,8 @@ pub(crate) enum Routine {
     /// Adds a value to all of each window, or to the one place that the second operand names.
     Unpool(Window),
     AttentionBackward(AttentionPass),
+    #[cfg(feature = "geometric")]
+    Geometric(super::Geometric),
 }
 
 /// One of the four passes of `attention_backward.wgsl`, which describes the operands. The sizes are
@@ -138,6 +140,19 @@ impl Op {
     /// Whether its elements are computed where they are used, and so never need a buffer.
     pub fn is_generated(&self) -> bool {
         matches!(self, Self::Constant | Self::Iota)
+    }
+
+    /// How the parts of its sums are combined, once it is split.
+    pub fn fold(&self) -> Fold {
+        match self {
+            Self::Reduce { fold, .. } => *fold,
+            #[cfg(feature = "geometric")]
+            Self::Routine(routine) => match **routine {
+                Routine::Geometric(super::Geometric::Aggregate(it)) => it.fold,
+                _ => Fold::Sum,
+            },
+            _ => Fold::Sum,
+        }
     }
 
     /// Whether its data can make it fail, halfway through a run.

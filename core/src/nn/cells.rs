@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use crate::{Result, Tensor, device::Deferred, error::require, graph::Node, sync::lock};
+use crate::{Result, Tensor, device::Deferred, error::require, graph::Node, scope, sync::lock};
 
 /// `new`, made fit to take the place of `old`.
 fn replacement(old: &Tensor, new: &Tensor) -> Result<Tensor> {
@@ -38,15 +38,25 @@ impl Parameter {
 
     /// Its value. Gradients flow to it unless it is frozen.
     pub fn tensor(&self) -> Tensor {
+        // The trace that this fails says so at its end.
+        let _ = scope::use_parameter(self.identity(), false);
         let leaf = lock(&self.0.leaf);
         if self.requires_grad() { leaf.clone() } else { leaf.detach() }
     }
 
     /// Replaces its value, and keeps its shape, dtype and gradient.
     pub fn set(&self, value: &Tensor) -> Result<()> {
-        let mut leaf = lock(&self.0.leaf);
-        *leaf = replacement(&leaf, value)?.with_step(leaf.step().cloned());
+        scope::use_parameter(self.identity(), true)?;
+        let value = replacement(&lock(&self.0.leaf), value)?;
+        self.swap(value);
         Ok(())
+    }
+
+    /// Returns the value before. The new one is known to fit.
+    pub(crate) fn swap(&self, value: Tensor) -> Tensor {
+        let mut leaf = lock(&self.0.leaf);
+        let value = value.with_step(leaf.step().cloned());
+        std::mem::replace(&mut leaf, value)
     }
 
     /// The sum of the gradients since it was last cleared. A frozen parameter has none.
@@ -56,12 +66,14 @@ impl Parameter {
 
     /// Replaces its gradient. `None` clears it.
     pub fn set_grad(&self, grad: Option<&Tensor>) -> Result<()> {
+        scope::use_parameter(self.identity(), true)?;
         lock(&self.0.leaf).set_grad(grad)
     }
 
     /// Clears its gradient.
     pub fn zero_grad(&self) {
-        self.set_grad(None).expect("a parameter is a leaf");
+        // Only a trace refuses that, and says so at its end.
+        let _ = self.set_grad(None);
     }
 
     /// False if it is frozen.
@@ -126,7 +138,23 @@ impl Buffer {
 
     /// Its value.
     pub fn tensor(&self) -> Tensor {
+        let _ = scope::use_buffer(self);
+        self.latest()
+    }
+
+    pub(crate) fn latest(&self) -> Tensor {
         lock(&self.0).latest.clone()
+    }
+
+    /// Returns the value before. The new one is known to fit, and no eval takes it along.
+    #[cfg(feature = "compile")]
+    pub(crate) fn swap(&self, value: Tensor) -> Tensor {
+        std::mem::replace(&mut lock(&self.0).latest, value)
+    }
+
+    #[cfg(feature = "compile")]
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     /// Replaces its value, and keeps its shape and dtype.
@@ -134,6 +162,7 @@ impl Buffer {
     /// The next eval on the device computes it, so a buffer that is never read builds up no graph.
     /// If that meets a bad index, the buffer keeps the value from before.
     pub fn set(&self, value: &Tensor) -> Result<()> {
+        scope::use_buffer(self)?;
         let mut values = lock(&self.0);
         let value = replacement(&values.latest, value)?;
         let before = std::mem::replace(&mut values.latest, value.clone());

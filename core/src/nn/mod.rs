@@ -37,6 +37,8 @@ pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, C
 pub use coracle_derive::Module;
 pub use linear::{Embedding, Linear};
 pub use lstm::{Lstm, LstmOptions, LstmState};
+#[cfg(feature = "compile")]
+pub(crate) use module::modes;
 pub use module::{Layer, Module, Visitor};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use sequential::{Dropout, Sequential};

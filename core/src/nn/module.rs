@@ -46,13 +46,14 @@ fn collect<T>(
     picked
 }
 
+pub(crate) fn modes(module: &(impl Module + ?Sized)) -> Vec<Mode> {
+    let mode =
+        |member: Member<'_>| if let Member::Mode(it) = member { Some(it.clone()) } else { None };
+    collect(module, mode).into_iter().map(|(_, mode)| mode).collect()
+}
+
 fn set_training(module: &(impl Module + ?Sized), is_training: bool) {
-    collect(
-        module,
-        |member| if let Member::Mode(mode) = member { Some(mode.clone()) } else { None },
-    )
-    .iter()
-    .for_each(|(_, mode)| mode.set_training(is_training));
+    modes(module).iter().for_each(|mode| mode.set_training(is_training));
 }
 
 /// Something with named parameters and buffers. Derive it, and call the rest.

@@ -22,8 +22,8 @@ mod scaler;
 mod schedule;
 
 pub use clip::{clip_grad_norm, clip_grad_value};
-use optimizer::State;
 pub use optimizer::{Optimizer, OptimizerState, ParameterState};
+use rules::Factors;
 pub use rules::{Adam, AdamW, Rule, Sgd};
 pub use scaler::GradScaler;
 pub use schedule::Schedule;

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Rule, Schedule};
+use super::{Factors, Rule, Schedule};
 use crate::{
     DType, Error, Result, Tensor,
     error::{Shown, require},
@@ -13,26 +13,26 @@ use crate::{
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
 #[derive(Clone, Debug, Default)]
-pub(super) struct State {
+pub(crate) struct State {
     pub steps: u64,
     pub tensors: Vec<Tensor>,
 }
 
 #[derive(Debug)]
-struct Member {
-    parameter: Parameter,
-    rule: Rule,
-    state: State,
+pub(crate) struct Member {
+    pub parameter: Parameter,
+    pub rule: Rule,
+    pub state: State,
     group: usize,
 }
 
 /// Updates parameters from their gradients.
 #[derive(Debug)]
 pub struct Optimizer {
-    members: Vec<Member>,
+    pub(crate) members: Vec<Member>,
     /// For each group, before the schedule.
     rates: Vec<f64>,
-    steps: u64,
+    pub(crate) steps: u64,
     schedule: Schedule,
 }
 
@@ -223,25 +223,33 @@ impl Optimizer {
         self.update(true).await
     }
 
+    /// The bits of those for a member's next update.
+    pub(crate) fn factors(&self, member: usize) -> Factors<u32> {
+        let Member { rule, state, group, .. } = &self.members[member];
+        let lr = self.rates[*group] * self.schedule.factor(self.steps);
+        rule.factors(lr, state.steps + 1).map(|it| (it as f32).to_bits())
+    }
+
     async fn update(&mut self, clears: bool) -> Result<()> {
+        crate::scope::refuse_reading()?;
         let grads: Vec<_> = self.members.iter().map(|member| member.parameter.grad()).collect();
         // Otherwise gradients and updates are one program.
         if grads.iter().flatten().any(|grad| grad.node().may_fail()) {
             eval(&grads.iter().flatten().collect::<Vec<_>>()).await?;
         }
-        let (factor, mut changed) = (self.schedule.factor(self.steps), Vec::new());
-        let mut undo = Vec::new();
+        let (mut changed, mut undo) = (Vec::new(), Vec::new());
         for (at, grad) in grads.into_iter().enumerate() {
             let Some(grad) = grad else { continue };
-            let Member { parameter, rule, state, group } = &mut self.members[at];
+            let factors =
+                self.factors(at).map(|it| Tensor::constant(it, &[], DType::F32, grad.device()));
+            let Member { parameter, rule, state, .. } = &mut self.members[at];
             let value = parameter.tensor().detach();
             let before = [&value, &grad].into_iter().chain(&state.tensors).map(Tensor::downgrade);
             undo.push((at, before.collect::<Vec<_>>()));
-            // As the end of the gradient's own kernel, the update could not work in place.
-            grad.node().keep_unfused();
             state.steps += 1;
-            let (value, grad) = (value.to_dtype(DType::F32)?, grad.to_dtype(DType::F32)?);
-            parameter.set(&rule.update(&value, &grad, state, self.rates[*group] * factor)?)?;
+            let zeros = Tensor::constant(0, value.shape(), DType::F32, value.device());
+            state.tensors.resize(rule.state_names().len(), zeros);
+            parameter.set(&rule.update(&value, &grad, &mut state.tensors, &factors)?)?;
             changed.push(parameter.tensor());
             changed.extend(state.tensors.iter().cloned());
         }

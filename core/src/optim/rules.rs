@@ -1,11 +1,13 @@
 //! How a gradient changes a parameter. Each rule is elementwise, so it fuses into one kernel that
 //! overwrites the parameter and its state.
 
-use super::State;
 use crate::{Result, Tensor, error::require};
 
+/// The numbers of a rule that change from step to step. A compiled step takes them as arguments.
+pub(crate) type Factors<T> = [T; 3];
+
 /// Stochastic gradient descent.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Sgd {
     lr: f64,
@@ -41,21 +43,26 @@ impl Sgd {
         Self { weight_decay, ..self }
     }
 
-    fn update(&self, value: &Tensor, grad: &Tensor, state: &mut State, lr: f64) -> Result<Tensor> {
+    /// The first gradient becomes the velocity as it is.
+    fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
+        [lr, if steps > 1 { 1.0 - self.dampening } else { 1.0 }, 0.0]
+    }
+
+    fn update(
+        &self,
+        [value, grad]: [&Tensor; 2],
+        state: &mut [Tensor],
+        factors: &Factors<Tensor>,
+    ) -> Result<Tensor> {
+        let [lr, share, _] = factors;
         let mut direction = with_decay(grad, value, self.weight_decay)?;
-        if self.momentum != 0.0 {
-            let velocity = match state.tensors.first() {
-                Some(before) => {
-                    before.mul(self.momentum)?.add(direction.mul(1.0 - self.dampening)?)?
-                }
-                None => direction.contiguous()?,
-            };
+        if let [velocity] = state {
+            *velocity = velocity.mul(self.momentum)?.add(direction.mul(share)?)?;
             direction = if self.nesterov {
                 direction.add(velocity.mul(self.momentum)?)?
             } else {
                 velocity.clone()
             };
-            state.tensors = vec![velocity];
         }
         value.sub(direction.mul(lr)?)
     }
@@ -65,7 +72,7 @@ fn with_decay(grad: &Tensor, value: &Tensor, weight_decay: f64) -> Result<Tensor
     if weight_decay == 0.0 { Ok(grad.clone()) } else { grad.add(value.mul(weight_decay)?) }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Moments {
     lr: f64,
     betas: [f64; 2],
@@ -75,31 +82,36 @@ struct Moments {
 }
 
 impl Moments {
-    fn update(&self, value: &Tensor, grad: &Tensor, state: &mut State, lr: f64) -> Result<Tensor> {
+    fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
+        let [first_share, second_share] =
+            self.betas.map(|beta| 1.0 - beta.powi(steps.try_into().unwrap_or(i32::MAX)));
+        [lr / first_share, second_share.sqrt().recip(), 1.0 - lr * self.weight_decay]
+    }
+
+    fn update(
+        &self,
+        [value, grad]: [&Tensor; 2],
+        state: &mut [Tensor],
+        factors: &Factors<Tensor>,
+    ) -> Result<Tensor> {
+        let [rate, correction, kept_share] = factors;
         let grad =
             with_decay(grad, value, if self.is_decoupled { 0.0 } else { self.weight_decay })?;
-        state.tensors.resize(2, value.zeros_like());
         for ((average, new), beta) in
-            state.tensors.iter_mut().zip([grad.clone(), grad.square()?]).zip(self.betas)
+            state.iter_mut().zip([grad.clone(), grad.square()?]).zip(self.betas)
         {
             *average = average.mul(beta)?.add(new.mul(1.0 - beta)?)?;
         }
-        let [first_share, second_share] =
-            self.betas.map(|beta| 1.0 - beta.powi(state.steps.try_into().unwrap_or(i32::MAX)));
-        let spread = state.tensors[1].sqrt()?.mul(second_share.sqrt().recip())?.add(self.eps)?;
-        let kept = if self.is_decoupled {
-            value.mul(1.0 - lr * self.weight_decay)?
-        } else {
-            value.clone()
-        };
-        kept.sub(state.tensors[0].mul(lr / first_share)?.div(spread)?)
+        let spread = state[1].sqrt()?.mul(correction)?.add(self.eps)?;
+        let kept = if self.is_decoupled { value.mul(kept_share)? } else { value.clone() };
+        kept.sub(state[0].mul(rate)?.div(spread)?)
     }
 }
 
 macro_rules! adams {
     ($($(#[$doc:meta])* $name:ident: $is_decoupled:literal, $weight_decay:literal;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug)]
+        #[derive(Clone, Copy, Debug, PartialEq)]
         #[must_use]
         pub struct $name(Moments);
 
@@ -142,10 +154,10 @@ adams! {
 }
 
 /// Any of [`Sgd`], [`Adam`] and [`AdamW`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rule(Kind);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Kind {
     Sgd(Sgd),
     Adam(Moments),
@@ -183,7 +195,7 @@ impl Rule {
     }
 
     /// PyTorch's names for the tensors of a parameter's state.
-    pub(super) fn state_names(&self) -> &'static [&'static str] {
+    pub(crate) fn state_names(&self) -> &'static [&'static str] {
         match self.0 {
             Kind::Sgd(Sgd { momentum: 0.0, .. }) => &[],
             Kind::Sgd(_) => &["momentum_buffer"],
@@ -191,17 +203,28 @@ impl Rule {
         }
     }
 
-    /// The parameter's next value. `state` counts this step already.
-    pub(super) fn update(
+    /// For a parameter's update with this number, from 1.
+    pub(super) fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
+        match &self.0 {
+            Kind::Sgd(rule) => rule.factors(lr, steps),
+            Kind::Adam(rule) => rule.factors(lr, steps),
+        }
+    }
+
+    /// The parameter's next value, in f32. `state` has a tensor for each name, and starts as zeros.
+    pub(crate) fn update(
         &self,
         value: &Tensor,
         grad: &Tensor,
-        state: &mut State,
-        lr: f64,
+        state: &mut [Tensor],
+        factors: &Factors<Tensor>,
     ) -> Result<Tensor> {
+        // As the end of the gradient's own kernel, the update could not work in place.
+        grad.node().keep_unfused();
+        let operands = [&value.detach().widened()?, &grad.widened()?];
         match &self.0 {
-            Kind::Sgd(rule) => rule.update(value, grad, state, lr),
-            Kind::Adam(rule) => rule.update(value, grad, state, lr),
+            Kind::Sgd(rule) => rule.update(operands, state, factors),
+            Kind::Adam(rule) => rule.update(operands, state, factors),
         }
     }
 }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use super::{BufferId, Dispatch, Expr, Kernel};
+#[cfg(feature = "geometric")]
+use crate::graph::Geometric;
 use crate::graph::{Routine, Scaling};
 
 /// A GPU does about so much arithmetic while it reads or writes one element.
@@ -30,6 +32,12 @@ impl Dispatch {
                 Routine::Search { .. } => "searchsorted",
                 Routine::Pool { .. } | Routine::Unpool(_) => "pooling",
                 Routine::AttentionBackward(_) => "attention",
+                #[cfg(feature = "geometric")]
+                Routine::Geometric(it) => match it {
+                    Geometric::Neighbours(_) => "a search for neighbours",
+                    Geometric::Farthest(_) => "fps",
+                    Geometric::Aggregate(_) | Geometric::EdgeDots { .. } => "message passing",
+                },
             },
         }
     }
@@ -74,6 +82,16 @@ impl Dispatch {
                     let [.., [rows, width]] = it.shapes();
                     product(&[count / rows / width, it.queries, it.keys, it.head_size, 16])
                 }
+                #[cfg(feature = "geometric")]
+                Routine::Geometric(it) => match it {
+                    // A tree prunes nothing in many dimensions, or among equal points.
+                    Geometric::Neighbours(it) => product(&[count / it.k, it.points, it.dims, 4]),
+                    Geometric::Farthest(it) => {
+                        product(&[it.points, it.points / it.examples, ACCESS])
+                    }
+                    Geometric::Aggregate(it) => product(&[count + it.edges * it.width, 4 * ACCESS]),
+                    Geometric::EdgeDots { width, .. } => product(&[*count, *width, 4 * ACCESS]),
+                },
             },
             Kernel::Custom(it) => {
                 let read: usize = (0..it.starts.len()).map(|at| it.call.input_len(at)).sum();

@@ -6,6 +6,8 @@
 //! stages see an ordinary graph, and fuse it as usual.
 
 mod arrays;
+#[cfg(feature = "geometric")]
+mod geometric;
 mod spaces;
 mod sums;
 mod tiles;

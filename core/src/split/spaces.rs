@@ -145,6 +145,8 @@ impl Space {
                     .map(|(at, len)| as_dense(&operands[at], &[heads, len]));
                 Self::new(kept(&[heads]), operands.into(), Layout::dense(&[heads, results]))
             }
+            #[cfg(feature = "geometric")]
+            Routine::Geometric(ref it) => Self::geometric(it, operands, count),
         }
     }
 }
@@ -214,6 +216,8 @@ impl Splitter<'_> {
                 Routine::Scan { len, inner, .. } => (*len, *inner) = (sizes[1], sizes[2]),
                 Routine::Search { values, .. } => *values = sizes[1],
                 Routine::Sort { .. } | Routine::AttentionBackward(_) => {}
+                #[cfg(feature = "geometric")]
+                Routine::Geometric(it) => super::geometric::narrow(it, tile),
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {
                     self.pooling(space, window, tile, &mut operands);
                 }

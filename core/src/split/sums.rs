@@ -114,8 +114,7 @@ impl Splitter<'_> {
                 operands.push(Edge::whole(before, len));
                 None
             }
-            (Op::Reduce { fold, .. }, _) => Some(fold.function()),
-            _ => Some(Function::Add),
+            _ => Some(op.fold().function()),
         };
         let value = self.push(Origin::Computed { op, first_argument }, operands, dtype, len);
         let (Some(function), Some(before)) = (function, sum.flatten()) else { return value };

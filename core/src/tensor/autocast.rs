@@ -28,7 +28,7 @@ pub fn autocast<T>(dtype: DType, work: impl FnOnce() -> Result<T>) -> Result<T> 
 }
 
 /// The dtype of a product that would otherwise have `dtype`.
-pub(super) fn of_product(dtype: DType) -> DType {
+pub(crate) fn of_product(dtype: DType) -> DType {
     NARROW.get().filter(|_| dtype.is_float()).unwrap_or(dtype)
 }
 

@@ -1,9 +1,9 @@
 //! Reading by index. An index that is out of range is an error: at the call if the indices came
 //! from the host, and otherwise from the eval.
 
-use super::{Tensor, dims::broadcast_shapes, scatter::Bins};
+use super::{HostCheck, Tensor, dims::broadcast_shapes, scatter::Bins};
 use crate::{
-    DType, ErrorKind, Result,
+    DType, ErrorKind, Result, Shareable,
     error::require,
     graph::{Fold, Op},
 };
@@ -101,7 +101,7 @@ impl Tensor {
 
     /// Reads along `axis` at indices that are known to be in range. In the other dimensions `index`
     /// has this tensor's sizes, or 1.
-    pub(super) fn pick(&self, axis: usize, index: &Self) -> Result<Self> {
+    pub(crate) fn pick(&self, axis: usize, index: &Self) -> Result<Self> {
         self.pick_as("gather", axis, index, true)
     }
 
@@ -136,7 +136,7 @@ impl Tensor {
         ignored: Option<i64>,
     ) -> Result<Self> {
         let checked =
-            self.check_on_host(op, size, |it| if Some(it) == ignored { 0 } else { it })?;
+            self.check_on_host(op, size, move |it| if Some(it) == ignored { 0 } else { it })?;
         let indices = self.to_dtype(DType::I32)?;
         let indices =
             ignored.map_or(Ok(indices.clone()), |it| indices.eq(it)?.where_cond(0, &indices))?;
@@ -146,7 +146,7 @@ impl Tensor {
     /// These indices as `i32`, checked, with negative ones counted from `size`.
     pub(super) fn wrapped(&self, op: &'static str, size: usize) -> Result<Self> {
         let checked =
-            self.check_on_host(op, size, |it| if it < 0 { it + size as i64 } else { it })?;
+            self.check_on_host(op, size, move |it| if it < 0 { it + size as i64 } else { it })?;
         let indices = self.to_dtype(DType::I32)?;
         let is_negative = indices.lt(0)?.logical_and(&indices.ge(-(size as i64))?)?;
         let indices = is_negative.where_cond(indices.add(size as i64)?, &indices)?;
@@ -164,20 +164,13 @@ impl Tensor {
         &self,
         op: &'static str,
         size: usize,
-        adjust: impl Fn(i64) -> i64,
+        adjust: impl Fn(i64) -> i64 + Shareable + 'static,
     ) -> Result<bool> {
         let is_integer = matches!(self.dtype(), DType::I32 | DType::U32 | DType::U8);
         require!(is_integer, op, "indices must be integers, not {}", self.dtype());
-        let value = self.0.view.node.value().filter(|_| self.dtype() == DType::I32);
-        let Some(bytes) = value.as_ref().and_then(|value| value.host_bytes()) else {
-            return Ok(self.numel() == 0);
-        };
-        for address in self.0.view.layout.addresses() {
-            let index = bytemuck::pod_read_unaligned::<i32>(&bytes[4 * address..][..4]).into();
-            if !(0..size as i64).contains(&adjust(index)) {
-                return Err(ErrorKind::Index { index, size }.into());
-            }
-        }
-        Ok(true)
+        self.checked_on_host(HostCheck::new(move |indices| {
+            let bad = indices.map(i64::from).find(|&it| !(0..size as i64).contains(&adjust(it)));
+            bad.map_or(Ok(()), |index| Err(ErrorKind::Index { index, size }.into()))
+        }))
     }
 }

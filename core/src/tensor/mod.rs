@@ -4,7 +4,7 @@ mod activation;
 mod arithmetic;
 mod attention;
 mod attention_gradient;
-mod autocast;
+pub(crate) mod autocast;
 mod batch_norm;
 #[cfg(feature = "gpu")]
 mod buffer;
@@ -16,6 +16,7 @@ mod dims;
 mod distance;
 mod einsum;
 mod elementwise;
+mod host_check;
 mod index;
 mod interpolate;
 mod join;
@@ -64,6 +65,7 @@ pub use slicing::{Index, Indices, NewAxis, Rest, step};
 pub use variable_size::Unique;
 pub(crate) use {
     dims::{collect, sizes_for},
+    host_check::HostCheck,
     view::Span,
 };
 
@@ -135,11 +137,22 @@ impl Tensor {
         &self.0.view.node
     }
 
+    #[cfg(feature = "compile")]
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.0.view.layout
+    }
+
+    /// Whether it has no clone.
+    #[cfg(feature = "compile")]
+    pub(crate) fn is_only_handle(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+
     pub(crate) fn downgrade(&self) -> WeakTensor {
         WeakTensor(Arc::downgrade(self.node()), self.0.view.layout.clone(), self.0.device.clone())
     }
 
-    fn showing(node: Arc<Node>, layout: Layout, device: &Device) -> Self {
+    pub(crate) fn showing(node: Arc<Node>, layout: Layout, device: &Device) -> Self {
         Self(Arc::new(Parts {
             view: NodeView { node, layout },
             device: device.clone(),
@@ -148,7 +161,7 @@ impl Tensor {
     }
 
     /// Adds a node for a kernel that wants its operands dense, and in 32 bits.
-    fn routine(
+    pub(crate) fn routine(
         name: &'static str,
         routine: Routine,
         operands: &[&Self],
@@ -193,7 +206,7 @@ impl Tensor {
 
     /// One element, seen everywhere in `shape`. Every empty tensor is one of these, so no kernel
     /// ever meets an empty buffer.
-    fn constant(bits: u32, shape: &[usize], dtype: DType, device: &Device) -> Self {
+    pub(crate) fn constant(bits: u32, shape: &[usize], dtype: DType, device: &Device) -> Self {
         let node = Node::pending(Op::Constant, Vec::new(), &[bits], dtype.computed(), 1);
         let layout = Layout::dense(&[]).broadcast(shape);
         Self::showing(node, layout, device)

@@ -192,7 +192,7 @@ impl Tensor {
     }
 
     /// In the 32-bit dtype that kernels compute it in.
-    pub(super) fn widened(&self) -> Result<Self> {
+    pub(crate) fn widened(&self) -> Result<Self> {
         self.to_dtype(self.dtype().lane().dtype())
     }
 
@@ -230,7 +230,7 @@ impl Tensor {
         compute(self.to_dtype(DType::F32)?)?.to_dtype(self.dtype().computed())
     }
 
-    pub(super) fn require_float(&self, op: &'static str) -> Result<()> {
+    pub(crate) fn require_float(&self, op: &'static str) -> Result<()> {
         require!(
             self.dtype().is_float(),
             op,

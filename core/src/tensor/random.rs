@@ -17,16 +17,19 @@ use crate::{
 const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
 impl Tensor {
+    /// The two halves of the next key. What is being traced draws its own at each replay.
+    pub(crate) fn random_key(device: &Device) -> [Self; 2] {
+        crate::scope::random_key(device).unwrap_or_else(|| {
+            let key = device.next_random_key();
+            [key, key >> 32].map(|half| Self::constant(half as u32, &[], DType::U32, device))
+        })
+    }
+
     fn random_bits(op: &'static str, shape: &dyn Ints, device: &Device) -> Result<Self> {
-        let (shape, key) = (shape_from(op, shape)?, device.next_random_key());
+        let (shape, [low, high]) = (shape_from(op, shape)?, Self::random_key(device));
         let counters =
             Self::arange(shape.iter().product(), device)?.reshaped(&shape)?.to_dtype(DType::U32)?;
-        Self::map(
-            op,
-            Function::Threefry,
-            Yields::Same,
-            &[counters.into(), (key as u32).into(), ((key >> 32) as u32).into()],
-        )
+        Self::map(op, Function::Threefry, Yields::Same, &[counters.into(), low.into(), high.into()])
     }
 
     /// `f32` numbers that are uniform in [0, 1).

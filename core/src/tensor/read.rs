@@ -123,6 +123,7 @@ impl Tensor {
 
     /// The elements as little-endian bytes, in row-major order.
     pub async fn to_bytes(&self) -> Result<Vec<u8>> {
+        crate::scope::refuse_reading()?;
         if self.numel() == 0 {
             return Ok(Vec::new());
         }

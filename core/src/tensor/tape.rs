@@ -44,6 +44,13 @@ pub(crate) struct Step {
     pub state: Mutex<State>,
 }
 
+impl Step {
+    pub fn next_id() -> u64 {
+        static STEPS: AtomicU64 = AtomicU64::new(0);
+        STEPS.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) enum State {
     /// With the gradient that it has gathered.
@@ -140,8 +147,7 @@ impl Tensor {
     }
 
     pub(crate) fn with_new_step(self, state: State) -> Self {
-        static STEPS: AtomicU64 = AtomicU64::new(0);
-        let (id, shape) = (STEPS.fetch_add(1, Ordering::Relaxed), Dims::from_slice(self.shape()));
+        let (id, shape) = (Step::next_id(), Dims::from_slice(self.shape()));
         let step = Step { id, shape, dtype: self.dtype(), state: Mutex::new(state) };
         self.with_step(Some(Arc::new(step)))
     }
@@ -160,7 +166,7 @@ impl Tensor {
     }
 
     /// `gradient` takes the result's gradient and an operand's position.
-    pub(super) fn record(
+    pub(crate) fn record(
         self,
         operands: &[&Self],
         gradient: impl Fn(&Self, usize) -> Result<Self> + Shareable + 'static,
@@ -178,7 +184,7 @@ impl Tensor {
         self.record_with(operands, || Rule::Stateless(Box::new(rule)))
     }
 
-    pub(super) fn record_jointly(
+    pub(crate) fn record_jointly(
         self,
         operands: &[&Self],
         rule: impl Fn(&Pull<'_>) -> Result<Vec<Option<Self>>> + Shareable + 'static,
@@ -187,7 +193,7 @@ impl Tensor {
     }
 
     /// The same tensor, with a gradient of zero for operands that turn out not to matter.
-    pub(super) fn ignoring(&self, others: &[&Self]) -> Self {
+    pub(crate) fn ignoring(&self, others: &[&Self]) -> Self {
         let shapes: Vec<_> = others.iter().map(|it| it.shape().to_vec()).collect();
         self.clone().record_stateless(&[&[self], others].concat(), move |grad, operand| {
             match operand {

@@ -17,7 +17,7 @@ pub struct Unique {
 
 impl Tensor {
     /// Each flat position, as often as the element there says. No element is negative.
-    async fn positions_by_count(&self) -> Result<Self> {
+    pub(crate) async fn positions_by_count(&self) -> Result<Self> {
         let ends = self.flatten(0, -1)?.cumsum(0)?;
         let total = if self.numel() == 0 { 0 } else { ends.select(0, -1)?.item::<i32>().await? };
         ends.searchsorted(&Self::arange(total as usize, &self.0.device)?, true)

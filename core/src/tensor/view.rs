@@ -98,7 +98,7 @@ impl Tensor {
     }
 
     /// The same elements in a dense node of their own.
-    pub(super) fn copy(&self) -> Result<Self> {
+    pub(crate) fn copy(&self) -> Result<Self> {
         Self::apply("contiguous", Function::Identity, &[self], self.dtype().lane(), self.dtype())
     }
 }

@@ -69,10 +69,10 @@ pub fn python() -> Result<PathBuf> {
         return Ok(named.into());
     }
     let packages =
-        "python=3.12 pytorch-cpu numpy pillow safetensors tensorboard transformers peft gguf";
+        "python=3.12 pytorch-cpu numpy pillow safetensors scipy tensorboard transformers peft gguf";
     let folder = conda("python", packages)?;
     let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
-                  safetensors, tensorboard, transformers, peft and gguf";
+                  safetensors, scipy, tensorboard, transformers, peft and gguf";
     Ok(folder.context(advice)?.join("bin/python"))
 }
 

@@ -57,6 +57,8 @@ impl Executor for Cpu {
             work_per_byte: 16,
             // Short enough to keep the rounding error of a sum small.
             max_serial_steps: 1 << 15,
+            #[cfg(feature = "geometric")]
+            max_thread_steps: usize::MAX,
             // Not the number of threads, so that results do not depend on it.
             parallelism: 16,
             has_strong_threads: true,

@@ -49,7 +49,7 @@ pub(crate) use self::{
 use super::Taken;
 use super::{Binding, Compiled, Executor, Pace};
 use crate::{
-    BoxFuture, DeviceOptions, ErrorKind, Result, Stats,
+    BoxFuture, DeviceOptions, Error, Result, Stats,
     plan::Step,
     program::Target,
     storage::{Lease, Memory},
@@ -115,9 +115,7 @@ impl Gpu {
         let bytes = self.queue.collect(&self.context, true).await?.unwrap_or_default();
         match bytemuck::pod_read_unaligned::<[i32; 3]>(&bytes) {
             [0, ..] => Ok(()),
-            [_, index, size] => {
-                Err(ErrorKind::Index { index: index.into(), size: size as usize }.into())
-            }
+            [_, index, size] => Err(Error::bad_index(index, size as usize)),
         }
     }
 }

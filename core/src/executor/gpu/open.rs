@@ -18,6 +18,11 @@ use crate::{
 /// Lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all, and a kernel
 /// makes up to three passes. Raise this when that driver is gone.
 const MAX_SERIAL_STEPS: usize = 16_384;
+#[cfg(feature = "geometric")]
+const CAPPED_STEPS: usize = 60_000;
+/// Half a second of loads from a cache, one after another.
+#[cfg(feature = "geometric")]
+const WATCHDOG_STEPS: usize = 1 << 22;
 
 pub(crate) struct Opened {
     pub gpu: Gpu,
@@ -84,6 +89,8 @@ pub(super) fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: boo
         // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
         work_per_byte: if is_software { 4 } else { 200 },
         max_serial_steps: MAX_SERIAL_STEPS,
+        #[cfg(feature = "geometric")]
+        max_thread_steps: if is_software { CAPPED_STEPS } else { WATCHDOG_STEPS },
         parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
         has_strong_threads: false,
         has_attention_backward: style == KernelStyle::Hardware,
@@ -145,6 +152,11 @@ impl Gpu {
         let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
         let style = options.kernels.unwrap_or(usual_style);
         let usual = target(&context.device.limits(), style, is_software);
+        #[cfg(feature = "geometric")]
+        let usual = match info.driver.split("Mesa ").nth(1).and_then(|it| it.get(..2)) {
+            Some(major) if major >= "26" => Target { max_thread_steps: WATCHDOG_STEPS, ..usual },
+            _ => usual,
+        };
         let max_tile_bytes = usual.max_tile_bytes.min(options.tile_limit);
         let facts = adapter.map_or_else(|| context.device.adapter_info(), Adapter::get_info);
         let cache = options.kernel_cache.clone().filter(|_| cfg!(feature = "autotune"));

@@ -32,6 +32,9 @@ pub(crate) struct Target {
     pub work_per_byte: u64,
     /// The most steps of a sum that one launch may take. Longer sums are split.
     pub max_serial_steps: usize,
+    /// The most loop iterations of one thread, in a kernel that counts them all.
+    #[cfg(feature = "geometric")]
+    pub max_thread_steps: usize,
     /// How many independent pieces of work keep the device busy.
     pub parallelism: usize,
     /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.

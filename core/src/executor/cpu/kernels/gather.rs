@@ -4,7 +4,7 @@ use std::{ops::Range, sync::OnceLock};
 
 use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
-    ErrorKind, Result,
+    Error, Result,
     executor::cpu::{
         access::{Run, for_each_run, read_run},
         hooks::Reader,
@@ -39,9 +39,7 @@ pub(super) fn run(gather: &Gather, epilogue: &Epilogue, machine: &Machine<'_>) -
             }
         }
     });
-    bad_row.get().map_or(Ok(()), |&row| {
-        Err(ErrorKind::Index { index: row.into(), size: gather.rows }.into())
-    })
+    bad_row.get().map_or(Ok(()), |&row| Err(Error::bad_index(row, gather.rows)))
 }
 
 fn read_rows(

@@ -6,6 +6,8 @@ mod attention;
 mod attention_blocks;
 mod custom;
 mod gather;
+#[cfg(feature = "geometric")]
+mod geometric;
 mod matmul;
 mod norm;
 mod order;
@@ -74,6 +76,10 @@ fn run_routine(
         Routine::Pool { window, .. } => pool::sum(&task, &window),
         Routine::Unpool(window) => pool::unpool(&task, &window),
         Routine::AttentionBackward(_) => unreachable!("its target does not offer this"),
+        #[cfg(feature = "geometric")]
+        Routine::Geometric(kernel) => {
+            geometric::run(kernel, &task, &operands.iter().map(words).collect::<Vec<_>>());
+        }
     }
 }
 

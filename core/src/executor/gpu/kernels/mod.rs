@@ -7,6 +7,8 @@ mod cooperative;
 mod custom;
 mod elementwise;
 mod gather;
+#[cfg(feature = "geometric")]
+mod geometric;
 mod matmul;
 mod matrices;
 mod matvec;

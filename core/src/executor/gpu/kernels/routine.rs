@@ -55,6 +55,10 @@ pub(super) fn shader(
         }
         #[cfg(target_arch = "wasm32")]
         Routine::AttentionBackward(_) => unreachable!("a browser does without"),
+        #[cfg(feature = "geometric")]
+        Routine::Geometric(kernel) => {
+            return super::geometric::shader(kernel, operands, count, epilogue, style);
+        }
     };
     let size = workgroup_size(style);
     shader.constant("WORKGROUP_SIZE", size);

@@ -1,0 +1,183 @@
+//! What is being traced on this thread. Ops and cells report here all that a replay must do afresh.
+
+use std::{cell::RefCell, sync::Arc};
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    DType, Device, Error, Result, Tensor,
+    graph::{Layout, Node, NodeView},
+    nn::Buffer,
+    tensor::{HostCheck, tape::Step},
+};
+
+thread_local! {
+    /// Outermost first.
+    static SCOPES: RefCell<Vec<Scope>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Nodes and steps of the tape with lower ids were made outside a scope.
+#[derive(Clone, Copy)]
+pub(crate) struct Start {
+    pub node: u64,
+    pub step: u64,
+}
+
+/// A buffer that a branch or a loop uses. Within the scope it holds the stand-in at first.
+pub(crate) struct Borrowed {
+    pub buffer: Buffer,
+    pub before: Tensor,
+    pub stand_in: Tensor,
+    /// What the scope left in it.
+    pub after: Tensor,
+}
+
+pub(crate) struct Scope {
+    pub op: &'static str,
+    pub start: Start,
+    /// The halves of each random key, in the order of the draws.
+    pub keys: Vec<[Tensor; 2]>,
+    /// For `compile`, the cells that are its state. Without them the scope borrows any buffer.
+    pub declared: Option<FxHashSet<usize>>,
+    pub borrowed: Vec<Borrowed>,
+    /// The stand-ins for indices that the host will have, and the checks that wait for those.
+    pub on_host: Vec<u64>,
+    pub checks: Vec<(NodeView, HostCheck)>,
+    /// Not every call that causes one can return it.
+    fault: Option<Error>,
+}
+
+/// Ends the innermost scope, on a panic too.
+struct Leave<'a>(&'a mut Option<Scope>);
+
+impl Drop for Leave<'_> {
+    fn drop(&mut self) {
+        *self.0 = SCOPES.with_borrow_mut(Vec::pop);
+        for it in self.0.iter_mut().flat_map(|scope| &mut scope.borrowed) {
+            it.after = it.buffer.swap(it.before.clone());
+        }
+    }
+}
+
+fn unreadable(op: &'static str) -> Error {
+    let message = "a tensor cannot be read or evaluated while a function is traced, nor one from \
+                   inside it afterwards; return it, and read the result";
+    Error::invalid(op, message)
+}
+
+/// A dense tensor with no data.
+pub(crate) fn stand_in(op: &'static str, shape: &[usize], dtype: DType, device: &Device) -> Tensor {
+    match Layout::dense(shape) {
+        layout if layout.len() == 0 => Tensor::constant(0, shape, dtype, device),
+        layout => Tensor::showing(
+            Node::lacking(unreadable(op), dtype.computed(), layout.len()),
+            layout,
+            device,
+        ),
+    }
+}
+
+impl Scope {
+    pub fn new(op: &'static str) -> Self {
+        Self {
+            op,
+            start: Start { node: Node::next_id(), step: Step::next_id() },
+            keys: Vec::new(),
+            declared: None,
+            borrowed: Vec::new(),
+            on_host: Vec::new(),
+            checks: Vec::new(),
+            fault: None,
+        }
+    }
+
+    pub fn stand_in(&self, like: &Tensor) -> Tensor {
+        stand_in(self.op, like.shape(), like.dtype(), like.device())
+    }
+
+    /// Runs `work` within it, and returns it with what it gathered.
+    pub fn run<T>(self, work: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
+        let mut ended = None;
+        SCOPES.with_borrow_mut(|scopes| scopes.push(self));
+        let outcome = {
+            let _leave = Leave(&mut ended);
+            work()
+        };
+        let mut scope = ended.expect("scopes end in order");
+        scope.fault.take().map_or(outcome, Err).map(|result| (result, scope))
+    }
+
+    fn fail(&mut self, error: Error) -> Error {
+        self.fault.get_or_insert(error).clone()
+    }
+
+    fn require_declared(&mut self, identity: usize, what: &str) -> Result<()> {
+        if self.declared.as_ref().is_none_or(|it| it.contains(&identity)) {
+            return Ok(());
+        }
+        let message = format!(
+            "the function uses a {what} that is not in its state; declare the module that has it"
+        );
+        Err(self.fail(Error::invalid(self.op, message)))
+    }
+}
+
+pub(crate) fn refuse_reading() -> Result<()> {
+    SCOPES.with_borrow_mut(|scopes| {
+        scopes.last_mut().map_or(Ok(()), |it| Err(it.fail(unreadable(it.op))))
+    })
+}
+
+pub(crate) fn random_key(device: &Device) -> Option<[Tensor; 2]> {
+    SCOPES.with_borrow_mut(|scopes| {
+        let scope = scopes.last_mut()?;
+        // A compiled program takes a new key as an argument, and a loop's body as an operand.
+        let key = [(); 2].map(|()| match scope.declared {
+            Some(_) => Tensor::constant(0, &[], DType::U32, device),
+            None => stand_in(scope.op, &[], DType::U32, device),
+        });
+        scope.keys.push(key.clone());
+        Some(key)
+    })
+}
+
+/// Whether these are indices that the host will have at each replay, and check then.
+pub(crate) fn postpones(view: &NodeView, check: HostCheck) -> bool {
+    SCOPES.with_borrow_mut(|scopes| {
+        let owner = scopes.iter_mut().find(|it| it.on_host.contains(&view.node.id));
+        owner.map(|it| it.checks.push((view.clone(), check))).is_some()
+    })
+}
+
+pub(crate) fn use_parameter(identity: usize, is_changed: bool) -> Result<()> {
+    SCOPES.with_borrow_mut(|scopes| {
+        scopes.iter_mut().try_for_each(|scope| {
+            if is_changed && scope.declared.is_none() {
+                let message =
+                    "a parameter or its gradient cannot be set within it; return the new value";
+                return Err(scope.fail(Error::invalid(scope.op, message)));
+            }
+            scope.require_declared(identity, "parameter")
+        })
+    })
+}
+
+pub(crate) fn use_buffer(buffer: &Buffer) -> Result<()> {
+    SCOPES.with_borrow_mut(|scopes| {
+        scopes.iter_mut().try_for_each(|scope| {
+            let is_new = scope.borrowed.iter().all(|it| it.buffer.identity() != buffer.identity());
+            if scope.declared.is_none() && is_new {
+                let stand_in = scope.stand_in(&buffer.latest());
+                let (before, after) = (buffer.swap(stand_in.clone()), stand_in.clone());
+                scope.borrowed.push(Borrowed { buffer: buffer.clone(), before, stand_in, after });
+            }
+            scope.require_declared(buffer.identity(), "buffer")
+        })
+    })
+}
+
+impl Borrowed {
+    pub fn is_changed(&self) -> bool {
+        !Arc::ptr_eq(self.after.node(), self.stand_in.node())
+    }
+}

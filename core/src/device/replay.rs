@@ -1,0 +1,186 @@
+//! Runs a graph again on other inputs, with no node made, traced or hashed for its ops.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use futures::lock::MutexGuard;
+use web_time::Instant;
+
+use super::{
+    Device,
+    compile::Job,
+    engine::{Engine, job_for, run},
+    recovery::Work,
+};
+use crate::{
+    Error, Result,
+    graph::{Graph, Input, Node, NodeId, Origin, Trace},
+    storage::{Cuts, Shard, Value},
+    sync::lock,
+};
+
+/// Inputs are cut otherwise after a first paged step, and may be held elsewhere now and then.
+const MAX_JOBS: usize = 4;
+
+/// All of an input that a program depends on.
+type Form = (Input, Cuts, bool);
+
+pub(crate) struct Replay {
+    graph: Mutex<Graph>,
+    inputs: Vec<NodeId>,
+    results: Vec<NodeId>,
+    /// Each with the forms of its inputs, and the recoveries before it. The last was used last.
+    jobs: Mutex<Vec<(Vec<Form>, u64, Job)>>,
+    compile_time: Mutex<Duration>,
+}
+
+/// What tracing leaves besides a [`Replay`].
+pub(crate) struct Lowered {
+    /// In the order in which a call gives them.
+    pub inputs: Vec<Arc<Node>>,
+    pub results: Vec<u64>,
+    pub arguments: Vec<u32>,
+    /// For each constant, its node's id and its argument.
+    pub constants: Vec<(u64, usize)>,
+}
+
+/// An input of one call.
+pub(crate) struct Feed {
+    pub node: Arc<Node>,
+    /// Nothing needs it afterwards, so the run may overwrite it.
+    pub is_spent: bool,
+    /// The program must serve whether it comes from the host or from another run.
+    pub may_be_computed: bool,
+}
+
+pub(crate) struct Call<'a> {
+    pub replay: &'a Replay,
+    pub inputs: &'a [Feed],
+    pub arguments: &'a [u32],
+    /// They get their values from the run.
+    pub results: &'a [Arc<Node>],
+}
+
+/// While it is held, no other work runs on the device.
+pub(crate) struct Turn<'a>(&'a Device, MutexGuard<'a, Engine>);
+
+impl Device {
+    pub(crate) async fn turn(&self) -> Result<Turn<'_>> {
+        Ok(Turn(self, self.engine().await?))
+    }
+}
+
+impl Replay {
+    /// How long its programs and their shaders took to build, since the last call of this.
+    pub fn take_compile_time(&self) -> Duration {
+        std::mem::take(&mut lock(&self.compile_time))
+    }
+}
+
+impl Turn<'_> {
+    /// The roots are pending, and all else that they need is ready but for the stand-ins.
+    pub fn lower(
+        &self,
+        roots: &[&Arc<Node>],
+        stand_ins: &[&Arc<Node>],
+    ) -> Result<(Replay, Lowered)> {
+        // Only nodes with a value become inputs.
+        let errors: Vec<Option<Error>> = stand_ins.iter().map(|it| it.evaluated().err()).collect();
+        for node in stand_ins {
+            let (Node { dtype, len, .. }, shards) = (&***node, vec![Shard::new(0, None)]);
+            node.set_value(Value {
+                dtype: *dtype,
+                len: *len,
+                source: None,
+                cuts: Cuts::at(&[*len]),
+                shards,
+            });
+        }
+        let traced = Trace::of(roots);
+        stand_ins
+            .iter()
+            .zip(errors.into_iter().flatten())
+            .for_each(|(node, it)| node.set_error(it));
+
+        let (mut graph, Trace { nodes, arguments, .. }) = traced?;
+        let wanted: rustc_hash::FxHashSet<u64> = roots.iter().map(|it| it.id).collect();
+        let (mut inputs, mut results, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stored = rustc_hash::FxHashSet::default();
+        for (at, (traced, node)) in graph.nodes.iter_mut().zip(&nodes).enumerate() {
+            traced.kept = wanted.contains(&node.id) && stored.insert(node.id);
+            results.extend(traced.kept.then_some(at));
+            match traced.origin {
+                Origin::Input(..) => inputs.push(at),
+                Origin::Computed { first_argument, .. } if traced.is_generated() => {
+                    constants.push((node.id, first_argument as usize));
+                }
+                Origin::Computed { .. } => {}
+            }
+        }
+        let lowered = Lowered {
+            inputs: inputs.iter().map(|&at| nodes[at].clone()).collect(),
+            results: results.iter().map(|&at| nodes[at].id).collect(),
+            arguments,
+            constants,
+        };
+        let (jobs, compile_time) = Default::default();
+        Ok((Replay { graph: graph.into(), inputs, results, jobs, compile_time }, lowered))
+    }
+
+    pub async fn replay(&mut self, call: &Call<'_>) -> Result<()> {
+        self.0.perform_on(&mut self.1, Work::Replay(call)).await.map(drop)
+    }
+}
+
+impl Engine {
+    pub async fn replay(
+        &mut self,
+        &Call { replay, inputs, arguments, results }: &Call<'_>,
+    ) -> Result<()> {
+        let Some(any) = results.first() else { return Ok(()) };
+        // A run looks only at the nodes of its inputs and results.
+        let nodes = vec![any.clone(); lock(&replay.graph).nodes.len()];
+        let (mut trace, mut forms) =
+            (Trace { nodes, arguments: arguments.into(), inputs: Vec::new() }, Vec::new());
+        for (index, (feed, &at)) in inputs.iter().zip(&replay.inputs).enumerate() {
+            let value = feed.node.evaluated()?;
+            let is_computed = feed.may_be_computed || value.source.is_none();
+            let input = Input { index, shard: 0, is_computed, is_pinned: value.is_pinned() };
+            forms.push((input, value.cuts.clone(), !feed.is_spent || value.is_lent()));
+            trace.inputs.push(value);
+            trace.nodes[at] = feed.node.clone();
+        }
+        results.iter().zip(&replay.results).for_each(|(node, &at)| trace.nodes[at] = node.clone());
+
+        let shader_time = self.runner.stats().compile_time;
+        let mut job = self.job_of(replay, &forms, arguments)?;
+        let outcome = run(&mut job, &mut trace, &mut self.runner).await;
+        self.counts.dispatches += if outcome.is_ok() { job.compiled.dispatches } else { 0 };
+        *lock(&replay.compile_time) += self.runner.stats().compile_time.saturating_sub(shader_time);
+        lock(&replay.jobs).push((forms, self.counts.recoveries, job));
+        outcome
+    }
+
+    /// It takes the job out of the list, for as long as that runs.
+    fn job_of(&mut self, replay: &Replay, forms: &[Form], arguments: &[u32]) -> Result<Job> {
+        let (room, mut jobs) = (self.room(), lock(&replay.jobs));
+        jobs.retain(|it| it.1 == self.counts.recoveries);
+        if let Some(at) = jobs.iter().rposition(|it| it.0 == forms && it.2.suits(room, arguments)) {
+            return Ok(jobs.remove(at).2);
+        }
+        if jobs.len() == MAX_JOBS {
+            jobs.remove(0);
+        }
+        let (mut graph, started) = (lock(&replay.graph), Instant::now());
+        for ((input, cuts, is_kept), &at) in forms.iter().zip(&replay.inputs) {
+            graph.nodes[at].origin = Origin::Input(*input, cuts.clone());
+            graph.nodes[at].kept = *is_kept;
+        }
+        let job = job_for(&graph, arguments, &mut self.runner, room)?;
+        self.counts.programs_built += 1;
+        *lock(&replay.compile_time) += started.elapsed();
+        Ok(job)
+    }
+}
