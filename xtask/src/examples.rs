@@ -1,6 +1,6 @@
 //! Checks that the examples do what they say.
 
-use std::{fs, io::Cursor, path::Path, process::Command};
+use std::{env, fs, io::Cursor, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -31,10 +31,7 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         let mut command =
             prepare(cargo(&format!("run --locked {profile} --example fashion_mnist -- {flags}")));
         command.arg("--data").arg(data).arg("--out").arg(runs.join(out));
-        let printed = output(&mut command).with_context(|| format!("{command:?} failed"))?;
-        eprintln!("fashion_mnist {flags}: {printed}");
-        let accuracy = printed.rsplit(' ').next().unwrap_or_default().trim_end_matches('%');
-        anyhow::Ok(accuracy.parse::<f64>()?)
+        last_percentage(&mut command)
     };
     train("broken", "--device cpu --steps 5")?;
     train("broken", "--device cpu --steps 12 --resume")?;
@@ -45,6 +42,46 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         ensure!(train("cpu", "--device cpu")? >= 89.0, "two epochs reach less than 89%");
         ensure!(train("gpu", "--device gpu --steps 60")? >= 70.0, "it does not learn on the GPU");
     }
+    check_graphs(full, &runs, prepare)
+}
+
+/// The number that an example prints last.
+fn last_percentage(example: &mut Command) -> Result<f64> {
+    let printed = output(example).with_context(|| format!("{example:?} failed"))?;
+    eprintln!("{printed}");
+    Ok(printed.rsplit(' ').next().unwrap_or_default().trim_end_matches('%').parse()?)
+}
+
+fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
+    let profile = if full { "--release" } else { "" };
+    let example = |call: &str| prepare(cargo(&format!("run --locked {profile} --example {call}")));
+    let pointnet =
+        |flags: &str| last_percentage(example(&format!("pointnet -- {flags} --out")).arg(runs));
+    if full {
+        ensure!(pointnet("--device cpu")? > 90.0, "PointNet++ does not pass 90%");
+        pointnet("--device gpu --gpu-memory 8MiB --steps 2 --test-batches 1")?;
+    } else {
+        ensure!(
+            pointnet("--device cpu --steps 80 --test-batches 8")? > 35.0,
+            "PointNet++ does not learn"
+        );
+    }
+    ensure!(fs::read_to_string(runs.join("pointnet.svg"))?.contains("<circle"), "it drew no point");
+
+    let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
+        eprintln!("\nThe example gcn is skipped: CORACLE_REFERENCE_DIR is not set.");
+        return Ok(());
+    };
+    let cora = Path::new(&folder).join("data/cora.npz");
+    let gcn = |flags: &str| last_percentage(example(&format!("gcn -- {flags} --data")).arg(&cora));
+    if full {
+        ensure!(gcn("--device cpu --runs 5")? >= 81.0, "the GCN averages less than 81%");
+        ensure!(
+            gcn("--device gpu --gpu-memory 16MiB --epochs 60")? >= 70.0,
+            "it does not learn on the GPU"
+        );
+    }
+    ensure!(gcn("--device cpu --epochs 60")? >= 70.0, "the GCN does not learn");
     Ok(())
 }
 
