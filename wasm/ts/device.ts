@@ -1,7 +1,7 @@
 import * as check from "./check.js";
 import { CoracleError } from "./errors.js";
 import { Resource } from "./resource.js";
-import { runtime, type Wasm } from "./runtime.js";
+import { type Loaders, runtime, type Wasm } from "./runtime.js";
 
 export interface DeviceOptions {
   /**
@@ -127,7 +127,12 @@ export class Device extends Resource {
   }
 
   /** Opens a device with memory of its own. Unlike `init`, it does not make it the default. */
-  static async open(options: DeviceOptions = {}): Promise<Device> {
+  static open(options: DeviceOptions = {}): Promise<Device> {
+    return Device.openIn(runtime, options);
+  }
+
+  /** @internal */
+  static async openIn(modules: Loaders, options: DeviceOptions): Promise<Device> {
     check.options("Device.open", options, DEVICE_OPTIONS);
     const { device = "auto", wasmFolder } = options;
     check.oneOf("device", device, ["auto", "gpu", "cpu"]);
@@ -137,7 +142,7 @@ export class Device extends Resource {
     if (device !== "cpu") {
       try {
         await checkWebGpu(device === "gpu");
-        const wasm = await runtime.gpu(wasmFolder);
+        const wasm = await modules.gpu(wasmFolder);
         return new Device(
           wasm,
           await wasm.openGpu(
@@ -151,7 +156,7 @@ export class Device extends Resource {
         console.warn(`coracle: running on the CPU, since ${(error as Error).message}`);
       }
     }
-    const wasm = await runtime.cpu(wasmFolder);
+    const wasm = await modules.cpu(wasmFolder);
     return new Device(wasm, wasm.openCpu(hostMemory));
   }
 

@@ -1,5 +1,5 @@
-// Loads the wasm modules. A visitor needs just one of the three: for the GPU, for the CPU, or the
-// one that has both and the models.
+// Loads the wasm modules. A visitor needs just one: for the GPU, for the CPU, or one that has
+// both and either the models or the graphs.
 
 import { CoracleError, type ErrorDetails, type ErrorKind } from "./errors.js";
 import * as cpu from "./generated/cpu.js";
@@ -66,8 +66,13 @@ export function loader<Module extends Glue>(glue: Module, name: string, usual: (
   };
 }
 
-/** The modules that new devices run in. Importing the models replaces both. */
-export const runtime: { cpu: Loader<Exports<typeof cpu>>; gpu: Loader<Exports<typeof gpu>> } = {
+export interface Loaders {
+  cpu: Loader<Exports<typeof cpu>>;
+  gpu: Loader<Exports<typeof gpu>>;
+}
+
+/** The modules that new devices run in. Importing the graphs replaces both, and else the models do. */
+export const runtime: Loaders & { hasGraphs?: true } = {
   // Bundlers find the files by these literals.
   cpu: loader(cpu, "cpu", () => new URL("./cpu.wasm", import.meta.url)),
   gpu: loader(gpu, "gpu", () => new URL("./gpu.wasm", import.meta.url)),

@@ -13,7 +13,7 @@ export function track(resource: Resource): void {
 }
 
 /** A scope ends at the first `await`, since JavaScript cannot tell whose turn comes after it. */
-function checkSynchronous(name: string, work: unknown): void {
+export function checkSynchronous(name: string, work: unknown): void {
   if (typeof work !== "function") refuse(`${name}: its argument`, "a function", work);
   if (work.constructor.name.startsWith("Async")) throw new TypeError(`${name} cannot take an async function`);
 }

@@ -31,7 +31,7 @@ pub fn check() -> Result<()> {
         &format!("--workspace --all-targets {mpi}"),
         "-p coracle -p coracle-native --no-default-features --features cli",
         &for_web,
-        &format!("{for_web} --features model-bindings"),
+        &format!("{for_web} --features graph-bindings,model-bindings"),
         &format!("--profile quick --target {WASM} {}", web::RUST_PAGES),
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;

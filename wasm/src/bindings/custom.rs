@@ -53,11 +53,7 @@ fn with_cpu(op: CustomOp, cpu: Function, inputs: Vec<DType>, result: DType) -> C
 fn pull(gradient: &Function, given: &CustomGradient<'_>) -> Result<Vec<Option<Tensor>>> {
     let tensors: Vec<_> =
         [given.grad, given.result].into_iter().chain(given.inputs).cloned().collect();
-    let take = |handle: f64| {
-        let tensor = handles::tensor(handle as u32);
-        handles::free(handle as u32);
-        tensor
-    };
+    let take = |handle: f64| handles::take_tensor(handle as u32);
     Ok(call::<Array>(gradient, tensors.into_js())?.iter().map(|it| it.as_f64().map(take)).collect())
 }
 

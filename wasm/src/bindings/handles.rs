@@ -58,6 +58,13 @@ pub(super) fn tensors(handles: &[u32]) -> Vec<Tensor> {
     handles.iter().map(|&handle| tensor(handle)).collect()
 }
 
+/// For a handle that JS has given up.
+pub(super) fn take_tensor(handle: u32) -> Tensor {
+    let tensor = tensor(handle);
+    free(handle);
+    tensor
+}
+
 #[wasm_bindgen]
 pub fn free(handle: u32) {
     let _dropped_after_the_borrow = HANDLES.with_borrow_mut(|handles| {

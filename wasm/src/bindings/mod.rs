@@ -5,8 +5,14 @@
 #![allow(missing_docs)]
 
 mod arguments;
+#[cfg(feature = "graph-bindings")]
+mod collate;
+#[cfg(feature = "graph-bindings")]
+mod control;
 mod custom;
 mod device;
+#[cfg(feature = "graph-bindings")]
+mod geometric;
 mod handles;
 #[cfg(feature = "model-bindings")]
 mod models;

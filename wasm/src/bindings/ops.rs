@@ -88,8 +88,12 @@ pub fn call_op(
     let integers: Vec<i64> = numbers.iter().map(|&number| number as i64).collect();
     let (tensors, device) = (handles::tensors(tensors), device.map(handles::get::<Device>));
     let mut arguments = Arguments::new(numbers, &integers, &tensors, device.as_deref());
-    let mut call = || ROWS[row][place](&mut arguments);
-    if is_recording { call() } else { no_grad(call) }.map_err(thrown)
+    recorded(is_recording, || ROWS[row][place](&mut arguments))
+}
+
+/// JS keeps track of `noGrad`, and says at each call whether it is in one.
+pub(super) fn recorded<T>(is_recording: bool, work: impl FnOnce() -> Result<T>) -> Thrown<T> {
+    if is_recording { work() } else { no_grad(work) }.map_err(thrown)
 }
 
 /// The dtype at a place in the table's list.

@@ -1,8 +1,12 @@
 //! Results and errors, as JS gets them.
 
-use std::cell::OnceCell;
+use std::{
+    cell::OnceCell,
+    task::{Context, Waker},
+};
 
 use coracle::{BoxFuture, Error, ErrorKind, Result, Tensor};
+use futures::future::maybe_done;
 use js_sys::{Array, Function, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
@@ -56,7 +60,21 @@ pub(super) struct Later<T>(pub BoxFuture<'static, Result<T>>);
 pub(super) fn promise<T: Output + 'static>(
     work: impl Future<Output = Result<T>> + 'static,
 ) -> Promise {
-    super::tasks::spawn(Box::pin(futures::TryFutureExt::map_ok(work, T::into_js)))
+    let work: BoxFuture<'static, _> = Box::pin(futures::TryFutureExt::map_ok(work, T::into_js));
+    // A read can be refused only while the trace lasts.
+    #[cfg(feature = "graph-bindings")]
+    let work = if super::control::is_tracing() { Box::pin(started(work)) } else { work };
+    super::tasks::spawn(work)
+}
+
+/// Runs work up to its first wait now, and not once JS has gone on.
+pub(super) fn started<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
+    let mut work = Box::pin(maybe_done(work));
+    let _ = work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
+    async move {
+        work.as_mut().await;
+        work.as_mut().take_output().unwrap_throw()
+    }
 }
 
 pub(super) fn array(items: &[JsValue]) -> JsValue {

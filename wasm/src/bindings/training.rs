@@ -1,24 +1,21 @@
 //! Parameters, buffers and optimizers. The layers themselves are a few lines of TypeScript each.
 
-use std::task::{Context, Waker};
-
 use coracle::{
     Error, Result, autograd,
     nn::{Buffer, Parameter},
     optim::{self, Adam, AdamW, Optimizer, OptimizerState, ParameterState, Rule, Schedule, Sgd},
 };
-use futures::future::maybe_done;
 use js_sys::{Array, Function, Promise, Uint32Array};
 use wasm_bindgen::prelude::*;
 
 use super::{
     handles::{self, get, insert, tensor},
-    results::{Output, promise, thrown},
+    results::{Output, promise, started, thrown},
 };
 use crate::js::Thrown;
 
 /// Locked during a step.
-type SharedOptimizer = futures::lock::Mutex<Optimizer>;
+pub(super) type SharedOptimizer = futures::lock::Mutex<Optimizer>;
 
 #[wasm_bindgen(js_name = newParameter)]
 pub fn new_parameter(value: u32) -> Thrown<u32> {
@@ -44,7 +41,7 @@ pub fn set_requires_grad(parameter: u32, requires_grad: bool) {
     get::<Parameter>(parameter).set_requires_grad(requires_grad);
 }
 
-fn parameters(handles: &[u32]) -> Vec<Parameter> {
+pub(super) fn parameters(handles: &[u32]) -> Vec<Parameter> {
     handles.iter().map(|&handle| Parameter::clone(&get(handle))).collect()
 }
 
@@ -141,16 +138,11 @@ pub fn zero_grad(optimizer: u32) -> Thrown<()> {
 #[wasm_bindgen(js_name = takeStep, unchecked_return_type = "Promise<void>")]
 pub fn take_step(optimizer: u32, clears: bool) -> Promise {
     let optimizer = get::<SharedOptimizer>(optimizer);
-    let mut step = Box::pin(maybe_done(async move {
+    // It takes the gradients as they are at the call.
+    promise(started(async move {
         let mut optimizer = optimizer.lock().await;
         if clears { optimizer.step_and_zero_grad().await } else { optimizer.step().await }
-    }));
-    // It starts now, so that it takes the gradients as they are at the call.
-    let _ = step.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-    promise(async move {
-        step.as_mut().await;
-        step.as_mut().take_output().unwrap_throw()
-    })
+    }))
 }
 
 /// `work` returns the handles of its results, and does not throw.

@@ -5,7 +5,7 @@ import { DEVICE_OPTIONS, Device, type DeviceOptions, HOST_MEMORY } from "../devi
 import { CoracleError } from "../errors.js";
 import { Resource } from "../resource.js";
 import { ggufAmong, ggufAt, HUB, hubId, isGguf } from "./gguf.js";
-import { loadWasm, type ModelWasm } from "./runtime.js";
+import { loaders, loadWasm, type ModelWasm } from "./runtime.js";
 
 /**
  * A hub id such as `"owner/name"`, the URL of a folder in the Hugging Face layout (a relative one
@@ -130,9 +130,17 @@ function openFolder(
 async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device> {
   const { device, gpuMemory, hostMemory, autotune } = options;
   if (!(device instanceof Device))
-    return Device.open({ device, gpuMemory, autotune, hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY });
+    return Device.openIn(loaders, {
+      device,
+      gpuMemory,
+      autotune,
+      hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY,
+    });
   if (device.wasm !== wasm)
-    throw new CoracleError("invalid", "that device was opened before coracle/models was imported");
+    throw new CoracleError(
+      "invalid",
+      "that device was opened before coracle/models was imported, or with coracle/graphs; let the model open its own",
+    );
   if (gpuMemory !== undefined || hostMemory !== undefined) {
     throw new CoracleError(
       "invalid",

@@ -4,5 +4,5 @@ import { loader, runtime } from "../runtime.js";
 export type ModelWasm = typeof models;
 
 export const loadWasm = loader(models, "models", () => new URL("./models.wasm", import.meta.url));
-runtime.cpu = loadWasm;
-runtime.gpu = loadWasm;
+export const loaders = { cpu: loadWasm, gpu: loadWasm };
+if (!runtime.hasGraphs) Object.assign(runtime, loaders);

@@ -106,10 +106,14 @@ export class Module implements Disposable {
     };
   }
 
+  /** Itself, and all modules within it. */
+  modules(): Module[] {
+    return this.#members(Module).map(([, module]) => module);
+  }
+
   /** Sets `training` here and in all parts. */
   train(training = true): this {
-    for (const [, module] of this.#members(Module))
-      module.training = check.flag("train: its argument", training);
+    for (const module of this.modules()) module.training = check.flag("train: its argument", training);
     return this;
   }
 

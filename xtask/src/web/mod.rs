@@ -45,9 +45,12 @@ pub fn build() -> Result<()> {
         fs::create_dir_all(folder)?;
     }
     ops::generate(Path::new(GENERATED))?;
-    for (name, feature) in
-        [("cpu", "cpu-bindings"), ("gpu", "gpu-bindings"), ("models", "model-bindings")]
-    {
+    for (name, feature) in [
+        ("cpu", "cpu-bindings"),
+        ("gpu", "gpu-bindings"),
+        ("graphs", "graph-bindings"),
+        ("models", "model-bindings"),
+    ] {
         let (module, glue) = (module::build(name, feature)?, Path::new(GENERATED));
         for file in ["js", "d.ts"].map(|extension| format!("{name}.{extension}")) {
             fs::copy(module.join(&file), glue.join(&file))?;
@@ -61,7 +64,8 @@ pub fn build() -> Result<()> {
 fn package() -> Result<()> {
     run(&mut node_tool("tsc"))?;
     // Not with --line-limit: that can break the `new URL(...)` by which bundlers find wasm files.
-    let entries = "ts/index.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
+    let entries =
+        "ts/index.ts ts/graphs.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
     run(&mut node_tool(&format!("{ESBUILD} --minify {entries}")))?;
     fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {

@@ -7,11 +7,12 @@ use flate2::{Compression, write::GzEncoder};
 
 use super::PACKAGE;
 
-/// What a visitor uses, the files that they do not load, and the most bytes that the rest may take.
-const ENTRIES: [(&str, &[&str], usize); 3] = [
-    ("tensors on the GPU", &["models.js", "models.wasm", "cpu.wasm"], 334_000),
-    ("tensors on the CPU", &["models.js", "models.wasm", "gpu.wasm"], 285_000),
-    ("models and tensors", &["cpu.wasm", "gpu.wasm"], 1_200_000),
+/// What a visitor uses, the module that they load, and the most bytes that it may take with the scripts.
+const ENTRIES: [(&str, &str, usize); 4] = [
+    ("tensors on the GPU", "gpu", 334_000),
+    ("tensors on the CPU", "cpu", 285_000),
+    ("graphs and tensors", "graphs", 450_000),
+    ("models and tensors", "models", 1_200_000),
 ];
 
 fn gzipped(file: &Path) -> Result<usize> {
@@ -23,11 +24,12 @@ fn gzipped(file: &Path) -> Result<usize> {
 /// Prints them too.
 pub fn check_sizes() -> Result<()> {
     let mut all_fit = true;
-    for (name, left_out, limit) in ENTRIES {
+    for (name, module, limit) in ENTRIES {
         let [mut js, mut wasm] = [0; 2];
         for file in fs::read_dir(PACKAGE)?.flatten().map(|it| it.path()) {
+            let is_module = |name: &str| file.file_stem() == Some(name.as_ref());
             match file.extension().and_then(|it| it.to_str()) {
-                _ if left_out.iter().any(|it| file.ends_with(it)) => {}
+                _ if ENTRIES.iter().any(|it| it.1 != module && is_module(it.1)) => {}
                 Some("js") => js += gzipped(&file)?,
                 Some("wasm") => wasm += gzipped(&file)?,
                 _ => {}
