@@ -63,7 +63,8 @@ fn main() -> Result<()> {
         let loss = model.forward(&inputs[0], BATCH_SIZE)?[0].cross_entropy(&inputs[1])?;
         loss.backward()?;
         Ok(vec![loss])
-    });
+    })
+    .with_state(&model);
     for step in 1..=steps {
         let batch = shapes::batch(BATCH_SIZE, &source, &device)?;
         let loss = train.step(&mut optimizer, &batch.each_ref()).wait()?;

@@ -2,9 +2,7 @@
 
 use coracle::{
     Device, Result, Tensor,
-    geometric::{
-        Aggregation, Edges, FpsOptions, PointConv, SearchOptions, fps, global_pool, radius,
-    },
+    geometric::{Aggregation, FpsOptions, PointConv, SearchOptions, fps, global_pool, radius},
     nn::{Layer, LayerNorm, Linear, Module, Sequential},
 };
 
@@ -51,8 +49,7 @@ impl Abstraction {
             (points.index_select(0, &picks)?, batch.index_select(0, &picks)?);
         let options =
             SearchOptions::default().batch(batch).batch_y(&centre_batch).max_neighbors(NEIGHBOURS);
-        let pairs = radius(points, &centres, self.radius, &options)?.padded()?;
-        let edges = Edges::between(&pairs.flip(0)?, count, picks.numel())?;
+        let edges = radius(points, &centres, self.radius, &options)?.edges()?;
         let features = Some(self.conv.forward(features.as_ref(), points, &centres, &edges)?);
         Ok(Level { points: centres, features, batch: centre_batch })
     }

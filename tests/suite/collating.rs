@@ -58,12 +58,12 @@ fn plain_graphs_are_joined_padded_and_trimmed() -> Outcome {
     );
     assert_fields(&batch.globals, &[("mask", &[1, 1, 0, 0]), ("y", &[7, 8, 0, 0])]);
 
-    let exact = Collater::new(2, 5, 3).collate(&two_graphs()).wait()?;
+    let exact = Collater::new(2, 5, 3).trim(true).collate(&two_graphs()).wait()?;
     assert_fields(&exact.globals, &[("mask", &[1, 1]), ("y", &[7, 8])]);
-    let trimmed = Collater::new(3, 5, 3).trim(true).collate(&two_graphs()).wait()?;
+    let trimmed = Collater::new(3, 5, 4).trim(true).collate(&two_graphs()).wait()?;
     assert_fields(
         &trimmed.edges,
-        &[("index", &[0, 2, 4, 1, 3, 4]), ("mask", &[1, 1, 0]), ("weight", &[1, 4, 0])],
+        &[("index", &[0, 2, 4, 4, 1, 3, 4, 4]), ("mask", &[1, 1, 0, 0]), ("weight", &[1, 4, 0, 0])],
     );
     let trimmed = Collater::new(2, 4, 1).trim(true).collate(&two_graphs()).wait()?;
     assert_fields(
@@ -71,6 +71,9 @@ fn plain_graphs_are_joined_padded_and_trimmed() -> Outcome {
         &[("batch", &[0, 0, 1, 1]), ("mask", &[1, 1, 0, 0]), ("x", &[1, 2, 0, 0])],
     );
     assert_fields(&trimmed.globals, &[("mask", &[1, 0]), ("y", &[7, 0])]);
+    let trimmed = Collater::new(3, 3, 4).trim(true).collate(&two_graphs()).wait()?;
+    assert_fields(&trimmed.globals, &[("mask", &[1, 0, 0]), ("y", &[7, 0, 0])]);
+    assert_refused(Collater::new(1, 9, 9).trim(true).collate(&two_graphs()).wait(), &["no graph"]);
     Ok(())
 }
 
@@ -83,7 +86,9 @@ fn each_type_has_its_own_counts() -> Outcome {
         let nodes = [("author", authors), ("paper", papers)]
             .map(|(name, x)| (name.into(), one("x", x, &[x.len()])));
         let edges = [(WRITES.map(Into::into), one("index", index, &[2, index.len() / 2]))];
-        TypedGraph { nodes: nodes.into(), edges: edges.into(), globals: Fields::new() }
+        let mut graph = TypedGraph::default();
+        (graph.nodes, graph.edges) = (nodes.into(), edges.into());
+        graph
     };
     let graphs = [graph(&[1], &[2, 3], &[0, 1]), graph(&[], &[4], &[]), graph(&[5], &[6], &[0, 0])];
     let batch = Collater::new(4, 3, 9)
@@ -155,7 +160,7 @@ fn random_graph(seed: u64, device: &Device) -> Graph {
 }
 
 fn inputs(batch: &Graph) -> [Tensor; 5] {
-    let Graph { nodes, edges, globals } = batch;
+    let Graph { nodes, edges, globals, .. } = batch;
     [&nodes["x"], &edges["index"], &nodes["batch"], &globals["y"], &globals["mask"]]
         .map(Tensor::clone)
 }
@@ -180,7 +185,7 @@ fn padding_changes_no_loss_and_no_gradient(device: &Device) -> Outcome {
         with_grads(loss(&layers, &inputs(&Collater::new(7, 50, 80).collate(&graphs).wait()?))?)?;
     // Each graph by itself, with no collater.
     let mut sum = Tensor::from_slice(&[0f32], (), device)?;
-    for Graph { nodes, edges, globals } in &graphs {
+    for Graph { nodes, edges, globals, .. } in &graphs {
         let (batch, label) = (vec![0; nodes["x"].size(0)?], globals["y"].reshape(1)?);
         let batch = Tensor::from_slice(&batch, batch.len(), device)?;
         sum = sum.add(loss(

@@ -282,6 +282,12 @@ fn mistakes_are_refused() -> Outcome {
     assert_refused(once(&|it| buffer.set(it).and(it.neg())), &["buffer", "not in its state"]);
     assert_refused(once(&|it| it.to(&open(Setup::Cpu.options()))?.to(&device)), &["devices"]);
 
+    let (dropout, stale) = (Dropout::new(0.5), model.weight.tensor());
+    assert_refused(once(&|it| dropout.forward(it)), &["training mode", "not in its state"]);
+    let on_stale = compile(|it| it[0].matmul(&stale)?.sum((), false)?.backward().map(|()| vec![]));
+    assert_refused(on_stale.with_state(&model).call(&[&x]).wait(), &["from outside the function"]);
+    assert!(model.weight.grad().is_none());
+
     let mut forward = compile(|it| Ok(vec![model.forward(&it[0])?])).with_state(&model);
     let mut optimizer = Optimizer::new(model.parameters(), Sgd::new(0.1))?;
     assert_refused(forward.step(&mut optimizer, &[&x]).wait(), &["call backward"]);

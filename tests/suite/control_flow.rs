@@ -168,6 +168,9 @@ fn mistakes_are_refused() -> Outcome {
     );
     assert_refused(repeat(2, &mut |x| buffer.set(&x.neg()?).and(x.reshape(3))), &["reshape"]);
     assert_eq!(parameter.tensor().add(buffer.tensor())?.to_vec::<f32>().wait()?, [2., 4.]);
+    let backward = || parameter.tensor().sum((), false)?.backward().and(same());
+    assert_refused(cond(&yes, same, backward), &["call backward on its result"]);
+    assert!(parameter.grad().is_none());
     let mut escaped = None;
     repeat(2, &mut |x| Ok(escaped.insert(x.neg()?).clone()))?;
     assert_refused(escaped.unwrap().eval().wait(), &["cannot be read"]);

@@ -5,8 +5,8 @@ use std::process::Command;
 use coracle::{
     ByteSize, DType, Device, DeviceChoice, DeviceOptions, Tensor,
     geometric::{
-        FpsOptions, GridOptions, Pairs, SearchOptions, fps, grid_cluster, knn, knn_graph, nearest,
-        radius, radius_graph,
+        Aggregation, FpsOptions, GridOptions, Pairs, SearchOptions, fps, grid_cluster, knn,
+        knn_graph, nearest, radius, radius_graph,
     },
 };
 use coracle_native::{Wait, load_npy, save_npy};
@@ -129,38 +129,30 @@ fn searches_match_brute_force(device: &Device) -> Outcome {
             batch = batch.add(0)?;
         }
         let (r, loops) = (random.below(1 + side / 2) as f64, seed % 3 == 0);
-        let within = SearchOptions::default().max_neighbors(k).self_loops(loops);
-        let within = if examples > 1 { within.batch(&batch) } else { within };
-        let between = if examples > 1 { within.clone().batch_y(&batch_y) } else { within.clone() };
-        let far = f64::INFINITY;
-        assert_pairs(
-            &knn(&points, &queries, k, &between)?,
-            &x.around(&y, k, far, false),
-            k,
-            false,
-            &case,
-        );
-        assert_pairs(
-            &radius(&points, &queries, r, &between)?,
-            &x.around(&y, k, r, false),
-            k,
-            false,
-            &case,
-        );
-        assert_pairs(
-            &knn_graph(&points, k, &within)?,
-            &x.around(&x, k, far, !loops),
-            k,
-            true,
-            &case,
-        );
-        assert_pairs(
-            &radius_graph(&points, r, &within)?,
-            &x.around(&x, k, r, !loops),
-            k,
-            true,
-            &case,
-        );
+        let (usual, far) = (SearchOptions::default(), f64::INFINITY);
+        let within = if examples > 1 { usual.clone().batch(&batch) } else { usual.clone() };
+        let between = if examples > 1 { within.clone().batch_y(&batch_y) } else { usual };
+        let (within, capped) =
+            (within.self_loops(loops), |it: &SearchOptions| it.clone().max_neighbors(k));
+        for (pairs, wanted, is_graph) in [
+            (knn(&points, &queries, k, &between)?, x.around(&y, k, far, false), false),
+            (radius(&points, &queries, r, &capped(&between))?, x.around(&y, k, r, false), false),
+            (knn_graph(&points, k, &within)?, x.around(&x, k, far, !loops), true),
+            (radius_graph(&points, r, &capped(&within))?, x.around(&x, k, r, !loops), true),
+        ] {
+            assert_pairs(&pairs, &wanted, k, is_graph, &case);
+            if seed % 6 == 0 {
+                let numbers = Tensor::arange(x.batch.len(), device)?.mul(1.0)?;
+                let sums = pairs
+                    .edges()?
+                    .propagate(&numbers, None, Aggregation::Sum)?
+                    .to_dtype(DType::I32);
+                assert!(
+                    read(sums).into_iter().eq(wanted.iter().map(|it| it.iter().sum::<i32>())),
+                    "{case}"
+                );
+            }
+        }
 
         let wanted: Vec<_> =
             y.around(&x, 1, far, false).iter().map(|it| *it.first().unwrap_or(&-1)).collect();
@@ -282,6 +274,8 @@ fn bad_input_is_refused(device: &Device) -> Outcome {
     assert_refused(knn(&x, &x, 1, &usual().batch(&batch)), &["both x and y"]);
     assert_refused(knn_graph(&x, 1, &usual().batch(&batch.narrow(0, 0, 3)?)), &["must be [4]"]);
     assert_refused(knn(&x, &x.narrow(1, 0, 2)?, 1, &usual()), &["as many coordinates"]);
+    assert_refused(knn_graph(&x, 1, &usual().max_neighbors(2)), &["max_neighbors"]);
+    assert_refused(knn(&x, &x, 1, &usual().self_loops(true)), &["self_loops"]);
     assert_refused(radius_graph(&x, f64::NAN, &usual()), &["radius"]);
     assert_refused(knn_graph(&x, usize::MAX, &usual())?.padded(), &[]);
     assert_eq!(knn_graph(&x, usize::MAX, &usual())?.compact().wait()?.shape(), [2, 12]);
@@ -350,11 +344,11 @@ fn it_agrees_with_scipy() -> Outcome {
     let (points, queries) = (Array::read(&x)?.values, Array::read(&y)?.values);
     for choice in [DeviceChoice::Cpu, DeviceChoice::Gpu(0)] {
         let device = open(budgeted(choice, ByteSize::mib(64)));
-        let (x, y, options) =
-            (x.to(&device)?, y.to(&device)?, SearchOptions::default().max_neighbors(16));
-        for (name, pairs) in
-            [("knn", knn(&x, &y, 16, &options)?), ("radius", radius(&x, &y, 0.1, &options)?)]
-        {
+        let (x, y, options) = (x.to(&device)?, y.to(&device)?, SearchOptions::default());
+        for (name, pairs) in [
+            ("knn", knn(&x, &y, 16, &options)?),
+            ("radius", radius(&x, &y, 0.1, &options.clone().max_neighbors(16))?),
+        ] {
             let wanted = read(
                 load_npy(folder.path().join(format!("{name}.npy")), &cpu)?.to_dtype(DType::I32),
             );

@@ -12,7 +12,6 @@ export { cond, forLoop } from "./graphs/flow.js";
 export { GCNConv, PointConv } from "./graphs/layers.js";
 export { type Aggregation, Edges, globalPool, Segments } from "./graphs/messages.js";
 export {
-  Found,
   type FpsOptions,
   fps,
   type GridOptions,
@@ -20,6 +19,8 @@ export {
   knn,
   knnGraph,
   nearest,
+  Pairs,
+  Picks,
   radius,
   radiusGraph,
   type SearchOptions,

@@ -103,6 +103,7 @@ impl Tensor {
         let leaf = self.step().filter(|step| matches!(*lock(&step.state), State::Leaf(_)));
         let leaf =
             leaf.ok_or_else(|| Error::invalid("set_grad", "the tensor is no leaf; see with_grad"))?;
+        crate::scope::change_gradient(leaf.id)?;
         if let Some(grad) = grad {
             let fits = grad.shape() == self.shape() && grad.device() == self.device();
             require!(fits, "set_grad", "{grad:?} cannot be the gradient of {self:?}");

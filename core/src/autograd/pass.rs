@@ -94,6 +94,7 @@ impl Backward {
             "leaves keep no graph; use grad with create_graph"
         );
         let found = self.run(0, &|_, state| matches!(state, State::Leaf(_)))?;
+        found.iter().try_for_each(|(leaf, _)| crate::scope::change_gradient(leaf.id))?;
         // The loss is seldom needed by its gradients, but costs next to nothing in their program.
         for (output, _) in &self.seeds {
             output.eval_with_next();

@@ -9,8 +9,10 @@ use crate::{
     scope::{Borrowed, Scope},
 };
 
-/// A loop is written out in the graph, which takes about 2 GB of the host's memory at this size.
-const MAX_LOOP_NODES: usize = 1 << 21;
+/// A loop is written out in the graph, which takes the host about 1 kB for each op.
+const MAX_LOOP_NODES: usize = if cfg!(target_pointer_width = "32") { 1 << 19 } else { 1 << 21 };
+/// About how many ops there are in all for each op that a backward pass goes through.
+const WITH_GRADIENT: usize = 4;
 
 type Work<'a> = Box<dyn FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + 'a>;
 
@@ -149,7 +151,8 @@ fn repeat(count: usize, body: Work<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>
     const OP: &str = "for_loop";
     let body = Body::trace(OP, false, inputs, body)?;
     require_alike(OP, "its inputs and the body's results", inputs, &body.results)?;
-    let nodes = body.function.nodes().max(1);
+    let has_gradient = body.function.passes_gradients(inputs);
+    let nodes = body.function.nodes().max(1) * if has_gradient { WITH_GRADIENT } else { 1 };
     require!(
         count <= MAX_LOOP_NODES / nodes,
         OP,

@@ -18,6 +18,12 @@ pub(crate) fn use_parameter(_: usize, _: bool) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn use_mode(_: usize) {}
+
+pub(crate) fn change_gradient(_: u64) -> Result<()> {
+    Ok(())
+}
+
 pub(crate) fn use_buffer(_: &Buffer) -> Result<()> {
     Ok(())
 }

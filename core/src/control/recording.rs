@@ -81,13 +81,19 @@ impl Draft {
         scope.on_host = on_host.map(|it| it.0.node().id).collect();
         scope.declared = Some(state.identities());
         let mut stand_ins: Vec<_> = given.iter().cloned().zip((0..).map(Source::Input)).collect();
-        let (slots, mut changes) = (state.slots(), Changes::to(state));
-        let mut before = Vec::new();
-        for &slot in &slots {
-            let value = changes.state.get(slot).map(|it| scope.stand_in(&it));
+        let (slots, mut before) = (state.slots(), Vec::new());
+        let values: Vec<_> =
+            slots.iter().map(|&slot| state.get(slot).map(|it| scope.stand_in(&it))).collect();
+        let mut changes = Changes::to(state);
+        for (&slot, value) in slots.iter().zip(values) {
             stand_ins.extend(value.clone().map(|it| (it, Source::Cell(slot))));
             before.push(value.as_ref().map(|it| it.node().id));
-            changes.set(slot, value);
+            // As a new leaf, it is told apart from a value that the function took before it was traced.
+            let is_parameter = matches!(slot, Slot::Parameter(_));
+            changes.set(
+                slot,
+                value.map(|it| if is_parameter { it.with_grad() } else { Ok(it) }).transpose()?,
+            );
         }
 
         let (results, scope) = scope.run(|| function(&given))?;

@@ -153,12 +153,32 @@ pub(crate) fn use_parameter(identity: usize, is_changed: bool) -> Result<()> {
     SCOPES.with_borrow_mut(|scopes| {
         scopes.iter_mut().try_for_each(|scope| {
             if is_changed && scope.declared.is_none() {
-                let message =
-                    "a parameter or its gradient cannot be set within it; return the new value";
+                let message = "a parameter cannot be set within it; return the new value";
                 return Err(scope.fail(Error::invalid(scope.op, message)));
             }
             scope.require_declared(identity, "parameter")
         })
+    })
+}
+
+pub(crate) fn use_mode(identity: usize) {
+    SCOPES.with_borrow_mut(|scopes| {
+        for scope in scopes {
+            let _ = scope.require_declared(identity, "layer with a training mode");
+        }
+    });
+}
+
+/// The parameters of a compiled function's state are leaves of its own while it is traced.
+pub(crate) fn change_gradient(leaf: u64) -> Result<()> {
+    SCOPES.with_borrow_mut(|scopes| {
+        let Some(scope) = scopes.last_mut().filter(|it| leaf < it.start.step) else { return Ok(()) };
+        let message = match scope.declared {
+            Some(_) => "a gradient reaches a tensor from outside the function; detach it, or take it from a \
+                        parameter of the state within the function",
+            None => "the gradient of a tensor from outside cannot change within it; call backward on its result",
+        };
+        Err(scope.fail(Error::invalid(scope.op, message)))
     })
 }
 

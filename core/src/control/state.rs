@@ -68,7 +68,8 @@ impl<'a> State<'a> {
 
     pub fn identities(&self) -> FxHashSet<usize> {
         let buffers = self.cells.buffers.iter().map(|it| it.1.identity());
-        self.parameters.iter().map(Parameter::identity).chain(buffers).collect()
+        let modes = self.cells.modes.iter().map(Mode::identity);
+        self.parameters.iter().map(Parameter::identity).chain(buffers).chain(modes).collect()
     }
 
     pub fn signature(&self, inputs: &[Tensor], device: Option<&Device>) -> Signature {

@@ -85,6 +85,11 @@ impl Traced {
         self.template.nodes()
     }
 
+    /// Whether a gradient can flow through it, to these inputs or to what it uses.
+    pub fn passes_gradients(&self, inputs: &[Tensor]) -> bool {
+        is_recording() && (!self.captured.is_empty() || inputs.iter().any(Tensor::requires_grad))
+    }
+
     /// While the 0-d `gate` is false, it meets no bad index and all its gradients are zeros.
     pub fn apply(
         self: &Arc<Self>,
@@ -104,11 +109,11 @@ impl Traced {
             Tensor::showing(node.clone(), it.layout().clone(), it.device())
         });
         let outputs: Vec<_> = outputs.collect();
-        let steps = inputs.iter().map(|it| it.step().cloned());
-        let steps: Vec<_> = steps.chain(self.captured.iter().cloned().map(Some)).collect();
-        if !is_recording() || outputs.is_empty() || steps.iter().all(Option::is_none) {
+        if outputs.is_empty() || !self.passes_gradients(&inputs) {
             return Ok(outputs);
         }
+        let steps = inputs.iter().map(|it| it.step().cloned());
+        let steps = steps.chain(self.captured.iter().cloned().map(Some)).collect();
 
         // A step of the tape has one result. So the outputs leave their gradients here, for a joint step
         // behind them all.

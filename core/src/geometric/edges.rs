@@ -27,7 +27,17 @@ impl Edges {
 
     /// From one set of nodes to another.
     pub fn between(edge_index: &Tensor, sources: usize, targets: usize) -> Result<Self> {
-        let [source, target] = checks::edge_index("Edges", edge_index, [sources, targets])?;
+        Self::of_ends(
+            checks::edge_index("Edges", edge_index, [sources, targets])?,
+            [sources, targets],
+        )
+    }
+
+    /// They are known to be in range.
+    pub(super) fn of_ends(
+        [source, target]: [Tensor; 2],
+        [sources, targets]: [usize; 2],
+    ) -> Result<Self> {
         let by_source = Grouping::new(&source, sources, Some(&target), false)?;
         let by_target = Grouping::new(&target, targets, Some(&source), false)?;
         let loops = by_target.sum(&source.eq(&target)?.to_dtype(DType::F32)?.unsqueeze(1)?)?;

@@ -26,7 +26,7 @@ impl FpsOptions {
         Self { batch: Some(batch.clone()), ..self }
     }
 
-    /// How many there are. It is needed unless the batch vector came from the host, outside `compile`.
+    /// How many there are. It is needed unless the batch vector came from the host as `i32`, outside `compile`.
     pub fn examples(self, count: usize) -> Self {
         Self { examples: Some(count), ..self }
     }

@@ -1,21 +1,20 @@
 //! Graphs and point clouds, with the semantics of torch_cluster and PyTorch Geometric.
 //!
 //! ```
-//! use coracle::{Device, Tensor, geometric::{Aggregation, Edges, SearchOptions, knn_graph}};
+//! use coracle::{Device, Tensor, geometric::{Aggregation, SearchOptions, knn_graph}};
 //!
 //! # pollster::block_on(async {
 //! let points = Tensor::from_slice(&[0f32, 1., 3., 7.], [4, 1], &Device::cpu())?;
 //! let pairs = knn_graph(&points, 1, &SearchOptions::default())?;
 //! assert_eq!(pairs.compact().await?.to_vec::<i32>().await?, [1, 0, 1, 2, 0, 1, 2, 3]);
 //!
-//! let edges = Edges::new(&pairs.padded()?, 4)?;
-//! let nearest = edges.propagate(&points, None, Aggregation::Sum)?;
+//! let nearest = pairs.edges()?.propagate(&points, None, Aggregation::Sum)?;
 //! assert_eq!(nearest.to_vec::<f32>().await?, [1., 0., 1., 3.]);
 //! # Ok::<(), coracle::Error>(()) }).unwrap();
 //! ```
 //!
 //! A *batch vector* gives each point's example, and must be sorted. Indices are `i32`, and count
-//! through all examples. Bad indices are an error at the call if they came from the host, and
+//! through all examples. Bad indices are an error at the call if they came from the host as `i32`, and
 //! otherwise from the eval.
 
 mod checks;

@@ -1,6 +1,6 @@
 //! Searches for neighbours.
 
-use super::{checks, parts, runs_of, tree::Forest};
+use super::{Edges, checks, parts, runs_of, tree::Forest};
 use crate::{
     DType, PadMode, Result, Tensor,
     error::{Shown, require},
@@ -53,6 +53,8 @@ pub struct Pairs {
     /// How many were asked for, which may be more than the table has room for.
     width: usize,
     neighbour_first: bool,
+    /// How many were searched.
+    points: usize,
 }
 
 impl Pairs {
@@ -71,6 +73,16 @@ impl Pairs {
         };
         let own = Tensor::arange(queries, self.table.device())?.unsqueeze(1)?;
         self.rows(neighbours.lt(0)?.where_cond(-1, own)?, neighbours)
+    }
+
+    /// From each neighbour to its query, with padding. Neither this nor its use reads anything back.
+    pub fn edges(&self) -> Result<Edges> {
+        let index = Self { neighbour_first: true, width: self.table.shape()[1], ..self.clone() }
+            .padded()?;
+        Edges::of_ends(
+            [index.select(0, 0)?, index.select(0, 1)?],
+            [self.points, self.table.shape()[0]],
+        )
     }
 
     /// [2, pairs]. It reads back their number.
@@ -158,6 +170,12 @@ fn search(
         "it takes {}",
         if is_graph { "no batch_y" } else { "a batch vector for both x and y, or for neither" }
     );
+    require!(is_graph || !options.self_loops, op, "only a graph's search takes self_loops");
+    require!(
+        radius.is_some() || options.max_neighbors.is_none(),
+        op,
+        "only a search by radius takes max_neighbors"
+    );
     let checked = |batch: &Option<Tensor>, len| {
         batch.as_ref().map(|it| checks::batch_vector(op, it, len, checks::MAX_EXAMPLES)).transpose()
     };
@@ -171,7 +189,7 @@ fn search(
     );
     if queries * found == 0 {
         let table = Tensor::zeros([queries, 0], DType::I32, device)?;
-        return Ok(Pairs { table, width: k, neighbour_first: is_graph });
+        return Ok(Pairs { table, width: k, neighbour_first: is_graph, points: count });
     }
 
     if options.cosine {
@@ -194,7 +212,12 @@ fn search(
         (limits[4], limits[5]) = (last.select(1, 0)?, last.select(1, 1)?);
         rounds.push(next.select(2, 1)?);
     }
-    Ok(Pairs { table: Tensor::cat(&rounds, 1)?, width: k, neighbour_first: is_graph })
+    Ok(Pairs {
+        table: Tensor::cat(&rounds, 1)?,
+        width: k,
+        neighbour_first: is_graph,
+        points: count,
+    })
 }
 
 /// For each of the points `y`, the `k` nearest of `x`. Row 0 of the pairs indexes `y`, and row 1 `x`.

@@ -3,7 +3,7 @@
 //! Points are sorted by example, and then along a Morton curve. Each run of a few is a leaf, and
 //! each pair of neighbouring boxes has a box around it. Only speed depends on that order.
 
-use super::{checks::MAX_EXAMPLES, launch, parts, rows_that_fit};
+use super::{checks::MAX_EXAMPLES, launch, parts, rows_that_fit, runs_of};
 use crate::{
     DType, Result, Tensor,
     error::require,
@@ -13,6 +13,9 @@ use crate::{
 /// Each moves bits of a 10-bit number further apart, until two zeros lie between them.
 const SPREADS: [(i32, i32); 4] =
     [(16, 0x0300_00ff), (8, 0x0300_f00f), (4, 0x030c_30c3), (2, 0x0924_9249)];
+
+/// The most points by which outliers are told.
+const SAMPLED: usize = 64;
 
 struct Tree {
     kernel: Neighbours,
@@ -30,13 +33,30 @@ pub(super) struct Forest {
     sample: Option<Tree>,
 }
 
+/// The lowest corner and the side of a cube around all points but outliers, which would crowd the
+/// others into a few cells.
+fn bulk(points: &Tensor) -> Result<[Tensor; 2]> {
+    let step = points.shape()[0].div_ceil(SAMPLED) | 1;
+    let (sample, _) = points.slice(0, 0, i64::MAX, step)?.sort(0, false)?;
+    let skipped = (sample.shape()[0] / 16) as isize;
+    let (low, high) = (sample.select(0, skipped)?, sample.select(0, -1 - skipped)?);
+    let margin = high.sub(&low)?.amax((), false)?;
+    let low = low.sub(&margin)?.maximum(points.amin(0, false)?)?;
+    let side = high.add(margin)?.minimum(points.amax(0, false)?)?.sub(&low)?.amax((), false)?;
+    Ok([low, side.maximum(f32::MIN_POSITIVE)?])
+}
+
 /// A place on the curve for each point, by its first three coordinates.
 fn curve_keys(points: &Tensor, batch: Option<&Tensor>) -> Result<Tensor> {
     let axes = points.shape()[1].min(3);
-    let finite = points.narrow(1, 0, axes)?.nan_to_num(0.0, Some(0.0), Some(0.0))?;
-    let offsets = finite.sub(finite.amin(0, true)?)?;
-    let side = offsets.amax((), false)?.maximum(f32::MIN_POSITIVE)?;
-    let mut cells = offsets.div(side)?.mul(1023)?.to_dtype(DType::I32)?.clamp(0, 1023)?;
+    let mut places = points.narrow(1, 0, axes)?.nan_to_num(0.0, Some(0.0), Some(0.0))?;
+    if let Some(batch) = batch {
+        // Examples may lie far apart.
+        let [first, _] = runs_of(batch, batch)?;
+        places = places.sub(places.pick(0, &first.unsqueeze(1)?)?)?;
+    }
+    let [low, side] = bulk(&places)?;
+    let mut cells = places.sub(low)?.div(side)?.mul(1023)?.clamp(0, 1023)?.to_dtype(DType::I32)?;
     for (shift, mask) in SPREADS {
         cells = cells.bitwise_or(cells.bitwise_left_shift(shift)?)?.bitwise_and(mask)?;
     }

@@ -52,10 +52,11 @@ impl Parameter {
         Ok(())
     }
 
-    /// Returns the value before. The new one is known to fit.
+    /// Returns the value before. The new one is known to fit, and may be a leaf of its own.
     pub(crate) fn swap(&self, value: Tensor) -> Tensor {
         let mut leaf = lock(&self.0.leaf);
-        let value = value.with_step(leaf.step().cloned());
+        let value =
+            if value.requires_grad() { value } else { value.with_step(leaf.step().cloned()) };
         std::mem::replace(&mut leaf, value)
     }
 
@@ -66,7 +67,7 @@ impl Parameter {
 
     /// Replaces its gradient. `None` clears it.
     pub fn set_grad(&self, grad: Option<&Tensor>) -> Result<()> {
-        scope::use_parameter(self.identity(), true)?;
+        scope::use_parameter(self.identity(), false)?;
         lock(&self.0.leaf).set_grad(grad)
     }
 
@@ -185,7 +186,12 @@ pub struct Mode {
 impl Mode {
     /// Whether the module is training.
     pub fn is_training(&self) -> bool {
+        scope::use_mode(self.identity());
         !self.is_evaluating.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.is_evaluating).addr()
     }
 
     pub(super) fn set_training(&self, is_training: bool) {

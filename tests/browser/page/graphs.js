@@ -27,6 +27,7 @@ export async function points(c) {
   same(await flat(c.knnGraph(x, 1, { batch }).compact()), [1, 0, 1, 4, 3, 0, 1, 2, 3, 4]);
   same(await flat(c.radius(x, y, 2, { maxNeighbors: 1 }).compact()), [0, 1, 1, 1]);
   same(await flat(c.radiusGraph(x, 1, { selfLoops: false }).compact()), [3, 0, 0, 3]);
+  same(await flat(c.knn(x, y, 2).edges().propagate(x)), [4, 0, 4, 0]);
   same(await flat(c.nearest(y, x).compact()), [1, 1]);
   same(await flat(c.fps(x, 0.5, { batch }).compact()), [0, 2, 3]);
   same(await flat(c.gridCluster(x, 2, { batch })), [0, 0, 1, 8, 11]);
@@ -214,6 +215,12 @@ export async function compiling(c, device) {
   };
   await refused(() => c.compile(reading).call(x), "invalid", /cannot be read/);
   await refused(() => c.compile((it) => layer.forward(it)).call(x), "invalid", /not in its state/);
+  const stateless = () => c.compile((it) => layer.forward(it).sum().backward());
+  await refused(
+    () => stateless().step(new c.optim.Adam(layer.parameters()), x),
+    "invalid",
+    /not in the state/,
+  );
   await refused(() => c.compile(async (it) => it), "TypeError", /async/);
   await refused(() => c.compile(() => 3).call(x), "TypeError", /each result must be a Tensor/);
   same(await Promise.all((await c.compile((it) => [it.neg(), it.sum()]).call(x)).map(flat)), [[-1, -1], [2]]);

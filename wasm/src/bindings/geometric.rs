@@ -33,10 +33,10 @@ pub fn search_options(
     batch_y: Option<u32>,
     cosine: bool,
     self_loops: bool,
-    max_neighbors: usize,
+    max_neighbors: Option<usize>,
 ) -> u32 {
-    let options =
-        SearchOptions::default().cosine(cosine).self_loops(self_loops).max_neighbors(max_neighbors);
+    let options = SearchOptions::default().cosine(cosine).self_loops(self_loops);
+    let options = max_neighbors.into_iter().fold(options, SearchOptions::max_neighbors);
     let options = batch.map(tensor).iter().fold(options, SearchOptions::batch);
     insert(batch_y.map(tensor).iter().fold(options, SearchOptions::batch_y))
 }
@@ -87,6 +87,14 @@ pub fn compact_form(found: u32) -> Promise {
             Found::Picks(it) => it.compact().await,
         }
     })
+}
+
+#[wasm_bindgen(js_name = edgesOfPairs)]
+pub fn edges_of_pairs(pairs: u32) -> Thrown<u32> {
+    let Found::Pairs(pairs) = &*get::<Found>(pairs) else {
+        unreachable!("the TypeScript has a class for each")
+    };
+    pairs.edges().map(insert).map_err(thrown)
 }
 
 #[wasm_bindgen(js_name = gridCluster)]

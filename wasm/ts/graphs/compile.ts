@@ -16,7 +16,7 @@ export interface CompileOptions {
   device?: Device;
 }
 
-type AnyOptimizer = Pick<Optimizer<never>, "device" | "parameters">;
+type AnyOptimizer = Pick<Optimizer<never>, "parameters">;
 
 function moduleOf(state: NonNullable<CompileOptions["state"]>): Module {
   if (state instanceof Module) return state;
@@ -34,6 +34,7 @@ function moduleOf(state: NonNullable<CompileOptions["state"]>): Module {
 export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
   readonly #tracer: Tracer;
   readonly #modules: Module[];
+  readonly #parameters: Set<Parameter>;
   readonly #buffers: Map<string, Buffer>;
   #counts = [0, 0];
   #isRunning = false;
@@ -61,6 +62,7 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
     super(device, handle);
     this.#tracer = tracer;
     this.#modules = modules;
+    this.#parameters = new Set(parameters);
     this.#buffers = buffers;
     keep(this);
   }
@@ -90,7 +92,12 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
   async step(optimizer: AnyOptimizer, ...inputs: Inputs): Promise<Result> {
     if (!(optimizer instanceof Optimizer))
       check.refuse("step: its first argument", "an optimizer", optimizer);
-    handlesOn("step", this.device, optimizer.parameters());
+    // Or else a change of their modules' modes would go unnoticed.
+    if (!optimizer.parameters().every((it) => this.#parameters.has(it)))
+      throw new CoracleError(
+        "invalid",
+        "step: a parameter of the optimizer is not in the state; declare its module",
+      );
     return this.#run(optimizer.handle, inputs);
   }
 

@@ -1,6 +1,7 @@
 // Segments and message passing.
 
 import * as check from "../check.js";
+import type { Device } from "../device.js";
 import { recording } from "../scope.js";
 import { checkTensor, Tensor } from "../tensor.js";
 import { handleOn, OnDevice, optionalHandle, wasmOf } from "./runtime.js";
@@ -62,6 +63,17 @@ const METHODS = [
   "softmax",
 ] as const;
 
+/** Edges that wasm has already. A class has only one constructor, so they come in place of an index. */
+class Made {
+  constructor(readonly parts: [Device, number]) {}
+}
+
+function sorted(edgeIndex: Tensor, sources: number, targets: number): [Device, number] {
+  const { device, handle } = checkTensor("Edges: edgeIndex", edgeIndex);
+  const counts = [check.limit("Edges: sources", sources), check.limit("Edges: targets", targets)] as const;
+  return [device, wasmOf("Edges", device).newEdges(handle, ...counts)];
+}
+
 /**
  * The edges of a graph, along which messages go from sources to targets. It sorts them once, so keep it
  * while the graph stays the same. An edge with -1 at both ends is padding, and carries no message.
@@ -69,9 +81,16 @@ const METHODS = [
 export class Edges extends OnDevice {
   /** `edgeIndex` is [2, edges]: the sources, and then the targets. The numbers count their nodes. */
   constructor(edgeIndex: Tensor, sources: number, targets = sources) {
-    const { device, handle } = checkTensor("Edges: edgeIndex", edgeIndex);
-    const counts = [check.limit("Edges: sources", sources), check.limit("Edges: targets", targets)] as const;
-    super(device, wasmOf("Edges", device).newEdges(handle, ...counts));
+    super(
+      ...((edgeIndex as unknown) instanceof Made
+        ? (edgeIndex as unknown as Made).parts
+        : sorted(edgeIndex, sources, targets)),
+    );
+  }
+
+  /** @internal */
+  static adopt(handle: number, device: Device): Edges {
+    return new Edges(new Made([device, handle]) as unknown as Tensor, 0);
   }
 
   #along(

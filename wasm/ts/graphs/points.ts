@@ -3,6 +3,7 @@
 import * as check from "../check.js";
 import type { Device } from "../device.js";
 import { checkTensor, Tensor } from "../tensor.js";
+import { Edges } from "./messages.js";
 import { handleOn, OnDevice, optionalHandle, wasmOf } from "./runtime.js";
 
 export interface SearchOptions {
@@ -36,13 +37,8 @@ export interface GridOptions {
   batch?: Tensor;
 }
 
-/** Indices of points, or pairs of them as [2, count]. */
-export class Found extends OnDevice {
-  /** @internal */
-  static adopt(handle: number, device: Device): Found {
-    return new Found(device, handle);
-  }
-
+/** What a search gives. */
+export abstract class Found extends OnDevice {
   /** Of a fixed size, with -1 for what is missing. It reads nothing back. */
   padded(): Tensor {
     return Tensor.adopt(this.wasm.paddedForm(this.handle), this.device);
@@ -52,9 +48,34 @@ export class Found extends OnDevice {
   async compact(): Promise<Tensor> {
     return Tensor.adopt(await this.wasm.compactForm(this.handle), this.device);
   }
+}
+
+/** Indices of points. */
+export class Picks extends Found {
+  /** @internal */
+  static adopt(handle: number, device: Device): Picks {
+    return new Picks(device, handle);
+  }
 
   get [Symbol.toStringTag](): string {
-    return "Found";
+    return "Picks";
+  }
+}
+
+/** Pairs of points, as [2, count]. */
+export class Pairs extends Found {
+  /** @internal */
+  static adopt(handle: number, device: Device): Pairs {
+    return new Pairs(device, handle);
+  }
+
+  /** From each neighbour to its query, with padding. Neither this nor its use reads anything back. */
+  edges(): Edges {
+    return Edges.adopt(this.wasm.edgesOfPairs(this.handle), this.device);
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "Pairs";
   }
 }
 
@@ -72,7 +93,7 @@ function search(
   y: Tensor,
   reach: number,
   options: SearchOptions,
-): Found {
+): [number, Device] {
   check.options(name, options, ["batch", "cosine", ...SEARCHES[name]]);
   const { device, handle } = checkTensor(`${name}: x`, x);
   const [wasm, queries] = [wasmOf(name, device), handleOn(`${name}: y`, device, y)];
@@ -81,45 +102,44 @@ function search(
     optionalHandle(`${name}: batchY`, device, options.batchY),
     check.flag(`${name}: cosine`, options.cosine ?? false),
     check.flag(`${name}: selfLoops`, options.selfLoops ?? false),
-    check.limit(`${name}: maxNeighbors`, options.maxNeighbors ?? 32),
+    options.maxNeighbors === undefined
+      ? undefined
+      : check.limit(`${name}: maxNeighbors`, options.maxNeighbors),
   );
   try {
-    return Found.adopt(
-      wasm.search(Object.keys(SEARCHES).indexOf(name), handle, queries, reach, settings),
-      device,
-    );
+    return [wasm.search(Object.keys(SEARCHES).indexOf(name), handle, queries, reach, settings), device];
   } finally {
     wasm.free(settings);
   }
 }
 
 /** For each of the points `y`, the `k` nearest of `x`, nearest first. Row 0 indexes `y`, and row 1 `x`. */
-export function knn(x: Tensor, y: Tensor, k: number, options: SearchOptions = {}): Found {
-  return search("knn", x, y, check.limit("knn: k", k), options);
+export function knn(x: Tensor, y: Tensor, k: number, options: SearchOptions = {}): Pairs {
+  return Pairs.adopt(...search("knn", x, y, check.limit("knn: k", k), options));
 }
 
 /** The `k` nearest of each point. The rows are the neighbours and the centres. */
-export function knnGraph(x: Tensor, k: number, options: SearchOptions = {}): Found {
-  return search("knnGraph", x, x, check.limit("knnGraph: k", k), options);
+export function knnGraph(x: Tensor, k: number, options: SearchOptions = {}): Pairs {
+  return Pairs.adopt(...search("knnGraph", x, x, check.limit("knnGraph: k", k), options));
 }
 
 /** Like `knn`, for the points that are less than `r` away. */
-export function radius(x: Tensor, y: Tensor, r: number, options: SearchOptions = {}): Found {
-  return search("radius", x, y, check.number("radius: r", r), options);
+export function radius(x: Tensor, y: Tensor, r: number, options: SearchOptions = {}): Pairs {
+  return Pairs.adopt(...search("radius", x, y, check.number("radius: r", r), options));
 }
 
 /** Like `knnGraph`, for the points that are less than `r` away. */
-export function radiusGraph(x: Tensor, r: number, options: SearchOptions = {}): Found {
-  return search("radiusGraph", x, x, check.number("radiusGraph: r", r), options);
+export function radiusGraph(x: Tensor, r: number, options: SearchOptions = {}): Pairs {
+  return Pairs.adopt(...search("radiusGraph", x, x, check.number("radiusGraph: r", r), options));
 }
 
 /** For each of the points `x`, the nearest of `y`. If one has none, the compact form is an error. */
-export function nearest(x: Tensor, y: Tensor, options: SearchOptions = {}): Found {
-  return search("nearest", x, y, 1, options);
+export function nearest(x: Tensor, y: Tensor, options: SearchOptions = {}): Picks {
+  return Picks.adopt(...search("nearest", x, y, 1, options));
 }
 
 /** Picks `ceil(n * ratio)` of each example's `n` points, each the farthest from those before it. */
-export function fps(x: Tensor, ratio: number, options: FpsOptions = {}): Found {
+export function fps(x: Tensor, ratio: number, options: FpsOptions = {}): Picks {
   check.options("fps", options, ["batch", "examples", "randomStart"]);
   const { device, handle } = checkTensor("fps: x", x);
   const found = wasmOf("fps", device).fps(
@@ -129,7 +149,7 @@ export function fps(x: Tensor, ratio: number, options: FpsOptions = {}): Found {
     options.examples === undefined ? undefined : check.limit("fps: examples", options.examples),
     check.flag("fps: randomStart", options.randomStart ?? false),
   );
-  return Found.adopt(found, device);
+  return Picks.adopt(found, device);
 }
 
 /** The id of each point's cell. The first axis varies fastest, and ids are not compacted. */

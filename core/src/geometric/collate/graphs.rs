@@ -9,6 +9,7 @@ pub type Fields = BTreeMap<String, Tensor>;
 
 /// A graph, or a batch of them.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Graph {
     /// Each has a row for every node.
     pub nodes: Fields,
@@ -20,6 +21,7 @@ pub struct Graph {
 
 /// A graph whose nodes and edges have types, each with fields like those of a [`Graph`].
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct TypedGraph {
     /// Each type counts its nodes from 0.
     pub nodes: BTreeMap<String, Fields>,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use self::columns::{common_rows, padded_fields};
 pub use self::graphs::{Fields, Graph, TypedGraph};
 use super::checks;
-use crate::{Device, Error, Result, Tensor, error::require};
+use crate::{Device, Element, Error, Result, Tensor, error::require, storage::no_room};
 
 const OP: &str = "collate";
 
@@ -53,8 +53,20 @@ fn of_type(names: &[String]) -> String {
     }
 }
 
+/// The first elements that fill a shape.
+fn filled<T: Element>(
+    shape: &[usize],
+    elements: impl Iterator<Item = T>,
+    device: &Device,
+) -> Result<Tensor> {
+    let (mut list, len) = (Vec::new(), shape.iter().product());
+    list.try_reserve_exact(len).map_err(|_| no_room(T::DTYPE.bytes(len)))?;
+    list.extend(elements.take(len));
+    Tensor::from_vec(list, shape, device)
+}
+
 fn mask(real: usize, room: usize, device: &Device) -> Result<Tensor> {
-    Tensor::from_vec((0..room).map(|it| it < real).collect(), room, device)
+    filled(&[room], (0..).map(|it| it < real), device)
 }
 
 fn add(fields: &mut Fields, name: &str, value: Tensor) -> Result<()> {
@@ -82,8 +94,8 @@ impl Collater {
         self
     }
 
-    /// Too large a batch then loses its last graphs, nodes and edges, and is no error. One place for
-    /// a graph, and one for a node of each type, are always left to the padding.
+    /// Too large a batch then loses its last graphs, nodes and edges, and is no error. It keeps one place
+    /// for a graph, and one for a node of each type, for the padding.
     pub fn trim(self, trims: bool) -> Self {
         Self { trims, ..self }
     }
@@ -96,18 +108,35 @@ impl Collater {
 
     /// The graphs must have the same types and fields, though they may have no rows in some.
     pub async fn collate_typed(&self, graphs: &[TypedGraph]) -> Result<TypedGraph> {
+        match self.clone().trim(false).join(graphs).await {
+            Err(_) if self.trims => self.join(graphs).await,
+            whole => whole,
+        }
+    }
+
+    async fn join(&self, graphs: &[TypedGraph]) -> Result<TypedGraph> {
         let (first, device) = self.check(graphs)?;
         let is_over = graphs.len() > self.graphs && !self.trims;
         if is_over {
             return Err(too_large(format_args!("{} graphs exceed {}", graphs.len(), self.graphs)));
         }
-        let count = self.kept(graphs.len(), self.graphs);
-        let (mut batch, mut placed) = (TypedGraph::default(), BTreeMap::new());
+        let (mut count, mut placed) = (self.kept(graphs.len(), self.graphs), BTreeMap::new());
+        let nodes_of = |name: &String| graphs.iter().map(|it| &it.nodes[name]).collect::<Vec<_>>();
         for name in first.nodes.keys() {
-            let stores: Vec<_> = graphs.iter().map(|it| &it.nodes[name]).collect();
-            let place = self.place(name, &stores, count)?;
-            batch.nodes.insert(name.clone(), Self::nodes(&stores, &place, count, device).await?);
-            placed.insert(name, place);
+            placed.insert(name, self.place(name, &nodes_of(name), count)?);
+        }
+        // A graph that lost all its nodes is not in the batch.
+        let total =
+            |graph: usize, at: usize| placed.values().map(|it| it.graphs[graph][at]).sum::<usize>();
+        while count > 0 && total(count - 1, 2) == 0 && total(count - 1, 0) > 0 {
+            count -= 1;
+        }
+        require!(count > 0, OP, "trimming would leave no graph; raise the counts");
+        let mut batch = TypedGraph::default();
+        for (&name, place) in &placed {
+            batch
+                .nodes
+                .insert(name.clone(), Self::nodes(&nodes_of(name), place, count, device).await?);
         }
         for names in first.edges.keys() {
             let stores: Vec<_> = graphs.iter().map(|it| &it.edges[names]).collect();
@@ -191,8 +220,8 @@ impl Collater {
         let rows: Vec<Vec<usize>> = placed.graphs.iter().map(|it| (0..it[2]).collect()).collect();
         let mut fields = padded_fields(stores, &rows, placed.room).await?;
         let owners = rows.iter().zip(0..).flat_map(|(rows, graph)| rows.iter().map(move |_| graph));
-        let batch = owners.chain(std::iter::repeat(dummy as i32)).take(placed.room).collect();
-        add(&mut fields, "batch", Tensor::from_vec::<i32>(batch, placed.room, device)?)?;
+        let batch = owners.chain(std::iter::repeat(dummy as i32));
+        add(&mut fields, "batch", filled(&[placed.room], batch, device)?)?;
         add(&mut fields, "mask", mask(placed.real, placed.room, device)?)?;
         Ok(fields)
     }
@@ -233,18 +262,18 @@ impl Collater {
         if real > room {
             return Err(too_large(format_args!("{real} edges{label} exceed {room}")));
         }
-        for (row, end) in index.iter_mut().zip(ends) {
-            if real < room && end.real == end.room {
-                return Err(too_large(format_args!(
-                    "{} nodes leave none for padding edges{label}",
-                    end.real
-                )));
-            }
-            // In turn, since a node with all of them could overflow.
-            row.extend((end.real as i32..end.room as i32).cycle().take(room - real));
+        if let Some(full) = ends.iter().find(|it| real < room && it.real == it.room) {
+            return Err(too_large(format_args!(
+                "{} nodes leave none for padding edges{label}",
+                full.real
+            )));
         }
+        // The padding nodes take turns, since one with all the edges could overflow.
+        let index = index.into_iter().zip(ends).flat_map(|(row, end)| {
+            row.into_iter().chain((end.real as i32..end.room as i32).cycle()).take(room)
+        });
         let mut fields = padded_fields(&others.iter().collect::<Vec<_>>(), &rows, room).await?;
-        add(&mut fields, "index", Tensor::from_vec(index.concat(), [2, room], device)?)?;
+        add(&mut fields, "index", filled(&[2, room], index, device)?)?;
         add(&mut fields, "mask", mask(real, room, device)?)?;
         Ok(fields)
     }
