@@ -56,9 +56,13 @@ fn outside_box(node: u32, dim: u32, coordinate: f32) -> f32 {
     return apart * apart;
 }
 
-fn distance_to_node(node: u32) -> i32 {
+fn points_of(node: u32) -> vec2<u32> {
     let height = firstLeadingBit(params.leaves) - firstLeadingBit(node);
-    let covered = ((vec2(node, node + 1u) << vec2(height)) - params.leaves) * LEAF_SIZE;
+    return ((vec2(node, node + 1u) << vec2(height)) - params.leaves) * LEAF_SIZE;
+}
+
+fn distance_to_node(node: u32) -> i32 {
+    let covered = points_of(node);
     if max(covered.x, span.x) >= min(covered.y, span.y) {
         return NOWHERE;
     }
@@ -115,6 +119,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let skipped = bitcast<u32>(load_limit(limits + 2u));
     let floor_length = load_limit(limits + 4u);
     let floor_index = bitcast<u32>(load_limit(limits + 5u));
+    let home = points_before(load_limit(limits + 6u));
     start_list(load_limit(limits + 3u));
 
     // In place of a stack, a bit for each level says that a sibling is still to be visited.
@@ -127,7 +132,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             if gap <= distances[LAST] {
                 let left = distance_to_node(2u * node);
                 let right = distance_to_node(2u * node + 1u);
-                node = 2u * node + u32(right < left);
+                let is_home_right = home >= points_of(2u * node).y;
+                node = 2u * node + u32(right < left || (right == left && is_home_right));
                 pending = 2u * pending + u32(max(left, right) <= distances[LAST]);
                 gap = min(left, right);
             } else if pending == 0u {

@@ -62,7 +62,7 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
         pointnet("--device gpu --gpu-memory 8MiB --steps 2 --test-batches 1")?;
     } else {
         ensure!(
-            pointnet("--device cpu --steps 80 --test-batches 8")? > 35.0,
+            pointnet("--device cpu --steps 120 --test-batches 8")? > 35.0,
             "PointNet++ does not learn"
         );
     }

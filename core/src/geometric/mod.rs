@@ -19,6 +19,7 @@
 
 mod checks;
 mod collate;
+mod curve;
 mod edges;
 mod fps;
 mod grid;
@@ -61,13 +62,15 @@ fn parts(len: usize, most: usize) -> impl Iterator<Item = (isize, usize)> {
     (0..len).step_by(most).map(move |start| (start as isize, most.min(len - start)))
 }
 
-/// Where the run of each value starts and ends in a sorted vector, which may exceed the budget.
+/// `searchsorted` in a vector that may exceed the budget.
+fn rank(values: &Tensor, sorted: &Tensor, right: bool) -> Result<Tensor> {
+    let mut parts = parts(sorted.numel(), rows_that_fit(sorted, 1));
+    parts.try_fold(values.zeros_like(), |sum, (start, len)| {
+        sum.add(sorted.narrow(0, start, len)?.searchsorted(values, right)?)
+    })
+}
+
+/// Where the run of each value starts and ends in a sorted vector.
 fn runs_of(values: &Tensor, sorted: &Tensor) -> Result<[Tensor; 2]> {
-    let count_before = |right| {
-        let mut parts = parts(sorted.numel(), rows_that_fit(sorted, 1));
-        parts.try_fold(values.zeros_like(), |sum, (start, len)| {
-            sum.add(sorted.narrow(0, start, len)?.searchsorted(values, right)?)
-        })
-    };
-    Ok([count_before(false)?, count_before(true)?])
+    Ok([rank(values, sorted, false)?, rank(values, sorted, true)?])
 }

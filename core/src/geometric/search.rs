@@ -204,10 +204,10 @@ fn search(
     let skipped = if skips { Tensor::arange(queries, device)? } else { for_all(-1)? };
     let bound = for_all(bound.unwrap_or(f32::INFINITY.to_bits().cast_signed()))?;
     let mut limits = [first, end, skipped, bound, for_all(-1)?, for_all(-1)?];
-    let (forest, y, mut rounds) =
-        (Forest::new(op, &x, batch.as_ref())?, y.contiguous()?, Vec::new());
+    let forest = Forest::new(op, (&x, batch.as_ref()), (&y, batch_y.as_ref().or(batch.as_ref())))?;
+    let (y, mut rounds) = (y.contiguous()?, Vec::new());
     for (_, k) in parts(found, Neighbours::MAX_K) {
-        let next = forest.search(&y, k, limits.clone())?;
+        let next = forest.search(&y, k, &limits)?;
         let last = next.select(1, -1)?;
         (limits[4], limits[5]) = (last.select(1, 0)?, last.select(1, 1)?);
         rounds.push(next.select(2, 1)?);

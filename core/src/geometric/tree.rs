@@ -1,21 +1,17 @@
 //! Builds the trees that a search for neighbours walks, out of ordinary ops.
 //!
-//! Points are sorted by example, and then along a Morton curve. Each run of a few is a leaf, and
-//! each pair of neighbouring boxes has a box around it. Only speed depends on that order.
+//! Points are sorted along a [curve]. Each run of a few is a leaf, and each pair of neighbouring
+//! boxes has a box around it.
 
-use super::{checks::MAX_EXAMPLES, launch, parts, rows_that_fit, runs_of};
+use super::{
+    curve::{self, Cloud},
+    launch, parts, rank, rows_that_fit,
+};
 use crate::{
     DType, Result, Tensor,
     error::require,
     graph::{Geometric, Neighbours},
 };
-
-/// Each moves bits of a 10-bit number further apart, until two zeros lie between them.
-const SPREADS: [(i32, i32); 4] =
-    [(16, 0x0300_00ff), (8, 0x0300_f00f), (4, 0x030c_30c3), (2, 0x0924_9249)];
-
-/// The most points by which outliers are told.
-const SAMPLED: usize = 64;
 
 struct Tree {
     kernel: Neighbours,
@@ -31,40 +27,9 @@ pub(super) struct Forest {
     /// Beside several, one of evenly spaced points. What is found there bounds the distance, so
     /// that most trees are left at their roots.
     sample: Option<Tree>,
-}
-
-/// The lowest corner and the side of a cube around all points but outliers, which would crowd the
-/// others into a few cells.
-fn bulk(points: &Tensor) -> Result<[Tensor; 2]> {
-    let step = points.shape()[0].div_ceil(SAMPLED) | 1;
-    let (sample, _) = points.slice(0, 0, i64::MAX, step)?.sort(0, false)?;
-    let skipped = (sample.shape()[0] / 16) as isize;
-    let (low, high) = (sample.select(0, skipped)?, sample.select(0, -1 - skipped)?);
-    let margin = high.sub(&low)?.amax((), false)?;
-    let low = low.sub(&margin)?.maximum(points.amin(0, false)?)?;
-    let side = high.add(margin)?.minimum(points.amax(0, false)?)?.sub(&low)?.amax((), false)?;
-    Ok([low, side.maximum(f32::MIN_POSITIVE)?])
-}
-
-/// A place on the curve for each point, by its first three coordinates.
-fn curve_keys(points: &Tensor, batch: Option<&Tensor>) -> Result<Tensor> {
-    let axes = points.shape()[1].min(3);
-    let mut places = points.narrow(1, 0, axes)?.nan_to_num(0.0, Some(0.0), Some(0.0))?;
-    if let Some(batch) = batch {
-        // Examples may lie far apart.
-        let [first, _] = runs_of(batch, batch)?;
-        places = places.sub(places.pick(0, &first.unsqueeze(1)?)?)?;
-    }
-    let [low, side] = bulk(&places)?;
-    let mut cells = places.sub(low)?.div(side)?.mul(1023)?.clamp(0, 1023)?.to_dtype(DType::I32)?;
-    for (shift, mask) in SPREADS {
-        cells = cells.bitwise_or(cells.bitwise_left_shift(shift)?)?.bitwise_and(mask)?;
-    }
-    let keys = cells.bitwise_left_shift(Tensor::arange(axes, points.device())?)?.sum(1, false)?;
-    let Some(batch) = batch else { return Ok(keys) };
-    let examples = batch.select(0, -1)?.add(1)?;
-    let room = examples.full_like(MAX_EXAMPLES as i64)?.div_trunc(&examples)?;
-    batch.mul(&room)?.add(keys.div_trunc(examples)?.minimum(room.sub(1)?)?)
+    /// Where each query would stand among the sorted points. The boxes of a curve overlap, and a
+    /// search that starts in the wrong one looks at five times as many points.
+    homes: Tensor,
 }
 
 impl Tree {
@@ -95,7 +60,7 @@ impl Tree {
 
 impl Forest {
     /// There is at least one point.
-    pub fn new(op: &'static str, points: &Tensor, batch: Option<&Tensor>) -> Result<Self> {
+    pub fn new(op: &'static str, (points, batch): Cloud<'_>, queries: Cloud<'_>) -> Result<Self> {
         let (count, dims) = (points.shape()[0], points.shape()[1]);
         // At worst a thread waits at every node for each lane of its subgroup.
         let steps_a_point = if dims <= Neighbours::UNROLLED_DIMS { 6 } else { 5 * (dims + 2) };
@@ -103,20 +68,27 @@ impl Forest {
         require!(in_time > 0, op, "this device cannot loop over {dims} coordinates; use the cpu");
         let most = in_time.min(rows_that_fit(points, 2 * dims));
 
-        let keys = curve_keys(points, batch)?;
-        let sorted = parts(count, rows_that_fit(points, 1))
-            .map(|(start, len)| keys.narrow(0, start, len)?.argsort(0, false)?.add(start as i64));
-        let order = Tensor::cat(&sorted.collect::<Result<Vec<_>>>()?, 0)?;
+        let [keys, query_keys] = curve::keys((points, batch), queries)?;
+        let (mut sorted, mut order) = (Vec::new(), Vec::new());
+        for (start, len) in parts(count, rows_that_fit(points, 1)) {
+            let (part, places) = keys.narrow(0, start, len)?.sort(0, false)?;
+            sorted.push(part);
+            order.push(places.add(start as i64)?);
+        }
+        let homes = rank(&query_keys, &Tensor::cat(&sorted, 0)?, false)?;
+        let order = Tensor::cat(&order, 0)?;
         let tree = |range| Tree::new(points, &order, range);
         let trees =
             parts(count, most).map(|(start, len)| tree([start as usize, start as usize + len, 1]));
         let trees = trees.collect::<Result<Vec<_>>>()?;
         let sample = (trees.len() > 1).then(|| tree([0, count, trees.len()])).transpose()?;
-        Ok(Self { op, trees, sample })
+        Ok(Self { op, trees, sample, homes })
     }
 
-    /// The distances and indices of the next `k` neighbours, within the [`Neighbours::LIMITS`].
-    pub fn search(&self, queries: &Tensor, k: usize, mut limits: [Tensor; 6]) -> Result<Tensor> {
+    /// The distances and indices of the next `k` neighbours, within all [`Neighbours::LIMITS`] but the last.
+    pub fn search(&self, queries: &Tensor, k: usize, limits: &[Tensor; 6]) -> Result<Tensor> {
+        let mut limits = limits.to_vec();
+        limits.push(self.homes.clone());
         let in_tree = |tree: &Tree, limits: &Tensor, earlier: Option<&Tensor>| {
             let mut operands = vec![queries, limits, &tree.points, &tree.indices, &tree.boxes];
             operands.extend(earlier);

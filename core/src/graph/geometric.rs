@@ -54,8 +54,8 @@ pub(crate) struct Neighbours {
 
 impl Neighbours {
     /// For a query: where its example's points start and end, an index to skip, the largest distance
-    /// that counts, and the distance and index that all must come after.
-    pub const LIMITS: usize = 6;
+    /// that counts, the distance and index that all must come after, and the place to look first.
+    pub const LIMITS: usize = 7;
     /// The list has to fit in a thread's registers.
     pub const MAX_K: usize = 32;
     /// With more coordinates a kernel loops over them.

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::json;
 use wasm_bindgen_cli_support::Bindgen;
 
@@ -25,6 +25,12 @@ const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-
 /// unlocks them for this one build. Drop that when they are stable.
 const BUILD_STD: &str = "-Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size";
 const TRAP_ON_PANIC: [&str; 2] = ["-Zunstable-options", "-Cpanic=immediate-abort"];
+
+/// In place of wasm-bindgen's ways to start a module. The TypeScript has its own, and needs just this.
+const START: &str = "export default async function ({ module_or_path }) {
+    const { instance, module } = await __wbg_load(module_or_path, __wbg_get_imports());
+    return __wbg_finalize_init(instance, module);
+}";
 
 fn compile(what: &str) -> Result<()> {
     // Names of the newer scheme tell instances of a generic function apart, so sorting by them works better.
@@ -79,7 +85,8 @@ fn bind(input: &Path, name: &str, folder: &Path) -> Result<()> {
     let mut bindgen = Bindgen::new();
     bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
     let mut bound = bindgen.omit_default_module_path(true).generate_output()?;
-    let mut glue = bound.js().to_owned();
+    let (calls, _) = bound.js().split_once("function initSync").context("the glue has changed")?;
+    let mut glue = format!("{calls}{START}");
     for (number, import) in bound.wasm_mut().imports.iter_mut().enumerate() {
         let key = format!("{}: function", import.name);
         if glue.contains(&key) {

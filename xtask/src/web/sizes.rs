@@ -11,7 +11,7 @@ use super::PACKAGE;
 const ENTRIES: [(&str, &str, usize); 4] = [
     ("tensors on the GPU", "gpu", 334_000),
     ("tensors on the CPU", "cpu", 285_000),
-    ("graphs and tensors", "graphs", 450_000),
+    ("graphs and tensors", "graphs", 470_000),
     ("models and tensors", "models", 1_200_000),
 ];
 

@@ -21,6 +21,7 @@ struct Search<'a, const DIMS: usize> {
     query: &'a [f32],
     /// The points that belong to the query's example.
     span: Range<usize>,
+    home: usize,
     skipped: u32,
     floor: i64,
     list: &'a mut [i64],
@@ -43,6 +44,7 @@ pub(super) fn run<const DIMS: usize>(tree: Neighbours, task: &Task<'_>, operands
             boxes: floats(operands[4]),
             query: floats(&operands[0][query * dims..][..dims]),
             span: before(limits[0])..before(limits[1]),
+            home: before(limits[6]),
             skipped: limits[2],
             floor: entry(limits[4], limits[5]),
             list: &mut list[..k],
@@ -89,7 +91,9 @@ impl<const DIMS: usize> Search<'_, DIMS> {
             return self.points_of(node).for_each(|at| self.consider(at));
         }
         let [left, right] = [2 * node, 2 * node + 1].map(|it| (it, self.distance_to_node(it)));
-        for (child, gap) in if right.1 < left.1 { [right, left] } else { [left, right] } {
+        let is_right_nearer =
+            right.1 < left.1 || (right.1 == left.1 && self.home >= self.points_of(right.0).start);
+        for (child, gap) in if is_right_nearer { [right, left] } else { [left, right] } {
             self.visit(child, gap);
         }
     }
