@@ -21,6 +21,7 @@
 //! | `gpu`, `autotune`, `arrays` (the defaults) | GPUs through wgpu; tuning of their kernels; IDX and NumPy files |
 //! | `compile`, `geometric` (defaults too) | [`compile`], [`cond`] and [`for_loop`]; graphs and point clouds |
 //! | `models`, `quantised` | language models with their tokenizers; GGUF's block formats |
+//! | `onnx` | ONNX models |
 //! | `check`, `ndarray` | the self-test of a device; conversions |
 //!
 //! The library never prints. It logs through `tracing`: each op and its device under the target
@@ -81,6 +82,8 @@ pub mod geometric;
 #[cfg(feature = "models")]
 pub mod models;
 pub mod nn;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 pub mod optim;
 
 pub use checkpoint::Checkpoint;

@@ -21,8 +21,10 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
-    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, gguf, SciPy and TensorBoard.
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, timm, gguf, SciPy and TensorBoard.
     Python,
+    /// The interpreter that `CORACLE_ONNX` names, with onnx 1.22.0 and ONNX Runtime.
+    Onnx,
     /// The folder of llama.cpp's programs, which `CORACLE_LLAMA_CPP` names.
     LlamaCpp,
     /// The `spirv-val` that `CORACLE_SPIRV_VAL` names.
@@ -54,6 +56,11 @@ pub fn python() -> PathBuf {
     variable("CORACLE_PYTHON").expect("the test declares its need")
 }
 
+/// The interpreter that has onnx.
+pub fn onnx_python() -> PathBuf {
+    variable("CORACLE_ONNX").expect("the test declares its need")
+}
+
 /// The folder of llama.cpp's programs.
 pub fn llama_cpp() -> PathBuf {
     variable("CORACLE_LLAMA_CPP").expect("the test declares its need")
@@ -83,6 +90,7 @@ impl Need {
             Self::Reference => variable("CORACLE_REFERENCE_DIR").is_some(),
             Self::Chromium => variable("CORACLE_CHROMIUM").is_some(),
             Self::Python => variable("CORACLE_PYTHON").is_some(),
+            Self::Onnx => variable("CORACLE_ONNX").is_some(),
             Self::LlamaCpp => variable("CORACLE_LLAMA_CPP").is_some(),
             Self::SpirvVal => variable("CORACLE_SPIRV_VAL").is_some(),
             Self::Power => variable("CORACLE_POWER").is_some(),

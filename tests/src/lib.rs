@@ -5,5 +5,7 @@ pub mod blocks;
 pub mod devices;
 pub mod gguf;
 pub mod harness;
+pub mod manual;
+pub mod onnx;
 pub mod server;
 pub mod tiny;

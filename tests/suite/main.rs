@@ -1,5 +1,6 @@
 //! Tests of the libraries, through their public API.
 
+mod allocator;
 mod arrays;
 mod attention;
 mod autograd;
@@ -16,10 +17,12 @@ mod faults;
 mod finetuning;
 mod gguf;
 mod gradients;
+mod hostile_files;
 mod interop;
 mod large_ops;
 mod leaks;
 mod loader;
+mod manual;
 mod matmul;
 mod memory;
 mod messages;
@@ -27,6 +30,8 @@ mod models;
 mod modules;
 mod movement;
 mod networks;
+mod onnx;
+mod onnx_cases;
 mod pacing;
 mod paging;
 mod placement;
@@ -88,6 +93,9 @@ fn main() -> std::process::ExitCode {
         collating::register,
         control_flow::register,
         compiling::register,
+        onnx::register,
+        onnx_cases::register,
+        manual::register,
         embedded::register,
         pacing::register,
         placement::register,
@@ -102,6 +110,7 @@ fn main() -> std::process::ExitCode {
     // These count all of the process's memory, or go over the shaders that the others made.
     let mut afterwards = Suite::default();
     leaks::register(&mut afterwards);
+    hostile_files::register(&mut afterwards);
     browser::register(&mut afterwards);
     translation::register(&mut afterwards);
     let later = afterwards.run_one_by_one();

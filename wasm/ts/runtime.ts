@@ -1,5 +1,5 @@
 // Loads the wasm modules. A visitor needs just one: for the GPU, for the CPU, or one that has
-// both and either the models or the graphs.
+// both and either the models or the extras.
 
 import { CoracleError, type ErrorDetails, type ErrorKind } from "./errors.js";
 import * as cpu from "./generated/cpu.js";
@@ -71,8 +71,8 @@ export interface Loaders {
   gpu: Loader<Exports<typeof gpu>>;
 }
 
-/** The modules that new devices run in. Importing the graphs replaces both, and else the models do. */
-export const runtime: Loaders & { hasGraphs?: true } = {
+/** The modules that new devices run in. Importing the extras replaces both, and else the models do. */
+export const runtime: Loaders & { hasExtras?: true } = {
   // Bundlers find the files by these literals.
   cpu: loader(cpu, "cpu", () => new URL("./cpu.wasm", import.meta.url)),
   gpu: loader(gpu, "gpu", () => new URL("./gpu.wasm", import.meta.url)),

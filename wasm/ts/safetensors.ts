@@ -27,6 +27,7 @@ interface Header {
 
 /** The format's own limit. */
 const MAX_HEADER_BYTES = 100_000_000;
+const MAX_RANK = 32;
 
 /** The types that coracle lacks. */
 const CONVERTED = {
@@ -90,6 +91,7 @@ async function readHeader(file: Blob): Promise<Header> {
       isCounts(it.data_offsets) &&
       it.data_offsets.length === 2;
     ensure(isSound, `its header is corrupt at ${name}`);
+    ensure(it.shape.length <= MAX_RANK, `${name} has over ${MAX_RANK} dimensions`);
   }
   // The tensors must tile the data exactly.
   entries.sort(([, { data_offsets: a }], [, { data_offsets: b }]) => a[0] - b[0] || a[1] - b[1]);

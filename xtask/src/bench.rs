@@ -30,7 +30,7 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
     }
     let workers =
         "--coracle target/release/coracle-worker --burn target/tools/burn/release/burn-worker";
-    let mut kernels = command(peers, &format!("bench/peers.py {workers}"));
+    let mut kernels = command(&peers, &format!("bench/peers.py {workers}"));
     // Burn loads the system's X libraries, which a newer driver cannot use, unless its own come first.
     kernels.envs(
         driver
@@ -38,6 +38,10 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
             .and_then(|it| Some(("LD_LIBRARY_PATH", it.ancestors().nth(4)?.join("lib")))),
     );
     on_driver(kernels.args(arguments))?;
+    run(&mut command(&python, "tests/python/resnet.py target/tmp"))?;
+    on_driver(
+        command(peers, "bench/onnx_models.py --resnet target/tmp/resnet18.onnx").args(arguments),
+    )?;
     let others = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
     on_driver(command(python, "bench/llama_cpp.py").args(arguments).env("PATH", path))

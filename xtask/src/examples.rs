@@ -1,11 +1,11 @@
 //! Checks that the examples do what they say.
 
-use std::{env, fs, io::Cursor, path::Path, process::Command};
+use std::{env, ffi::OsStr, fs, io::Cursor, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    shell::{cargo, output, root, run},
+    shell::{cargo, command, output, root, run},
     tools,
 };
 
@@ -42,6 +42,7 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         ensure!(train("cpu", "--device cpu")? >= 89.0, "two epochs reach less than 89%");
         ensure!(train("gpu", "--device gpu --steps 60")? >= 70.0, "it does not learn on the GPU");
     }
+    check_pretrained(full, &runs, &prepare)?;
     check_graphs(full, &runs, prepare)
 }
 
@@ -82,6 +83,40 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
         );
     }
     ensure!(gcn("--device cpu --epochs 60")? >= 70.0, "the GCN does not learn");
+    Ok(())
+}
+
+fn check_pretrained(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
+    if env::var_os("CORACLE_REFERENCE_DIR").is_none_or(|it| it.is_empty()) {
+        eprintln!(
+            "\nThe examples that download a model are skipped: CORACLE_REFERENCE_DIR is not set."
+        );
+        return Ok(());
+    }
+    let answer = |call: &str, subject: &OsStr, word: &str| {
+        let mut example = prepare(cargo(&format!("run --quiet --locked --example {call}")));
+        let printed =
+            output(example.arg(subject)).with_context(|| format!("{example:?} failed"))?;
+        let best = printed.lines().next().unwrap_or_default();
+        eprintln!("{}: {best}", subject.display());
+        ensure!(best.contains(word), "that should be about {word}");
+        Ok(printed)
+    };
+    answer("search -- --device cpu", "how do I stay dry?".as_ref(), "umbrella")?;
+    answer("classify -- --device cpu", "docs/chat.png".as_ref(), "web site")?;
+    if !full {
+        return Ok(());
+    }
+    let folder = runs.join("photos");
+    run(command(tools::python()?, "tests/python/photos.py").arg(tools::photos()?).arg(&folder))?;
+    let plain = folder.join("same.png");
+    answer("classify -- --device gpu --gpu-memory 16MiB", plain.as_ref(), "cat")?;
+    let upright = answer("classify -- --device cpu", plain.as_ref(), "cat")?;
+    for photo in fs::read_dir(folder)?.flatten() {
+        let printed = answer("classify -- --device cpu", photo.path().as_ref(), "cat")?;
+        let must_match = photo.file_name().to_string_lossy().starts_with("same");
+        ensure!(!must_match || printed == upright, "it should look like the upright one");
+    }
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cluster::WITH_MPI,
+    methods,
     shell::{cargo, command, output, run},
     tools::{self, WASM},
     web,
@@ -31,13 +32,13 @@ pub fn check() -> Result<()> {
         &format!("--workspace --all-targets {mpi}"),
         "-p coracle -p coracle-native --no-default-features --features cli",
         &for_web,
-        &format!("{for_web} --features graph-bindings,model-bindings"),
+        &format!("{for_web} --features extra-bindings,model-bindings"),
         &format!("--profile quick --target {WASM} {}", web::RUST_PAGES),
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
     }
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
-    web::check_every_method_is_bound()
+    methods::check()
 }
 
 /// All that a build compiles, as names with versions.

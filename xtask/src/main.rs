@@ -6,6 +6,7 @@ mod cross;
 mod dist;
 mod examples;
 mod lint;
+mod methods;
 mod packages;
 mod shell;
 mod test;

@@ -114,7 +114,7 @@ impl Checks {
 
     fn prepare(&self, mut command: Command, driver: Option<&Path>) -> Command {
         let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
-        command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,{required}"));
+        command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,onnx,{required}"));
         // Tuning would change the last bits of what the examples give.
         command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
         command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
@@ -141,6 +141,7 @@ impl Checks {
         let mut tests = self.tests("--no-fail-fast");
         tests
             .env("CORACLE_CHROMIUM", tools::chromium()?)
+            .env("CORACLE_ONNX", tools::onnx()?)
             .env("CORACLE_SPIRV_VAL", tools::spirv_val()?);
         if self.is_full {
             tests
@@ -212,6 +213,9 @@ impl Checks {
             format!("--test --test-concurrency=1 --test-reporter=spec --test-timeout={timeout}");
         let mut tests = self.prepare(command("node", &node), self.newest());
         tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
-        run(tests.current_dir("tests/browser"))
+        if self.is_full {
+            tests.env("CORACLE_PYTHON", tools::python()?);
+        }
+        run(tests.env("CORACLE_ONNX", tools::onnx()?).current_dir("tests/browser"))
     }
 }

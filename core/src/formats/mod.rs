@@ -4,6 +4,7 @@
 mod gguf;
 #[cfg(feature = "arrays")]
 mod idx;
+mod limits;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 #[cfg(feature = "arrays")]
@@ -15,7 +16,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 #[cfg(feature = "quantised")]
 pub use gguf::Gguf;
+pub(crate) use limits::{MAX_RANK, MAX_TENSORS, past_limit, stays_inside};
+#[cfg(all(feature = "arrays", feature = "onnx"))]
+pub(crate) use npy::npy_header;
 pub use safetensors::SafeTensors;
+#[cfg(any(feature = "onnx", feature = "quantised"))]
+pub(crate) use safetensors::refuse_lfs_pointer;
 #[cfg(feature = "arrays")]
 pub use {
     idx::read_idx,
@@ -55,6 +61,9 @@ pub(crate) async fn read_text(
     file: &str,
 ) -> Result<Option<(String, Arc<dyn ByteSource>)>> {
     let Some(source) = files.open(file).await? else { return Ok(None) };
+    if source.size() > limits::MAX_TEXT_BYTES {
+        return Err(past_limit(source.name(), limits::MAX_TEXT_BYTES as usize, "bytes"));
+    }
     let bytes = source.read_exact(0..source.size()).await?;
     let text =
         str::from_utf8(&bytes).map_err(|_| damaged(source.name(), "it is not UTF-8 text"))?;

@@ -7,12 +7,16 @@ use std::{
 };
 
 use super::{
-    damaged,
+    MAX_RANK, MAX_TENSORS, damaged,
+    limits::MAX_UNPACKED_BYTES,
     numbers::{Kind, NATIVE, Stored},
+    past_limit,
 };
 use crate::{ByteSource, DType, Device, Error, Result, Tensor};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy itself reads no more than 10,000.
+const MAX_HEADER_BYTES: usize = 1 << 16;
 const KINDS: [(char, Kind); 4] =
     [('b', Kind::Bool), ('i', Kind::Signed), ('u', Kind::Unsigned), ('f', Kind::Float)];
 
@@ -40,6 +44,9 @@ fn parse(name: &str, bytes: &[u8], device: &Device) -> Result<Tensor> {
         }
         None => return Err(Error::file(name, "it is not an .npy file; write it with numpy.save")),
     };
+    if length as usize > MAX_HEADER_BYTES {
+        return Err(past_limit(name, MAX_HEADER_BYTES, "bytes in its header"));
+    }
     let (header, data) = rest
         .split_at_checked(length as usize)
         .ok_or_else(|| damaged(name, "its header is truncated"))?;
@@ -64,6 +71,9 @@ fn parse(name: &str, bytes: &[u8], device: &Device) -> Result<Tensor> {
         .split_terminator(',')
         .map(|size| size.trim_end_matches('L').parse().map_err(|_| corrupt()));
     let mut shape = sizes.collect::<Result<Vec<usize>>>()?;
+    if shape.len() > MAX_RANK {
+        return Err(past_limit(name, MAX_RANK, "dimensions"));
+    }
     let is_big_endian = descr.starts_with('>');
     match field("fortran_order")? {
         order if order.starts_with("False") => {
@@ -106,7 +116,12 @@ pub async fn write_npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let (Stored(kind, size), _) =
         NATIVE.iter().find(|(_, dtype)| *dtype == tensor.dtype()).expect("the others are listed");
     let (letter, _) = KINDS.iter().find(|(_, it)| it == kind).expect("every kind is listed");
-    let sizes: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+    Ok([npy_header(*letter, *size, tensor.shape())?, tensor.to_bytes().await?].concat())
+}
+
+/// All that comes before little-endian elements of a kind and size.
+pub(crate) fn npy_header(letter: char, size: usize, shape: &[usize]) -> Result<Vec<u8>> {
+    let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
     let mut header =
         format!("{{'descr': '<{letter}{size}', 'fortran_order': False, 'shape': ({sizes}), }}")
             .into_bytes();
@@ -115,7 +130,7 @@ pub async fn write_npy(tensor: &Tensor) -> Result<Vec<u8>> {
     header.push(b'\n');
     let length = u16::try_from(header.len())
         .map_err(|_| Error::invalid("write_npy", "it has too many dimensions"))?;
-    Ok([MAGIC, &[1, 0], &length.to_le_bytes(), &header, &tensor.to_bytes().await?].concat())
+    Ok([MAGIC, &[1, 0], &length.to_le_bytes(), &header].concat())
 }
 
 /// The arrays of an .npz file, compressed or not.
@@ -136,15 +151,21 @@ impl Npz {
         let archive = zip::ZipArchive::new(Cursor::new(&bytes[..]));
         let mut archive = archive
             .map_err(|error| damaged(name, format!("it is truncated or corrupt: {error}")))?;
+        if archive.len() > MAX_TENSORS {
+            return Err(past_limit(name, MAX_TENSORS, "arrays"));
+        }
         let mut arrays = BTreeMap::new();
         for member in archive.file_names().map(String::from).collect::<Vec<_>>() {
             let Some(key) = member.strip_suffix(".npy") else { continue };
             let (label, mut data) = (format!("{name}, array {key}"), Vec::new());
-            let read =
-                archive.by_name(&member).and_then(|mut file| Ok(file.read_to_end(&mut data)?));
-            let array = read
-                .map_err(|error| damaged(&label, error))
-                .and_then(|_| parse(&label, &data, device));
+            let unpack = |file: zip::read::ZipFile<'_, _>| match file.size() {
+                size @ ..=MAX_UNPACKED_BYTES => {
+                    file.take(size + 1).read_to_end(&mut data).map_err(|it| damaged(&label, it))
+                }
+                _ => Err(past_limit(&label, MAX_UNPACKED_BYTES as usize, "bytes")),
+            };
+            let read = archive.by_name(&member).map_err(|it| damaged(&label, it)).and_then(unpack);
+            let array = read.and_then(|_| parse(&label, &data, device));
             arrays.insert(key.into(), array);
         }
         Ok(Self { name: name.into(), arrays })

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Files, Sink, append, damaged,
+    Files, MAX_RANK, MAX_TENSORS, Sink, append, damaged,
     numbers::{Kind, Stored},
-    read_json,
+    past_limit, read_json, stays_inside,
 };
 use crate::{
     ByteSource, DType, Device, Error, Result, Tensor, error::require, sort::sort_by_number,
@@ -15,6 +15,8 @@ use crate::{
 
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+/// A tensor takes about eight.
+const MAX_HEADER_VALUES: usize = 4 * MAX_TENSORS;
 const METADATA_KEY: &str = "__metadata__";
 
 const DTYPES: [(&str, DType); 7] = [
@@ -68,12 +70,19 @@ impl SafeTensors {
         // As text, it shares its parser with all other JSON, which makes a wasm file smaller.
         let text = str::from_utf8(&bytes)
             .map_err(|_| damaged(&name, "its header is corrupt: it is not UTF-8"))?;
+        // Parsed values take 30 times the room of the shortest text, so they are counted first.
+        if bytes.iter().filter(|it| b",[{".contains(it)).count() > MAX_HEADER_VALUES {
+            return Err(past_limit(&name, MAX_HEADER_VALUES, "values in its header"));
+        }
         let mut json: serde_json::Map<_, _> = serde_json::from_str(text).map_err(corrupt)?;
         let metadata: Option<_> =
             serde_json::from_value(json.remove(METADATA_KEY).into()).map_err(corrupt)?;
         let mut entries = BTreeMap::new();
         for (tensor, header) in json {
             let header: Header = serde_json::from_value(header).map_err(corrupt)?;
+            if header.shape.len() > MAX_RANK {
+                return Err(past_limit(&name, MAX_RANK, "dimensions"));
+            }
             let start = data_start.saturating_add(header.data_offsets[0]);
             entries.insert(tensor, Entry { header, source: source.clone(), start });
         }
@@ -119,9 +128,7 @@ impl SafeTensors {
         let mut by_file = BTreeMap::new();
         by_file.extend(index.weight_map.into_iter().map(|(tensor, file)| (file, tensor)));
         let shards: Vec<String> = by_file.into_keys().collect();
-        let is_plain = |file: &&String| {
-            !file.starts_with('.') && !file.is_empty() && !file.contains(['/', '\\', ':'])
-        };
+        let is_plain = |file: &&String| stays_inside(file) && !file.contains('/');
         match shards.iter().find(|file| !is_plain(file)) {
             Some(file) => Err(Error::file(
                 files.name(),
@@ -224,7 +231,7 @@ fn element_size(dtype: &str) -> Option<usize> {
     }
 }
 
-pub(super) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
+pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
     if start.starts_with(b"version https://git-lfs") {
         let message = "this is a Git LFS pointer and not the weights; run `git lfs pull`";
         return Err(Error::file(name, message));

@@ -1,5 +1,5 @@
-//! Language models, loaded from Hugging Face folders or GGUF files: the Llama family (Llama 2 and 3, SmolLM2,
-//! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, and BERT for embeddings.
+//! Models, loaded from Hugging Face folders or GGUF files: the Llama family (Llama 2 and 3, SmolLM2,
+//! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, BERT for embeddings, and ResNet for images.
 //!
 //! ```
 //! use coracle::{Device, Result, formats::Files, models::*};
@@ -33,6 +33,7 @@ mod layers;
 mod llama;
 mod pass;
 mod placement;
+mod resnet;
 mod rope;
 mod sampling;
 mod template;
@@ -47,6 +48,7 @@ pub use finetune::Finetuning;
 pub use generator::Generator;
 pub use gguf::GgufModel;
 pub use language_model::LanguageModel;
+pub use resnet::ResNet;
 pub use sampling::Sampling;
 pub use tokenizer::{TextStream, Tokenizer};
 

@@ -41,7 +41,7 @@ impl Tensor {
     }
 
     /// Its elements, if they are `i32` and the host has them.
-    #[cfg(feature = "geometric")]
+    #[cfg(any(feature = "geometric", feature = "onnx"))]
     pub(crate) fn host_indices(&self) -> Option<Vec<i32>> {
         self.0.view.with_host_indices(&mut |indices| indices.collect())
     }

@@ -159,7 +159,7 @@ impl Tensor {
     }
 
     /// Weighted sums along an axis. Places outside it are clamped.
-    fn resampled(&self, axis: usize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
+    pub(crate) fn resampled(&self, axis: usize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
         let (size, width) = (self.shape()[axis], results.iter().map(Vec::len).max().unwrap_or(1));
         // The pager cannot know that a lookup stays near its own place, and would pair every tile with
         // every shard. So a large plane goes in bands.

@@ -99,6 +99,32 @@ impl Hub {
         self.find(model, !self.offline)
     }
 
+    /// A folder that has these files of a model, given as a folder or a hub id. Only they are
+    /// downloaded, so it serves for any kind of model, such as `onnx/model.onnx`.
+    pub fn files(&self, model: &str, names: &[&str]) -> Result<Folder> {
+        if Path::new(model).is_dir() {
+            return Ok(Folder::new(model));
+        }
+        let repository = self.repository(model)?;
+        let has_all = |it: &PathBuf| names.iter().all(|name| it.join(name).is_file());
+        if let Some(cached) = repository.main().map(|it| repository.snapshot(&it)).filter(has_all) {
+            return Ok(Folder::new(cached));
+        }
+        let (client, mut commit) = (self.client(model)?, String::from("main"));
+        for name in names {
+            let is_plain =
+                name.split(['/', '\\']).all(|it| !it.is_empty() && it != ".." && !it.contains(':'));
+            let remote = if is_plain { client.describe(&commit, name)? } else { None };
+            let remote =
+                remote.ok_or_else(|| ErrorKind::Model(format!("{model} has no {name}")))?;
+            download::ensure(&client, &repository, &remote, false, &self.on_progress)?;
+            // Every file comes from one commit.
+            commit = remote.commit;
+        }
+        names.first().map_or(Ok(()), |_| repository.set_main(&commit))?;
+        Ok(Folder::new(repository.snapshot(&commit)))
+    }
+
     fn find(&self, model: &str, refreshes: bool) -> Result<LocalModel> {
         let (path, tagged) = (Path::new(model), model.split_once(':').filter(|it| it.0.len() > 1));
         let is_gguf = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));

@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], corrupt_bytes_are_never_kept);
     suite.add(&[], a_token_opens_a_private_model);
     suite.add(&[], an_unknown_model);
+    suite.add(&[], named_files_alone_are_fetched);
     suite.add(&[], a_tag_picks_a_gguf_file);
 }
 
@@ -165,6 +166,23 @@ fn a_token_opens_a_private_model() -> Outcome {
     hub.download().env("HF_TOKEN", "secret").succeeds()?;
     assert!(hub.has_whole_weights());
     Ok(())
+}
+
+fn named_files_alone_are_fetched() -> Outcome {
+    let (hub, name) = (MockHub::of("gpt2")?, "onnx/model.onnx");
+    fs::create_dir(hub.model.path().join("onnx"))?;
+    fs::write(hub.model.path().join(name), "a graph")?;
+    let fetch = |name| hub.download().args(&["--file", name]);
+    fetch(name).env("HF_HUB_OFFLINE", "1").fails_with(&["HF_HUB_OFFLINE"])?;
+    fetch("gone.onnx").fails_with(&["has no gone.onnx"])?;
+    fetch("../config.json").fails_with(&["has no ../config.json"])?;
+    fetch(name).succeeds()?;
+    assert_eq!(fs::read_to_string(hub.cached(name))?, "a graph");
+    assert!(!hub.cached("config.json").exists());
+    fetch(name).env("HF_HUB_OFFLINE", "1").succeeds()?;
+
+    // The rest is still fetched when it is needed.
+    hub.serve(generate(ID.as_ref())).args(&["--device", "cpu"]).succeeds().map(drop)
 }
 
 fn an_unknown_model() -> Outcome {

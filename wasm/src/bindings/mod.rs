@@ -5,17 +5,21 @@
 #![allow(missing_docs)]
 
 mod arguments;
-#[cfg(feature = "graph-bindings")]
+#[cfg(feature = "extra-bindings")]
 mod collate;
-#[cfg(feature = "graph-bindings")]
+#[cfg(feature = "extra-bindings")]
 mod control;
 mod custom;
 mod device;
-#[cfg(feature = "graph-bindings")]
+#[cfg(any(feature = "extra-bindings", feature = "model-bindings"))]
+mod folders;
+#[cfg(feature = "extra-bindings")]
 mod geometric;
 mod handles;
 #[cfg(feature = "model-bindings")]
 mod models;
+#[cfg(feature = "extra-bindings")]
+mod onnx;
 mod ops;
 mod results;
 mod tasks;

@@ -62,7 +62,7 @@ pub(super) fn promise<T: Output + 'static>(
 ) -> Promise {
     let work: BoxFuture<'static, _> = Box::pin(futures::TryFutureExt::map_ok(work, T::into_js));
     // A read can be refused only while the trace lasts.
-    #[cfg(feature = "graph-bindings")]
+    #[cfg(feature = "extra-bindings")]
     let work = if super::control::is_tracing() { Box::pin(started(work)) } else { work };
     super::tasks::spawn(work)
 }

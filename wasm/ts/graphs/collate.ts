@@ -1,7 +1,7 @@
 import * as check from "../check.js";
 import { CoracleError } from "../errors.js";
+import { handleOn, wasmOf } from "../extras.js";
 import { checkTensor, Tensor } from "../tensor.js";
-import { handleOn, wasmOf } from "./runtime.js";
 
 export type Fields = Record<string, Tensor>;
 

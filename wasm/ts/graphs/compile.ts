@@ -1,12 +1,12 @@
 import * as check from "../check.js";
 import { type Device, deviceOr } from "../device.js";
 import { CoracleError } from "../errors.js";
+import { handleOn, OnDevice, wasmOf } from "../extras.js";
 import { Buffer, Parameter } from "../nn/cells.js";
 import { Module } from "../nn/module.js";
 import { Optimizer } from "../optim.js";
 import { keep, recording } from "../scope.js";
 import { handlesOn, type Tensor } from "../tensor.js";
-import { handleOn, OnDevice, wasmOf } from "./runtime.js";
 import { type Tensors, Tracer } from "./tracer.js";
 
 export interface CompileOptions {

@@ -1,9 +1,9 @@
 // Branches and loops that stay on the device.
 
 import * as check from "../check.js";
+import { handleOn, wasmOf } from "../extras.js";
 import { recording } from "../scope.js";
 import { checkTensor, type Tensor } from "../tensor.js";
-import { handleOn, wasmOf } from "./runtime.js";
 import { type Tensors, Tracer } from "./tracer.js";
 
 /**

@@ -2,9 +2,9 @@
 
 import * as check from "../check.js";
 import type { Device } from "../device.js";
+import { handleOn, OnDevice, optionalHandle, wasmOf } from "../extras.js";
 import { recording } from "../scope.js";
 import { checkTensor, Tensor } from "../tensor.js";
-import { handleOn, OnDevice, optionalHandle, wasmOf } from "./runtime.js";
 
 /** How rows are combined. Where there are none, each gives 0. */
 export type Aggregation = "sum" | "mean" | "max";

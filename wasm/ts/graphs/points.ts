@@ -2,9 +2,9 @@
 
 import * as check from "../check.js";
 import type { Device } from "../device.js";
+import { handleOn, OnDevice, optionalHandle, wasmOf } from "../extras.js";
 import { checkTensor, Tensor } from "../tensor.js";
 import { Edges } from "./messages.js";
-import { handleOn, OnDevice, optionalHandle, wasmOf } from "./runtime.js";
 
 export interface SearchOptions {
   /** The example of each point of `x`. It must be sorted, and no pair crosses examples. */

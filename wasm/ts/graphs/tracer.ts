@@ -1,8 +1,8 @@
 import { refuse } from "../check.js";
 import type { Device } from "../device.js";
+import { handleOn } from "../extras.js";
 import { checkSynchronous, tidy } from "../scope.js";
 import { Tensor } from "../tensor.js";
-import { handleOn } from "./runtime.js";
 
 /** What a traced function gives. */
 export type Tensors = Tensor | readonly Tensor[] | undefined;

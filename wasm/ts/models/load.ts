@@ -139,7 +139,7 @@ async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device
   if (device.wasm !== wasm)
     throw new CoracleError(
       "invalid",
-      "that device was opened before coracle/models was imported, or with coracle/graphs; let the model open its own",
+      "that device was opened before coracle/models was imported, or with coracle/graphs or coracle/onnx; let the model open its own",
     );
   if (gpuMemory !== undefined || hostMemory !== undefined) {
     throw new CoracleError(

@@ -5,4 +5,4 @@ export type ModelWasm = typeof models;
 
 export const loadWasm = loader(models, "models", () => new URL("./models.wasm", import.meta.url));
 export const loaders = { cpu: loadWasm, gpu: loadWasm };
-if (!runtime.hasGraphs) Object.assign(runtime, loaders);
+if (!runtime.hasExtras) Object.assign(runtime, loaders);

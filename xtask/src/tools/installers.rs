@@ -53,7 +53,11 @@ pub fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
 
 pub fn virtual_environment(name: &str, packages: &str) -> Result<PathBuf> {
     environment(name, packages, |folder| {
-        run(command("python3", "-m venv").arg(folder))?;
-        run(&mut command(folder.join("bin/pip"), &format!("install -q {packages}")))
+        let create = || {
+            run(command(if cfg!(windows) { "python" } else { "python3" }, "-m venv").arg(folder))
+        };
+        create().or_else(|_| apt("python3-venv").and_then(|()| create()))?;
+        let pip = folder.join(if cfg!(windows) { "Scripts/pip" } else { "bin/pip" });
+        run(&mut command(pip, &format!("install -q {packages}")))
     })
 }

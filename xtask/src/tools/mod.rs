@@ -68,12 +68,25 @@ pub fn python() -> Result<PathBuf> {
     if let Some(named) = env::var_os("CORACLE_PYTHON") {
         return Ok(named.into());
     }
-    let packages =
-        "python=3.12 pytorch-cpu numpy pillow safetensors scipy tensorboard transformers peft gguf";
+    let packages = "python=3.12 pytorch-cpu numpy pillow safetensors scipy tensorboard transformers peft gguf timm onnx";
     let folder = conda("python", packages)?;
     let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
-                  safetensors, scipy, tensorboard, transformers, peft and gguf";
+                  safetensors, scipy, tensorboard, transformers, peft, gguf, timm and onnx";
     Ok(folder.context(advice)?.join("bin/python"))
+}
+
+/// An interpreter with ONNX Runtime, and the last onnx that ships its node tests as files.
+pub fn onnx() -> Result<PathBuf> {
+    let program = if cfg!(windows) { "Scripts/python" } else { "bin/python" };
+    match env::var_os("CORACLE_ONNX") {
+        Some(named) => Ok(named.into()),
+        None => Ok(virtual_environment("onnx", "onnx==1.22.0 onnxruntime")?.join(program)),
+    }
+}
+
+/// A folder with scikit-image's photos somewhere in it.
+pub fn photos() -> Result<PathBuf> {
+    virtual_environment("photos", "--no-deps --no-compile scikit-image")
 }
 
 /// The folder of llama.cpp's programs.

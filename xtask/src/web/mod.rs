@@ -9,7 +9,7 @@ use std::{env, fs, path::Path, process::Command};
 
 use anyhow::Result;
 
-pub use self::{ops::check_every_method_is_bound, server::serve, sizes::check_sizes};
+pub use self::{ops::has_row, server::serve, sizes::check_sizes};
 use crate::{
     shell::{command, root, run},
     tools::{self, NPM},
@@ -48,7 +48,7 @@ pub fn build() -> Result<()> {
     for (name, feature) in [
         ("cpu", "cpu-bindings"),
         ("gpu", "gpu-bindings"),
-        ("graphs", "graph-bindings"),
+        ("extras", "extra-bindings"),
         ("models", "model-bindings"),
     ] {
         let (module, glue) = (module::build(name, feature)?, Path::new(GENERATED));
@@ -64,8 +64,7 @@ pub fn build() -> Result<()> {
 fn package() -> Result<()> {
     run(&mut node_tool("tsc"))?;
     // Not with --line-limit: that can break the `new URL(...)` by which bundlers find wasm files.
-    let entries =
-        "ts/index.ts ts/graphs.ts ts/models.ts --outdir=pkg --splitting --chunk-names=[name]";
+    let entries = "ts/index.ts ts/graphs.ts ts/models.ts ts/onnx.ts --outdir=pkg --splitting --chunk-names=shared-[hash]";
     run(&mut node_tool(&format!("{ESBUILD} --minify {entries}")))?;
     fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {

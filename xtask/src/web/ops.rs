@@ -2,7 +2,7 @@
 
 use std::{fmt::Write, fs, path::Path};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 struct Row {
@@ -211,45 +211,7 @@ export const ROWS: readonly to.Row[] = [
     Ok(files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?)
 }
 
-/// What the TypeScript builds from other bindings. Typed arrays take the place of ndarray's.
-const IN_TYPESCRIPT: &[&str] = &[
-    "from_vec",
-    "from_slice",
-    "from_ndarray",
-    "to_vec",
-    "to_ndarray",
-    "item",
-    "numel",
-    "size",
-    "device",
-    "to",
-];
-
-/// JavaScript has quantised models, but no quantised tensors: their decoders would lengthen every
-/// download. A `wgpu::Buffer` means nothing there.
-const LEFT_OUT: &[&str] = &["quantize", "from_wgpu_buffer", "to_wgpu_buffer"];
-
-/// Reads the list of `Tensor`'s methods from `cargo doc`'s page, which sees through macros.
-pub fn check_every_method_is_bound() -> Result<()> {
-    let page = fs::read_to_string("target/doc/coracle/struct.Tensor.html")?;
-    let own = page.split("id=\"trait-implementations\"").next().context("the page is empty")?;
-    let methods: Vec<_> =
-        own.split("id=\"method.").skip(1).filter_map(|it| it.split('"').next()).collect();
-    ensure!(methods.contains(&"matmul"), "the page of Tensor lists no methods");
-
-    let mut bindings = String::new();
-    for file in fs::read_dir("wasm/src/bindings")? {
-        bindings += &fs::read_to_string(file?.path())?;
-    }
-    let is_bound = |method: &&str| {
-        ROWS.iter().any(|row| row.names.contains(method))
-            || IN_TYPESCRIPT.contains(method)
-            || LEFT_OUT.contains(method)
-            || [format!(".{method}("), format!("Tensor::{method}(")]
-                .iter()
-                .any(|it| bindings.contains(it))
-    };
-    let missing: Vec<_> = methods.into_iter().filter(|method| !is_bound(method)).collect();
-    ensure!(missing.is_empty(), "JS lacks {missing:?}; add rows to wasm/src/bindings/table.rs");
-    Ok(())
+/// Whether the table has a row for this method.
+pub fn has_row(method: &str) -> bool {
+    ROWS.iter().any(|row| row.names.contains(&method))
 }

@@ -1,40 +1,38 @@
 //! What a visitor downloads.
 
-use std::{fs, io::Write, path::Path};
+use std::{collections::BTreeSet, fs, io::Write, path::Path};
 
 use anyhow::{Result, ensure};
 use flate2::{Compression, write::GzEncoder};
 
 use super::PACKAGE;
 
-/// What a visitor uses, the module that they load, and the most bytes that it may take with the scripts.
-const ENTRIES: [(&str, &str, usize); 4] = [
-    ("tensors on the GPU", "gpu", 334_000),
-    ("tensors on the CPU", "cpu", 285_000),
-    ("graphs and tensors", "graphs", 470_000),
-    ("models and tensors", "models", 1_200_000),
+/// What a visitor uses, the script and the module that they load, and the most bytes that all may take.
+const ENTRIES: [(&str, &str, &str, usize); 5] = [
+    ("tensors on the GPU", "index.js", "gpu.wasm", 334_000),
+    ("tensors on the CPU", "index.js", "cpu.wasm", 285_000),
+    ("graphs and tensors", "graphs.js", "extras.wasm", 620_000),
+    ("ONNX and tensors", "onnx.js", "extras.wasm", 620_000),
+    ("models and tensors", "models.js", "models.wasm", 1_200_000),
 ];
 
-fn gzipped(file: &Path) -> Result<usize> {
+fn gzipped(file: &str) -> Result<usize> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
-    encoder.write_all(&fs::read(file)?)?;
+    encoder.write_all(&fs::read(Path::new(PACKAGE).join(file))?)?;
     Ok(encoder.finish()?.len())
 }
 
 /// Prints them too.
 pub fn check_sizes() -> Result<()> {
     let mut all_fit = true;
-    for (name, module, limit) in ENTRIES {
-        let [mut js, mut wasm] = [0; 2];
-        for file in fs::read_dir(PACKAGE)?.flatten().map(|it| it.path()) {
-            let is_module = |name: &str| file.file_stem() == Some(name.as_ref());
-            match file.extension().and_then(|it| it.to_str()) {
-                _ if ENTRIES.iter().any(|it| it.1 != module && is_module(it.1)) => {}
-                Some("js") => js += gzipped(&file)?,
-                Some("wasm") => wasm += gzipped(&file)?,
-                _ => {}
-            }
-        }
+    for (name, script, module, limit) in ENTRIES {
+        // An entry imports each shared script that it needs itself.
+        let text = fs::read_to_string(Path::new(PACKAGE).join(script))?;
+        let quoted = text.split('"').filter_map(|it| it.strip_prefix("./"));
+        let scripts: BTreeSet<_> =
+            quoted.filter(|it| it.ends_with(".js")).chain([script]).collect();
+        let (js, wasm) =
+            (scripts.into_iter().map(gzipped).sum::<Result<usize>>()?, gzipped(module)?);
         println!(
             "{name}, gzipped: {wasm} bytes of wasm + {js} of JS = {} (at most {limit})",
             wasm + js

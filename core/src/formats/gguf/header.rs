@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::{BlockFormat, DType};
+use crate::{BlockFormat, DType, formats::MAX_TENSORS};
 
 pub(super) const MAGIC: &[u8] = b"GGUF";
 /// Real files have under a million values, nearly all in the tokenizer's lists.
@@ -131,6 +131,9 @@ impl Header {
     pub fn parse(bytes: &[u8]) -> Parsed<Self> {
         let mut cursor = Cursor { bytes, at: 8, values_left: MAX_VALUES };
         let (tensors, keys, mut metadata) = (cursor.count()?, cursor.count()?, Map::new());
+        if tensors.max(keys) > MAX_TENSORS as u64 {
+            return Err(Problem::Corrupt(format!("it lists over {MAX_TENSORS} tensors or keys")));
+        }
         for _ in 0..keys {
             let (key, kind) = (cursor.text()?, cursor.word()?);
             metadata.insert(key, cursor.value(kind, 0)?);

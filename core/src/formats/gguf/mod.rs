@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::{Map, Value};
 
 use self::header::{Description, Header, MAGIC, Problem, dtypes, type_name, type_number};
-use super::{Files, damaged, safetensors::refuse_lfs_pointer};
+use super::{Files, damaged, refuse_lfs_pointer};
 use crate::{ByteSource, DType, Device, Error, Result, Tensor, size::MIB};
 
 /// The largest real headers have about 15 MB.

@@ -1,7 +1,7 @@
 //! What the names of GGUF files say.
 
 use super::Gguf;
-use crate::{ErrorKind, Result};
+use crate::{ErrorKind, Result, formats::stays_inside};
 
 /// The name without its ending, and the number of parts if it is that of one.
 fn stem(file: &str) -> Option<(&str, Option<u32>)> {
@@ -26,10 +26,6 @@ impl Gguf {
     /// Among the files of the folder or repository `owner`, the GGUF file that a tag such as `Q4_K_M`
     /// names, or with no tag the only one. Of a split file it gives the first part.
     pub fn choose(owner: &str, files: &[String], tag: Option<&str>) -> Result<String> {
-        let stays_inside = |file: &str| {
-            file.split('/')
-                .all(|it| !it.is_empty() && !it.starts_with('.') && !it.contains(['\\', ':']))
-        };
         // An mmproj file is a model's eyes, and no model.
         let is_model =
             |it: &&String| stem(it).is_some() && stays_inside(it) && !it.contains("mmproj");

@@ -10,7 +10,7 @@ use coracle::{BlockFormat, ByteSize, DeviceChoice, MatmulPrecision};
 
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// Runs and trains language models on any GPU or on the CPU, in whatever memory there is.
+/// Runs and trains models on any GPU or on the CPU, in whatever memory there is.
 #[derive(Parser)]
 #[command(name = "coracle", version)]
 pub struct Arguments {
@@ -29,6 +29,9 @@ pub enum Command {
     Download {
         /// A hub id; owner/name:Q4_K_M picks a GGUF file
         model: String,
+        /// Only this file of any kind of model, such as onnx/model.onnx, unless it is cached
+        #[arg(long, value_name = "NAME")]
+        file: Vec<String>,
     },
     /// Answer one prompt, or a file of them
     Generate(Generate),
@@ -38,6 +41,8 @@ pub enum Command {
     Embed(Embed),
     /// Train a model on your own text or chats
     Finetune(Finetune),
+    /// Run an ONNX model on .npy files
+    Run(Run),
     /// Measure a device
     Bench(Bench),
     /// Test every kernel on a device, and print a report
@@ -185,6 +190,23 @@ pub struct Finetune {
 }
 
 #[derive(Args)]
+pub struct Run {
+    /// An .onnx file
+    pub model: PathBuf,
+    /// One of the model's inputs; without any, the error lists them
+    #[arg(long, value_name = "NAME=FILE", num_args = 1.., value_parser = named_file)]
+    pub input: Vec<String>,
+    /// The folder for the outputs, as 0.npy, 1.npy and so on
+    #[arg(long, value_name = "DIR")]
+    pub out: PathBuf,
+    /// Time so many more runs, each with its outputs read back
+    #[arg(long, value_name = "N", value_parser = at_least_one())]
+    pub repeats: Option<usize>,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
 pub struct Bench {
     /// Time this model, in place of the kernels and a synthetic model
     pub model: Option<String>,
@@ -234,6 +256,10 @@ pub struct Placement {
 
 fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
+}
+
+fn named_file(text: &str) -> Result<String, &'static str> {
+    if text.contains('=') { Ok(text.into()) } else { Err("write it as NAME=FILE.npy") }
 }
 
 fn block_format() -> impl TypedValueParser<Value = BlockFormat> {

@@ -11,6 +11,7 @@ mod generate;
 mod output;
 mod overflow;
 mod reply;
+mod run;
 mod setup;
 mod text;
 
@@ -51,7 +52,7 @@ fn main() -> ExitCode {
 fn run(command: &Command, json: bool) -> Result<()> {
     match command {
         Command::Devices => devices(json),
-        Command::Download { model } => download(model, json),
+        Command::Download { model, file } => download(model, file, json),
         Command::Generate(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
             generate::run(it, devices, json)
         }),
@@ -60,6 +61,7 @@ fn run(command: &Command, json: bool) -> Result<()> {
         }),
         Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
         Command::Finetune(it) => finetune::run(it, json),
+        Command::Run(it) => on_device(&it.device, |device| run::run(it, device, json)),
         Command::Check(it) => check::run(it, json),
         Command::Bench(it) => on_device(&it.device, |device| bench::run(it, device, json)),
     }
@@ -78,8 +80,10 @@ fn devices(json: bool) -> Result<()> {
     })
 }
 
-fn download(model: &str, json: bool) -> Result<()> {
-    let folder = setup::hub().download(model)?;
-    let path = folder.path().display().to_string();
+fn download(model: &str, files: &[String], json: bool) -> Result<()> {
+    let path = match files.iter().map(String::as_str).collect::<Vec<_>>() {
+        files if files.is_empty() => setup::hub().download(model)?.path().display().to_string(),
+        files => setup::hub().files(model, &files)?.path().display().to_string(),
+    };
     if json { print_line(json!({ "model": model, "path": path })) } else { print_line(path) }
 }

@@ -1,0 +1,124 @@
+//! Small arrays on the host. Shapes are worked out in them, with all 64 bits and with no kernel.
+
+use std::sync::Arc;
+
+use super::ElementType;
+use crate::{DType, Device, Result, Scalar, Tensor, error::Shown};
+
+/// Larger results are computed on the device.
+pub(super) const MAX_KNOWN: usize = 1 << 14;
+
+#[derive(Clone)]
+pub(super) struct Known {
+    pub shape: Vec<usize>,
+    /// In row-major order. Truth values are integers.
+    pub numbers: Arc<Vec<Scalar>>,
+}
+
+pub(super) fn strides_of(shape: &[usize]) -> Vec<i64> {
+    (1..=shape.len()).map(|rest| shape[rest..].iter().product::<usize>() as i64).collect()
+}
+
+pub(super) fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
+    let size = |shape: &[usize], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(1);
+    let common = |back| match (size(a, back), size(b, back)) {
+        (1, other) | (other, 1) => Ok(other),
+        (one, other) if one == other => Ok(one),
+        _ => Err(refusal!("the shapes {a:?} and {b:?} do not broadcast")),
+    };
+    (0..a.len().max(b.len())).rev().map(common).collect()
+}
+
+pub(super) fn is_small(shape: &[usize]) -> bool {
+    shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1))) <= MAX_KNOWN
+}
+
+impl Known {
+    pub fn new(shape: &[usize], numbers: impl IntoIterator<Item = Scalar>) -> Self {
+        Self { shape: shape.into(), numbers: Arc::new(numbers.into_iter().collect()) }
+    }
+
+    /// From little-endian elements. It is `None` if one of them exceeds `i64`.
+    pub fn decode(bytes: &[u8], element: ElementType, shape: &[usize]) -> Option<Self> {
+        let number = |bytes: &[u8]| {
+            let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            element.number(match element {
+                ElementType::F16 => half::f16::from_bits(bits as u16).to_f64().into(),
+                ElementType::BF16 => half::bf16::from_bits(bits as u16).to_f64().into(),
+                ElementType::F32 => f32::from_bits(bits as u32).into(),
+                ElementType::F64 => f64::from_bits(bits).into(),
+                _ => bits.cast_signed().into(),
+            })
+        };
+        let numbers = bytes.chunks_exact(element.size()).map(number).collect::<Option<_>>()?;
+        Some(Self { shape: shape.into(), numbers: Arc::new(numbers) })
+    }
+
+    pub async fn read(tensor: &Tensor) -> Result<Self> {
+        let stored = match tensor.dtype() {
+            DType::U32 => ElementType::U32,
+            DType::U8 | DType::Bool => ElementType::U8,
+            DType::I32 => ElementType::I32,
+            DType::F16 => ElementType::F16,
+            DType::BF16 => ElementType::BF16,
+            _ => ElementType::F32,
+        };
+        let bytes = tensor.detach().to_dtype(tensor.dtype().computed())?.to_bytes().await?;
+        Ok(Self::decode(&bytes, stored, tensor.shape()).expect("32 bits fit"))
+    }
+
+    pub fn ints(&self) -> Vec<i64> {
+        let int = |it: &Scalar| if let Scalar::Int(it) = it { *it } else { it.as_f64() as i64 };
+        self.numbers.iter().map(int).collect()
+    }
+
+    pub fn floats(&self) -> Vec<f64> {
+        self.numbers.iter().map(|it| it.as_f64()).collect()
+    }
+
+    /// The elements that a walk with these strides meets.
+    pub fn strided(&self, shape: &[usize], start: i64, strides: &[i64]) -> Self {
+        let mut places = vec![start];
+        for (&size, &stride) in shape.iter().zip(strides) {
+            let run = |&first: &i64| (0..size as i64).map(move |step| first + step * stride);
+            places = places.iter().flat_map(run).collect();
+        }
+        Self::new(shape, places.into_iter().map(|it| self.numbers[it as usize]))
+    }
+
+    /// It is known to broadcast to that shape.
+    pub fn expand(&self, shape: &[usize]) -> Self {
+        if self.shape == shape {
+            return self.clone();
+        }
+        let mut strides = vec![0; shape.len() - self.shape.len()];
+        let own = self.shape.iter().zip(strides_of(&self.shape));
+        strides.extend(own.map(|(&size, stride)| if size == 1 { 0 } else { stride }));
+        self.strided(shape, 0, &strides)
+    }
+
+    /// For each position before the axis, the elements from there on.
+    pub fn blocks(&self, axis: usize) -> impl Iterator<Item = &[Scalar]> {
+        let [count, len] = [&self.shape[..axis], &self.shape[axis..]].map(|it| it.iter().product());
+        (0..count).map(move |at| &self.numbers[at * len..][..len])
+    }
+
+    pub fn tensor(&self, element: ElementType, device: &Device) -> Result<Tensor> {
+        let dtype = element.dtype();
+        if self.shape.is_empty() && element.is_float() {
+            return Tensor::full((), self.numbers[0], dtype, device);
+        }
+        let mut bytes = Vec::with_capacity(4 * self.numbers.len());
+        for number in self.numbers.iter() {
+            let too_large = || {
+                refusal!(
+                    "the {element} {} does not fit in a tensor's 32 bits",
+                    Shown(number.as_f64())
+                )
+            };
+            bytes.extend(number.bits(dtype).ok_or_else(too_large)?.to_le_bytes());
+        }
+        Tensor::from_source(Arc::new(bytes), 0, &self.shape, dtype.lane().dtype(), device)?
+            .to_dtype(dtype)
+    }
+}

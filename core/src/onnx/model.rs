@@ -1,0 +1,174 @@
+//! A loaded model.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Mutex, atomic::AtomicU64},
+};
+
+use super::{
+    ElementType, Port,
+    constants::{Constant, Loader},
+    graph::Graph,
+    import::{Importer, Source},
+    known::{Known, is_small},
+    run::{Context, Run},
+    value::Value,
+    wire::Message,
+};
+use crate::{
+    DType, Device, Error, Result, Scalar, Tensor,
+    formats::{Files, MAX_TENSORS, damaged, past_limit, refuse_lfs_pointer},
+    nn::{Module, Parameter, Visitor},
+};
+
+/// An ONNX model on a device.
+///
+/// Its float initializers are the [`Module`]'s parameters, under their own names. They stay in the
+/// file until an op needs them, and are paged like any weights. They start frozen:
+/// [`requires_grad_`](Module::requires_grad_) makes them trainable.
+pub struct Model {
+    graph: Graph,
+    opset: i64,
+    /// By slot.
+    constants: Vec<Option<Constant>>,
+    parameters: Vec<(String, Parameter)>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    device: Device,
+    draws: AtomicU64,
+}
+
+impl Model {
+    /// Reads the graph in `file`. External data is looked for beside that, and never outside its folder.
+    ///
+    /// If any op, attribute or type is not supported, the error lists all of them.
+    pub async fn load(files: &dyn Files, file: &str, device: &Device) -> Result<Self> {
+        let missing = || Error::file(files.name(), format!("it has no file {file}"));
+        let source = files.open(file).await?.ok_or_else(missing)?;
+        let name = source.name();
+        refuse_lfs_pointer(name, &source.read_exact(0..source.size().min(64)).await?)?;
+        let model = Message::read_model(&*source).await?;
+        let main = model.message(7).ok_or_else(|| damaged(name, "it has no ONNX graph"))?;
+
+        let mut importer = Importer::new(&model);
+        let inputs = Importer::open_inputs(main).filter_map(|it| importer.port(it)).collect();
+        let outputs = main.messages(12).filter_map(|it| importer.port(it)).collect();
+        let graph = importer.graph(main);
+        if !importer.unsupported.is_empty() {
+            let list: String = importer.unsupported.iter().map(|it| format!("\n  {it}")).collect();
+            return Err(refusal!("{name} uses what is not supported:{list}"));
+        }
+        let graph = graph.map_err(|it| Error::file(name, it))?;
+        if importer.constants.len() > MAX_TENSORS {
+            return Err(past_limit(name, MAX_TENSORS, "tensors"));
+        }
+
+        let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+        let mut loader = Loader { files, folder, model: &source, device, opened: BTreeMap::new() };
+        let mut constants: Vec<_> = (0..importer.slots).map(|_| None).collect();
+        let mut parameters = Vec::new();
+        for (slot, source) in importer.constants {
+            constants[slot] = Some(match source {
+                Source::Listed(value) => Constant::Fixed(value),
+                Source::Stored(tensor, name) => {
+                    let name = name.filter(|_| !importer.settings.contains(&slot));
+                    let constant = loader.load(tensor, name.is_some()).await?;
+                    if let (Constant::Weight(_, parameter), Some(name)) = (&constant, name) {
+                        parameters.push((name, parameter.clone()));
+                    }
+                    constant
+                }
+            });
+        }
+        let (opset, device, draws) = (importer.opset, device.clone(), AtomicU64::new(0));
+        Ok(Self { graph, opset, constants, parameters, inputs, outputs, device, draws })
+    }
+
+    /// What [`run`](Self::run) takes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What it gives, in order.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// The outputs for named inputs. Each has the [dtype](ElementType::dtype) of its declared type.
+    ///
+    /// They are lazy like the result of any op, and gradients flow through them. It is async since a
+    /// shape or a branch may depend on data. A 64-bit integer that outgrows a tensor is an error.
+    pub async fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        let is_given = |it: &Port| inputs.iter().any(|(name, _)| *name == it.name);
+        if inputs.len() != self.inputs.len() || !self.inputs.iter().all(is_given) {
+            let given: Vec<_> = inputs.iter().map(|(name, _)| name).collect();
+            let list: String = self.inputs.iter().map(|it| format!("\n  {it}")).collect();
+            return Err(refusal!("the inputs are {given:?}, and the model takes these:{list}"));
+        }
+        let context = Context {
+            device: &self.device,
+            opset: self.opset,
+            draws: &self.draws,
+            doubts: Mutex::default(),
+        };
+        let mut values = Vec::new();
+        for port in &self.inputs {
+            let (_, tensor) =
+                inputs.iter().find(|(name, _)| *name == port.name).expect("it is given");
+            values.push(admit(port, tensor, &context)?);
+        }
+        let slots = vec![None; self.constants.len()];
+        let mut run = Run { context, constants: &self.constants, values: slots };
+        let results = run.graph(&self.graph, values).await?;
+        run.values.clear();
+        run.context.settle_doubts().await?;
+        let deliver = |(value, port): (Value, &Port)| {
+            let (name, made) = (&port.name, value.element);
+            ensure!(made == port.element, "the model computes {made} for its output {port}");
+            value.tensor(&self.device).map_err(|it| refusal!("the output {name}: {it}"))
+        };
+        results.into_iter().zip(&self.outputs).map(deliver).collect()
+    }
+}
+
+/// Any float will do for a float, and any integer in range for an integer.
+fn admit(port: &Port, tensor: &Tensor, context: &Context<'_>) -> Result<Value> {
+    let (element, dtype, device) = (port.element, tensor.dtype(), context.device);
+    let is_alike = element.is_float() == dtype.is_float()
+        && (element == ElementType::Bool) == (dtype == DType::Bool);
+    ensure!(
+        is_alike && port.admits(tensor.shape()) && tensor.device() == device,
+        "the model takes {port} on {device}, and gets {tensor:?}"
+    );
+    let problem = || format!("the input {} has a number that does not fit in {element}", port.name);
+    let [low, high] = element.range();
+    // Masks and shapes are made of such inputs.
+    if let Some(numbers) = is_small(tensor.shape()).then(|| tensor.host_indices()).flatten() {
+        ensure!(numbers.iter().all(|&it| (low..=high).contains(&it.into())), "{}", problem());
+        return Ok(Value::known(
+            element,
+            Known::new(tensor.shape(), numbers.into_iter().map(Scalar::from)),
+        ));
+    }
+    let held = Value::of(element, tensor)?;
+    if !element.is_float() && (dtype != element.dtype() || element.size() < dtype.size()) {
+        let [before, after] =
+            [tensor.clone(), held.tensor(device)?].map(|it| it.to_dtype(DType::F32));
+        context.doubt(&before?.ne(after?)?, problem())?;
+    }
+    Ok(held)
+}
+
+impl Module for Model {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        self.parameters.iter().for_each(|(name, parameter)| visitor.child(name, parameter));
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut model = f.debug_struct("Model");
+        model.field("inputs", &self.inputs).field("outputs", &self.outputs).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,155 @@
+//! A node with its inputs, as a rule sees it.
+
+use std::ops::Deref;
+
+use super::{Rule, fold::fold};
+use crate::{
+    DType, Device, Result, Tensor,
+    onnx::{
+        ElementType,
+        graph::Node,
+        known::Known,
+        run::Context,
+        value::{Value, position},
+    },
+};
+
+#[derive(Clone, Copy)]
+pub(in crate::onnx) struct Call<'a> {
+    node: &'a Node,
+    inputs: &'a [Option<Value>],
+    pub context: &'a Context<'a>,
+    pub device: &'a Device,
+    /// Integers are given as floats, to see how large a result really is.
+    pub estimates: bool,
+}
+
+/// For its attributes.
+impl Deref for Call<'_> {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        self.node
+    }
+}
+
+impl<'a> Call<'a> {
+    pub fn new(node: &'a Node, inputs: &'a [Option<Value>], context: &'a Context<'a>) -> Self {
+        Self { node, inputs, context, device: context.device, estimates: false }
+    }
+
+    pub fn run(&self) -> Result<Vec<Value>> {
+        if let Some(value) = fold(self) {
+            return Ok(vec![value]);
+        }
+        let value = match self.op.rule {
+            Rule::Same(rule) => self.like_first(&rule(self, self.tensor(0)?)?)?,
+            Rule::Test(rule) => Value::of(ElementType::Bool, &rule(self, self.tensor(0)?)?)?,
+            Rule::Growing(rule) => {
+                let value = self.like_first(&rule(self, self.tensor(0)?)?)?;
+                let rough = Self { estimates: true, ..*self };
+                self.watch(&value, || rule(&rough, rough.tensor(0)?))?;
+                value
+            }
+            Rule::One(rule) => rule(self)?,
+            Rule::Several(rule) => return rule(self),
+            Rule::If | Rule::Loop | Rule::Scan => unreachable!("they have graphs to run"),
+        };
+        Ok(vec![value])
+    }
+
+    /// Has the run fail if a 64-bit integer has wrapped around, and so is far from its estimate.
+    pub fn watch(&self, value: &Value, estimate: impl FnOnce() -> Result<Tensor>) -> Result<()> {
+        if !value.element.is_long() {
+            return Ok(());
+        }
+        let held = value.tensor(self.device)?.to_dtype(DType::F32)?;
+        let is_far = held.sub(estimate()?.detach())?.abs()?.gt(f64::from(1 << 30))?;
+        let (op, name, element) = (self.op.name, &self.name, value.element);
+        self.context
+            .doubt(&is_far, format!("{op} {name:?}: its {element} result does not fit in 32 bits"))
+    }
+
+    pub fn like_first(&self, result: &Tensor) -> Result<Value> {
+        Value::of(self.value(0).element, result)
+    }
+
+    pub fn given(&self, at: usize) -> Option<&'a Value> {
+        self.inputs.get(at)?.as_ref()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &'a Value> {
+        self.inputs.iter().flatten()
+    }
+
+    /// An input that is required.
+    pub fn value(&self, at: usize) -> &'a Value {
+        self.given(at).expect("it was checked")
+    }
+
+    /// In its own dtype, so that a 16-bit weight is read in place.
+    pub fn stored(&self, at: usize) -> Result<Tensor> {
+        if self.estimates { self.tensor(at) } else { self.value(at).tensor(self.device) }
+    }
+
+    /// In 32 bits, so that a result is rounded once.
+    pub fn tensor(&self, at: usize) -> Result<Tensor> {
+        let tensor = self.value(at).tensor(self.device)?;
+        if self.estimates { tensor.to_dtype(DType::F32) } else { tensor.widened() }
+    }
+
+    pub fn optional(&self, at: usize) -> Result<Option<Tensor>> {
+        self.given(at).map(|_| self.tensor(at)).transpose()
+    }
+
+    /// An input that the table has on the host.
+    pub fn known(&self, at: usize) -> Option<&'a Known> {
+        self.given(at)?.as_known()
+    }
+
+    pub fn list(&self, at: usize) -> Vec<i64> {
+        self.known(at).map(Known::ints).unwrap_or_default()
+    }
+
+    /// A list that was an attribute, and became an input.
+    pub fn list_or(&self, at: usize, attribute: &str) -> Option<Vec<i64>> {
+        self.known(at).map(Known::ints).or_else(|| self.ints(attribute).map(Into::into))
+    }
+
+    pub fn number(&self, at: usize) -> Result<Option<f64>> {
+        let only =
+            |it: &Value| it.number().ok_or_else(|| refusal!("input {at} must be one number"));
+        self.given(at).map(only).transpose()
+    }
+
+    pub fn rank(&self) -> usize {
+        self.value(0).shape().len()
+    }
+
+    /// An axis of the first input.
+    pub fn axis(&self, default: i64) -> Result<usize> {
+        position("axis", self.int("axis", default), self.rank())
+    }
+
+    pub fn wants(&self, output: usize) -> bool {
+        self.outputs.iter().skip(output).any(Option::is_some)
+    }
+}
+
+/// Distinct axes among `rank`.
+pub(super) fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let mut axes = Vec::new();
+    for &axis in given {
+        let axis = position("axis", axis, rank)?;
+        ensure!(!axes.contains(&axis), "the axis {axis} is named twice");
+        axes.push(axis);
+    }
+    Ok(axes)
+}
+
+/// A vector, shaped to broadcast along one of `rank` axes.
+pub(super) fn along(vector: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
+    vector.reshape(
+        (0..rank).map(|it| if it == axis { vector.numel() } else { 1 }).collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,143 @@
+//! The ops. Each file has the rows for one family.
+
+mod arithmetic;
+mod attention;
+mod call;
+mod fold;
+mod indexing;
+mod layout;
+mod making;
+mod norms;
+mod quantised;
+mod recurrent;
+mod reductions;
+mod resize;
+mod selecting;
+mod windows;
+
+pub(super) use self::call::Call;
+use super::{graph::Node, value::Value};
+use crate::{Result, Tensor};
+
+/// Takes the first input, in 32 bits.
+type OnTensor = fn(&Call<'_>, Tensor) -> Result<Tensor>;
+
+pub(super) enum Rule {
+    /// The result has the type of the first input.
+    Same(OnTensor),
+    /// The same, and an integer may grow.
+    Growing(OnTensor),
+    /// The result is true or false.
+    Test(OnTensor),
+    One(fn(&Call<'_>) -> Result<Value>),
+    Several(fn(&Call<'_>) -> Result<Vec<Value>>),
+    If,
+    Loop,
+    Scan,
+}
+
+pub(super) struct Op {
+    pub name: &'static str,
+    /// Older opsets gave it another meaning.
+    pub since: i64,
+    /// A letter for each: `T` is a tensor, `H` is needed on the host, and `S` is a statistic, which is
+    /// not trained. A small letter may be left out, and `*` is any number of tensors.
+    inputs: &'static str,
+    /// Like `!axis:i mode:s=a|b`, where `!` requires one. The types are `f`loat, `i`nt, `s`tring,
+    /// `t`ensor, `g`raph and `e`lement type, and a capital is a list.
+    attributes: &'static str,
+    pub rule: Rule,
+}
+
+const fn op(
+    name: &'static str,
+    since: i64,
+    inputs: &'static str,
+    attributes: &'static str,
+    rule: Rule,
+) -> Op {
+    Op { name, since, inputs, attributes, rule }
+}
+
+const CONTROL: &[Op] = &[
+    op("If", 1, "H", "!then_branch:g !else_branch:g", Rule::If),
+    op("Loop", 1, "hh*", "!body:g", Rule::Loop),
+    op(
+        "Scan",
+        9,
+        "T*",
+        "!body:g !num_scan_inputs:i scan_input_axes:I scan_input_directions:I scan_output_axes:I \
+         scan_output_directions:I",
+        Rule::Scan,
+    ),
+];
+
+const FAMILIES: &[&[Op]] = &[
+    CONTROL,
+    arithmetic::OPS,
+    attention::OPS,
+    indexing::OPS,
+    layout::OPS,
+    making::OPS,
+    norms::OPS,
+    quantised::OPS,
+    recurrent::OPS,
+    reductions::OPS,
+    resize::OPS,
+    selecting::OPS,
+    windows::OPS,
+];
+
+pub(super) fn find(name: &str) -> Option<&'static Op> {
+    FAMILIES.iter().copied().flatten().find(|it| it.name == name)
+}
+
+/// What an op allows of one attribute.
+pub(super) struct Allowed {
+    pub letter: char,
+    /// Empty if any will do.
+    values: &'static str,
+}
+
+impl Allowed {
+    pub fn allows(&self, value: &str) -> bool {
+        self.values.is_empty() || self.values.split('|').any(|it| it == value)
+    }
+}
+
+impl Op {
+    pub fn attribute(&self, name: &str) -> Option<Allowed> {
+        let mut all = self.attributes.split(' ').map(|it| it.trim_start_matches('!'));
+        let rest = all.find_map(|it| it.strip_prefix(name)?.strip_prefix(':'))?;
+        Some(Allowed { letter: rest.chars().next()?, values: rest.get(2..).unwrap_or_default() })
+    }
+
+    fn input(&self, at: usize) -> Option<char> {
+        self.inputs.chars().nth(at).or_else(|| self.inputs.ends_with('*').then_some('*'))
+    }
+
+    pub fn needs_on_host(&self, at: usize) -> bool {
+        matches!(self.input(at), Some('H' | 'h'))
+    }
+
+    pub fn is_setting(&self, at: usize) -> bool {
+        matches!(self.input(at), Some('H' | 'h' | 'S' | 's'))
+    }
+
+    /// Afterwards the rule can count on what is required.
+    pub fn check(&self, node: &Node) -> Result<()> {
+        for at in 0..node.inputs.len().max(self.inputs.trim_end_matches('*').len()) {
+            let is_given = node.inputs.get(at).is_some_and(Option::is_some);
+            match self.input(at) {
+                Some(letter) => ensure!(is_given || letter.is_lowercase(), "it lacks input {at}"),
+                None => ensure!(!is_given, "it takes at most {} inputs", self.inputs.len()),
+            }
+        }
+        let required =
+            self.attributes.split(' ').filter_map(|it| it.strip_prefix('!')?.split(':').next());
+        for name in required {
+            ensure!(node.attribute(name).is_some(), "it lacks the attribute {name}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,119 @@
+//! ONNX's linear quantisation. The arithmetic is done in 32 bits, so it saves no time.
+
+use super::{
+    Call, Op,
+    Rule::{One, Several},
+    call::along,
+    op,
+};
+use crate::{
+    DType, Result, Tensor,
+    onnx::{
+        ElementType,
+        value::{Value, position},
+    },
+};
+
+/// So many products of two bytes add up exactly in f32.
+const EXACT_DEPTH: usize = 256;
+
+pub(super) const OPS: &[Op] = &[
+    // `saturate` is about 8-bit floats, which are refused.
+    op(
+        "QuantizeLinear",
+        10,
+        "TSs",
+        "axis:i block_size:i output_dtype:e precision:i=0|1 saturate:i",
+        One(quantize),
+    ),
+    op("DequantizeLinear", 10, "TSs", "axis:i block_size:i output_dtype:e", One(dequantize)),
+    op("DynamicQuantizeLinear", 11, "T", "", Several(quantize_to_fit)),
+    op(
+        "MatMulInteger",
+        10,
+        "TTss",
+        "",
+        One(|call| Value::of(ElementType::I32, &product(call, [0, 2], [1, 3])?)),
+    ),
+    op("QLinearMatMul", 10, "TSSTSSSS", "", One(scaled_product)),
+];
+
+fn floats(call: &Call<'_>, at: usize) -> Result<Tensor> {
+    call.optional(at)?
+        .map_or_else(|| Tensor::zeros((), DType::F32, call.device), |it| it.to_dtype(DType::F32))
+}
+
+/// A scale or a zero point: one for all, one for each position along an axis, or one for each block.
+fn spread(call: &Call<'_>, at: usize) -> Result<Tensor> {
+    let given = floats(call, at)?;
+    if given.numel() == 1 {
+        return given.reshape(());
+    }
+    let axis = position("axis", call.int("axis", 1), call.rank())?;
+    match usize::try_from(call.int("block_size", 0)).unwrap_or(usize::MAX) {
+        0 => along(&given, axis, call.rank()),
+        block => given.repeat_interleave(block, axis as isize)?.narrow(
+            axis as isize,
+            0,
+            call.value(0).shape()[axis],
+        ),
+    }
+}
+
+fn rounded(element: ElementType, x: Tensor, zero: Tensor) -> Result<Value> {
+    ensure!(!element.is_float() && element.size() <= 2, "it cannot quantise to {element}");
+    let [low, high] = element.range();
+    Value::exactly(element, &x.round()?.add(zero)?.clamp(low, high)?)
+}
+
+fn quantize(call: &Call<'_>) -> Result<Value> {
+    let element = call.given(2).map(|it| it.element).or(call.element("output_dtype"));
+    rounded(
+        element.unwrap_or(ElementType::U8),
+        floats(call, 0)?.div(spread(call, 1)?)?,
+        spread(call, 2)?,
+    )
+}
+
+fn dequantize(call: &Call<'_>) -> Result<Value> {
+    let element = call.element("output_dtype").unwrap_or(call.value(1).element);
+    Value::of(element, &floats(call, 0)?.sub(spread(call, 2)?)?.mul(spread(call, 1)?)?)
+}
+
+fn quantize_to_fit(call: &Call<'_>) -> Result<Vec<Value>> {
+    let x = floats(call, 0)?;
+    let low = x.amin((), false)?.minimum(0)?;
+    let width = x.amax((), false)?.maximum(0)?.sub(&low)?;
+    let scale = width.eq(0)?.where_cond(1, &width)?.div(255)?;
+    let zero = low.neg()?.div(&scale)?.clamp(0, 255)?.round()?;
+    let bytes = rounded(ElementType::U8, x.div(&scale)?, zero.clone())?;
+    Ok(vec![bytes, Value::of(ElementType::F32, &scale)?, Value::exactly(ElementType::U8, &zero)?])
+}
+
+/// A vector has one for each row of a left operand.
+fn by_row(numbers: Tensor) -> Result<Tensor> {
+    if numbers.ndim() == 1 && numbers.numel() > 1 { numbers.unsqueeze(1) } else { Ok(numbers) }
+}
+
+/// Each pair is the places of a matrix and of its zero point among the inputs.
+fn product(call: &Call<'_>, left: [usize; 2], right: [usize; 2]) -> Result<Tensor> {
+    ensure!(
+        [left[0], right[0]].iter().all(|&it| call.value(it).element.size() == 1),
+        "it takes bytes"
+    );
+    let left = floats(call, left[0])?.sub(by_row(floats(call, left[1])?)?)?;
+    let right = floats(call, right[0])?.sub(floats(call, right[1])?)?;
+    let lefts = left.split(EXACT_DEPTH, -1)?;
+    let rights = right.split(EXACT_DEPTH, right.ndim().saturating_sub(2) as isize)?;
+    ensure!(lefts.len() == rights.len(), "{left:?} and {right:?} differ in depth");
+    let zero = Tensor::zeros((), DType::I32, call.device)?;
+    lefts
+        .iter()
+        .zip(&rights)
+        .try_fold(zero, |sum, (a, b)| sum.add(a.matmul(b)?.to_dtype(DType::I32)?))
+}
+
+fn scaled_product(call: &Call<'_>) -> Result<Value> {
+    let scale = by_row(floats(call, 1)?)?.mul(floats(call, 4)?)?.div(floats(call, 6)?)?;
+    rounded(call.value(7).element, product(call, [0, 2], [3, 5])?.mul(scale)?, floats(call, 7)?)
+}

@@ -1,0 +1,124 @@
+//! Walks a graph and calls the tensor ops. They are lazy, so most models end as one program. It
+//! waits only where a shape or a branch depends on what the device computes.
+
+use std::sync::{Mutex, atomic::AtomicU64};
+
+use super::{
+    constants::Constant,
+    graph::{Graph, Node, Slot},
+    ops::{Call, Rule},
+    value::Value,
+};
+use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RANK, sync::lock};
+
+/// What the nodes of one run share.
+pub(super) struct Context<'a> {
+    pub device: &'a Device,
+    pub opset: i64,
+    /// How often the model has drawn from a seed of its own.
+    pub draws: &'a AtomicU64,
+    /// Truth values that are read at the end, each with what is wrong if it is true.
+    pub doubts: Mutex<Vec<(Tensor, String)>>,
+}
+
+pub(super) struct Run<'a> {
+    pub context: Context<'a>,
+    pub constants: &'a [Option<Constant>],
+    pub values: Vec<Option<Value>>,
+}
+
+impl Node {
+    /// Puts its name in an error about its arguments.
+    pub fn blame(&self, error: Error) -> Error {
+        match error.kind() {
+            ErrorKind::Invalid { .. } | ErrorKind::Index { .. } | ErrorKind::Model(_) => {
+                refusal!("{} {:?}: {error}", self.op.name, self.name)
+            }
+            _ => error,
+        }
+    }
+}
+
+impl Context<'_> {
+    /// Has the run fail if any of these is true.
+    pub fn doubt(&self, is_wrong: &Tensor, problem: String) -> Result<()> {
+        lock(&self.doubts).push((is_wrong.any((), false)?, problem));
+        Ok(())
+    }
+
+    pub async fn settle_doubts(&self) -> Result<()> {
+        let (flags, problems): (Vec<_>, Vec<_>) = lock(&self.doubts).drain(..).unzip();
+        if flags.is_empty() {
+            return Ok(());
+        }
+        let flags = Tensor::stack(&flags, 0)?.to_vec::<bool>().await?;
+        flags
+            .iter()
+            .zip(problems)
+            .find(|(it, _)| **it)
+            .map_or(Ok(()), |(_, it)| Err(refusal!("{it}")))
+    }
+}
+
+impl Run<'_> {
+    pub fn get(&self, slot: Slot) -> Result<Value> {
+        match (&self.values[slot], &self.constants[slot]) {
+            (Some(value), _) => Ok(value.clone()),
+            (_, Some(constant)) => constant.value(),
+            _ => unreachable!("a value is kept until its last use"),
+        }
+    }
+
+    pub fn graph<'a>(
+        &'a mut self,
+        graph: &'a Graph,
+        inputs: Vec<Value>,
+    ) -> BoxFuture<'a, Result<Vec<Value>>> {
+        Box::pin(async move {
+            let (given, needed) = (inputs.len(), graph.inputs.len());
+            ensure!(given == needed, "its graph takes {needed} inputs, and gets {given}");
+            graph.inputs.iter().zip(inputs).for_each(|(&slot, it)| self.values[slot] = Some(it));
+            for node in &graph.nodes {
+                self.node(node).await.map_err(|it| node.blame(it))?;
+                node.last_uses.iter().for_each(|&slot| self.values[slot] = None);
+            }
+            let outputs = graph.outputs.iter().map(|&slot| self.get(slot)).collect();
+            let own = graph.outputs.iter().filter(|&&slot| slot >= graph.first);
+            own.for_each(|&slot| self.values[slot] = None);
+            outputs
+        })
+    }
+
+    async fn node(&mut self, node: &Node) -> Result<()> {
+        let mut inputs = Vec::new();
+        for (at, slot) in node.inputs.iter().enumerate() {
+            inputs.push(match *slot {
+                Some(slot) if node.op.needs_on_host(at) => {
+                    // A number that is wrong must not steer anything.
+                    let value = self.get(slot)?;
+                    if value.as_known().is_none() {
+                        self.context.settle_doubts().await?;
+                    }
+                    Some(value.on_host().await?)
+                }
+                slot => slot.map(|it| self.get(it)).transpose()?,
+            });
+        }
+        let shortcut =
+            node.shortcuts.iter().find_map(|it| it.take(self).transpose()).transpose()?;
+        let outputs = match (shortcut, &node.op.rule) {
+            (Some(value), _) => vec![value],
+            (_, Rule::If) => self.branch(node, inputs).await?,
+            (_, Rule::Loop) => self.repeat(node, inputs).await?,
+            (_, Rule::Scan) => self.scan(node, inputs).await?,
+            _ => Call::new(node, &inputs, &self.context).run()?,
+        };
+        let wanted = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
+        ensure!(wanted <= outputs.len(), "it has {} outputs, not {wanted}", outputs.len());
+        for (slot, value) in node.outputs.iter().zip(outputs) {
+            ensure!(value.shape().len() <= MAX_RANK, "its result has over {MAX_RANK} dimensions");
+            slot.iter().for_each(|&slot| self.values[slot] = Some(value.clone()));
+        }
+        Ok(())
+    }
+}

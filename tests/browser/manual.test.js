@@ -1,0 +1,57 @@
+// Runs each block of JS in the README and the manual, in a page of its own.
+
+import assert from "node:assert/strict";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { browse } from "./support/chromium.js";
+import { hubModel, NEEDS_REFERENCE, ROOT, temporaryFolder } from "./support/machine.js";
+import { cases } from "./support/onnx.js";
+import { writeModel } from "./support/tiny.js";
+
+const PAGES = ["README.md", ...readdirSync(join(ROOT, "docs")).map((it) => `docs/${it}`)];
+
+/** Gives a snippet what it takes for granted, and runs it. */
+async function run(code) {
+  const fromHere = globalThis.fetch;
+  globalThis.fetch = (...given) => {
+    const { url, method, headers, signal } = new Request(...given);
+    return fromHere(url.replace("https://huggingface.co", location.origin), { method, headers, signal });
+  };
+  document.head.append(Object.assign(document.createElement("base"), { href: "/onnx/" }));
+  Object.assign(globalThis, { output: document.body, onProgress() {}, signal: undefined });
+  if (!/\b(init|loadModel)\(/.test(code)) {
+    const all = await import("/coracle/graphs.js");
+    await all.init({ device: "cpu" });
+    const [model, x] = [new all.nn.Linear(784, 10), all.rand([4, 784])];
+    const optimizer = new all.optim.SGD(model.parameters(), { lr: 0.1 });
+    Object.assign(globalThis, all, { model, optimizer, x, images: x, labels: all.arange(4) });
+  }
+  const address = (_, entry = "index") => `from "${location.origin}/coracle/${entry}.js"`;
+  const module = code.replace(/from "coracle(?:\/(\w+))?"/g, address);
+  await import(URL.createObjectURL(new Blob([module], { type: "text/javascript" })));
+}
+
+test("the manual's snippets", NEEDS_REFERENCE, async (t) => {
+  const folders = {
+    "/onnx/": temporaryFolder(),
+    "/HuggingFaceTB/SmolLM2-135M-Instruct/resolve/main/": writeModel(),
+    ...hubModel("sentence-transformers/all-MiniLM-L6-v2"),
+  };
+  cases("written", folders["/onnx/"]);
+  const { open } = await browse(t, { folders });
+  const snippets = PAGES.filter((it) => it.endsWith(".md")).flatMap((name) =>
+    Array.from(readFileSync(join(ROOT, name), "utf8").matchAll(/```js\r?\n(.*?)```/gs), (it) => [
+      name,
+      it[1],
+    ]),
+  );
+  assert.ok(snippets.length > 5);
+  for (const [name, code] of snippets) {
+    await t.test(`${name}: ${code.split("\n")[0]}`, async () => {
+      const page = await open();
+      await page.evaluate(run, code);
+      await page.close();
+    });
+  }
+});

@@ -1,0 +1,116 @@
+"""Prints ONNX models with inputs and the right outputs, as one line of JSON for each.
+
+node           ONNX's own node tests
+written DIR    the models in onnx_written.txt, as ONNX Runtime computes them
+external DIR   a model whose weight lies in another file, likewise
+model FILE     a published model on made-up inputs, likewise
+"""
+
+import base64
+import json
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+onnxruntime.set_default_logger_severity(4)
+
+
+def encode(array):
+    values = np.asarray(array).astype("<f8")
+    return {"shape": values.shape, "values": base64.b64encode(values.tobytes()).decode()}
+
+
+def report(name, path, inputs, outputs, **more):
+    inputs = {key: encode(value) for key, value in inputs.items()}
+    case = {
+        "name": name,
+        "path": str(path),
+        "inputs": inputs,
+        "outputs": [encode(it) for it in outputs],
+    }
+    print(json.dumps(case | more))
+
+
+def is_numeric(port):
+    kind = port.type.tensor_type.elem_type
+    return kind not in (
+        0,
+        onnx.TensorProto.STRING,
+        onnx.TensorProto.COMPLEX64,
+        onnx.TensorProto.COMPLEX128,
+    )
+
+
+def node_tests():
+    for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
+        path = folder / "model.onnx"
+        graph, inputs, outputs = onnx.load(path).graph, {}, []
+
+        def read(kind, at, folder=folder):
+            return numpy_helper.to_array(
+                onnx.load_tensor(folder / f"test_data_set_0/{kind}_{at}.pb")
+            )
+
+        if all(is_numeric(it) for it in [*graph.input, *graph.output]):
+            inputs = {it.name: read("input", at) for at, it in enumerate(graph.input)}
+            outputs = [read("output", at) for at in range(len(graph.output))]
+        draws = any(it.op_type in ("Bernoulli", "RandomUniformLike") for it in graph.node)
+        drops = folder.name.startswith("test_training_dropout") and "zero_ratio" not in folder.name
+        report(folder.name, path, inputs, outputs, is_random=draws or drops)
+
+
+def made_up(port, sizes, random):
+    """Integers count up from 1, but for a mask, whose later rows end in padding, and for tokens."""
+    shape = [it.dim_value or sizes.get(it.dim_param, 1) for it in port.type.tensor_type.shape.dim]
+    dtype = helper.tensor_dtype_to_np_dtype(port.type.tensor_type.elem_type)
+    if "mask" in port.name:
+        return (np.arange(shape[1]) < shape[1] - 2 * np.arange(shape[0])[:, None]).astype(dtype)
+    if port.name.endswith("_ids"):
+        return random.integers(0, 2 if "type" in port.name else 30000, shape).astype(dtype)
+    if dtype.kind in "iu":
+        return np.arange(1, np.prod(shape) + 1).reshape(shape).astype(dtype)
+    return random.normal(size=shape).astype(dtype)
+
+
+def compute(name, path, sizes):
+    graph, random = onnx.load(path).graph, np.random.default_rng(0)
+    inputs = {it.name: made_up(it, sizes, random) for it in graph.input}
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    report(name, path, inputs, session.run(None, inputs))
+
+
+def written(folder):
+    text = (Path(__file__).parent / "onnx_written.txt").read_text()
+    for opset, body in re.findall(r"^opset (\d+)\n(.*?^})$", text, re.MULTILINE | re.DOTALL):
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}]> {body}')
+        path = Path(folder) / f"{model.graph.name}.onnx"
+        onnx.save(model, path)
+        compute(model.graph.name, path, {"N": 2, "S": 5})
+
+
+def external(folder):
+    text = "net (float[N, 2] x) => (float[N, 2] y) { y = MatMul(x, w) }"
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 17]> {text}')
+    model.graph.initializer.append(numpy_helper.from_array(np.float32([[1, 2], [3, 4]]), "w"))
+    (Path(folder) / "data").mkdir()
+    path = str(Path(folder) / "net.onnx")
+    onnx.save(
+        model, path, save_as_external_data=True, location="data/weights.bin", size_threshold=0
+    )
+    compute("net.onnx", path, {})
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "node":
+        node_tests()
+    elif sys.argv[1] == "written":
+        written(sys.argv[2])
+    elif sys.argv[1] == "external":
+        external(sys.argv[2])
+    else:
+        compute(sys.argv[2], sys.argv[2], {"batch_size": 2, "sequence_length": 12})

@@ -1,0 +1,274 @@
+//! What the ONNX importer refuses, reads and dispatches, on models that are written here.
+
+use std::{
+    borrow::Cow,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use coracle::{
+    AttentionOptions, BoxFuture, ByteSize, ByteSource, DType, Device, DeviceChoice, Result, Tensor,
+    nn::Module,
+    onnx::Model,
+    optim::{Optimizer, Sgd},
+};
+use coracle_native::Wait;
+use coracle_tests::{
+    array::Array,
+    devices::{Setup, budgeted, open},
+    harness::{Outcome, Suite, assert_refused},
+    onnx::{FLOAT, INT64, InMemory, Proto, floats, graph, load, model, node, port, tensor},
+};
+
+pub fn register(suite: &mut Suite) {
+    suite.add(&[], all_that_is_unsupported_is_listed_at_once);
+    suite.add(&[], wrong_inputs_and_graphs_are_named);
+    suite.add(&[], external_data_stays_in_the_folder);
+    suite.add(&[], shapes_cost_no_dispatch);
+    suite.add_on(Setup::BOTH, a_long_integer_never_wraps_silently);
+    suite.add_on_both(patterns_cost_what_the_fused_ops_do);
+    suite.add_on_both(weights_are_read_by_range_paged_and_trained);
+}
+
+fn of_floats(initializers: &[Proto], lines: &[&str]) -> Proto {
+    let nodes: Vec<_> = lines.iter().map(|it| node(it)).collect();
+    graph(&[port("x", FLOAT)], initializers, &nodes, &[port("y", FLOAT)])
+}
+
+fn run(model: &Model, x: &Tensor) -> Result<Tensor> {
+    Ok(model.run(&[("x", x)]).wait()?.remove(0))
+}
+
+fn all_that_is_unsupported_is_listed_at_once() -> Outcome {
+    let inner = Proto::default()
+        .with(1, "then_branch")
+        .int(20, 5)
+        .with(6, graph(&[], &[], &[node("d = Det x")], &[]));
+    let nodes = [
+        node("a = Frobnicate x"),
+        node("b = Relu a").attribute("slope", 1),
+        node("c = Gelu b").with(7, "com.example"),
+        node("e = If c").with(5, inner),
+        node("f = Cast e").attribute("to", 17),
+        node("g = LpNormalization f").attribute("p", 3),
+        node("h = Elu g").attribute("alpha", 1),
+        node("y = Resize h"),
+    ];
+    let file =
+        model(10, &graph(&[port("x", FLOAT), port("text", 8)], &[], &nodes, &[port("y", FLOAT)]));
+    let causes = [
+        "op Frobnicate",
+        "slope of Relu",
+        "op com.example.Gelu",
+        "op Det",
+        "type float8e4m3fn",
+        "p=3 of LpNormalization",
+        "alpha, with that type, of Elu",
+        "op Resize before opset 11",
+        "type string",
+    ];
+    assert_refused(load(file, &Device::cpu()), &causes);
+    assert_refused(
+        load(model(99, &of_floats(&[], &["y = Relu x"])), &Device::cpu()),
+        &["opset 99"],
+    );
+    Ok(())
+}
+
+fn wrong_inputs_and_graphs_are_named() -> Outcome {
+    let another = open(Setup::Cpu.options());
+    let device = Device::cpu();
+    let open = |initializers: &[Proto], lines: &[&str]| {
+        load(model(17, &of_floats(initializers, lines)), &device)
+    };
+    assert_refused(open(&[], &["y = Add x z"]), &["\"z\"", "before any node makes it"]);
+    assert_refused(open(&[], &["y = Add x"]), &["Add \"y\"", "lacks input 1"]);
+    assert_refused(open(&[], &["y = Concat x"]), &["lacks the attribute axis"]);
+    assert_refused(
+        open(&[tensor("w", FLOAT, &[3]).with(9, [0; 8])], &["y = Add x w"]),
+        &["tensor w", "12 bytes"],
+    );
+    assert_refused(load(b"<!doctype html>".into(), &device), &["no ONNX model"]);
+    assert_refused(load(Vec::new(), &device), &["no ONNX graph"]);
+
+    let (model, x) = (
+        open(&[floats("w", &Array::random(&[3], 0))], &["y = Add x w"])?,
+        Tensor::ones(2, DType::F32, &device)?,
+    );
+    assert_refused(run(&model, &x), &["Add \"y\"", "[2]", "[3]"]);
+    assert_refused(run(&model, &x.to_dtype(DType::I32)?), &["takes x: float", "i32"]);
+    assert_refused(run(&model, &x.to(&another)?), &["takes x: float"]);
+    assert_refused(model.run(&[("z", &x)]).wait(), &["\"z\"", "x: float"]);
+    assert_refused(model.run(&[("x", &x), ("x", &x)]).wait(), &["x: float"]);
+    Ok(())
+}
+
+fn external_data_stays_in_the_folder() -> Outcome {
+    let device = Device::cpu();
+    let open = |location: &str, offset: &str| {
+        let entry = |key, value| Proto::default().with(1, key).with(2, value);
+        let weight = tensor("w", FLOAT, &[2]).int(14, 1).with(13, entry("location", location));
+        let file =
+            model(17, &of_floats(&[weight.with(13, entry("offset", offset))], &["y = Add x w"]));
+        let data = Arc::new([&[0][..], &3f32.to_le_bytes(), &4f32.to_le_bytes()].concat());
+        // Every place that could be meant has the data.
+        let mut files = InMemory(
+            [(format!("net/{location}"), data.clone() as _), ("net/data/w".into(), data as _)]
+                .into(),
+        );
+        files.0.insert("net/model.onnx".into(), Arc::new(file));
+        files.0.remove("net/gone");
+        Model::load(&files, "net/model.onnx", &device).wait()
+    };
+    for location in ["data/w", "./data/w", "größe 1.bin"] {
+        let sum = run(&open(location, "1")?, &Tensor::ones(2, DType::F32, &device)?)?;
+        assert_eq!(sum.to_vec::<f32>().wait()?, [4.0, 5.0]);
+    }
+    for location in
+        ["../w", "data/../../w", "/w", "C:w", "..\\w", "https://example.com/w", "", "./../w"]
+    {
+        assert_refused(open(location, "1"), &["not within the model's folder"]);
+    }
+    assert_refused(open("gone", "1"), &["gone", "missing"]);
+    assert_refused(open("data/w", "2"), &["truncated"]);
+    assert_refused(open("data/w", "18446744073709551615"), &["truncated"]);
+    assert_refused(open("data/w", "-1"), &["offset", "no number"]);
+    Ok(())
+}
+
+fn shapes_cost_no_dispatch() -> Outcome {
+    let (device, order) =
+        (open(Setup::Cpu.options()), tensor("order", INT64, &[2]).int(7, 1).int(7, 0));
+    let lines =
+        ["s = Shape x", "t = Gather s order", "u = Mul t t", "v = Div u t", "y = Reshape x v"];
+    let model = load(model(17, &of_floats(&[order], &lines)), &device)?;
+    for shape in [[2, 3], [1, 70_000]] {
+        assert_eq!(
+            run(&model, &Array::random(&shape, 0).on(&device)?)?.shape(),
+            [shape[1], shape[0]]
+        );
+    }
+    assert_eq!(device.stats().dispatches, 0);
+    Ok(())
+}
+
+fn a_long_integer_never_wraps_silently(device: &Device) -> Outcome {
+    let compute = |nodes: &[Proto], input: i64, x: &Tensor| {
+        let model =
+            load(model(17, &graph(&[port("x", input)], &[], nodes, &[port("y", INT64)])), device)?;
+        run(&model, x)?.to_vec::<i32>().wait()
+    };
+    let (square, cast) = ([node("y = Mul x x")], [node("y = Cast x").attribute("to", INT64)]);
+    for prepare in [|it: Tensor| Ok(it), |it: Tensor| it.add(0)] {
+        let of = |it: i32| prepare(Tensor::from_slice(&[3, it], 2, device)?);
+        assert_eq!(compute(&square, INT64, &of(46_340)?)?, [9, 2_147_395_600]);
+        assert_refused(compute(&square, INT64, &of(46_341)?), &["int64", "32 bits"]);
+        assert_refused(compute(&square, INT64, &of(65_536)?), &["int64", "32 bits"]);
+        assert_refused(compute(&[node("y = Div x x")], INT64, &of(0)?), &["by zero"]);
+        assert_refused(compute(&cast, 3, &of(128)?), &["input x", "does not fit in int8"]);
+    }
+    assert_refused(
+        compute(&cast, FLOAT, &Tensor::from_slice(&[2.2e9f32], 1, device)?),
+        &["Cast", "32 bits"],
+    );
+    Ok(())
+}
+
+fn patterns_cost_what_the_fused_ops_do(choice: DeviceChoice) -> Outcome {
+    let device = open(budgeted(choice, ByteSize::mib(64)));
+    let number = |name, value| floats(name, &Array::from_fn(&[], |_| value));
+    let ints = |name: &str, list: &[i64]| {
+        list.iter().fold(Proto::default().with(1, name).int(20, 7), |it, &n| it.int(8, n))
+    };
+    let mean = |line| node(line).with(5, ints("axes", &[-1]));
+    let mask =
+        floats("mask", &Array::from_fn(&[6], |at| if at[0] < 4 { 0.0 } else { f64::NEG_INFINITY }));
+    let nodes = [
+        mean("m = ReduceMean x"),
+        node("d = Sub x m"),
+        node("p = Pow d two"),
+        mean("v = ReduceMean p"),
+        node("e = Add v eps"),
+        node("r = Sqrt e"),
+        node("n = Div d r"),
+        node("k = Transpose n").with(5, ints("perm", &[0, 1, 3, 2])),
+        node("s = MatMul n k"),
+        node("t = Div s two"),
+        node("b = Constant").with(5, Proto::default().with(1, "value").int(20, 4).with(5, mask)),
+        node("u = Add t b"),
+        node("w = Softmax u"),
+        node("y = MatMul w n"),
+    ];
+    let whole = graph(
+        &[port("x", FLOAT)],
+        &[number("two", 2.0), number("eps", 0.25)],
+        &nodes,
+        &[port("y", FLOAT)],
+    );
+    let (model, x) =
+        (load(model(17, &whole), &device)?, Array::random(&[2, 3, 6, 8], 0).on(&device)?);
+    let cost = |result: Tensor| {
+        let before = device.stats().dispatches;
+        Array::read(&result).map(|it| (device.stats().dispatches - before, it.values))
+    };
+    let fused = || {
+        let normal = x.layer_norm(8, None, None, 0.25)?;
+        let seen = normal.narrow(2, 0, 4)?;
+        normal.scaled_dot_product_attention(&seen, &seen, &AttentionOptions::default().scale(0.5))
+    };
+    assert_eq!(cost(run(&model, &x)?)?, cost(fused()?)?);
+    Ok(())
+}
+
+struct Counted(Vec<u8>, AtomicU64);
+
+impl ByteSource for Counted {
+    fn name(&self) -> &str {
+        "counted"
+    }
+
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
+        self.1.fetch_add(range.end - range.start, Relaxed);
+        self.0.read(range)
+    }
+}
+
+fn weights_are_read_by_range_paged_and_trained(choice: DeviceChoice) -> Outcome {
+    let (budget, cpu) = (ByteSize::mib(2), Device::cpu());
+    let device = open(budgeted(choice, budget));
+    let weights =
+        [[64, 8192], [8192, 64]].map(|it| Array::random(&it, it[0] as u64).map(|it| it / 32.0));
+    let initializers = [floats("up", &weights[0]), floats("down", &weights[1])];
+    let file = model(
+        17,
+        &of_floats(&initializers, &["a = MatMul x up", "b = Tanh a", "y = MatMul b down"]),
+    );
+    let file = Arc::new(Counted(file, AtomicU64::new(0)));
+    let model =
+        Model::load(&InMemory([("m".into(), file.clone() as _)].into()), "m", &device).wait()?;
+    assert!(file.1.load(Relaxed) < 100_000 && file.size() > 2 * budget.0);
+
+    let x = Array::random(&[3, 64], 1);
+    assert!(!run(&model, &x.on(&device)?)?.requires_grad());
+    model.requires_grad_(true);
+    let mut optimizer = Optimizer::new(model.parameters(), Sgd::new(0.5))?;
+    run(&model, &x.on(&device)?)?.square()?.sum((), false)?.backward()?;
+    optimizer.step().wait()?;
+
+    let [up, down] = weights.each_ref().map(|it| it.on(&cpu)?.with_grad());
+    let (up, down) = (up?, down?);
+    x.on(&cpu)?.matmul(&up)?.tanh()?.matmul(&down)?.square()?.sum((), false)?.backward()?;
+    for (name, old) in [("up", up), ("down", down)] {
+        let want = Array::read(&old.sub(old.grad().ok_or("it has no gradient")?.mul(0.5)?)?)?;
+        want.assert_is(&model.state_dict()[name], 1e-5, name);
+    }
+    assert!(device.stats().peak <= budget.0);
+    Ok(())
+}

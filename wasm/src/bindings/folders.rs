@@ -1,0 +1,34 @@
+//! The files of a model, on a server or at hand.
+
+use coracle::formats::Files;
+use js_sys::Function;
+use wasm_bindgen::prelude::*;
+use web_sys::{AbortSignal, Blob};
+
+use super::{handles::insert, results::array};
+use crate::{BlobFolder, BlobSource, RemoteFolder};
+
+/// `headers` has each name and then its value.
+#[wasm_bindgen(js_name = remoteFolder)]
+pub fn remote_folder(
+    url: &str,
+    headers: Vec<String>,
+    is_cached: bool,
+    signal: Option<AbortSignal>,
+    on_progress: Function,
+) -> u32 {
+    let folder = RemoteFolder::new(url).on_progress(move |it| {
+        let total = it.total.map(|total| total as f64);
+        let report = [it.file.into(), (it.done as f64).into(), total.into(), it.cache_error.into()];
+        let _ = on_progress.call1(&JsValue::NULL, &array(&report));
+    });
+    let folder = headers.chunks(2).fold(folder, |folder, pair| folder.header(&pair[0], &pair[1]));
+    let folder = signal.into_iter().fold(folder, RemoteFolder::signal);
+    insert::<Box<dyn Files>>(Box::new(if is_cached { folder } else { folder.without_cache() }))
+}
+
+#[wasm_bindgen(js_name = blobFolder)]
+pub fn blob_folder(names: Vec<String>, blobs: Vec<Blob>) -> u32 {
+    let files = names.into_iter().zip(blobs).map(|(name, blob)| BlobSource::new(name, blob));
+    insert::<Box<dyn Files>>(Box::new(BlobFolder::new("the given files", files)))
+}

@@ -1,0 +1,49 @@
+//! ONNX models.
+
+use coracle::{
+    Device,
+    formats::Files,
+    nn::Module,
+    onnx::{Model, Port, Size},
+};
+use js_sys::Promise;
+use wasm_bindgen::prelude::*;
+
+use super::{
+    handles::{self, get, insert},
+    results::{Output, promise},
+};
+
+fn described(ports: &[Port]) -> Vec<impl Output + use<>> {
+    let size = |size: &Size| match size {
+        Size::Fixed(size) => JsValue::from(*size as f64),
+        Size::Dynamic(name) => name.into(),
+    };
+    let sizes = |it: &Port| it.shape.as_ref().map(|it| it.iter().map(size).collect::<Vec<_>>());
+    ports.iter().map(|it| (it.name.clone(), it.element.to_string(), sizes(it))).collect()
+}
+
+/// The model, its inputs and outputs, and its named parameters.
+#[wasm_bindgen(
+    js_name = loadOnnx,
+    unchecked_return_type = "Promise<[number, [string, string, (number | string)[] | undefined][][], [string, number][]]>"
+)]
+pub fn load_onnx(folder: u32, file: String, device: u32) -> Promise {
+    let (folder, device) = (get::<Box<dyn Files>>(folder), get::<Device>(device));
+    promise(async move {
+        let model = Model::load(&**folder, &file, &device).await?;
+        let ports = vec![described(model.inputs()), described(model.outputs())];
+        let parameters = model.named_parameters().into_iter().map(|(name, it)| (name, insert(it)));
+        Ok((insert(model), ports, parameters.collect::<Vec<_>>()))
+    })
+}
+
+#[wasm_bindgen(js_name = runOnnx, unchecked_return_type = "Promise<number[]>")]
+pub fn run_onnx(model: u32, names: Vec<String>, inputs: &[u32], is_recording: bool) -> Promise {
+    let (model, inputs) = (get::<Model>(model), handles::tensors(inputs));
+    promise(async move {
+        let inputs: Vec<_> = names.iter().map(String::as_str).zip(&inputs).collect();
+        let outputs = model.run(&inputs).await?.into_iter();
+        Ok(outputs.map(|it| if is_recording { it } else { it.detach() }).collect::<Vec<_>>())
+    })
+}
