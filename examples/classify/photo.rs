@@ -4,7 +4,7 @@ use std::{fs, io::Cursor, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use coracle::{Device, Interpolation, Resize, Tensor};
-use zune_jpeg::JpegDecoder;
+use zune_jpeg::{JpegDecoder, zune_core::options::DecoderOptions};
 
 const MAX_BYTES: usize = 1 << 30;
 
@@ -24,7 +24,18 @@ fn decode_png(file: &[u8]) -> Result<Pixels> {
 
 fn decode_jpeg(file: &[u8]) -> Result<Pixels> {
     ensure!(file.starts_with(&[0xff, 0xd8]), "it is neither a JPEG nor a PNG");
-    let mut decoder = JpegDecoder::new(Cursor::new(file));
+    // The decoder would fill in what is missing. A scan and the end each have a marker.
+    let last = |marker: u8| file.windows(2).rposition(|it| it == [0xff, marker]);
+    let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(Cursor::new(file), options);
+    decoder.decode_headers()?;
+    ensure!(
+        decoder.output_buffer_size().is_some_and(|it| it <= MAX_BYTES),
+        "the picture is too large"
+    );
+    if last(0xd9) < last(0xda) {
+        eprintln!("warning: the file seems to be truncated");
+    }
     let bytes = decoder.decode()?;
     let (width, height) = decoder.dimensions().context("it has no picture")?;
     let channels = bytes.len() / (width * height).max(1);

@@ -93,4 +93,23 @@ impl Files for Folder {
             Ok(Some(Arc::new(MappedFile::open(path)?) as _))
         })
     }
+
+    fn open_named_in<'a>(
+        &'a self,
+        file: &'a str,
+        other: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        let (path, other) = (self.path.join(file), Path::new(".").join(&self.path).join(other));
+        let real = |it: &Path| it.canonicalize().ok();
+        // The hub's cache is made of links, into one folder that has all of a model's files.
+        let homes =
+            [other.parent().and_then(real), real(&other).and_then(|it| Some(it.parent()?.into()))];
+        let is_away = |target: &PathBuf| !homes.iter().flatten().any(|it| target.starts_with(it));
+        let Some(target) = real(&path).filter(is_away) else { return self.open(file) };
+        let problem = format!(
+            "it links to {}, which is not within the model's folder; copy it",
+            target.display()
+        );
+        Box::pin(std::future::ready(Err(Error::file(path.display(), problem))))
+    }
 }

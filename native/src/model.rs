@@ -114,6 +114,14 @@ impl Files for LocalModel {
         self.files.open(file)
     }
 
+    fn open_named_in<'a>(
+        &'a self,
+        file: &'a str,
+        other: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        self.files.open_named_in(file, other)
+    }
+
     fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
         self.files.weights(device)
     }

@@ -22,7 +22,7 @@ async function run(code) {
   Object.assign(globalThis, { output: document.body, onProgress() {}, signal: undefined });
   if (!/\b(init|loadModel)\(/.test(code)) {
     const all = await import("/coracle/graphs.js");
-    await all.init({ device: "cpu" });
+    await all.init({ device: "gpu" });
     const [model, x] = [new all.nn.Linear(784, 10), all.rand([4, 784])];
     const optimizer = new all.optim.SGD(model.parameters(), { lr: 0.1 });
     Object.assign(globalThis, all, { model, optimizer, x, images: x, labels: all.arange(4) });

@@ -11,6 +11,7 @@ use coracle_tests::{
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, long_runs_with_and_without_vectors);
     suite.add_on(Setup::FUSED, unary_functions);
+    suite.add_on(Setup::BOTH, poles_at_whole_numbers);
     suite.add_on(Setup::ALL, broadcasting_and_comparisons);
     suite.add_on(Setup::FUSED, narrow_dtypes_at_odd_lengths);
     suite.add_on(Setup::FUSED, casts_round_to_nearest_even);
@@ -21,6 +22,29 @@ pub fn register(suite: &mut Suite) {
 
 pub const DTYPES: [DType; 7] =
     [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U32, DType::U8, DType::Bool];
+
+/// A shader compiler reasons about the range of what was an integer.
+fn poles_at_whole_numbers(device: &Device) -> Outcome {
+    type Case = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(f64) -> f64);
+    let cases: [Case; 8] = [
+        ("log", Tensor::log, f64::ln),
+        ("log2", Tensor::log2, f64::log2),
+        ("log10", Tensor::log10, f64::log10),
+        ("log1p", Tensor::log1p, f64::ln_1p),
+        ("reciprocal", Tensor::reciprocal, f64::recip),
+        ("rsqrt", Tensor::rsqrt, |x| x.sqrt().recip()),
+        ("atanh", Tensor::atanh, f64::atanh),
+        ("pow", |x| x.pow(-1.5), |x| x.powf(-1.5)),
+    ];
+    let whole = Array::from_fn(&[4], |at| at[0] as f64 - 1.0);
+    for (name, op, exact) in cases {
+        let fused = || op(&whole.tensor(DType::I32, device)?.to_dtype(DType::F32)?);
+        let (size, is_negative) = (fused()?.abs()?, fused()?.lt(0)?);
+        whole.map(|it| exact(it).abs()).assert_is(&size, 1e-5, name);
+        whole.map(|it| f64::from(exact(it) < 0.0)).assert_is(&is_negative, 0.0, name);
+    }
+    Ok(())
+}
 
 fn unary_functions(device: &Device) -> Outcome {
     type Case = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(f64) -> f64);

@@ -204,7 +204,14 @@ fn past_the_limits() -> Outcome {
         Proto::default().with(1, Proto::default().with(5, Proto::default().with(6, inner)))
     };
     let holding = |tensor: Proto| model(17, &graph(&[], &[tensor], &[], &[]));
+    let long_shape = graph(
+        &[port("x", FLOAT)],
+        &[tensor("one", INT64, &[1]).int(7, 1), tensor("many", INT64, &[1]).int(7, 1 << 30)],
+        &[node("shape = Expand one many"), node("y = Reshape x shape")],
+        &[port("y", FLOAT)],
+    );
     let cases = [
+        ("onnx", model(17, &long_shape), "a setting has the shape"),
         ("safetensors", u64::MAX.to_le_bytes().into(), "header"),
         ("safetensors", safetensors(with_rank(32)), "32 dimensions"),
         ("safetensors", safetensors(with_rank(5_000_000)), "values in its header"),

@@ -17,6 +17,7 @@ use coracle::{
 use coracle_native::{Folder, Wait, load_checkpoint, native_options, save_checkpoint};
 use coracle_tests::{
     array::Array,
+    devices::Setup,
     harness::{Need, Outcome, Suite, onnx_python},
     manual,
     onnx::{self, FLOAT, floats, graph, node, port},
@@ -29,7 +30,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], whole_programs);
     suite.add(&[], training);
     suite.add(&[], spellings);
-    suite.add(&[], custom_ops_and_control_flow);
+    suite.add(&[Need::Gpu], custom_ops_and_control_flow);
     suite.add(&[], onnx_models);
 }
 
@@ -54,7 +55,12 @@ fn all_of_its_rust_is_here() -> Outcome {
 fn its_links_lead_somewhere() -> Outcome {
     let anchor = |title: &str| title.to_lowercase().replace(' ', "-").replace(['`', ',', ':'], "");
     for (page, text) in manual::pages() {
-        for link in text.split("](").skip(1).filter_map(|it| it.split(')').next()) {
+        for link in text
+            .split("](")
+            .skip(1)
+            .filter_map(|it| it.split(')').next())
+            .filter(|it| !it.starts_with("https:"))
+        {
             let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
             let path = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_heading = |path: &Path| {
@@ -248,7 +254,7 @@ fn spellings() -> Outcome {
 }
 
 fn custom_ops_and_control_flow() -> Outcome {
-    let device = Device::cpu();
+    let device = Setup::GpuSoftware.shared();
     let (x, block) = (Tensor::from_slice(&[4f32, -1.], 2, &device)?, Linear::new(2, 2, &device)?);
     let wgsl = "fn element(index: u32) -> f32 { return row(index + 1) - row(index); }";
     let steps = CustomOp::new("steps", wgsl)
@@ -256,7 +262,7 @@ fn custom_ops_and_control_flow() -> Outcome {
         .shape(|items| Ok(vec![items[0][0].saturating_sub(1)]));
     let y = steps.apply(&[&x])?;
 
-    assert_eq!(y.shape(), [1]);
+    assert_eq!(y.to_vec::<f32>().wait()?, [-5.0]);
 
     let state = x.clone();
     {

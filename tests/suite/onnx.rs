@@ -27,6 +27,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], all_that_is_unsupported_is_listed_at_once);
     suite.add(&[], wrong_inputs_and_graphs_are_named);
     suite.add(&[], external_data_stays_in_the_folder);
+    #[cfg(unix)]
+    suite.add(&[], links_stay_in_the_folder);
+    suite.add_on_both(a_large_mask_stores_no_scores);
     suite.add(&[], shapes_cost_no_dispatch);
     suite.add_on(Setup::BOTH, a_long_integer_never_wraps_silently);
     suite.add_on_both(patterns_cost_what_the_fused_ops_do);
@@ -136,6 +139,69 @@ fn external_data_stays_in_the_folder() -> Outcome {
     assert_refused(open("data/w", "2"), &["truncated"]);
     assert_refused(open("data/w", "18446744073709551615"), &["truncated"]);
     assert_refused(open("data/w", "-1"), &["offset", "no number"]);
+    Ok(())
+}
+
+#[cfg(unix)]
+fn links_stay_in_the_folder() -> Outcome {
+    use std::{fs, os::unix::fs::symlink};
+
+    use coracle::formats::SafeTensors;
+    use coracle_native::Folder;
+
+    let (device, top) = (Device::cpu(), tempfile::tempdir()?);
+    let [blobs, snapshot] = ["blobs", "snapshot"].map(|it| top.path().join(it));
+    [&blobs, &snapshot].into_iter().try_for_each(fs::create_dir)?;
+    let location = Proto::default().with(1, "location").with(2, "data");
+    let weight = tensor("w", FLOAT, &[2]).int(14, 1).with(13, location);
+    let shard = SafeTensors::serialize(&[("w", &Tensor::arange(2, &device)?)], &Default::default())
+        .wait()?;
+    let files = [
+        ("model.onnx", model(17, &of_floats(&[weight], &["y = Add x w"]))),
+        ("model.safetensors.index.json", br#"{"weight_map": {"w": "data"}}"#.into()),
+        ("data", shard),
+    ];
+    for (name, bytes) in files {
+        fs::write(blobs.join(name), bytes)?;
+        symlink(blobs.join(name), snapshot.join(name))?;
+    }
+    let folder = Folder::new(&snapshot);
+    let open = || {
+        [
+            Model::load(&folder, "model.onnx", &device).wait().map(drop),
+            SafeTensors::open_model(&folder).wait().map(drop),
+        ]
+    };
+    open().into_iter().collect::<Result<()>>()?;
+
+    fs::rename(blobs.join("data"), top.path().join("secret"))?;
+    symlink("../secret", blobs.join("data"))?;
+    open()
+        .into_iter()
+        .for_each(|it| assert_refused(it, &["secret", "not within the model's folder"]));
+    Ok(())
+}
+
+fn a_large_mask_stores_no_scores(choice: DeviceChoice) -> Outcome {
+    const TOKENS: usize = 256;
+    let device = open(budgeted(choice, ByteSize::mib(64)));
+    let causal = |at: &[usize]| if at[1] > at[0] { f64::NEG_INFINITY } else { 0.0 };
+    let value = floats("", &Array::from_fn(&[TOKENS; 2], causal));
+    let nodes = [
+        node("m = Constant").with(5, Proto::default().with(1, "value").int(20, 4).with(5, value)),
+        node("s = MatMul x k"),
+        node("u = Add s m"),
+        node("w = Softmax u"),
+        node("y = MatMul w x"),
+    ];
+    let whole = graph(&[port("x", FLOAT), port("k", FLOAT)], &[], &nodes, &[port("y", FLOAT)]);
+    let (model, x) =
+        (load(model(17, &whole), &device)?, Array::random(&[1, 64, TOKENS, 4], 0).on(&device)?);
+    let want =
+        x.scaled_dot_product_attention(&x, &x, &AttentionOptions::causal_from(0).scale(1.0))?;
+    let (want, before) = (Array::read(&want)?, device.stats().peak);
+    want.assert_is(&model.run(&[("x", &x), ("k", &x.transpose(2, 3)?)]).wait()?[0], 0.0, "y");
+    assert!(device.stats().peak - before < (64 * TOKENS * TOKENS) as u64);
     Ok(())
 }
 

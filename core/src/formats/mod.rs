@@ -38,6 +38,16 @@ pub trait Files: Shareable {
     /// Opens a file by its relative name, or gives `None` if there is no such file.
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>>;
 
+    /// Opens a file whose name comes from another of the files. Where there are links, they must not
+    /// lead away from that one.
+    fn open_named_in<'a>(
+        &'a self,
+        file: &'a str,
+        _other: &'a str,
+    ) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        self.open(file)
+    }
+
     /// A model's weights under the names that transformers gives them, if they do not lie in
     /// safetensors files.
     fn weights(&self, _device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {

@@ -14,6 +14,7 @@ use crate::{
 };
 
 /// The format's own limit.
+const INDEX: &str = "model.safetensors.index.json";
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// A tensor takes about eight.
 const MAX_HEADER_VALUES: usize = 4 * MAX_TENSORS;
@@ -106,7 +107,8 @@ impl SafeTensors {
             let missing = || {
                 Error::file(files.name(), format!("the shard {file} is missing; download it again"))
             };
-            let mut shard = Self::open(files.open(&file).await?.ok_or_else(missing)?).await?;
+            let mut shard =
+                Self::open(files.open_named_in(&file, INDEX).await?.ok_or_else(missing)?).await?;
             if let Some(tensor) = shard.names().find(|tensor| all.entries.contains_key(*tensor)) {
                 return Err(damaged(&shard.name, format!("{tensor} is in another shard too")));
             }
@@ -122,7 +124,7 @@ impl SafeTensors {
         struct Index {
             weight_map: BTreeMap<String, String>,
         }
-        let Some(index) = read_json::<Index>(files, "model.safetensors.index.json").await? else {
+        let Some(index) = read_json::<Index>(files, INDEX).await? else {
             return Ok(None);
         };
         let mut by_file = BTreeMap::new();

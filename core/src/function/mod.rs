@@ -55,7 +55,7 @@ functions! {
         u32: "a", |a| a;
     }
     Exp: unary { f32: "exp(a)", |a| math::exp(a); }
-    Log: unary { f32: "log(a)", |a| libm::logf(a); }
+    Log: unary { f32: "log_at_zero(a, log(a))", |a| libm::logf(a); }
     Sqrt: unary { f32: "sqrt(a)", |a| a.sqrt(); }
     Rsqrt: unary { f32: "inverseSqrt(a)", |a| 1.0 / a.sqrt(); }
     Tanh: unary { f32: "safe_tanh(a)", |a| math::tanh(a); }
@@ -66,7 +66,7 @@ functions! {
     Expm1: unary { f32: "expm1(a)", |a| libm::expm1f(a); }
     Exp2: unary { f32: "exp2(a)", |a| libm::exp2f(a); }
     Log1p: unary { f32: "log1p(a)", |a| libm::log1pf(a); }
-    Log2: unary { f32: "log2(a)", |a| libm::log2f(a); }
+    Log2: unary { f32: "log_at_zero(a, log2(a))", |a| libm::log2f(a); }
     Sin: unary { f32: "sine_after_quarters(a, 0u)", |a| libm::sinf(a); }
     Cos: unary { f32: "sine_after_quarters(a, 1u)", |a| libm::cosf(a); }
     Tan: unary { f32: "sine_after_quarters(a, 0u) / sine_after_quarters(a, 1u)", |a| libm::tanf(a); }

@@ -52,8 +52,8 @@ impl Constant {
 
 pub(super) struct Loader<'a> {
     pub files: &'a dyn Files,
-    /// That of the model within the files, with a slash unless it is empty.
-    pub folder: &'a str,
+    /// The model's, within the files.
+    pub file: &'a str,
     pub model: &'a Arc<dyn ByteSource>,
     pub device: &'a Device,
     pub opened: BTreeMap<String, Arc<dyn ByteSource>>,
@@ -158,11 +158,16 @@ impl Loader<'_> {
         let location = entry("location").unwrap_or_default();
         let file = location.strip_prefix("./").unwrap_or(&location);
         if !stays_inside(file) {
-            return Err(refuse(format!("{location:?}, which is not within the model's folder")));
+            let rule =
+                "a path there is relative, has no \\ or :, and no part that starts with a dot";
+            return Err(refuse(format!(
+                "{location:?}, which is not within the model's folder; {rule}"
+            )));
         }
         if !self.opened.contains_key(file) {
             let missing = || refuse(format!("{file}, which is missing; put that beside the model"));
-            let source = self.files.open(&format!("{}{file}", self.folder)).await?;
+            let folder = &self.file[..self.file.rfind('/').map_or(0, |slash| slash + 1)];
+            let source = self.files.open_named_in(&format!("{folder}{file}"), self.file).await?;
             self.opened.insert(file.into(), source.ok_or_else(missing)?);
         }
         let (source, start) = (self.opened[file].clone(), number("offset", 0)?);

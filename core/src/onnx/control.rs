@@ -97,12 +97,12 @@ impl Run<'_> {
         let mut inputs = inputs.into_iter();
         let limit = inputs.next().flatten().map(|it| only_number(&it)).transpose()?;
         let condition = inputs.next().flatten();
-        let is_heeded = condition.is_some();
+        // Without one, ONNX Runtime still heeds the body's.
         let always = || Value::known(ElementType::Bool, Known::new(&[], [1.into()]));
         let mut condition = condition.unwrap_or_else(always);
         let mut turns = Turns::new(node.graph("body"), inputs.flatten().collect(), 1)?;
         for turn in 0..limit.map_or(i64::MAX, |it| it as i64) {
-            if is_heeded && only_number(&condition.on_host().await?)? == 0.0 {
+            if only_number(&self.context.fetch(&condition, 1).await?)? == 0.0 {
                 break;
             }
             ensure!(turn < MAX_TURNS, "it has not ended after {MAX_TURNS} turns");

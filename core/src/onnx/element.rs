@@ -94,7 +94,11 @@ impl ElementType {
     /// Rounds a float, and wraps an integer around. A truth value is 0 or 1.
     pub(super) fn number(self, value: Scalar) -> Option<Scalar> {
         let (float, spare) = (value.as_f64(), 64 - 8 * self.size());
-        let int = if let Scalar::Int(it) = value { it } else { float as i64 };
+        let int = match value {
+            Scalar::Int(it) => it,
+            _ if float.is_finite() => float as i64,
+            _ => 0,
+        };
         Some(match self {
             Self::F16 => f16::from_f64(float).to_f64().into(),
             Self::BF16 => bf16::from_f64(float).to_f64().into(),

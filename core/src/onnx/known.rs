@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::ElementType;
-use crate::{DType, Device, Result, Scalar, Tensor, error::Shown};
+use crate::{DType, Device, Result, Scalar, Tensor};
 
 /// Larger results are computed on the device.
 pub(super) const MAX_KNOWN: usize = 1 << 14;
@@ -109,13 +109,8 @@ impl Known {
             return Tensor::full((), self.numbers[0], dtype, device);
         }
         let mut bytes = Vec::with_capacity(4 * self.numbers.len());
-        for number in self.numbers.iter() {
-            let too_large = || {
-                refusal!(
-                    "the {element} {} does not fit in a tensor's 32 bits",
-                    Shown(number.as_f64())
-                )
-            };
+        for (number, whole) in self.numbers.iter().zip(self.ints()) {
+            let too_large = || refusal!("the {element} {whole} does not fit in a tensor's 32 bits");
             bytes.extend(number.bits(dtype).ok_or_else(too_large)?.to_le_bytes());
         }
         Tensor::from_source(Arc::new(bytes), 0, &self.shape, dtype.lane().dtype(), device)?

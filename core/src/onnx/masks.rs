@@ -1,8 +1,13 @@
-//! The attention kernel takes no mask. But most masks only hide padding or the future, and the host
-//! can see that, since it has them.
+//! The attention kernel takes no mask. But most masks only hide padding or the future, which two numbers
+//! can say. The host finds them in a small mask, and the device in a large one.
 
-use super::{ElementType, known::broadcast, value::Value};
-use crate::{AttentionOptions, Result, Tensor};
+use super::{
+    ElementType,
+    known::{broadcast, is_small},
+    run::Context,
+    value::{Data, Value},
+};
+use crate::{AttentionOptions, DType, Result, Tensor, sync::lock};
 
 /// A score with this added has no weight, whatever it was.
 const HIDING: f64 = -1e9;
@@ -11,7 +16,7 @@ const MAX_SEPARATE: usize = 16;
 
 /// Query `t` sees the keys up to `position + t`, among the first `keys`.
 #[derive(Clone, Copy, PartialEq)]
-struct Sight {
+pub(super) struct Sight {
     keys: usize,
     position: usize,
 }
@@ -27,10 +32,43 @@ fn sight_of(rows: &[bool], keys: usize) -> Option<Sight> {
     rows.iter().enumerate().all(is_as_said).then_some(sight)
 }
 
+/// The same on the device, for a mask of [examples, queries, keys].
+async fn sights_on_device(mask: &Tensor) -> Result<Option<Vec<Sight>>> {
+    let (sees, hides) = match mask.dtype() {
+        DType::Bool => (mask.clone(), mask.logical_not()?),
+        _ => (mask.eq(0)?, mask.widened()?.le(HIDING)?),
+    };
+    let [first, last] = [0, -1].map(|row| sees.narrow(1, row, 1)?.sum(2, true));
+    let [queries, keys] = [1, 2].map(|dim| Tensor::arange(mask.shape()[dim], mask.device()));
+    let (first, last) = (first?, last?);
+    let is_in_sight = keys?.lt(first.add(queries?.unsqueeze(1)?)?.minimum(&last)?)?;
+    let is_as_said = is_in_sight.where_cond(sees, hides)?.all([1, 2], true)?;
+    let numbers = Tensor::cat(&[first.mul(is_as_said)?, last], 2)?.to_vec::<i32>().await?;
+    let sight = |it: &[i32]| {
+        Some(Sight { keys: it[1] as usize, position: (it[0] as usize).checked_sub(1)? })
+    };
+    Ok(numbers.chunks(2).map(sight).collect())
+}
+
+/// Has the device look at a large mask. That takes a read, but the layers of a model share one mask.
+pub(super) async fn inspect(mask: &Value, context: &Context<'_>) -> Result<()> {
+    let Data::Tensor(tensor) = &mask.data else { return Ok(()) };
+    let is_last = lock(&context.last_mask).as_ref().is_some_and(|(it, _)| it.is(tensor));
+    if is_last || is_small(mask.shape()) || tensor.requires_grad() {
+        return Ok(());
+    }
+    let &[examples, 1, queries @ (1..), keys @ (2..)] = &broadcast(mask.shape(), &[1; 4])?[..]
+    else {
+        return Ok(());
+    };
+    let sights = sights_on_device(&tensor.reshape([examples, queries, keys])?).await?;
+    *lock(&context.last_mask) = Some((tensor.clone(), sights));
+    Ok(())
+}
+
 /// One for each example, or one for all.
-fn sights(mask: &Value, scores: [usize; 4]) -> Option<Vec<Sight>> {
-    let known = mask.as_known()?;
-    let shape = broadcast(&known.shape, &[1, 1, 1, scores[3]]).ok()?;
+fn sights(mask: &Value, scores: [usize; 4], context: &Context<'_>) -> Option<Vec<Sight>> {
+    let shape = broadcast(mask.shape(), &[1, 1, 1, scores[3]]).ok()?;
     if shape.get(1) != Some(&1) || broadcast(&shape, &scores).ok()? != scores || shape.contains(&0)
     {
         return None;
@@ -39,9 +77,18 @@ fn sights(mask: &Value, scores: [usize; 4]) -> Option<Vec<Sight>> {
         ElementType::Bool => Some(it != 0.0),
         _ => (it == 0.0 || it <= HIDING).then_some(it == 0.0),
     };
-    let seen = known.expand(&shape).floats().into_iter().map(sees).collect::<Option<Vec<_>>>()?;
-    let examples = seen.chunks(shape[2] * shape[3]).map(|it| sight_of(it, shape[3]));
-    let sights = examples.collect::<Option<Vec<_>>>()?;
+    let sights = match &mask.data {
+        Data::Known(known) => {
+            let seen =
+                known.expand(&shape).floats().into_iter().map(sees).collect::<Option<Vec<_>>>()?;
+            seen.chunks(shape[2] * shape[3])
+                .map(|it| sight_of(it, shape[3]))
+                .collect::<Option<_>>()?
+        }
+        Data::Tensor(tensor) => {
+            lock(&context.last_mask).clone().filter(|(it, _)| it.is(tensor))?.1?
+        }
+    };
     if sights.iter().all(|it| *it == sights[0]) {
         return Some(vec![sights[0]]);
     }
@@ -53,6 +100,7 @@ pub(super) fn attend_within(
     mask: Option<&Value>,
     operands: &[Tensor; 3],
     scale: f32,
+    context: &Context<'_>,
 ) -> Result<Option<Tensor>> {
     let ([query, key, value], keys) = (operands, operands[1].shape()[2]);
     let Some(mask) = mask else {
@@ -60,7 +108,7 @@ pub(super) fn attend_within(
         return query.scaled_dot_product_attention(key, value, &options).map(Some);
     };
     let scores = [query.shape()[0], query.shape()[1], query.shape()[2], keys];
-    let Some(sights) = sights(mask, scores) else { return Ok(None) };
+    let Some(sights) = sights(mask, scores, context) else { return Ok(None) };
     let attend = |(at, sight): (usize, &Sight)| {
         let own = |it: &Tensor| {
             if sights.len() == 1 { Ok(it.clone()) } else { it.narrow(0, at as isize, 1) }

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     DType, Device, Error, Result, Scalar, Tensor,
-    formats::{Files, MAX_TENSORS, damaged, past_limit, refuse_lfs_pointer},
+    formats::{Files, MAX_TENSORS, past_limit, refuse_lfs_pointer},
     nn::{Module, Parameter, Visitor},
 };
 
@@ -30,6 +30,7 @@ use crate::{
 pub struct Model {
     graph: Graph,
     opset: i64,
+    is_from_pytorch: bool,
     /// By slot.
     constants: Vec<Option<Constant>>,
     parameters: Vec<(String, Parameter)>,
@@ -49,7 +50,7 @@ impl Model {
         let name = source.name();
         refuse_lfs_pointer(name, &source.read_exact(0..source.size().min(64)).await?)?;
         let model = Message::read_model(&*source).await?;
-        let main = model.message(7).ok_or_else(|| damaged(name, "it has no ONNX graph"))?;
+        let main = model.message(7).ok_or_else(|| Error::file(name, "it has no ONNX graph"))?;
 
         let mut importer = Importer::new(&model);
         let inputs = Importer::open_inputs(main).filter_map(|it| importer.port(it)).collect();
@@ -64,8 +65,7 @@ impl Model {
             return Err(past_limit(name, MAX_TENSORS, "tensors"));
         }
 
-        let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
-        let mut loader = Loader { files, folder, model: &source, device, opened: BTreeMap::new() };
+        let mut loader = Loader { files, file, model: &source, device, opened: BTreeMap::new() };
         let mut constants: Vec<_> = (0..importer.slots).map(|_| None).collect();
         let mut parameters = Vec::new();
         for (slot, source) in importer.constants {
@@ -82,7 +82,18 @@ impl Model {
             });
         }
         let (opset, device, draws) = (importer.opset, device.clone(), AtomicU64::new(0));
-        Ok(Self { graph, opset, constants, parameters, inputs, outputs, device, draws })
+        let is_from_pytorch = model.text(2) == "pytorch";
+        Ok(Self {
+            graph,
+            opset,
+            is_from_pytorch,
+            constants,
+            parameters,
+            inputs,
+            outputs,
+            device,
+            draws,
+        })
     }
 
     /// What [`run`](Self::run) takes.
@@ -109,6 +120,8 @@ impl Model {
         let context = Context {
             device: &self.device,
             opset: self.opset,
+            is_from_pytorch: self.is_from_pytorch,
+            last_mask: Mutex::default(),
             draws: &self.draws,
             doubts: Mutex::default(),
         };

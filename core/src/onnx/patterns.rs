@@ -123,6 +123,11 @@ impl Shortcut {
         self.named.iter().map(|&(_, slot)| slot)
     }
 
+    pub fn mask(&self) -> Option<Slot> {
+        let slot = |letter| self.named.iter().find(|it| it.0 == letter).map(|it| it.1);
+        slot('q').and(slot('m'))
+    }
+
     pub fn take(&self, run: &Run<'_>) -> Result<Option<Value>> {
         let named = self.named.iter().map(|&(letter, slot)| Ok((letter, run.get(slot)?)));
         let found = Found { named: named.collect::<Result<_>>()?, axis: self.axis, run };
@@ -147,9 +152,9 @@ impl Found<'_> {
         self.get(letter).expect("the pattern has it").tensor(self.run.context.device)
     }
 
-    /// Only a scalar is sure to leave a shape as it is.
+    /// With more dimensions than the pattern's first value, it would change the result's shape.
     fn number(&self, letter: char) -> Option<f64> {
-        self.get(letter).filter(|it| it.shape().is_empty())?.number()
+        self.get(letter).filter(|it| it.shape().len() <= self.named[0].1.shape().len())?.number()
     }
 }
 
@@ -188,6 +193,7 @@ fn attention(found: &Found<'_>) -> Result<Option<Tensor>> {
     };
     let with_batch = |it: Tensor| if rank == 3 { it.unsqueeze(0) } else { Ok(it) };
     let operands = [with_batch(query)?, with_batch(key.transpose(-2, -1)?)?, with_batch(value)?];
-    let mixed = attend_within(found.get('m'), &operands, (factor / divisor) as f32)?;
+    let mixed =
+        attend_within(found.get('m'), &operands, (factor / divisor) as f32, &found.run.context)?;
     mixed.map(|it| if rank == 3 { it.squeeze(0) } else { Ok(it) }).transpose()
 }

@@ -6,8 +6,11 @@ use std::sync::{Mutex, atomic::AtomicU64};
 use super::{
     constants::Constant,
     graph::{Graph, Node, Slot},
+    known::{Known, MAX_KNOWN},
+    masks::{Sight, inspect},
     ops::{Call, Rule},
-    value::Value,
+    patterns::Shortcut,
+    value::{Data, Value},
 };
 use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RANK, sync::lock};
 
@@ -15,6 +18,9 @@ use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RA
 pub(super) struct Context<'a> {
     pub device: &'a Device,
     pub opset: i64,
+    pub is_from_pytorch: bool,
+    /// The last that was inspected, with what was found.
+    pub last_mask: Mutex<Option<(Tensor, Option<Vec<Sight>>)>>,
     /// How often the model has drawn from a seed of its own.
     pub draws: &'a AtomicU64,
     /// Truth values that are read at the end, each with what is wrong if it is true.
@@ -44,6 +50,14 @@ impl Context<'_> {
     pub fn doubt(&self, is_wrong: &Tensor, problem: String) -> Result<()> {
         lock(&self.doubts).push((is_wrong.any((), false)?, problem));
         Ok(())
+    }
+
+    /// A value that steers the run, on the host. So no number before it may be wrong.
+    pub async fn fetch(&self, value: &Value, limit: usize) -> Result<Value> {
+        ensure!(value.numel() <= limit, "a setting has the shape {:?}", value.shape());
+        let Data::Tensor(tensor) = &value.data else { return Ok(value.clone()) };
+        self.settle_doubts().await?;
+        Ok(Value::known(value.element, Known::read(tensor).await?))
     }
 
     pub async fn settle_doubts(&self) -> Result<()> {
@@ -92,17 +106,26 @@ impl Run<'_> {
     async fn node(&mut self, node: &Node) -> Result<()> {
         let mut inputs = Vec::new();
         for (at, slot) in node.inputs.iter().enumerate() {
-            inputs.push(match *slot {
-                Some(slot) if node.op.needs_on_host(at) => {
-                    // A number that is wrong must not steer anything.
-                    let value = self.get(slot)?;
-                    if value.as_known().is_none() {
-                        self.context.settle_doubts().await?;
-                    }
-                    Some(value.on_host().await?)
-                }
-                slot => slot.map(|it| self.get(it)).transpose()?,
-            });
+            let mut value = slot.map(|it| self.get(it)).transpose()?;
+            if let (Some(value), Some(limit)) = (&mut value, node.op.limit_on_host(at)) {
+                *value = self.context.fetch(value, limit).await?;
+            }
+            inputs.push(value);
+        }
+        // Only the host can meet the largest int64, which stands for "no end".
+        if inputs.iter().flatten().any(Value::outgrows_a_tensor) {
+            for value in inputs
+                .iter_mut()
+                .flatten()
+                .filter(|it| !it.element.is_float() && it.numel() <= MAX_KNOWN)
+            {
+                *value = self.context.fetch(value, MAX_KNOWN).await?;
+            }
+        }
+        let own_mask =
+            node.inputs.get(3).copied().flatten().filter(|_| node.op.name == "Attention");
+        for slot in node.shortcuts.iter().filter_map(Shortcut::mask).chain(own_mask) {
+            inspect(&self.get(slot)?, &self.context).await?;
         }
         let shortcut =
             node.shortcuts.iter().find_map(|it| it.take(self).transpose()).transpose()?;

@@ -72,6 +72,12 @@ impl Value {
         if let Data::Known(known) = &self.data { Some(known) } else { None }
     }
 
+    pub fn outgrows_a_tensor(&self) -> bool {
+        let is_too_large = |it: &Scalar| it.bits(self.element.dtype()).is_none();
+        self.element.is_long()
+            && self.as_known().is_some_and(|it| it.numbers.iter().any(is_too_large))
+    }
+
     /// Its only element, if the host has it.
     pub fn number(&self) -> Option<f64> {
         self.as_known().filter(|it| it.numbers.len() == 1).map(|it| it.numbers[0].as_f64())
@@ -82,12 +88,6 @@ impl Value {
             Data::Known(known) => known.tensor(self.element, device),
             Data::Tensor(tensor) => Ok(tensor.clone()),
         }
-    }
-
-    /// The same on the host, which may take a read.
-    pub async fn on_host(&self) -> Result<Self> {
-        let Data::Tensor(tensor) = &self.data else { return Ok(self.clone()) };
-        Ok(Self::known(self.element, Known::read(tensor).await?))
     }
 
     fn moved(

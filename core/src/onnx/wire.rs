@@ -3,11 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{
-    BoxFuture, ByteSource, Error, Result,
-    formats::{damaged, past_limit},
-    size::MIB,
-};
+use crate::{BoxFuture, ByteSource, Error, Result, formats::past_limit, size::MIB};
 
 /// A model with 7 billion weights has about 200,000.
 const MAX_FIELDS: usize = 1 << 21;
@@ -54,7 +50,8 @@ impl Kind {
             (Self::Port, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,
-            (Self::Node, 1..=4 | 7)
+            (Self::Model, 2)
+            | (Self::Node, 1..=4 | 7)
             | (Self::Attribute, 1 | 4 | 7..=9)
             | (Self::Tensor, 1 | 8)
             | (Self::Port, 1)
@@ -167,8 +164,8 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn corrupt(&self) -> Error {
-        let cause = format!("it is truncated, or no ONNX model: see byte {}", self.at);
-        damaged(self.source.name(), cause)
+        let cause = format!("it is no ONNX model, or it is truncated: see byte {}", self.at);
+        Error::file(self.source.name(), cause)
     }
 
     /// The bytes from here to `end`, which lies within the file.

@@ -103,6 +103,12 @@ impl WeakTensor {
 }
 
 impl Tensor {
+    /// Whether one is a clone of the other.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// The size of each dimension.
     pub fn shape(&self) -> &[usize] {
         &self.0.view.layout.shape

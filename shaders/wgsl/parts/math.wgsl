@@ -32,6 +32,12 @@ fn keep_nan(x: f32, otherwise: f32) -> f32 {
     return select(otherwise, x, is_nan(x));
 }
 
+// Mesa 26 leaves infinities out when it reasons. So it takes the logarithm of a whole number for never
+// negative, and drops an `abs` after it. It cannot see through this, which sets the sign at zero.
+fn log_at_zero(x: f32, logarithm: f32) -> f32 {
+    return from_bits(bitcast<u32>(logarithm) | ((magnitude_bits(x) - 1u) & 0x80000000u));
+}
+
 // The built-in gives NaN for large arguments on some drivers, and loses digits near zero.
 fn safe_tanh(x: f32) -> f32 {
     let square = x * x;

@@ -166,15 +166,18 @@ fn clip(call: &Call<'_>, mut x: Tensor) -> Result<Tensor> {
 }
 
 fn cast(call: &Call<'_>, to: ElementType) -> Result<Value> {
-    let (x, from) = (call.stored(0)?, call.value(0).element);
+    let (mut x, from) = (call.stored(0)?, call.value(0).element);
+    if from.is_float() && to.is_long() {
+        // ONNX leaves these open. T5 makes them and drops them, so they are no overflow.
+        x = x.nan_to_num(0.0, Some(0.0), Some(0.0))?;
+    }
     let value = Value::of(to, &x)?;
-    if from.is_float() || (to.is_long() && from.dtype() != to.dtype() && from.dtype().size() == 4) {
+    if from.is_float() || (from.dtype() != to.dtype() && from.dtype().size() == 4) {
         // A float that is too large is clamped, and so may lie near its estimate.
+        let limit = 2f64.powi(if to.is_signed() { 31 } else { 32 });
         call.watch(&value, || {
             let x = x.to_dtype(DType::F32)?;
-            x.abs()?
-                .ge(if to.is_signed() { 2f64.powi(31) } else { 2f64.powi(32) })?
-                .where_cond(f64::INFINITY, x)
+            x.abs()?.ge(limit)?.where_cond(f64::INFINITY, x)
         })?;
     }
     Ok(value)

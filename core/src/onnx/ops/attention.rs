@@ -100,7 +100,7 @@ fn attention(call: &Call<'_>) -> Result<Vec<Value>> {
                 &AttentionOptions::causal_from(past).scale(scale),
             )?),
             Some(mask) if is_causal || mask.shape().last() != Some(&sizes[1]) => None,
-            _ => attend_within(mask, &operands, scale)?,
+            _ => attend_within(mask, &operands, scale, call.context)?,
         };
         let masked = || {
             let options =

@@ -16,7 +16,7 @@ mod selecting;
 mod windows;
 
 pub(super) use self::call::Call;
-use super::{graph::Node, value::Value};
+use super::{graph::Node, known::MAX_KNOWN, value::Value};
 use crate::{Result, Tensor};
 
 /// Takes the first input, in 32 bits.
@@ -40,8 +40,8 @@ pub(super) struct Op {
     pub name: &'static str,
     /// Older opsets gave it another meaning.
     pub since: i64,
-    /// A letter for each: `T` is a tensor, `H` is needed on the host, and `S` is a statistic, which is
-    /// not trained. A small letter may be left out, and `*` is any number of tensors.
+    /// A letter for each: `T` is a tensor, `H` a few numbers that the host needs, `D` data that it needs,
+    /// and `S` a statistic, which is not trained. A small letter may be left out, and `*` is any number of tensors.
     inputs: &'static str,
     /// Like `!axis:i mode:s=a|b`, where `!` requires one. The types are `f`loat, `i`nt, `s`tring,
     /// `t`ensor, `g`raph and `e`lement type, and a capital is a list.
@@ -116,12 +116,17 @@ impl Op {
         self.inputs.chars().nth(at).or_else(|| self.inputs.ends_with('*').then_some('*'))
     }
 
-    pub fn needs_on_host(&self, at: usize) -> bool {
-        matches!(self.input(at), Some('H' | 'h'))
+    /// The most elements that an input may have, if the host needs it.
+    pub fn limit_on_host(&self, at: usize) -> Option<usize> {
+        match self.input(at)? {
+            'H' | 'h' => Some(MAX_KNOWN),
+            'D' => Some(usize::MAX),
+            _ => None,
+        }
     }
 
     pub fn is_setting(&self, at: usize) -> bool {
-        matches!(self.input(at), Some('H' | 'h' | 'S' | 's'))
+        matches!(self.input(at), Some('H' | 'h' | 'D' | 'S' | 's'))
     }
 
     /// Afterwards the rule can count on what is required.

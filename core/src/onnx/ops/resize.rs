@@ -37,13 +37,18 @@ struct Axis {
 
 impl Axis {
     /// Where in the input a result lies.
-    fn place(&self, mode: &str, at: f64) -> f64 {
+    fn place(&self, call: &Call<'_>, at: f64) -> f64 {
         let (input, exact, [start, end]) = (self.input as f64, self.exact, self.region);
-        let centre = (at + 0.5) * input / exact;
-        match mode {
-            "asymmetric" => at * input / exact,
+        // A scale is an f32, and only in f32 is 1 over 0.2 a whole 5.
+        let unscaled = |it: f64| f64::from((it * input / exact) as f32);
+        let centre = unscaled(at + 0.5);
+        // ONNX's tests shrink to the length before rounding, which PyTorch does not mean.
+        let shrinks_exactly = exact < input && !call.context.is_from_pytorch;
+        let corner = if shrinks_exactly { exact } else { self.output as f64 } - 1.0;
+        match call.text("coordinate_transformation_mode", "") {
+            "asymmetric" => unscaled(at),
             "align_corners" | "pytorch_half_pixel" if self.output == 1 => 0.0,
-            "align_corners" => at * (input - 1.0) / (exact - 1.0),
+            "align_corners" => at * (input - 1.0) / corner,
             "half_pixel_symmetric" => {
                 input / 2.0 * (1.0 - self.output as f64 / exact) + centre - 0.5
             }
@@ -138,7 +143,7 @@ fn resize(call: &Call<'_>, mut x: Tensor) -> Result<Tensor> {
             (1..=MAX_SIZE).contains(&axis.input) && axis.output <= MAX_SIZE,
             "it resizes from 1 to {MAX_SIZE} elements along an axis, not {inputs:?} to {outputs:?}"
         );
-        let places: Vec<_> = (0..axis.output).map(|it| axis.place(mode, it as f64)).collect();
+        let places: Vec<_> = (0..axis.output).map(|it| axis.place(call, it as f64)).collect();
         x = x.resampled(dim, places.iter().map(|&it| axis.taps(call, it)).collect())?;
         if crops {
             let flags = places.iter().map(|it| !(0.0..=(axis.input - 1) as f64).contains(it));

@@ -10,9 +10,9 @@ use crate::{
 };
 
 pub(super) const OPS: &[Op] = &[
-    op("NonZero", 9, "H", "", One(non_zero)),
-    op("Compress", 9, "TH", "axis:i", One(compress)),
-    op("NonMaxSuppression", 10, "HHhhh", "center_point_box:i=0|1", One(suppress)),
+    op("NonZero", 9, "D", "", One(non_zero)),
+    op("Compress", 9, "TD", "axis:i", One(compress)),
+    op("NonMaxSuppression", 10, "DDhhh", "center_point_box:i=0|1", One(suppress)),
 ];
 
 fn numbers(call: &Call<'_>, at: usize) -> Vec<f64> {
