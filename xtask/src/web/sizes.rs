@@ -11,8 +11,8 @@ use super::PACKAGE;
 const ENTRIES: [(&str, &str, &str, usize); 5] = [
     ("tensors on the GPU", "index.js", "gpu.wasm", 334_000),
     ("tensors on the CPU", "index.js", "cpu.wasm", 285_000),
-    ("graphs and tensors", "graphs.js", "extras.wasm", 620_000),
-    ("ONNX and tensors", "onnx.js", "extras.wasm", 620_000),
+    ("graphs and tensors", "graphs.js", "extras.wasm", 605_000),
+    ("ONNX and tensors", "onnx.js", "extras.wasm", 605_000),
     ("models and tensors", "models.js", "models.wasm", 1_200_000),
 ];
 
@@ -30,7 +30,7 @@ pub fn check_sizes() -> Result<()> {
         let text = fs::read_to_string(Path::new(PACKAGE).join(script))?;
         let quoted = text.split('"').filter_map(|it| it.strip_prefix("./"));
         let scripts: BTreeSet<_> =
-            quoted.filter(|it| it.ends_with(".js")).chain([script]).collect();
+            quoted.filter(|it| it.starts_with("shared-")).chain([script]).collect();
         let (js, wasm) =
             (scripts.into_iter().map(gzipped).sum::<Result<usize>>()?, gzipped(module)?);
         println!(
