@@ -20,7 +20,7 @@
 //! |---|---|
 //! | `gpu`, `autotune`, `arrays` (the defaults) | GPUs through wgpu; tuning of their kernels; IDX and NumPy files |
 //! | `compile`, `geometric` (defaults too) | [`compile`], [`cond`] and [`for_loop`]; graphs and point clouds |
-//! | `models`, `quantised` | language models with their tokenizers; GGUF's block formats |
+//! | `models`, `quantised` | language models, BERT, ResNet and tokenizers; GGUF's block formats |
 //! | `onnx` | ONNX models |
 //! | `check`, `ndarray` | the self-test of a device; conversions |
 //!

@@ -18,6 +18,15 @@ torch.onnx.export(model, (torch.zeros(1, 3, 224, 224),), folder / "resnet18.onnx
 kept = {"dynamic_axes": axes, "do_constant_folding": False}
 torch.onnx.export(model, (torch.zeros(1, 3, 64, 64),), folder / "unfolded.onnx", **names, **kept)
 
+# The other kinds of block, with random weights.
+for name in ["resnet26", "resnext50_32x4d"]:
+    other, images = timm.create_model(name, zero_init_last=False), torch.randn(2, 3, 64, 64)
+    (folder / name).mkdir(exist_ok=True)
+    timm.models._hub.save_for_hf(other.eval(), folder / name, safe_serialization=True)
+    save_file(
+        {"images": images, "logits": other(images).detach()}, folder / name / "record.safetensors"
+    )
+
 images, labels = torch.randn(2, 3, 64, 96), torch.tensor([3, 700])
 logits = model(images)
 loss = torch.nn.functional.cross_entropy(logits, labels)

@@ -41,6 +41,7 @@ mod properties;
 mod quantised;
 mod random;
 mod real_models;
+mod resnet;
 mod rows;
 mod runtime;
 mod safetensors;
@@ -95,6 +96,7 @@ fn main() -> std::process::ExitCode {
         compiling::register,
         onnx::register,
         onnx_cases::register,
+        resnet::register,
         manual::register,
         embedded::register,
         pacing::register,

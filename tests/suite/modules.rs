@@ -69,6 +69,16 @@ fn initialisers_have_pytorchs_bounds() -> Outcome {
         let largest = parameter.tensor().abs()?.amax((), false)?.item::<f32>().wait()?;
         assert!(largest <= bound && largest > 0.98 * bound, "{parameter:?}: {largest}");
     }
+    // It has 100 inputs and 700 outputs.
+    let shape = [175, 25, 2, 2];
+    for (weight, std) in [
+        (init::kaiming_uniform(&shape, 2.0, &device)?, 0.2),
+        (init::kaiming_normal(&shape, 2.0, &device)?, 0.2),
+        (init::xavier_uniform(&shape, 2.0, &device)?, 0.1),
+        (init::xavier_normal(&shape, 2.0, &device)?, 0.1),
+    ] {
+        assert!((weight.std((), 0.0, false)?.item::<f32>().wait()? / std - 1.0).abs() < 0.02);
+    }
     Ok(())
 }
 

@@ -1,42 +1,26 @@
-//! ONNX models against the answers of ONNX itself, of ONNX Runtime and of PyTorch.
+//! ONNX models against the answers of ONNX itself and of ONNX Runtime.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
-    process::Command,
-    sync::{Arc, LazyLock},
+    sync::LazyLock,
 };
 
-use coracle::{
-    ByteSize, DType, Device, DeviceChoice, Tensor,
-    formats::SafeTensors,
-    models::ResNet,
-    nn::{Layer, Module},
-    onnx::Model,
-    optim::{Optimizer, Sgd},
-};
-use coracle_native::{Folder, Hub, MappedFile, Wait};
+use coracle::{ByteSize, DType, Device, DeviceChoice, Tensor};
+use coracle_native::Hub;
 use coracle_tests::{
     array::Array,
     devices::{Setup, budgeted, open},
-    harness::{Need, Outcome, Suite, python},
+    harness::{Need, Outcome, Suite},
     manual,
     onnx::Case,
 };
-use tempfile::TempDir;
+
+use crate::resnet::RESNET;
 
 static MANUAL: LazyLock<String> = LazyLock::new(|| manual::text("docs/onnx.md"));
 
 pub static NODE_TESTS: LazyLock<Vec<Case>> =
     LazyLock::new(|| Case::all(&["node".as_ref()]).expect("the script runs"));
-
-/// What `resnet.py` writes.
-static RESNET: LazyLock<TempDir> = LazyLock::new(|| {
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).expect("there is room");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/python/resnet.py");
-    let output = Command::new(python()).arg(script).arg(folder.path()).output().expect("it starts");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    folder
-});
 
 pub fn register(suite: &mut Suite) {
     let mut add = |name: String, needs: &[&[Need]], test: Box<dyn FnOnce() -> Outcome + Send>| {
@@ -75,11 +59,6 @@ pub fn register(suite: &mut Suite) {
             format!("resnet::{name}"),
             &[needs, slow],
             Box::new(move || exported_resnet(setup, choice)),
-        );
-        add(
-            format!("a_training_step::{name}"),
-            &[needs, slow],
-            Box::new(move || a_training_step(&setup.shared())),
         );
     }
 }
@@ -184,40 +163,4 @@ fn minilm(setup: Setup, choice: DeviceChoice) -> Outcome {
 
 fn exported_resnet(setup: Setup, choice: DeviceChoice) -> Outcome {
     matches_onnx_runtime(&RESNET.path().join("resnet18.onnx"), setup, choice)
-}
-
-/// Of the exported ResNet, and of the one that is loaded from timm's files.
-fn a_training_step(device: &Device) -> Outcome {
-    let record =
-        SafeTensors::open(Arc::new(MappedFile::open(RESNET.path().join("record.safetensors"))?))
-            .wait()?;
-    let recorded = |name: &str| record.load(name, device).wait();
-    let check = |name: &str, got: &Tensor, tolerance: f64| -> Outcome {
-        assert_eq!(
-            Array::read(&recorded(name)?)?.mismatch(&Array::read(got)?, tolerance, 0.0),
-            None,
-            "{name}"
-        );
-        Ok(())
-    };
-    let images = recorded("images")?;
-    let step = |model: &dyn Module, forward: &dyn Fn() -> coracle::Result<Tensor>| -> Outcome {
-        assert_eq!(model.parameters().len(), 62);
-        let (mut optimizer, logits) =
-            (Optimizer::new(model.parameters(), Sgd::new(1e-3))?, forward()?);
-        let loss = logits.cross_entropy(&recorded("labels")?)?;
-        loss.backward()?;
-        optimizer.step().wait()?;
-        check("logits", &logits, 1e-4)?;
-        check("loss", &loss, 1e-4)?;
-        check("logits after", &forward()?, 1e-4)?;
-        model.named_parameters().iter().try_for_each(|(name, it)| check(name, &it.tensor(), 1e-6))
-    };
-    let imported = Model::load(&Folder::new(RESNET.path()), "unfolded.onnx", device).wait()?;
-    imported.requires_grad_(true);
-    step(&imported, &|| Ok(imported.run(&[("images", &images)]).wait()?.remove(0)))?;
-    let files =
-        Hub::from_env().files("timm/resnet18.a1_in1k", &["config.json", "model.safetensors"])?;
-    let native = ResNet::load(&files, device).wait()?;
-    step(&native, &|| native.forward(&images))
 }

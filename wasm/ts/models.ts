@@ -1,7 +1,8 @@
 /** Language models and sentence embeddings, with all of `coracle` beside them. */
 
+export { type CachedModel, clearCache, listCache } from "./cache.js";
+export type { Progress } from "./folders.js";
 export * from "./index.js";
-export { type CachedModel, clearCache, listCache } from "./models/cache.js";
 export { EmbeddingModel, loadEmbeddingModel } from "./models/embedding.js";
 export {
   type GenerateOptions,
@@ -11,4 +12,4 @@ export {
   type Message,
   type Piece,
 } from "./models/language.js";
-export type { LoadOptions, ModelSource, Progress } from "./models/load.js";
+export type { LoadOptions, ModelSource } from "./models/load.js";

@@ -62,6 +62,7 @@ fn parse<T: DeserializeOwned>(files: &dyn Files, json: &Value) -> Result<T> {
 
 /// Checks `config.json` alone, so that weights which cannot run need not be downloaded. Returns the
 /// files that the model reads if they are there, besides that, `tokenizer.json` and the weights.
+#[doc(hidden)]
 pub async fn optional_files(files: &dyn Files) -> Result<Vec<&'static str>> {
     let own: &[&str] = match Config::read(files).await?.0 {
         Config::Bert(_) => &super::embedding::SETTINGS,

@@ -1,8 +1,8 @@
 //! ResNet, as timm saves it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::weights::Weights;
 use crate::{
@@ -14,9 +14,15 @@ use crate::{
 
 #[derive(Deserialize)]
 struct Config {
-    architecture: String,
-    pretrained_cfg: Preparation,
+    architecture: Option<String>,
+    pretrained_cfg: Option<Preparation>,
+    #[serde(default)]
+    model_args: BTreeMap<String, IgnoredAny>,
 }
+
+/// What `model_args` may hold: the weights' shapes show these, or they matter only in training.
+const HARMLESS: &str =
+    "num_classes in_chans drop_rate drop_path_rate drop_block_rate zero_init_last";
 
 #[derive(Deserialize)]
 struct Preparation {
@@ -75,9 +81,11 @@ impl Builder<'_> {
     /// `channels` are those of its input, and become those of its output.
     fn unit(&self, names: [String; 2], channels: &mut usize, stride: usize) -> Result<Unit> {
         let &[outputs, each @ (1..), kernel, _] = self.shape(&names[0]) else {
-            return Err(
-                ErrorKind::Model(format!("the weights lack the convolution {}", names[0])).into()
-            );
+            return Err(ErrorKind::Model(format!(
+                "the weights lack the convolution {}, in 16 or 32 bits",
+                names[0]
+            ))
+            .into());
         };
         let options =
             ConvOptions::default().stride(stride).padding(kernel / 2).groups(*channels / each);
@@ -116,15 +124,34 @@ impl ResNet {
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
         let config: Option<Config> = read_json(files, "config.json").await?;
         let config = config.ok_or_else(|| Error::file(files.name(), "it has no config.json"))?;
-        let architecture = &config.architecture;
+        let (Some(architecture), Some(preparation)) = (&config.architecture, config.pretrained_cfg)
+        else {
+            return Err(Error::file(
+                files.name(),
+                "its config.json is not timm's; export the model to ONNX",
+            ));
+        };
+        let changed =
+            config.model_args.keys().find(|key| !HARMLESS.split(' ').any(|it| it == *key));
+        if let Some(key) = changed {
+            return Err(Error::file(
+                files.name(),
+                format!("{key} in its model_args is not supported; export it to ONNX"),
+            ));
+        }
+        require!(
+            preparation.std.iter().all(|&it| it > 0.0),
+            "config.json",
+            "its std must be positive"
+        );
         require!(
             is_plain(architecture),
             "config.json",
             "{architecture} is not supported; choose a plain ResNet, Wide ResNet or ResNeXt, or export it to ONNX"
         );
         let weights = Weights::open(files, device).await?.into_named();
-        let (builder, mut channels) =
-            (Builder { weights: &weights, device }, config.pretrained_cfg.input_size[0]);
+        let builder = Builder { weights: &weights, device };
+        let mut channels = builder.shape("conv1").get(1).copied().unwrap_or(1);
         let stem = builder.unit(["conv1".into(), "bn1".into()], &mut channels, 2)?;
         let mut blocks = Vec::new();
         for stage in 1..=4 {
@@ -136,7 +163,7 @@ impl ResNet {
             }
         }
         let fc = Linear::new(channels, builder.shape("fc").first().copied().unwrap_or(1), device)?;
-        let model = Self { fc, stem, blocks, preparation: config.pretrained_cfg };
+        let model = Self { fc, stem, blocks, preparation };
         model.load_state_dict(&weights)?;
         model.eval();
         Ok(model)
@@ -154,6 +181,11 @@ impl ResNet {
 
     /// Prepares images [N, channels, H, W] whose values run from 0 to 1.
     pub fn normalize(&self, images: &Tensor) -> Result<Tensor> {
+        require!(
+            images.dtype().is_float(),
+            "normalize",
+            "{images:?} must be floats; divide it by 255"
+        );
         let by_channel = |it: &[f32]| Tensor::from_slice(it, [it.len(), 1, 1], images.device());
         let centred = images.to_dtype(DType::F32)?.sub(by_channel(&self.preparation.mean)?)?;
         centred.div(by_channel(&self.preparation.std)?)
@@ -177,5 +209,11 @@ impl Layer for ResNet {
             self.stem.forward(x)?.relu()?.max_pool2d(&PoolOptions::new(3).stride(2).padding(1))?;
         let x = self.blocks.iter().try_fold(x, |x, block| block.forward(&x))?;
         self.fc.forward(&x.mean([-2, -1], false)?)
+    }
+}
+
+impl fmt::Debug for ResNet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ResNet").field("blocks", &self.blocks.len()).finish_non_exhaustive()
     }
 }

@@ -1,9 +1,9 @@
 //! The attention kernel takes no mask. But most masks only hide padding or the future, which two numbers
-//! can say. The host finds them in a small mask, and the device in a large one.
+//! can say. Whichever has the mask finds them, the host or the device.
 
 use super::{
     ElementType,
-    known::{broadcast, is_small},
+    known::broadcast,
     run::Context,
     value::{Data, Value},
 };
@@ -50,11 +50,11 @@ async fn sights_on_device(mask: &Tensor) -> Result<Option<Vec<Sight>>> {
     Ok(numbers.chunks(2).map(sight).collect())
 }
 
-/// Has the device look at a large mask. That takes a read, but the layers of a model share one mask.
+/// Has the device look at a mask. That takes a read, but the layers of a model share one mask.
 pub(super) async fn inspect(mask: &Value, context: &Context<'_>) -> Result<()> {
     let Data::Tensor(tensor) = &mask.data else { return Ok(()) };
     let is_last = lock(&context.last_mask).as_ref().is_some_and(|(it, _)| it.is(tensor));
-    if is_last || is_small(mask.shape()) || tensor.requires_grad() {
+    if is_last || tensor.requires_grad() {
         return Ok(());
     }
     let &[examples, 1, queries @ (1..), keys @ (2..)] = &broadcast(mask.shape(), &[1; 4])?[..]

@@ -18,6 +18,7 @@ pub struct Port {
 
 /// One size of a [`Port`].
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Size {
     /// Just this one.
     Fixed(usize),

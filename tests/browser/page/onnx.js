@@ -35,7 +35,7 @@ export async function largestError({ loadOnnx, tensor }, url, { inputs, outputs 
 }
 
 /** The model multiplies by the weight [[1, 2], [3, 4]], which lies in `data/weights.bin`. */
-export async function usage({ loadOnnx, noGrad, optim, tensor }, url) {
+export async function usage({ autocast, clearCache, listCache, loadOnnx, noGrad, optim, tensor }, url) {
   const fetched = async (address) => (await fetch(new URL(address, new URL(url, location.href)))).blob();
   const files = { "net.onnx": await fetched(url), "data/weights.bin": await fetched("data/weights.bin") };
   const x = tensor([[1, 10]]);
@@ -43,6 +43,9 @@ export async function usage({ loadOnnx, noGrad, optim, tensor }, url) {
     const model = await loadOnnx(source);
     same(model.inputs, [{ name: "x", type: "float", shape: ["N", 2] }]);
     same(await (await model.run({ x })).y.toArray(), [[31, 42]]);
+
+    const rough = await autocast("bf16", () => model.run({ x: tensor([[257, 0]]) }));
+    same(await rough.y.toArray(), [[256, 512]]);
 
     model.setRequiresGrad(true);
     same((await noGrad(() => model.run({ x }))).y.requiresGrad, false);
@@ -60,6 +63,10 @@ export async function usage({ loadOnnx, noGrad, optim, tensor }, url) {
     model.dispose();
     await refuses(() => model.run({ x }), "after dispose");
   }
+  same((await listCache()).length, 1);
+  await clearCache(url);
+  same(await listCache(), []);
+  await refuses(() => loadOnnx(URL.createObjectURL(files["net.onnx"])), "the file itself");
   await refuses(() => loadOnnx(files["net.onnx"]), "data/weights.bin, which is missing");
   await refuses(() => loadOnnx(new Uint8Array([1, 2, 3])), "no ONNX model");
   await refuses(() => loadOnnx("/onnx/gone.onnx"), "no file gone.onnx");

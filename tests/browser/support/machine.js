@@ -31,10 +31,15 @@ export function native(program, ...flags) {
   return execFileSync(join(ROOT, "target/debug", program), flags, { encoding: "utf8", stdio: "pipe" }).trim();
 }
 
+const temporary = [];
+process.on("exit", () => {
+  for (const folder of temporary) rmSync(folder, { recursive: true, force: true, maxRetries: 5 });
+});
+
 /** It is removed when the tests end. */
 export function temporaryFolder() {
   const folder = mkdtempSync(join(tmpdir(), "coracle-"));
-  process.on("exit", () => rmSync(folder, { recursive: true, force: true, maxRetries: 5 }));
+  temporary.push(folder);
   return folder;
 }
 

@@ -1,12 +1,15 @@
-//! The files of a model, on a server or at hand.
+//! The files of a model, on a server or at hand, and the cache of downloads.
 
 use coracle::formats::Files;
-use js_sys::Function;
+use js_sys::{Function, Promise};
 use wasm_bindgen::prelude::*;
 use web_sys::{AbortSignal, Blob};
 
-use super::{handles::insert, results::array};
-use crate::{BlobFolder, BlobSource, RemoteFolder};
+use super::{
+    handles::insert,
+    results::{array, promise},
+};
+use crate::{BlobFolder, BlobSource, RemoteFolder, cache};
 
 /// `headers` has each name and then its value.
 #[wasm_bindgen(js_name = remoteFolder)]
@@ -31,4 +34,23 @@ pub fn remote_folder(
 pub fn blob_folder(names: Vec<String>, blobs: Vec<Blob>) -> u32 {
     let files = names.into_iter().zip(blobs).map(|(name, blob)| BlobSource::new(name, blob));
     insert::<Box<dyn Files>>(Box::new(BlobFolder::new("the given files", files)))
+}
+
+#[wasm_bindgen(js_name = listCache, unchecked_return_type = "Promise<[string, number][]>")]
+pub fn list_cache() -> Promise {
+    promise(async {
+        let pairs =
+            cache::list().await?.into_iter().map(|it| (it.url, JsValue::from(it.bytes as f64)));
+        Ok(pairs.collect::<Vec<_>>())
+    })
+}
+
+#[wasm_bindgen(js_name = clearCache, unchecked_return_type = "Promise<void>")]
+pub fn clear_cache(url: Option<String>) -> Promise {
+    promise(async {
+        match url {
+            Some(url) => cache::remove(&url).await,
+            None => cache::clear().await,
+        }
+    })
 }

@@ -1,4 +1,4 @@
-//! Language models, embedding models, and the cache of downloads.
+//! Language models and embedding models.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
@@ -18,7 +18,7 @@ use super::{
     handles::{get, insert},
     results::{array, promise, thrown},
 };
-use crate::{cache, js::Thrown};
+use crate::js::Thrown;
 
 #[wasm_bindgen(js_name = chooseGguf)]
 pub fn choose_gguf(owner: &str, files: Vec<String>, tag: Option<String>) -> Thrown<String> {
@@ -209,24 +209,5 @@ pub fn embed(model: u32, texts: Vec<String>) -> Promise {
                 array(&[Float32Array::from(&it.vector[..]).into(), it.is_truncated.into()])
             });
         Ok(pairs.collect::<Vec<_>>())
-    })
-}
-
-#[wasm_bindgen(js_name = listCache, unchecked_return_type = "Promise<[string, number][]>")]
-pub fn list_cache() -> Promise {
-    promise(async {
-        let pairs =
-            cache::list().await?.into_iter().map(|it| (it.url, JsValue::from(it.bytes as f64)));
-        Ok(pairs.collect::<Vec<_>>())
-    })
-}
-
-#[wasm_bindgen(js_name = clearCache, unchecked_return_type = "Promise<void>")]
-pub fn clear_cache(url: Option<String>) -> Promise {
-    promise(async {
-        match url {
-            Some(url) => cache::remove(&url).await,
-            None => cache::clear().await,
-        }
     })
 }

@@ -1,7 +1,9 @@
 //! ONNX models.
 
+use std::{future::poll_fn, pin::pin};
+
 use coracle::{
-    Device,
+    DType, Device, Result, Tensor, autocast,
     formats::Files,
     nn::Module,
     onnx::{Model, Port, Size},
@@ -18,6 +20,7 @@ fn described(ports: &[Port]) -> Vec<impl Output + use<>> {
     let size = |size: &Size| match size {
         Size::Fixed(size) => JsValue::from(*size as f64),
         Size::Dynamic(name) => name.into(),
+        _ => "".into(),
     };
     let sizes = |it: &Port| it.shape.as_ref().map(|it| it.iter().map(size).collect::<Vec<_>>());
     ports.iter().map(|it| (it.name.clone(), it.element.to_string(), sizes(it))).collect()
@@ -38,12 +41,22 @@ pub fn load_onnx(folder: u32, file: String, device: u32) -> Promise {
     })
 }
 
+/// What `autocast` now says. The product is lazy, and never runs.
+fn dtype_of_products(device: &Device) -> Result<DType> {
+    let one = Tensor::ones([1, 1], DType::F32, device)?;
+    Ok(one.matmul(&one)?.dtype())
+}
+
 #[wasm_bindgen(js_name = runOnnx, unchecked_return_type = "Promise<number[]>")]
 pub fn run_onnx(model: u32, names: Vec<String>, inputs: &[u32], is_recording: bool) -> Promise {
     let (model, inputs) = (get::<Model>(model), handles::tensors(inputs));
+    let products = inputs.first().map_or(Ok(DType::F32), |it| dtype_of_products(it.device()));
     promise(async move {
         let inputs: Vec<_> = names.iter().map(String::as_str).zip(&inputs).collect();
-        let outputs = model.run(&inputs).await?.into_iter();
+        // The caller's `autocast` has ended by the time that this runs.
+        let (products, mut run) = (products?, pin!(model.run(&inputs)));
+        let outputs =
+            poll_fn(|cx| autocast(products, || Ok(run.as_mut().poll(cx)))?).await?.into_iter();
         Ok(outputs.map(|it| if is_recording { it } else { it.detach() }).collect::<Vec<_>>())
     })
 }

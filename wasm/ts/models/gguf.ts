@@ -1,20 +1,9 @@
 // Finds the GGUF file that a model's source means, if it means one.
 
 import { CoracleError } from "../errors.js";
+import { HUB, hubId } from "../folders.js";
 import type { LoadOptions } from "./load.js";
 import type { ModelWasm } from "./runtime.js";
-
-/** @internal */
-export const HUB = "https://huggingface.co";
-
-/**
- * An id such as `owner/name`, with its tag if it has one.
- * @internal
- */
-export function hubId(model: string | URL): [id: string, tag: string | undefined] | undefined {
-  const [, id, tag] = /^(\w[\w.-]*(?:\/\w[\w.-]*)?)(?::([\w.-]+))?$/.exec(String(model)) ?? [];
-  return id && typeof model === "string" && !/\.gguf$/i.test(id) ? [id, tag] : undefined;
-}
 
 /** @internal */
 export async function isGguf(file: Blob): Promise<boolean> {

@@ -1,6 +1,7 @@
 import * as check from "../check.js";
+import { checkSignal } from "../folders.js";
 import { Resource, type Slot } from "../resource.js";
-import { checkSignal, type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
+import { type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
 
 export interface Message {
   role: "system" | "user" | "assistant";

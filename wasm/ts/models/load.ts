@@ -3,8 +3,17 @@
 import * as check from "../check.js";
 import { DEVICE_OPTIONS, Device, type DeviceOptions, HOST_MEMORY } from "../device.js";
 import { CoracleError } from "../errors.js";
+import {
+  blobFolder,
+  checkDownload,
+  DOWNLOAD_OPTIONS,
+  type DownloadOptions,
+  folderUrl,
+  namedFiles,
+  remoteFolder,
+} from "../folders.js";
 import { Resource } from "../resource.js";
-import { ggufAmong, ggufAt, HUB, hubId, isGguf } from "./gguf.js";
+import { ggufAmong, ggufAt, isGguf } from "./gguf.js";
 import { loaders, loadWasm, type ModelWasm } from "./runtime.js";
 
 /**
@@ -15,71 +24,20 @@ import { loaders, loadWasm, type ModelWasm } from "./runtime.js";
  */
 export type ModelSource = string | URL | Blob | Iterable<File> | Record<string, Blob>;
 
-export interface Progress {
-  file: string;
-  /** The bytes that are here, with those of an earlier visit. */
-  done: number;
-  /** The file's size, if the server tells it. */
-  total: number | undefined;
-  /** Why the file will not be there at the next visit, if so. */
-  cacheError: string | undefined;
-}
-
-export interface LoadOptions extends Omit<DeviceOptions, "device"> {
+export interface LoadOptions extends Omit<DeviceOptions, "device">, DownloadOptions {
   /** A choice, for a device of the model's own, or a device to share, whose budget then holds. */
   device?: DeviceOptions["device"] | Device;
-  onProgress?: (progress: Progress) => void;
-  /** Stops the download. What has come so far stays cached. */
-  signal?: AbortSignal;
-  /** With `false`, nothing is kept for the next visit. */
-  cache?: boolean;
-  /** Sent with each request to the model's site, such as `Authorization`. */
-  headers?: HeadersInit;
   /** Where hub ids lead, in place of `https://huggingface.co`. */
   hubUrl?: string | URL;
   /** Where the configuration and tokenizer are, if the source has only the weights. */
   settingsFrom?: ModelSource;
 }
 
-const OPTIONS = [...DEVICE_OPTIONS, "onProgress", "signal", "cache", "headers", "hubUrl", "settingsFrom"];
-
-/** @internal */
-export function folderUrl(model: string | URL, hubUrl: string | URL = HUB): string {
-  const [id] = hubId(model) ?? [];
-  let url: URL;
-  try {
-    const address = id ? `${String(hubUrl).replace(/\/+$/, "")}/${id}/resolve/main` : model;
-    url = new URL(address, globalThis.document?.baseURI ?? globalThis.location?.href);
-  } catch {
-    return check.refuse("a model", 'a hub id such as "owner/name", or a URL', model);
-  }
-  url.hash = "";
-  url.pathname = url.pathname.replace(
-    /\/(config\.json|model\.safetensors(\.index\.json)?|[^/]+\.gguf)?$/i,
-    "",
-  );
-  url.pathname += url.pathname.endsWith("/") ? "" : "/";
-  return url.href;
-}
-
-/** @internal */
-export function checkSignal(name: string, signal: unknown): void {
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    check.refuse(`${name}: signal`, "an AbortSignal", signal);
-}
+const OPTIONS = [...DEVICE_OPTIONS, ...DOWNLOAD_OPTIONS, "hubUrl", "settingsFrom"];
 
 function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
   if (source instanceof Blob) return [["model.safetensors", source]];
-  if (typeof source !== "object" || source === null)
-    check.refuse("a model", "a hub id, a URL or files", source);
-  // A picked folder's paths start with its own name.
-  const pathOf = (file: File) => file?.webkitRelativePath?.replace(/^[^/]*\//, "") || file?.name;
-  const files =
-    Symbol.iterator in source
-      ? Array.from(source as Iterable<File>, (file): [string, Blob] => [pathOf(file), file])
-      : Object.entries(source);
-  for (const [name, file] of files)
-    if (!name || !(file instanceof Blob)) check.refuse("each of a model's files", "a File", file);
+  const files = namedFiles(source);
   const weights = files.filter(([name]) => name.includes(".safetensors"));
   if (weights.length === 1 && /^(?!adapter_model).*\.safetensors$/.test(weights[0]?.[0] ?? "") && weights[0])
     weights[0][0] = "model.safetensors";
@@ -103,28 +61,12 @@ function openFolder(
   weights: ModelSource,
   options: LoadOptions,
 ): number {
-  if (!isAddress(source)) {
-    const files = filesOf(source);
-    return wasm.blobFolder(
-      files.map(([name]) => name),
-      files.map(([, file]) => file),
-    );
-  }
-  const cache = check.flag("cache", options.cache ?? true);
-  let isQuiet = !cache;
-  const report = ([file, done, total, cacheError]: [string, number, number?, string?]) => {
-    if (cacheError && !isQuiet)
-      console.warn(`coracle: the model will not be kept for the next visit: ${cacheError}`);
-    isQuiet ||= Boolean(cacheError);
-    // Out of the download's way, so that an exception in it shows as one.
-    queueMicrotask(() => options.onProgress?.({ file, done, total, cacheError }));
-  };
+  if (!isAddress(source)) return blobFolder(wasm, filesOf(source));
   const url = folderUrl(source, options.hubUrl);
   // They may hold a token, which is not for the site that has the settings.
   const isOwnSite =
     !isAddress(weights) || new URL(folderUrl(weights, options.hubUrl)).origin === new URL(url).origin;
-  const headers = isOwnSite ? [...new Headers(options.headers)].flat() : [];
-  return wasm.remoteFolder(url, headers, cache, options.signal, report);
+  return remoteFolder(wasm, url, isOwnSite ? options : { ...options, headers: [] });
 }
 
 async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device> {
@@ -177,16 +119,13 @@ export async function load<Rest extends unknown[]>(
   ) => Promise<[number, ...Rest]>,
 ): Promise<[Loaded, ...Rest]> {
   check.options(name, options, [...OPTIONS, ...extraOptions]);
-  const { signal, settingsFrom, onProgress } = options;
-  if (onProgress !== undefined && typeof onProgress !== "function")
-    check.refuse(`${name}: onProgress`, "a function", onProgress);
+  const { signal, settingsFrom } = options;
   const source = await listed(given);
   if (source instanceof Blob && settingsFrom === undefined) {
     const advice = "pass all of the model's files, or name its hub id or URL as settingsFrom";
     throw new CoracleError("model", `${name}: one file lacks the configuration and the tokenizer; ${advice}`);
   }
-  checkSignal(name, signal);
-  signal?.throwIfAborted();
+  checkDownload(name, options);
   const wasm = await loadWasm(options.wasmFolder);
   const device = await openDevice(wasm, options);
   const ownsDevice = device !== options.device;

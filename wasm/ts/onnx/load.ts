@@ -2,62 +2,46 @@ import * as check from "../check.js";
 import { type Device, deviceOr } from "../device.js";
 import { CoracleError } from "../errors.js";
 import { type ExtraWasm, wasmOf } from "../extras.js";
-import type { Progress } from "../models/load.js";
+import {
+  blobFolder,
+  checkDownload,
+  DOWNLOAD_OPTIONS,
+  type DownloadOptions,
+  namedFiles,
+  remoteFolder,
+} from "../folders.js";
 import { OnnxModel } from "./model.js";
 
 /** An .onnx file, its bytes or its URL; or that file among those with its external data. */
 export type OnnxSource = string | URL | Blob | BufferSource | Iterable<File> | Record<string, Blob>;
 
-export interface OnnxOptions {
+export interface OnnxOptions extends DownloadOptions {
   device?: Device;
-  onProgress?: (progress: Progress) => void;
-  /** Stops the download. What has come so far stays cached. */
-  signal?: AbortSignal;
-  /** With `false`, nothing is kept for the next visit. */
-  cache?: boolean;
-  /** Sent with each request, such as `Authorization`. */
-  headers?: HeadersInit;
 }
 
 /** The folder, and the model's file in it. */
 type Opened = [number, string];
 
 function onServer(wasm: ExtraWasm, address: string | URL, options: OnnxOptions): Opened {
-  let [url, file]: [URL | undefined, string] = [undefined, ""];
+  let [folder, file] = ["", ""];
   try {
-    url = new URL(address, globalThis.document?.baseURI ?? globalThis.location?.href);
+    const url = new URL(address, globalThis.document?.baseURI ?? globalThis.location?.href);
+    folder = new URL(`.${url.search}`, url).href;
     file = decodeURIComponent(url.pathname.slice(url.pathname.lastIndexOf("/") + 1));
   } catch {}
-  if (!url || !file) return check.refuse("loadOnnx: the model", "the URL of a file", address);
-  const report = ([file, done, total, cacheError]: [string, number, number?, string?]) =>
-    queueMicrotask(() => options.onProgress?.({ file, done, total, cacheError }));
-  const [headers, cache] = [
-    [...new Headers(options.headers)].flat(),
-    check.flag("cache", options.cache ?? true),
-  ];
-  return [
-    wasm.remoteFolder(new URL(`.${url.search}`, url).href, headers, cache, options.signal, report),
-    file,
-  ];
+  if (!file)
+    check.refuse("loadOnnx: the model", "the URL of a file on a server, or the file itself", address);
+  return [remoteFolder(wasm, folder, options), file];
 }
 
 function atHand(wasm: ExtraWasm, source: Exclude<OnnxSource, string | URL>): Opened {
-  if (source instanceof Blob || source instanceof ArrayBuffer || ArrayBuffer.isView(source))
-    return [wasm.blobFolder(["model.onnx"], [new Blob([source])]), "model.onnx"];
-  if (typeof source !== "object" || source === null)
-    check.refuse("loadOnnx: the model", "a URL or files", source);
-  const files: [string, unknown][] =
-    Symbol.iterator in source
-      ? Array.from(source as Iterable<File>, (file) => [file?.webkitRelativePath || file?.name, file])
-      : Object.entries(source);
-  const blobs = files.map(([name, file]) =>
-    name && file instanceof Blob ? file : check.refuse("each of a model's files", "a File", file),
-  );
+  const isAlone = source instanceof Blob || source instanceof ArrayBuffer || ArrayBuffer.isView(source);
+  const files = namedFiles(isAlone ? { "model.onnx": new Blob([source]) } : source);
   const names = files.map(([name]) => name);
   const [model, other] = names.filter((name) => /\.onnx$/i.test(name));
   if (!model || other)
     throw new CoracleError("model", `loadOnnx: one of [${names.join(", ")}] must end in .onnx`);
-  return [wasm.blobFolder(names, blobs), model];
+  return [blobFolder(wasm, files), model];
 }
 
 /**
@@ -65,13 +49,8 @@ function atHand(wasm: ExtraWasm, source: Exclude<OnnxSource, string | URL>): Ope
  * op, attribute or type is not supported, the error lists all of them.
  */
 export async function loadOnnx(source: OnnxSource, options: OnnxOptions = {}): Promise<OnnxModel> {
-  check.options("loadOnnx", options, ["device", "onProgress", "signal", "cache", "headers"]);
-  const { signal, onProgress } = options;
-  if (signal !== undefined && !(signal instanceof AbortSignal))
-    check.refuse("loadOnnx: signal", "an AbortSignal", signal);
-  if (onProgress !== undefined && typeof onProgress !== "function")
-    check.refuse("loadOnnx: onProgress", "a function", onProgress);
-  signal?.throwIfAborted();
+  check.options("loadOnnx", options, ["device", ...DOWNLOAD_OPTIONS]);
+  checkDownload("loadOnnx", options);
   const device = deviceOr("loadOnnx: device", options.device);
   const wasm = wasmOf("loadOnnx", device);
   const [folder, file] =
@@ -81,7 +60,7 @@ export async function loadOnnx(source: OnnxSource, options: OnnxOptions = {}): P
   try {
     return new OnnxModel(device, await wasm.loadOnnx(folder, file, device.handle));
   } catch (error) {
-    signal?.throwIfAborted();
+    options.signal?.throwIfAborted();
     throw error;
   } finally {
     wasm.free(folder);

@@ -73,7 +73,8 @@ export class OnnxModel extends Module {
   }
 
   override dispose(): void {
-    this.#graph.dispose();
+    // The graph holds the weights too, so their memory goes back at once.
     super.dispose();
+    this.#graph.dispose();
   }
 }
