@@ -52,6 +52,7 @@ pub struct Checks {
     is_full: bool,
     /// Newest first.
     drivers: Vec<PathBuf>,
+    onnx: PathBuf,
 }
 
 /// It takes paths from the caller's folder.
@@ -81,7 +82,7 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
 
     env::set_current_dir(root())?;
     tools::rust()?;
-    let checks = Checks { is_full, drivers: tools::lavapipes()? };
+    let checks = Checks { is_full, drivers: tools::lavapipes()?, onnx: tools::onnx()? };
     // The stages are long, so one run should find all that is wrong.
     let run_stage = |(name, stage): &Stage| {
         let started = Instant::now();
@@ -115,6 +116,7 @@ impl Checks {
     fn prepare(&self, mut command: Command, driver: Option<&Path>) -> Command {
         let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
         command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,onnx,{required}"));
+        command.env("CORACLE_ONNX", &self.onnx);
         // Tuning would change the last bits of what the examples give.
         command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
         command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
@@ -141,7 +143,6 @@ impl Checks {
         let mut tests = self.tests("--no-fail-fast");
         tests
             .env("CORACLE_CHROMIUM", tools::chromium()?)
-            .env("CORACLE_ONNX", tools::onnx()?)
             .env("CORACLE_SPIRV_VAL", tools::spirv_val()?);
         if self.is_full {
             tests
@@ -216,6 +217,6 @@ impl Checks {
         if self.is_full {
             tests.env("CORACLE_PYTHON", tools::python()?);
         }
-        run(tests.env("CORACLE_ONNX", tools::onnx()?).current_dir("tests/browser"))
+        run(tests.current_dir("tests/browser"))
     }
 }
