@@ -24,7 +24,7 @@ const STEPS = {
 
 export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   const op = new CustomOp(STEPS);
-  const [row, scale] = [tensor([1, 4, 9]).withGrad(), tensor([1, -2], { dtype: "i32" })];
+  const [row, scale] = tidy(() => [tensor([1, 4, 9]).withGrad(), tensor([1, -2], { dtype: "i32" })]);
   const steps = op.apply(row, scale);
   same(
     [steps.shape, [...(await steps.data())]],
@@ -33,9 +33,14 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
       [3, 5, -6, -10],
     ],
   );
-  steps.square().sum().backward();
-  same(await row.grad().toArray(), [-30, -20, 50]);
-  same(noGrad(() => op.apply(row, scale)).requiresGrad, false);
+  // What is left to the garbage collector would change the counts below, whenever that runs.
+  tidy(() => steps.square().sum().backward());
+  steps.dispose();
+  same(await tidy(() => row.grad().toArray()), [-30, -20, 50]);
+  same(
+    tidy(() => noGrad(() => op.apply(row, scale)).requiresGrad),
+    false,
+  );
 
   const step = () =>
     tidy(() => {
@@ -47,6 +52,8 @@ export async function customOps({ CustomOp, noGrad, tensor, tidy }, device) {
   const counts = ({ programsBuilt, pipelinesBuilt, inUse }) => [programsBuilt, pipelinesBuilt, inUse];
   const before = counts(device.stats());
   await step();
+  globalThis.gc();
+  await new Promise((resolve) => setTimeout(resolve, 20));
   same(counts(device.stats()), before);
 
   const variant = (changes) => new CustomOp({ ...STEPS, ...changes }).apply(row, scale);
