@@ -18,14 +18,17 @@ mod finetuning;
 mod gguf;
 mod gradients;
 mod hostile_files;
+mod integers;
 mod interop;
 mod large_ops;
 mod leaks;
+mod lean;
 mod loader;
 mod manual;
 mod matmul;
 mod memory;
 mod messages;
+mod model_files;
 mod models;
 mod modules;
 mod movement;
@@ -48,7 +51,10 @@ mod safetensors;
 mod self_test;
 mod shaders;
 mod splitting;
+mod sums;
+mod templates;
 mod text;
+mod threads;
 mod training;
 mod translation;
 mod tuning;
@@ -104,6 +110,12 @@ fn main() -> std::process::ExitCode {
         self_test::register,
         finetuning::register,
         real_models::register,
+        lean::register,
+        integers::register,
+        sums::register,
+        threads::register,
+        templates::register,
+        model_files::register,
     ] {
         register(&mut suite);
     }

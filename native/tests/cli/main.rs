@@ -1,19 +1,24 @@
 //! Tests of the `coracle` command, on tiny models and a hub of their own.
 
+mod changed_files;
 mod check;
 mod commands;
 mod downloads;
 mod failures;
 mod finetune;
 mod full_size;
+mod input;
+mod lost_work;
 mod manual;
 mod memory;
+mod model_files;
 mod onnx;
 mod placement;
 mod power;
 mod quantised;
 mod rank_programs;
 mod ranks;
+mod released;
 
 use std::{
     io::Write,
@@ -42,6 +47,11 @@ fn main() -> ExitCode {
     quantised::register(&mut suite);
     full_size::register(&mut suite);
     downloads::register(&mut suite);
+    changed_files::register(&mut suite);
+    released::register(&mut suite);
+    lost_work::register(&mut suite);
+    input::register(&mut suite);
+    model_files::register(&mut suite);
     suite.run()
 }
 
