@@ -1,82 +1,58 @@
-//! Files and folders on disk.
+//! Folders on disk.
 
 use std::{
-    borrow::Cow,
-    fs::File,
-    io::ErrorKind,
-    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use coracle::{BoxFuture, ByteSource, Error, Result, formats::Files};
-use memmap2::Mmap;
 
-/// A file that is mapped into memory. The system reads it in as it is touched, and can drop it
-/// again, so it may be larger than the host's memory.
-///
-/// The file must not be changed or truncated while it is mapped. Replacing it by a rename is fine.
-#[derive(Debug)]
-pub struct MappedFile {
-    name: String,
-    map: Mmap,
-}
+use crate::MappedFile;
 
-impl MappedFile {
-    /// Maps a whole file for reading.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        let map = File::open(&path).and_then(|file| {
-            if file.metadata()?.is_dir() {
-                return Err(ErrorKind::IsADirectory.into());
-            }
-            // SAFETY: it is only read, and the type's description asks that nobody changes the
-            // file. No portable call can enforce that.
-            unsafe { Mmap::map(&file) }
-        });
-        Ok(Self { map: map.map_err(|error| Error::file(&name, error))?, name })
-    }
-}
-
-impl ByteSource for MappedFile {
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn size(&self) -> u64 {
-        self.map.len() as u64
-    }
-
-    fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
-        let bytes = self.map.get(range.start as usize..range.end as usize);
-        let bytes =
-            bytes.ok_or_else(|| Error::file(&self.name, format!("it has no bytes {range:?}")));
-        Box::pin(std::future::ready(bytes.map(Cow::Borrowed)))
-    }
-
-    fn mapped(&self) -> Option<&[u8]> {
-        Some(&self.map)
-    }
-}
+/// It marks the folder of blobs that all models in Hugging Face's cache share.
+const SHARED_BLOBS_MARK: &str = "blobs/.huggingface-shared-blobs";
 
 /// A folder whose files are mapped when opened.
 #[derive(Clone, Debug)]
 pub struct Folder {
     name: String,
     path: PathBuf,
+    locks_files: bool,
 }
 
 impl Folder {
     /// It touches nothing until a file is opened.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        Self { name: path.display().to_string(), path }
+        Self { name: path.display().to_string(), path, locks_files: false }
+    }
+
+    /// One whose files have a shared lock while they are in use.
+    #[cfg(feature = "models")]
+    pub(crate) fn locking(path: impl Into<PathBuf>) -> Self {
+        Self { locks_files: true, ..Self::new(path) }
     }
 
     /// Where it is.
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// The folders that links may lead into, for the files that `file` names.
+fn homes_of(file: &Path) -> Vec<PathBuf> {
+    let folder = file.parent().and_then(|it| it.canonicalize().ok());
+    let folder_of_target = file.canonicalize().ok().and_then(|it| Some(it.parent()?.to_owned()));
+    let own: Vec<PathBuf> = folder.into_iter().chain(folder_of_target).collect();
+    // The hub's cache is made of links: to a model's blobs, and from there to shared ones.
+    let has_blobs = |folder: &&Path| {
+        let is_model =
+            folder.file_name().is_some_and(|it| it.to_string_lossy().starts_with("models--"));
+        is_model || folder.join(SHARED_BLOBS_MARK).is_file()
+    };
+    let blobs =
+        own.iter().flat_map(|it| it.ancestors()).filter(has_blobs).map(|it| it.join("blobs"));
+    blobs.chain(own.iter().cloned()).collect()
 }
 
 impl Files for Folder {
@@ -90,7 +66,7 @@ impl Files for Folder {
             if !path.try_exists().map_err(|error| Error::file(path.display(), error))? {
                 return Ok(None);
             }
-            Ok(Some(Arc::new(MappedFile::open(path)?) as _))
+            Ok(Some(Arc::new(MappedFile::open_with(&path, self.locks_files)?) as _))
         })
     }
 
@@ -99,13 +75,10 @@ impl Files for Folder {
         file: &'a str,
         other: &'a str,
     ) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
-        let (path, other) = (self.path.join(file), Path::new(".").join(&self.path).join(other));
-        let real = |it: &Path| it.canonicalize().ok();
-        // The hub's cache is made of links, into one folder that has all of a model's files.
-        let homes =
-            [other.parent().and_then(real), real(&other).and_then(|it| Some(it.parent()?.into()))];
-        let is_away = |target: &PathBuf| !homes.iter().flatten().any(|it| target.starts_with(it));
-        let Some(target) = real(&path).filter(is_away) else { return self.open(file) };
+        let path = self.path.join(file);
+        let homes = homes_of(&Path::new(".").join(&self.path).join(other));
+        let is_away = |target: &PathBuf| !homes.iter().any(|it| target.starts_with(it));
+        let Some(target) = path.canonicalize().ok().filter(is_away) else { return self.open(file) };
         let problem = format!(
             "it links to {}, which is not within the model's folder; copy it",
             target.display()

@@ -25,12 +25,23 @@ pub fn native_options(choice: DeviceChoice) -> DeviceOptions {
     CacheFolder::from_env().into_iter().fold(options, |it, cache| it.kernel_cache(Arc::new(cache)))
 }
 
-/// Five eighths of the machine's memory, or of the limit of the process's cgroup, as containers and
-/// Slurm set it. It is known only on Linux.
+/// Five eighths of the machine's memory, or on Linux of the limit of the process's cgroup, as
+/// containers and Slurm set it. It is `None` only if the system does not tell.
 pub fn default_host_budget() -> Option<ByteSize> {
-    memory_limit(Path::new("/")).map(|bytes| ByteSize::mib((bytes / 8 * 5) >> 20))
+    let bytes = memory_limit(Path::new("/"));
+    #[cfg(not(target_os = "linux"))]
+    let bytes = bytes.or_else(installed_memory);
+    bytes.map(|bytes| ByteSize::mib((bytes / 8 * 5) >> 20))
 }
 
+#[cfg(not(target_os = "linux"))]
+fn installed_memory() -> Option<u64> {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    Some(system.total_memory()).filter(|&bytes| bytes > 0)
+}
+
+/// From the files that Linux has.
 fn memory_limit(root: &Path) -> Option<u64> {
     let read = |path: &Path| fs::read_to_string(root.join(path)).unwrap_or_default();
     let total = read("proc/meminfo".as_ref()).lines().find_map(|line| {
@@ -67,6 +78,11 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         super::memory_limit(root.path())
+    }
+
+    #[test]
+    fn every_system_has_a_default() {
+        assert!(super::default_host_budget().is_some_and(|budget| budget.0 > 0));
     }
 
     #[test]

@@ -16,19 +16,23 @@ mod files;
 mod host;
 #[cfg(feature = "models")]
 mod hub;
+mod mapped;
 #[cfg(feature = "models")]
 mod model;
 mod places;
+#[cfg(feature = "models")]
+mod quantised;
 mod replace;
 mod saving;
 mod spill;
 mod tensorboard;
 
 pub use cache::CacheFolder;
-pub use files::{Folder, MappedFile};
+pub use files::Folder;
 pub use host::{default_host_budget, native_options};
 #[cfg(feature = "models")]
 pub use hub::{Hub, Progress, download_file};
+pub use mapped::MappedFile;
 #[cfg(feature = "models")]
 pub use model::LocalModel;
 pub use saving::{

@@ -8,13 +8,12 @@ use std::{
 };
 
 use coracle::{
-    BlockFormat, BoxFuture, ByteSource, Device, Error, Result, Tensor,
+    BoxFuture, ByteSource, Device, Error, Result, Tensor,
     formats::{Files, Gguf},
     models::GgufModel,
 };
-use sha2::{Digest, Sha256};
 
-use crate::{CacheFolder, Folder, Wait, write_atomically_with};
+use crate::{Folder, Wait};
 
 /// The files of a model: a folder in the Hugging Face layout, or a GGUF file that stands for one.
 pub struct LocalModel {
@@ -43,11 +42,7 @@ impl LocalModel {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         if !path.is_dir() {
-            fs::metadata(path).map_err(|error| Error::file(path.display(), error))?;
-            let (folder, name) =
-                (path.parent().unwrap_or(path), path.file_name().unwrap_or_default());
-            let model = GgufModel::open(&Folder::new(folder), &name.to_string_lossy()).wait()?;
-            return Ok(Self { path: path.into(), files: Box::new(model) });
+            return Self::gguf(&Folder::new(path.parent().unwrap_or(path)), path);
         }
         let files = files_under(path, 0);
         if !files.iter().any(|it| it == "config.json")
@@ -58,50 +53,16 @@ impl LocalModel {
         Ok(Self { path: path.into(), files: Box::new(Folder::new(path)) })
     }
 
+    /// The GGUF file at `path`, which lies in `folder`.
+    pub(crate) fn gguf(folder: &Folder, path: &Path) -> Result<Self> {
+        fs::metadata(path).map_err(|error| Error::file(path.display(), error))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        Ok(Self { path: path.into(), files: Box::new(GgufModel::open(folder, &name).wait()?) })
+    }
+
     /// The folder, or the GGUF file.
     pub fn path(&self) -> &Path {
         &self.path
-    }
-
-    /// The same language model with quantised weights, as [`GgufModel::quantize`] makes them. The
-    /// result is cached until one of the model's files changes. `on_start` is told where it goes, if
-    /// there is anything to convert.
-    pub fn quantize(
-        &self,
-        format: BlockFormat,
-        cache: &CacheFolder,
-        on_start: impl FnOnce(&Path),
-    ) -> Result<Self> {
-        let path = cache.path().join("models").join(format!("{}-{format}.gguf", self.stamp()?));
-        let is_whole = |it: &Self| it.weights(&Device::cpu()).is_some_and(|it| it.is_ok());
-        if let Some(cached) = Self::open(&path).ok().filter(is_whole) {
-            return Ok(cached);
-        }
-        on_start(&path);
-        write_atomically_with(&path, |sink| GgufModel::quantize(self, format, sink).wait())?;
-        Self::open(path)
-    }
-
-    /// A hash of where its files lie, their sizes, and when they were written.
-    fn stamp(&self) -> Result<String> {
-        let paths: Vec<PathBuf> = if self.path.is_dir() {
-            let is_read = |it: &&String| {
-                [".json", ".jinja", ".safetensors"].iter().any(|end| it.ends_with(end))
-            };
-            files_under(&self.path, 0).iter().filter(is_read).map(|it| self.path.join(it)).collect()
-        } else {
-            Gguf::part_names(&self.path.to_string_lossy()).into_iter().map(Into::into).collect()
-        };
-        let mut hash = Sha256::new();
-        for path in paths {
-            let facts = fs::metadata(&path)
-                .and_then(|it| Ok((path.canonicalize()?, it.len(), it.modified()?)));
-            hash.update(format!(
-                "{:?}",
-                facts.map_err(|error| Error::file(path.display(), error))?
-            ));
-        }
-        Ok(format!("{:.32x}", hash.finalize()))
     }
 }
 

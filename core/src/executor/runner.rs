@@ -11,7 +11,7 @@ use crate::{
     graph::{NodeId, Trace},
     plan::{Part, Place, Step},
     program::BufferId,
-    storage::{Home, Lease, Pool, Shard, Tiers},
+    storage::{Home, Lease, Pool, Shard, Tiers, check_sources},
 };
 
 /// A cancellation is noticed after at most so many dispatches.
@@ -54,6 +54,14 @@ impl Run<'_> {
     fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
         let input = self.compiled.program.input(buffer)?;
         Some(&self.trace.inputs[input.index].shards[input.shard])
+    }
+
+    /// Fails if a file that kernels read in place has changed.
+    fn check_files(&self) -> Result<()> {
+        check_sources(self.bindings.iter().filter_map(|binding| match binding {
+            Binding::AtHome(home, _) => Some(&*home.source),
+            _ => None,
+        }))
     }
 
     pub(super) fn bytes(&self, buffer: BufferId) -> u64 {
@@ -113,6 +121,7 @@ impl Runner {
         #[cfg(not(target_arch = "wasm32"))]
         let started = self.profile_plan(&run);
         let arrivals = self.claim(&mut run).await?;
+        run.check_files()?;
         for &buffer in &arrivals {
             self.controls.make_way(self.controls.pace(true)).await?;
             let home = run.homes[buffer].clone().ok_or_else(Shard::lost)?;
@@ -209,7 +218,7 @@ impl Runner {
             #[cfg(not(target_arch = "wasm32"))]
             self.profile_step(run, steps.first(), started).await?;
         }
-        Ok(())
+        run.check_files()
     }
 
     /// Takes one step, or several dispatches.

@@ -61,6 +61,6 @@ impl Runner {
                 self.uploaded += data.len() as u64;
             }
         }
-        Ok(())
+        transfer.home.source.check_unchanged()
     }
 }

@@ -11,6 +11,7 @@ pub(crate) use cuts::Cuts;
 pub(crate) use host::{HostBytes, HostMemory, no_room, reserved};
 pub(crate) use pool::{Lease, Memory, Pool, allocation_size};
 pub use source::ByteSource;
+pub(crate) use source::check_sources;
 pub(crate) use tiers::Tiers;
 pub use tiers::{Spill, TierStats};
 pub(crate) use value::{Home, Shard, Value};

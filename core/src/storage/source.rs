@@ -6,7 +6,8 @@ use crate::{BoxFuture, Error, Result, Shareable};
 
 /// Immutable bytes that can be read by range: a mapped file, a Blob, a remote object.
 ///
-/// Tensors that were loaded from a source keep reading from it, so it must not change.
+/// Tensors that were loaded from a source keep reading from it. One that others can change must
+/// say so in [`check_unchanged`](Self::check_unchanged).
 pub trait ByteSource: Shareable {
     /// A path or address, for error messages.
     fn name(&self) -> &str;
@@ -21,6 +22,24 @@ pub trait ByteSource: Shareable {
     fn mapped(&self) -> Option<&[u8]> {
         None
     }
+
+    /// Fails if the bytes may no longer be the ones that it had at first. It is called after bytes
+    /// that it lent were used, and a failure discards what was made from them.
+    fn check_unchanged(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Checks the sources of a run. Neighbours mostly share a file, which is then asked once.
+pub(crate) fn check_sources<'a>(sources: impl Iterator<Item = &'a dyn ByteSource>) -> Result<()> {
+    let mut last = std::ptr::null::<()>();
+    for source in sources {
+        let address = std::ptr::from_ref(source).cast();
+        if std::mem::replace(&mut last, address) != address {
+            source.check_unchanged()?;
+        }
+    }
+    Ok(())
 }
 
 impl dyn ByteSource + '_ {

@@ -67,7 +67,7 @@ impl Home {
         for start in (0..bytes).step_by(READ_BYTES) {
             data.extend_from_slice(&self.read(start..bytes.min(start + READ_BYTES as u64)).await?);
         }
-        Ok(())
+        self.source.check_unchanged()
     }
 }
 

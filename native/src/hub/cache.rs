@@ -3,26 +3,34 @@
 //! ```text
 //! models--owner--name/
 //!     refs/main                   the commit that the branch points to
-//!     blobs/<etag>                a file's contents
+//!     blobs/<etag>                a file's contents, or a link to a blob that models share
 //!     snapshots/<commit>/<file>   a link to a blob
 //!     .no_exist/<commit>/<file>   an empty mark: the commit has no such file
+//!     trees/<commit>.json         all files of the commit, as huggingface_hub lists them
+//!     .coracle/<commit>.json      their names, as coracle lists them
 //! .locks/models--owner--name/<etag>.lock
 //! ```
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
 };
 
 use coracle::{Error, Result};
+use serde_json::{Value, json};
 
-use crate::replace::replace;
+use crate::{replace::replace, write_atomically};
+
+/// By this, backup programs pass a folder over.
+const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
 pub(super) struct Repository {
     pub id: String,
     root: PathBuf,
     locks: PathBuf,
+    makes_links: bool,
 }
 
 /// Whether a commit or an etag, which come from a server or a file, is safe as a file's name.
@@ -43,9 +51,10 @@ pub(super) fn write_at<T>(
 }
 
 impl Repository {
-    pub fn new(cache: &Path, id: &str) -> Self {
+    pub fn new(cache: &Path, id: &str, makes_links: bool) -> Self {
         let name = format!("models--{}", id.replace('/', "--"));
-        Self { id: id.into(), root: cache.join(&name), locks: cache.join(".locks").join(name) }
+        let (root, locks) = (cache.join(&name), cache.join(".locks").join(name));
+        Self { id: id.into(), root, locks, makes_links }
     }
 
     pub fn main(&self) -> Option<String> {
@@ -66,6 +75,16 @@ impl Repository {
 
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.root.join("snapshots").join(commit)
+    }
+
+    /// Other programs take a model that has blobs and no snapshot for corrupt.
+    pub fn prepare(&self, commit: &str) -> Result<()> {
+        write_at(&self.snapshot(commit), |path| fs::create_dir_all(path))?;
+        let tag = self.root.with_file_name("CACHEDIR.TAG");
+        if !tag.exists() {
+            let _ = fs::write(tag, CACHE_TAG);
+        }
+        Ok(())
     }
 
     /// That of the main branch comes first.
@@ -90,13 +109,51 @@ impl Repository {
         self.absence(commit, file).exists()
     }
 
-    pub fn mark_absent(&self, commit: &str, file: &str) -> Result<()> {
-        write_at(&self.absence(commit, file), |path| fs::write(path, ""))
+    /// Every program that shares the cache believes a mark, so only the hub's own word earns one.
+    pub fn mark_absent(&self, commit: &str, file: &str) {
+        if let Err(error) = write_at(&self.absence(commit, file), |path| fs::write(path, "")) {
+            tracing::debug!("the absence of a file is not kept: {error}");
+        }
+    }
+
+    /// For a mark that has proved false.
+    pub fn unmark(&self, commit: &str, file: &str) {
+        let _ = fs::remove_file(self.absence(commit, file));
+    }
+
+    fn own_listing(&self, commit: &str) -> PathBuf {
+        self.root.join(".coracle").join(format!("{commit}.json"))
+    }
+
+    /// The names of all files of a commit, if any program has recorded them.
+    pub fn listing(&self, commit: &str) -> Option<BTreeSet<String>> {
+        let read = |path: PathBuf| {
+            let json: Value = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+            let files = json["files"].as_object().filter(|_| json["format_version"] == 1)?;
+            Some(files.keys().cloned().collect())
+        };
+        read(self.own_listing(commit))
+            .or_else(|| read(self.root.join("trees").join(format!("{commit}.json"))))
+    }
+
+    /// It goes beside huggingface_hub's, which needs sizes and hashes that a mirror may not tell.
+    pub fn record_listing(&self, commit: &str, files: &BTreeSet<String>) {
+        let files: Value = files.iter().map(|name| (name, json!({}))).collect();
+        let text = json!({ "format_version": 1, "files": files }).to_string();
+        if let Err(error) = write_atomically(self.own_listing(commit), text.as_bytes()) {
+            tracing::debug!("the list of files is not kept: {error}");
+        }
     }
 
     /// Keeps other processes away from a blob until the returned file is dropped.
     pub fn lock(&self, name: &str) -> Result<File> {
-        let file = write_at(&self.locks.join(format!("{name}.lock")), |path| File::create(path))?;
+        // Another user's file can be locked without being written.
+        let open =
+            |path: &Path| File::create(path).or_else(|error| File::open(path).or(Err(error)));
+        let file = write_at(&self.locks.join(format!("{name}.lock")), open)?;
+        // huggingface_hub must write to it, also for the others of a group that shares the cache.
+        #[cfg(unix)]
+        let _ = file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o664));
         // Some network file systems have no locks. The hash still catches a clash there.
         if let Err(error) = file.lock() {
             tracing::debug!("cannot lock the model cache: {error}");
@@ -104,19 +161,29 @@ impl Repository {
         Ok(file)
     }
 
-    /// Makes a snapshot's file show a blob.
-    pub fn link(&self, commit: &str, file: &str, etag: &str) -> Result<()> {
+    /// Makes a snapshot's file show a blob. One that `is_new` has no other links yet.
+    pub fn link(&self, commit: &str, file: &str, etag: &str, is_new: bool) -> Result<()> {
+        #[cfg(unix)]
+        use std::os::unix::fs::symlink;
+        #[cfg(windows)]
+        use std::os::windows::fs::symlink_file as symlink;
+
+        let up = std::iter::repeat_n("..", 1 + file.split('/').count());
+        let target: PathBuf = up.chain(["blobs", etag]).collect();
         write_at(&self.snapshot(commit).join(file), |path| {
+            if fs::read_link(path).is_ok_and(|it| it == target) {
+                return Ok(());
+            }
             let _ = fs::remove_file(path);
-            #[cfg(unix)]
-            {
-                let up = "../".repeat(1 + file.split('/').count());
-                if std::os::unix::fs::symlink(format!("{up}blobs/{etag}"), path).is_ok() {
-                    return Ok(());
-                }
+            if self.makes_links && symlink(&target, path).is_ok() {
+                return Ok(());
             }
             // Where links are not allowed, the snapshot holds the file itself.
-            replace(&self.blob(etag), path)
+            if is_new {
+                return replace(&self.blob(etag), path);
+            }
+            let draft = self.blob(&format!("{etag}.incomplete"));
+            fs::copy(self.blob(etag), &draft).and_then(|_| replace(&draft, path))
         })
     }
 }

@@ -1,20 +1,23 @@
 //! The hub's HTTP interface.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use coracle::{Error, ErrorKind, Result};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use ureq::{
-    Agent, Body, RequestBuilder,
-    config::RedirectAuthHeaders,
-    http::Response,
-    tls::{RootCerts, TlsConfig},
-    typestate::WithoutBody,
+use ureq::{Agent, Body, http::Response};
+
+use super::{
+    cache::is_plain,
+    http::{self, Failure, header},
+    settings::Settings,
 };
 
-use super::cache::is_plain;
-
-const MAX_REDIRECTS: u32 = 8;
+const MAX_REDIRECTS: u32 = 20;
+/// How long a silent server is waited for when the cache will do.
+const HASTY_TIMEOUT: Duration = Duration::from_secs(10);
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// What the hub says of one file.
 pub(super) struct RemoteFile {
@@ -25,167 +28,211 @@ pub(super) struct RemoteFile {
     pub size: u64,
 }
 
+pub(super) enum Description {
+    Present(RemoteFile),
+    /// The hub says that the commit has no such file.
+    Absent,
+    /// A bare 404, which may come from a proxy or a mirror, and proves nothing.
+    NotServed,
+}
+
+#[derive(Clone, Copy)]
+enum Request {
+    Head,
+    /// From this byte on.
+    Get(u64),
+}
+
+#[derive(Clone)]
 pub(super) struct Client<'a> {
     agent: Agent,
-    endpoint: &'a str,
+    settings: &'a Settings,
     model: &'a str,
-    token: Option<String>,
-}
-
-pub(super) fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
-}
-
-pub(super) fn agent(timeout: Duration) -> Agent {
-    #[allow(
-        deprecated,
-        reason = "it lacks post-quantum key exchange; the other provider adds minutes to a build"
-    )]
-    let crypto = rustls::crypto::ring::default_provider();
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(crypto))
-        .build();
-    let config = Agent::config_builder()
-        .tls_config(tls)
-        .user_agent(concat!("coracle/", env!("CARGO_PKG_VERSION")))
-        .http_status_as_error(false)
-        .max_redirects(MAX_REDIRECTS)
-        // Large files come from another host, which must not see the token.
-        .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-        .timeout_connect(Some(timeout))
-        .timeout_per_read(Some(timeout));
-    config.build().into()
+    waits_if_busy: bool,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(
-        endpoint: &'a str,
-        model: &'a str,
-        token: Option<String>,
-        timeout: Duration,
-    ) -> Self {
-        Self { agent: agent(timeout), endpoint: endpoint.trim_end_matches('/'), model, token }
+    pub fn new(settings: &'a Settings, model: &'a str) -> Self {
+        Self { agent: http::agent(settings.timeout), settings, model, waits_if_busy: true }
+    }
+
+    /// One for questions that can go unanswered.
+    pub fn hasty(&self) -> Self {
+        let agent = http::agent(self.settings.timeout.min(HASTY_TIMEOUT));
+        Self { agent, waits_if_busy: false, ..*self }
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
-        format!("{}/{}/resolve/{revision}/{}", self.endpoint, self.model, file.replace(' ', "%20"))
+        let file = utf8_percent_encode(file, ESCAPED);
+        format!("{}/{}/resolve/{revision}/{file}", self.settings.endpoint, self.model)
     }
 
-    fn send(&self, mut request: RequestBuilder<WithoutBody>) -> Result<Response<Body>> {
-        if let Some(token) = &self.token {
-            request = request.header("Authorization", format!("Bearer {token}"));
+    /// Large files come from other hosts, which must not see the token.
+    fn is_hub(&self, url: &str) -> bool {
+        http::origin(url) == http::origin(&self.settings.endpoint)
+    }
+
+    fn send_once(&self, request: Request, url: &str) -> Result<Response<Body>, Failure> {
+        let mut call = match request {
+            Request::Head => self.agent.head(url),
+            Request::Get(0) => self.agent.get(url),
+            Request::Get(start) => self.agent.get(url).header("Range", format!("bytes={start}-")),
+        };
+        if let Some(token) = self.settings.token.as_ref().filter(|_| self.is_hub(url)) {
+            call = call.header("Authorization", format!("Bearer {token}"));
         }
-        let response = request.header("Accept-Encoding", "identity").call().map_err(|error| {
-            ErrorKind::Model(format!(
+        let call = call.header("Accept-Encoding", "identity").config().max_redirects(0).build();
+        call.call().map_err(|error| {
+            let problem = format!(
                 "cannot reach {} to download {} ({error}); check the network, HF_ENDPOINT and the \
                  system's certificates",
-                self.endpoint, self.model
-            ))
-        })?;
-        match response.status().as_u16() {
+                self.settings.endpoint, self.model
+            );
+            Failure::Unreachable(ErrorKind::Model(problem).into())
+        })
+    }
+
+    /// Follows redirects, and waits while the server is busy. Returns the last URL too.
+    fn send(&self, request: Request, url: &str) -> Result<(Response<Body>, String), Failure> {
+        let (mut url, mut redirects, mut pauses) = (url.to_owned(), 0, 0);
+        let mut commit = None;
+        while redirects <= MAX_REDIRECTS {
+            let mut response = self.send_once(request, &url)?;
+            commit = response.headers().get("x-repo-commit").cloned().or(commit);
+            // A redirect to storage carries the file's facts itself. Others lead to them.
+            let has_facts =
+                matches!(request, Request::Head) && header(&response, "x-linked-size").is_some();
+            if let Some(target) = http::redirect(&url, &response).filter(|_| !has_facts) {
+                (url, redirects) = (target, redirects + 1);
+            } else if let Some(pause) =
+                http::pause(&response, pauses).filter(|_| self.waits_if_busy)
+            {
+                let (status, seconds) = (response.status(), pause.as_secs());
+                tracing::warn!("the hub answered {status}; asking again in {seconds} s");
+                std::thread::sleep(pause);
+                pauses += 1;
+            } else {
+                if let Some(commit) = commit {
+                    response.headers_mut().insert("x-repo-commit", commit);
+                }
+                return Ok((response, url));
+            }
+        }
+        Err(Failure::Refused(self.unexpected("it redirects without end".into())))
+    }
+
+    /// Like `send`, but an answer that concerns the whole model, or the server, is an error.
+    fn ask(&self, request: Request, url: &str) -> Result<Response<Body>, Failure> {
+        let (response, url) = self.send(request, url)?;
+        let (status, code) = (response.status(), header(&response, "x-error-code"));
+        let remark = header(&response, "x-error-message").map(|it| format!(" ({it})"));
+        let remark = remark.unwrap_or_default();
+        Err(Failure::Refused(match (status.as_u16(), code) {
+            (401 | 403, _) if !self.is_hub(&url) => {
+                self.unexpected(format!("the host that it redirects to answered {status}"))
+            }
+            (403, _) | (401.., Some("GatedRepo")) => ErrorKind::Model(format!(
+                "{0} is a gated model, or your token may not read it: the hub answered {status}{remark}; \
+                 ask for access at {1}/{0}, and {2}",
+                self.model, self.settings.endpoint, self.token_advice()
+            )).into(),
+            (401, _) if remark.contains("Invalid credentials") => ErrorKind::Model(format!(
+                "the hub does not accept the token{remark}; correct or unset HF_TOKEN, or run `hf auth login` again"
+            )).into(),
             // The hub does not tell a model that is private from one that does not exist.
-            401 | 403 => Err(self.unknown_model()),
-            ..=399 | 404 | 416 => Ok(response),
-            _ => Err(self.unexpected(format!("it answered {}", response.status()))),
+            (401, _) | (404, Some("RepoNotFound")) => self.unknown_model(),
+            (404, Some("RevisionNotFound")) => self.unexpected(format!("it has no such revision{remark}")),
+            (..=399 | 404 | 416, _) => return Ok(response),
+            _ => {
+                let wait = http::wait_asked_for(&response).map(|it| format!(", and asks for {it} s of rest"));
+                self.unexpected(format!("it answered {status}{remark}{}", wait.unwrap_or_default()))
+            }
+        }))
+    }
+
+    fn token_advice(&self) -> &str {
+        match self.settings.withholds_token {
+            true => "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps HF_TOKEN from being sent",
+            false => "set HF_TOKEN to a token that may read it",
         }
     }
 
     pub fn unknown_model(&self) -> Error {
         ErrorKind::Model(format!(
             "the model {} was not found: it is no folder here, and {} has no such model that you may \
-             read; check the spelling, and for a private or gated model set HF_TOKEN",
-            self.model, self.endpoint
+             read; check the spelling, and for a private or gated model {}",
+            self.model, self.settings.endpoint, self.token_advice()
         )).into()
+    }
+
+    pub fn withheld(&self, file: &str) -> Error {
+        self.unexpected(format!("it lists {file}, but it or a proxy answers 404 for that"))
     }
 
     pub fn unexpected(&self, problem: String) -> Error {
         ErrorKind::Model(format!(
             "cannot download {} from {}: {problem}; try again later",
-            self.model, self.endpoint
+            self.model, self.settings.endpoint
         ))
         .into()
     }
 
-    /// The names of the files on the main branch.
-    pub fn list(&self) -> Result<Vec<String>> {
-        // Not every mirror has both forms.
-        for (suffix, key) in [("", "rfilename"), ("/tree/main?recursive=true", "path")] {
-            let response = self.send(
-                self.agent.get(format!("{}/api/models/{}{suffix}", self.endpoint, self.model)),
-            )?;
+    /// The names of all files of a revision, unless the server has no such list.
+    pub fn list(&self, revision: &str) -> Result<Option<BTreeSet<String>>> {
+        // Not every mirror has every form.
+        let forms = [
+            (String::new(), "rfilename"),
+            (format!("/revision/{revision}"), "rfilename"),
+            (format!("/tree/{revision}?recursive=true"), "path"),
+        ];
+        for (suffix, key) in forms {
+            let url = format!("{}/api/models/{}{suffix}", self.settings.endpoint, self.model);
+            let (response, _) = self.send(Request::Get(0), &url)?;
+            if response.status() == 429 || response.status().is_server_error() {
+                return Err(self.unexpected(format!("it answered {}", response.status())));
+            }
+            let is_one_page_of_many =
+                header(&response, "link").is_some_and(|it| it.contains("next"));
             let text = response.into_body().read_to_string().unwrap_or_default();
             let json: Value = serde_json::from_str(&text).unwrap_or_default();
-            if let Some(files) = json.get("siblings").unwrap_or(&json).as_array() {
-                return Ok(files.iter().filter_map(|it| Some(it[key].as_str()?.into())).collect());
+            let is_other_commit =
+                revision != "main" && json["sha"].as_str().is_some_and(|it| it != revision);
+            let files = json.get("siblings").unwrap_or(&json).as_array();
+            if let Some(files) = files.filter(|_| !is_one_page_of_many && !is_other_commit) {
+                return Ok(Some(
+                    files.iter().filter_map(|it| Some(it[key].as_str()?.into())).collect(),
+                ));
             }
         }
-        Err(self.unknown_model())
+        Ok(None)
     }
 
-    /// `None` if the revision has no such file.
-    pub fn describe(&self, revision: &str, file: &str) -> Result<Option<RemoteFile>> {
-        let mut url = self.url(revision, file);
-        for _ in 0..MAX_REDIRECTS {
-            let response = self.send(self.agent.head(&url).config().max_redirects(0).build())?;
-            if response.status() == 404 {
-                return Ok(None);
-            }
-            // A redirect to storage carries the facts itself. Others lead to them.
-            let location =
-                header(&response, "location").filter(|_| response.status().is_redirection());
-            if let Some(location) =
-                location.filter(|_| header(&response, "x-linked-size").is_none())
-            {
-                url = self.follow(location)?;
-                continue;
-            }
-            let either = |first, second| header(&response, first).or(header(&response, second));
-            let etag = either("x-linked-etag", "etag")
-                .map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
-            let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
-            let commit = if revision == "main" {
-                header(&response, "x-repo-commit")
+    pub fn describe(&self, revision: &str, file: &str) -> Result<Description> {
+        let response = self.ask(Request::Head, &self.url(revision, file))?;
+        let commit = header(&response, "x-repo-commit");
+        if response.status() == 404 {
+            let is_from_hub = header(&response, "x-error-code") == Some("EntryNotFound");
+            return Ok(if is_from_hub && commit.is_some() {
+                Description::Absent
             } else {
-                Some(revision)
-            };
-            return match (commit, etag, size) {
-                (Some(commit), Some(etag), Some(size)) if is_plain(commit) && is_plain(etag) => {
-                    Ok(Some(RemoteFile {
-                        name: file.into(),
-                        commit: commit.into(),
-                        etag: etag.into(),
-                        size,
-                    }))
-                }
-                _ => {
-                    Err(self
-                        .unexpected(format!("its answer for {file} is not that of a model hub")))
-                }
-            };
+                Description::NotServed
+            });
         }
-        Err(self.unexpected("it redirects without end".into()))
-    }
-
-    /// The address that a redirect names, if it stays on the hub, since the token goes with it.
-    fn follow(&self, location: &str) -> Result<String> {
-        let origin = self.endpoint.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
-        match location.strip_prefix(&origin).unwrap_or(location) {
-            path if path.starts_with('/') => Ok(format!("{origin}{path}")),
-            _ => Err(ErrorKind::Model(format!(
-                "{origin} redirects to {location}; set HF_ENDPOINT to the hub itself"
-            ))
-            .into()),
+        let either = |first, second| header(&response, first).or(header(&response, second));
+        let etag =
+            either("x-linked-etag", "etag").map(|it| it.trim_start_matches("W/").trim_matches('"'));
+        let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
+        match (if revision == "main" { commit } else { Some(revision) }, etag, size) {
+            (Some(commit), Some(etag), Some(size)) if is_plain(commit) && is_plain(etag) => {
+                let (name, commit, etag) = (file.into(), commit.into(), etag.into());
+                Ok(Description::Present(RemoteFile { name, commit, etag, size }))
+            }
+            _ => Err(self.unexpected(format!("its answer for {file} is not that of a model hub"))),
         }
     }
 
     /// Asks for a file from byte `start` on. The server may answer with all of it.
-    pub fn get(&self, file: &RemoteFile, start: u64) -> Result<Response<Body>> {
-        let request = self.agent.get(self.url(&file.commit, &file.name));
-        self.send(if start > 0 {
-            request.header("Range", format!("bytes={start}-"))
-        } else {
-            request
-        })
+    pub fn get(&self, file: &RemoteFile, start: u64) -> Result<Response<Body>, Failure> {
+        self.ask(Request::Get(start), &self.url(&file.commit, &file.name))
     }
 }

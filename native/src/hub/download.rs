@@ -3,18 +3,20 @@
 
 use std::{
     fs::{self, File},
-    io::{self, Read, Write},
+    io::{Read, Write},
     path::Path,
     time::Duration,
 };
 
 use coracle::Result;
-use sha2::{Digest, Sha256};
+use ureq::{Body, http::Response};
 
 use super::{
     Progress,
     cache::{Repository, write_at},
-    client::{Client, RemoteFile, header},
+    client::{Client, RemoteFile},
+    http::{Failure, header},
+    integrity,
 };
 
 /// Failures in a row that bring the file no further.
@@ -28,12 +30,24 @@ pub(super) fn ensure(
     verify: bool,
     report: &dyn Fn(Progress<'_>),
 ) -> Result<()> {
-    let _lock = repository.lock(&remote.etag)?;
+    repository.unmark(&remote.commit, &remote.name);
     let linked = repository.snapshot(&remote.commit).join(&remote.name);
-    if if verify { is_intact(&linked, remote) } else { size_of(&linked) == Some(remote.size) } {
+    let is_in_place = || match verify {
+        true => is_intact(&linked, remote),
+        false if integrity::is_text(&linked) => integrity::is_sound(&linked),
+        false => size_of(&linked) == Some(remote.size),
+    };
+    if is_in_place() {
+        return Ok(());
+    }
+    repository.prepare(&remote.commit)?;
+    let _lock = repository.lock(&remote.etag)?;
+    // Another process may have brought it meanwhile.
+    if is_in_place() {
         return Ok(());
     }
     let blob = repository.blob(&remote.etag);
+    let is_new = !blob.exists();
     if !is_intact(&blob, remote) {
         let partial = repository.blob(&format!("{}.incomplete", remote.etag));
         // What an earlier run left may be the part that is wrong, so that earns a second try.
@@ -51,7 +65,7 @@ pub(super) fn ensure(
         }
         write_at(&blob, |blob| crate::replace::replace(&partial, blob))?;
     }
-    repository.link(&remote.commit, &remote.name, &remote.etag)
+    repository.link(&remote.commit, &remote.name, &remote.etag, is_new)
 }
 
 fn size_of(path: &Path) -> Option<u64> {
@@ -59,14 +73,7 @@ fn size_of(path: &Path) -> Option<u64> {
 }
 
 fn is_intact(path: &Path, remote: &RemoteFile) -> bool {
-    let hash = || -> io::Result<String> {
-        let mut hasher = Sha256::new();
-        io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(path)?), &mut hasher)?;
-        Ok(format!("{:x}", hasher.finalize()))
-    };
-    let etag_is_sha256 = remote.etag.len() == 64;
-    size_of(path) == Some(remote.size)
-        && (!etag_is_sha256 || hash().is_ok_and(|hash| hash == remote.etag))
+    size_of(path) == Some(remote.size) && integrity::matches(path, &remote.etag)
 }
 
 /// Downloads until `partial` has the file's size.
@@ -83,7 +90,11 @@ fn complete(
         if have >= remote.size {
             return write_at(partial, |_| file.sync_all());
         }
-        let outcome = append(client, remote, (partial, &mut file), have, report);
+        let outcome = match client.get(remote, have) {
+            Ok(response) => append(client, remote, response, (partial, &mut file), have, report),
+            Err(Failure::Unreachable(error)) => Err(error),
+            Err(Failure::Refused(error)) => return Err(error),
+        };
         let reached = size_of(partial).unwrap_or_default();
         fruitless = if reached > furthest.max(have) { 0 } else { fruitless + 1 };
         furthest = furthest.max(reached);
@@ -95,15 +106,15 @@ fn complete(
     }
 }
 
-/// One request, for the bytes after the `have` that are on disk.
+/// Takes the answer to one request, for the bytes after the `have` that are on disk.
 fn append(
     client: &Client<'_>,
     remote: &RemoteFile,
+    response: Response<Body>,
     (partial, file): (&Path, &mut File),
     mut have: u64,
     report: &dyn Fn(Progress<'_>),
 ) -> Result<()> {
-    let response = client.get(remote, have)?;
     let resumes = header(&response, "content-range")
         .is_some_and(|it| it.starts_with(&format!("bytes {have}-")));
     match response.status().as_u16() {

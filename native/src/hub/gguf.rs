@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use coracle::{Error, ErrorKind, Result, formats::Gguf};
 
-use super::{Hub, cache::Repository, client::Client, download};
+use super::{CONFIG, Hub, cache::Repository, client::Client};
 use crate::model::files_under;
 
 impl Hub {
@@ -26,25 +26,22 @@ impl Hub {
         {
             return Ok(path);
         }
-        let client = self.client(model)?;
-        let file = Gguf::choose(model, &client.list()?, Some(tag))?;
-        // Every part comes from one commit, even if the branch moves meanwhile.
-        let mut commit = String::from("main");
-        for part in Gguf::part_names(&file) {
-            let remote = client.describe(&commit, &part)?;
-            let remote = remote.ok_or_else(|| client.unexpected(format!("it has no {part}")))?;
-            download::ensure(&client, repository, &remote, refreshes, &self.on_progress)?;
-            commit = remote.commit;
-        }
-        repository.set_main(&commit)?;
-        Ok(repository.snapshot(&commit).join(file))
+        let client = self.client(model, None)?;
+        let listed = client.list("main")?.ok_or_else(|| client.unknown_model())?;
+        let file = Gguf::choose(model, &Vec::from_iter(listed), Some(tag))?;
+        let parts = Gguf::part_names(&file);
+        let parts: Vec<_> = parts.iter().map(String::as_str).collect();
+        Ok(self.fetch_named(&client, repository, &parts, refreshes)?.path().join(file))
     }
 }
 
 /// A repository of GGUF files has no config.json.
 pub(super) fn why_no_config(client: &Client<'_>, model: &str) -> Error {
-    let mut files = client.list().unwrap_or_default();
-    files.retain(|it| it.ends_with(".gguf"));
+    let listed = client.list("main").ok().flatten().unwrap_or_default();
+    if listed.contains(CONFIG) {
+        return client.withheld(CONFIG);
+    }
+    let files: Vec<_> = listed.into_iter().filter(|it| it.ends_with(".gguf")).collect();
     if files.is_empty() {
         return client.unknown_model();
     }

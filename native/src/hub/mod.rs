@@ -1,30 +1,32 @@
 //! Downloads models from the Hugging Face hub, into the cache that other programs use too.
 
 mod cache;
+mod cached;
 mod client;
 mod download;
+mod fetch;
 mod gguf;
+mod http;
+mod integrity;
 mod plain;
+mod settings;
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
 
-use coracle::{ErrorKind, Result, formats::SafeTensors, models::optional_files};
+use coracle::{ErrorKind, Result};
 
 pub use self::plain::download_file;
-use self::{cache::Repository, client::Client};
-use crate::{
-    Folder, LocalModel, Wait,
-    places::{caches_on, path_variable},
+use self::{
+    cache::Repository,
+    cached::{Cached, Gaps},
+    client::{Client, Description},
+    settings::Settings,
 };
+use crate::{Folder, LocalModel};
 
 const CONFIG: &str = "config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
-const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
 /// How far the download of one file has come.
 #[derive(Clone, Copy, Debug)]
@@ -41,44 +43,21 @@ pub struct Progress<'a> {
 /// Finds a model's files, and downloads those that are not cached.
 #[must_use]
 pub struct Hub {
-    endpoint: String,
-    token: Option<String>,
-    cache: Option<PathBuf>,
-    offline: bool,
-    timeout: Duration,
+    settings: Settings,
     on_progress: Box<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+/// Whether a name, which comes from a user or a file, stays within a snapshot.
+fn stays_inside(file: &str) -> bool {
+    file.split(['/', '\\']).all(|it| !it.is_empty() && it != ".." && !it.contains(':'))
 }
 
 impl Hub {
-    /// Follows `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` (or the token that `hf auth
-    /// login` saved), `HF_HUB_OFFLINE` and `HF_HUB_DOWNLOAD_TIMEOUT`. It trusts the system's
-    /// certificates, and uses the usual proxy variables.
+    /// Follows the variables of Hugging Face's own tools, such as `HF_HOME`, `HF_ENDPOINT`,
+    /// `HF_TOKEN` (or the token that `hf auth login` saved) and `HF_HUB_OFFLINE`. It trusts the
+    /// system's certificates, and uses the usual proxy variables.
     pub fn from_env() -> Self {
-        // Hugging Face's tools keep to Linux's place on every system.
-        let usual =
-            || Some(caches_on("linux", &path_variable, env::home_dir())?.join("huggingface"));
-        let home = path_variable("HF_HOME").or_else(usual);
-        let saved_token = || {
-            let path =
-                path_variable("HF_TOKEN_PATH").or_else(|| Some(home.as_ref()?.join("token")))?;
-            Some(std::fs::read_to_string(path).ok()?.trim().to_owned()).filter(|it| !it.is_empty())
-        };
-        let is_true =
-            |value: String| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str());
-        let seconds =
-            variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|value| value.parse::<u32>().ok());
-        Self {
-            endpoint: variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into()),
-            token: variable("HF_TOKEN").or_else(saved_token),
-            offline: variable("HF_HUB_OFFLINE").is_some_and(is_true),
-            timeout: Duration::from_secs(seconds.unwrap_or(30).max(1).into()),
-            cache: path_variable("HF_HUB_CACHE").or_else(|| Some(home?.join("hub"))),
-            on_progress: Box::new(|_| {}),
-        }
+        Self { settings: Settings::from_env(), on_progress: Box::new(|_| {}) }
     }
 
     /// Calls `report` as each file downloads.
@@ -88,37 +67,62 @@ impl Hub {
 
     /// The files of a model, given as a folder, a GGUF file, or a hub id such as `owner/name`. With a
     /// tag, as in `owner/name:Q4_K_M`, the id names a GGUF file. A model that is cached whole needs no
-    /// network.
+    /// network, and one that is cached in part is an error without it.
     pub fn open(&self, model: &str) -> Result<LocalModel> {
         self.find(model, false)
     }
 
-    /// Like [`open`](Self::open), but it asks for the newest revision, and checks cached weights
+    /// Like [`open`](Self::open), but it asks for the newest revision, and checks cached files
     /// against their hashes. Damaged files are downloaded again.
     pub fn download(&self, model: &str) -> Result<LocalModel> {
-        self.find(model, !self.offline)
+        self.find(model, self.settings.offline_by.is_none())
     }
 
     /// A folder that has these files of a model, given as a folder or a hub id. Only they are
     /// downloaded, so it serves for any kind of model, such as `onnx/model.onnx`.
     pub fn files(&self, model: &str, names: &[&str]) -> Result<Folder> {
+        self.find_files(model, names, false)
+    }
+
+    /// This is to [`files`](Self::files) what [`download`](Self::download) is to [`open`](Self::open).
+    pub fn download_files(&self, model: &str, names: &[&str]) -> Result<Folder> {
+        self.find_files(model, names, self.settings.offline_by.is_none())
+    }
+
+    fn find_files(&self, model: &str, names: &[&str], refreshes: bool) -> Result<Folder> {
         if Path::new(model).is_dir() {
             return Ok(Folder::new(model));
         }
         let repository = self.repository(model)?;
-        let has_all = |it: &PathBuf| names.iter().all(|name| it.join(name).is_file());
-        if let Some(cached) = repository.main().map(|it| repository.snapshot(&it)).filter(has_all) {
-            return Ok(Folder::new(cached));
+        let has_all = |snapshot: &PathBuf| {
+            names.iter().all(|name| stays_inside(name) && integrity::is_sound(&snapshot.join(name)))
+        };
+        match repository
+            .main()
+            .map(|it| repository.snapshot(&it))
+            .filter(|it| !refreshes && has_all(it))
+        {
+            Some(cached) => Ok(Folder::new(cached)),
+            None => self.fetch_named(&self.client(model, None)?, &repository, names, refreshes),
         }
-        let (client, mut commit) = (self.client(model)?, String::from("main"));
+    }
+
+    fn fetch_named(
+        &self,
+        client: &Client<'_>,
+        repository: &Repository,
+        names: &[&str],
+        verify: bool,
+    ) -> Result<Folder> {
+        let mut commit = String::from("main");
         for name in names {
-            let is_plain =
-                name.split(['/', '\\']).all(|it| !it.is_empty() && it != ".." && !it.contains(':'));
-            let remote = if is_plain { client.describe(&commit, name)? } else { None };
-            let remote =
-                remote.ok_or_else(|| ErrorKind::Model(format!("{model} has no {name}")))?;
-            download::ensure(&client, &repository, &remote, false, &self.on_progress)?;
-            // Every file comes from one commit.
+            let described =
+                stays_inside(name).then(|| client.describe(&commit, name)).transpose()?;
+            let Some(Description::Present(remote)) = described else {
+                return Err(ErrorKind::Model(format!("{} has no {name}", repository.id)).into());
+            };
+            download::ensure(client, repository, &remote, verify, &self.on_progress)?;
+            // Every file comes from one commit, even if the branch moves meanwhile.
             commit = remote.commit;
         }
         names.first().map_or(Ok(()), |_| repository.set_main(&commit))?;
@@ -132,32 +136,48 @@ impl Hub {
             return LocalModel::open(path);
         }
         let repository = self.repository(tagged.map_or(model, |(id, _)| id))?;
-        match tagged {
-            Some((_, tag)) => LocalModel::open(self.gguf(&repository, tag, refreshes)?),
-            None if refreshes => LocalModel::open(self.fetch(&repository, true)?.path()),
-            None => LocalModel::open(self.cached_or_fetched(&repository)?.path()),
-        }
-    }
-
-    fn cached_or_fetched(&self, repository: &Repository) -> Result<Folder> {
-        let model = &repository.id;
-        let Some((folder, is_whole)) = cached(repository) else {
-            return self.fetch(repository, false);
-        };
-        if is_whole || self.offline {
-            return Ok(folder);
-        }
-        // Another program cached it, and did not record which optional files the model lacks.
-        self.fetch(repository, false).or_else(|error| {
-            tracing::warn!("using the cached files of {model}: {error}");
-            Ok(folder)
+        LocalModel::open(match tagged {
+            Some((_, tag)) => self.gguf(&repository, tag, refreshes)?,
+            None if refreshes => {
+                self.fetch_newest(&self.client(model, None)?, &repository, true)?
+            }
+            None => self.cached_or_fetched(&repository)?,
         })
     }
 
+    fn cached_or_fetched(&self, repository: &Repository) -> Result<PathBuf> {
+        let model = &repository.id;
+        let Some(commit) = repository.main() else {
+            return self.fetch_newest(&self.client(model, None)?, repository, false);
+        };
+        let Gaps { needed, unlikely } = Cached::new(repository, &commit).gaps();
+        if !needed.is_empty() {
+            let lack = format!("is cached only in part, without {}", needed.join(", "));
+            let client = self.client(model, Some(&lack))?;
+            return self
+                .fetch_newest(&client, repository, false)
+                .map_err(|error| ErrorKind::Model(format!("{model} {lack}: {error}")).into());
+        }
+        if !unlikely.is_empty() {
+            // The model can run, so the hub is not waited for, nor asked for a newer revision.
+            let ask = |client: Client<'_>| self.fetch(&client.hasty(), repository, &commit, false);
+            if let Err(error) = self.client(model, None).and_then(ask) {
+                tracing::debug!("{error}");
+                tracing::warn!(
+                    "{model} runs without {}, which it may have; run `coracle download {model}` once the hub can be reached",
+                    unlikely.join(", ")
+                );
+            }
+        }
+        Ok(repository.snapshot(&commit))
+    }
+
     fn repository(&self, model: &str) -> Result<Repository> {
+        // The cache writes a slash as two dashes.
         let is_name = |part: &str| {
             part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+                && !part.contains("--")
         };
         if Path::new(model).exists()
             || model.split('/').count() > 2
@@ -170,69 +190,19 @@ impl Hub {
         }
         let no_home =
             || ErrorKind::Model("there is no home folder for the model cache; set HF_HOME".into());
-        Ok(Repository::new(self.cache.as_ref().ok_or_else(no_home)?, model))
+        let cache = self.settings.cache.as_ref().ok_or_else(no_home)?;
+        Ok(Repository::new(cache, model, self.settings.makes_links))
     }
 
-    fn client<'a>(&'a self, model: &'a str) -> Result<Client<'a>> {
-        if self.offline {
-            return Err(ErrorKind::Model(format!(
-                "{model} is not cached, and HF_HUB_OFFLINE is set; unset it, or download the model first"
-            )).into());
-        }
-        Ok(Client::new(&self.endpoint, model, self.token.clone(), self.timeout))
-    }
-
-    fn fetch(&self, repository: &Repository, verify: bool) -> Result<Folder> {
-        let (model, client) = (&repository.id, self.client(&repository.id)?);
-        let commit = client
-            .describe("main", CONFIG)?
-            .ok_or_else(|| gguf::why_no_config(&client, model))?
-            .commit;
-        let folder = Folder::new(repository.snapshot(&commit));
-        // Every file comes from one commit, even if the branch moves meanwhile.
-        let get = |file: &str| match client.describe(&commit, file)? {
-            Some(remote) => {
-                download::ensure(&client, repository, &remote, verify, &self.on_progress)
-                    .map(|()| true)
-            }
-            None => repository.mark_absent(&commit, file).map(|()| false),
+    /// `lack` says why the cache will not do, if it has some of the model.
+    fn client<'a>(&'a self, model: &'a str, lack: Option<&str>) -> Result<Client<'a>> {
+        let Some(variable) = self.settings.offline_by else {
+            return Ok(Client::new(&self.settings, model));
         };
-        let need = |file: &str| match get(file)? {
-            true => Result::<_>::Ok(()),
-            false => Err(ErrorKind::Model(format!(
-                "{model} has no {file}; choose a version of the model that has"
-            ))
-            .into()),
-        };
-
-        need(CONFIG)?;
-        let optional = optional_files(&folder).wait()?;
-        need(TOKENIZER)?;
-        optional.iter().try_for_each(|file| get(file).map(drop))?;
-        if !get(WEIGHTS)? {
-            get(WEIGHTS_INDEX)?;
-            let shards = SafeTensors::shard_files(&folder).wait()?;
-            shards
-                .unwrap_or_else(|| vec![WEIGHTS.into()])
-                .iter()
-                .try_for_each(|file| need(file))?;
-        }
-        repository.set_main(&commit)?;
-        Ok(folder)
+        let lack = lack.unwrap_or("is not cached");
+        Err(ErrorKind::Model(format!(
+            "{model} {lack}, and {variable} is set; unset it, or download the model first"
+        ))
+        .into())
     }
-}
-
-/// The cached snapshot if it can run, and whether all its optional files are accounted for.
-fn cached(repository: &Repository) -> Option<(Folder, bool)> {
-    let commit = repository.main()?;
-    let folder = Folder::new(repository.snapshot(&commit));
-    let has = |file: &str| folder.path().join(file).is_file();
-    let has_shards = || {
-        let shards = SafeTensors::shard_files(&folder).wait().ok().flatten();
-        shards.is_some_and(|shards| shards.iter().all(|file| has(file)))
-    };
-    // A config that cannot be used is for the loader to report.
-    let optional = optional_files(&folder).wait().unwrap_or_default();
-    let is_whole = optional.iter().all(|file| has(file) || repository.is_absent(&commit, file));
-    (has(CONFIG) && has(TOKENIZER) && (has(WEIGHTS) || has_shards())).then_some((folder, is_whole))
 }

@@ -4,7 +4,7 @@ use std::{io::Read, path::Path, time::Duration};
 
 use coracle::{Error, Result};
 
-use super::client::agent;
+use super::http::agent;
 use crate::write_atomically;
 
 /// Downloads a file that fits in memory, such as a small dataset. It appears whole or not at all.

@@ -2,16 +2,18 @@
 
 use std::{
     fs,
+    path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
 };
 
 use coracle_tests::{
     gguf::GgufFile,
-    harness::{Outcome, Suite},
+    harness::{Outcome, Suite, assert_mentions},
     server::{Request, response, serve},
     tiny::Tiny,
 };
 use serde_json::json;
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
@@ -29,6 +31,17 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], an_unknown_model);
     suite.add(&[], named_files_alone_are_fetched);
     suite.add(&[], a_tag_picks_a_gguf_file);
+    suite.add(&[], only_the_hubs_own_404_marks_a_file_absent);
+    suite.add(&[], a_mirror_with_bare_404s_serves_offline_too);
+    suite.add(&[], a_busy_hub_is_waited_for);
+    suite.add(&[], small_files_are_repaired);
+    suite.add(&[], the_token_stays_with_the_hub);
+    suite.add(&[], a_gated_model_is_called_so);
+    suite.add(&[], the_variables_of_other_tools_count);
+    suite.add(&[], a_partly_cached_model_does_not_run);
+    suite.add(&[], a_cache_that_another_program_filled_runs_offline);
+    #[cfg(unix)]
+    suite.add(&[], shards_may_lie_in_the_shared_store);
 }
 
 #[derive(Default)]
@@ -38,7 +51,11 @@ struct State {
     /// The connection breaks before this byte of the weights.
     breaks_at: Option<usize>,
     corrupts: bool,
+    /// Without any, the hub has no list.
     listed: Vec<&'static str>,
+    has_bare_404s: bool,
+    /// Each is the answer to the next request with that method, for that file.
+    troubles: Vec<(&'static str, &'static str, Vec<u8>)>,
 }
 
 struct MockHub {
@@ -50,7 +67,11 @@ struct MockHub {
 
 impl MockHub {
     fn of(name: &str) -> Outcome<Self> {
-        let (model, state) = (Arc::new(Tiny::named(name).write()?), Arc::new(Mutex::default()));
+        Self::serving(&Tiny::named(name))
+    }
+
+    fn serving(tiny: &Tiny) -> Outcome<Self> {
+        let (model, state) = (Arc::new(tiny.write()?), Arc::new(Mutex::default()));
         let (served, shared) = (model.clone(), state.clone());
         let address = serve(move |request| answer(&served, &mut shared.lock().unwrap(), request))?;
         Ok(Self { address, home: TempDir::new()?, model, state })
@@ -70,8 +91,44 @@ impl MockHub {
         self.serve(coracle(&["download", ID]))
     }
 
-    fn cached(&self, file: &str) -> std::path::PathBuf {
+    fn cached(&self, file: &str) -> PathBuf {
         self.home.path().join("hub/models--owner--tiny/snapshots").join(COMMIT).join(file)
+    }
+
+    fn generate(&self) -> Run {
+        self.serve(generate(ID.as_ref())).args(&["--device", "cpu"])
+    }
+
+    fn offline(&self) -> Run {
+        self.generate().env("HF_HUB_OFFLINE", "1")
+    }
+
+    fn mark(&self, file: &str) -> PathBuf {
+        self.home.path().join("hub/models--owner--tiny/.no_exist").join(COMMIT).join(file)
+    }
+
+    /// Fills the cache as another program might, with some files and marks of absence.
+    fn fill(&self, files: &[&str], marks: &[&str]) -> Outcome {
+        let _ = fs::remove_dir_all(self.home.path().join("hub"));
+        let write = |path: PathBuf, bytes: &[u8]| {
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, bytes))
+        };
+        for file in ["config.json", "tokenizer.json", WEIGHTS].iter().chain(files) {
+            write(self.cached(file), &fs::read(self.model.path().join(file)).unwrap_or_default())?;
+        }
+        marks.iter().try_for_each(|file| write(self.mark(file), b""))?;
+        Ok(write(self.cached("../../refs/main"), COMMIT.as_bytes())?)
+    }
+
+    fn trouble(
+        &self,
+        method: &'static str,
+        file: &'static str,
+        status: u16,
+        headers: &[(&str, &str)],
+    ) {
+        let headers: Vec<_> = headers.iter().map(|&(name, value)| (name, value.into())).collect();
+        self.state().troubles.push((method, file, response(status, &headers, b"")));
     }
 
     fn has_whole_weights(&self) -> bool {
@@ -84,7 +141,13 @@ fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
     let is_allowed = state.token.is_none_or(|token| {
         request.headers.get("authorization") == Some(&format!("Bearer {token}"))
     });
-    if is_allowed && request.path == format!("/api/models/{ID}") {
+    let is_meant = |it: &(&str, &str, _)| {
+        request.method == it.0 && request.path.ends_with(&format!("/{}", it.1))
+    };
+    if let Some(at) = state.troubles.iter().position(is_meant) {
+        return state.troubles.remove(at).2;
+    }
+    if is_allowed && !state.listed.is_empty() && request.path == format!("/api/models/{ID}") {
         let files: Vec<_> = state.listed.iter().map(|it| json!({ "rfilename": it })).collect();
         return response(200, &[], json!({ "siblings": files }).to_string().as_bytes());
     }
@@ -93,8 +156,15 @@ fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
         return response(401, &[], b"");
     };
     let file = path.split_once('/').unwrap_or_default().1;
-    let Ok(mut bytes) = fs::read(model.path().join(file)) else { return response(404, &[], b"") };
-    let etag = format!("\"{:x}\"", Sha256::digest(&bytes));
+    let Ok(mut bytes) = fs::read(model.path().join(file)) else {
+        let headers = [("x-error-code", "EntryNotFound".into()), ("x-repo-commit", COMMIT.into())];
+        return response(404, if state.has_bare_404s { &[] } else { &headers }, b"");
+    };
+    let in_git = Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(&bytes);
+    let etag = match file.ends_with(".json") {
+        true => format!("\"{:x}\"", in_git.finalize()),
+        false => format!("\"{:x}\"", Sha256::digest(&bytes)),
+    };
     let mut headers = vec![("etag", etag), ("x-repo-commit", COMMIT.into())];
     let range = request.headers.get("range").map(|it| it.trim_matches(|c: char| !c.is_numeric()));
     let (start, size) = (range.map_or(0, |it| it.parse().unwrap()), bytes.len());
@@ -139,7 +209,8 @@ fn a_broken_download_resumes() -> Outcome {
     hub.download().succeeds()?;
     assert!(hub.has_whole_weights());
     let state = hub.state();
-    let gets = state.requests.iter().filter(|it| it.method == "GET");
+    let gets =
+        state.requests.iter().filter(|it| it.method == "GET" && it.path.contains("/resolve/"));
     assert_eq!(gets.map(|it| it.headers["range"].as_str()).collect::<Vec<_>>(), ["bytes=10000-"]);
     Ok(())
 }
@@ -216,4 +287,216 @@ fn a_tag_picks_a_gguf_file() -> Outcome {
             .fails_with(&[&format!("no GGUF file for {tag}"), "tiny.F16.gguf"])?;
     }
     run("").fails_with(&["by its tag", "tiny.BF16.gguf"]).map(drop)
+}
+
+const TEMPLATE_FILE: &str = "tokenizer_config.json";
+const LLAMA_FILES: [&str; 4] = ["config.json", "tokenizer.json", TEMPLATE_FILE, WEIGHTS];
+
+fn only_the_hubs_own_404_marks_a_file_absent() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.trouble("HEAD", TEMPLATE_FILE, 404, &[]);
+    assert_mentions(&hub.download().succeeds()?.1, &["without tokenizer_config.json", "404"]);
+    assert!(hub.mark("chat_template.jinja").exists() && !hub.mark(TEMPLATE_FILE).exists());
+    hub.offline().fails_with(&[TEMPLATE_FILE])?;
+
+    hub.state().listed = LLAMA_FILES.into();
+    hub.trouble("HEAD", TEMPLATE_FILE, 404, &[]);
+    hub.generate().fails_with(&["lists tokenizer_config.json", "404"])?;
+
+    // A false mark goes, since other programs would believe it.
+    hub.fill(&[], &[TEMPLATE_FILE])?;
+    hub.download().succeeds()?;
+    assert!(hub.cached(TEMPLATE_FILE).is_file() && !hub.mark(TEMPLATE_FILE).exists());
+    Ok(())
+}
+
+fn a_mirror_with_bare_404s_serves_offline_too() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    *hub.state() = State { has_bare_404s: true, listed: LLAMA_FILES.into(), ..State::default() };
+    let (text, notes) = hub.generate().succeeds()?;
+    assert!(!hub.mark("").exists() && !notes.contains("without"), "{notes}");
+    let (again, notes) = hub.offline().succeeds()?;
+    assert!(again == text && !notes.contains("without"), "{notes}");
+    Ok(())
+}
+
+fn a_busy_hub_is_waited_for() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.trouble("HEAD", "config.json", 429, &[("retry-after", "0")]);
+    hub.trouble("HEAD", WEIGHTS, 503, &[]);
+    for _ in 0..4 {
+        hub.trouble(
+            "GET",
+            WEIGHTS,
+            429,
+            &[("ratelimit", "\"resolvers\";r=0;t=0"), ("retry-after", "9999")],
+        );
+    }
+    assert_eq!(hub.download().succeeds()?.1.matches("asking again").count(), 6);
+    assert!(hub.has_whole_weights());
+
+    hub.trouble("HEAD", "config.json", 429, &[("retry-after", "86400")]);
+    hub.download().fails_with(&["429", "86400 s"])?;
+    (0..7).for_each(|_| hub.trouble("HEAD", "config.json", 429, &[("retry-after", "0")]));
+    hub.download().fails_with(&["429", "try again later"])?;
+    assert_eq!(hub.state().troubles.len(), 1);
+    Ok(())
+}
+
+fn small_files_are_repaired() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    let text = hub.generate().succeeds()?.0;
+    for file in ["config.json", TEMPLATE_FILE] {
+        let (path, sound) = (hub.cached(file), fs::read(hub.cached(file))?);
+        for damaged in [vec![], sound[..20].into(), vec![0; sound.len()]] {
+            for mender in [hub.generate(), hub.download().args(&["--file", file])] {
+                fs::write(&path, &damaged)?;
+                mender.succeeds()?;
+                assert_eq!(fs::read(&path)?, sound);
+            }
+        }
+        fs::write(&path, &sound[..20])?;
+        hub.offline().fails_with(&[file, "HF_HUB_OFFLINE"])?;
+
+        // An edit stands until `download` is asked for.
+        let edited = [&sound[..], b" "].concat();
+        fs::write(&path, &edited)?;
+        assert!(hub.generate().succeeds()?.0 == text && fs::read(&path)? == edited);
+        fs::write(&path, sound.to_ascii_uppercase())?;
+        hub.download().succeeds()?;
+        assert_eq!(fs::read(&path)?, sound);
+    }
+    Ok(())
+}
+
+fn the_token_stays_with_the_hub() -> Outcome {
+    let (hub, storage) = (MockHub::of("llama2")?, MockHub::of("llama2")?);
+    let has_token = |it: &Request| it.headers.contains_key("authorization");
+    let path = format!("/{ID}/resolve/{COMMIT}/{WEIGHTS}");
+    hub.trouble("GET", WEIGHTS, 307, &[("location", &path)]);
+    hub.trouble("GET", WEIGHTS, 302, &[("location", &format!("{}{path}", storage.address))]);
+    hub.download().env("HF_TOKEN", "secret").succeeds()?;
+    assert!(hub.has_whole_weights() && hub.state().requests.iter().all(has_token));
+    assert_eq!(storage.state().requests.iter().map(has_token).collect::<Vec<_>>(), [false]);
+
+    fs::write(hub.home.path().join("token"), "secret\n")?;
+    *hub.state() = State { token: Some("secret"), ..State::default() };
+    let variable = "HF_HUB_DISABLE_IMPLICIT_TOKEN";
+    for token in ["", "secret"] {
+        hub.download().env(variable, "1").env("HF_TOKEN", token).fails_with(&[variable])?;
+    }
+    assert!(!hub.state().requests.iter().any(has_token));
+    hub.download().env(variable, "0").succeeds().map(drop)
+}
+
+fn a_gated_model_is_called_so() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    let coded = [("x-error-code", "GatedRepo")];
+    for (method, file, status, headers) in [
+        ("HEAD", "config.json", 403, &[][..]),
+        ("HEAD", "config.json", 401, &coded),
+        ("GET", WEIGHTS, 403, &coded),
+    ] {
+        hub.trouble(method, file, status, headers);
+        let page = format!("{}/{ID}", hub.address);
+        let message = hub.generate().fails_with(&["is a gated model", &page, "HF_TOKEN"])?;
+        assert!(!message.contains("spelling"), "{message}");
+    }
+    Ok(())
+}
+
+fn the_variables_of_other_tools_count() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    hub.generate()
+        .env("TRANSFORMERS_OFFLINE", "yes")
+        .fails_with(&["TRANSFORMERS_OFFLINE is set"])?;
+    assert!(hub.state().requests.is_empty());
+
+    hub.state().token = Some("secret");
+    let run =
+        hub.download().env("HUGGING_FACE_HUB_TOKEN", "secret").env("HF_HUB_DISABLE_SYMLINKS", "1");
+    run.env("HUGGINGFACE_HUB_CACHE", "${HF_HOME}/other").succeeds()?;
+    let snapshot = hub.home.path().join("other/models--owner--tiny/snapshots").join(COMMIT);
+    assert!(snapshot.join(WEIGHTS).symlink_metadata()?.is_file());
+    Ok(())
+}
+
+fn a_partly_cached_model_does_not_run() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    let wanted = generate(hub.model.path()).args(&["--device", "cpu"]).succeeds()?.0;
+    for (files, marks, lacking) in [
+        (&[][..], &["generation_config.json", "chat_template.jinja"][..], TEMPLATE_FILE),
+        (&[TEMPLATE_FILE], &[], "generation_config.json"),
+        (&[], &["generation_config.json", TEMPLATE_FILE], "chat_template.jinja"),
+    ] {
+        hub.fill(files, marks)?;
+        hub.offline().fails_with(&["cached only in part", lacking, "HF_HUB_OFFLINE"])?;
+        hub.trouble("HEAD", "config.json", 400, &[]);
+        hub.generate().fails_with(&["cached only in part", lacking, "400"])?;
+        assert_eq!(hub.generate().succeeds()?.0, wanted);
+    }
+
+    let hub = MockHub::serving(&Tiny::bert())?;
+    let modules = json!([{ "type": "sentence_transformers.models.Pooling", "path": "1_Pooling" }]);
+    fs::write(hub.model.path().join("modules.json"), modules.to_string())?;
+    for (files, lacking) in [
+        (&[TEMPLATE_FILE][..], "modules.json"),
+        (&[TEMPLATE_FILE, "modules.json"], "1_Pooling/config.json"),
+    ] {
+        hub.fill(files, &["sentence_bert_config.json"])?;
+        let run = hub.serve(coracle(&["embed", ID, "--text", "a", "--device", "cpu"]));
+        run.env("HF_HUB_OFFLINE", "1").fails_with(&["cached only in part", lacking])?;
+    }
+    Ok(())
+}
+
+fn a_cache_that_another_program_filled_runs_offline() -> Outcome {
+    let hub = MockHub::of("llama2")?;
+    let wanted = generate(hub.model.path()).args(&["--device", "cpu"]).succeeds()?.0;
+    let warns = |run: Run| {
+        let (text, notes) = run.succeeds()?;
+        assert_eq!(text, wanted);
+        Outcome::Ok(notes.contains("runs without"))
+    };
+    // It looked for fewer files than coracle does. The hub settles that once, if it is not busy.
+    hub.fill(&[TEMPLATE_FILE], &["generation_config.json"])?;
+    assert!(warns(hub.offline())?);
+    hub.trouble("HEAD", "config.json", 429, &[("retry-after", "300")]);
+    assert!(warns(hub.generate())? && !warns(hub.generate())? && !warns(hub.offline())?);
+
+    // It took the whole repository, and marked nothing.
+    hub.fill(&[TEMPLATE_FILE, ".gitattributes"], &[])?;
+    assert!(!warns(hub.offline())?);
+
+    hub.fill(&[TEMPLATE_FILE], &[])?;
+    fs::create_dir(hub.cached("../../trees"))?;
+    let record = |names: &[&str]| {
+        let files: serde_json::Value = names.iter().map(|&it| (it, json!({ "size": 1 }))).collect();
+        let tree = json!({ "format_version": 1, "files": files }).to_string();
+        fs::write(hub.cached(&format!("../../trees/{COMMIT}.json")), tree)
+    };
+    record(&LLAMA_FILES)?;
+    assert!(!warns(hub.offline())?);
+    record(&[&LLAMA_FILES[..], &["chat_template.jinja"]].concat())?;
+    hub.offline().fails_with(&["chat_template.jinja"]).map(drop)
+}
+
+#[cfg(unix)]
+fn shards_may_lie_in_the_shared_store() -> Outcome {
+    let hub = MockHub::of("qwen2")?;
+    let (text, store) = (hub.generate().succeeds()?.0, hub.home.path().join("hub/blobs"));
+    for blob in fs::read_dir(hub.cached("../../blobs"))?.collect::<Result<Vec<_>, _>>()? {
+        let hash = blob.file_name().to_string_lossy().into_owned();
+        if hash.len() == 64 {
+            let place = format!("{}/{hash}", &hash[..2]);
+            fs::create_dir_all(store.join(&hash[..2]))?;
+            fs::rename(blob.path(), store.join(&place))?;
+            std::os::unix::fs::symlink(format!("../../blobs/{place}"), blob.path())?;
+        }
+    }
+    hub.offline().fails_with(&["not within the model's folder"])?;
+    fs::write(store.join(".huggingface-shared-blobs"), "1\n")?;
+    assert_eq!(hub.offline().succeeds()?.0, text);
+    assert!(!hub.download().succeeds()?.1.contains("downloading"));
+    Ok(())
 }

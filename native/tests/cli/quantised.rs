@@ -1,9 +1,12 @@
 //! GGUF files, `--quantize` and `--mixed-precision`.
 
-use std::fs;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use coracle::{BlockFormat, DType, Device, models::LanguageModel};
-use coracle_native::{LocalModel, Wait};
+use coracle_native::{CacheFolder, LocalModel, Wait};
 use coracle_tests::{
     gguf::GgufFile,
     harness::{Outcome, Suite, assert_mentions},
@@ -20,6 +23,9 @@ use crate::{
 pub fn register(suite: &mut Suite) {
     suite.add(&[], a_gguf_file_and_its_folder_share_replies_and_adapters);
     suite.add(&[], a_model_is_quantised_once);
+    suite.add(&[], stale_copies_go_unless_they_are_in_use);
+    suite.add(&[], a_copy_with_no_origin_is_used_and_later_removed);
+    suite.add(&[], a_new_revision_supersedes_the_old);
     suite.add(&[], lora_trains_over_quantised_weights);
     suite.add(&[], mixed_precision_resumes);
 }
@@ -71,6 +77,82 @@ fn a_model_is_quantised_once() -> Outcome {
     let mut chat = coracle(&["chat", "--quantize", "q8_0", "--max-tokens", "2", "--prompt", "Hi"]);
     chat.command.arg(model.path());
     chat.env("CORACLE_CACHE", cache.path()).succeeds().map(drop)
+}
+
+/// The copy, and whether it had to be made.
+fn quantise(model: &Path, format: BlockFormat, cache: &Path) -> Outcome<(LocalModel, bool)> {
+    let mut converts = false;
+    let copy =
+        LocalModel::open(model)?.quantize(format, &CacheFolder::new(cache), |_| converts = true)?;
+    Ok((copy, converts))
+}
+
+fn copy_of(model: &Path, cache: &Path) -> Outcome<PathBuf> {
+    Ok(quantise(model, BlockFormat::Q8_0, cache)?.0.path().into())
+}
+
+fn change(model: &Path) -> Outcome {
+    let config = model.join("config.json");
+    Ok(fs::write(&config, fs::read_to_string(&config)? + " ")?)
+}
+
+/// Another process quantises another model.
+fn sweep(cache: &Path) -> Outcome {
+    let other = Tiny::named("llama2").write()?;
+    let run = generate(other.path()).args(&["--quantize", "q8_0", "--device", "cpu"]);
+    run.env("CORACLE_CACHE", cache).succeeds().map(drop)
+}
+
+fn stale_copies_go_unless_they_are_in_use() -> Outcome {
+    let (tiny, cache) = (Tiny::named("llama2"), tempfile::tempdir()?);
+    let (changed, removed, kept) = (tiny.write()?, tiny.write()?, tiny.write()?);
+    let copy = |model: &tempfile::TempDir| copy_of(model.path(), cache.path());
+    let (of_changed, of_removed, of_kept) = (copy(&changed)?, copy(&removed)?, copy(&kept)?);
+    let (files, _) = quantise(changed.path(), BlockFormat::Q4_0, cache.path())?;
+    let (in_use, model) =
+        (files.path().to_owned(), LanguageModel::load(&files, &Device::cpu()).wait()?);
+    drop((files, removed));
+    change(changed.path())?;
+
+    sweep(cache.path())?;
+    let exist = || [&of_changed, &of_removed, &of_kept, &in_use].map(|it| it.exists());
+    assert_eq!(exist(), [false, false, true, true]);
+    drop(model);
+    sweep(cache.path())?;
+    assert_eq!(exist(), [false, false, true, false]);
+    Ok(())
+}
+
+/// The first release noted no origins.
+fn a_copy_with_no_origin_is_used_and_later_removed() -> Outcome {
+    let (model, cache) = (Tiny::named("llama2").write()?, tempfile::tempdir()?);
+    let copy = copy_of(model.path(), cache.path())?;
+    fs::remove_dir_all(cache.path().join("origins"))?;
+    sweep(cache.path())?;
+    assert!(!quantise(model.path(), BlockFormat::Q8_0, cache.path())?.1);
+    change(model.path())?;
+    sweep(cache.path())?;
+    assert!(!copy.exists());
+    Ok(())
+}
+
+fn a_new_revision_supersedes_the_old() -> Outcome {
+    let (repository, cache) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let [old, new] = ["old", "new"].map(|it| repository.path().join("snapshots").join(it));
+    for folder in ["snapshots", "refs"] {
+        fs::create_dir(repository.path().join(folder))?;
+    }
+    fs::write(repository.path().join("refs/main"), "new")?;
+    for snapshot in [&old, &new] {
+        fs::rename(Tiny::named("llama2").write()?.keep(), snapshot)?;
+    }
+    let copies_after = |model: &Path| {
+        let run = generate(model).args(&["--quantize", "q8_0", "--device", "cpu"]);
+        run.env("CORACLE_CACHE", cache.path()).succeeds()?;
+        Outcome::Ok(fs::read_dir(cache.path().join("models"))?.count())
+    };
+    assert_eq!([copies_after(&new)?, copies_after(&old)?, copies_after(&new)?], [1, 2, 1]);
+    Ok(())
 }
 
 fn lora_trains_over_quantised_weights() -> Outcome {

@@ -1,0 +1,114 @@
+//! Whether a snapshot has all that its model reads.
+//!
+//! Other programs fetch only what they read themselves, so a file that is not in a snapshot may
+//! well be on the hub.
+
+use std::{collections::BTreeSet, fs};
+
+use coracle::{formats::SafeTensors, models::optional_files};
+use serde_json::Value;
+
+use super::{CONFIG, TOKENIZER, WEIGHTS, cache::Repository, integrity};
+use crate::{Folder, Wait};
+
+const GENERATION: &str = "generation_config.json";
+const MODULES: &str = "modules.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
+
+/// The files that are neither cached nor known to be absent.
+#[derive(Default)]
+pub(super) struct Gaps {
+    /// The model must not run without them.
+    pub needed: Vec<String>,
+    /// Few models have them, or they repeat what the cached files say. A program that fetched the
+    /// whole model may not have looked for them.
+    pub unlikely: Vec<String>,
+}
+
+pub(super) struct Cached<'a> {
+    repository: &'a Repository,
+    commit: &'a str,
+    folder: Folder,
+    listing: Option<BTreeSet<String>>,
+}
+
+impl<'a> Cached<'a> {
+    pub fn new(repository: &'a Repository, commit: &'a str) -> Self {
+        let folder = Folder::new(repository.snapshot(commit));
+        Self { repository, commit, folder, listing: repository.listing(commit) }
+    }
+
+    pub fn gaps(&self) -> Gaps {
+        let is_sound = |file: &str| integrity::is_sound(&self.folder.path().join(file));
+        let mut required = vec![CONFIG.into(), TOKENIZER.into()];
+        required.extend(self.weights());
+        required.retain(|file: &String| !is_sound(file));
+        let mut gaps = Gaps { needed: required, unlikely: Vec::new() };
+
+        let optional: Vec<String> = match optional_files(&self.folder).wait() {
+            Ok(files) => files.iter().map(ToString::to_string).collect(),
+            // A model that cannot be used is for the loader to report, unless damage is the cause.
+            Err(_) => crate::model::files_under(self.folder.path(), 1),
+        };
+        let generates = optional.iter().any(|file| file == GENERATION);
+        for file in optional.into_iter().filter(|file| !is_sound(file)) {
+            match self.exists(&file) {
+                Some(false) => {}
+                None if !self.is_decisive(&file, generates) => gaps.unlikely.push(file),
+                _ if gaps.needed.contains(&file) => {}
+                _ => gaps.needed.push(file),
+            }
+        }
+        gaps
+    }
+
+    fn weights(&self) -> Vec<String> {
+        let has = |file: &str| self.folder.path().join(file).is_file();
+        if has(WEIGHTS) || !has(WEIGHTS_INDEX) {
+            return vec![WEIGHTS.into()];
+        }
+        let shards = SafeTensors::shard_files(&self.folder).wait().ok().flatten();
+        shards.unwrap_or_else(|| vec![WEIGHTS_INDEX.into()])
+    }
+
+    /// Whether the commit has a file, if that is known.
+    fn exists(&self, file: &str) -> Option<bool> {
+        let in_snapshot = |file: &str| self.folder.path().join(file).symlink_metadata().is_ok();
+        // It is damaged, or its blob is gone.
+        if in_snapshot(file) {
+            return Some(true);
+        }
+        // No loader reads this file, so the whole repository was downloaded.
+        let is_whole_copy = in_snapshot(".gitattributes");
+        let is_absent = self.repository.is_absent(self.commit, file);
+        match &self.listing {
+            Some(listed) => Some(listed.contains(file)),
+            None => (is_absent || is_whole_copy).then_some(false),
+        }
+    }
+
+    /// Whether the lack of a file would change the results of a usual model. Every program that has
+    /// run the model has looked for these.
+    fn is_decisive(&self, file: &str, generates: bool) -> bool {
+        let modules = self.json(MODULES);
+        let is_pooling = |module: &Value| {
+            module["type"].as_str().is_some_and(|it| it.ends_with("Pooling"))
+                && module["path"].as_str().is_some_and(|it| file == format!("{it}/{CONFIG}"))
+        };
+        match file {
+            TOKENIZER_CONFIG | GENERATION => true,
+            "chat_template.jinja" => {
+                generates && self.json(TOKENIZER_CONFIG)["chat_template"].is_null()
+            }
+            MODULES => !generates,
+            "sentence_bert_config.json" => !modules.is_null(),
+            _ => modules.as_array().is_some_and(|all| all.iter().any(is_pooling)),
+        }
+    }
+
+    fn json(&self, file: &str) -> Value {
+        let text = fs::read_to_string(self.folder.path().join(file)).unwrap_or_default();
+        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+    }
+}
