@@ -1,7 +1,7 @@
 //! Lists and runs tests. The built-in harness cannot report a test as skipped when the machine
 //! turns out to lack what it needs.
 
-use std::{env, path::PathBuf, process::ExitCode, sync::LazyLock};
+use std::{env, fs::File, io::Write, path::PathBuf, process::ExitCode, sync::LazyLock};
 
 use coracle::{Device, DeviceChoice, DeviceKind};
 use coracle_native::Wait;
@@ -99,6 +99,20 @@ impl Need {
         }
     }
 
+    /// Why a test is skipped without it.
+    fn lack(self) -> &'static str {
+        match self {
+            Self::Gpu => "there is no GPU",
+            Self::Reference => "CORACLE_REFERENCE_DIR is not set",
+            Self::Chromium => "CORACLE_CHROMIUM is not set",
+            Self::Onnx => "CORACLE_ONNX is not set",
+            Self::SpirvVal => "CORACLE_SPIRV_VAL is not set",
+            Self::Power => "it runs in the stage ppc64le",
+            Self::Mpirun => "it runs in the stage mpi",
+            Self::Python | Self::LlamaCpp | Self::Full => "it runs under --full",
+        }
+    }
+
     /// `CORACLE_TEST_REQUIRE` lists the needs whose lack is a failure, such as `gpu,reference`.
     fn is_required(self) -> bool {
         let list = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
@@ -108,7 +122,10 @@ impl Need {
 
 /// The tests of one binary.
 #[derive(Default)]
-pub struct Suite(Vec<Trial>);
+pub struct Suite {
+    /// Each with what it lacks, if it is skipped for that.
+    trials: Vec<(Trial, Option<Need>)>,
+}
 
 /// A function's path without its crate.
 pub fn name_of<F>(function: &F) -> &'static str {
@@ -150,23 +167,36 @@ impl Suite {
         test: impl FnOnce() -> Outcome + Send + 'static,
     ) {
         let lacking: Vec<Need> = needs.iter().copied().filter(|need| !need.is_met()).collect();
-        let is_skipped = lacking.iter().any(|need| !need.is_required());
+        let skipped_for = lacking.iter().copied().find(|need| !need.is_required());
         let trial = Trial::test(name, move || match lacking.is_empty() {
             true => Ok(test()?),
             false => Err(format!("this machine lacks {lacking:?}").into()),
         });
-        self.0.push(trial.with_ignored_flag(is_skipped));
+        self.trials.push((trial.with_ignored_flag(skipped_for.is_some()), skipped_for));
     }
 
     /// For tests that must have the process to themselves.
     pub fn run_one_by_one(self) -> ExitCode {
-        libtest_mimic::run(&Arguments { test_threads: Some(1), ..Arguments::from_args() }, self.0)
-            .exit_code()
+        self.run_with(&Arguments { test_threads: Some(1), ..Arguments::from_args() })
     }
 
     /// Takes the usual arguments of a test binary.
     pub fn run(self) -> ExitCode {
-        libtest_mimic::run(&Arguments::from_args(), self.0).exit_code()
+        self.run_with(&Arguments::from_args())
+    }
+
+    fn run_with(self, arguments: &Arguments) -> ExitCode {
+        if let Some(log) = variable("CORACLE_TEST_LOG").filter(|_| !arguments.list) {
+            let chosen = self.trials.iter().filter(|(trial, _)| !arguments.is_filtered_out(trial));
+            let line = |(trial, need): &(Trial, Option<Need>)| {
+                format!("{}\t{}\n", trial.name(), need.map_or("", Need::lack))
+            };
+            let lines: String = chosen.map(line).collect();
+            let file = File::options().create(true).append(true).open(log);
+            file.and_then(|mut it| it.write_all(lines.as_bytes())).expect("the log can be written");
+        }
+        let trials = self.trials.into_iter().map(|(trial, _)| trial).collect();
+        libtest_mimic::run(arguments, trials).exit_code()
     }
 }
 

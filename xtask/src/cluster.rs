@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     shell::{cargo, command, output, root, run},
+    skipped,
     test::Checks,
     tools,
 };
@@ -14,7 +15,7 @@ pub const WITH_MPI: &str = "--features coracle-native/mpi";
 
 pub fn check(checks: &Checks) -> Result<()> {
     if !cfg!(target_os = "linux") {
-        return Ok(());
+        return skipped::note("the stage mpi", "it needs Linux");
     }
     let mpirun = tools::open_mpi()?;
     let tests = |arguments: &str| {

@@ -7,12 +7,14 @@ use serde_json::json;
 
 use crate::{
     shell::{cargo, root, run},
+    skipped,
     test::Checks,
     tools,
 };
 
 /// The cross compilers, and the drivers that stand in for other chips, are for this host.
 pub const CAN_EMULATE: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
+pub const NEEDS_EMULATION: &str = "it needs Linux on x86-64";
 
 /// A kind of Linux machine.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,7 +85,7 @@ pub fn check_other_systems() -> Result<()> {
 
 pub fn test_on_power(checks: &Checks) -> Result<()> {
     if !CAN_EMULATE {
-        return Ok(());
+        return skipped::note("the stage ppc64le", NEEDS_EMULATION);
     }
     let what = "-p coracle-native -p coracle-examples --bin coracle --example smoke";
     run(&mut POWER.build("quick", what, &[])?)?;

@@ -8,8 +8,9 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use crate::{
-    cross::{CAN_EMULATE, Linux, POWER, X86_64},
+    cross::{CAN_EMULATE, Linux, NEEDS_EMULATION, POWER, X86_64},
     shell::{command, root, run},
+    skipped,
     test::Checks,
     tools::{self, NPM},
     web,
@@ -76,7 +77,7 @@ pub fn release() -> Result<()> {
 /// Makes them without optimisation, and runs what is in them.
 pub fn check(checks: &Checks) -> Result<()> {
     if !CAN_EMULATE {
-        return Ok(());
+        return skipped::note("the stage dist", NEEDS_EMULATION);
     }
     let out = make("quick", "target/tmp/archives")?;
     let unpack = |name: &str| {

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     shell::{cargo, command, output, root, run},
+    skipped::{self, NO_REFERENCE},
     tools,
 };
 
@@ -70,8 +71,7 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
     ensure!(fs::read_to_string(runs.join("pointnet.svg"))?.contains("<circle"), "it drew no point");
 
     let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
-        eprintln!("\nThe example gcn is skipped: CORACLE_REFERENCE_DIR is not set.");
-        return Ok(());
+        return skipped::note("the example gcn", NO_REFERENCE);
     };
     let cora = Path::new(&folder).join("data/cora.npz");
     let gcn = |flags: &str| last_percentage(example(&format!("gcn -- {flags} --data")).arg(&cora));
@@ -88,10 +88,7 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
 
 fn check_pretrained(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
     if env::var_os("CORACLE_REFERENCE_DIR").is_none_or(|it| it.is_empty()) {
-        eprintln!(
-            "\nThe examples that download a model are skipped: CORACLE_REFERENCE_DIR is not set."
-        );
-        return Ok(());
+        return skipped::note("the examples that download a model", NO_REFERENCE);
     }
     let answer = |call: &str, subject: &OsStr, word: &str| {
         let mut example = prepare(cargo(&format!("run --quiet --locked --example {call}")));

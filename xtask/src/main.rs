@@ -9,6 +9,7 @@ mod lint;
 mod methods;
 mod packages;
 mod shell;
+mod skipped;
 mod test;
 mod tools;
 mod validation;

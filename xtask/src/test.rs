@@ -13,6 +13,7 @@ use anyhow::{Result, ensure};
 use crate::{
     cluster, cross, dist, examples, lint, packages,
     shell::{cargo, command, root, run},
+    skipped::{self, NO_REFERENCE},
     tools, validation, web,
 };
 
@@ -31,7 +32,10 @@ const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];
 
 const STAGES: &[Stage] = &[
     ("subgroups", Checks::other_subgroup_widths),
-    ("amd", |_| if cross::CAN_EMULATE { run(&mut amd_stats()?) } else { Ok(()) }),
+    ("amd", |_| match cross::CAN_EMULATE {
+        true => run(&mut amd_stats()?),
+        false => skipped::note("the stage amd", cross::NEEDS_EMULATION),
+    }),
     ("examples", |checks| {
         examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))
     }),
@@ -81,6 +85,11 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
     ensure!(wanted.iter().all(|it| names.contains(it)), "the stages are {}", names.join(","));
 
     env::set_current_dir(root())?;
+    skipped::start()?;
+    for name in names.iter().filter(|name| !wanted.contains(name)) {
+        let why = if usual.contains(name) { "--only leaves it out" } else { skipped::NOT_FULL };
+        skipped::note(&format!("the stage {name}"), why)?;
+    }
     tools::rust()?;
     let checks = Checks { is_full, drivers: tools::lavapipes()?, onnx: tools::onnx()? };
     // The stages are long, so one run should find all that is wrong.
@@ -103,8 +112,13 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
     let (times, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
     let failures: Vec<_> = failures.into_iter().flatten().collect();
     eprintln!("\nThe stages took: {}.", times.join(", "));
+    let skips = skipped::summary()?;
+    skips.iter().for_each(|line| eprintln!("{line}"));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
-    eprintln!("All checks passed.");
+    match skips.is_empty() {
+        true => eprintln!("All checks passed."),
+        false => eprintln!("No check failed, but those above were skipped."),
+    }
     Ok(())
 }
 
@@ -116,7 +130,7 @@ impl Checks {
     fn prepare(&self, mut command: Command, driver: Option<&Path>) -> Command {
         let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
         command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,onnx,{required}"));
-        command.env("CORACLE_ONNX", &self.onnx);
+        command.env("CORACLE_ONNX", &self.onnx).env("CORACLE_TEST_LOG", skipped::log());
         // Tuning would change the last bits of what the examples give.
         command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
         command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
@@ -155,7 +169,10 @@ impl Checks {
     /// Lavapipe's subgroups are as wide as its vectors, which have 8 lanes otherwise.
     fn other_subgroup_widths(&self) -> Result<()> {
         let filter = if self.is_full { "candidates::" } else { "candidates::subgroups::" };
-        for bits in ["128", "512"].into_iter().filter(|_| self.newest().is_some()) {
+        if self.newest().is_none() {
+            return skipped::note("the stage subgroups", "it needs lavapipe");
+        }
+        for bits in ["128", "512"] {
             run(self
                 .tests(&format!("--test suite -- {filter}"))
                 .env("LP_NATIVE_VECTOR_WIDTH", bits))?;
@@ -164,6 +181,9 @@ impl Checks {
     }
 
     fn older_drivers(&self) -> Result<()> {
+        if self.drivers.len() < 2 {
+            return skipped::note("the stage older-driver", "it needs two versions of lavapipe");
+        }
         let (filters, left_out) = match self.is_full {
             true => (&[""][..], "more_random"),
             false => (SAMPLE, "hardware --skip splitting::"),
@@ -180,8 +200,7 @@ impl Checks {
 
     fn conformance(&self) -> Result<()> {
         let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
-            eprintln!("\nThe conformance cases are skipped: CORACLE_REFERENCE_DIR is not set.");
-            return Ok(());
+            return skipped::note("the stage conformance", NO_REFERENCE);
         };
         let sample = if self.is_full { "--every 5" } else { "--every 29" };
         let on_newest = [
@@ -199,6 +218,11 @@ impl Checks {
             let cases = Path::new(&folder).join("conformance/ops.jsonl.gz");
             run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
         }
+        for device in ["cpu", "gpu"] {
+            let cases = Path::new(&folder).join("conformance/ops-more.jsonl.gz");
+            let mut family = self.prepare(conformance(), self.newest());
+            run(family.arg(cases).args(["--device", device, "--only", "i64/"]))?;
+        }
         Ok(())
     }
 
@@ -210,8 +234,9 @@ impl Checks {
         tools::node_modules("tests/browser")?;
         run(&mut cargo("build --locked --bins --examples"))?;
         let timeout = if self.is_full { 60 } else { 8 } * 60_000;
-        let node =
-            format!("--test --test-concurrency=1 --test-reporter=spec --test-timeout={timeout}");
+        let reporters = "--test-reporter=spec --test-reporter-destination=stdout \
+            --test-reporter=./support/skipped.js --test-reporter-destination=stderr";
+        let node = format!("--test --test-concurrency=1 {reporters} --test-timeout={timeout}");
         let mut tests = self.prepare(command("node", &node), self.newest());
         tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
         if self.is_full {

@@ -7,11 +7,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::{test::Checks, tools};
+use crate::{skipped, test::Checks, tools};
 
 pub fn check(checks: &Checks) -> Result<()> {
     if !cfg!(target_os = "linux") {
-        return Ok(());
+        return skipped::note("the stage validation", "it needs Linux");
     }
     let mut tests = checks
         .tests("--test suite -- --skip cpu --skip browser:: --skip translation:: --skip leaks::");
