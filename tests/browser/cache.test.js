@@ -1,9 +1,10 @@
 // Downloads, and the cache in OPFS, with servers and browsers that misbehave.
 
 import assert from "node:assert/strict";
-import { statSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
+import { loadModel } from "../../wasm/pkg/models.js";
 import { browse } from "./support/chromium.js";
 import { NEEDS_FULL } from "./support/machine.js";
 import { serve } from "./support/server.js";
@@ -15,7 +16,7 @@ const FOLDER = writeModel({ padding: 64 * MIB - 100_000 });
 const SIZE = statSync(join(FOLDER, "model.safetensors")).size;
 const WANT = nativeReply(FOLDER).tokens;
 
-async function load({ stopAt, ...options } = {}) {
+async function load({ stopAt, model: source = "/tiny", ...options } = {}) {
   const { loadModel } = await import("/coracle/models.js");
   const [stopper, reports] = [new AbortController(), []];
   function onProgress(report) {
@@ -23,7 +24,7 @@ async function load({ stopAt, ...options } = {}) {
     if (report.done > stopAt) stopper.abort();
   }
   try {
-    globalThis.model = await loadModel("/tiny", {
+    globalThis.model = await loadModel(source, {
       device: "cpu",
       onProgress,
       signal: stopper.signal,
@@ -232,6 +233,118 @@ test("a model that changed on the server is fetched again", async (t) => {
   assert.deepEqual(second, nativeReply(folder).tokens);
   assert.notDeepEqual(second, first);
   assert.ok((await page.evaluate(listCache))[0].bytes < bytes + 100);
+});
+
+test("headers go to the model's origin alone", async (t) => {
+  const folders = { "/tiny/": writeModel() };
+  const want = nativeReply(folders["/tiny/"]).tokens;
+  const { open, server } = await browse(t, { folders });
+  const [page, other] = [await open(), await serve(folders)];
+  t.after(() => other.close());
+  other.faults = { isOpen: true };
+  const options = { headers: { authorization: "Bearer x", "x-api-key": "secret" }, cache: false };
+  const inNode = async (path) =>
+    (await loadModel(server.url + path, { ...options, device: "cpu" })).dispose();
+
+  server.faults = { redirectTo: other.url };
+  assert.deepEqual((await page.evaluate(load, options)).tokens, want);
+  await inNode("/tiny");
+
+  // The model is at hand, and its settings and adapter are on two sites.
+  server.faults = {};
+  const outcome = await page.evaluate(
+    async (more) => {
+      const { loadModel } = await import("/coracle/models.js");
+      const weights = await (await fetch("/tiny/model.safetensors")).blob();
+      return loadModel(weights, { device: "cpu", settingsFrom: "/tiny", ...more }).catch((it) => it.message);
+    },
+    { ...options, adapter: `${other.url}/tiny` },
+  );
+  assert.match(outcome, /adapter_config.json/);
+
+  // A gateway wants the key, and only then redirects.
+  const gateway = (base) => (request, response, path) => {
+    if (!/^\/(tiny|old)\//.test(path)) return;
+    if (request.headers["x-api-key"] !== "secret") response.writeHead(401).end();
+    else if (path.startsWith("/old/"))
+      response.writeHead(307, { location: `${base}/tiny/${path.slice(5)}` }).end();
+  };
+  server.faults = { intercept: gateway("") };
+  assert.deepEqual((await page.evaluate(load, { ...options, model: "/old" })).tokens, want);
+  await inNode("/old");
+  server.faults = { intercept: gateway(other.url) };
+  assert.match((await page.evaluate(load, { ...options, model: "/old" })).error, /another origin/);
+  await inNode("/old");
+
+  const isBare = ({ method, headers }) =>
+    method !== "OPTIONS" && !headers.authorization && !headers["x-api-key"];
+  assert.ok(other.requests.length > 10 && other.requests.every(isBare));
+});
+
+test("a hub", async (t) => {
+  const commits = { aaaa: writeModel(), bbbb: writeModel({ seed: 2 }) };
+  const [first, second] = Object.values(commits).map((it) => nativeReply(it).tokens);
+  assert.notDeepEqual(first, second);
+  const { open, server } = await browse(t, { folders: { "/aaaa/": commits.aaaa, "/bbbb/": commits.bbbb } });
+  const page = await open();
+  /** `branch` gives the commit of main, and `trouble` may give a status and headers for a file. */
+  async function visit({ branch, trouble, hidesCommit, ...faults }) {
+    function intercept(_, response, path) {
+      if (path.startsWith("/api/models/owner/tiny/revision/")) {
+        const siblings = readdirSync(commits.aaaa).map((rfilename) => ({ rfilename }));
+        response.end(JSON.stringify({ sha: branch(), siblings }));
+      }
+      const [, revision, file] = /^\/owner\/tiny\/resolve\/(\w+)\/(.+)/.exec(path) ?? [];
+      if (!file) return;
+      const answer = trouble?.(file);
+      if (answer) return void response.writeHead(...answer).end();
+      const commit = revision === "main" ? branch() : revision;
+      if (!hidesCommit) response.setHeader("x-repo-commit", commit);
+      return `/${commit}/${file}`;
+    }
+    server.faults = { ...faults, intercept };
+    const { tokens, error } = await page.evaluate(load, { model: "owner/tiny", hubUrl: server.url });
+    return tokens ?? error;
+  }
+  const [atFirst, atSecond] = [() => "aaaa", () => "bbbb"];
+  const only = (name, answer) => (file) => file === name && answer;
+  const fresh = (name, check) => t.test(name, () => page.evaluate(clearCache).then(check));
+
+  for (const hidesCommit of [false, true]) {
+    await fresh(`gives all files from one commit, which it ${hidesCommit ? "hides" : "names"}`, async () => {
+      let hasMoved = false;
+      const trouble = (file) => {
+        hasMoved ||= file === "tokenizer.json";
+      };
+      const branch = () => (hasMoved ? "bbbb" : "aaaa");
+      assert.deepEqual(await visit({ branch, trouble, hidesCommit }), first);
+      assert.deepEqual(await visit({ branch, hidesCommit }), second);
+      assert.deepEqual(await visit({ branch, hidesCommit, isDown: true }), second);
+    });
+  }
+
+  await fresh("that fails during an update leaves no mix of two versions", async () => {
+    await visit({ branch: atFirst });
+    assert.deepEqual(await visit({ branch: atSecond, trouble: only("config.json", [500]) }), first);
+    assert.match(await visit({ branch: atSecond, weights: 500 }), /another version/);
+    assert.match(await visit({ branch: atSecond, isDown: true }), /another version/);
+    assert.deepEqual(await visit({ branch: atSecond }), second);
+    assert.deepEqual(await visit({ branch: atSecond, isDown: true }), second);
+  });
+
+  await fresh("that is busy is waited for, unless the model is cached", async () => {
+    let refusals = 0;
+    const trouble = () => refusals++ < 3 && [429, { "retry-after": 0 }];
+    assert.deepEqual(await visit({ branch: atFirst, trouble }), first);
+    assert.deepEqual(await visit({ branch: atFirst, trouble: () => [429, { "retry-after": 600 }] }), first);
+  });
+
+  await fresh("that withholds a file is not taken to lack it", async () => {
+    const withheld = (status) => visit({ branch: atFirst, trouble: only("tokenizer_config.json", [status]) });
+    assert.match(await withheld(403), /tokenizer_config.json: .*gated/);
+    assert.match(await withheld(404), /tokenizer_config.json: .*lists it/);
+    assert.match(await visit({ branch: atFirst, isDown: true }), /tokenizer_config.json: cannot fetch it/);
+  });
 });
 
 test("the cache of format 1 is read", async (t) => {

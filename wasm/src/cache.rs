@@ -2,12 +2,15 @@
 //!
 //! ```text
 //! coracle-models/<hash of the folder's URL>/
-//!     index.json          the format's version, the URL, and each file's stamp and size
+//!     index.json          the format's version, the URL, and each file's stamp, size and group
 //!     <file's key>.<n>    the file's n-th 32 MiB
 //! ```
 //!
 //! A part is written whole or not at all, and never changed. So a broken download goes on from its
 //! last part, and a tab never reads parts of a newer version of a file that another tab fetched.
+//!
+//! Files that one load found on the server together share a group. Without the server, a load takes
+//! its files from one group, so an update that broke off never mixes two versions of a model.
 
 use std::collections::BTreeMap;
 
@@ -27,6 +30,19 @@ const VERSION: u32 = 1;
 const ROOT: &str = "coracle-models";
 const INDEX: &str = "index.json";
 pub(crate) const PART_BYTES: u64 = 32 << 20;
+/// The settings that every version of coracle has asked a server for, if the model reads them.
+const BASIC_FILES: [&str; 10] = [
+    "1_Pooling/config.json",
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+    "model.safetensors.index.json",
+    "modules.json",
+    "sentence_bert_config.json",
+    "special_tokens_map.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+];
 
 /// A folder whose files are cached, wholly or in part.
 #[derive(Clone, Debug)]
@@ -98,12 +114,27 @@ struct Index {
     version: u32,
     url: String,
     files: BTreeMap<String, Record>,
+    /// A file that is not listed is in group 0.
+    #[serde(default)]
+    groups: BTreeMap<String, u32>,
+    /// An index without this was begun by loaders that read only the [`BASIC_FILES`].
+    #[serde(default)]
+    covers_side_files: bool,
 }
 
 impl Index {
     /// Whether the server ever had any, as it does not at a mistyped address.
     fn has_files(&self) -> bool {
         self.files.values().any(|record| *record != Record::Absent)
+    }
+
+    fn group(&self, file: &str) -> u32 {
+        self.groups.get(file).copied().unwrap_or(0)
+    }
+
+    /// Whether it still has the version that a load took. Another tab may have replaced that.
+    fn holds(&self, taken: &Taken) -> bool {
+        self.files.get(&taken.file).is_some_and(|it| it.stamp() == taken.stamp.as_deref())
     }
 }
 
@@ -114,6 +145,19 @@ pub(crate) enum Record {
     Absent,
     /// `stamp` tells versions apart, and `size` is known once all parts are written.
     Present { stamp: String, size: Option<u64> },
+}
+
+impl Record {
+    pub fn stamp(&self) -> Option<&str> {
+        if let Self::Present { stamp, .. } = self { Some(stamp) } else { None }
+    }
+}
+
+/// A file that a load has asked for, and the stamp of what it got.
+#[derive(Clone)]
+pub(crate) struct Taken {
+    pub file: String,
+    pub stamp: Option<String>,
 }
 
 /// A damaged index counts as none, so its files are downloaded again.
@@ -141,7 +185,13 @@ impl Entry {
         let lock = lock(&name, signal).await?;
         let folder = root.folder(&name).await?;
         let index = read_index(&folder).await?.filter(|index| index.url == url);
-        let empty = || Index { version: VERSION, url: url.into(), files: BTreeMap::new() };
+        let empty = || Index {
+            version: VERSION,
+            url: url.into(),
+            files: BTreeMap::new(),
+            groups: BTreeMap::new(),
+            covers_side_files: true,
+        };
         Ok(Self { folder, index: index.unwrap_or_else(empty), file: file.into(), _lock: lock })
     }
 
@@ -153,10 +203,51 @@ impl Entry {
         self.index.has_files()
     }
 
-    /// Also removes the parts of the file's other versions.
-    pub async fn set_record(&mut self, record: Record) -> Thrown<()> {
-        if self.record() == Some(&record) {
+    /// Whether it was on the server together with the files that a load has taken so far.
+    pub fn belongs_with(&self, taken: &[Taken]) -> bool {
+        let group = self.index.group(&self.file);
+        taken.iter().all(|it| self.index.holds(it) && self.index.group(&it.file) == group)
+    }
+
+    /// Whether the folder has weights, and no download or update in it has broken off.
+    pub fn is_settled(&self) -> bool {
+        let (files, group) = (&self.index.files, self.index.group(&self.file));
+        let is_weights =
+            |file: &str| [".safetensors", ".gguf", ".onnx"].iter().any(|it| file.ends_with(it));
+        files.iter().any(|(file, record)| is_weights(file) && *record != Record::Absent)
+            && files.iter().all(|(file, record)| {
+                self.index.group(file) == group
+                    && !matches!(record, Record::Present { size: None, .. })
+            })
+    }
+
+    /// Whether it is a rare file of settings that the model was cached, and ran, without asking for.
+    pub fn was_never_read(&self) -> bool {
+        !self.index.covers_side_files
+            && self.record().is_none()
+            && [".json", ".jinja", ".txt"].iter().any(|end| self.file.ends_with(end))
+            && !BASIC_FILES.contains(&self.file.as_str())
+    }
+
+    /// Records what the server has, beside the files that the load has `taken` from it. Also removes
+    /// the parts of the file's other versions.
+    pub async fn set_record(&mut self, record: Record, taken: &[Taken]) -> Thrown<()> {
+        if self.record() == Some(&record) && self.belongs_with(taken) {
             return Ok(());
+        }
+        let index = &self.index;
+        let peers: Vec<_> = taken.iter().filter(|it| index.holds(it)).map(|it| &it.file).collect();
+        let newest = index.groups.values().copied().max().unwrap_or(0);
+        let group = match self.record() {
+            None => peers.last().map_or(newest, |file| index.group(file)),
+            Some(old) if old.stamp() == record.stamp() && self.belongs_with(taken) => {
+                index.group(&self.file)
+            }
+            // The files that the server has not confirmed stay behind.
+            Some(_) => newest + 1,
+        };
+        for file in peers.into_iter().chain([&self.file]) {
+            self.index.groups.insert(file.clone(), group);
         }
         self.index.files.insert(self.file.clone(), record);
         let (any_version, this_version) = (hash(&self.file), self.key());
@@ -171,8 +262,7 @@ impl Entry {
     }
 
     fn key(&self) -> String {
-        let stamp =
-            if let Some(Record::Present { stamp, .. }) = self.record() { stamp } else { "" };
+        let stamp = self.record().and_then(Record::stamp).unwrap_or_default();
         format!("{}-{}", hash(&self.file), hash(stamp))
     }
 

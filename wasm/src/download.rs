@@ -1,31 +1,16 @@
 //! Fetches one file by range. Its data never enters wasm memory.
 
-use js_sys::{Array, Promise, Uint8Array};
+use js_sys::{Array, Uint8Array};
 use wasm_bindgen::prelude::*;
-use web_sys::{
-    AbortSignal, Blob, Headers, ReadableStreamDefaultReader, ReadableStreamReadResult,
-    RequestCache, RequestInit, Response,
+use web_sys::{Blob, ReadableStreamDefaultReader, ReadableStreamReadResult, Response};
+
+use crate::{
+    js::{Thrown, describe, settled, settled_within, sleep},
+    request::{Client, PATIENCE_SECONDS, discard},
 };
-
-use crate::js::{Thrown, describe, settled, settled_within, sleep};
-
-#[wasm_bindgen]
-extern "C" {
-    // The global function, since pages, workers and Node each have another global object.
-    #[wasm_bindgen(catch)]
-    fn fetch(url: &str, options: &RequestInit) -> Thrown<Promise>;
-}
 
 /// A download gives up after so many requests in a row that bring nothing new.
 const FRUITLESS_REQUESTS: u32 = 4;
-/// How long a server may be silent.
-const PATIENCE_SECONDS: u32 = 30;
-
-#[derive(Clone, Default)]
-pub(crate) struct Client {
-    pub headers: Vec<(String, String)>,
-    pub signal: Option<AbortSignal>,
-}
 
 /// What a server says of a file.
 pub(crate) enum Answer {
@@ -68,35 +53,12 @@ impl Version {
     }
 }
 
-fn discard(response: &Response) {
-    if let Some(body) = response.body() {
-        let cancelled = body.cancel();
-        wasm_bindgen_futures::spawn_local(async { drop(settled::<JsValue>(cancelled).await) });
-    }
-}
-
 impl Client {
-    /// Asking for a range also makes the browser ask for the file uncompressed, so lengths are true.
-    async fn request(&self, method: &str, url: &str, start: Option<u64>) -> Thrown<Response> {
-        let (options, headers) = (RequestInit::new(), Headers::new()?);
-        self.headers.iter().try_for_each(|(name, value)| headers.set(name, value))?;
-        start.iter().try_for_each(|start| headers.set("range", &format!("bytes={start}-")))?;
-        options.set_method(method);
-        options.set_headers(&headers);
-        options.set_signal(self.signal.as_ref());
-        // The browser's own cache would hold the weights a second time.
-        options.set_cache(RequestCache::NoStore);
-        settled_within(PATIENCE_SECONDS, fetch(url, &options)?).await
-    }
-
-    pub fn is_aborted(&self) -> bool {
-        self.signal.as_ref().is_some_and(AbortSignal::aborted)
-    }
-
-    /// It fails if the server cannot be reached, or is out of order.
-    pub async fn ask(&self, url: &str) -> Thrown<Answer> {
+    /// It fails if the server cannot be reached, or is out of order. Beside the answer is the commit,
+    /// if the server is a hub and tells it.
+    pub async fn ask(&self, url: &str) -> Thrown<(Answer, Option<String>)> {
         let response = match self.request("HEAD", url, Some(0)).await {
-            Ok(response) if response.ok() || response.status() == 404 => response,
+            Ok(response) if response.ok() || matches!(response.status(), 404 | 429) => response,
             // A server that stayed silent gets no second wait.
             Err(silence) if silence.is_string() => return Err(silence),
             // Signed addresses, and some small servers, take nothing but GET.
@@ -105,7 +67,7 @@ impl Client {
         // Development servers answer with the app's page for any file that they lack.
         let is_page =
             response.headers().get("content-type")?.is_some_and(|it| it.contains("text/html"));
-        Ok(match response.status() {
+        let answer = match response.status() {
             404 | 410 => Answer::Absent,
             200 | 206 if is_page => Answer::Page,
             // Where the range is hidden, the length may be that of a first part alone.
@@ -120,7 +82,8 @@ impl Client {
             416 => Answer::Present(Version { size: Some(0), ..Version::of(&response) }),
             status @ (401 | 403) => Answer::Refused(status),
             status => return Err(format!("the server answered {status}").into()),
-        })
+        };
+        Ok((answer, response.headers().get("x-repo-commit")?))
     }
 }
 

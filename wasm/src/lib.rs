@@ -26,6 +26,8 @@ mod kernel_cache;
 mod lock;
 mod opfs;
 mod remote;
+mod request;
+mod revision;
 mod spill;
 
 pub use blob::{BlobFolder, BlobSource};

@@ -22,7 +22,7 @@ export interface DownloadOptions {
   signal?: AbortSignal;
   /** With `false`, nothing is kept for the next visit. */
   cache?: boolean;
-  /** Sent with each request to the model's site, such as `Authorization`. */
+  /** Sent with each request to the model's origin, and to no other. `Authorization` is one. */
   headers?: HeadersInit;
 }
 

@@ -18,6 +18,7 @@ const TYPES = {
  * `noRanges`, `noHead`, `noLength`, `isDown`, `missingStatus`, `pageForMissing`, `maxRange`,
  * `isOpen` to other sites, `redirectTo`, `weights` (a status or "silent"), and
  * `breakAt`, the byte of the weights before which the connection ends, `breaks` times.
+ * `intercept(request, response, path)` sees each request first, and may answer it or return another path.
  */
 export async function serve(folders = {}) {
   const mounts = Object.entries({
@@ -61,13 +62,15 @@ export async function serve(folders = {}) {
   }
 
   const server = createServer(async (request, response) => {
-    const path = decodeURIComponent(new URL(request.url, "http://localhost").pathname);
+    let path = decodeURIComponent(new URL(request.url, "http://localhost").pathname);
     const { faults } = state;
     state.requests.push({ method: request.method, path, headers: request.headers });
     if (request.method === "POST") {
       server.emit("report", JSON.parse(Buffer.concat(await request.toArray())));
       return response.end();
     }
+    path = faults.intercept?.(request, response, path) ?? path;
+    if (response.writableEnded) return;
     const [prefix, folder] = mounts.find(([start]) => path.startsWith(start));
     const isMounted = prefix in folders;
     if (isMounted && faults.isDown) return response.destroy();

@@ -12,12 +12,17 @@ export async function isGguf(file: Blob): Promise<boolean> {
 
 async function filesOnHub(id: string, { hubUrl = HUB, headers, signal }: LoadOptions): Promise<string[]> {
   const url = `${String(hubUrl).replace(/\/+$/, "")}/api/models/${id}`;
-  const settings = { headers: headers ?? {}, signal: signal ?? null };
+  async function get(cache: RequestCache): Promise<Response> {
+    const settings = { cache, signal: signal ?? null };
+    const response = await fetch(url, { ...settings, headers: headers ?? {}, redirect: "manual" });
+    if (response.type !== "opaqueredirect" && !response.headers.has("location")) return response;
+    // Of all headers, this alone is dropped by a redirect to another origin.
+    const token = [...new Headers(headers)].filter(([name]) => name === "authorization");
+    return fetch(url, { ...settings, headers: token });
+  }
   try {
     // With no network, the browser may still have the list from the last visit.
-    const response = await fetch(url, settings).catch(() =>
-      fetch(url, { ...settings, cache: "force-cache" }),
-    );
+    const response = await get("default").catch(() => get("force-cache"));
     if (!response.ok) throw new Error(`the server answered ${response.status}`);
     const { siblings } = (await response.json()) as { siblings: { rfilename: unknown }[] };
     return siblings.map((it) => String(it.rfilename));

@@ -55,18 +55,22 @@ async function listed(source: ModelSource): Promise<ModelSource> {
   return (await isGguf(source)) ? { [/\.gguf$/i.test(name) ? name : "model.gguf"]: source } : source;
 }
 
-function openFolder(
-  wasm: ModelWasm,
-  source: ModelSource,
-  weights: ModelSource,
-  options: LoadOptions,
-): number {
-  if (!isAddress(source)) return blobFolder(wasm, filesOf(source));
-  const url = folderUrl(source, options.hubUrl);
-  // They may hold a token, which is not for the site that has the settings.
-  const isOwnSite =
-    !isAddress(weights) || new URL(folderUrl(weights, options.hubUrl)).origin === new URL(url).origin;
-  return remoteFolder(wasm, url, isOwnSite ? options : { ...options, headers: [] });
+/** Opens the folders of one load. Each address is opened once, so that its files come from one commit. */
+function folderOpener(wasm: ModelWasm, options: LoadOptions, handles: number[]) {
+  const remote = new Map<string, number>();
+  // The headers may hold a token, which is for the origin of the first address alone.
+  let ownOrigin: string | undefined;
+  const keep = (handle: number) => handles[handles.push(handle) - 1] as number;
+  return (source: ModelSource): number => {
+    if (!isAddress(source)) return keep(blobFolder(wasm, filesOf(source)));
+    const url = folderUrl(source, options.hubUrl);
+    const { origin } = new URL(url);
+    ownOrigin ??= origin;
+    const allowed = origin === ownOrigin ? options : { ...options, headers: [] };
+    const handle = remote.get(url) ?? keep(remoteFolder(wasm, url, allowed));
+    remote.set(url, handle);
+    return handle;
+  };
 }
 
 async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device> {
@@ -131,8 +135,7 @@ export async function load<Rest extends unknown[]>(
   const ownsDevice = device !== options.device;
   const folders: number[] = [];
   try {
-    const open = (folder: ModelSource) =>
-      folders[folders.push(openFolder(wasm, folder, source, options)) - 1] as number;
+    const open = folderOpener(wasm, options, folders);
     let weights = open(source);
     const gguf = isAddress(source)
       ? await ggufAt(wasm, source, options)
