@@ -26,3 +26,24 @@ pub type BoxFuture<'a, T> = futures::future::LocalBoxFuture<'a, T>;
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Runs `work` while no other thread changes a parameter, gradient or buffer, so that it can make new
+/// values from the present ones. It may only build graph, and must wait for nothing. Calls may nest.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) fn atomically<T>(work: impl FnOnce() -> T) -> T {
+    static CELLS: Mutex<()> = Mutex::new(());
+    thread_local!(static IS_WITHIN: std::cell::Cell<bool> = const { std::cell::Cell::new(false) });
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            IS_WITHIN.set(false);
+        }
+    }
+    let _turn = (!IS_WITHIN.replace(true)).then(|| (lock(&CELLS), Leave));
+    work()
+}
+
+#[cfg(target_arch = "wasm32")]
+pub(crate) fn atomically<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}

@@ -7,7 +7,9 @@ use std::sync::{
 
 use coracle::{
     BoxFuture, ByteSize, ByteSource, Checkpoint, Device, DeviceChoice, Error, ErrorKind, Fault,
-    Result, Spill, Tensor,
+    Result, Spill, Tensor, compile,
+    nn::{Layer, Module, Parameter},
+    optim::{Optimizer, Sgd},
 };
 use coracle_native::Wait;
 use coracle_tests::{
@@ -27,6 +29,8 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(any_allocation_may_fail);
     suite.add_on_both(the_budget_falls_to_the_memory_that_there_is);
     suite.add_on_both(a_full_disk_is_an_error_and_the_checkpoint_resumes);
+    suite.add_on_both(a_failed_step_changes_nothing_or_asks_for_the_checkpoint);
+    suite.add(&[], a_step_that_fails_on_its_second_device_asks_for_the_checkpoint);
     suite.add(&[Need::Gpu], what_has_a_copy_outlives_the_device);
     suite.add(&[Need::Gpu], generation_goes_on_after_a_loss);
     suite.add(&[Need::Gpu], a_loss_during_training_gives_no_wrong_number);
@@ -120,6 +124,77 @@ fn a_full_disk_is_an_error_and_the_checkpoint_resumes(choice: DeviceChoice) -> O
     let errors = with_faults(&device, 8, &writes)?;
     assert!(errors.len() > 4);
     errors.iter().for_each(|error| assert_mentions(&error.to_string(), &["no space left"]));
+    Ok(())
+}
+
+fn a_failed_step_changes_nothing_or_asks_for_the_checkpoint(choice: DeviceChoice) -> Outcome {
+    let (want, disk) = (Mlp::unpaged_losses(2, 3)?, Arc::new(Disk(i64::MAX.into())));
+    let options = budgeted(choice, ByteSize::mib(3)).host_memory(ByteSize::mib(2));
+    let device = open(options.spill(disk.clone()));
+    // How many failures were harmless, and how many were not.
+    let mut failures = [0, 0];
+    for (writes, is_compiled) in [0, 20].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let Mlp { layers, mut optimizer, batch } = Mlp::new(2, &device)?;
+        let gather = |inputs: &[Tensor]| {
+            let loss = layers.forward(&inputs[0])?.sub(&inputs[0])?.square()?.mean((), false)?;
+            loss.backward().map(|()| vec![loss])
+        };
+        let mut compiled = compile(gather);
+        let mut step = |optimizer: &mut Optimizer| {
+            optimizer.zero_grad();
+            let loss = if is_compiled {
+                compiled.step(optimizer, &[&batch]).wait()?
+            } else {
+                let loss = gather(std::slice::from_ref(&batch))?;
+                optimizer.step_and_zero_grad().wait().map(|()| loss)?
+            };
+            loss[0].item::<f32>().wait()
+        };
+        step(&mut optimizer)?;
+        // The next step has to push it off the device, before it overwrites anything.
+        let ballast = Array::random(&[1 << 18], 1).on(&device)?.exp()?;
+        ballast.eval().wait()?;
+        disk.0.store(writes, Ordering::Relaxed);
+        let error = step(&mut optimizer).unwrap_err();
+        disk.0.store(i64::MAX, Ordering::Relaxed);
+        assert_mentions(&error.to_string(), &["no space left"]);
+        let is_lost = matches!(error.kind(), ErrorKind::Lost(_));
+        failures[usize::from(is_lost)] += 1;
+        if is_lost {
+            assert_mentions(
+                &error.to_string(),
+                &["parameters are lost", "resume from a checkpoint"],
+            );
+            assert_refused(step(&mut optimizer), &["resume from a checkpoint"]);
+        } else {
+            assert_eq!(optimizer.steps(), 1);
+            assert_close(&[step(&mut optimizer)?, step(&mut optimizer)?], &want[1..]);
+        }
+    }
+    assert_eq!(failures, [2, 2]);
+    Ok(())
+}
+
+fn a_step_that_fails_on_its_second_device_asks_for_the_checkpoint() -> Outcome {
+    let devices = [(); 2].map(|()| open(coracle::DeviceOptions::new(DeviceChoice::Cpu)));
+    for failing in 0..2 {
+        let weight = |device| Parameter::new(Tensor::from_slice(&[5f32], (), device)?);
+        let weights = [weight(&devices[0])?, weight(&devices[1])?];
+        let mut optimizer = Optimizer::new(weights.parameters(), Sgd::new(1.0))?;
+        weights.iter().try_for_each(|it| it.tensor().mul(2)?.backward())?;
+        devices[failing].release_memory(None);
+        devices[failing].inject(Fault::Memory(ByteSize(0))).wait();
+        let error = optimizer.step_and_zero_grad().wait().unwrap_err();
+        devices[failing].inject(Fault::Memory(ByteSize::mib(1))).wait();
+        assert_eq!(error.to_string().contains("resume from a checkpoint"), failing == 1, "{error}");
+        if failing == 0 {
+            optimizer.step_and_zero_grad().wait()?;
+        }
+        // In neither case is one of them a step ahead.
+        for weight in weights {
+            assert_eq!((weight.tensor().item::<f32>().wait()?, optimizer.steps()), (3.0, 1));
+        }
+    }
     Ok(())
 }
 

@@ -37,6 +37,7 @@ mod onnx;
 mod onnx_cases;
 mod pacing;
 mod paging;
+mod pending;
 mod placement;
 mod points;
 mod precision;
@@ -106,6 +107,7 @@ fn main() -> std::process::ExitCode {
         manual::register,
         embedded::register,
         pacing::register,
+        pending::register,
         placement::register,
         self_test::register,
         finetuning::register,

@@ -35,7 +35,7 @@ pub fn register(suite: &mut Suite) {
 pub struct Mlp {
     pub layers: Sequential,
     pub optimizer: Optimizer,
-    batch: Tensor,
+    pub batch: Tensor,
 }
 
 impl Mlp {

@@ -4,7 +4,7 @@ import * as check from "./check.js";
 import { type Device, deviceOr } from "./device.js";
 import { CoracleError } from "./errors.js";
 import type { Optimizer } from "./optim.js";
-import { tidy } from "./scope.js";
+import { checkSynchronous, tidy } from "./scope.js";
 import { checkTensor, type Tensor } from "./tensor.js";
 
 const DTYPES = ["f32", "f16", "bf16"];
@@ -15,6 +15,7 @@ const DTYPES = ["f32", "f16", "bf16"];
  */
 export function autocast<T>(dtype: "f16" | "bf16" | "f32", work: () => T, device?: Device): T {
   check.oneOf("autocast: dtype", dtype, DTYPES);
+  checkSynchronous("autocast", work);
   let outcome: () => T = work;
   // An exception must not unwind through wasm.
   deviceOr("autocast: device", device).wasm.autocast(DTYPES.indexOf(dtype), () => {

@@ -129,7 +129,10 @@ export abstract class Optimizer<Options = unknown> extends Resource {
     this.wasm.zeroGrad(this.handle);
   }
 
-  /** Updates each parameter that has a gradient. If the gradients fail, none is changed. */
+  /**
+   * Updates each parameter that has a gradient. If it fails, none is changed, or the error says to resume
+   * from a checkpoint.
+   */
   step(): Promise<void> {
     return this.#step(false);
   }

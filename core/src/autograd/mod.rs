@@ -26,7 +26,7 @@ use crate::{
     Error, Result, Tensor,
     error::require,
     graph::Node,
-    sync::lock,
+    sync::{atomically, lock},
     tensor::tape::{State, Step, with_recording},
 };
 
@@ -68,11 +68,21 @@ fn gathered(step: &Step) -> Option<Tensor> {
 }
 
 fn set_gathered(step: &Arc<Step>, grad: Option<Tensor>) {
-    if let Some(grad) = &grad {
+    let device = grad.as_ref().map(|it| it.device().clone());
+    let _before = atomically(|| std::mem::replace(&mut *lock(&step.state), State::Leaf(grad)));
+    if let Some(device) = device {
         let step = Arc::downgrade(step);
-        grad.device().defer(move || Some(gathered(&*step.upgrade()?)?.node().clone()));
+        device.defer(move || Some(gathered(&*step.upgrade()?)?.node().clone()));
     }
-    *lock(&step.state) = State::Leaf(grad);
+}
+
+/// Adds to a leaf's gradient.
+pub(crate) fn gather(step: &Arc<Step>, grad: Tensor) -> Result<()> {
+    atomically(|| {
+        let sum = gathered(step).map_or_else(|| Ok(grad.clone()), |before| before.add(&grad))?;
+        set_gathered(step, Some(sum));
+        Ok(())
+    })
 }
 
 impl Tensor {
@@ -88,7 +98,7 @@ impl Tensor {
     }
 
     /// Adds the gradient of this single number to the [`grad`](Self::grad) of every leaf behind it.
-    /// The next eval on the device computes them.
+    /// The next eval on the device computes them. Passes on several threads all count.
     pub fn backward(&self) -> Result<()> {
         Backward::of(self)?.accumulate()
     }

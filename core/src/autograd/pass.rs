@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{gathered, set_gathered, sum::Sum};
+use super::{gather, sum::Sum};
 use crate::{
     Error, Result, Tensor,
     error::require,
     sort::sort_by_number,
-    sync::lock,
+    sync::{atomically, lock},
     tensor::tape::{Link, Pull, Rule, State, Step, with_recording},
 };
 
@@ -99,13 +99,8 @@ impl Backward {
         for (output, _) in &self.seeds {
             output.eval_with_next();
         }
-        for (leaf, grad) in found.into_iter().rev() {
-            let grad = grad.detach();
-            let sum =
-                gathered(&leaf).map_or_else(|| Ok(grad.clone()), |before| before.add(&grad))?;
-            set_gathered(&leaf, Some(sum));
-        }
-        Ok(())
+        // A step on another thread takes all of this pass, or none of it.
+        atomically(|| found.into_iter().rev().try_for_each(|(leaf, it)| gather(&leaf, it.detach())))
     }
 
     /// The gradient at each of some steps that it reaches. It looks behind none older than `horizon`.
@@ -166,7 +161,7 @@ impl Backward {
             }
         }
 
-        let (mut found, mut passed) = (Vec::new(), Vec::new());
+        let (mut found, mut passed, pass) = (Vec::new(), Vec::new(), Step::next_id());
         with_recording(self.create_graph, || -> Result<()> {
             let mut sums: FxHashMap<u64, Sum> = FxHashMap::default();
             for (output, weight) in &self.seeds {
@@ -184,7 +179,7 @@ impl Backward {
                 let State::Op(link) = state else { continue };
                 let wanted = wanted(link, &leads_to_target);
                 if wanted.contains(&true) {
-                    pass_back(link, &Pull { grad: &grad, wanted: &wanted, step }, &mut sums)?;
+                    pass_back(link, &Pull { grad: &grad, wanted: &wanted, step, pass }, &mut sums)?;
                     passed.extend(matches!(link.rule, Rule::Saving(_)).then_some(step));
                 }
             }

@@ -78,13 +78,14 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
     }
 
     /// Runs the function and [`Optimizer::step_and_zero_grad`] as one program. The optimizer's
-    /// parameters are state too, and its learning rates may change freely.
+    /// parameters are state too, and its learning rates may change freely. A failure, or dropping the
+    /// future, has the effects that it has on [`Optimizer::step`].
     pub async fn step(
         &mut self,
         optimizer: &mut Optimizer,
         inputs: &[&Tensor],
     ) -> Result<Vec<Tensor>> {
-        self.run(Some(optimizer), inputs).await
+        self.run(Some(optimizer), inputs).await.map_err(|error| optimizer.explain(error))
     }
 
     async fn run(
@@ -99,8 +100,8 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
             Some(at) => self.recordings.remove(at).1,
             None => {
                 let started = Instant::now();
-                let recording =
-                    Draft::of(&mut self.function, &inputs, &mut state)?.finish(device).await?;
+                let draft = Draft::of(&mut self.function, &inputs, &state, &signature)?;
+                let recording = draft.finish(device).await?;
                 self.compilations += 1;
                 self.compile_time += started.elapsed();
                 recording

@@ -7,6 +7,7 @@ use crate::{
     Device, Error, Result, Tensor,
     error::require,
     scope::{Borrowed, Scope},
+    sync::atomically,
 };
 
 /// A loop is written out in the graph, which takes the host about 1 kB for each op.
@@ -34,14 +35,20 @@ impl Body {
         let draws = scope.keys.iter().map(|[key, _]| key.device().clone()).collect();
         inputs.extend(scope.borrowed.iter().map(|it| it.stand_in.clone()));
         inputs.extend(scope.keys.into_iter().flatten());
-        let outputs =
-            results.iter().chain(scope.borrowed.iter().map(|it| &it.after)).cloned().collect();
+        let left = scope.borrowed.iter().map(|it| it.twin.latest());
+        let outputs = results.iter().cloned().chain(left).collect();
         let function = Traced::new(op, scope.start, has_gate, inputs, outputs)?;
         Ok(Self { function, results, buffers: scope.borrowed, draws })
     }
 
-    fn with_buffers(&self, inputs: &[Tensor]) -> Vec<Tensor> {
-        inputs.iter().chain(self.buffers.iter().map(|it| &it.before)).cloned().collect()
+    /// Applies it so many times, each time to what it gave before.
+    fn run(&self, count: usize, inputs: &[Tensor], gate: Option<&Tensor>) -> Result<Vec<Tensor>> {
+        let run = || {
+            let buffers = self.buffers.iter().map(|it| it.buffer.tensor());
+            let first = inputs.iter().cloned().chain(buffers).collect();
+            self.finish((0..count).try_fold(first, |carried, _| self.apply(carried, gate))?, gate)
+        };
+        if self.buffers.iter().any(Borrowed::is_changed) { atomically(run) } else { run() }
     }
 
     fn apply(&self, mut inputs: Vec<Tensor>, gate: Option<&Tensor>) -> Result<Vec<Tensor>> {
@@ -111,10 +118,8 @@ fn branch(predicate: &Tensor, branches: [Work<'_>; 2]) -> Result<Vec<Tensor>> {
     let (then, otherwise) = (then?, otherwise?);
     require_alike(OP, "the results of the branches", &then.results, &otherwise.results)?;
     let is_taken = predicate.reshape(())?.ne(0)?;
-    let run = |body: Body, gate: &Tensor| {
-        body.finish(body.apply(body.with_buffers(&[]), Some(gate))?, Some(gate))
-    };
-    let (first, second) = (run(then, &is_taken)?, run(otherwise, &is_taken.logical_not()?)?);
+    let first = then.run(1, &[], Some(&is_taken))?;
+    let second = otherwise.run(1, &[], Some(&is_taken.logical_not()?))?;
     first
         .into_iter()
         .zip(second)
@@ -159,7 +164,5 @@ fn repeat(count: usize, body: Work<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>
         "{count} iterations of {nodes} ops are more than {MAX_LOOP_NODES} ops; compile a shorter loop, \
          and call it several times"
     );
-    let last =
-        (0..count).try_fold(body.with_buffers(inputs), |carried, _| body.apply(carried, None))?;
-    body.finish(last, None)
+    body.run(count, inputs, None)
 }

@@ -3,6 +3,7 @@
 //! Each calls its function on *stand-ins*, which are tensors with no data, and keeps the graph that
 //! results. `compile` makes a program of it. The other two copy it into the graph around them.
 
+mod changes;
 mod compiled;
 mod flow;
 mod recording;

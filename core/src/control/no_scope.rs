@@ -1,6 +1,15 @@
 //! Stands in for `scope.rs` in a build in which nothing can be traced.
 
-use crate::{Device, Result, Tensor, graph::NodeView, nn::Buffer, tensor::HostCheck};
+use crate::{
+    Device, Result, Tensor,
+    graph::NodeView,
+    nn::{Buffer, Parameter},
+    tensor::HostCheck,
+};
+
+pub(crate) fn is_tracing() -> bool {
+    false
+}
 
 pub(crate) fn refuse_reading() -> Result<()> {
     Ok(())
@@ -14,8 +23,8 @@ pub(crate) fn postpones(_: &NodeView, _: HostCheck) -> bool {
     false
 }
 
-pub(crate) fn use_parameter(_: usize, _: bool) -> Result<()> {
-    Ok(())
+pub(crate) fn use_parameter(_: usize, _: bool) -> Result<Option<Parameter>> {
+    Ok(None)
 }
 
 pub(crate) fn use_mode(_: usize) {}
@@ -24,6 +33,6 @@ pub(crate) fn change_gradient(_: u64) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn use_buffer(_: &Buffer) -> Result<()> {
-    Ok(())
+pub(crate) fn use_buffer(_: &Buffer) -> Result<Option<Buffer>> {
+    Ok(None)
 }

@@ -4,13 +4,18 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::state::{Changes, Slot, State, is_on_host};
+use super::{
+    changes::{Changes, Output},
+    state::{Signature, Slot, State, is_on_host},
+};
 use crate::{
     DType, Device, Error, Result, Tensor,
     device::replay::{Call, Feed, Replay},
     error::require,
     graph::{Layout, Node, NodeView, Template},
+    optim::Optimizer,
     scope::{Scope, stand_in},
+    sync::atomically,
     tensor::HostCheck,
 };
 
@@ -46,14 +51,8 @@ pub(super) struct Draft {
     updated: Vec<usize>,
 }
 
-struct Output {
-    slot: Option<Slot>,
-    /// Its place among the program's results unless it is empty, its shape and its dtype.
-    value: Option<(Option<usize>, Layout, DType)>,
-}
-
 pub(super) struct Recording {
-    pub replay: Replay,
+    pub replay: Arc<Replay>,
     device: Device,
     sources: Vec<Source>,
     outputs: Vec<Output>,
@@ -69,32 +68,22 @@ pub(super) struct Recording {
 }
 
 impl Draft {
-    /// Calls the function with stand-ins in place of the inputs and in all cells.
+    /// Calls the function with stand-ins in place of the inputs, and twins in place of all cells.
     pub fn of(
         function: &mut Function<'_>,
         inputs: &[Tensor],
-        state: &mut State<'_>,
+        state: &State<'_>,
+        signature: &Signature,
     ) -> Result<Self> {
         let mut scope = Scope::new(OP);
         let given: Vec<_> = inputs.iter().map(|it| scope.stand_in(it)).collect();
         let on_host = given.iter().zip(inputs).filter(|it| is_on_host(it.1));
         scope.on_host = on_host.map(|it| it.0.node().id).collect();
-        scope.declared = Some(state.identities());
         let mut stand_ins: Vec<_> = given.iter().cloned().zip((0..).map(Source::Input)).collect();
-        let (slots, mut before) = (state.slots(), Vec::new());
-        let values: Vec<_> =
-            slots.iter().map(|&slot| state.get(slot).map(|it| scope.stand_in(&it))).collect();
-        let mut changes = Changes::to(state);
-        for (&slot, value) in slots.iter().zip(values) {
-            stand_ins.extend(value.clone().map(|it| (it, Source::Cell(slot))));
-            before.push(value.as_ref().map(|it| it.node().id));
-            // As a new leaf, it is told apart from a value that the function took before it was traced.
-            let is_parameter = matches!(slot, Slot::Parameter(_));
-            changes.set(
-                slot,
-                value.map(|it| if is_parameter { it.with_grad() } else { Ok(it) }).transpose()?,
-            );
-        }
+        let (twin, slots) = (state.twin(&mut scope, signature), state.slots());
+        let cell = |&slot: &Slot| Some((twin.get(slot)?, Source::Cell(slot)));
+        stand_ins.extend(slots.iter().filter_map(cell));
+        let before: Vec<_> = slots.iter().map(|&slot| twin.node_in(slot)).collect();
 
         let (results, scope) = scope.run(|| function(&given))?;
         let keys = scope.keys.iter().enumerate();
@@ -104,27 +93,28 @@ impl Draft {
         let (variables, outputs) =
             (keys.collect(), results.into_iter().map(|it| (None, Some(it))).collect());
         let mut draft = Self { scope, stand_ins, outputs, variables, updated: Vec::new() };
-        draft.update(changes.state)?;
-        for (slot, before) in slots.into_iter().zip(before) {
-            let after = changes.state.get(slot);
-            draft.outputs.extend(
-                (after.as_ref().map(|it| it.node().id) != before).then_some((Some(slot), after)),
-            );
+        if let Some(optimizer) = &state.optimizer {
+            draft.update(optimizer, &twin)?;
         }
-        // Each result needs a buffer that the program fills.
-        for output in draft.outputs.iter_mut().filter_map(|it| it.1.as_mut()) {
+        let changed = slots.into_iter().zip(before).filter(|it| twin.node_in(it.0) != it.1);
+        draft.outputs.extend(changed.map(|(slot, _)| (Some(slot), twin.get(slot))));
+        // Each result needs a buffer that the program fills, and no two cells share one.
+        let mut in_cells = FxHashSet::default();
+        for (slot, output) in &mut draft.outputs {
+            let Some(output) = output else { continue };
             let dense = output.detach().contiguous()?;
-            let is_own = dense.node().id > draft.scope.start.node && dense.node().is_pending();
+            let is_own = (dense.node().id > draft.scope.start.node && dense.node().is_pending())
+                && (slot.is_none() || in_cells.insert(dense.node().id));
             *output = if is_own { dense } else { dense.copy()? };
         }
         Ok(draft)
     }
 
-    /// Adds the optimizer's step, if there is one.
-    fn update(&mut self, state: &State<'_>) -> Result<()> {
-        let Some(optimizer) = &state.optimizer else { return Ok(()) };
-        for (at, member) in optimizer.members.iter().enumerate() {
-            let (value, Some(grad)) = (member.parameter.tensor(), member.parameter.grad()) else {
+    /// Adds the optimizer's step.
+    fn update(&mut self, optimizer: &Optimizer, twin: &State<'_>) -> Result<()> {
+        for (at, (member, parameter)) in optimizer.members.iter().zip(&twin.parameters).enumerate()
+        {
+            let (value, Some(grad)) = (parameter.tensor(), parameter.grad()) else {
                 continue;
             };
             let slots = (0..member.rule.state_names().len()).map(|it| Slot::Moment(at, it));
@@ -136,8 +126,8 @@ impl Draft {
                 self.variables.insert(constant.node().id, Variable::Factor(at, factor));
                 constant
             });
-            member.parameter.set(&member.rule.update(&value, &grad, &mut moments, &factors)?)?;
-            member.parameter.zero_grad();
+            parameter.set(&member.rule.update(&value, &grad, &mut moments, &factors)?)?;
+            parameter.zero_grad();
             self.outputs.extend(slots.map(Some).zip(moments.into_iter().map(Some)));
             self.updated.push(at);
         }
@@ -166,8 +156,9 @@ impl Draft {
         let outside = Template::surroundings(OP, &roots, self.scope.start.node)?;
         device.eval(&outside.iter().collect::<Vec<_>>()).await?;
         let stand_ins = self.stand_ins.iter().filter(|it| it.0.numel() > 0);
-        let nodes: Vec<_> = stand_ins.clone().map(|it| it.0.node()).collect();
-        let (replay, lowered) = device.turn().await?.lower(&roots, &nodes)?;
+        let nodes = stand_ins.clone().map(|it| it.0.node().clone()).collect();
+        let (replay, lowered) =
+            device.lower(roots.iter().map(|&it| it.clone()).collect(), nodes).await?;
 
         let sources: FxHashMap<_, _> =
             stand_ins.map(|(it, source)| (it.node().id, source.clone())).collect();
@@ -183,14 +174,19 @@ impl Draft {
             Source::Input(at) => (at, view.layout, check),
             _ => unreachable!("only inputs are checked on the host"),
         };
+        let is_traced = |slot: &Slot| {
+            self.stand_ins.iter().any(|it| matches!(it.1, Source::Cell(cell) if cell == *slot))
+        };
+        let output = |(slot, value): &(Option<Slot>, Option<Tensor>)| Output {
+            slot: *slot,
+            value: value.as_ref().map(form),
+            is_new_gradient: slot
+                .is_some_and(|it| matches!(it, Slot::Gradient(_)) && !is_traced(&it)),
+        };
         Ok(Recording {
-            replay,
+            replay: Arc::new(replay),
             device,
-            outputs: self
-                .outputs
-                .iter()
-                .map(|(slot, it)| Output { slot: *slot, value: it.as_ref().map(form) })
-                .collect(),
+            outputs: self.outputs.iter().map(output).collect(),
             results,
             variables: lowered.constants.iter().filter_map(variable).collect(),
             sources: lowered.inputs.into_iter().map(source).collect(),
@@ -222,17 +218,20 @@ impl Recording {
                 }
                 Source::Cell(slot) => {
                     let value = match (state.get(*slot), slot) {
-                        (None, &Slot::Moment(at, _)) => Tensor::zeros(
-                            state.parameters[at].tensor().shape(),
-                            DType::F32,
-                            &self.device,
-                        )?,
-                        (value, _) => value.expect("the signature says which gradients there are"),
+                        (Some(value), _) => value,
+                        (None, &Slot::Moment(at, _)) => {
+                            let like = state.parameters[at].tensor();
+                            Tensor::zeros(like.shape(), DType::F32, &self.device)?
+                        }
+                        // Another thread has cleared it since the call began.
+                        (None, &Slot::Gradient(at)) => state.parameters[at].tensor().zeros_like(),
+                        (None, _) => unreachable!("parameters and buffers always have a value"),
                     };
                     (exclusive(&value, &mut seen)?.node().clone(), true)
                 }
             };
-            Ok(Feed { node, is_spent: false, may_be_computed })
+            let is_spent = matches!(source, Source::Cell(Slot::Parameter(_) | Slot::Moment(..)));
+            Ok(Feed { node, is_spent, may_be_computed })
         };
         self.sources.iter().map(feed).collect()
     }
@@ -251,53 +250,37 @@ impl Recording {
         arguments
     }
 
-    /// The inputs are [`exclusive`]. If it fails, the cells are left as they were.
+    /// Which node each cell that it reads holds.
+    fn versions(&self, state: &State<'_>) -> Vec<Option<u64>> {
+        let version =
+            |it: &Source| if let Source::Cell(slot) = it { state.node_in(*slot) } else { None };
+        self.sources.iter().map(version).collect()
+    }
+
+    /// The inputs are [`exclusive`]. If it fails before it has begun to overwrite the cells, they are
+    /// left as they were.
     pub async fn run(&self, inputs: &[Tensor], state: &mut State<'_>) -> Result<Vec<Tensor>> {
         for (at, layout, check) in &self.checks {
             check.run(&NodeView { node: inputs[*at].node().clone(), layout: layout.clone() })?;
         }
         let arguments = self.arguments(state);
-        let mut feeds = self.feeds(inputs, state)?;
+        let (versions, feeds) = atomically(|| (self.versions(state), self.feeds(inputs, state)));
+        let mut feeds = feeds?;
         let pending: Vec<_> =
             feeds.iter().map(|it| &it.node).filter(|it| it.value().is_none()).collect();
         self.device.eval(&pending).await?;
-        // Whoever reads a cell from here on waits for the run.
-        let mut turn = self.device.turn().await?;
-        let unfinished = Error::invalid(OP, "the call that was to compute this tensor failed");
-        let results =
-            self.results.iter().map(|&(dtype, len)| Node::lacking(unfinished.clone(), dtype, len));
-        let (results, mut changes, mut returned) =
-            (results.collect::<Vec<_>>(), Changes::to(state), Vec::new());
-        for Output { slot, value } in &self.outputs {
-            let value = value.as_ref().map(|(place, layout, dtype)| match place {
-                Some(at) => Tensor::showing(results[*at].clone(), layout.clone(), &self.device),
-                None => Tensor::constant(0, &layout.shape, *dtype, &self.device),
-            });
-            match slot {
-                Some(slot) => changes.set(*slot, value),
-                None => returned.extend(value),
+
+        let (mut changes, ticket) = atomically(|| -> Result<_> {
+            if self.versions(state) != versions {
+                feeds = self.feeds(inputs, state)?;
             }
-        }
-        // A value is spent if only its feed holds it, and perhaps the note of how to undo its change.
-        let noted = changes.before.iter().filter_map(|it| it.1.as_ref());
-        let noted: FxHashSet<_> =
-            noted.filter(|it| it.is_only_handle()).map(|it| it.node().id).collect();
-        for (feed, source) in feeds.iter_mut().zip(&self.sources) {
-            feed.is_spent = matches!(source, Source::Cell(Slot::Parameter(_) | Slot::Moment(..)))
-                && Arc::strong_count(&feed.node) == 1 + usize::from(noted.contains(&feed.node.id));
-        }
-        turn.replay(&Call {
-            replay: &self.replay,
-            inputs: &feeds,
-            arguments: &arguments,
-            results: &results,
-        })
-        .await?;
-        changes.commit();
-        if let Some(optimizer) = &mut state.optimizer {
-            self.updated.iter().for_each(|&at| optimizer.members[at].state.steps += 1);
-            optimizer.steps += 1;
-        }
-        Ok(returned)
+            let mut changes = Changes::new(state, &self.outputs, &self.results, &self.device);
+            let (replay, results) = (self.replay.clone(), changes.results.clone());
+            // It is queued first, so whoever reads a cell from here on waits for the run.
+            let ticket = self.device.replay(Call { replay, inputs: feeds, arguments, results });
+            changes.apply(&self.updated)?;
+            Ok((changes, ticket))
+        })?;
+        ticket.await.map(|()| std::mem::take(&mut changes.returned))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{cell::RefCell, sync::Arc};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     DType, Device, Error, Result, Tensor,
     graph::{Layout, Node, NodeView},
-    nn::Buffer,
+    nn::{Buffer, Parameter},
     tensor::{HostCheck, tape::Step},
 };
 
@@ -23,13 +23,19 @@ pub(crate) struct Start {
     pub step: u64,
 }
 
-/// A buffer that a branch or a loop uses. Within the scope it holds the stand-in at first.
+/// A buffer that a branch or a loop uses.
 pub(crate) struct Borrowed {
     pub buffer: Buffer,
-    pub before: Tensor,
     pub stand_in: Tensor,
-    /// What the scope left in it.
-    pub after: Tensor,
+    /// What the scope sees in its place. It holds the stand-in at first.
+    pub twin: Buffer,
+}
+
+/// The cells that are the state of a compiled function, by their identities, and their twins.
+pub(crate) struct Declared {
+    pub parameters: FxHashMap<usize, Parameter>,
+    pub buffers: FxHashMap<usize, Buffer>,
+    pub modes: FxHashSet<usize>,
 }
 
 pub(crate) struct Scope {
@@ -37,8 +43,8 @@ pub(crate) struct Scope {
     pub start: Start,
     /// The halves of each random key, in the order of the draws.
     pub keys: Vec<[Tensor; 2]>,
-    /// For `compile`, the cells that are its state. Without them the scope borrows any buffer.
-    pub declared: Option<FxHashSet<usize>>,
+    /// Only `compile` has them. Without them the scope borrows any buffer.
+    pub declared: Option<Declared>,
     pub borrowed: Vec<Borrowed>,
     /// The stand-ins for indices that the host will have, and the checks that wait for those.
     pub on_host: Vec<u64>,
@@ -53,9 +59,6 @@ struct Leave<'a>(&'a mut Option<Scope>);
 impl Drop for Leave<'_> {
     fn drop(&mut self) {
         *self.0 = SCOPES.with_borrow_mut(Vec::pop);
-        for it in self.0.iter_mut().flat_map(|scope| &mut scope.borrowed) {
-            it.after = it.buffer.swap(it.before.clone());
-        }
     }
 }
 
@@ -111,15 +114,38 @@ impl Scope {
         self.fault.get_or_insert(error).clone()
     }
 
-    fn require_declared(&mut self, identity: usize, what: &str) -> Result<()> {
-        if self.declared.as_ref().is_none_or(|it| it.contains(&identity)) {
-            return Ok(());
-        }
+    /// What `find` makes of the declared cells, if it has any.
+    fn declared<T>(
+        &mut self,
+        what: &str,
+        find: impl FnOnce(&Declared) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let found = self.declared.as_ref().map(find);
+        found.map(|it| it.ok_or_else(|| self.undeclared(what))).transpose()
+    }
+
+    fn undeclared(&mut self, what: &str) -> Error {
         let message = format!(
             "the function uses a {what} that is not in its state; declare the module that has it"
         );
-        Err(self.fail(Error::invalid(self.op, message)))
+        self.fail(Error::invalid(self.op, message))
     }
+
+    fn borrow(&mut self, buffer: &Buffer) -> Buffer {
+        if let Some(known) =
+            self.borrowed.iter().find(|it| it.buffer.identity() == buffer.identity())
+        {
+            return known.twin.clone();
+        }
+        let stand_in = self.stand_in(&buffer.latest());
+        let twin = Buffer::new(stand_in.clone());
+        self.borrowed.push(Borrowed { buffer: buffer.clone(), stand_in, twin: twin.clone() });
+        twin
+    }
+}
+
+pub(crate) fn is_tracing() -> bool {
+    SCOPES.with_borrow(|scopes| !scopes.is_empty())
 }
 
 pub(crate) fn refuse_reading() -> Result<()> {
@@ -149,22 +175,24 @@ pub(crate) fn postpones(view: &NodeView, check: HostCheck) -> bool {
     })
 }
 
-pub(crate) fn use_parameter(identity: usize, is_changed: bool) -> Result<()> {
+/// The twin that this thread is to use in place of a parameter, if any.
+pub(crate) fn use_parameter(identity: usize, is_changed: bool) -> Result<Option<Parameter>> {
     SCOPES.with_borrow_mut(|scopes| {
-        scopes.iter_mut().try_for_each(|scope| {
-            if is_changed && scope.declared.is_none() {
-                let message = "a parameter cannot be set within it; return the new value";
-                return Err(scope.fail(Error::invalid(scope.op, message)));
-            }
-            scope.require_declared(identity, "parameter")
-        })
+        if let Some(scope) = scopes.iter_mut().find(|it| is_changed && it.declared.is_none()) {
+            let message = "a parameter cannot be set within it; return the new value";
+            return Err(scope.fail(Error::invalid(scope.op, message)));
+        }
+        // A compiled function cannot be called within another scope.
+        let Some(outermost) = scopes.first_mut() else { return Ok(None) };
+        outermost.declared("parameter", |it| it.parameters.get(&identity).cloned())
     })
 }
 
 pub(crate) fn use_mode(identity: usize) {
     SCOPES.with_borrow_mut(|scopes| {
-        for scope in scopes {
-            let _ = scope.require_declared(identity, "layer with a training mode");
+        if let Some(outermost) = scopes.first_mut() {
+            let find = |it: &Declared| it.modes.get(&identity).copied();
+            let _ = outermost.declared("layer with a training mode", find);
         }
     });
 }
@@ -182,22 +210,18 @@ pub(crate) fn change_gradient(leaf: u64) -> Result<()> {
     })
 }
 
-pub(crate) fn use_buffer(buffer: &Buffer) -> Result<()> {
+/// The twin that this thread is to use in place of a buffer, if any. An outer scope hears of the
+/// buffer when the inner one is applied.
+pub(crate) fn use_buffer(buffer: &Buffer) -> Result<Option<Buffer>> {
     SCOPES.with_borrow_mut(|scopes| {
-        scopes.iter_mut().try_for_each(|scope| {
-            let is_new = scope.borrowed.iter().all(|it| it.buffer.identity() != buffer.identity());
-            if scope.declared.is_none() && is_new {
-                let stand_in = scope.stand_in(&buffer.latest());
-                let (before, after) = (buffer.swap(stand_in.clone()), stand_in.clone());
-                scope.borrowed.push(Borrowed { buffer: buffer.clone(), before, stand_in, after });
-            }
-            scope.require_declared(buffer.identity(), "buffer")
-        })
+        let Some(scope) = scopes.last_mut() else { return Ok(None) };
+        let twin = scope.declared("buffer", |it| it.buffers.get(&buffer.identity()).cloned())?;
+        Ok(Some(twin.unwrap_or_else(|| scope.borrow(buffer))))
     })
 }
 
 impl Borrowed {
     pub fn is_changed(&self) -> bool {
-        !Arc::ptr_eq(self.after.node(), self.stand_in.node())
+        !Arc::ptr_eq(self.twin.latest().node(), self.stand_in.node())
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     DType, Device, MatmulPrecision, Tensor,
     nn::{Buffer, Mode, Module, Parameter, modes},
     optim::{Optimizer, Rule},
+    scope::{Declared, Scope},
     tensor::{autocast::of_product, tape::is_recording},
 };
 
@@ -30,7 +31,9 @@ pub(super) enum Slot {
 pub(super) struct State<'a> {
     /// The optimizer's come first, so that they have the numbers of its members.
     pub parameters: Vec<Parameter>,
-    pub cells: &'a Cells,
+    /// Each once.
+    buffers: Vec<Buffer>,
+    modes: &'a [Mode],
     pub optimizer: Option<&'a mut Optimizer>,
 }
 
@@ -63,13 +66,30 @@ impl<'a> State<'a> {
         let mut parameters = optimizer.as_ref().map_or(Vec::new(), |it| it.parameters());
         let mut seen: FxHashSet<_> = parameters.iter().map(Parameter::identity).collect();
         parameters.extend(cells.parameters.iter().filter(|it| seen.insert(it.identity())).cloned());
-        Self { parameters, cells, optimizer }
+        let buffers = cells.buffers.iter().map(|it| it.1.clone());
+        let buffers = buffers.filter(|it| seen.insert(it.identity())).collect();
+        Self { parameters, buffers, modes: &cells.modes, optimizer }
     }
 
-    pub fn identities(&self) -> FxHashSet<usize> {
-        let buffers = self.cells.buffers.iter().map(|it| it.1.identity());
-        let modes = self.cells.modes.iter().map(Mode::identity);
-        self.parameters.iter().map(Parameter::identity).chain(buffers).chain(modes).collect()
+    /// Twins of its cells that hold stand-ins, as the function of a scope is to see them.
+    pub fn twin(&self, scope: &mut Scope, signature: &Signature) -> State<'static> {
+        let parameters = signature.parameters.iter().map(|(parameter, _, has_grad)| {
+            let value = parameter.tensor();
+            parameter.twin(scope.stand_in(&value), has_grad.then(|| scope.stand_in(&value)))
+        });
+        let buffers = self.buffers.iter().map(|it| Buffer::new(scope.stand_in(&it.latest())));
+        let (parameters, buffers): (Vec<_>, Vec<_>) = (parameters.collect(), buffers.collect());
+        scope.declared = Some(Declared {
+            parameters: self
+                .parameters
+                .iter()
+                .map(Parameter::identity)
+                .zip(parameters.clone())
+                .collect(),
+            buffers: self.buffers.iter().map(Buffer::identity).zip(buffers.clone()).collect(),
+            modes: self.modes.iter().map(Mode::identity).collect(),
+        });
+        State { parameters, buffers, modes: &[], optimizer: None }
     }
 
     pub fn signature(&self, inputs: &[Tensor], device: Option<&Device>) -> Signature {
@@ -83,7 +103,7 @@ impl<'a> State<'a> {
                 .map(|it| (it.clone(), it.requires_grad(), it.grad().is_some()))
                 .collect(),
             rules: self.optimizer.as_ref().map(|it| it.settings().0),
-            modes: self.cells.modes.iter().map(Mode::is_training).collect(),
+            modes: self.modes.iter().map(Mode::is_training).collect(),
             settings: (
                 is_recording(),
                 of_product(DType::F32),
@@ -94,73 +114,43 @@ impl<'a> State<'a> {
 
     /// Each cell once, but for the optimizer's state.
     pub fn slots(&self) -> Vec<Slot> {
-        let (buffers, mut seen) = (&self.cells.buffers, FxHashSet::default());
-        let buffers = (0..buffers.len()).filter(|&at| seen.insert(buffers[at].1.identity()));
         let parameters =
             (0..self.parameters.len()).flat_map(|at| [Slot::Parameter(at), Slot::Gradient(at)]);
-        parameters.chain(buffers.map(Slot::Buffer)).collect()
+        parameters.chain((0..self.buffers.len()).map(Slot::Buffer)).collect()
     }
 
     pub fn get(&self, slot: Slot) -> Option<Tensor> {
         match slot {
             Slot::Parameter(at) => Some(self.parameters[at].tensor().detach()),
             Slot::Gradient(at) => self.parameters[at].grad(),
-            Slot::Buffer(at) => Some(self.cells.buffers[at].1.latest()),
+            Slot::Buffer(at) => Some(self.buffers[at].latest()),
             Slot::Moment(member, at) => {
                 self.optimizer.as_ref()?.members[member].state.tensors.get(at).cloned()
             }
         }
     }
 
-    /// Returns what it held. Moments are added first to last, and taken away last to first.
-    fn swap(&mut self, slot: Slot, value: Option<Tensor>) -> Option<Tensor> {
-        match slot {
-            Slot::Parameter(at) => Some(self.parameters[at].swap(value?)),
-            Slot::Gradient(at) => {
-                let before = self.get(slot);
+    /// The id of the node that a cell holds.
+    pub fn node_in(&self, slot: Slot) -> Option<u64> {
+        self.get(slot).map(|it| it.node().id)
+    }
+
+    /// Only a gradient or a moment can be `None`. Moments are added first to last.
+    pub fn put(&mut self, slot: Slot, value: Option<Tensor>) {
+        match (slot, value) {
+            (Slot::Gradient(at), grad) => {
                 self.parameters[at]
-                    .set_grad(value.as_ref())
+                    .set_grad(grad.as_ref())
                     .expect("it was a gradient in the trace");
-                before
             }
-            Slot::Buffer(at) => Some(self.cells.buffers[at].1.swap(value?)),
-            Slot::Moment(member, at) => {
-                let moments = &mut self.optimizer.as_mut()?.members[member].state.tensors;
-                let before = (at < moments.len()).then(|| moments.remove(at));
-                moments.splice(at..at, value);
-                before
+            (Slot::Moment(member, at), value) => {
+                let optimizer = self.optimizer.as_mut().expect("only a step has moments");
+                let moments = &mut optimizer.members[member].state.tensors;
+                moments.splice(at..moments.len().min(at + 1), value);
             }
-        }
-    }
-}
-
-/// Changes to the cells, which are undone unless they are committed: on an error, on a panic, and
-/// when a call is dropped halfway.
-pub(super) struct Changes<'a, 'b> {
-    pub state: &'b mut State<'a>,
-    /// What each slot held.
-    pub before: Vec<(Slot, Option<Tensor>)>,
-}
-
-impl<'a, 'b> Changes<'a, 'b> {
-    pub fn to(state: &'b mut State<'a>) -> Self {
-        Self { state, before: Vec::new() }
-    }
-
-    pub fn set(&mut self, slot: Slot, value: Option<Tensor>) {
-        let before = self.state.swap(slot, value);
-        self.before.push((slot, before));
-    }
-
-    pub fn commit(mut self) {
-        self.before.clear();
-    }
-}
-
-impl Drop for Changes<'_, '_> {
-    fn drop(&mut self) {
-        while let Some((slot, value)) = self.before.pop() {
-            self.state.swap(slot, value);
+            (Slot::Parameter(at), Some(value)) => self.parameters[at].put(value),
+            (Slot::Buffer(at), Some(value)) => self.buffers[at].put(value),
+            (_, None) => unreachable!("parameters and buffers always have a value"),
         }
     }
 }

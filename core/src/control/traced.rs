@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     DType, Result, Tensor,
@@ -116,22 +116,26 @@ impl Traced {
         let steps = steps.chain(self.captured.iter().cloned().map(Some)).collect();
 
         // A step of the tape has one result. So the outputs leave their gradients here, for a joint step
-        // behind them all.
-        let grads = Arc::new(Mutex::new(vec![None; outputs.len()]));
-        let (this, gate, gathered) = (self.clone(), gate.cloned(), grads.clone());
+        // behind them all. Each pass has its own, as several threads may go through at once.
+        let left = Arc::new(Mutex::new(FxHashMap::<(u64, usize), Tensor>::default()));
+        let (this, gate, gathered) = (self.clone(), gate.cloned(), left.clone());
         let rule = Rule::Saving(Box::new(move |pull: &Pull<'_>| {
-            let grads = lock(&gathered).iter_mut().map(Option::take).collect();
+            let take = |at| lock(&gathered).remove(&(pull.pass, at));
+            let grads = (0..this.outputs.len()).map(take).collect();
             this.pull_back(&inputs, grads, pull.wanted, gate.as_ref())
         }));
         let token = Tensor::constant(0, &[], DType::F32, outputs[0].device());
         let joint = token.clone().with_new_step(State::Op(Arc::new(Link { inputs: steps, rule })));
         let recorded = outputs.into_iter().enumerate().map(|(at, output)| {
-            let (grads, token) = (grads.clone(), token.clone());
-            let leave = move |grad: &Tensor, _| {
-                lock(&grads)[at] = Some(grad.clone());
-                Ok(token.clone())
+            let (left, token) = (left.clone(), token.clone());
+            let leave = move |pull: &Pull<'_>| {
+                lock(&left).insert((pull.pass, at), pull.grad.clone());
+                pull.each(|_| Ok(token.clone()))
             };
-            if self.outputs[at].requires_grad() { output.record(&[&joint], leave) } else { output }
+            match self.outputs[at].requires_grad() {
+                true => output.record_jointly(&[&joint], leave),
+                false => output,
+            }
         });
         Ok(recorded.collect())
     }

@@ -28,7 +28,8 @@ fn receive<'a>(device: &'a Device, roots: &'a [&'a Arc<Node>]) -> BoxFuture<'a, 
     Box::pin(async move {
         let mut senders = Vec::new();
         copy_all(roots, &mut senders).await?;
-        let deferred: Vec<_> = lock(&device.0.deferred).iter().filter_map(|it| it.node()).collect();
+        let deferred: Vec<_> =
+            lock(&device.0.status.deferred).iter().filter_map(|it| it.node()).collect();
         // A fault in work that is only taken along is for whoever reads that work.
         let _ = copy_all(&deferred.iter().collect::<Vec<_>>(), &mut senders).await;
         drop(deferred);
@@ -44,26 +45,32 @@ async fn copy_all(roots: &[&Arc<Node>], senders: &mut Vec<Device>) -> Result<()>
     for node in Node::crossings_behind(roots) {
         let Some(crossing) = node.crossing() else { continue };
         let outcome = copy(crossing.source(), &crossing.from, &crossing.to).await;
-        // Another thread may have made the same copy, and be running on it.
-        let _engine = crossing.to.engine().await?;
-        match outcome {
-            _ if node.crossing().is_none() => {}
-            Ok(value) => node.set_value(value),
-            Err(error) => {
-                if error.is_due_to_data() {
-                    node.set_error(error.clone());
-                }
-                return Err(error);
-            }
-        }
+        crossing.to.in_turn(move |_| settle(&node, outcome)).await?;
         senders.extend((!senders.contains(&crossing.from)).then(|| crossing.from.clone()));
+    }
+    Ok(())
+}
+
+/// It waits for its turn, since another thread may have made the same copy, and be running on it.
+fn settle(node: &Node, copied: Result<Value>) -> Result<()> {
+    match copied {
+        _ if node.crossing().is_none() => {}
+        Ok(value) => node.set_value(value),
+        Err(error) => {
+            if error.is_due_to_data() {
+                node.set_error(error.clone());
+            }
+            return Err(error);
+        }
     }
     Ok(())
 }
 
 async fn copy(source: &Arc<Node>, from: &Device, to: &Device) -> Result<Value> {
     // It takes no deferred work along, since that may wait for this very copy.
-    from.perform(Work::Eval(&[source])).await?;
+    let root = source.clone();
+    from.submit(|engine| Box::pin(async move { engine.perform(Work::Eval(&[&root])).await }))
+        .await?;
     let (value, mut shards) = (source.evaluated()?, Vec::new());
     for shard in &value.shards {
         let home = match shard.home() {

@@ -1,10 +1,16 @@
 //! One eval, from tracing the graph to storing its results, with programs cached in between.
 
-use std::{collections::hash_map::Entry, sync::Arc};
+use std::{
+    collections::hash_map::Entry,
+    sync::{Arc, Mutex, atomic::AtomicBool},
+};
 
 use rustc_hash::FxHashMap;
 
-use super::compile::{Job, Outcome, compile};
+use super::{
+    compile::{Job, Outcome, compile},
+    deferred::Backlog,
+};
 use crate::{
     ByteSize, Error, ErrorKind, Result, Stats,
     executor::Runner,
@@ -14,6 +20,7 @@ use crate::{
     size::MIB,
     sort::sort_by_number,
     storage::{Cuts, Value},
+    sync::lock,
 };
 
 /// When there are more, the half that was used longest ago is dropped.
@@ -21,7 +28,21 @@ const MAX_PROGRAMS: usize = 256;
 /// The same, for the dispatches of all programs. Paged ones can have very many.
 const MAX_DISPATCHES: usize = 400_000;
 
+/// What a device's handles can see and change while its engine runs.
+pub(super) struct Status {
+    pub target: Mutex<Target>,
+    pub stats: Mutex<Stats>,
+    pub deferred: Backlog,
+    pub is_destroyed: AtomicBool,
+}
+
+fn target_of(runner: &Runner) -> Target {
+    let target = runner.executor.target();
+    Target { max_whole_bytes: target.max_whole_bytes.min(runner.limit() / 8), ..target }
+}
+
 pub(super) struct Engine {
+    pub status: Arc<Status>,
     pub runner: Runner,
     /// Each with the number of the eval that last used it.
     pub programs: FxHashMap<Graph, (Job, u64)>,
@@ -32,7 +53,15 @@ pub(super) struct Engine {
 
 impl Engine {
     pub fn new(runner: Runner) -> Self {
-        Self { runner, programs: FxHashMap::default(), counts: Stats::default(), evals: 0 }
+        let (stats, deferred, is_destroyed, programs, counts) = Default::default();
+        let status = Status { target: target_of(&runner).into(), stats, deferred, is_destroyed };
+        let engine = Self { status: Arc::new(status), runner, programs, counts, evals: 0 };
+        engine.publish_stats();
+        engine
+    }
+
+    pub fn publish_stats(&self) {
+        *lock(&self.status.stats) = self.stats();
     }
 
     pub fn stats(&self) -> Stats {
@@ -43,8 +72,7 @@ impl Engine {
     }
 
     pub fn target(&self) -> Target {
-        let target = self.runner.executor.target();
-        Target { max_whole_bytes: target.max_whole_bytes.min(self.runner.limit() / 8), ..target }
+        target_of(&self.runner)
     }
 
     /// What a program may take.
@@ -98,6 +126,20 @@ impl Engine {
         let (working_set, sufficient) = (ByteSize(bytes), ByteSize(needed).with_room_to_page());
         Err(ErrorKind::Budget { op: "pin", working_set, budget: ByteSize(budget), sufficient }
             .into())
+    }
+
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn measure_peak_flops(&mut self) -> Result<f64> {
+        let (mut count, mut best) = (1 << 26, 0f64);
+        for _ in 0..12 {
+            self.runner.begin()?;
+            let started = std::time::Instant::now();
+            let done = self.runner.executor.multiply_adds(count).await?;
+            let rate = done as f64 / started.elapsed().as_secs_f64();
+            // Each run is sized for 40 ms, far from any watchdog.
+            (count, best) = (((0.04 * rate) as u64).max(1 << 24), best.max(2.0 * rate));
+        }
+        Ok(best)
     }
 
     fn forget_old_programs(&mut self) {

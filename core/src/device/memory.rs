@@ -8,7 +8,7 @@ use crate::{ByteSize, ByteSource, DeviceKind, Result, graph::Node, sync::lock};
 impl Device {
     /// Its counts, up to the last finished eval or read, and its memory as it is now.
     pub fn stats(&self) -> Stats {
-        let (stats, pool) = (*lock(&self.0.stats), &self.0.pool);
+        let (stats, pool) = (*lock(&self.0.status.stats), &self.0.pool);
         let [host, spill] = self.0.tiers.stats();
         let allocated = stats.allocated + pool.allocated();
         Stats { in_use: pool.leased(), allocated, host, spill, ..stats }
@@ -16,23 +16,25 @@ impl Device {
 
     /// Starts the peaks of all tiers afresh, from what they hold now.
     pub async fn reset_peaks(&self) {
-        let mut engine = self.0.engine.lock().await;
-        engine.counts.peak = 0;
-        self.0.pool.reset_peak();
-        self.0.tiers.reset_peaks();
-        *lock(&self.0.stats) = engine.stats();
+        self.in_turn(|engine| {
+            engine.counts.peak = 0;
+            engine.runner.pool.reset_peak();
+            engine.runner.tiers.reset_peaks();
+            engine.publish_stats();
+        })
+        .await;
     }
 
     /// Changes the budget for the device's own memory, and evicts what no longer fits. On the CPU
     /// device that is the host's budget.
     pub async fn set_budget(&self, budget: ByteSize) -> Result<()> {
-        self.perform(Work::SetBudget(budget.0)).await.map(drop)
+        self.perform(Work::SetBudget(budget.0)).await
     }
 
     /// Takes every tensor that is not pinned off the device, and gives its memory back. They return
     /// when they are next used.
     pub async fn evict_idle(&self) -> Result<()> {
-        self.perform(Work::EvictIdle).await.map(drop)
+        self.perform(Work::EvictIdle).await
     }
 
     /// Gives back about so much of the memory that is kept for reuse, the last used first, or with
@@ -53,6 +55,10 @@ impl Device {
     }
 
     pub(crate) async fn pin(&self, node: &Arc<Node>) -> Result<()> {
-        self.perform(Work::Pin(node)).await.map(drop)
+        let node = node.clone();
+        self.submit(|engine| {
+            Box::pin(async move { engine.perform(Work::Pin(&node)).await.map(drop) })
+        })
+        .await
     }
 }

@@ -2,6 +2,7 @@
 
 mod compile;
 mod crossing;
+mod deferred;
 mod engine;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
@@ -12,6 +13,7 @@ mod options;
 mod pace;
 mod placement;
 mod precision;
+mod queue;
 mod random;
 mod recovery;
 #[cfg(feature = "compile")]
@@ -20,23 +22,22 @@ mod report;
 
 use std::{
     fmt,
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex, OnceLock, atomic::Ordering},
 };
 
-use engine::Engine;
+pub(crate) use deferred::Deferred;
+use engine::{Engine, Status};
 pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
 pub use placement::log_placement;
 pub(crate) use placement::note_placement;
 pub use precision::MatmulPrecision;
+use queue::{Queue, Ticket};
 pub use random::RngState;
 use recovery::Work;
 pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
-    ErrorKind, Result, Shareable,
+    BoxFuture, Result, Shareable,
     executor::{Controls, Runner, cpu::Cpu},
     graph::Node,
     program::Target,
@@ -45,44 +46,25 @@ use crate::{
 };
 
 /// A CPU or a GPU. Cloning it gives another handle to the same device.
+///
+/// Threads may share it. It takes work in the order of the calls, and a future that is left pending or
+/// is dropped holds up no other.
 #[derive(Clone)]
 pub struct Device(Arc<Shared>);
 
 struct Shared {
     info: DeviceInfo,
-    /// Copies of the engine's, which can be read while it runs.
-    target: Mutex<Target>,
-    stats: Mutex<Stats>,
+    status: Arc<Status>,
     pool: Pool,
     tiers: Tiers,
     controls: Arc<Controls>,
     connection: Option<gpu::Connection>,
-    is_destroyed: AtomicBool,
     random: Mutex<RngState>,
     precision: Mutex<MatmulPrecision>,
-    deferred: Mutex<Vec<Box<dyn Deferred>>>,
     receiver: OnceLock<crossing::Receiver>,
-    /// Overlapping evals queue here.
-    engine: futures::lock::Mutex<Engine>,
-}
-
-/// Work that the next eval takes along.
-pub(crate) trait Deferred: Shareable {
-    /// `None` if nothing wants it any more.
-    fn node(&self) -> Option<Arc<Node>>;
-
-    /// Whether it has a value to go back to, should it meet a bad index.
-    fn can_roll_back(&self) -> bool {
-        false
-    }
-
-    fn roll_back(&self) {}
-}
-
-impl<F: Fn() -> Option<Arc<Node>> + Shareable> Deferred for F {
-    fn node(&self) -> Option<Arc<Node>> {
-        self()
-    }
+    queue: Queue,
+    /// Only the work at the front of the queue locks it.
+    engine: Arc<futures::lock::Mutex<Engine>>,
 }
 
 impl Device {
@@ -156,18 +138,16 @@ impl Device {
         let engine = Engine::new(runner);
         Self(Arc::new(Shared {
             info,
-            target: engine.target().into(),
-            stats: engine.stats().into(),
+            status: engine.status.clone(),
             pool: engine.runner.pool.clone(),
             tiers: engine.runner.tiers.clone(),
             controls: engine.runner.controls.clone(),
             connection,
-            is_destroyed: false.into(),
             random: Mutex::default(),
             precision: Mutex::default(),
-            deferred: Mutex::default(),
             receiver: OnceLock::new(),
-            engine: engine.into(),
+            queue: Queue::new(engine.runner.controls.clone()),
+            engine: Arc::new(engine.into()),
         }))
     }
 
@@ -178,12 +158,12 @@ impl Device {
 
     /// Holds the autotuner back until the next read, for a result that someone is waiting for.
     pub async fn hasten(&self) {
-        self.0.engine.lock().await.runner.executor.hasten();
+        self.in_turn(|engine| engine.runner.executor.hasten()).await;
     }
 
     /// Waits until all the work sent so far has finished.
     pub async fn synchronize(&self) -> Result<()> {
-        self.perform(Work::Synchronize).await.map(drop)
+        self.perform(Work::Synchronize).await
     }
 
     /// Measures its peak in f32 FLOP/s, with a kernel that does nothing but multiply and add. That
@@ -191,36 +171,26 @@ impl Device {
     #[cfg(not(target_arch = "wasm32"))]
     pub async fn measure_peak_flops(&self) -> Result<f64> {
         self.synchronize().await?;
-        let runner = &mut self.engine().await?.runner;
-        let (mut count, mut best) = (1 << 26, 0f64);
-        for _ in 0..12 {
-            runner.begin()?;
-            let started = std::time::Instant::now();
-            let rate = runner.executor.multiply_adds(count).await? as f64
-                / started.elapsed().as_secs_f64();
-            // Each run is sized for 40 ms, far from any watchdog.
-            (count, best) = (((0.04 * rate) as u64).max(1 << 24), best.max(2.0 * rate));
-        }
-        Ok(best)
+        self.submit(|engine| Box::pin(engine.measure_peak_flops())).await
     }
 
     /// Starts to time every kernel and transfer. Each is waited for, which slows the work.
     #[cfg(not(target_arch = "wasm32"))]
     pub async fn start_profile(&self) {
-        self.0.engine.lock().await.runner.start_profile();
+        self.in_turn(|engine| engine.runner.start_profile()).await;
     }
 
     /// Stops timing, and returns a trace as JSON, which <https://ui.perfetto.dev> opens. It is
     /// `None` if no profile was started.
     #[cfg(not(target_arch = "wasm32"))]
     pub async fn finish_profile(&self) -> Option<String> {
-        self.0.engine.lock().await.runner.profile.take().map(|it| it.into_json())
+        self.in_turn(|engine| engine.runner.profile.take().map(|it| it.into_json())).await
     }
 
     /// Makes something go wrong, to test what comes of it.
     #[cfg(feature = "faults")]
     pub async fn inject(&self, fault: crate::Fault) {
-        self.0.engine.lock().await.runner.inject(fault);
+        self.in_turn(move |engine| engine.runner.inject(fault)).await;
     }
 
     /// Has every dispatch take its kernel candidate at this place, counted around its list. Returns
@@ -232,51 +202,63 @@ impl Device {
 
     #[cfg(feature = "check")]
     pub(crate) async fn force_candidate(&self, place: usize) -> Vec<crate::executor::Taken> {
-        self.0.engine.lock().await.runner.executor.force_candidate(place)
+        self.in_turn(move |engine| engine.runner.executor.force_candidate(place)).await
     }
 
     /// Closes it now, although tensors still refer to it. Reads that wait for the GPU fail, and so
     /// does all later work. An app's own wgpu device is left open.
     pub fn destroy(&self) {
-        self.0.is_destroyed.store(true, Ordering::Relaxed);
+        self.0.status.is_destroyed.store(true, Ordering::Relaxed);
         self.0.connection.iter().for_each(gpu::Connection::close);
         self.release_memory(None);
     }
 
-    async fn engine(&self) -> Result<futures::lock::MutexGuard<'_, Engine>> {
-        let engine = self.0.engine.lock().await;
-        match self.0.is_destroyed.load(Ordering::Relaxed) {
-            true => Err(ErrorKind::Device("it was destroyed".into()).into()),
-            false => Ok(engine),
-        }
+    /// Queues work, which has the engine to itself once all work before it is done.
+    fn submit<T: Shareable + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine) -> BoxFuture<'_, T> + Shareable + 'static,
+    ) -> Ticket<'_, T> {
+        let engine = self.0.engine.clone();
+        self.0.queue.push(Box::pin(async move { work(&mut *engine.lock().await).await }))
     }
 
-    async fn perform(&self, work: Work<'_>) -> Result<Vec<u8>> {
-        self.perform_on(&mut *self.engine().await?, work).await
+    /// The same, for work that waits for nothing.
+    fn in_turn<T: Shareable + 'static>(
+        &self,
+        work: impl FnOnce(&mut Engine) -> T + Shareable + 'static,
+    ) -> Ticket<'_, T> {
+        self.submit(|engine| Box::pin(std::future::ready(work(engine))))
     }
 
-    async fn perform_on(&self, engine: &mut Engine, work: Work<'_>) -> Result<Vec<u8>> {
-        let budget = engine.runner.budget;
-        let result = self.0.controls.in_turns(engine.perform(work)).await;
-        *lock(&self.0.stats) = engine.stats();
-        if engine.runner.budget != budget {
-            *lock(&self.0.target) = engine.target();
-        }
-        result
+    fn perform(&self, work: Work<'static>) -> Ticket<'_, Result<()>> {
+        self.submit(move |engine| Box::pin(async move { engine.perform(work).await.map(drop) }))
+    }
+
+    /// Whether no work is queued or running.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.queue.is_empty()
+    }
+
+    /// Waits for the work that is queued now, though not for the GPU.
+    pub(crate) async fn catch_up(&self) {
+        self.in_turn(|_| ()).await;
     }
 
     pub(crate) fn target(&self) -> Target {
-        *lock(&self.0.target)
+        *lock(&self.0.status.target)
     }
 
     #[cfg(feature = "faults")]
     pub(crate) fn posing_as(self, target: Target) -> Self {
-        *lock(&self.0.target) = target;
+        *lock(&self.0.status.target) = target;
         self
     }
 
     pub(crate) fn defer(&self, node: impl Deferred + 'static) {
-        lock(&self.0.deferred).push(Box::new(node));
+        // Another thread's eval must not compute what is only being traced.
+        if !crate::scope::is_tracing() {
+            lock(&self.0.status.deferred).push(Box::new(node));
+        }
     }
 
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
@@ -284,32 +266,17 @@ impl Device {
         if let Some(receive) = self.0.receiver.get() {
             receive(self, roots).await?;
         }
-        let mut engine = self.engine().await?;
-        let deferred = std::mem::take(&mut *lock(&self.0.deferred));
-        let nodes: Vec<Arc<Node>> = deferred.iter().filter_map(|work| work.node()).collect();
-        let all: Vec<_> = roots.iter().copied().chain(&nodes).collect();
-        let Err(error) = self.perform_on(&mut engine, Work::Eval(&all)).await else {
-            return Ok(());
-        };
-        if nodes.is_empty() || matches!(error.kind(), ErrorKind::Cancelled) {
-            return Err(error);
-        }
-        for work in deferred.iter().filter(|work| work.can_roll_back()) {
-            let Some(node) = work.node() else { continue };
-            let outcome = self.perform_on(&mut engine, Work::Eval(&[&node])).await;
-            if outcome.is_err_and(|it| it.is_due_to_data()) {
-                work.roll_back();
-            }
-        }
-        // A fault in work that was only taken along is for whoever reads that work.
-        match self.perform_on(&mut engine, Work::Eval(roots)).await {
-            Err(later) if matches!(later.kind(), ErrorKind::Lost(_)) => Err(error),
-            outcome => outcome.map(drop),
-        }
+        let roots: Vec<_> = roots.iter().map(|&it| it.clone()).collect();
+        self.submit(|engine| {
+            Box::pin(async move { engine.eval_with_deferred(&Vec::from_iter(&roots)).await })
+        })
+        .await
     }
 
     pub(crate) async fn download(&self, shards: &[Arc<Shard>]) -> Result<Vec<u8>> {
-        self.perform(Work::Read(shards)).await
+        let shards = shards.to_vec();
+        self.submit(|engine| Box::pin(async move { engine.perform(Work::Read(&shards)).await }))
+            .await
     }
 }
 

@@ -1,9 +1,11 @@
 //! Work that outlasts a failed allocation, and the loss of a GPU.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use super::engine::Engine;
-use crate::{ByteSize, Error, ErrorKind, Result, graph::Node, size::MIB, storage::Shard};
+use crate::{
+    ByteSize, Error, ErrorKind, Result, graph::Node, size::MIB, storage::Shard, sync::lock,
+};
 
 /// A device that cannot give this much is out of memory for good.
 const MIN_BUDGET: u64 = 2 * MIB;
@@ -12,7 +14,7 @@ const MIN_BUDGET: u64 = 2 * MIB;
 pub(super) enum Work<'a> {
     Eval(&'a [&'a Arc<Node>]),
     #[cfg(feature = "compile")]
-    Replay(&'a super::replay::Call<'a>),
+    Replay(&'a super::replay::Call),
     Read(&'a [Arc<Shard>]),
     Pin(&'a Arc<Node>),
     SetBudget(u64),
@@ -21,8 +23,20 @@ pub(super) enum Work<'a> {
 }
 
 impl Engine {
-    /// Tries again for as long as what went wrong can be mended. Only a read returns bytes.
+    /// Only a read returns bytes.
     pub async fn perform(&mut self, work: Work<'_>) -> Result<Vec<u8>> {
+        if self.status.is_destroyed.load(Ordering::Relaxed) {
+            return Err(ErrorKind::Device("it was destroyed".into()).into());
+        }
+        let controls = self.runner.controls.clone();
+        let result = controls.in_turns(self.persist(work)).await;
+        self.publish_stats();
+        result
+    }
+
+    /// Tries again for as long as what went wrong can be mended.
+    async fn persist(&mut self, work: Work<'_>) -> Result<Vec<u8>> {
+        self.runner.refused = None;
         let (budget, mut refusal, mut was_lost) = (self.runner.budget, None::<Error>, false);
         let mut lowered = None;
         loop {
@@ -100,6 +114,7 @@ impl Engine {
         self.counts.peak = self.stats().peak;
         self.runner.pool.reset_peak();
         self.runner.budget = budget;
+        *lock(&self.status.target) = self.target();
         Ok(())
     }
 

@@ -1,24 +1,28 @@
 //! Runs a graph again on other inputs, with no node made, traced or hashed for its ops.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
     time::Duration,
 };
 
-use futures::lock::MutexGuard;
+use rustc_hash::FxHashSet;
 use web_time::Instant;
 
 use super::{
     Device,
     compile::Job,
     engine::{Engine, job_for, run},
+    queue::Ticket,
     recovery::Work,
 };
 use crate::{
     Error, Result,
-    graph::{Graph, Input, Node, NodeId, Origin, Trace},
+    graph::{Graph, Input, Node, NodeId, NodeView, Origin, Trace},
     storage::{Cuts, Shard, Value},
-    sync::lock,
+    sync::{atomically, lock},
 };
 
 /// Inputs are cut otherwise after a first paged step, and may be held elsewhere now and then.
@@ -49,26 +53,52 @@ pub(crate) struct Lowered {
 /// An input of one call.
 pub(crate) struct Feed {
     pub node: Arc<Node>,
-    /// Nothing needs it afterwards, so the run may overwrite it.
+    /// The run may overwrite it, if nothing else needs it afterwards.
     pub is_spent: bool,
     /// The program must serve whether it comes from the host or from another run.
     pub may_be_computed: bool,
 }
 
-pub(crate) struct Call<'a> {
-    pub replay: &'a Replay,
-    pub inputs: &'a [Feed],
-    pub arguments: &'a [u32],
-    /// They get their values from the run.
-    pub results: &'a [Arc<Node>],
+/// The nodes that get their values from a run. Cells hold some of them from the moment that the run
+/// is queued, so other threads may be building on them by the time that it fails.
+pub(crate) struct Results {
+    pub nodes: Vec<Arc<Node>>,
+    /// For those of cells, a place in the list and what it is to equal if the run fails.
+    pub fallbacks: Vec<(usize, NodeView)>,
+    pub has_failed: AtomicBool,
 }
 
-/// While it is held, no other work runs on the device.
-pub(crate) struct Turn<'a>(&'a Device, MutexGuard<'a, Engine>);
+pub(crate) struct Call {
+    pub replay: Arc<Replay>,
+    pub inputs: Vec<Feed>,
+    pub arguments: Vec<u32>,
+    pub results: Arc<Results>,
+}
+
+/// It has failed, or was withdrawn, unless its results are there.
+impl Drop for Call {
+    fn drop(&mut self) {
+        let Results { nodes, fallbacks, has_failed } = &*self.results;
+        if nodes.iter().any(|it| it.value().is_none()) {
+            fallbacks.iter().for_each(|(at, before)| nodes[*at].set_copy_of(before.clone()));
+            has_failed.store(true, SeqCst);
+        }
+    }
+}
 
 impl Device {
-    pub(crate) async fn turn(&self) -> Result<Turn<'_>> {
-        Ok(Turn(self, self.engine().await?))
+    /// The roots are pending, and all else that they need is ready but for the stand-ins.
+    pub(crate) fn lower(
+        &self,
+        roots: Vec<Arc<Node>>,
+        stand_ins: Vec<Arc<Node>>,
+    ) -> Ticket<'_, Result<(Replay, Lowered)>> {
+        self.in_turn(move |_| Replay::of(&Vec::from_iter(&roots), &stand_ins))
+    }
+
+    /// Call it [`atomically`] with putting the results into their cells.
+    pub(crate) fn replay(&self, call: Call) -> Ticket<'_, Result<()>> {
+        self.submit(|engine| Box::pin(engine.call(call)))
     }
 }
 
@@ -77,19 +107,12 @@ impl Replay {
     pub fn take_compile_time(&self) -> Duration {
         std::mem::take(&mut lock(&self.compile_time))
     }
-}
 
-impl Turn<'_> {
-    /// The roots are pending, and all else that they need is ready but for the stand-ins.
-    pub fn lower(
-        &self,
-        roots: &[&Arc<Node>],
-        stand_ins: &[&Arc<Node>],
-    ) -> Result<(Replay, Lowered)> {
+    fn of(roots: &[&Arc<Node>], stand_ins: &[Arc<Node>]) -> Result<(Self, Lowered)> {
         // Only nodes with a value become inputs.
         let errors: Vec<Option<Error>> = stand_ins.iter().map(|it| it.evaluated().err()).collect();
         for node in stand_ins {
-            let (Node { dtype, len, .. }, shards) = (&***node, vec![Shard::new(0, None)]);
+            let (Node { dtype, len, .. }, shards) = (&**node, vec![Shard::new(0, None)]);
             node.set_value(Value {
                 dtype: *dtype,
                 len: *len,
@@ -105,9 +128,9 @@ impl Turn<'_> {
             .for_each(|(node, it)| node.set_error(it));
 
         let (mut graph, Trace { nodes, arguments, .. }) = traced?;
-        let wanted: rustc_hash::FxHashSet<u64> = roots.iter().map(|it| it.id).collect();
+        let wanted: FxHashSet<u64> = roots.iter().map(|it| it.id).collect();
         let (mut inputs, mut results, mut constants) = (Vec::new(), Vec::new(), Vec::new());
-        let mut stored = rustc_hash::FxHashSet::default();
+        let mut stored = FxHashSet::default();
         for (at, (traced, node)) in graph.nodes.iter_mut().zip(&nodes).enumerate() {
             traced.kept = wanted.contains(&node.id) && stored.insert(node.id);
             results.extend(traced.kept.then_some(at));
@@ -126,24 +149,36 @@ impl Turn<'_> {
             constants,
         };
         let (jobs, compile_time) = Default::default();
-        Ok((Replay { graph: graph.into(), inputs, results, jobs, compile_time }, lowered))
-    }
-
-    pub async fn replay(&mut self, call: &Call<'_>) -> Result<()> {
-        self.0.perform_on(&mut self.1, Work::Replay(call)).await.map(drop)
+        Ok((Self { graph: graph.into(), inputs, results, jobs, compile_time }, lowered))
     }
 }
 
 impl Engine {
+    async fn call(&mut self, mut call: Call) -> Result<()> {
+        // The caller may not have put the results into their cells yet.
+        atomically(|| ());
+        let nodes = call.inputs.iter().map(|it| &it.node);
+        let pending: Vec<_> = nodes.filter(|it| it.value().is_none()).collect();
+        if !pending.is_empty() {
+            self.perform(Work::Eval(&pending)).await?;
+        }
+        let noted: FxHashSet<_> = call.results.fallbacks.iter().map(|it| it.1.node.id).collect();
+        for Feed { node, is_spent, .. } in &mut call.inputs {
+            *is_spent &= Arc::strong_count(node) == 1 + usize::from(noted.contains(&node.id));
+        }
+        self.perform(Work::Replay(&call)).await.map(drop)
+    }
+
     pub async fn replay(
         &mut self,
-        &Call { replay, inputs, arguments, results }: &Call<'_>,
+        Call { replay, inputs, arguments, results }: &Call,
     ) -> Result<()> {
+        let results = &results.nodes;
         let Some(any) = results.first() else { return Ok(()) };
         // A run looks only at the nodes of its inputs and results.
         let nodes = vec![any.clone(); lock(&replay.graph).nodes.len()];
         let (mut trace, mut forms) =
-            (Trace { nodes, arguments: arguments.into(), inputs: Vec::new() }, Vec::new());
+            (Trace { nodes, arguments: arguments.clone(), inputs: Vec::new() }, Vec::new());
         for (index, (feed, &at)) in inputs.iter().zip(&replay.inputs).enumerate() {
             let value = feed.node.evaluated()?;
             let is_computed = feed.may_be_computed || value.source.is_none();

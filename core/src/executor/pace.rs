@@ -20,6 +20,8 @@ pub(crate) struct Controls {
     refuses_work: AtomicBool,
     /// It holds for the work at hand, even if the device is resumed before that has noticed.
     is_cancelled: AtomicBool,
+    /// The work at hand has begun to overwrite tensors, which would be lost if it stopped now.
+    is_overwriting: AtomicBool,
     pub slice: Mutex<Option<Duration>>,
     /// When the work last got the thread back.
     turn_began: Mutex<Option<Instant>>,
@@ -51,22 +53,33 @@ impl Controls {
         self.refuses_work.store(false, SeqCst);
     }
 
+    pub fn begin_overwriting(&self) {
+        self.is_overwriting.store(true, SeqCst);
+    }
+
+    pub fn is_overwriting(&self) -> bool {
+        self.is_overwriting.load(SeqCst)
+    }
+
     pub fn pace(&self, may_stop: bool) -> Pace<'_> {
         Pace { slice: *lock(&self.slice), is_cancelled: may_stop.then_some(&self.is_cancelled) }
     }
 
     /// Runs `work`, and starts a new turn whenever it has waited for anything.
     pub async fn in_turns<T>(&self, work: impl Future<Output = T>) -> T {
+        self.is_overwriting.store(false, SeqCst);
         self.is_cancelled.store(false, SeqCst);
         self.is_cancelled.fetch_or(self.refuses_work.load(SeqCst), SeqCst);
         let (mut work, mut has_waited) = (pin!(work), false);
-        poll_fn(|task| {
+        let outcome = poll_fn(|task| {
             if std::mem::replace(&mut has_waited, true) {
                 *lock(&self.turn_began) = Some(Instant::now());
             }
             work.as_mut().poll(task)
         })
-        .await
+        .await;
+        self.is_overwriting.store(false, SeqCst);
+        outcome
     }
 
     /// Yields if the time slice is used up, and fails if the work is to stop.

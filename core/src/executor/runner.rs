@@ -104,7 +104,8 @@ impl Runner {
     }
 
     /// Returns once the work is done, or queued on the GPU. Until it first writes to an input, a
-    /// failure loses nothing. From then on the nodes in `spent` are gone, and it cannot be cancelled.
+    /// failure loses nothing. From then on the nodes in `spent` are gone, and it is neither cancelled
+    /// nor withdrawn.
     pub async fn run<'a>(
         &mut self,
         compiled: &'a mut Compiled,
@@ -133,6 +134,9 @@ impl Runner {
 
         let (harmless, rest) = run.compiled.plan.steps.split_at(run.compiled.harmless_steps);
         self.follow(harmless, &mut run, true).await?;
+        if !rest.is_empty() {
+            self.controls.begin_overwriting();
+        }
         trace.give_up(spent);
         for buffer in (0..count).filter(|&it| run.compiled.overwrites[it]) {
             run.input(buffer).iter().for_each(|shard| shard.copies().home = None);

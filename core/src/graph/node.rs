@@ -185,6 +185,14 @@ impl Node {
         matches!(*self.state(), State::Pending { .. })
     }
 
+    /// Whether it had data, and some of that is gone.
+    pub fn is_lost(&self) -> bool {
+        match &*self.state() {
+            State::Ready(value) => value.shards.iter().any(|it| it.is_lost()),
+            state => matches!(state, State::Lost(_)),
+        }
+    }
+
     pub fn is_generated(&self) -> bool {
         matches!(&*self.state(), State::Pending { op, .. } if op.is_generated())
     }
@@ -201,6 +209,13 @@ impl Node {
     /// Whatever needs the node fails from now on.
     pub fn set_error(&self, error: Error) {
         self.set_state(State::Lost(error));
+    }
+
+    /// Has one that lacks data be computed as a copy of an older node.
+    #[cfg(feature = "compile")]
+    pub fn set_copy_of(&self, source: NodeView) {
+        let op = Op::Map { function: crate::function::Function::Identity, lane: self.dtype.lane() };
+        self.set_state(State::Pending { op, operands: vec![source], arguments: SmallVec::new() });
     }
 
     fn set_state(&self, state: State) {

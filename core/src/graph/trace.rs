@@ -187,7 +187,7 @@ impl Trace {
     /// is left of them.
     pub fn give_up(&self, nodes: &[NodeId]) {
         for &node in nodes {
-            let reason = "it was being updated in place by a run that failed or was dropped";
+            let reason = "a run failed while it updated it in place; resume from a checkpoint";
             self.nodes[node].set_error(ErrorKind::Lost(reason.into()).into());
         }
     }

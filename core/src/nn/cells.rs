@@ -1,12 +1,22 @@
 //! The parts of a module that change. Each is a cell that swaps one value for the next, and its
 //! clones are the same cell.
+//!
+//! A function that is being traced works on *twins* of the cells, which its thread alone sees.
 
 use std::sync::{
     Arc, Mutex, Weak,
     atomic::{AtomicBool, Ordering},
 };
 
-use crate::{Result, Tensor, device::Deferred, error::require, graph::Node, scope, sync::lock};
+use crate::{
+    Result, Tensor,
+    autograd::gather,
+    device::Deferred,
+    error::require,
+    graph::Node,
+    scope,
+    sync::{atomically, lock},
+};
 
 /// `new`, made fit to take the place of `old`.
 fn replacement(old: &Tensor, new: &Tensor) -> Result<Tensor> {
@@ -36,28 +46,38 @@ impl Parameter {
         Ok(Self(Arc::new(Trained { leaf, is_frozen: false.into() })))
     }
 
+    /// One that holds these stand-ins, for a trace.
+    #[cfg(feature = "compile")]
+    pub(crate) fn twin(&self, value: Tensor, grad: Option<Tensor>) -> Self {
+        let leaf = Mutex::new(value.with_new_step(crate::tensor::tape::State::Leaf(grad)));
+        Self(Arc::new(Trained { leaf, is_frozen: (!self.requires_grad()).into() }))
+    }
+
+    /// The leaf that this thread sees, whether it is frozen or not.
+    fn leaf(&self) -> Tensor {
+        // The trace that this fails says so at its end.
+        let twin = scope::use_parameter(self.identity(), false).unwrap_or_default();
+        lock(&twin.as_ref().unwrap_or(self).0.leaf).clone()
+    }
+
     /// Its value. Gradients flow to it unless it is frozen.
     pub fn tensor(&self) -> Tensor {
-        // The trace that this fails says so at its end.
-        let _ = scope::use_parameter(self.identity(), false);
-        let leaf = lock(&self.0.leaf);
-        if self.requires_grad() { leaf.clone() } else { leaf.detach() }
+        if self.requires_grad() { self.leaf() } else { self.leaf().detach() }
     }
 
     /// Replaces its value, and keeps its shape, dtype and gradient.
     pub fn set(&self, value: &Tensor) -> Result<()> {
-        scope::use_parameter(self.identity(), true)?;
-        let value = replacement(&lock(&self.0.leaf), value)?;
-        self.swap(value);
+        let twin = scope::use_parameter(self.identity(), true)?;
+        twin.as_ref().unwrap_or(self).put(replacement(&self.leaf(), value)?);
         Ok(())
     }
 
-    /// Returns the value before. The new one is known to fit, and may be a leaf of its own.
-    pub(crate) fn swap(&self, value: Tensor) -> Tensor {
-        let mut leaf = lock(&self.0.leaf);
-        let value =
-            if value.requires_grad() { value } else { value.with_step(leaf.step().cloned()) };
-        std::mem::replace(&mut leaf, value)
+    /// For a value that is known to fit.
+    pub(crate) fn put(&self, value: Tensor) {
+        atomically(|| {
+            let mut leaf = lock(&self.0.leaf);
+            *leaf = value.with_step(leaf.step().cloned());
+        });
     }
 
     /// The sum of the gradients since it was last cleared. A frozen parameter has none.
@@ -68,7 +88,12 @@ impl Parameter {
     /// Replaces its gradient. `None` clears it.
     pub fn set_grad(&self, grad: Option<&Tensor>) -> Result<()> {
         scope::use_parameter(self.identity(), false)?;
-        lock(&self.0.leaf).set_grad(grad)
+        self.leaf().set_grad(grad)
+    }
+
+    /// For one that is known to fit.
+    pub(crate) fn add_to_grad(&self, grad: Tensor) -> Result<()> {
+        gather(self.leaf().step().expect("it is a leaf"), grad)
     }
 
     /// Clears its gradient.
@@ -139,18 +164,17 @@ impl Buffer {
 
     /// Its value.
     pub fn tensor(&self) -> Tensor {
-        let _ = scope::use_buffer(self);
-        self.latest()
+        scope::use_buffer(self).unwrap_or_default().as_ref().unwrap_or(self).latest()
     }
 
     pub(crate) fn latest(&self) -> Tensor {
         lock(&self.0).latest.clone()
     }
 
-    /// Returns the value before. The new one is known to fit, and no eval takes it along.
+    /// For a value that is known to fit, and that no eval need take along.
     #[cfg(feature = "compile")]
-    pub(crate) fn swap(&self, value: Tensor) -> Tensor {
-        std::mem::replace(&mut lock(&self.0).latest, value)
+    pub(crate) fn put(&self, value: Tensor) {
+        atomically(|| lock(&self.0).latest = value);
     }
 
     #[cfg(feature = "compile")]
@@ -163,15 +187,17 @@ impl Buffer {
     /// The next eval on the device computes it, so a buffer that is never read builds up no graph.
     /// If that meets a bad index, the buffer keeps the value from before.
     pub fn set(&self, value: &Tensor) -> Result<()> {
-        scope::use_buffer(self)?;
-        let mut values = lock(&self.0);
-        let value = replacement(&values.latest, value)?;
-        let before = std::mem::replace(&mut values.latest, value.clone());
-        if before.node().value().is_some() {
-            values.sound = before;
-        }
-        drop(values);
-        value.device().defer(Arc::downgrade(&self.0));
+        let twin = scope::use_buffer(self)?;
+        let cell = twin.as_ref().unwrap_or(self);
+        let value = replacement(&cell.latest(), value)?;
+        atomically(|| {
+            let mut values = lock(&cell.0);
+            let before = std::mem::replace(&mut values.latest, value.clone());
+            if before.node().value().is_some() {
+                values.sound = before;
+            }
+        });
+        value.device().defer(Arc::downgrade(&cell.0));
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashSet;
 
 use super::{Buffer, Mode, Parameter};
-use crate::{DType, Device, Result, Tensor, error::require};
+use crate::{DType, Device, Result, Tensor, error::require, sync::atomically};
 
 #[derive(Clone, Copy)]
 enum Member<'a> {
@@ -90,7 +90,8 @@ pub trait Module {
             Member::Buffer(it) => Some(it.tensor()),
             Member::Mode(_) => None,
         };
-        collect(self, value).into_iter().collect()
+        // A step on another thread is in it wholly, or not at all.
+        atomically(|| collect(self, value)).into_iter().collect()
     }
 
     /// Takes new values, whose names and shapes must be just those of [`state_dict`](Self::state_dict).
@@ -125,10 +126,14 @@ pub trait Module {
             );
         }
         let new = |name: &String| state[name].to(own[name].device());
-        for (name, parameter) in parameters.iter().filter(|(name, _)| state.contains_key(name)) {
-            parameter.set(&new(name)?)?;
-        }
-        self.named_buffers().iter().try_for_each(|(name, buffer)| buffer.set(&new(name)?))
+        let buffers = self.named_buffers();
+        atomically(|| {
+            for (name, parameter) in parameters.iter().filter(|(name, _)| state.contains_key(name))
+            {
+                parameter.set(&new(name)?)?;
+            }
+            buffers.iter().try_for_each(|(name, buffer)| buffer.set(&new(name)?))
+        })
     }
 
     /// Turns on dropout, and has batch norms use and gather the batch's statistics.

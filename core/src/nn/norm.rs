@@ -1,7 +1,7 @@
 //! Normalisation layers. Each starts with a weight of ones, and a bias of zeros.
 
 use super::{Buffer, Layer, Mode, Module, Parameter};
-use crate::{DType, Device, Ints, Result, RunningStats, Tensor, error::require};
+use crate::{DType, Device, Ints, Result, RunningStats, Tensor, error::require, sync::atomically};
 
 fn filled(shape: &impl Ints, value: i32, device: &Device) -> Result<Parameter> {
     Parameter::new(Tensor::full(shape, value, DType::F32, device)?)
@@ -147,26 +147,30 @@ impl BatchNorm {
     pub fn momentum(self, momentum: f64) -> Self {
         Self { momentum, ..self }
     }
+
+    /// Counts a batch in. An empty one has no statistics.
+    fn track(&self, batch: Option<RunningStats>) -> Result<()> {
+        if let Some(RunningStats { mean, var }) = batch {
+            for (running, new) in [(&self.running_mean, mean), (&self.running_var, var)] {
+                let kept = running.tensor().mul(1.0 - self.momentum)?;
+                running.set(&kept.add(new.mul(self.momentum)?)?)?;
+            }
+        }
+        self.num_batches_tracked.set(&self.num_batches_tracked.tensor().add(1)?)
+    }
 }
 
 impl Layer for BatchNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (weight, bias) = (self.weight.tensor(), self.bias.tensor());
         if !self.mode.is_training() {
-            let stats =
-                RunningStats { mean: self.running_mean.tensor(), var: self.running_var.tensor() };
+            let [mean, var] =
+                atomically(|| [&self.running_mean, &self.running_var].map(Buffer::tensor));
+            let stats = RunningStats { mean, var };
             return x.batch_norm(&stats, Some(&weight), Some(&bias), self.eps);
         }
         let (result, batch) = x.batch_norm_train(Some(&weight), Some(&bias), self.eps)?;
-        if x.numel() > 0 {
-            for (running, new) in [(&self.running_mean, batch.mean), (&self.running_var, batch.var)]
-            {
-                running.set(
-                    &running.tensor().mul(1.0 - self.momentum)?.add(new.mul(self.momentum)?)?,
-                )?;
-            }
-        }
-        self.num_batches_tracked.set(&self.num_batches_tracked.tensor().add(1)?)?;
+        atomically(|| self.track((x.numel() > 0).then_some(batch)))?;
         Ok(result)
     }
 }

@@ -1,9 +1,10 @@
 //! Gradient clipping. It is lazy, and so reads nothing back.
 
 use crate::{
-    DType, Error, Result, Tensor,
+    DType, Device, Error, Result, Tensor,
     error::{Shown, require},
     nn::Parameter,
+    sync::atomically,
 };
 
 pub(super) fn change_grads(
@@ -12,7 +13,7 @@ pub(super) fn change_grads(
 ) -> Result<()> {
     let mut with_grads =
         parameters.iter().filter_map(|parameter| Some((parameter, parameter.grad()?)));
-    with_grads.try_for_each(|(parameter, grad)| parameter.set_grad(Some(&change(grad)?)))
+    atomically(|| with_grads.try_for_each(|(it, grad)| it.set_grad(Some(&change(grad)?))))
 }
 
 /// Scales the gradients so that their joint length is at most `max_norm`. Returns the length before.
@@ -26,7 +27,11 @@ pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor>
     );
     let first =
         parameters.first().ok_or_else(|| Error::invalid(OP, "the list of parameters is empty"))?;
-    let mut squares = Tensor::zeros((), DType::F32, first.tensor().device())?;
+    atomically(|| scale_to(parameters, max_norm, first.tensor().device()))
+}
+
+fn scale_to(parameters: &[Parameter], max_norm: f64, device: &Device) -> Result<Tensor> {
+    let mut squares = Tensor::zeros((), DType::F32, device)?;
     for grad in parameters.iter().filter_map(Parameter::grad) {
         squares = squares
             .add(grad.to_dtype(DType::F32)?.square()?.sum((), false)?.to(squares.device())?)?;

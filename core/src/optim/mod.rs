@@ -20,6 +20,7 @@ mod optimizer;
 mod rules;
 mod scaler;
 mod schedule;
+mod step;
 
 pub use clip::{clip_grad_norm, clip_grad_value};
 pub use optimizer::{Optimizer, OptimizerState, ParameterState};

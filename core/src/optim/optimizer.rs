@@ -2,13 +2,11 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Factors, Rule, Schedule};
+use super::{Factors, Rule, Schedule, step::Step};
 use crate::{
     DType, Error, Result, Tensor,
     error::{Shown, require},
-    eval,
     nn::Parameter,
-    tensor::WeakTensor,
 };
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
@@ -57,17 +55,6 @@ pub struct ParameterState {
 }
 
 impl Member {
-    /// Goes back to a value, a gradient and a state. The update that failed still holds them.
-    fn restore(&mut self, before: &[WeakTensor]) -> Result<()> {
-        let mut tensors: Vec<_> = before.iter().filter_map(WeakTensor::upgrade).collect();
-        if tensors.len() == before.len() {
-            self.state = State { steps: self.state.steps - 1, tensors: tensors.split_off(2) };
-            self.parameter.set(&tensors[0])?;
-            self.parameter.set_grad(Some(&tensors[1]))?;
-        }
-        Ok(())
-    }
-
     fn state_from(&self, saved: &ParameterState) -> Option<State> {
         let value = self.parameter.tensor();
         let names = if saved.steps == 0 { &[] } else { self.rule.state_names() };
@@ -209,18 +196,22 @@ impl Optimizer {
         self.members.iter().for_each(|member| member.parameter.zero_grad());
     }
 
-    /// Updates in place each parameter that has a gradient. If that fails before it has begun, as on
-    /// a bad index or too small a budget for the device, nothing is changed. A failure halfway, as
-    /// on a full disk, loses the parameters: resume from a checkpoint then. Several devices
-    /// are updated in turn, so a failure on a later one is halfway too.
+    /// Updates in place each parameter that has a gradient.
+    ///
+    /// After an error, as on a bad index or too small a budget, the parameters, their gradients and the
+    /// optimizer are as they were. Otherwise the error says to resume from a checkpoint, and is an
+    /// [`ErrorKind::Lost`](crate::ErrorKind::Lost) unless the device has failed for good. That happens
+    /// when a disk fills up halfway, a GPU is lost, or the second of several devices fails.
+    ///
+    /// If the future is dropped, the step is taken wholly or not at all, as [`steps`](Self::steps) shows.
     pub async fn step(&mut self) -> Result<()> {
-        self.update(false).await
+        Step::take(self, false).await
     }
 
     /// A [`step`](Self::step) that also clears the gradients. They then need not all exist at once:
     /// under a memory budget each is dropped as soon as its parameter is updated.
     pub async fn step_and_zero_grad(&mut self) -> Result<()> {
-        self.update(true).await
+        Step::take(self, true).await
     }
 
     /// The bits of those for a member's next update.
@@ -228,40 +219,5 @@ impl Optimizer {
         let Member { rule, state, group, .. } = &self.members[member];
         let lr = self.rates[*group] * self.schedule.factor(self.steps);
         rule.factors(lr, state.steps + 1).map(|it| (it as f32).to_bits())
-    }
-
-    async fn update(&mut self, clears: bool) -> Result<()> {
-        crate::scope::refuse_reading()?;
-        let grads: Vec<_> = self.members.iter().map(|member| member.parameter.grad()).collect();
-        // Otherwise gradients and updates are one program.
-        if grads.iter().flatten().any(|grad| grad.node().may_fail()) {
-            eval(&grads.iter().flatten().collect::<Vec<_>>()).await?;
-        }
-        let (mut changed, mut undo) = (Vec::new(), Vec::new());
-        for (at, grad) in grads.into_iter().enumerate() {
-            let Some(grad) = grad else { continue };
-            let factors =
-                self.factors(at).map(|it| Tensor::constant(it, &[], DType::F32, grad.device()));
-            let Member { parameter, rule, state, .. } = &mut self.members[at];
-            let value = parameter.tensor().detach();
-            let before = [&value, &grad].into_iter().chain(&state.tensors).map(Tensor::downgrade);
-            undo.push((at, before.collect::<Vec<_>>()));
-            state.steps += 1;
-            let zeros = Tensor::constant(0, value.shape(), DType::F32, value.device());
-            state.tensors.resize(rule.state_names().len(), zeros);
-            parameter.set(&rule.update(&value, &grad, &mut state.tensors, &factors)?)?;
-            changed.push(parameter.tensor());
-            changed.extend(state.tensors.iter().cloned());
-        }
-        if clears {
-            self.zero_grad();
-        }
-        self.steps += 1;
-        let outcome = eval(&changed.iter().collect::<Vec<_>>()).await;
-        if outcome.is_err() {
-            self.steps -= 1;
-            undo.iter().try_for_each(|(at, before)| self.members[*at].restore(before))?;
-        }
-        outcome
     }
 }

@@ -81,6 +81,18 @@ impl Drop for Held {
     }
 }
 
+/// Counts so many bytes in if they fit, in one step, so that two threads cannot take the same room.
+fn take_room(account: &Account, bytes: u64, budget: Option<u64>) -> bool {
+    let mut stats = lock(account);
+    let fits = budget.is_none_or(|it| stats.in_use + bytes <= it);
+    if fits {
+        stats.in_use += bytes;
+        stats.written += bytes;
+        stats.peak = stats.peak.max(stats.in_use);
+    }
+    fits
+}
+
 impl Tiers {
     pub fn new(host_budget: Option<u64>, spill: Option<Arc<dyn Spill>>) -> Self {
         let host = Arc::new(Mutex::new(TierStats { budget: host_budget, ..TierStats::default() }));
@@ -109,18 +121,16 @@ impl Tiers {
 
     /// The same, as if the host had another budget.
     pub async fn hold_within(&self, bytes: Vec<u8>, budget: Option<u64>) -> Result<Home> {
-        let in_use = lock(&self.host).in_use;
+        let size = bytes.len() as u64;
         let (bytes, account): (Arc<dyn ByteSource>, _) = match &self.spill {
-            _ if budget.is_none_or(|it| in_use + bytes.len() as u64 <= it) => {
-                (Arc::new(bytes), &self.host)
+            _ if take_room(&self.host, size, budget) => (Arc::new(bytes), &self.host),
+            Some(spill) => {
+                let stored = spill.store(bytes).await?;
+                take_room(&self.spilled, stored.size(), None);
+                (stored, &self.spilled)
             }
-            Some(spill) => (spill.store(bytes).await?, &self.spilled),
-            None => return Err(Self::no_room(bytes.len() as u64)),
+            None => return Err(Self::no_room(size)),
         };
-        let mut stats = lock(account);
-        stats.in_use += bytes.size();
-        stats.written += bytes.size();
-        stats.peak = stats.peak.max(stats.in_use);
         Ok(Home { source: Arc::new(Held { bytes, account: account.clone() }), offset: 0 })
     }
 

@@ -88,10 +88,15 @@ impl Shard {
         self.copies().home.clone()
     }
 
+    pub fn is_lost(&self) -> bool {
+        matches!(*self.copies(), Copies { resident: None, home: None, .. })
+    }
+
     /// A loan keeps it pinned either way.
     pub fn set_user_pin(&self, user_pins: bool) {
         let mut copies = self.copies();
-        (copies.user_pins, copies.is_pinned) = (user_pins, user_pins || copies.loans > 0);
+        let is_held = copies.is_pinned && copies.loans > 0;
+        (copies.user_pins, copies.is_pinned) = (user_pins, user_pins || is_held);
     }
 
     /// The error for a shard that has no copy left.

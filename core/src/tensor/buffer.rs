@@ -18,7 +18,17 @@ use crate::{
 /// submitted: afterwards it may hold another tensor.
 pub struct TensorBuffer {
     lease: Arc<Lease>,
-    shard: Arc<Shard>,
+    _loan: Loan,
+}
+
+/// It begins before its shard is pinned, so that nothing can unpin that in between.
+struct Loan(Arc<Shard>);
+
+impl Loan {
+    fn of(shard: Arc<Shard>) -> Self {
+        shard.copies().loans += 1;
+        Self(shard)
+    }
 }
 
 impl Deref for TensorBuffer {
@@ -29,11 +39,11 @@ impl Deref for TensorBuffer {
     }
 }
 
-impl Drop for TensorBuffer {
+impl Drop for Loan {
     fn drop(&mut self) {
-        let mut copies = self.shard.copies();
+        let mut copies = self.0.copies();
         copies.loans -= 1;
-        copies.is_pinned = copies.loans > 0 || copies.user_pins;
+        copies.is_pinned &= copies.loans > 0 || copies.user_pins;
     }
 }
 
@@ -107,15 +117,21 @@ impl Tensor {
             ByteSize(most)
         );
         let mut dense = self.detach().contiguous()?;
-        dense.eval().await?;
-        if dense.node().evaluated()?.shards.len() > 1 {
-            let whole = Arc::new(dense.to_bytes().await?);
-            dense = Self::from_source(whole, 0, self.shape(), dense.dtype(), self.device())?;
+        loop {
+            dense.eval().await?;
+            if dense.node().evaluated()?.shards.len() > 1 {
+                let whole = Arc::new(dense.to_bytes().await?);
+                dense = Self::from_source(whole, 0, self.shape(), dense.dtype(), self.device())?;
+            }
+            let loan = Loan::of(dense.node().evaluated()?.shards[0].clone());
+            self.device().pin(dense.node()).await?;
+            // Work that was queued in between may have cut it up.
+            if dense.node().evaluated()?.shards.len() == 1 {
+                return Ok(TensorBuffer {
+                    lease: loan.0.resident().ok_or_else(Shard::lost)?,
+                    _loan: loan,
+                });
+            }
         }
-        let shard = dense.node().evaluated()?.shards[0].clone();
-        self.device().pin(dense.node()).await?;
-        let lease = shard.resident().ok_or_else(Shard::lost)?;
-        shard.copies().loans += 1;
-        Ok(TensorBuffer { lease, shard })
     }
 }

@@ -148,12 +148,6 @@ impl Tensor {
         &self.0.view.layout
     }
 
-    /// Whether it has no clone.
-    #[cfg(feature = "compile")]
-    pub(crate) fn is_only_handle(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
-    }
-
     pub(crate) fn downgrade(&self) -> WeakTensor {
         WeakTensor(Arc::downgrade(self.node()), self.0.view.layout.clone(), self.0.device.clone())
     }

@@ -84,6 +84,9 @@ pub(crate) struct Pull<'a> {
     pub grad: &'a Tensor,
     pub wanted: &'a [bool],
     pub step: &'a Arc<Step>,
+    /// It tells apart the backward passes that go through one tape at once.
+    #[cfg_attr(not(feature = "compile"), expect(dead_code, reason = "branches and loops read it"))]
+    pub pass: u64,
 }
 
 impl Pull<'_> {

@@ -5,10 +5,11 @@ use std::{
     io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use coracle::{Device, Tensor};
+use coracle::{Device, Tensor, formats::SafeTensors};
 use coracle_native::{Wait, load_checkpoint};
 use coracle_tests::{
     harness::{Need, Outcome, Suite, assert_mentions, mpirun},
@@ -113,13 +114,29 @@ fn assert_same_weights(got: &Path, wanted: &Path) -> Outcome {
         let errors = Tensor::sub(&got[name], wanted)?.abs()?;
         let [most, mean] =
             [errors.amax((), false)?, errors.mean((), false)?].map(|it| it.item::<f32>().wait());
-        // Adam makes a whole step of a gradient that is mere rounding, so rates are kept small, and it
-        // is the mean that would show a wrong step.
         let (most, mean) = (most?, mean?);
         assert!(
             most <= 1e-4 && mean <= 1e-7,
             "{name} is off by up to {most}, and by {mean} on average"
         );
+    }
+    Ok(())
+}
+
+/// Adam's averages of the gradients, which rounding moves little on any device.
+fn assert_same_gradients(got: &Path, wanted: &Path) -> Outcome {
+    let open = |it: &Path| -> Outcome<_> {
+        let bytes = fs::read(it.join("checkpoint.safetensors"))?;
+        Ok(SafeTensors::open(Arc::new(bytes)).wait()?)
+    };
+    let (got, wanted, cpu) = (open(got)?, open(wanted)?, Device::cpu());
+    let length = |it: &Tensor| it.vector_norm(2.0, (), false)?.item::<f32>().wait();
+    let names: Vec<_> = wanted.names().filter(|it| it.ends_with("/exp_avg")).collect();
+    assert!(!names.is_empty());
+    for name in names {
+        let wanted = wanted.load(name, &cpu).wait()?;
+        let error = length(&got.load(name, &cpu).wait()?.sub(&wanted)?)? / length(&wanted)?;
+        assert!(error <= 1e-4, "{name} is off by a share of {error}");
     }
     Ok(())
 }
@@ -196,16 +213,22 @@ fn finetuning_is_that_of_one_process() -> Outcome {
     Ok(())
 }
 
+/// The weights are held to those of one process on the same GPU. Adam's first step follows the sign of a
+/// gradient, and a few of these lie so near zero that another device's rounding gives the other sign.
+/// The losses and the gradients are held to the CPU's.
 fn finetuning_on_a_paged_gpu_is_that_of_one_process() -> Outcome {
     let (job, flags) =
-        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-5");
-    let wanted = job.losses("alone", flags)?;
+        (Job::new(&Tiny::large(), "a.txt", TEXT)?, "--steps 2 --seq-len 8 --lr 2e-4");
+    let wanted = job.losses("cpu", flags)?;
+    let flags = format!("{flags} --device gpu --gpu-memory 8MiB");
+    job.losses("alone", &flags)?;
     for (ranks, more) in [(2, "--micro-batch 1"), (3, "--shard-optimizer")] {
         let out = ranks.to_string();
-        let run = job.run(&out, &format!("{flags} {more} --device gpu --gpu-memory 8MiB"));
+        let run = job.run(&out, &format!("{flags} {more}"));
         let mut result = run.on_ranks(ranks).json()?;
         assert_within(1e-4, &serde_json::from_value::<Vec<f64>>(result["losses"].take())?, &wanted);
         assert_same_weights(&job.out(&out), &job.out("alone"))?;
+        assert_same_gradients(&job.out(&out), &job.out("cpu"))?;
         let number = |key: &str| result["memory"][key].as_u64();
         assert!(number("paged_in") > Some(0) && number("peak") <= Some(8 << 20), "{result}");
     }

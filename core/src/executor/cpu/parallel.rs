@@ -12,9 +12,24 @@ pub(super) fn threads() -> usize {
 }
 
 /// Runs a whole program on the pool, whose threads then stay awake between dispatches.
+///
+/// The pool is our own, with as many threads as rayon's global one. Those of an app's pool may all be
+/// waiting for this very device.
 #[cfg(not(target_arch = "wasm32"))]
 pub(super) fn on_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    rayon::scope(|_| work())
+    use std::{panic::resume_unwind, sync::LazyLock, thread};
+
+    static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {
+        let builder = rayon::ThreadPoolBuilder::new().num_threads(threads());
+        builder.thread_name(|at| format!("coracle-{at}")).build().expect("threads can be started")
+    });
+    match rayon::current_thread_index() {
+        None => POOL.install(work),
+        // A thread of an app's pool would take the app's other jobs while it waits. One of those may
+        // then wait for the device, on top of the work that it waits for.
+        Some(_) => thread::scope(|scope| scope.spawn(|| POOL.install(work)).join())
+            .unwrap_or_else(|panic| resume_unwind(panic)),
+    }
 }
 
 /// Calls `task` on ranges that together cover `0..count`. `cost` is the work in one item.
