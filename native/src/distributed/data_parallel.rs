@@ -1,7 +1,7 @@
 //! An optimizer whose gradients are averaged over the ranks.
 
 use coracle::{
-    ByteSize, Checkpoint, DType, Error, Result,
+    ByteSize, Checkpoint, DType, Error, ErrorKind, Result,
     nn::{Buffer, Module, Parameter},
     optim::{Optimizer, ParameterState},
 };
@@ -229,6 +229,15 @@ impl<'a> DataParallel<'a> {
             }
         }
         self.optimizer.step_and_zero_grad().wait()?;
+        self.share_changes(&changed).map_err(|cause| {
+            let advice =
+                "the step failed before all ranks had its parameters, so resume from a checkpoint";
+            ErrorKind::Lost(format!("{advice} ({cause})")).into()
+        })
+    }
+
+    /// `changed` has the parameters that each rank has updated for all.
+    fn share_changes(&mut self, changed: &[Vec<Parameter>]) -> Result<()> {
         for (owner, parameters) in changed.iter().enumerate() {
             state::share_parameters(self.world, parameters, owner)?;
             let values = parameters.iter().map(Parameter::tensor);
