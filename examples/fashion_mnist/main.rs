@@ -8,18 +8,17 @@ mod dataset;
 mod network;
 mod plot;
 mod run;
+#[path = "../../native/src/bin/coracle/finetune/signals.rs"]
+mod signals;
 
 use std::{
+    io::{self, Write},
     path::PathBuf,
     process::ExitCode,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
     time::Instant,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Parser;
 use coracle::{
     ByteSize, Device, DeviceChoice,
@@ -34,7 +33,12 @@ use coracle_native::{
 };
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::{dataset::Images, network::Network, run::Run};
+use crate::{
+    dataset::Images,
+    network::Network,
+    run::Run,
+    signals::{Listener, Signal},
+};
 
 const STEPS_PER_CHECKPOINT: u64 = 250;
 
@@ -118,13 +122,14 @@ impl Report {
             self.log.add_histogram(&name, &parameter.tensor(), step)?;
         }
         let line = format!("{rate:.0} images/s, test accuracy {:.2}%", 100.0 * accuracy);
-        self.bar.suspend(|| println!("epoch {}, step {step}: {line}", epoch + 1));
-        Ok(())
+        Ok(self
+            .bar
+            .suspend(|| writeln!(io::stdout(), "epoch {}, step {step}: {line}", epoch + 1))?)
     }
 }
 
-/// Says whether it ran to the end, and was not stopped by SIGTERM.
-fn train(options: &Options, world: &World) -> Result<bool> {
+/// Gives the signal that stopped it, if it did not run to the end.
+fn train(options: &Options, world: &World) -> Result<Option<Signal>> {
     let device =
         Device::open(world.options(options.device).gpu_memory(options.gpu_memory)).wait()?;
     let Options { epochs, batch_size, steps, seed, resume, .. } = options;
@@ -144,7 +149,7 @@ fn train(options: &Options, world: &World) -> Result<bool> {
         if is_first {
             println!("test accuracy {:.2}%", 100.0 * accuracy(&network, &test)?);
         }
-        return Ok(true);
+        return Ok(None);
     }
     let training = DataLoader::new(dataset::load(&folder, "train", &device)?, options.batch_size)?;
     let per_epoch = training.batches() as u64;
@@ -155,19 +160,18 @@ fn train(options: &Options, world: &World) -> Result<bool> {
     let end = total_steps.min(options.steps.unwrap_or(u64::MAX));
     let mut report =
         is_first.then(|| Report::start(options, test, run.steps(), end)).transpose()?;
-    let (is_terminated, mut stops) = (Arc::new(AtomicBool::new(false)), false);
-    signal_hook::flag::register(signal_hook::consts::SIGTERM, is_terminated.clone())?;
+    let (signals, mut stop) = (Listener::start()?, None);
     let images_before = |batch: usize| training.dataset().len().min(batch * options.batch_size);
 
-    while run.steps() < end && !stops {
+    while run.steps() < end && stop.is_none() {
         let (epoch, first) = (run.steps() / per_epoch, (run.steps() % per_epoch) as usize);
         let (started, mut next) = (Instant::now(), first);
         for batch in training.epoch_from(epoch, first).take((end - run.steps()) as usize) {
-            let loss = run.step(&batch?)?;
+            let loss = run.step(&batch?).with_context(|| run.way_back())?;
             next += 1;
             report.iter_mut().try_for_each(|report| report.step(run.steps(), loss))?;
-            stops = world.any(is_terminated.load(Relaxed));
-            if stops {
+            stop = signals.heard(world);
+            if stop.is_some() {
                 break;
             } else if run.steps().is_multiple_of(STEPS_PER_CHECKPOINT) {
                 run.save()?;
@@ -178,26 +182,27 @@ fn train(options: &Options, world: &World) -> Result<bool> {
         run.save()?;
         report
             .iter_mut()
-            .filter(|_| !stops)
+            .filter(|_| stop.is_none())
             .try_for_each(|report| report.epoch(epoch, rate, &run))?;
     }
     if let Some(report) = report {
         report.bar.finish_and_clear();
-        eprintln!(
+        // Unlike `eprintln!`, this does not panic if the terminal has closed.
+        let _ = writeln!(
+            io::stderr(),
             "{} has the checkpoint of step {}, the weights alone, loss.svg, and logs for TensorBoard",
             options.out.display(),
             run.steps()
         );
     }
-    Ok(!stops)
+    Ok(stop)
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
     match distributed::run(|world| train(&options, world)) {
-        Ok(true) => ExitCode::SUCCESS,
-        // What a shell gives for SIGTERM.
-        Ok(false) => ExitCode::from(143),
+        Ok(None) => ExitCode::SUCCESS,
+        Ok(Some(signal)) => ExitCode::from(signal.status()),
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE

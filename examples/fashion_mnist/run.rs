@@ -1,6 +1,6 @@
 //! A network in training, with all that a checkpoint saves.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use coracle::{
@@ -17,6 +17,8 @@ use coracle_native::{
 use crate::{Options, network::Network, plot};
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
+const WEIGHTS: &str = "weights.safetensors";
+const PLOT: &str = "loss.svg";
 
 pub struct Run<'a> {
     pub network: Network,
@@ -25,7 +27,17 @@ pub struct Run<'a> {
     optimizer: DataParallel<'a>,
     batch_size: usize,
     losses: Vec<f32>,
+    /// The step of the checkpoint.
+    saved: u64,
     folder: PathBuf,
+}
+
+/// The weights, and two checkpoints with AdamW's state, are small enough to try.
+fn check_room(network: &Network, folder: &Path) -> Result<()> {
+    let weights: usize = network.parameters().iter().map(|it| 4 * it.tensor().numel()).sum();
+    let trial = folder.join(format!(".room-{}", std::process::id()));
+    write_atomically(&trial, &vec![1; 8 * weights]).context("there is no room for checkpoints")?;
+    Ok(std::fs::remove_file(trial)?)
 }
 
 impl<'a> Run<'a> {
@@ -58,7 +70,14 @@ impl<'a> Run<'a> {
                 "{} holds an earlier run; pass --resume, or another --out",
                 path.display()
             );
+            for file in [WEIGHTS, PLOT].map(|it| options.out.join(it)) {
+                ensure!(!file.exists(), "{} is there already; pass another --out", file.display());
+            }
         }
+        if world.rank() == 0 {
+            check_room(&network, &options.out)?;
+        }
+        let saved = optimizer.steps();
         let optimizer = DataParallel::new(world, &network, optimizer, ParallelOptions::default())?;
         Ok(Self {
             network,
@@ -67,12 +86,24 @@ impl<'a> Run<'a> {
             optimizer,
             batch_size,
             losses,
+            saved,
             folder: options.out.clone(),
         })
     }
 
     pub fn steps(&self) -> u64 {
         self.optimizer.optimizer().steps()
+    }
+
+    /// For the message of a step that failed.
+    pub fn way_back(&self) -> String {
+        let path = self.folder.join(CHECKPOINT);
+        match self.saved {
+            0 => "a step failed before the first checkpoint".into(),
+            step => {
+                format!("a step failed; --resume goes on from step {step}, in {}", path.display())
+            }
+        }
     }
 
     /// Takes this rank's share of a batch, and gives the loss of the whole.
@@ -84,12 +115,18 @@ impl<'a> Run<'a> {
         self.optimizer.step(count)?;
         let own: f32 = loss.map_or(Ok(0.0), |it| it.item().wait())?;
         let loss = self.world.mean(own.into(), count) as f32;
+        ensure!(loss.is_finite(), "its loss is {loss}");
         self.losses.push(loss);
         Ok(loss)
     }
 
     /// Every rank calls it, and rank 0 writes.
     pub fn save(&mut self) -> Result<()> {
+        for tensor in self.network.state_dict().values().filter(|it| it.dtype().is_float()) {
+            let is_finite: bool = tensor.isfinite()?.all((), false)?.item().wait()?;
+            ensure!(is_finite, "{}: it left weights that are not finite", self.way_back());
+        }
+        self.saved = self.steps();
         let Some(checkpoint) = self.optimizer.checkpoint(&self.network)? else { return Ok(()) };
         let losses: String = self.losses.iter().map(|loss| format!("{loss} ")).collect();
         let checkpoint = checkpoint
@@ -97,7 +134,7 @@ impl<'a> Run<'a> {
             .with_note("batch size", self.batch_size)
             .with_note("losses", losses);
         save_checkpoint(self.folder.join(CHECKPOINT), &checkpoint)?;
-        save_checkpoint(self.folder.join("weights.safetensors"), &Checkpoint::of(&self.network))?;
-        Ok(write_atomically(self.folder.join("loss.svg"), plot::svg(&self.losses).as_bytes())?)
+        save_checkpoint(self.folder.join(WEIGHTS), &Checkpoint::of(&self.network))?;
+        Ok(write_atomically(self.folder.join(PLOT), plot::svg(&self.losses).as_bytes())?)
     }
 }

@@ -42,7 +42,7 @@ mod weights;
 
 pub use cache::KvCache;
 pub use config::optional_files;
-pub use conversation::{Conversation, Message};
+pub use conversation::{Chat, Conversation, Message};
 pub use embedding::{Embedding, EmbeddingModel};
 pub use finetune::Finetuning;
 pub use generator::Generator;
@@ -50,7 +50,7 @@ pub use gguf::GgufModel;
 pub use language_model::LanguageModel;
 pub use resnet::ResNet;
 pub use sampling::Sampling;
-pub use tokenizer::{TextStream, Tokenizer};
+pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
 
 fn not_finite() -> crate::Error {
     let message =

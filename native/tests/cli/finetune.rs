@@ -137,14 +137,17 @@ fn a_file_may_be_saved_in_any_way() -> Outcome {
         let utf16 = |unit: fn(u16) -> [u8; 2]| {
             format!("\u{feff}{plain}").encode_utf16().flat_map(unit).collect()
         };
-        let ways: [Vec<u8>; 6] = [
+        let mut ways: Vec<Vec<u8>> = vec![
             format!("\u{feff}{}", plain.replace('\n', "\r\n")).into(),
-            format!("\n{}  \n", plain.replace('\n', "\n\n")).into(),
             plain.replace('\n', "\r").into(),
-            plain.trim_end().into(),
             utf16(u16::to_le_bytes),
             utf16(u16::to_be_bytes),
         ];
+        // In prose, the blank lines and the last line end are part of the text.
+        if plain != TEXT {
+            ways.push(format!("\n{}  \n", plain.replace('\n', "\n\n")).into());
+            ways.push(plain.trim_end().into());
+        }
         let job = Job::new(&Tiny::named("gpt2"), file, &plain)?;
         let want = job.losses("plain", "--steps 2 --seq-len 40")?;
         for (at, bytes) in ways.iter().enumerate() {

@@ -10,33 +10,21 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use coracle::{
     Checkpoint, Device,
-    formats::Files,
-    models::{Finetuning, LanguageModel},
+    models::LanguageModel,
     nn::Module,
     optim::{GradScaler, Optimizer},
 };
-use coracle_native::{
-    Wait, distributed::World, load_checkpoint, save_checkpoint, write_atomically,
-    write_atomically_with,
-};
+use coracle_native::{Wait, distributed::World, load_checkpoint};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-const CHECKPOINT: &str = "checkpoint.safetensors";
-/// The version of the notes that this command puts in a checkpoint.
-const VERSION: (&str, &str) = ("finetune", "1");
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
+/// The note that has the version of the others, and of the way in which the data is read.
+const VERSION: &str = "finetune";
 const SCALER: &str = "loss scale";
 /// What a fresh run would destroy.
 const RESULTS: [&str; 4] =
     [CHECKPOINT, "model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"];
-/// What a whole model takes over from its base.
-const COMPANIONS: [&str; 5] = [
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "generation_config.json",
-];
 
 /// Tells models apart by the start of each weight, since a folder may move and reading all is slow.
 pub fn fingerprint(model: &LanguageModel) -> Result<String> {
@@ -54,6 +42,8 @@ pub struct RunFolder<'a> {
     path: &'a Path,
     world: &'a World,
     resumed: Option<Checkpoint>,
+    /// A run keeps the one that it started with.
+    pub version: u32,
     settings: Vec<(&'static str, String)>,
     /// Locked while the run lasts, where the system can do that.
     _lock: Option<File>,
@@ -63,18 +53,22 @@ impl<'a> RunFolder<'a> {
     /// Every rank reads the checkpoint, and rank 0 alone writes.
     pub fn open(path: &'a Path, resumes: bool, world: &'a World, device: &Device) -> Result<Self> {
         world.agree("--resume", if resumes { "it" } else { "none" })?;
-        let mut resumed = None;
+        let (mut resumed, mut version) = (None, 2);
         if resumes {
             let checkpoint = load_checkpoint(path.join(CHECKPOINT), device)
                 .context("there is nothing to resume")?;
-            let is_ours = checkpoint.note(VERSION.0) == Some(VERSION.1);
-            ensure!(
-                is_ours,
-                "the checkpoint in {} is not from this version of coracle finetune",
-                path.display()
-            );
+            version = match checkpoint.note(VERSION) {
+                Some("1") => 1,
+                Some("2") => 2,
+                _ => bail!(
+                    "the checkpoint in {} is not from this version of coracle finetune",
+                    path.display()
+                ),
+            };
             resumed = Some(checkpoint);
-        } else if let Some(file) = RESULTS.iter().find(|file| path.join(file).exists()) {
+        } else if let Some(file) =
+            RESULTS.iter().find(|file| path.join(file).symlink_metadata().is_ok())
+        {
             let remedy = if *file == CHECKPOINT {
                 "pass --resume, or another --out"
             } else {
@@ -82,7 +76,7 @@ impl<'a> RunFolder<'a> {
             };
             bail!("{} already holds a {file}; {remedy}", path.display());
         }
-        let folder = Self { path, world, resumed, settings: Vec::new(), _lock: None };
+        let folder = Self { path, world, resumed, version, settings: Vec::new(), _lock: None };
         if world.rank() > 0 {
             return Ok(folder);
         }
@@ -123,6 +117,27 @@ impl<'a> RunFolder<'a> {
         Ok(value)
     }
 
+    /// A note of the checkpoint, if there is one and it has that note.
+    pub fn saved<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let note = self.resumed.as_ref().and_then(|it| it.note(name));
+        let parse = |it: &str| {
+            it.parse().ok().with_context(|| format!("the checkpoint has no usable {name}"))
+        };
+        note.map(parse).transpose()
+    }
+
+    /// Has every checkpoint note a value that is not the user's to set.
+    pub fn keep(&mut self, name: &'static str, value: impl Display) {
+        self.settings.push((name, value.to_string()));
+    }
+
+    /// Tells this run from those with other settings, models or data.
+    pub fn hash(&self) -> String {
+        let lines: String =
+            self.settings.iter().map(|(name, it)| format!("{name} {it}\n")).collect();
+        format!("{:.32x}", Sha256::digest(lines))
+    }
+
     /// Lets go of the checkpoint, so that its file can be replaced.
     pub fn resume(&mut self, model: &dyn Module, optimizer: &mut Optimizer) -> Result<()> {
         Ok(self.resumed.take().map_or(Ok(()), |checkpoint| checkpoint.resume(model, optimizer))?)
@@ -138,30 +153,12 @@ impl<'a> RunFolder<'a> {
         Ok(GradScaler::new(scale, good_steps)?)
     }
 
-    pub fn save_checkpoint(
-        &self,
-        checkpoint: Checkpoint,
-        scaler: Option<&GradScaler>,
-    ) -> Result<()> {
-        let checkpoint = checkpoint.with_note(VERSION.0, VERSION.1);
+    /// Adds what a resumed run needs beside the tensors.
+    pub fn with_notes(&self, checkpoint: Checkpoint, scaler: Option<&GradScaler>) -> Checkpoint {
+        let checkpoint = checkpoint.with_note(VERSION, self.version);
         let checkpoint = scaler
             .iter()
             .fold(checkpoint, |it, scaler| it.with_note(SCALER, json!(scaler.state()).to_string()));
-        let checkpoint =
-            self.settings.iter().fold(checkpoint, |it, (name, value)| it.with_note(name, value));
-        Ok(save_checkpoint(self.path.join(CHECKPOINT), &checkpoint)?)
-    }
-
-    /// The files that `generate`, transformers and PEFT read. The weights come last, so a folder that
-    /// has them is whole.
-    pub fn export(&self, tuning: &Finetuning, base_name: &str, base: &dyn Files) -> Result<()> {
-        for file in COMPANIONS {
-            if let Some(source) = base.open(file).wait()? {
-                write_atomically(self.path.join(file), &source.read(0..source.size()).wait()?)?;
-            }
-        }
-        let [config, weights] = tuning.file_names().map(|file| self.path.join(file));
-        write_atomically(config, tuning.config(base_name).as_bytes())?;
-        Ok(write_atomically_with(weights, |sink| tuning.write_weights(sink).wait())?)
+        self.settings.iter().fold(checkpoint, |it, (name, value)| it.with_note(name, value))
     }
 }

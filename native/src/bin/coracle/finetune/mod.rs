@@ -2,50 +2,54 @@
 
 mod data;
 mod folder;
+mod health;
+mod prepare;
+mod results;
+mod room;
+mod signals;
 mod trainer;
 
-use std::{
-    fmt,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Instant,
-};
+use std::{fmt, path::PathBuf, time::Instant};
 
-use anyhow::{Context, Result, ensure};
-use coracle::{
-    DType,
-    models::{Finetuning, LanguageModel, Tokenizer},
-    nn::Module,
-    optim::{AdamW, Optimizer},
-};
-use coracle_native::{
-    LocalModel, SummaryWriter, Wait,
-    distributed::{self, DataParallel, ParallelOptions, World},
-};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use coracle::Checkpoint;
+use coracle_native::{SummaryWriter, distributed, save_checkpoint};
 use indicatif::HumanDuration;
 use serde_json::json;
 
 use self::{
-    data::{Example, Examples},
-    folder::RunFolder,
+    data::Example,
+    folder::{CHECKPOINT, RunFolder},
+    health::Health,
+    results::Results,
+    signals::{Listener, Signal},
     trainer::Trainer,
 };
 use crate::{
     arguments::Finetune,
     devices::{Devices, on_devices},
     output::{keep_quiet, note, note_paging, print_line},
-    setup,
 };
 
-/// SIGTERM ended the run after this step.
+/// The note that has a [`health::Record`].
+const HEALTH: &str = "health";
+/// A run that has diverged gets so many steps to come back, since a spike passes.
+const STEPS_TO_RECOVER: usize = 100;
+
+/// A signal ended the run after this step.
 #[derive(Debug)]
-pub struct Stopped(usize);
+pub struct Stopped(Signal, usize);
+
+impl Stopped {
+    pub fn status(&self) -> u8 {
+        self.0.status()
+    }
+}
 
 impl fmt::Display for Stopped {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SIGTERM stopped the run; step {} is saved, and --resume goes on from it", self.0)
+        let Self(signal, step) = self;
+        write!(f, "{signal} stopped the run; step {step} is saved, and --resume goes on from it")
     }
 }
 
@@ -54,9 +58,10 @@ impl std::error::Error for Stopped {}
 /// A run that is ready for its next step.
 struct Run<'a> {
     arguments: &'a Finetune,
-    base: LocalModel,
     folder: RunFolder<'a>,
+    results: Results,
     trainer: Trainer<'a>,
+    health: Health,
     examples: Box<dyn Iterator<Item = coracle::Result<Example>>>,
     batch_size: usize,
 }
@@ -66,118 +71,44 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
         if world.rank() > 0 {
             keep_quiet();
         }
+        let mut saved = None;
         let outcome = on_devices(&arguments.device, world, |devices| {
-            Run::prepare(arguments, world, devices)?.train(devices, json)
+            Run::prepare(arguments, world, devices)?.train(devices, json, &mut saved)
+        });
+        let outcome = outcome.map_err(|error| match saved {
+            None => error,
+            Some(0) => anyhow!("{error:#}; the run has saved no checkpoint"),
+            Some(step) => anyhow!(
+                "{error:#}; the checkpoint {} has step {step}, and --resume goes on from it",
+                arguments.out.join(CHECKPOINT).display()
+            ),
         });
         if world.size() == 1 { outcome } else { outcome.context(format!("rank {}", world.rank())) }
     })?;
-    stopped.map_or(Ok(()), |it| Err(it.into()))
+    let Some(stopped) = stopped else { return Ok(()) };
+    note(&stopped);
+    std::process::exit(stopped.status().into())
 }
 
-fn dtype_named(name: &str) -> DType {
-    [DType::F16, DType::BF16].into_iter().find(|it| it.name() == name).unwrap_or(DType::F32)
-}
-
-impl<'a> Run<'a> {
-    fn prepare(
-        arguments: &'a Finetune,
-        world: &'a World,
-        devices: &mut Devices<'_>,
-    ) -> Result<Self> {
-        let (device, last) = (devices.first().clone(), arguments.steps);
-        let Finetune { checkpoint_every: every, lr, out, .. } = arguments;
-        let (lr, out) = (lr.map_or("unset".into(), |it| it.to_string()), out.display());
-        let flags = format!("--steps {last}\n--checkpoint-every {every}\n--lr {lr}\n--out {out}");
-        world.agree("their settings", &flags)?;
-        let mut base = world.rank_zero_first(|| setup::hub().open(&arguments.model))?;
-        let (mut model, tokenizer) =
-            (LanguageModel::load(&base, &device).wait()?, Tokenizer::load(&base).wait()?);
-        let mut folder = RunFolder::open(&arguments.out, arguments.resume, world, &device)?;
-        folder.setting(
-            "a model with the hash",
-            Some(folder::fingerprint(&model)?),
-            String::new(),
-        )?;
-        let batch_size = folder.setting("--batch-size", arguments.batch_size, 4)?;
-        let seq_len =
-            folder.setting("--seq-len", arguments.seq_len, model.context_len().min(256))?;
-        let seed = folder.setting("--seed", arguments.seed, 0)?;
-        let rank = folder.setting("--lora-rank", arguments.lora_rank, 0)?;
-        let format = folder.setting(
-            "--quantize",
-            arguments.quantize.map(|it| it.to_string()),
-            String::new(),
-        )?;
-        if !format.is_empty() {
-            ensure!(
-                rank > 0,
-                "quantised weights cannot be trained; pass --lora-rank with --quantize"
-            );
-            base = world.rank_zero_first(|| setup::quantised(base, Some(format.parse()?)))?;
-            model = LanguageModel::load(&base, &device).wait()?;
-        }
-        let mixed = folder.setting(
-            "--mixed-precision",
-            arguments.mixed_precision.clone(),
-            String::new(),
-        )?;
-        let dtype = dtype_named(&mixed);
-        let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
-        let context = model.context_len();
-        ensure!(
-            seq_len <= context,
-            "--seq-len is {seq_len}, but the model's context holds {context} tokens"
-        );
-        let examples = Examples::read(&arguments.data, &model, &tokenizer, seq_len)?;
-        folder.setting("data with the hash", Some(examples.fingerprint()), String::new())?;
-
-        let model = devices.place(model, |model, all| match rank {
-            0 => model.split_for_training(all),
-            _ => model.split(all, 0),
-        })?;
-        model.device().manual_seed(seed);
-        let (tuning, usual_lr) = match rank {
-            0 => (Finetuning::full(&model).wait()?, 5e-5),
-            _ => (Finetuning::lora(&model, rank)?, 2e-4),
-        };
-        let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(usual_lr))?;
-        folder.resume(&tuning, &mut optimizer)?;
-        arguments.lr.map_or(Ok(()), |lr| optimizer.set_lr(0, lr))?;
-        let options = ParallelOptions::default()
-            .gradient_dtype(dtype_named(
-                arguments.compress_gradients.as_deref().unwrap_or_default(),
-            ))
-            .shard_state(arguments.shard_optimizer);
-        let optimizer = DataParallel::new(world, &tuning, optimizer, options)?;
-
-        let done = optimizer.optimizer().steps() as usize;
-        ensure!(done <= last, "the run has taken {done} steps already; pass more --steps");
-        let trained: usize = tuning.parameters().iter().map(|it| it.tensor().numel()).sum();
-        let ranks =
-            if world.size() > 1 { format!(" on {} ranks", world.size()) } else { String::new() };
-        note(format!("training {trained} parameters{ranks}, from step {done} to {last}"));
-        if batch_size < world.size() {
-            note(format!(
-                "--batch-size {batch_size} is that of all ranks together, so some get no example"
-            ));
-        }
-        let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width);
-        let device = model.device().clone();
-        let trainer =
-            Trainer { world, tuning, optimizer, device, micro_batch, width, dtype, scaler };
-        let examples = Box::new(examples.stream(seed, done * batch_size)?);
-        Ok(Self { arguments, base, folder, trainer, examples, batch_size })
-    }
-
-    fn train(mut self, devices: &Devices<'_>, json: bool) -> Result<Option<Stopped>> {
+impl Run<'_> {
+    /// Until the training is over, `saved` has the step of the checkpoint, for the message of an error.
+    fn train(
+        mut self,
+        devices: &Devices<'_>,
+        json: bool,
+        saved: &mut Option<usize>,
+    ) -> Result<Option<Stopped>> {
         let (arguments, world) = (self.arguments, self.trainer.world);
-        let (done, last) = (self.trainer.optimizer.optimizer().steps() as usize, arguments.steps);
+        let (done, last) = (self.trainer.steps(), arguments.steps);
+        *saved = Some(done);
         let mut log = (world.rank() == 0)
             .then(|| SummaryWriter::new(arguments.out.join("logs")))
             .transpose()?;
         log.iter_mut().try_for_each(|log| log.purge_from(done as u64 + 1))?;
-        let is_terminated = Arc::new(AtomicBool::new(false));
-        signal_hook::flag::register(signal_hook::consts::SIGTERM, is_terminated.clone())?;
+        if done < last {
+            self.health.start(&self.trainer)?;
+        }
+        let (signals, mut diverged_at) = (Listener::start()?, None);
 
         let (mut losses, mut uploaded_last_step, started) = (Vec::new(), 0, Instant::now());
         for step in done + 1..=last {
@@ -201,20 +132,40 @@ impl<'a> Run<'a> {
                 log.add_scalar("train/loss", loss, step as u64)?;
                 log.add_scalar("train/seconds", seconds, step as u64)?;
             }
-            let stops = step < last && world.any(is_terminated.load(Relaxed));
-            if step % arguments.checkpoint_every == 0 || step == last || stops {
-                self.save(step)?;
+            let signal = if step < last { signals.heard(world) } else { None };
+            let is_end = step == last || signal.is_some();
+            if step % arguments.checkpoint_every != 0 && !is_end {
+                continue;
             }
-            if stops {
-                return Ok(Some(Stopped(step)));
+            match self.health.symptom(&self.trainer)? {
+                None => {
+                    diverged_at = None;
+                    self.save(saved)?;
+                }
+                Some(symptom)
+                    if is_end || step >= *diverged_at.get_or_insert(step) + STEPS_TO_RECOVER =>
+                {
+                    let aside = self
+                        .set_aside()?
+                        .map(|it| format!(" (that step is kept in {})", it.display()));
+                    bail!(
+                        "the run has diverged by step {step}: {symptom}{}; lower --lr",
+                        aside.unwrap_or_default()
+                    );
+                }
+                Some(symptom) => note(format!("step {step} is not saved, since {symptom}")),
+            }
+            if let Some(signal) = signal {
+                return Ok(Some(Stopped(signal, step)));
             }
         }
         if world.rank() > 0 {
             return Ok(None);
         }
         if done == last {
-            self.export()?;
+            self.results.write(&self.trainer.tuning, last)?;
         }
+        *saved = None;
         let (out, traffic) =
             (arguments.out.display().to_string(), self.trainer.optimizer.traffic());
         if !json {
@@ -225,17 +176,47 @@ impl<'a> Run<'a> {
         devices.print_result(result, uploaded_last_step).map(|()| None)
     }
 
-    /// Every rank takes part, and rank 0 writes.
-    fn save(&mut self, step: usize) -> Result<()> {
-        let Some(checkpoint) = self.trainer.optimizer.checkpoint(&self.trainer.tuning)? else {
-            return Ok(());
-        };
-        self.trainer.check_is_finite(step)?;
-        self.folder.save_checkpoint(checkpoint, self.trainer.scaler.as_ref())?;
-        self.export()
+    /// Every rank takes part, and rank 0 gets it.
+    fn checkpoint(&mut self) -> Result<Option<Checkpoint>> {
+        let checkpoint = self.trainer.optimizer.checkpoint(&self.trainer.tuning)?;
+        Ok(checkpoint.map(|it| self.folder.with_notes(it, self.trainer.scaler.as_ref())))
     }
 
-    fn export(&self) -> Result<()> {
-        self.folder.export(&self.trainer.tuning, &self.arguments.model, &self.base)
+    fn save(&mut self, saved: &mut Option<usize>) -> Result<()> {
+        let (step, record) = (self.trainer.steps(), self.health.record);
+        if let Some(checkpoint) = self.checkpoint()? {
+            let checkpoint =
+                record.iter().fold(checkpoint, |it, record| it.with_note(HEALTH, record));
+            save_checkpoint(self.arguments.out.join(CHECKPOINT), &checkpoint)?;
+        }
+        // No other rank may name a checkpoint that is not there yet.
+        self.trainer.world.barrier();
+        *saved = Some(step);
+        match self.trainer.world.rank() {
+            0 => self.results.write(&self.trainer.tuning, step),
+            _ => Ok(()),
+        }
+    }
+
+    /// Saves a step that has diverged in a folder of its own, since the user may judge otherwise. It
+    /// has no record of health, so a run that resumes there takes it as sound.
+    fn set_aside(&mut self) -> Result<Option<PathBuf>> {
+        let (step, out) = (self.trainer.steps(), &self.arguments.out);
+        let names = (1..).map(|at| match at {
+            1 => out.join(format!("diverged-{step}")),
+            _ => out.join(format!("diverged-{step}-{at}")),
+        });
+        let folder = names.take(100).find(|it| it.symlink_metadata().is_err());
+        let kept = self.checkpoint()?.zip(folder).and_then(|(checkpoint, folder)| {
+            let written = save_checkpoint(folder.join(CHECKPOINT), &checkpoint)
+                .map_err(anyhow::Error::from)
+                .and_then(|()| {
+                    self.results.in_folder(folder.clone()).write(&self.trainer.tuning, step)
+                });
+            written.inspect_err(|error| note(format!("{error:#}"))).ok().map(|()| folder)
+        });
+        // A rank that fails ends the job, so the others wait for the files.
+        self.trainer.world.barrier();
+        Ok(kept)
     }
 }

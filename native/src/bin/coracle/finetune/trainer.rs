@@ -1,7 +1,10 @@
 //! One step of training.
 
 use anyhow::{Result, ensure};
-use coracle::{DType, Device, Tensor, autocast, models::Finetuning, nn::Module, optim::GradScaler};
+use coracle::{
+    DType, Device, Tensor, autocast, autograd::no_grad, models::Finetuning, nn::Module,
+    optim::GradScaler,
+};
 use coracle_native::{
     Wait,
     distributed::{DataParallel, World},
@@ -23,11 +26,19 @@ pub struct Trainer<'a> {
 }
 
 impl Trainer<'_> {
+    /// How many have been taken, in this run and those that it resumes.
+    pub fn steps(&self) -> usize {
+        self.optimizer.optimizer().steps() as usize
+    }
+
+    fn share_of(&self, examples: &[Example]) -> Vec<Example> {
+        examples.iter().skip(self.world.rank()).step_by(self.world.size()).cloned().collect()
+    }
+
     /// Returns the mean loss of the batch's targets, however it is cut between ranks and into
     /// micro-batches.
     pub fn step(&mut self, batch: &[Example]) -> Result<f32> {
-        let own: Vec<_> =
-            batch.iter().skip(self.world.rank()).step_by(self.world.size()).cloned().collect();
+        let own = self.share_of(batch);
         let targets = own.iter().map(Example::targets).sum();
         loop {
             let (earlier, last) = self.gather_gradients(&own, targets)?;
@@ -66,18 +77,25 @@ impl Trainer<'_> {
         self.scaler.as_mut().map_or_else(|| Ok(loss.clone()), |it| it.scale(loss))
     }
 
-    /// The loss shows a step that diverged only at the next one, too late for a good checkpoint.
-    pub fn check_is_finite(&self, step: usize) -> Result<()> {
-        let each = self
-            .tuning
-            .state_dict()
-            .into_values()
-            .map(|it| it.isfinite()?.all((), false)?.to(&self.device));
-        let all = Tensor::stack(&each.collect::<Result<Vec<_>, _>>()?, 0)?.all((), false)?;
-        ensure!(
-            all.item::<bool>().wait()?,
-            "step {step} left weights that are not finite; lower --lr"
-        );
-        Ok(())
+    /// The mean loss of some examples, without a step. Each rank takes so many at a time.
+    pub fn evaluate(&self, examples: &[Example], at_once: usize) -> Result<f32> {
+        let (own, mut sum) = (self.share_of(examples), 0.0);
+        for part in own.chunks(at_once.min(self.micro_batch)) {
+            let [inputs, wanted] = data::tensors(part, self.width, &self.device)?;
+            let loss = no_grad(|| autocast(self.dtype, || self.tuning.loss(&inputs, &wanted)))?;
+            sum += f64::from(loss.item::<f32>().wait()?);
+        }
+        let targets = own.iter().map(Example::targets).sum();
+        Ok(self.world.mean(sum / targets as f64, targets) as f32)
+    }
+
+    /// The largest magnitude among the trained weights. It is infinite if one is not finite.
+    pub fn largest_weight(&self) -> Result<f32> {
+        let each = self.tuning.state_dict().into_values().map(|it| {
+            let sizes = it.abs()?.masked_fill(&it.isnan()?, f64::INFINITY)?;
+            sizes.amax((), false)?.to(&self.device)
+        });
+        let all = Tensor::stack(&each.collect::<Result<Vec<_>, _>>()?, 0)?;
+        Ok(all.amax((), false)?.item().wait()?)
     }
 }

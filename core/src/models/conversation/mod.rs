@@ -1,36 +1,11 @@
 //! A chat's history.
 
-use serde::Serialize;
+mod chat;
+mod message;
 
+pub use self::{chat::Chat, message::Message};
 use super::Tokenizer;
 use crate::{ErrorKind, Result};
-
-/// One message of a chat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Message {
-    /// `system`, `user` or `assistant`.
-    pub role: String,
-    /// The text.
-    pub content: String,
-}
-
-impl Message {
-    /// Instructions for the whole chat.
-    pub fn system(content: impl Into<String>) -> Self {
-        Self { role: "system".into(), content: content.into() }
-    }
-
-    /// What the user said.
-    pub fn user(content: impl Into<String>) -> Self {
-        Self { role: "user".into(), content: content.into() }
-    }
-
-    /// What the model said.
-    pub fn assistant(content: impl Into<String>) -> Self {
-        Self { role: "assistant".into(), content: content.into() }
-    }
-}
 
 /// Messages that are kept within a model's context by dropping the oldest turns.
 #[derive(Clone, Debug, Default)]

@@ -1,0 +1,216 @@
+//! Between text and tokens.
+
+mod classes;
+mod long;
+mod settings;
+mod stream;
+mod version_1;
+
+use std::{ops::Range, sync::Arc};
+
+use tokenizers::{ModelWrapper, PostProcessor, TruncationDirection};
+
+use self::settings::Settings;
+pub use self::{stream::TextStream, version_1::Version1Tokenizer};
+use super::{
+    Chat, Message,
+    template::{Template, local_time},
+};
+use crate::{
+    Error, ErrorKind, Result,
+    formats::{Files, damaged, read_text},
+};
+
+/// What `clean_up_tokenization_spaces` takes the spaces out of.
+const SPACED: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
+
+/// A model's tokenizer and chat template. Cloning it is cheap.
+#[derive(Clone)]
+pub struct Tokenizer {
+    inner: Arc<tokenizers::Tokenizer>,
+    template: Option<Arc<Template>>,
+    /// What the template is told the time is, if that is not the clock's.
+    time: Option<i64>,
+    end_token: Option<u32>,
+    cleans_up_spaces: bool,
+    /// Where a text that is too long is cut.
+    cut_side: TruncationDirection,
+}
+
+fn failure(error: tokenizers::Error) -> Error {
+    ErrorKind::Model(format!("the tokenizer failed: {error}")).into()
+}
+
+fn no_template() -> Error {
+    ErrorKind::Model("the model has no chat template; train it on plain text".into()).into()
+}
+
+async fn read_tokenizer_json(files: &dyn Files) -> Result<tokenizers::Tokenizer> {
+    let (json, source) = read_text(files, "tokenizer.json").await?.ok_or_else(|| {
+        Error::file(
+            files.name(),
+            "it has no tokenizer.json; transformers' save_pretrained writes one",
+        )
+    })?;
+    json.parse().map_err(|error| damaged(source.name(), error))
+}
+
+/// Settings left over from training would cut or pad a prompt silently.
+fn forget_lengths(inner: &mut tokenizers::Tokenizer) -> Result<()> {
+    inner.with_padding(None).with_truncation(None).map(drop).map_err(failure)
+}
+
+impl Tokenizer {
+    /// The files that it reads if they are there, besides `tokenizer.json` and `config.json`.
+    #[doc(hidden)]
+    pub const SIDE_FILES: [&str; 7] = settings::FILES;
+
+    /// Reads `tokenizer.json`, and the settings, added tokens and chat templates in the files beside
+    /// it, as transformers' `AutoTokenizer` does.
+    pub async fn load(files: &dyn Files) -> Result<Self> {
+        let mut inner = read_tokenizer_json(files).await?;
+        let settings = Settings::read(files, &inner).await?;
+        classes::apply(&settings, &mut inner).map_err(failure)?;
+        forget_lengths(&mut inner)?;
+
+        let is_bpe = matches!(inner.get_model(), ModelWrapper::BPE(_));
+        let for_bpe = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
+        let cleans_up_spaces = settings.flag("clean_up_tokenization_spaces", false)
+            && (!is_bpe || settings.flag(for_bpe, false));
+        let end_token = settings.token("eos_token").and_then(|it| inner.token_to_id(it));
+        let Settings { templates, named_tokens, cut_side, .. } = settings;
+        let texts = named_tokens.into_iter().map(|(name, it)| (name, it.content)).collect();
+        let template = (!templates.is_empty()).then(|| Arc::new(Template::new(templates, texts)));
+        let inner = Arc::new(inner);
+        Ok(Self { inner, template, time: None, end_token, cleans_up_spaces, cut_side })
+    }
+
+    /// Whether the model has a chat template.
+    pub fn has_chat_template(&self) -> bool {
+        self.template.is_some()
+    }
+
+    /// The same tokenizer without its chat template.
+    #[must_use]
+    pub fn without_chat_template(self) -> Self {
+        Self { template: None, ..self }
+    }
+
+    /// The time that the chat template shows, if it shows one. It counts microseconds from the start
+    /// of 1970 on the local clock.
+    pub fn template_time(&self) -> Option<i64> {
+        self.template.as_ref().filter(|it| it.shows_time).map(|_| self.now())
+    }
+
+    /// The same tokenizer with its clock stopped at a [`template_time`](Self::template_time), so that
+    /// a chat has the same tokens on any day.
+    #[must_use]
+    pub fn with_template_time(self, time: i64) -> Self {
+        Self { time: Some(time), ..self }
+    }
+
+    fn now(&self) -> i64 {
+        self.time.unwrap_or_else(local_time)
+    }
+
+    /// Its `eos_token`.
+    pub fn end_token(&self) -> Option<u32> {
+        self.end_token
+    }
+
+    /// The token with which the chat template ends a turn of the assistant, if it has one for that.
+    pub fn turn_end_token(&self) -> Option<u32> {
+        let mark = self.template.as_ref()?.turn_end(self.now()).ok()?;
+        let (tokens, added) = (self.ids(&mark, false).ok()?, self.inner.get_added_tokens_decoder());
+        let special = tokens.iter().find(|id| added.get(id).is_some_and(|it| it.special));
+        let other = || match self.ids(mark.trim(), false).ok()?[..] {
+            [only] => Some(only),
+            _ => tokens.iter().copied().find(|id| added.contains_key(id)),
+        };
+        special.copied().or_else(other)
+    }
+
+    /// The tokens of a text, with the start token if the model uses one.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
+        self.ids(text, true)
+    }
+
+    /// The prompt that asks for the assistant's next message. Without a chat template it is the
+    /// messages' text, each on a new line.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.encode_prompt(&Chat::new(messages))
+    }
+
+    /// [`encode_chat`](Self::encode_chat) for a chat with tools or other variables.
+    pub fn encode_prompt(&self, chat: &Chat) -> Result<Vec<u32>> {
+        self.ids(&self.render(chat, true)?, self.template.is_none())
+    }
+
+    /// A chat as text. If it `asks`, that ends with the start of the assistant's next message.
+    pub fn render(&self, chat: &Chat, asks: bool) -> Result<String> {
+        match &self.template {
+            Some(template) => template.render(chat, asks, self.now()),
+            None => Ok(chat.messages.iter().map(|it| &*it.content).collect::<Vec<_>>().join("\n")),
+        }
+    }
+
+    /// The tokens of a whole chat, each with whether the assistant says it. Those are the ones to
+    /// train on.
+    pub fn encode_chat_for_training(&self, messages: &[Message]) -> Result<Vec<(u32, bool)>> {
+        self.encode_example(&Chat::new(messages))
+    }
+
+    /// [`encode_chat_for_training`](Self::encode_chat_for_training) for a chat with tools or other
+    /// variables.
+    pub fn encode_example(&self, chat: &Chat) -> Result<Vec<(u32, bool)>> {
+        let template = self.template.as_ref().ok_or_else(no_template)?;
+        let (text, spans) = template.render_for_training(chat, self.now())?;
+        let encoding = self.inner.encode(text.as_str(), false).map_err(failure)?;
+        let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
+        let mark = |(&id, &(start, end)): (&u32, &(usize, usize))| {
+            // The token that starts the next turn may begin as one that ends a chat does.
+            let whole = text.get(start..end).filter(|_| added.contains_key(&id));
+            let reach = start + whole.map_or(0, |it| it.trim_end().len());
+            let holds = |it: &Range<usize>| end > it.start && start < it.end && reach <= it.end;
+            (id, spans.iter().any(holds))
+        };
+        Ok(encoding.get_ids().iter().zip(encoding.get_offsets()).map(mark).collect())
+    }
+
+    /// At most `limit` tokens of a text, with the special ones around it, and whether it was cut.
+    pub(super) fn encode_within(&self, text: &str, limit: usize) -> Result<(Vec<u32>, bool)> {
+        let mut encoding = self.inner.encode_fast(text, false).map_err(failure)?;
+        let special = self.inner.get_post_processor().map_or(0, |it| it.added_tokens(false));
+        let room = limit.saturating_sub(special);
+        let is_cut = encoding.len() > room;
+        encoding.truncate(room, 0, self.cut_side);
+        encoding.take_overflowing();
+        let encoding = self.inner.post_process(encoding, None, true).map_err(failure)?;
+        Ok((encoding.get_ids().to_vec(), is_cut))
+    }
+
+    fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {
+        Ok(self.inner.encode_fast(text, add_special_tokens).map_err(failure)?.get_ids().to_vec())
+    }
+
+    /// The text of some tokens, without the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let text = self.inner.decode(tokens, true).map_err(failure)?;
+        let spaced = SPACED.iter().filter(|_| self.cleans_up_spaces);
+        Ok(spaced.fold(text, |text, it| text.replace(it, it.trim())))
+    }
+
+    /// Whether a later token may take a space out of these tokens' text.
+    fn may_yet_clean_up(&self, tokens: &[u32]) -> Result<bool> {
+        if !self.cleans_up_spaces {
+            return Ok(false);
+        }
+        let text = self.inner.decode(tokens, true).map_err(failure)?;
+        Ok(SPACED.iter().any(|it| (1..it.len()).any(|len| text.ends_with(&it[..len]))))
+    }
+
+    /// Decodes the tokens that follow `prompt` as they come.
+    pub fn stream(&self, prompt: &[u32]) -> TextStream {
+        TextStream::new(self.clone(), prompt)
+    }
+}

@@ -1,0 +1,191 @@
+//! From the arguments to a run that is ready for its next step. All that can be refused is refused
+//! here, before any training.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use coracle::{
+    DType,
+    models::{Finetuning, LanguageModel, Tokenizer, Version1Tokenizer},
+    nn::Module,
+    optim::{AdamW, Optimizer},
+};
+use coracle_native::{
+    LocalModel, Wait,
+    distributed::{DataParallel, ParallelOptions, World},
+};
+
+use super::{
+    HEALTH, Run,
+    data::{Examples, Source, version_1},
+    folder::{self, CHECKPOINT, RunFolder},
+    health::Health,
+    results::Results,
+    room,
+    trainer::Trainer,
+};
+use crate::{arguments::Finetune, devices::Devices, output::note, setup};
+
+const DATA: &str = "data with the hash";
+/// The note of the time that the chat template shows throughout the run.
+const TIME: &str = "template time";
+
+fn dtype_named(name: &str) -> DType {
+    [DType::F16, DType::BF16].into_iter().find(|it| it.name() == name).unwrap_or(DType::F32)
+}
+
+impl<'a> Run<'a> {
+    pub fn prepare(
+        arguments: &'a Finetune,
+        world: &'a World,
+        devices: &mut Devices<'_>,
+    ) -> Result<Self> {
+        let (device, last) = (devices.first().clone(), arguments.steps);
+        let Finetune { checkpoint_every: every, lr, out, .. } = arguments;
+        let (lr, out) = (lr.map_or("unset".into(), |it| it.to_string()), out.display());
+        let flags = format!("--steps {last}\n--checkpoint-every {every}\n--lr {lr}\n--out {out}");
+        world.agree("their settings", &flags)?;
+        let mut base = world.rank_zero_first(|| setup::hub().open(&arguments.model))?;
+        let mut model = LanguageModel::load(&base, &device).wait()?;
+        let mut folder = RunFolder::open(&arguments.out, arguments.resume, world, &device)?;
+        folder.setting(
+            "a model with the hash",
+            Some(folder::fingerprint(&model)?),
+            String::new(),
+        )?;
+        let places = [Path::new(&arguments.model), &arguments.out].map(|it| it.canonicalize().ok());
+        ensure!(
+            places[0].is_none() || places[0] != places[1],
+            "{out} is the model's own folder; pass another --out"
+        );
+        let batch_size = folder.setting("--batch-size", arguments.batch_size, 4)?;
+        let seq_len =
+            folder.setting("--seq-len", arguments.seq_len, model.context_len().min(256))?;
+        let seed = folder.setting("--seed", arguments.seed, 0)?;
+        let rank = folder.setting("--lora-rank", arguments.lora_rank, 0)?;
+        let format = folder.setting(
+            "--quantize",
+            arguments.quantize.map(|it| it.to_string()),
+            String::new(),
+        )?;
+        let context = model.context_len();
+        ensure!(
+            seq_len <= context,
+            "--seq-len is {seq_len}, but the model's context holds {context} tokens"
+        );
+        ensure!(
+            format.is_empty() || rank > 0,
+            "quantised weights cannot be trained; pass --lora-rank with --quantize"
+        );
+        let mixed = folder.setting(
+            "--mixed-precision",
+            arguments.mixed_precision.clone(),
+            String::new(),
+        )?;
+        let dtype = dtype_named(&mixed);
+        let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
+        let examples = read_data(arguments, &base, &model, seq_len, &mut folder, world)?;
+        let end_tokens = end_tokens(&examples, &base, &model);
+        let health =
+            Health::new(&examples, batch_size.div_ceil(world.size()), folder.saved(HEALTH)?);
+
+        if !format.is_empty() {
+            base = world.rank_zero_first(|| setup::quantised(base, Some(format.parse()?)))?;
+            model = LanguageModel::load(&base, &device).wait()?;
+        }
+        let model = devices.place(model, |model, all| match rank {
+            0 => model.split_for_training(all),
+            _ => model.split(all, 0),
+        })?;
+        model.device().manual_seed(seed);
+        let (tuning, usual_lr) = match rank {
+            0 => (Finetuning::full(&model).wait()?, 5e-5),
+            _ => (Finetuning::lora(&model, rank)?, 2e-4),
+        };
+        let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(usual_lr))?;
+        folder.resume(&tuning, &mut optimizer)?;
+        arguments.lr.map_or(Ok(()), |lr| optimizer.set_lr(0, lr))?;
+        let options = ParallelOptions::default()
+            .gradient_dtype(dtype_named(
+                arguments.compress_gradients.as_deref().unwrap_or_default(),
+            ))
+            .shard_state(arguments.shard_optimizer);
+        let optimizer = DataParallel::new(world, &tuning, optimizer, options)?;
+
+        let done = optimizer.optimizer().steps() as usize;
+        ensure!(done <= last, "the run has taken {done} steps already; pass more --steps");
+        let mut results =
+            Results::new(&arguments.out, folder.hash(), &tuning, (&arguments.model, &base))?;
+        end_tokens.iter().try_for_each(|tokens| results.end_replies_at(tokens, &base))?;
+        if world.rank() == 0 {
+            match arguments.resume {
+                true => results.take_over(done, folder.version == 1)?,
+                false => results.check_folder_is_free()?,
+            }
+            room::check(arguments, done, &tuning, &results)?;
+        }
+        let trained: usize = tuning.parameters().iter().map(|it| it.tensor().numel()).sum();
+        let ranks =
+            if world.size() > 1 { format!(" on {} ranks", world.size()) } else { String::new() };
+        note(format!("training {trained} parameters{ranks}, from step {done} to {last}"));
+        if batch_size < world.size() {
+            note(format!(
+                "--batch-size {batch_size} is that of all ranks together, so some get no example"
+            ));
+        }
+        let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width);
+        let device = model.device().clone();
+        let trainer =
+            Trainer { world, tuning, optimizer, device, micro_batch, width, dtype, scaler };
+        let examples = Box::new(examples.stream(seed, done * batch_size)?);
+        Ok(Self { arguments, folder, results, trainer, health, examples, batch_size })
+    }
+}
+
+fn read_data(
+    arguments: &Finetune,
+    base: &LocalModel,
+    model: &LanguageModel,
+    seq_len: usize,
+    folder: &mut RunFolder<'_>,
+    world: &World,
+) -> Result<Examples> {
+    let (source, saved_time) = (Source::read(&arguments.data)?, folder.saved::<i64>(TIME)?);
+    ensure!(
+        !source.text.is_empty() || world.rank() == 0,
+        "{} is empty on this rank; mpirun gives standard input to the first alone, so name a file",
+        source.name
+    );
+    let (examples, time) = if folder.version == 1 {
+        let tokenizer = Version1Tokenizer::load(base).wait()?;
+        let (path, hash) = (arguments.out.join(CHECKPOINT), folder.saved::<String>(DATA)?);
+        let run = (path.as_path(), hash.as_deref().unwrap_or_default(), saved_time);
+        version_1::read_as_it_was(&source, &tokenizer, seq_len, run)?
+    } else {
+        let tokenizer = Tokenizer::load(base).wait()?;
+        let own_time = saved_time.or(tokenizer.template_time());
+        let of_first_rank = world.mean(own_time.unwrap_or(0) as f64, (world.rank() == 0).into());
+        let time = own_time.map(|_| of_first_rank as i64);
+        let tokenizer = time.into_iter().fold(tokenizer, Tokenizer::with_template_time);
+        (Examples::read(&source, model, &tokenizer, seq_len)?, time)
+    };
+    examples.report(&source, seq_len)?;
+    folder.setting(DATA, Some(examples.fingerprint()), String::new())?;
+    time.filter(|_| examples.has_chats).into_iter().for_each(|time| folder.keep(TIME, time));
+    Ok(examples)
+}
+
+/// The tokens that must end the tuned model's replies, if the base's do not do. It learns to end them
+/// as its chat template does, and a base that was not made for chats would go on past that.
+fn end_tokens(examples: &Examples, base: &LocalModel, model: &LanguageModel) -> Option<Vec<u32>> {
+    let tokenizer = examples.has_chats.then(|| Tokenizer::load(base).wait().ok())??;
+    let known = model.end_tokens();
+    let is_an_end = |it: &u32| known.contains(it) || !examples.use_within_replies(*it);
+    let Some(token) = tokenizer.turn_end_token().filter(is_an_end) else {
+        note(
+            "the chat template has no token of its own to end a turn, so replies may run on past theirs",
+        );
+        return None;
+    };
+    (!known.contains(&token)).then(|| [known, &[token]].concat())
+}
