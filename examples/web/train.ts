@@ -5,7 +5,7 @@ import { CLASSES, Images, Network } from "./fashion-mnist.js";
 import { chosenDevice, element, query, show, showStatus } from "./page.js";
 
 const BATCH_SIZE = Number(query.get("batch") ?? 32);
-/** Training pauses by itself after so many steps. */
+/** The learning rate falls over so many steps, and training then pauses by itself. */
 const STEPS = Number(query.get("steps") ?? 2000);
 const STEPS_PER_PREDICTION = 10;
 const SHOWN_IMAGES = 12;
@@ -65,7 +65,7 @@ async function main(): Promise<void> {
   const network = new Network();
   const optimizer = new optim.AdamW(network.parameters(), {
     lr: 2e-3,
-    schedule: { steps: 2000, finalFactor: 0.1 },
+    schedule: { steps: STEPS, finalFactor: 0.1 },
   });
   const predict = await gallery(network, unseen);
   const losses: number[] = [];

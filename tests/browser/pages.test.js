@@ -130,7 +130,7 @@ test("the training page", async (t) => {
     file,
   );
   t.diagnostic(`natively: ${printed}`);
-  assert.ok(Number(/([\d.]+)%/.exec(printed)[1]) > (IS_FULL ? 78 : 55));
+  assert.ok(Number(/([\d.]+)%/.exec(printed)[1]) > (IS_FULL ? 82 : 55));
 
   const predictions = await page.textContent("#predictions");
   await page.reload();

@@ -230,6 +230,7 @@ test("mixed precision keeps a small gradient, and skips a step that overflows", 
   assert.deepEqual(await step(2 ** -30), [true, 65536, after]);
   assert.deepEqual(await step(1), [false, 32768, after]);
   assert.throws(() => coracle.autocast("f16", () => assert.fail("thrown")), /thrown/);
+  assert.throws(() => coracle.autocast("f16", async () => {}), /async function/);
   assert.equal(layer.forward(tensor([[1]])).dtype, "f32");
   assert.throws(() => device.setMatmulPrecision("low"), /highest/);
 });
