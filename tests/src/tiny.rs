@@ -118,10 +118,77 @@ impl Tiny {
         Ok(folder)
     }
 
+    /// That folder with more files. The keys of a JSON object are added to those that the file has,
+    /// a string is a file's text, and a safetensors file is given as the shapes of its tensors.
+    pub fn write_with(&self, files: &Value) -> Outcome<TempDir> {
+        let folder = self.write()?;
+        for (name, content) in files.as_object().ok_or("the files have no names")? {
+            let (path, mut content) = (folder.path().join(name), content.clone());
+            fs::create_dir_all(path.parent().ok_or("it is in no folder")?)?;
+            if name.ends_with(".safetensors") {
+                let shapes = serde_json::from_value(content)?;
+                let part = Self { shapes, dtype: DType::F32, ..self.clone() };
+                part.write_weights(
+                    &part.shapes.keys().map(String::as_str).collect::<Vec<_>>(),
+                    &path,
+                )?;
+                continue;
+            }
+            if let (Ok(before), Some(keys)) = (fs::read(&path), content.as_object_mut()) {
+                let mut all: Map<_, _> = serde_json::from_slice(&before)?;
+                all.append(keys);
+                *keys = all;
+            }
+            fs::write(path, content.as_str().map_or_else(|| content.to_string(), Into::into))?;
+        }
+        Ok(folder)
+    }
+
     fn write_weights(&self, names: &[&str], path: &Path) -> Outcome {
         let tensors = names.iter().map(|name| self.weight(name)).collect::<Result<Vec<_>, _>>()?;
         let named: Vec<_> = names.iter().copied().zip(&tensors).collect();
         Ok(fs::write(path, SafeTensors::serialize(&named, &BTreeMap::new()).wait()?)?)
+    }
+}
+
+/// A tiny model with more files, and what `python/tiny_files.py` recorded of it.
+#[derive(Clone)]
+pub struct Variant {
+    /// Such as `adapter::dora`.
+    pub name: String,
+    /// The model without those files.
+    pub tiny: Tiny,
+    /// Its `files`, and its `logits`, `reply` or `vectors`.
+    pub record: Value,
+}
+
+impl Variant {
+    /// Every recorded one.
+    pub fn all() -> Vec<Self> {
+        let models = [Tiny::all(), vec![Tiny::bert()]].concat();
+        let variant = |record: Value| Self {
+            name: record["name"].as_str().unwrap_or_default().into(),
+            tiny: models
+                .iter()
+                .find(|it| record["model"] == it.name)
+                .expect("it is recorded")
+                .clone(),
+            record,
+        };
+        let lines = include_str!("../python/tiny_files.jsonl").lines();
+        lines
+            .map(|line| variant(serde_json::from_str(line).expect("the record is valid")))
+            .collect()
+    }
+
+    /// One of them.
+    pub fn named(name: &str) -> Self {
+        Self::all().into_iter().find(|it| it.name == name).expect("it is recorded")
+    }
+
+    /// A folder with the model and its files.
+    pub fn write(&self) -> Outcome<TempDir> {
+        self.tiny.write_with(&self.record["files"])
     }
 }
 

@@ -12,13 +12,13 @@ use coracle_tests::{
     harness::{Need, Outcome, Suite, assert_refused, reference},
     tiny::Tiny,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::paging::{assert_kept_its_budget, within};
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Setup::ALL[..4], texts_of_several_lengths_share_a_batch);
-    suite.add(&[], the_settings_of_sentence_transformers_are_followed);
+    suite.add(&[], the_first_token_of_a_cut_text);
     suite.add(&[], models_of_the_other_kind_are_refused);
     suite.add(&[Need::Gpu], batches_shrink_to_a_budget);
     suite.add(&[Need::Reference, Need::Gpu], minilm_gives_the_reference);
@@ -26,8 +26,9 @@ pub fn register(suite: &mut Suite) {
 
 const TEXT: &str = "Pack_my_box_with_five_dozen_liquor_jugs!";
 
+/// The recorded vectors have length 1.
 fn embed(folder: &Path, texts: &[&str], device: &Device) -> coracle::Result<Vec<Embedding>> {
-    EmbeddingModel::load(&Folder::new(folder), device).wait()?.embed(texts).wait()
+    EmbeddingModel::load(&Folder::new(folder), device).wait()?.normalized().embed(texts).wait()
 }
 
 #[track_caller]
@@ -51,25 +52,18 @@ fn texts_of_several_lengths_share_a_batch(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn the_settings_of_sentence_transformers_are_followed() -> Outcome {
+fn the_first_token_of_a_cut_text() -> Outcome {
     let tiny = Tiny::bert();
-    let folder = tiny.write()?;
-    fs::create_dir(folder.path().join("1_Pooling"))?;
-    let with = |file: &str, json: &str| {
-        fs::write(folder.path().join(file), json).expect("the folder is ours");
-        embed(folder.path(), &[TEXT], &Device::cpu())
-    };
-    let pooling = |json| with("1_Pooling/config.json", json);
-    assert_close(&pooling(r#"{"pooling_mode": "cls"}"#)?, [&tiny.logits[5]]);
-    assert_refused(pooling(r#"{"pooling_mode_max_tokens": true}"#), &["max_tokens"]);
-    let flags = r#"{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}"#;
-    assert_close(&pooling(flags)?, [&tiny.logits[5]]);
-    let shorter = with("sentence_bert_config.json", r#"{"max_seq_length": 17}"#)?;
-    assert_close(&shorter, [&tiny.logits[4]]);
+    let folder = tiny.write_with(&json!({
+        "modules.json": [
+            { "type": "sentence_transformers.models.Transformer", "path": "" },
+            { "type": "sentence_transformers.models.Pooling", "path": "1_Pooling" },
+        ],
+        "1_Pooling/config.json": { "pooling_mode": "cls" },
+        "sentence_bert_config.json": { "max_seq_length": 17 },
+    }))?;
+    assert_close(&embed(folder.path(), &[TEXT], &Device::cpu())?, [&tiny.logits[4]]);
     assert_refused(embed(folder.path(), &["a", ""], &Device::cpu()), &["text 2 has no tokens"]);
-    assert_refused(with("modules.json", r#"[{"type": "models.Dense"}]"#), &["Dense"]);
-    fs::remove_dir_all(folder.path().join("1_Pooling"))?;
-    assert_refused(with("modules.json", r#"[{"type": "models.Pooling"}]"#), &["lacks 1_Pooling"]);
     Ok(())
 }
 
@@ -95,7 +89,10 @@ fn minilm_gives_the_reference() -> Outcome {
     for device in [Device::cpu(), within(ByteSize::mib(16))] {
         for line in &lines {
             let text = |key: &str| line[key].as_str().unwrap_or_default();
-            let got = embed(Hub::from_env().open(text("model"))?.path(), &[text("text")], &device)?;
+            let model =
+                EmbeddingModel::load(&Hub::from_env().open(text("model"))?, &device).wait()?;
+            assert_eq!(model.warnings(), [""; 0]);
+            let got = model.embed(&[text("text")]).wait()?;
             assert_close(&got, [&serde_json::from_value(line["embedding"].clone())?]);
         }
     }

@@ -16,12 +16,15 @@ use coracle_tests::{
 };
 use serde_json::json;
 
-use crate::models::check_logits;
+use crate::models::{check_logits, greedy, steps, tokens_of};
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], each_architecture_gives_the_logits_of_transformers);
     suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], any_alignment_and_split_files);
     suite.add(&[], sentence_piece_and_special_tokens);
+    suite.add(&[], some_tokens_are_known_by_their_text);
+    suite.add(&[], scalings_of_rope_combine);
+    suite.add(&[], the_file_penalises_and_suppresses_tokens);
     suite.add(&[], what_is_not_supported_is_named);
     suite.add(&[], damage_is_an_error);
     suite.add(&[Need::Python], files_from_the_gguf_package);
@@ -126,6 +129,72 @@ fn sentence_piece_and_special_tokens() -> Outcome {
     Ok(())
 }
 
+fn some_tokens_are_known_by_their_text() -> Outcome {
+    let mut file = GgufFile::of(&Tiny::named("llama2"))?;
+    let mut tokens: Vec<String> =
+        serde_json::from_value(file.metadata["tokenizer.ggml.tokens"].take())?;
+    tokens.extend(["<|im_end|>", "<|file_sep|>", "<think>", "[PAD259]"].map(Into::into));
+    file.set("tokenizer.ggml.tokens", tokens);
+    file.set("tokenizer.ggml.token_type", [vec![1; 256], vec![1, 4, 4, 5]].concat());
+    let folder = written(&file)?;
+    let tokenizer = Tokenizer::load(&LocalModel::open(folder.path())?).wait()?;
+    assert_eq!(tokenizer.encode("a<|im_end|><think>")?, [97, 256, 258]);
+    assert_eq!(tokenizer.decode(&[97, 256, 257, 258, 259])?, "a<think>");
+    assert_eq!(load(folder.path(), &Device::cpu())?.end_tokens(), [256, 257]);
+    Ok(())
+}
+
+fn last_logits(folder: &Path) -> Outcome<Tensor> {
+    let model = load(folder, &Device::cpu())?;
+    let tokens = Tensor::arange(20, model.device())?.unsqueeze(0)?;
+    Ok(model.forward(&tokens, &mut model.new_cache(1)?).wait()?.select(1, -1)?)
+}
+
+fn scalings_of_rope_combine() -> Outcome {
+    // transformers has one scaling for the divisors, the linear factor and the amplitude together.
+    let mut tiny = Tiny::named("llama_linear");
+    let mut file = GgufFile::of(&tiny)?;
+    file.set("llama.rope.scaling.attn_factor", 1.5);
+    let divisors = Tensor::from_vec(vec![1f32, 2.0, 4.0, 8.0], 4, &Device::cpu())?;
+    file.tensors.push(("rope_freqs.weight".into(), divisors));
+    tiny.config["rope_parameters"] = json!({
+        "rope_type": "longrope", "rope_theta": 500.0, "attention_factor": 1.5,
+        "short_factor": [3, 6, 12, 24], "long_factor": [3, 6, 12, 24],
+    });
+    let mut cases = vec![(tiny, file)];
+
+    let mut tiny = Tiny::named("qwen3_yarn");
+    let mut file = GgufFile::of(&tiny)?;
+    file.set("qwen3.rope.scaling.attn_factor", 0.5);
+    tiny.config["rope_parameters"]["attention_factor"] = json!(0.5 * (1.0 + 0.1 * 8f64.ln()));
+    cases.push((tiny, file));
+    for (tiny, file) in cases {
+        let wanted = Array::read(&last_logits(tiny.write()?.path())?)?;
+        wanted.assert_is(&last_logits(written(&file)?.path())?, 1e-5, &tiny.name);
+    }
+    Ok(())
+}
+
+fn the_file_penalises_and_suppresses_tokens() -> Outcome {
+    let reply = |file: &GgufFile| {
+        let model = load(written(file)?.path(), &Device::cpu())?;
+        Outcome::Ok(tokens_of(&steps(&mut greedy(&model), &[1, 2, 3], 40)?))
+    };
+    let repeats_within =
+        |reply: &[u32], span| reply.windows(span).any(|it| it[1..].contains(&it[0]));
+    let mut file = GgufFile::of(&Tiny::named("gpt2"))?;
+    let free = reply(&file)?;
+    assert!(repeats_within(&free, 3));
+    file.set("tokenizer.ggml.suppress_tokens", [free[0]].as_slice());
+    file.set("general.sampling.penalty_repeat", 1e3);
+    let penalised = reply(&file)?;
+    assert!(!penalised.contains(&free[0]) && !repeats_within(&penalised, 20));
+    file.set("general.sampling.penalty_last_n", 2);
+    let forgetful = reply(&file)?;
+    assert!(!repeats_within(&forgetful, 3) && repeats_within(&forgetful, 20));
+    Ok(())
+}
+
 fn what_is_not_supported_is_named() -> Outcome {
     let plain = GgufFile::of(&Tiny::named("llama2"))?;
     let open = |folder: &Path| {
@@ -138,6 +207,15 @@ fn what_is_not_supported_is_named() -> Outcome {
         ("llama.expert_count", json!(8), "experts"),
         ("llama.block_count", json!("two"), "llama.block_count"),
         ("llama.rope.dimension_count", json!(4), "whole heads"),
+        ("llama.attention.causal", json!(false), "attention.causal"),
+        ("llama.attention.head_count_kv", json!([4, 2]), "head_count_kv"),
+        ("llama.attention.scale", json!(0.5), "attention.scale"),
+        ("llama.attention.value_length", json!(4), "value_length"),
+        ("llama.rope.scaling.type", json!("longrope"), "longrope"),
+        ("llama.rope.scaling.yarn_beta_fast", json!(8.0), "yarn_beta_fast"),
+        ("llama.pooling_type", json!(4), "reranker"),
+        ("general.type", json!("adapter"), "is an adapter"),
+        ("tokenizer.ggml.normalizer.lowercase", json!(true), "lowercase"),
         ("tokenizer.ggml.pre", json!("viking"), "viking"),
         ("tokenizer.ggml.model", json!("rwkv"), "rwkv"),
     ] {
@@ -145,9 +223,18 @@ fn what_is_not_supported_is_named() -> Outcome {
         file.set(key, value);
         assert_refused(open(written(&file)?.path()), &[word]);
     }
-    let mut file = plain.clone();
-    file.tensors.push(("blk.0.ssm_a.weight".into(), file.tensors[0].1.clone()));
-    assert_refused(open(written(&file)?.path()), &["blk.0.ssm_a.weight"]);
+    for name in [
+        "blk.0.ssm_a.weight",
+        "output.bias",
+        "blk.1.attn_output.bias",
+        "blk.0.attn_q_norm.weight",
+        "blk.0.ffn_up.scale",
+        "blk.2.ffn_up.weight",
+    ] {
+        let mut file = plain.clone();
+        file.tensors.push((name.into(), file.tensors[0].1.clone()));
+        assert_refused(open(written(&file)?.path()), &[name]);
+    }
 
     let folder = written(&plain)?;
     let (path, name) = (folder.path().join("tiny.gguf"), b"blk.1.ffn_up.weight");

@@ -54,7 +54,9 @@ fn reproduce(line: &Value, device: &Device) -> Outcome<[Stats; 2]> {
         false => tokenizer.encode_chat(&[Message::user(text("prompt"))])?,
     };
     assert_eq!(json!(prompt), line["prompt_tokens"], "{}", text("model"));
-    let steps = steps(&mut greedy(&LanguageModel::load(&folder, device).wait()?), &prompt, 16)?;
+    let model = LanguageModel::load(&folder, device).wait()?;
+    assert_eq!(model.warnings(), [""; 0]);
+    let steps = steps(&mut greedy(&model), &prompt, 16)?;
     assert_eq!(json!(tokens_of(&steps)), line["tokens"], "{}", text("model"));
     Ok([2, 1].map(|back| steps[steps.len() - back].1))
 }

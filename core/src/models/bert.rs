@@ -101,11 +101,11 @@ impl Bert {
             "num_attention_heads {heads} does not divide hidden_size {width}"
         );
         require!(
-            config.position_embedding_type.as_deref().is_none_or(|it| it == "absolute")
-                && config.is_decoder != Some(true),
+            config.position_embedding_type.as_deref().is_none_or(|it| it == "absolute"),
             "config.json",
-            "only a BERT encoder with absolute positions is supported"
+            "only a position_embedding_type of absolute is supported"
         );
+        require!(config.is_decoder != Some(true), "config.json", "is_decoder is not supported");
         let body = weights.body("bert");
         let embeddings = body.at("embeddings");
         let table = |name: &str, rows| embeddings.at(name).get("weight", &[rows, width]);

@@ -1,13 +1,19 @@
 //! Reads a model's config.json.
 
+use std::fmt::Display;
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{bert, gpt2, llama};
+use super::{Tokenizer, adapter, bert, embedding, generation, gpt2, llama};
 use crate::{
     Error, ErrorKind, Result,
     formats::{Files, read_json},
 };
+
+/// Keys that change what transformers computes in a way that we do not, if they are set.
+const UNSUPPORTED: [&str; 4] =
+    ["configuration_files", "num_kv_shared_layers", "per_layer_config", "transformers_weights"];
 
 pub(super) enum Config {
     Llama(Box<llama::Config>),
@@ -15,8 +21,41 @@ pub(super) enum Config {
     Bert(bert::Config),
 }
 
-pub(super) fn refusal(files: &dyn Files, problem: impl std::fmt::Display) -> Error {
+pub(super) fn refusal(files: &dyn Files, problem: impl Display) -> Error {
     ErrorKind::Model(format!("{}: {problem}", files.name())).into()
+}
+
+/// Whether Python would take it as true.
+pub(super) fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::Bool(flag) => *flag,
+        Value::Number(number) => number.as_f64() != Some(0.0),
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(entries) => !entries.is_empty(),
+    }
+}
+
+/// The items of a setting that may be a list, a lone value, or null.
+pub(super) fn items(value: &Value) -> &[Value] {
+    match value {
+        Value::Null => &[],
+        Value::Array(items) => items,
+        lone => std::slice::from_ref(lone),
+    }
+}
+
+/// What a user should know about a model that loads all the same.
+#[derive(Clone, Default)]
+pub(super) struct Warnings(pub Vec<String>);
+
+impl Warnings {
+    pub fn add(&mut self, name: &str, doubt: impl Display) {
+        let message = format!("{name}: {doubt}");
+        tracing::warn!(target: "coracle::models", "{message}");
+        self.0.push(message);
+    }
 }
 
 impl Config {
@@ -24,7 +63,7 @@ impl Config {
         let Some(json) = read_json::<Value>(files, "config.json").await? else {
             return Err(refusal(
                 files,
-                match files.open(super::adapter::CONFIG).await {
+                match files.open(adapter::CONFIG).await {
                     Ok(Some(_)) => {
                         "it is an adapter and no model; give it as the adapter of the model that it was trained for"
                     }
@@ -32,41 +71,91 @@ impl Config {
                 },
             ));
         };
+        Ok((Self::parse(&json).map_err(|problem| refusal(files, problem))?, json))
+    }
+
+    pub fn parse(json: &Value) -> Result<Self, String> {
         if !json["quantization_config"].is_null() {
-            let problem = "its weights are quantised; use a 16- or 32-bit version of the model";
-            return Err(refusal(files, problem));
+            return Err("its weights are quantised (quantization_config); use a 16- or 32-bit \
+                        version of the model"
+                .into());
         }
-        let config = match json["model_type"].as_str() {
-            Some("llama" | "mistral" | "qwen2" | "qwen3") => {
-                Self::Llama(parse(files, &llama::with_defaults(json.clone()))?)
+        let names_usual_weights = |key: &str| {
+            json[key] == "model.safetensors" || json[key] == "model.safetensors.index.json"
+        };
+        let unsupported = (UNSUPPORTED
+            .into_iter()
+            .find(|key| is_set(&json[key]) && !names_usual_weights(key)))
+        .or(["dtype", "torch_dtype"].into_iter().find(|key| json[key] == "float64"))
+        .or((json["is_causal"] == false && json["model_type"] != "bert").then_some("is_causal"));
+        if let Some(key) = unsupported {
+            return Err(format!("{key} = {} in its config.json is not supported", json[key]));
+        }
+        const FILE: &str = "config.json";
+        Ok(match json["model_type"].as_str() {
+            Some("llama" | "mistral" | "ministral" | "qwen2" | "qwen3") => {
+                Self::Llama(parse(FILE, &llama::with_defaults(json.clone()))?)
             }
-            Some("gpt2") => Self::Gpt2(parse(files, &json)?),
-            Some("bert") => Self::Bert(parse(files, &json)?),
+            Some("gpt2") => Self::Gpt2(parse(FILE, &gpt2::with_aliases(json.clone()))?),
+            Some("bert") => Self::Bert(parse(FILE, json)?),
             _ => {
-                let problem = format!(
+                return Err(format!(
                     "the architecture {} is not supported; choose a model whose model_type is llama, \
                      mistral, qwen2, qwen3 or gpt2, or for embeddings bert",
                     json["model_type"]
-                );
-                return Err(refusal(files, problem));
+                ));
             }
-        };
-        Ok((config, json))
+        })
     }
 }
 
-fn parse<T: DeserializeOwned>(files: &dyn Files, json: &Value) -> Result<T> {
+/// Refuses a model whose head gives scores. Its body would load, and give nonsense.
+pub(super) fn refuse_classifier(files: &dyn Files, json: &Value) -> Result<()> {
+    let mut classes = items(&json["architectures"]).iter().filter_map(Value::as_str);
+    match classes.find(|it| it.ends_with("ForSequenceClassification")) {
+        Some(class) => Err(classifier_refusal(files, class)),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn classifier_refusal(files: &dyn Files, sign: &str) -> Error {
+    let problem = format!(
+        "it is a classifier, such as a reranker or cross-encoder ({sign}), and gives scores in \
+         place of text or vectors; that is not supported"
+    );
+    refusal(files, problem)
+}
+
+/// transformers runs such code only if it is told to trust it.
+pub(super) fn warn_of_own_code(files: &dyn Files, json: &Value, warnings: &mut Warnings) {
+    if is_set(&json["auto_map"]) {
+        let doubt = format!(
+            "its auto_map names Python code of its own, which is not run; it is computed as a plain {}",
+            json["model_type"]
+        );
+        warnings.add(files.name(), doubt);
+    }
+}
+
+/// Reads settings into a struct. The error names the key.
+pub(super) fn parse<T: DeserializeOwned>(file: &str, json: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(json)
-        .map_err(|error| refusal(files, format!("its config.json cannot be used: {error}")))
+        .map_err(|error| format!("its {file} cannot be used: {error}"))
 }
 
 /// Checks `config.json` alone, so that weights which cannot run need not be downloaded. Returns the
 /// files that the model reads if they are there, besides that, `tokenizer.json` and the weights.
+///
+/// Some of them name others, so the list may grow once they are there.
 #[doc(hidden)]
 pub async fn optional_files(files: &dyn Files) -> Result<Vec<&'static str>> {
-    let own: &[&str] = match Config::read(files).await?.0 {
-        Config::Bert(_) => &super::embedding::SETTINGS,
-        _ => &["generation_config.json"],
+    let mut listed = match Config::read(files).await?.0 {
+        Config::Bert(_) => embedding::files_read(files).await?,
+        _ => vec![generation::FILE],
     };
-    Ok([own, &["tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"]].concat())
+    listed.extend(Tokenizer::SIDE_FILES.into_iter().chain([adapter::CONFIG]));
+    if adapter::is_among(files).await? {
+        listed.push(adapter::WEIGHTS);
+    }
+    Ok(listed)
 }

@@ -2,14 +2,30 @@
 
 use std::sync::Arc;
 
-use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, pass::Pass};
+use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress, pass::Pass};
 use crate::{ErrorKind, Result, Tensor, error::require, eval};
 
 /// The caches of a batch grow together, and by less than a lone one, since each step may move them.
 const BATCH_CHUNK: usize = 64;
 
+/// Why a reply ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum StopReason {
+    /// Its last token is one of the model's [end tokens](LanguageModel::end_tokens), and no text.
+    EndToken,
+    /// Its last token completes one of the `stop_strings` in the model's files.
+    StopString,
+    /// It has as many tokens as were allowed.
+    MaxTokens,
+    /// It fills the model's context.
+    Context,
+}
+
 /// Continues prompts. It keeps its cache between them, and computes only what a new prompt does
 /// not share with the text before.
+///
+/// It follows the penalties, bans and least lengths in the model's `generation_config.json`.
 #[derive(Debug)]
 pub struct Generator {
     model: LanguageModel,
@@ -20,13 +36,15 @@ pub struct Generator {
     tokens: Vec<u32>,
     /// The length at which the reply stops.
     stop_at: usize,
+    stop_reason: StopReason,
     prompt_len: usize,
 }
 
 impl Generator {
     /// A generator with nothing to continue yet.
     pub fn new(model: LanguageModel, sampling: Sampling) -> Self {
-        Self { model, sampling, cache: None, tokens: Vec::new(), stop_at: 0, prompt_len: 0 }
+        let (tokens, stop_reason) = (Vec::new(), StopReason::MaxTokens);
+        Self { model, sampling, cache: None, tokens, stop_at: 0, stop_reason, prompt_len: 0 }
     }
 
     /// The model that it runs.
@@ -44,6 +62,7 @@ impl Generator {
         require!(!prompt.is_empty(), "generate", "the prompt is empty; give it some text");
         let (limit, vocabulary) = (self.model.context_len(), self.model.vocabulary_len());
         self.model.check_context(prompt.len())?;
+        self.model.generation.check_is_supported(!self.sampling.is_greedy())?;
         if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
             let message = format!(
                 "token {token} is not among the model's {vocabulary}; use the model's own tokenizer"
@@ -55,7 +74,11 @@ impl Generator {
             self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
         (self.tokens, self.prompt_len) = (prompt.to_vec(), prompt.len());
-        self.stop_at = prompt.len().saturating_add(max_tokens).min(limit.saturating_add(1));
+        let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
+        (self.stop_at, self.stop_reason) = match allowed <= full {
+            true => (allowed, StopReason::MaxTokens),
+            false => (full, StopReason::Context),
+        };
         Ok(self.cache.as_ref().map_or(0, KvCache::len))
     }
 
@@ -64,8 +87,13 @@ impl Generator {
         self.tokens.len() >= self.stop_at
     }
 
-    /// The next token of the reply. It is `None` after an end token, after `max_tokens`, and when
-    /// the context is full. The first call runs the prompt.
+    /// Why the reply has no more tokens, once it [is done](Self::is_done).
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        self.is_done().then_some(self.stop_reason)
+    }
+
+    /// The next token of the reply, or `None` once it has a [reason to stop](StopReason). The first
+    /// call runs the prompt.
     ///
     /// If the device was lost, and the cache with it, that is computed again on the new one.
     pub async fn next_token(&mut self) -> Result<Option<u32>> {
@@ -73,7 +101,8 @@ impl Generator {
     }
 
     /// The [`next_token`](Self::next_token) of each of several generators with clones of one model.
-    /// They run as one batch, so a weight that is paged in serves them all.
+    /// They run as one batch, so a weight that is paged in serves them all. For draws that differ,
+    /// give each a [fork](Sampling::fork) of one `Sampling`.
     pub async fn next_tokens(generators: &mut [Self]) -> Result<Vec<Option<u32>>> {
         let is_same =
             |it: &Self| Arc::ptr_eq(&it.model.architecture, &generators[0].model.architecture);
@@ -90,6 +119,29 @@ impl Generator {
         }
         .into_iter();
         Ok(are_done.into_iter().map(|is_done| if is_done { None } else { tokens.next() }).collect())
+    }
+
+    /// The token that follows these logits, and the state of the draws after it.
+    fn choose(&self, logits: Tensor) -> Result<(Tensor, Sampling)> {
+        let (settings, mut sampling) = (&self.model.generation, self.sampling.clone());
+        let progress = Progress {
+            tokens: &self.tokens,
+            prompt_len: self.prompt_len,
+            is_last: self.tokens.len() + 1 == self.stop_at,
+            end_tokens: &settings.end_tokens,
+        };
+        let logits = settings.constraints.apply(logits, &progress)?;
+        Ok((sampling.choose(&logits, settings.narrowing)?, sampling))
+    }
+
+    fn push(&mut self, token: u32) {
+        self.tokens.push(token);
+        let settings = &self.model.generation;
+        if settings.end_tokens.contains(&token) {
+            (self.stop_at, self.stop_reason) = (0, StopReason::EndToken);
+        } else if settings.stop_strings.as_ref().is_some_and(|it| it.are_met_by(&self.tokens)) {
+            (self.stop_at, self.stop_reason) = (0, StopReason::StopString);
+        }
     }
 }
 
@@ -127,18 +179,16 @@ async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
     let rows = logits.unbind(0)?;
     drop(logits);
 
-    let mut samplings: Vec<_> = active.iter().map(|it| it.sampling.clone()).collect();
-    let chosen = samplings.iter_mut().zip(rows).map(|(sampling, logits)| sampling.choose(&logits));
-    let chosen = Tensor::stack(&chosen.collect::<Result<Vec<_>>>()?, 0)?;
+    let choices = active.iter().zip(rows).map(|(generator, logits)| generator.choose(logits));
+    let (each, samplings): (Vec<_>, Vec<_>) = choices.collect::<Result<_>>()?;
+    let chosen = Tensor::stack(&each, 0)?;
+    drop(each);
     let tokens = chosen.to_vec::<i32>().await?.into_iter().map(u32::try_from);
     let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
     let outcomes = caches.into_iter().zip(samplings).zip(&tokens);
     for (generator, ((cache, sampling), &token)) in active.iter_mut().zip(outcomes) {
         (generator.cache, generator.sampling) = (Some(cache), sampling);
-        generator.tokens.push(token);
-        if model.end_tokens().contains(&token) {
-            generator.stop_at = 0;
-        }
+        generator.push(token);
     }
     Ok(tokens)
 }

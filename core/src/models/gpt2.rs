@@ -3,14 +3,15 @@
 use std::num::NonZeroU32;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     language_model::{Architecture, Dimensions},
-    layers::{Activation, Linear, Norm},
+    layers::{Activation, Linear, Norm, Table},
     pass::Pass,
     weights::{Scope, Weights},
 };
-use crate::{DType, Result, Tensor, error::require};
+use crate::{Result, Tensor, error::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
@@ -25,6 +26,21 @@ pub(super) struct Config {
     scale_attn_weights: Option<bool>,
     scale_attn_by_inverse_layer_idx: Option<bool>,
     tie_word_embeddings: Option<bool>,
+}
+
+/// transformers also takes the names that other families have for its sizes, and those prevail.
+pub(super) fn with_aliases(mut config: Value) -> Value {
+    for (alias, key) in [
+        ("hidden_size", "n_embd"),
+        ("max_position_embeddings", "n_positions"),
+        ("num_attention_heads", "n_head"),
+        ("num_hidden_layers", "n_layer"),
+    ] {
+        if !config[alias].is_null() {
+            config[key] = config[alias].take();
+        }
+    }
+    config
 }
 
 impl Config {
@@ -89,8 +105,8 @@ impl Block {
 }
 
 pub(super) struct Gpt2 {
-    token_embedding: Tensor,
-    position_embedding: Tensor,
+    token_embedding: Table,
+    position_embedding: Table,
     blocks: Vec<Block>,
     final_norm: Norm,
     head: Linear,
@@ -118,8 +134,9 @@ impl Gpt2 {
             config.tie_word_embeddings != Some(false),
         )?;
         let block = |layer| Block::load(&body.at("h").at(layer), config, layer);
+        let positions = body.get("wpe.weight", &[dimensions.context, width])?;
         let model = Self {
-            position_embedding: body.get("wpe.weight", &[dimensions.context, width])?,
+            position_embedding: Table::new(&body.at("wpe"), positions)?,
             blocks: (0..dimensions.layers).map(block).collect::<Result<_>>()?,
             final_norm: config.norm(&body.at("ln_f"))?,
             head,
@@ -133,8 +150,8 @@ impl Architecture for Gpt2 {
     fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
         let positions = pass.positions().into_iter().map(|at| at as i32).collect();
         let positions = Tensor::from_vec(positions, tokens.size(1)?, tokens.device())?;
-        let x = tokens.embedding(&self.token_embedding)?.to_dtype(DType::F32)?;
-        let mut x = x.add(positions.embedding(&self.position_embedding)?)?;
+        let x = self.token_embedding.forward(tokens)?;
+        let mut x = x.add(self.position_embedding.forward(&positions)?)?;
         for (layer, block) in self.blocks.iter().enumerate() {
             x = block.forward(&block.attention_norm.fetch(&x)?, layer, pass)?;
         }

@@ -6,19 +6,19 @@ use serde_json::Value;
 
 use super::{
     KvCache,
-    adapter::Adapter,
+    adapter::{self, Adapter},
     cache::CHUNK,
-    config::{Config, refusal},
+    config::{Config, Warnings, items, refusal, refuse_classifier, warn_of_own_code},
+    generation::Generation,
     gpt2::Gpt2,
     llama::Llama,
     pass::Pass,
     weights::{Adaptable, Weights},
 };
-use crate::{
-    Device, ErrorKind, Result, Shareable, Tensor,
-    error::require,
-    formats::{Files, read_json},
-};
+use crate::{Device, ErrorKind, Result, Shareable, Tensor, error::require, formats::Files};
+
+/// The key under which the config of a quantised copy has the name of its original.
+pub(super) const ORIGINAL: &str = "coracle_original";
 
 pub(super) trait Architecture: Shareable {
     /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.
@@ -44,7 +44,9 @@ pub struct LanguageModel {
     pub(super) weights: Arc<BTreeMap<String, Tensor>>,
     pub(super) adapter: Option<Arc<Adapter>>,
     pub(super) dimensions: Dimensions,
-    pub(super) end_tokens: Vec<u32>,
+    pub(super) generation: Arc<Generation>,
+    pub(super) known_as: Arc<str>,
+    pub(super) warnings: Warnings,
     pub(super) device: Device,
     pub(super) block_devices: Arc<[Device]>,
 }
@@ -57,6 +59,36 @@ pub(super) struct Blueprint {
 }
 
 impl Blueprint {
+    pub fn with_json(&self, json: Value) -> Result<Self> {
+        let config = Config::parse(&json).map_err(ErrorKind::Model)?;
+        Ok(Self { name: self.name.clone(), json, config })
+    }
+
+    /// That of the token embedding in the whole model.
+    pub fn embedding_name(&self) -> &'static str {
+        if matches!(self.config, Config::Gpt2(_)) {
+            "transformer.wte"
+        } else {
+            "model.embed_tokens"
+        }
+    }
+
+    /// Whether the head shares the embedding's weight.
+    pub fn is_tied(&self) -> bool {
+        self.json["tie_word_embeddings"].as_bool().unwrap_or(matches!(self.config, Config::Gpt2(_)))
+    }
+
+    /// A key that has transformers' cache forget older tokens, though the model's attention knows
+    /// nothing of it, and the length up to which that changes nothing.
+    fn stray_window(&self) -> Option<(&'static str, usize)> {
+        let (json, types) = (&self.json, items(&self.json["layer_types"]));
+        let may_slide = types.is_empty() || types.iter().any(|it| it != "full_attention");
+        let has_no_window = json["model_type"] == "llama" || json["model_type"] == "gpt2";
+        let mut keys = ["sliding_window", "attention_chunk_size"].into_iter();
+        keys.find_map(|key| Some((key, usize::try_from(json[key].as_u64()?).ok()?)))
+            .filter(|&(_, tokens)| has_no_window && may_slide && tokens > 0)
+    }
+
     fn build(&self, weights: &Weights) -> Result<(Arc<dyn Architecture>, Dimensions)> {
         fn shared(
             (model, dimensions): (impl Architecture + 'static, Dimensions),
@@ -72,43 +104,49 @@ impl Blueprint {
 }
 
 impl LanguageModel {
-    /// Reads `config.json` and the headers of the weights. The weights themselves stay in their
-    /// files until they are needed.
+    /// Reads `config.json`, `generation_config.json` and the headers of the weights. The weights
+    /// themselves stay in their files until they are needed. An adapter among the files is applied.
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
-        let (config, json) = Config::read(files).await?;
+        let (config, mut json) = Config::read(files).await?;
+        refuse_classifier(files, &json)?;
         if let Config::Bert(_) = config {
             return Err(refusal(files, "it is a model for embeddings, and generates no text"));
         }
-        let generation: Value =
-            read_json(files, "generation_config.json").await?.unwrap_or_default();
-        let end_tokens = [&json["eos_token_id"], &generation["eos_token_id"]]
-            .into_iter()
-            .flat_map(|ids| ids.as_array().map_or(std::slice::from_ref(ids), Vec::as_slice))
-            .filter_map(|id| u32::try_from(id.as_u64()?).ok())
-            .collect();
+        let mut warnings = Warnings::default();
+        warn_of_own_code(files, &json, &mut warnings);
+        let generation = Arc::new(Generation::read(files, &json, &mut warnings).await?);
+        let original = json.as_object_mut().and_then(|it| it.remove(ORIGINAL));
+        let known_as = original.as_ref().and_then(Value::as_str).unwrap_or(files.name()).into();
 
         let blueprint = Arc::new(Blueprint { name: files.name().into(), json, config });
         let weights = Weights::open(files, device).await?;
-        let (architecture, dimensions) = blueprint.build(&weights)?;
-        let (weights, device) = (Arc::new(weights.into_named()), device.clone());
-        let block_devices = vec![device.clone(); dimensions.layers].into();
-        Ok(Self {
+        let (architecture, mut dimensions) = blueprint.build(&weights)?;
+        weights.warn_of_unused(&mut warnings);
+        if let Some((key, tokens)) = blueprint.stray_window().filter(|it| it.1 < dimensions.context)
+        {
+            let doubt = format!(
+                "its architecture has no {key}, so the context is limited to those {tokens} tokens"
+            );
+            warnings.add(files.name(), doubt);
+            dimensions.context = tokens;
+        }
+        let model = Self {
             architecture,
             blueprint,
-            weights,
+            weights: Arc::new(weights.into_named()),
             adapter: None,
             dimensions,
-            end_tokens,
-            device,
-            block_devices,
-        })
-    }
-
-    /// The same model with a LoRA adapter, from a folder such as PEFT and `coracle finetune` write.
-    pub async fn with_adapter(&self, files: &dyn Files) -> Result<Self> {
-        let mut adapter = Adapter::open(files, &self.device).await?;
-        adapter.tensors = self.placed(&adapter.tensors)?;
-        Ok(self.rebuilt((*self.weights).clone(), Some(adapter))?.0)
+            generation,
+            known_as,
+            warnings,
+            device: device.clone(),
+            block_devices: vec![device.clone(); dimensions.layers].into(),
+        };
+        if adapter::is_among(files).await? {
+            model.with_own_adapter(files).await
+        } else {
+            Ok(model)
+        }
     }
 
     /// The same model on other tensors, and the layers of it that could take an adapter.
@@ -119,7 +157,6 @@ impl LanguageModel {
     ) -> Result<(Self, Vec<Adaptable>)> {
         let weights = Weights::of(&self.blueprint.name, named, adapter.clone());
         let (architecture, layers) = (self.blueprint.build(&weights)?.0, weights.adaptable.take());
-        adapter.iter().try_for_each(|adapter| adapter.check_against(&layers))?;
         let (weights, adapter) = (Arc::new(weights.into_named()), adapter.map(Arc::new));
         Ok((Self { architecture, weights, adapter, ..self.clone() }, layers))
     }
@@ -148,7 +185,35 @@ impl LanguageModel {
 
     /// The tokens that end a reply.
     pub fn end_tokens(&self) -> &[u32] {
-        &self.end_tokens
+        &self.generation.end_tokens
+    }
+
+    /// The same model, with replies that end at these tokens too.
+    #[must_use]
+    pub fn with_end_tokens(mut self, tokens: &[u32]) -> Self {
+        let known = &mut Arc::make_mut(&mut self.generation).end_tokens;
+        for &token in tokens {
+            known.extend((!known.contains(&token)).then_some(token));
+        }
+        self
+    }
+
+    /// The most tokens that its files allow in a reply to a prompt of this length, if they say.
+    /// It is the limit for a caller that has none of its own.
+    pub fn max_reply_len(&self, prompt_len: usize) -> Result<Option<usize>> {
+        self.generation.max_reply_len(prompt_len)
+    }
+
+    /// What is doubtful about its files or its adapter. Each was also logged.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings.0
+    }
+
+    /// The same model under another path or hub id than that of its files. The base that an adapter
+    /// names is compared with it.
+    #[must_use]
+    pub fn known_as(self, name: &str) -> Self {
+        Self { known_as: name.into(), ..self }
     }
 
     /// Where it takes tokens and gives logits. Unless it is [`split`](Self::split), all of it runs there.

@@ -2,28 +2,30 @@
 
 use serde::Deserialize;
 
-use super::{adapter::LowRank, weights::Scope};
-use crate::{Result, Tensor};
+use super::{adapter::Change, weights::Scope};
+use crate::{DType, Result, Tensor};
 
 pub(super) struct Linear {
     /// [outputs, inputs]
     weight: Tensor,
     bias: Option<Tensor>,
-    low_rank: Option<LowRank>,
+    change: Option<Change>,
 }
 
 impl Linear {
+    fn new(scope: &Scope<'_>, weight: Tensor, bias: Option<Tensor>) -> Result<Self> {
+        Ok(Self { change: scope.change(weight.clone(), false)?, weight, bias })
+    }
+
     pub fn load(scope: &Scope<'_>, inputs: usize, outputs: usize, has_bias: bool) -> Result<Self> {
         let weight = scope.get("weight", &[outputs, inputs])?;
-        let bias = has_bias.then(|| scope.get("bias", &[outputs])).transpose()?;
-        Ok(Self { weight, bias, low_rank: scope.low_rank(inputs, outputs)? })
+        Self::new(scope, weight, has_bias.then(|| scope.get("bias", &[outputs])).transpose()?)
     }
 
     /// GPT-2 stores its weights as [inputs, outputs].
     pub fn load_transposed(scope: &Scope<'_>, inputs: usize, outputs: usize) -> Result<Self> {
         let weight = scope.get("weight", &[inputs, outputs])?.transpose(0, 1)?;
-        let bias = Some(scope.get("bias", &[outputs])?);
-        Ok(Self { weight, bias, low_rank: scope.low_rank(inputs, outputs)? })
+        Self::new(scope, weight, Some(scope.get("bias", &[outputs])?))
     }
 
     /// The token embedding, and the projection onto the vocabulary. If they are tied, a checkpoint
@@ -32,20 +34,38 @@ impl Linear {
         [embedding, head]: [&Scope<'_>; 2],
         shape: &[usize],
         is_tied: bool,
-    ) -> Result<(Tensor, Self)> {
+    ) -> Result<(Table, Self)> {
         let load = |own: &Scope<'_>, other: &Scope<'_>| {
             let is_borrowed = is_tied && !own.has("weight") && other.has("weight");
             if is_borrowed { other.get("weight", shape) } else { own.get("weight", shape) }
         };
-        Ok((
-            load(embedding, head)?,
-            Self { weight: load(head, embedding)?, bias: None, low_rank: None },
-        ))
+        let table = Table::new(embedding, load(embedding, head)?)?;
+        Ok((table, Self::new(head, load(head, embedding)?, None)?))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let y = x.linear(&self.weight, self.bias.as_ref())?;
-        self.low_rank.iter().try_fold(y, |y, low_rank| y.add(low_rank.forward(x)?))
+        match &self.change {
+            Some(change) => change.linear(x, &self.weight, self.bias.as_ref()),
+            None => x.linear(&self.weight, self.bias.as_ref()),
+        }
+    }
+}
+
+/// An embedding: a row for each token or position.
+pub(super) struct Table {
+    weight: Tensor,
+    change: Option<Change>,
+}
+
+impl Table {
+    pub fn new(scope: &Scope<'_>, weight: Tensor) -> Result<Self> {
+        Ok(Self { change: scope.change(weight.transpose(0, 1)?, true)?, weight })
+    }
+
+    /// The rows, in f32.
+    pub fn forward(&self, ids: &Tensor) -> Result<Tensor> {
+        let rows = ids.embedding(&self.weight)?.to_dtype(DType::F32)?;
+        self.change.iter().try_fold(rows, |rows, change| change.embedding(ids, rows))
     }
 }
 
@@ -88,9 +108,14 @@ pub(super) enum Activation {
     #[serde(alias = "swish")]
     Silu,
     Relu,
+    #[serde(alias = "gelu_python")]
     Gelu,
-    #[serde(alias = "gelu_pytorch_tanh", alias = "gelu_fast")]
+    #[serde(alias = "gelu_pytorch_tanh", alias = "gelu_python_tanh")]
+    #[serde(alias = "gelu_fast", alias = "gelu_accurate")]
     GeluNew,
+    Tanh,
+    Sigmoid,
+    Linear,
 }
 
 impl Activation {
@@ -100,6 +125,9 @@ impl Activation {
             Self::Relu => x.relu(),
             Self::Gelu => x.gelu(),
             Self::GeluNew => x.gelu_tanh(),
+            Self::Tanh => x.tanh(),
+            Self::Sigmoid => x.sigmoid(),
+            Self::Linear => Ok(x.clone()),
         }
     }
 }

@@ -8,12 +8,12 @@ use serde_json::{Value, json};
 
 use super::{
     language_model::{Architecture, Dimensions},
-    layers::{Activation, Linear, Norm},
+    layers::{Activation, Linear, Norm, Table},
     pass::Pass,
     rope::{Rope, RopeConfig, Rotation},
     weights::{Scope, Weights},
 };
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor, error::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
@@ -34,15 +34,24 @@ pub(super) struct Config {
     sliding_window: Option<usize>,
     use_sliding_window: Option<bool>,
     max_window_layers: Option<usize>,
-    layer_types: Option<Vec<String>>,
+    layer_types: Option<Vec<LayerType>>,
     #[serde(flatten)]
     rope: RopeConfig,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum LayerType {
+    FullAttention,
+    SlidingAttention,
 }
 
 /// Fills in keys that a family's config may leave out. A `null` stays, since it means "none".
 pub(super) fn with_defaults(mut config: Value) -> Value {
     let defaults = match config["model_type"].as_str() {
-        Some("mistral") => [("max_position_embeddings", 131_072), ("num_key_value_heads", 8)],
+        Some("mistral" | "ministral") => {
+            [("max_position_embeddings", 131_072), ("num_key_value_heads", 8)]
+        }
         Some("qwen2" | "qwen3") => {
             [("max_position_embeddings", 32_768), ("num_key_value_heads", 32)]
         }
@@ -84,10 +93,10 @@ impl Config {
     fn window(&self, layer: usize) -> Option<usize> {
         let slides = match (self.model_type.as_str(), &self.layer_types) {
             ("llama", _) => false,
-            ("mistral", _) => true,
-            _ if self.use_sliding_window != Some(true) => false,
-            (_, Some(types)) => types.get(layer).is_some_and(|it| it == "sliding_attention"),
-            (_, None) => layer >= self.max_window_layers.unwrap_or(28),
+            ("qwen2" | "qwen3", _) if self.use_sliding_window != Some(true) => false,
+            (_, Some(types)) => types[layer] == LayerType::SlidingAttention,
+            ("qwen2" | "qwen3", None) => layer >= self.max_window_layers.unwrap_or(28),
+            (_, None) => true,
         };
         self.sliding_window.filter(|_| slides)
     }
@@ -109,7 +118,8 @@ impl Attention {
         let Dimensions { key_heads, head_size, .. } = config.dimensions();
         let (width, queries, keys) =
             (config.width(), config.heads() * head_size, key_heads * head_size);
-        let output_bias = config.attention_bias == Some(true) && config.model_type != "qwen2";
+        let output_bias = config.attention_bias == Some(true)
+            && matches!(config.model_type.as_str(), "llama" | "qwen3");
         let bias = output_bias || config.model_type == "qwen2";
         let head_norms = || -> Result<_> {
             Ok((
@@ -153,7 +163,7 @@ struct FeedForward {
 impl FeedForward {
     fn load(scope: &Scope<'_>, config: &Config) -> Result<Self> {
         let (width, inner) = (config.width(), config.intermediate_size.get() as usize);
-        let bias = config.mlp_bias == Some(true);
+        let bias = config.mlp_bias == Some(true) && config.model_type == "llama";
         Ok(Self {
             gate: Linear::load(&scope.at("gate_proj"), width, inner, bias)?,
             up: Linear::load(&scope.at("up_proj"), width, inner, bias)?,
@@ -194,7 +204,7 @@ impl Block {
 }
 
 pub(super) struct Llama {
-    embedding: Tensor,
+    embedding: Table,
     rope: Rope,
     blocks: Vec<Block>,
     final_norm: Norm,
@@ -204,6 +214,12 @@ pub(super) struct Llama {
 impl Llama {
     pub fn load(config: &Config, weights: &Weights) -> Result<(Self, Dimensions)> {
         let (dimensions, body) = (config.dimensions(), weights.body("model"));
+        require!(
+            config.layer_types.as_ref().is_none_or(|it| it.len() >= dimensions.layers),
+            "config.json",
+            "layer_types must have an entry for each of the {} layers",
+            dimensions.layers
+        );
         let (embedding, head) = Linear::load_embedding_and_head(
             [&body.at("embed_tokens"), &weights.root().at("lm_head")],
             &[dimensions.vocabulary, config.width()],
@@ -225,7 +241,7 @@ impl Llama {
 impl Architecture for Llama {
     fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
         let mut rotation = self.rope.at(&pass.positions(), tokens.device())?;
-        let mut x = tokens.embedding(&self.embedding)?.to_dtype(DType::F32)?;
+        let mut x = self.embedding.forward(tokens)?;
         for block in &self.blocks {
             x = block.attention_norm.fetch(&x)?;
             rotation.follow(&x)?;

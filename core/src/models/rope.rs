@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{Device, Error, Result, Tensor, error::require};
 
@@ -10,12 +11,14 @@ use crate::{Device, Error, Result, Tensor, error::require};
 pub(super) struct RopeConfig {
     rope_theta: Option<f64>,
     partial_rotary_factor: Option<f64>,
+    /// Prevails over that among the parameters.
+    original_max_position_embeddings: Option<f64>,
     rope_scaling: Option<Parameters>,
     /// Takes the place of the others from transformers 5 on.
     rope_parameters: Option<Parameters>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 struct Parameters {
     rope_type: Option<String>,
     #[serde(rename = "type")]
@@ -34,6 +37,9 @@ struct Parameters {
     truncate: Option<bool>,
     short_factor: Option<Vec<f64>>,
     long_factor: Option<Vec<f64>>,
+    /// Parameters for each type of layer, which are for other families.
+    full_attention: Option<Value>,
+    sliding_attention: Option<Value>,
 }
 
 pub(super) struct Rope {
@@ -53,16 +59,28 @@ pub(super) struct Rotation {
 
 impl Rope {
     pub fn new(config: &RopeConfig, head_size: usize, context: usize) -> Result<Self> {
-        let given =
-            config.rope_scaling.clone().or(config.rope_parameters.clone()).unwrap_or_default();
+        let older = config.rope_scaling.clone().filter(|it| *it != Parameters::default());
+        let given = older.or(config.rope_parameters.clone()).unwrap_or_default();
+        let theta = given.rope_theta.or(config.rope_theta).unwrap_or(10_000.0);
+        // transformers would drop that base without a word, which nobody means.
         let newer_theta = config.rope_parameters.as_ref().and_then(|it| it.rope_theta);
-        let theta = given.rope_theta.or(newer_theta).or(config.rope_theta).unwrap_or(10_000.0);
+        require!(
+            newer_theta.is_none_or(|it| it == theta),
+            "config.json",
+            "rope_scaling takes the place of rope_parameters, and has another rope_theta; keep one"
+        );
+        require!(
+            given.full_attention.is_none() && given.sliding_attention.is_none(),
+            "config.json",
+            "rope_parameters for each of the layer_types are not supported"
+        );
         let rotated_share =
             given.partial_rotary_factor.or(config.partial_rotary_factor).unwrap_or(1.0);
         require!(
             rotated_share == 1.0 && head_size > 0 && head_size.is_multiple_of(2),
             "config.json",
-            "only whole heads of an even size can be rotated, not {rotated_share} of {head_size}"
+            "only whole heads of an even size can be rotated, not {rotated_share} \
+             (partial_rotary_factor) of {head_size}"
         );
         let kind = given.rope_type.as_deref().or(given.older_type.as_deref()).unwrap_or("default");
         let needed = |value: Option<f64>, name: &str| {
@@ -70,11 +88,13 @@ impl Rope {
                 Error::invalid("config.json", format!("{kind} RoPE scaling needs {name}"))
             })
         };
-        let trained_context = given.original_max_position_embeddings.unwrap_or(context as f64);
+        let outer = config.original_max_position_embeddings.filter(|_| kind != "linear");
+        let trained_context =
+            outer.or(given.original_max_position_embeddings).unwrap_or(context as f64);
         // The plainest case of LongRoPE has a fixed divisor for each pair, as GGUF files do.
         let divisors = given.short_factor.as_ref().filter(|it| {
             (kind == "longrope" && it.len() == head_size / 2)
-                && (given.long_factor.as_ref() == Some(it) && given.attention_factor == Some(1.0))
+                && (given.long_factor.as_ref() == Some(it) && given.attention_factor.is_some())
         });
         let plain = |pair: usize| {
             theta.powf(-2.0 * pair as f64 / head_size as f64) / divisors.map_or(1.0, |it| it[pair])
@@ -98,8 +118,8 @@ impl Rope {
                     head_size as f64 * (trained_context / (turns * TAU)).log(theta) / 2.0
                 };
                 let (low, high) = (
-                    pair_with(given.beta_fast.unwrap_or(32.0)),
-                    pair_with(given.beta_slow.unwrap_or(1.0)),
+                    pair_with(given.beta_fast.filter(|&it| it != 0.0).unwrap_or(32.0)),
+                    pair_with(given.beta_slow.filter(|&it| it != 0.0).unwrap_or(1.0)),
                 );
                 let (low, high) = if given.truncate == Some(false) {
                     (low, high)
@@ -115,7 +135,7 @@ impl Rope {
             }
             other => {
                 let message = format!(
-                    "RoPE scaling {other:?} is not supported; linear, dynamic, llama3 and yarn are"
+                    "the rope_type {other:?} is not supported; linear, dynamic, llama3 and yarn are"
                 );
                 return Err(Error::invalid("config.json", message));
             }
@@ -135,7 +155,11 @@ impl Rope {
         Ok(Self {
             context: context.max(stretched as usize),
             frequencies,
-            amplitude: if kind == "yarn" { given.yarn_amplitude(factor) } else { 1.0 },
+            amplitude: match kind {
+                "yarn" => given.yarn_amplitude(factor),
+                "longrope" => given.attention_factor.unwrap_or(1.0),
+                _ => 1.0,
+            },
         })
     }
 

@@ -1,21 +1,23 @@
 //! Choosing a token from logits, on the device: only the token is read back.
 
+use super::generation::Narrowing;
 use crate::{Result, RngState, Tensor, error::require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
+///
+/// Draws are narrowed by the `top_k`, `top_p` and `min_p` of the model's files, unless they are set here.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sampling {
     temperature: f64,
-    top_k: usize,
-    top_p: f64,
+    narrowing: Narrowing,
     state: RngState,
 }
 
 impl Sampling {
     /// Always the likeliest token.
     pub fn greedy() -> Self {
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, state: RngState::default() }
+        Self { temperature: 0.0, narrowing: Narrowing::default(), state: RngState::default() }
     }
 
     /// Draws from `softmax(logits / temperature)`. A temperature of 0 is greedy.
@@ -26,42 +28,68 @@ impl Sampling {
     }
 
     /// Draws only from the `k` likeliest tokens. 0 means all.
-    pub fn top_k(self, k: usize) -> Self {
-        Self { top_k: k, ..self }
+    pub fn top_k(mut self, k: usize) -> Self {
+        self.narrowing.top_k = Some(k as f64);
+        self
     }
 
     /// Draws only from the fewest tokens whose probabilities reach `p`, after `top_k`.
-    pub fn top_p(self, p: f64) -> Result<Self> {
+    pub fn top_p(mut self, p: f64) -> Result<Self> {
         require!((0.0..=1.0).contains(&p), "sampling", "top-p is {p}, and must be from 0 to 1");
-        Ok(Self { top_p: p, ..self })
+        self.narrowing.top_p = Some(p);
+        Ok(self)
     }
 
-    /// Chooses from 1-d logits. It gives -1 if they are corrupt.
-    pub(super) fn choose(&mut self, logits: &Tensor) -> Result<Tensor> {
+    /// The same way of choosing, with draws of its own for each `number`. Give each prompt of a batch
+    /// one, or equal prompts get equal replies. Number 0 has the draws of `self`.
+    pub fn fork(&self, number: u64) -> Self {
+        let mut forked = self.clone();
+        if number > 0 {
+            // Mixing twice keeps the new seed from being one of the old seed's draws.
+            let seed = RngState { seed: self.state.seed, draws: number }.next();
+            forked.state.seed = RngState { seed, draws: 0 }.next();
+        }
+        forked
+    }
+
+    pub(super) fn is_greedy(&self) -> bool {
+        self.temperature == 0.0
+    }
+
+    /// Chooses from 1-d logits. It gives -1 if they are corrupt. `usual` is the model's own narrowing.
+    pub(super) fn choose(&mut self, logits: &Tensor, usual: Narrowing) -> Result<Tensor> {
         let highest = logits.amax(0, false)?;
-        let token = if self.temperature == 0.0 {
+        let token = if self.is_greedy() {
             logits.argmax(0, false)?
         } else {
             let uniform = (self.state.next() >> 40) as f64 / f64::from(1 << 24);
-            self.draw(&logits.sub(&highest)?, uniform)?
+            self.draw(&logits.sub(&highest)?, uniform, usual)?
         };
         highest.isfinite()?.where_cond(token, -1)
     }
 
     /// The highest of `logits` is 0, and `uniform` is in [0, 1).
-    fn draw(&self, logits: &Tensor, uniform: f64) -> Result<Tensor> {
+    fn draw(&self, logits: &Tensor, uniform: f64, usual: Narrowing) -> Result<Tensor> {
         let count = logits.numel();
-        let kept = if self.top_k == 0 { count } else { self.top_k.min(count) };
-        let (logits, tokens) = match kept < count || self.top_p < 1.0 {
+        let top_k = self.narrowing.top_k.or(usual.top_k).filter(|&it| it >= 1.0);
+        let kept = top_k.map_or(count, |it| count.min(it as usize));
+        let top_p = self.narrowing.top_p.or(usual.top_p).unwrap_or(1.0).min(1.0);
+        let (logits, tokens) = match kept < count || top_p < 1.0 {
             true => logits.topk(kept, 0, true)?,
             false => (logits.clone(), Tensor::arange(count, logits.device())?),
         };
         let weights = logits.mul(self.temperature.recip().clamp(1e-30, 1e30))?.exp()?;
         // Rounding in the running sum must not give a token with no weight a chance.
-        let running = weights.gt(0)?.where_cond(weights.cumsum(0)?, -1)?;
+        let running_sum = |weights: &Tensor| weights.gt(0)?.where_cond(weights.cumsum(0)?, -1);
+        let mut running = running_sum(&weights)?;
         let total = running.amax(0, false)?;
-        let total =
-            running.ge(total.mul(self.top_p)?)?.where_cond(&running, &total)?.amin(0, false)?;
+        let mut total =
+            running.ge(total.mul(top_p)?)?.where_cond(&running, &total)?.amin(0, false)?;
+        if let Some(min_p) = usual.min_p.filter(|&it| it > 0.0) {
+            // The likeliest token has a weight of 1.
+            running = running_sum(&weights.ge(min_p.min(1.0))?.where_cond(&weights, 0)?)?;
+            total = total.minimum(running.amax(0, false)?)?;
+        }
         let is_past = running.gt(total.mul(uniform)?)?.logical_or(&running.ge(&total)?)?;
         let places = Tensor::arange(kept, logits.device())?;
         let place = is_past.where_cond(&places, i32::MAX)?.amin(0, false)?;
@@ -71,7 +99,7 @@ impl Sampling {
 
 #[cfg(test)]
 mod tests {
-    use super::Sampling;
+    use super::{Narrowing, Sampling};
     use crate::{Device, Tensor};
 
     #[test]
@@ -81,7 +109,14 @@ mod tests {
         let read = |token: Tensor| pollster::block_on(token.item::<i32>()).unwrap();
         let logits = on_cpu(&[0.25f32, 1.0, 0.0, 0.5, 0.75].map(f32::ln));
         let at = |temperature| Sampling::with_temperature(temperature, 7).unwrap();
-        for (mut sampling, weights) in [
+        let free = Narrowing::default();
+        let by_model = [
+            (at(1.0), Narrowing { top_k: Some(2.0), ..free }, [0, 4, 0, 0, 3]),
+            (at(1.0).top_k(0), Narrowing { top_k: Some(2.0), ..free }, [1, 4, 0, 2, 3]),
+            (at(1.0), Narrowing { min_p: Some(0.4), ..free }, [0, 4, 0, 2, 3]),
+            (at(1.0), Narrowing { top_p: Some(0.8), min_p: Some(0.6), ..free }, [0, 4, 0, 0, 3]),
+        ];
+        let by_caller = [
             (at(1.0), [1, 4, 0, 2, 3]),
             (at(0.5), [1, 16, 0, 4, 9]),
             (at(1e-300), [0, 1, 0, 0, 0]),
@@ -91,17 +126,20 @@ mod tests {
             (at(1.0).top_p(0.6).unwrap(), [0, 4, 0, 0, 3]),
             (at(1.0).top_p(0.0).unwrap(), [0, 1, 0, 0, 0]),
             (at(1.0).top_k(2).top_p(0.55).unwrap(), [0, 1, 0, 0, 0]),
-        ] {
+        ];
+        let by_caller = by_caller.map(|(sampling, weights)| (sampling, free, weights));
+        for (mut sampling, usual, weights) in by_caller.into_iter().chain(by_model) {
             // Evenly spread numbers give each token exactly its share.
             let (mut counts, total) = ([0; 5], weights.iter().sum::<i32>());
             for step in 0..10 * total {
                 let uniform = (f64::from(step) + 0.5) / f64::from(10 * total);
-                counts[read(sampling.draw(&logits, uniform).unwrap()) as usize] += 1;
+                counts[read(sampling.draw(&logits, uniform, usual).unwrap()) as usize] += 1;
             }
             assert_eq!(counts, weights.map(|it| 10 * it), "{sampling:?}");
 
             let mut counts = [0; 5];
-            (0..20_000).for_each(|_| counts[read(sampling.choose(&logits).unwrap()) as usize] += 1);
+            (0..20_000)
+                .for_each(|_| counts[read(sampling.choose(&logits, usual).unwrap()) as usize] += 1);
             for (count, expected) in counts.into_iter().zip(weights.map(|it| 20_000 * it / total)) {
                 assert!(
                     i32::abs(count - expected) <= expected.min(250),
@@ -109,6 +147,6 @@ mod tests {
                 );
             }
         }
-        assert_eq!(read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN])).unwrap()), -1);
+        assert_eq!(read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN]), free).unwrap()), -1);
     }
 }

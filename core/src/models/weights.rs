@@ -1,8 +1,14 @@
 //! A checkpoint's tensors, by name.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use super::adapter::{Adapter, LowRank};
+use super::{
+    adapter::{Adapter, Change},
+    config::Warnings,
+};
 use crate::{
     Device, ErrorKind, Result, Tensor,
     formats::{Files, SafeTensors},
@@ -15,13 +21,27 @@ pub(super) struct Weights {
     adapter: Option<Adapter>,
     /// The layers that could take an adapter, as the model asked for them.
     pub adaptable: RefCell<Vec<Adaptable>>,
+    used: RefCell<BTreeSet<String>>,
 }
 
-/// A linear layer, by the name that transformers gives it.
+/// Parts of the names of tensors that checkpoints have, and that say nothing about a model's output:
+/// tables that older versions of transformers stored, and the heads with which BERT was trained.
+const SPARE: [&str; 6] =
+    ["rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "position_ids", "pooler.", "cls."];
+
+/// A linear layer or an embedding, by the name that transformers gives it.
 pub(super) struct Adaptable {
     pub name: String,
-    pub inputs: usize,
-    pub outputs: usize,
+    /// [outputs, inputs]. The inputs of an embedding are its tokens.
+    pub weight: Tensor,
+    pub is_embedding: bool,
+}
+
+impl Adaptable {
+    /// Its outputs and inputs.
+    pub fn shape(&self) -> [usize; 2] {
+        [0, 1].map(|dim| self.weight.shape()[dim])
+    }
 }
 
 impl Weights {
@@ -29,22 +49,36 @@ impl Weights {
         if let Some(named) = files.weights(device) {
             return Ok(Self::of(files.name(), named?, None));
         }
-        let checkpoint = SafeTensors::open_model(files).await?;
+        Self::read(files.name(), &SafeTensors::open_model(files).await?, device).await
+    }
+
+    pub async fn read(model: &str, checkpoint: &SafeTensors, device: &Device) -> Result<Self> {
         let mut tensors = BTreeMap::new();
         for name in checkpoint.names() {
             tensors.insert(name.into(), checkpoint.load(name, device).await);
         }
-        Ok(Self {
-            model: files.name().into(),
-            tensors,
-            adapter: None,
-            adaptable: RefCell::default(),
-        })
+        Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
     }
 
     pub fn of(model: &str, named: BTreeMap<String, Tensor>, adapter: Option<Adapter>) -> Self {
         let tensors = named.into_iter().map(|(name, tensor)| (name, Ok(tensor))).collect();
-        Self { model: model.into(), tensors, adapter, adaptable: RefCell::default() }
+        let (adaptable, used) = Default::default();
+        Self { model: model.into(), tensors, adapter, adaptable, used }
+    }
+
+    /// transformers passes over such tensors too, and says so.
+    pub fn warn_of_unused(&self, warnings: &mut Warnings) {
+        let used = self.used.borrow();
+        let is_unused =
+            |name: &&String| !used.contains(*name) && !SPARE.iter().any(|it| name.contains(it));
+        let mut unused = self.tensors.keys().filter(is_unused);
+        if let Some(first) = unused.next() {
+            let doubt = format!(
+                "its config.json has no use for {} of its tensors, such as {first:?}",
+                1 + unused.count()
+            );
+            warnings.add(&self.model, doubt);
+        }
     }
 
     /// Those that could be loaded.
@@ -83,11 +117,11 @@ impl Scope<'_> {
         Self { weights: self.weights, prefix, left_out }
     }
 
-    /// What the adapter adds to the linear layer of this scope.
-    pub fn low_rank(&self, inputs: usize, outputs: usize) -> Result<Option<LowRank>> {
+    /// What the adapter does to the layer of this scope, whose weight is [outputs, inputs].
+    pub fn change(&self, weight: Tensor, is_embedding: bool) -> Result<Option<Change>> {
         let name = format!("{}{}", self.left_out, self.prefix.trim_end_matches('.'));
-        let layer = Adaptable { name, inputs, outputs };
-        let found = self.weights.adapter.as_ref().map_or(Ok(None), |it| it.low_rank(&layer));
+        let layer = Adaptable { name, weight, is_embedding };
+        let found = self.weights.adapter.as_ref().map_or(Ok(None), |it| it.change(&layer));
         self.weights.adaptable.borrow_mut().push(layer);
         found
     }
@@ -115,6 +149,7 @@ impl Scope<'_> {
                 "is {dtype} with shape {found:?}, where floats with shape {shape:?} are needed"
             )));
         }
+        self.weights.used.borrow_mut().insert(name);
         Ok(tensor)
     }
 }

@@ -141,7 +141,8 @@ fn embed_prints_a_vector_for_each_text() -> Outcome {
     let (tiny, long) = (Tiny::bert(), "x".repeat(50));
     let model = tiny.write()?;
     let folder = model.path().to_str().ok_or("the path is not text")?;
-    let run = || coracle(&["embed", folder, "--device", "cpu", "--text", "P", &long, "--text=-1"]);
+    let texts = ["--text", "P", &long, "--text=-1"];
+    let run = || coracle(&["embed", folder, "--device", "cpu", "--normalize"]).args(&texts);
     let (result, (stdout, stderr)) = (run().json()?, run().succeeds()?);
     let vectors: Vec<Vec<f32>> = serde_json::from_value(result["embeddings"].clone())?;
     let printed = stdout.lines().map(|line| line.split(' ').map(str::parse).collect());

@@ -6,8 +6,8 @@ use coracle::{
     BoxFuture, ByteSource, Device, Result, Tensor,
     formats::{Files, Gguf},
     models::{
-        EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling, TextStream,
-        Tokenizer,
+        EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling, StopReason,
+        TextStream, Tokenizer,
     },
 };
 use futures::lock::Mutex;
@@ -39,8 +39,12 @@ struct TextModel {
     tokenizer: Tokenizer,
 }
 
-/// The model, the length of its context, and whether it has a chat template.
-#[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean]>")]
+fn texts(all: &[String]) -> JsValue {
+    array(&all.iter().map(JsValue::from).collect::<Vec<_>>())
+}
+
+/// The model, the length of its context, whether it has a chat template, and its warnings.
+#[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean, string[]]>")]
 pub fn load_language_model(
     settings: u32,
     weights: u32,
@@ -53,13 +57,18 @@ pub fn load_language_model(
     promise(async move {
         // The weights come last, so that a model which cannot run is not downloaded.
         coracle::models::optional_files(&files).await?;
-        let tokenizer = Tokenizer::load(&files).await?;
+        let tokenizer = match &adapter {
+            Some(adapter) => Tokenizer::load_with_adapter(&files, &***adapter).await?,
+            None => Tokenizer::load(&files).await?,
+        };
         let mut model = LanguageModel::load(&files, &device).await?.limit_context(context);
         if let Some(adapter) = adapter {
             model = model.with_adapter(&**adapter).await?;
         }
         let (context, can_chat) = (model.context_len() as u32, tokenizer.has_chat_template());
-        Ok((insert(TextModel { model, tokenizer }), context, JsValue::from(can_chat)))
+        let warnings = texts(model.warnings());
+        let handle = insert(TextModel { model, tokenizer });
+        Ok(array(&[handle.into(), context.into(), can_chat.into(), warnings]))
     })
 }
 
@@ -81,7 +90,7 @@ impl Files for Layered {
     }
 
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
-        if file.contains(".safetensors") {
+        if file.contains(".safetensors") && !file.contains('/') {
             self.weights.open(file)
         } else {
             self.settings.open(file)
@@ -139,9 +148,20 @@ pub fn new_writer(model: u32) -> u32 {
 }
 
 #[wasm_bindgen(js_name = newSampling)]
-pub fn new_sampling(temperature: f64, top_k: usize, top_p: f64, seed: f64) -> Thrown<u32> {
-    let sampling = Sampling::with_temperature(temperature, seed as u64);
-    sampling.and_then(|it| it.top_k(top_k).top_p(top_p)).map(insert).map_err(thrown)
+pub fn new_sampling(
+    temperature: f64,
+    top_k: Option<usize>,
+    top_p: Option<f64>,
+    seed: f64,
+) -> Thrown<u32> {
+    let sampling = Sampling::with_temperature(temperature, seed as u64).map_err(thrown)?;
+    let sampling = top_k.into_iter().fold(sampling, Sampling::top_k);
+    top_p.into_iter().try_fold(sampling, Sampling::top_p).map(insert).map_err(thrown)
+}
+
+#[wasm_bindgen(js_name = maxReplyLength)]
+pub fn max_reply_length(model: u32, prompt_length: usize) -> Thrown<Option<usize>> {
+    get::<TextModel>(model).model.max_reply_len(prompt_length).map_err(thrown)
 }
 
 /// It waits for a step of an earlier reply that was left running.
@@ -183,27 +203,38 @@ pub fn next_token(model: u32, writer: u32) -> Promise {
         } else {
             writer.text.replace(Some(stream));
         }
-        let stop = generator.is_done().then(|| if is_end { "end" } else { "length" }.to_owned());
+        let stop = generator.stop_reason().map(|reason| match reason {
+            StopReason::EndToken | StopReason::StopString => "end".to_owned(),
+            _ => "length".to_owned(),
+        });
         Ok(Some((token, text, stop)))
     })
 }
 
-/// The model, its width, and how many tokens it reads.
-#[wasm_bindgen(js_name = loadEmbeddingModel, unchecked_return_type = "Promise<[number, number, number]>")]
+/// The model, its width, how many tokens it reads, and its warnings.
+#[wasm_bindgen(js_name = loadEmbeddingModel, unchecked_return_type = "Promise<[number, number, number, string[]]>")]
 pub fn load_embedding_model(settings: u32, weights: u32, device: u32) -> Promise {
     let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
     promise(async move {
         let model = EmbeddingModel::load(&files, &device).await?;
         let (width, max_tokens) = (model.width() as u32, model.max_tokens() as u32);
-        Ok((insert(model), width, max_tokens))
+        let warnings = texts(model.warnings());
+        Ok(array(&[insert(model).into(), width.into(), max_tokens.into(), warnings]))
     })
 }
 
 /// Each vector, and whether its text was cut.
 #[wasm_bindgen(unchecked_return_type = "Promise<[Float32Array<ArrayBuffer>, boolean][]>")]
-pub fn embed(model: u32, texts: Vec<String>) -> Promise {
-    let model = get::<EmbeddingModel>(model);
+pub fn embed(
+    model: u32,
+    texts: Vec<String>,
+    prompt_name: Option<String>,
+    normalize: bool,
+) -> Promise {
+    let model = EmbeddingModel::clone(&get(model));
     promise(async move {
+        let model = prompt_name.iter().try_fold(model, |model, name| model.with_prompt(name))?;
+        let model = if normalize { model.normalized() } else { model };
         let pairs =
             model.embed(&texts).await?.into_iter().map(|it| {
                 array(&[Float32Array::from(&it.vector[..]).into(), it.is_truncated.into()])

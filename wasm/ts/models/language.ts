@@ -9,13 +9,13 @@ export interface Message {
 }
 
 export interface GenerateOptions {
-  /** 256 by default. */
+  /** By default what the model's files say, or 256. */
   maxTokens?: number;
   /** How random the choice of each token is. The default, 0, always takes the likeliest. */
   temperature?: number;
-  /** Draws only from so many of the likeliest tokens. */
+  /** Draws only from so many of the likeliest tokens, or with 0 from all. The model's files have the default. */
   topK?: number;
-  /** Draws only from the fewest tokens whose probabilities reach this. */
+  /** Draws only from the fewest tokens whose probabilities reach this. The model's files have the default. */
   topP?: number;
   /** Makes the draws repeatable. */
   seed?: number;
@@ -30,7 +30,7 @@ export interface Piece {
   token: number;
   /** The text that the token completes. It is empty in the middle of a character. */
   text: string;
-  /** On the last piece: `end` for an end token, and `length` at `maxTokens` or a full context. */
+  /** On the last piece: `end` for an end token or a stop string, and `length` at `maxTokens` or a full context. */
   stop: "end" | "length" | undefined;
 }
 
@@ -105,10 +105,10 @@ export class LanguageModel extends Model {
   ): AsyncGenerator<Piece, void, undefined> {
     check.options("generate", options, ["maxTokens", "temperature", "topK", "topP", "seed", "raw", "signal"]);
     const {
-      maxTokens = 256,
+      maxTokens,
       temperature = 0,
-      topK = 0,
-      topP = 1,
+      topK,
+      topP,
       seed = Math.floor(Math.random() * 2 ** 53),
       raw = false,
       signal,
@@ -120,11 +120,14 @@ export class LanguageModel extends Model {
     const tokens = this.encode(
       typeof prompt === "string" && !isRaw ? [{ role: "user", content: prompt }] : prompt,
     );
-    const limit = check.limit("generate: maxTokens", maxTokens);
+    const limit =
+      maxTokens === undefined
+        ? (wasm.maxReplyLength(this.handle, tokens.length) ?? 256)
+        : check.limit("generate: maxTokens", maxTokens);
     const handle = wasm.newSampling(
       check.number("generate: temperature", temperature),
-      check.limit("generate: topK", topK),
-      check.number("generate: topP", topP),
+      topK === undefined ? undefined : check.limit("generate: topK", topK),
+      topP === undefined ? undefined : check.number("generate: topP", topP),
       check.count("generate: seed", seed),
     );
     const sampling = new Part({ wasm, handle });
@@ -182,14 +185,14 @@ export async function loadModel(
   options: LoadOptions & { contextLength?: number; adapter?: ModelSource } = {},
 ): Promise<LanguageModel> {
   const context = check.limit("loadModel: contextLength", options?.contextLength ?? Infinity);
-  return new LanguageModel(
-    ...(await load(
-      "loadModel",
-      source,
-      options,
-      ["contextLength", "adapter"],
-      (wasm, settings, weights, device, adapter) =>
-        wasm.loadLanguageModel(settings, weights, device, adapter, context),
-    )),
+  const [loaded, contextLength, hasChatTemplate, warnings] = await load(
+    "loadModel",
+    source,
+    options,
+    ["contextLength", "adapter"],
+    (wasm, settings, weights, device, adapter) =>
+      wasm.loadLanguageModel(settings, weights, device, adapter, context),
   );
+  for (const warning of warnings) console.warn(`coracle: ${warning}`);
+  return new LanguageModel(loaded, contextLength, hasChatTemplate);
 }

@@ -1,12 +1,36 @@
-//! The config.json that a GGUF file's metadata stands for.
+//! The config.json and generation_config.json that a GGUF file's metadata stands for.
 
 use serde_json::{Value, json};
 
 use super::GgufModel;
-use crate::{DType, Device, Result};
+use crate::{DType, Device, Result, models::config::is_set};
 
 /// Llama 3 stores its RoPE scaling as a divisor for each frequency.
 pub(super) const ROPE_FACTORS: &str = "rope_freqs.weight";
+
+/// Keys for computations that these architectures lack here, each with the number at which it is off.
+const UNSUPPORTED: [(&str, f64); 14] = [
+    ("attention.clamp_kqv", 0.0),
+    ("attention.max_alibi_bias", 0.0),
+    ("attention.scale", 0.0),
+    ("attn_logit_softcapping", 0.0),
+    ("embedding_scale", 1.0),
+    ("final_logit_softcapping", 0.0),
+    ("logit_scale", 1.0),
+    ("nextn_predict_layers", 0.0),
+    ("residual_scale", 1.0),
+    ("rope.scaling.alpha", 1.0),
+    ("rope.scaling.yarn_beta_fast", 32.0),
+    ("rope.scaling.yarn_beta_slow", 1.0),
+    ("rope.scaling.yarn_ext_factor", 1.0),
+    ("rope.scaling.yarn_log_multiplier", 0.0),
+];
+
+/// `pooling_type` in a reranker.
+const POOLS_TO_A_SCORE: u64 = 4;
+
+/// The tokens that llama.cpp's penalty for repeating looks back on, unless the file says.
+const PENALTY_WINDOW: i64 = 64;
 
 impl GgufModel {
     /// A key under the architecture's name.
@@ -27,11 +51,50 @@ impl GgufModel {
         self.size("attention.key_length").or_else(usual)
     }
 
-    fn has(&self, tensor: &str) -> bool {
+    pub(super) fn has(&self, tensor: &str) -> bool {
         self.file.names().any(|name| name == tensor)
     }
 
+    fn check_settings(&self) -> Result<()> {
+        let is_on = |(key, off): &(&str, f64)| {
+            is_set(self.setting(key)) && self.setting(key).as_f64() != Some(*off)
+        };
+        let differs_from_keys =
+            |key: &&str| self.size(key).is_ok_and(|size| Some(size) != self.head_size().ok());
+        let unsupported = (UNSUPPORTED.into_iter().find(is_on).map(|it| it.0))
+            .or((self.setting("attention.causal") == false).then_some("attention.causal"))
+            .or(Some("attention.value_length").filter(differs_from_keys));
+        if let Some(key) = unsupported {
+            let (architecture, value) = (&self.architecture, self.setting(key));
+            return Err(
+                self.refusal(format!("its {architecture}.{key} = {value} is not supported"))
+            );
+        }
+        match self.setting("pooling_type") == POOLS_TO_A_SCORE {
+            true => Err(crate::models::config::classifier_refusal(self, "pooling_type")),
+            false => Ok(()),
+        }
+    }
+
+    pub(super) fn generation_config(&self) -> Value {
+        let sampling = |key: &str| self.get(&format!("general.sampling.{key}"));
+        let mut config = json!({
+            "eos_token_id": self.end_tokens(),
+            "suppress_tokens": self.vocabulary("suppress_tokens"),
+            "repetition_penalty": sampling("penalty_repeat"),
+        });
+        let window = sampling("penalty_last_n").as_i64().unwrap_or(PENALTY_WINDOW);
+        if window >= 0 && !config["repetition_penalty"].is_null() {
+            config["penalty_last_n"] = json!(window);
+        }
+        for key in ["top_k", "top_p", "min_p", "mirostat", "xtc_probability"] {
+            config[key] = sampling(key).clone();
+        }
+        without_nulls(config)
+    }
+
     pub(super) async fn config(&self) -> Result<Value> {
+        self.check_settings()?;
         let (_, _, embedding, _) = self.file.locate("token_embd.weight")?;
         let mut config = match self.architecture.as_str() {
             "gpt2" => json!({
@@ -45,61 +108,92 @@ impl GgufModel {
             _ => self.llama_config().await?,
         };
         config["model_type"] = json!(self.architecture);
-        if self.architecture == "llama" && self.size("attention.sliding_window").is_ok() {
-            config["model_type"] = json!("mistral");
-            config["sliding_window"] = self.setting("attention.sliding_window").clone();
+        if self.architecture == "llama" {
+            config["sliding_window"] = json!(self.size("attention.sliding_window").ok());
         }
         config["vocab_size"] = json!(embedding.first());
         config["tie_word_embeddings"] = json!(!self.has("output.weight"));
-        config["eos_token_id"] = json!(self.end_tokens());
-        // What the file leaves out takes its default, in transformers too.
-        config.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
-        Ok(config)
+        config["eos_token_id"] = json!(self.marked_end_tokens());
+        Ok(without_nulls(config))
     }
 
     async fn llama_config(&self) -> Result<Value> {
         if self.size("expert_count").is_ok() {
-            return Err(self.refusal("it is a mixture of experts, which is not supported"));
+            return Err(
+                self.refusal("it is a mixture of experts (expert_count), which is not supported")
+            );
         }
         let (heads, head_size) = (self.size("attention.head_count")?, self.head_size()?);
         let rotated = self.size("rope.dimension_count").unwrap_or(head_size);
-        let key_heads = Some(self.setting("attention.head_count_kv")).filter(|it| !it.is_null());
+        if rotated != head_size {
+            return Err(self.refusal(format!(
+                "its rope.dimension_count is {rotated}, and only whole heads of {head_size} can be rotated"
+            )));
+        }
+        let key_heads = match self.setting("attention.head_count_kv") {
+            Value::Null => heads,
+            _ => self.size("attention.head_count_kv")?,
+        };
         Ok(json!({
             "hidden_size": self.size("embedding_length")?,
             "intermediate_size": self.size("feed_forward_length")?,
             "num_hidden_layers": self.size("block_count")?,
             "num_attention_heads": heads,
-            "num_key_value_heads": key_heads.unwrap_or(&json!(heads)),
+            "num_key_value_heads": key_heads,
             "head_dim": head_size,
             "max_position_embeddings": self.size("context_length")?,
             "rms_norm_eps": self.setting("attention.layer_norm_rms_epsilon"),
             "attention_bias": self.has("blk.0.attn_q.bias"),
             "mlp_bias": self.has("blk.0.ffn_up.bias"),
             "rope_theta": self.setting("rope.freq_base"),
-            "partial_rotary_factor": rotated as f64 / head_size as f64,
-            "rope_scaling": self.rope_scaling().await?,
+            "rope_scaling": self.rope_scaling(head_size).await?,
         }))
     }
 
-    async fn rope_scaling(&self) -> Result<Value> {
-        if self.has(ROPE_FACTORS) {
-            let factors = self.file.load(ROPE_FACTORS, &Device::cpu())?.to_dtype(DType::F32)?;
-            let factors = factors.to_vec::<f32>().await?;
-            return Ok(json!({
-                "rope_type": "longrope", "short_factor": factors, "long_factor": factors,
-                "factor": 1.0, "attention_factor": 1.0,
-            }));
+    async fn rope_scaling(&self, head_size: usize) -> Result<Value> {
+        let kind = self.setting("rope.scaling.type").as_str().unwrap_or("linear");
+        let has_divisors = self.has(ROPE_FACTORS);
+        if !matches!((kind, has_divisors), ("none" | "linear", _) | ("yarn", false)) {
+            let beside =
+                if has_divisors { format!(" beside {ROPE_FACTORS}") } else { String::new() };
+            return Err(
+                self.refusal(format!("its rope.scaling.type {kind}{beside} is not supported"))
+            );
         }
         let factor =
             ["rope.scaling.factor", "rope.scale_linear"].map(|key| self.setting(key).as_f64());
-        let kind = self.setting("rope.scaling.type").as_str().unwrap_or("linear");
-        Ok(match factor[0].or(factor[1]).filter(|&it| it > 0.0 && kind != "none") {
-            Some(factor) if kind == "yarn" => json!({
+        let factor =
+            factor[0].or(factor[1]).filter(|&it| it > 0.0 && kind != "none").unwrap_or(1.0);
+        let amplitude = self.setting("rope.scaling.attn_factor").as_f64().unwrap_or(1.0);
+        if kind == "yarn" {
+            let trained = self.size("rope.scaling.original_context_length");
+            return Ok(json!({
                 "rope_type": kind, "factor": factor,
-                "original_max_position_embeddings": self.size("rope.scaling.original_context_length").or_else(|_| self.size("context_length"))?,
-            }),
-            Some(factor) => json!({ "rope_type": kind, "factor": factor }),
-            None => Value::Null,
-        })
+                "original_max_position_embeddings": trained.or_else(|_| self.size("context_length"))?,
+                "attention_factor": amplitude * (1.0 + 0.1 * factor.max(1.0).ln()),
+            }));
+        }
+        if !has_divisors && amplitude == 1.0 {
+            return Ok(json!(
+                (factor != 1.0).then(|| json!({ "rope_type": kind, "factor": factor }))
+            ));
+        }
+        let divisors = if has_divisors {
+            let stored = self.file.load(ROPE_FACTORS, &Device::cpu())?.to_dtype(DType::F32)?;
+            stored.mul(factor)?.to_vec::<f32>().await?
+        } else {
+            // The size is not checked against the weights yet.
+            vec![factor as f32; (head_size / 2).min(1 << 16)]
+        };
+        Ok(json!({
+            "rope_type": "longrope", "short_factor": divisors, "long_factor": divisors,
+            "factor": 1.0, "attention_factor": amplitude,
+        }))
     }
+}
+
+/// What the file leaves out takes its default, in transformers too.
+fn without_nulls(mut config: Value) -> Value {
+    config.as_object_mut().into_iter().for_each(|it| it.retain(|_, value| !value.is_null()));
+    config
 }

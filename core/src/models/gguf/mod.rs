@@ -4,12 +4,13 @@
 mod config;
 mod tensors;
 mod tokenizer;
+mod tokens;
 
 use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use serde_json::{Map, Value, json};
 
-use super::{LanguageModel, optional_files};
+use super::{LanguageModel, adapter, generation, language_model::ORIGINAL, optional_files};
 use crate::{
     BlockFormat, BoxFuture, ByteSource, DType, Device, Error, ErrorKind, Result, Tensor,
     formats::{Files, Gguf, Sink, read_text},
@@ -34,6 +35,11 @@ impl GgufModel {
         let model = Self { architecture: String::new(), file };
         let architecture = model.get("general.architecture").as_str().unwrap_or("none");
         match architecture {
+            _ if model.get("general.type") == "adapter" => {
+                return Err(
+                    model.refusal("it is an adapter and no model; use its version for PEFT")
+                );
+            }
             "llama" | "qwen2" | "qwen3" | "gpt2" => {}
             OWN if model.get(VERSION.0) == VERSION.1 => {}
             OWN => return Err(model.refusal("a newer version of coracle wrote it")),
@@ -56,6 +62,13 @@ impl GgufModel {
         format: BlockFormat,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
+        if adapter::is_among(files).await? {
+            let problem = format!(
+                "it has an {} beside its weights; give that adapter a folder of its own",
+                adapter::CONFIG
+            );
+            return Err(super::config::refusal(files, problem));
+        }
         let model = LanguageModel::load(files, &Device::cpu()).await?;
         if let Some(blocks) = model.weights().values().find_map(|it| it.dtype().blocks()) {
             let problem = format!(
@@ -66,9 +79,10 @@ impl GgufModel {
         let mut metadata = Map::new();
         metadata.insert("general.architecture".into(), json!(OWN));
         metadata.insert(VERSION.0.into(), json!(VERSION.1));
-        for file in
-            optional_files(files).await?.into_iter().chain(["config.json", "tokenizer.json"])
-        {
+        let mut config = model.blueprint.json.clone();
+        config[ORIGINAL] = json!(adapter::short_name(files.name()));
+        metadata.insert(format!("{OWN}.file.config.json"), config.to_string().into());
+        for file in optional_files(files).await?.into_iter().chain(["tokenizer.json"]) {
             if let Some((text, _)) = read_text(files, file).await? {
                 metadata.insert(format!("{OWN}.file.{file}"), text.into());
             }
@@ -104,6 +118,7 @@ impl GgufModel {
                 return Ok(self.get(&format!("{OWN}.file.{file}")).as_str().map(Into::into));
             }
             "config.json" => self.config().await?,
+            generation::FILE => self.generation_config(),
             "tokenizer.json" => self.tokenizer()?,
             "tokenizer_config.json" => self.tokenizer_config(),
             _ => return Ok(None),
@@ -124,7 +139,9 @@ impl Files for GgufModel {
     }
 
     fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
-        let names = self.file.names().filter(|&name| name != config::ROPE_FACTORS);
+        let is_in_config =
+            |name: &str| name == config::ROPE_FACTORS && self.architecture == "llama";
+        let names = self.file.names().filter(|name| !is_in_config(name));
         Some(names.map(|name| self.tensor(name, device)).collect())
     }
 }

@@ -26,6 +26,29 @@ const NAMES: [[&str; 3]; 16] = [
 ];
 
 impl GgufModel {
+    /// Whether the model that the metadata describes has this tensor. llama.cpp uses whatever biases
+    /// there are, and refuses a file with a tensor that it does not use.
+    fn uses(&self, block: &str, layer: &str, part: &str) -> bool {
+        let kind = self.architecture.as_str();
+        let is_in_block = layer.starts_with("attn_") || layer.starts_with("ffn_");
+        let is_a_block =
+            |it: usize| it.to_string() == block && it < self.size("block_count").unwrap_or(0);
+        let is_placed =
+            if is_in_block { block.parse().is_ok_and(is_a_block) } else { block.is_empty() };
+        let is_known = match (layer, part) {
+            ("attn_q_norm" | "attn_k_norm", "weight") => kind == "qwen3",
+            (_, "weight") => true,
+            (_, "bias") if kind == "gpt2" => is_in_block || layer == "output_norm",
+            ("attn_q" | "attn_k" | "attn_v", "bias") => self.has("blk.0.attn_q.bias"),
+            ("attn_output", "bias") => kind != "qwen2" && self.has("blk.0.attn_q.bias"),
+            ("ffn_gate" | "ffn_up" | "ffn_down", "bias") => {
+                kind == "llama" && self.has("blk.0.ffn_up.bias")
+            }
+            _ => false,
+        };
+        is_placed && is_known
+    }
+
     pub(super) fn tensor(&self, name: &str, device: &Device) -> Result<(String, Tensor)> {
         if self.architecture == OWN {
             return Ok((name.into(), self.file.load(name, device)?));
@@ -41,6 +64,12 @@ impl GgufModel {
             || self.refusal(format!("the tensor {name} is no part of a model that is supported"));
         let pattern = row.map(|row| row[1 + usize::from(is_gpt2)]).filter(|it| !it.is_empty());
         let renamed = format!("{}.{part}", pattern.ok_or_else(unknown)?.replace('#', block));
+        if !self.uses(block, layer, part) {
+            return Err(self.refusal(format!(
+                "the tensor {name} ({renamed}) is not supported in this {} model",
+                self.architecture
+            )));
+        }
 
         let tensor = self.file.load(name, device)?;
         let tensor = match layer {

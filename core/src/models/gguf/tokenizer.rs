@@ -1,19 +1,21 @@
 //! The tokenizer.json that a GGUF file's vocabulary stands for.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Map, Value, json};
 
-use super::GgufModel;
+use super::{
+    GgufModel,
+    tokens::{CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED},
+};
 use crate::Result;
 
-// The kinds of token.
-const UNKNOWN: u64 = 2;
-const CONTROL: u64 = 3;
-const USER_DEFINED: u64 = 4;
-
-/// Chat models end a turn with these, and older files do not say so.
-const TURN_ENDS: [&str; 6] =
-    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<|end_of_text|>"];
+/// Keys that llama.cpp has for other kinds of tokenizer, and that must be off for these.
+const UNSUPPORTED: [&str; 4] = [
+    "normalizer.lowercase",
+    "normalizer.nfkc",
+    "normalizer.strip_accents",
+    "remove_extra_whitespaces",
+];
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
@@ -31,35 +33,6 @@ fn tekken_pattern() -> String {
 }
 
 impl GgufModel {
-    fn vocabulary(&self, key: &str) -> &Value {
-        self.get(&format!("tokenizer.ggml.{key}"))
-    }
-
-    /// Each with its kind.
-    fn tokens(&self) -> impl Iterator<Item = (&str, u64)> {
-        let (texts, kinds) = (self.vocabulary("tokens").as_array(), self.vocabulary("token_type"));
-        let all = texts.into_iter().flatten().enumerate();
-        all.map(|(id, text)| (text.as_str().unwrap_or_default(), kinds[id].as_u64().unwrap_or(1)))
-    }
-
-    /// The id and text of the token with a role, such as `bos`.
-    fn special(&self, role: &str) -> Option<(u64, &str)> {
-        let id = self.vocabulary(&format!("{role}_token_id")).as_u64()?;
-        Some((id, self.vocabulary("tokens").get(usize::try_from(id).ok()?)?.as_str()?))
-    }
-
-    pub(super) fn end_tokens(&self) -> Vec<u64> {
-        let ends_turn =
-            |(id, (text, kind))| (kind == CONTROL && TURN_ENDS.contains(&text)).then_some(id);
-        let named =
-            ["eos", "eot", "eom"].into_iter().filter_map(|role| Some(self.special(role)?.0));
-        let mut ids: Vec<u64> =
-            named.chain((0..).zip(self.tokens()).filter_map(ends_turn)).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        ids
-    }
-
     pub(super) fn tokenizer_config(&self) -> Value {
         let mut config = json!({ "tokenizer_class": "PreTrainedTokenizerFast" });
         for (key, role) in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")]
@@ -71,9 +44,13 @@ impl GgufModel {
     }
 
     pub(super) fn tokenizer(&self) -> Result<Value> {
+        if let Some(key) = UNSUPPORTED.into_iter().find(|key| self.vocabulary(key) == true) {
+            return Err(self.refusal(format!("its tokenizer.ggml.{key} is not supported")));
+        }
+        let tokens = self.tokens();
         let (mut tokenizer, usually_starts) = match self.vocabulary("model").as_str() {
             Some("gpt2") => self.byte_level()?,
-            Some("llama") => (self.sentence_piece(), true),
+            Some("llama") => (self.sentence_piece(&tokens), true),
             None | Some("none" | "no_vocab") => return Err(self.refusal("it has no tokenizer")),
             Some(other) => {
                 let problem = format!(
@@ -83,12 +60,17 @@ impl GgufModel {
             }
         };
         let (mut ids, mut added) = (Map::new(), Vec::new());
-        for (id, (text, kind)) in self.tokens().enumerate() {
+        let padding = padding(&tokens, &tokenizer["model"]["merges"]);
+        let name = self.get("general.name").as_str().unwrap_or_default().to_lowercase();
+        let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+        for (id, &(text, kind)) in tokens.iter().enumerate().filter(|it| !padding.contains(it.1.0))
+        {
             ids.entry(text).or_insert(json!(id));
+            let takes_spaces = is_phi3 && !["<unk>", "<s>", "<|endoftext|>"].contains(&text);
             if matches!(kind, UNKNOWN | CONTROL | USER_DEFINED) && !text.is_empty() {
                 added.push(json!({
                     "id": id, "content": text, "special": kind != USER_DEFINED,
-                    "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
+                    "single_word": false, "lstrip": false, "rstrip": takes_spaces, "normalized": false,
                 }));
             }
         }
@@ -107,12 +89,12 @@ impl GgufModel {
             self.special(role).filter(|_| is_added)
         });
         let piece =
-            |(_, text): (u64, &str)| json!({ "SpecialToken": { "id": text, "type_id": 0 } });
+            |(_, text): (usize, &str)| json!({ "SpecialToken": { "id": text, "type_id": 0 } });
         let [first, second] =
             ["A", "B"].map(|id| json!({ "Sequence": { "id": id, "type_id": 0 } }));
         let single: Vec<_> =
             [start.map(piece), Some(first.clone()), end.map(piece)].into_iter().flatten().collect();
-        let entry = |(id, text): (u64, &str)| {
+        let entry = |(id, text): (usize, &str)| {
             (text.to_owned(), json!({ "id": text, "ids": [id], "tokens": [text] }))
         };
         let specials: Map<_, _> = start.into_iter().chain(end).map(entry).collect();
@@ -137,7 +119,7 @@ impl GgufModel {
             }
             other => {
                 return Err(self.refusal(format!(
-                    "its tokenizer cuts words by the rule {other}, which is not supported; use the model's safetensors version"
+                    "its tokenizer cuts words by the rule {other} (tokenizer.ggml.pre), which is not supported; use the model's safetensors version"
                 )));
             }
         };
@@ -146,7 +128,9 @@ impl GgufModel {
         let steps: Vec<_> = patterns.iter().map(split).chain([bytes.clone()]).collect();
         let merges = self.vocabulary("merges").as_array().into_iter().flatten();
         let merges: Vec<_> = merges.filter_map(|it| it.as_str()?.split_once(' ')).collect();
+        let composes = self.vocabulary("normalizer.nfc") == true;
         let tokenizer = json!({
+            "normalizer": composes.then(|| json!({ "type": "NFC" })),
             "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
             "decoder": bytes,
             "model": { "merges": merges, "ignore_merges": is_like_llama3 },
@@ -156,8 +140,10 @@ impl GgufModel {
 
     /// SentencePiece joins whichever neighbours make the token with the best score. As a list of
     /// merges, that is every way to cut a token in two, by that score.
-    fn sentence_piece(&self) -> Value {
-        let pieces = || self.tokens().enumerate().filter(|(_, (_, kind))| *kind == 1);
+    fn sentence_piece(&self, tokens: &[(&str, u64)]) -> Value {
+        let all = || tokens.iter().copied();
+        let pieces =
+            || all().enumerate().filter(|(_, (_, kind))| matches!(*kind, 0 | NORMAL | UNUSED));
         let ids: FxHashMap<&str, usize> = pieces().map(|(id, (text, _))| (text, id)).collect();
         let (scores, mut merges) = (self.vocabulary("scores"), Vec::new());
         for (id, (text, _)) in pieces() {
@@ -178,11 +164,24 @@ impl GgufModel {
             normalizers.insert(0, json!({ "type": "Prepend", "prepend": "▁" }));
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
-        let unknown = self.tokens().find(|&(_, kind)| kind == UNKNOWN).map(|(text, _)| text);
+        let unknown = all().find(|&(_, kind)| kind == UNKNOWN).map(|(text, _)| text);
         json!({
             "normalizer": { "type": "Sequence", "normalizers": normalizers },
             "decoder": { "type": "Sequence", "decoders": decoders },
             "model": { "merges": merges, "unk_token": unknown, "fuse_unk": true, "byte_fallback": true },
         })
     }
+}
+
+/// The tokens that only fill up the vocabulary. They are left out of it, and so show as nothing.
+fn padding<'a>(tokens: &[(&'a str, u64)], merges: &Value) -> FxHashSet<&'a str> {
+    let mut unused: FxHashSet<_> =
+        tokens.iter().filter(|it| it.1 == UNUSED).map(|it| it.0).collect();
+    for merge in merges.as_array().into_iter().flatten() {
+        let [left, right] = [0, 1].map(|side| merge[side].as_str().unwrap_or_default());
+        for text in [left, right, &[left, right].concat()] {
+            unused.remove(text);
+        }
+    }
+    unused
 }

@@ -64,10 +64,11 @@ pub struct Check {
 
 #[derive(Args)]
 pub struct Generate {
-    /// The question, or with --raw the text to continue
-    #[arg(long, allow_hyphen_values = true, required_unless_present = "prompts")]
-    pub prompt: Option<String>,
-    /// A file with one prompt on each line; they run as a batch, and share each paged weight
+    /// The question, or with --raw the text to continue. Several are joined by a blank line, and -
+    /// stands for standard input [default: -]
+    #[arg(long, allow_hyphen_values = true)]
+    pub prompt: Vec<String>,
+    /// A file, or -, with one prompt on each line; they run as a batch, and share each paged weight
     #[arg(long, value_name = "FILE", conflicts_with = "prompt")]
     pub prompts: Option<PathBuf>,
     /// The most of those prompts that run at once
@@ -79,7 +80,7 @@ pub struct Generate {
 
 #[derive(Args)]
 pub struct Chat {
-    /// The first turn
+    /// The first turn; - makes all of standard input one turn
     #[arg(long, allow_hyphen_values = true)]
     pub prompt: Option<String>,
     #[command(flatten)]
@@ -103,19 +104,20 @@ pub struct Generation {
     /// Instructions that come before the first turn
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub system: Option<String>,
-    /// The most tokens in a reply
-    #[arg(long, value_name = "N", default_value_t = 256)]
-    pub max_tokens: usize,
+    /// The most tokens in a reply [default: what the model's files say, or 256]
+    #[arg(long, value_name = "N")]
+    pub max_tokens: Option<usize>,
     /// Use at most this much of the model's context, which bounds the memory of the KV cache
     #[arg(long, value_name = "TOKENS", value_parser = at_least_one())]
     pub context: Option<usize>,
     /// How random the choice of each token is; 0 always takes the likeliest
     #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
     pub temperature: f64,
-    /// Draw only from the K likeliest tokens
+    /// Draw only from the K likeliest tokens; 0 means all [default: what the model's files say]
     #[arg(long, value_name = "K")]
     pub top_k: Option<usize>,
-    /// Draw only from the fewest tokens whose probabilities reach P
+    /// Draw only from the fewest tokens whose probabilities reach P [default: what the model's
+    /// files say]
     #[arg(long, value_name = "P", allow_negative_numbers = true)]
     pub top_p: Option<f64>,
     /// Makes the draws repeatable
@@ -129,9 +131,17 @@ pub struct Generation {
 pub struct Embed {
     /// A hub id or a folder of a BERT model, such as sentence-transformers/all-MiniLM-L6-v2
     pub model: String,
-    /// One or more texts; write one that starts with a dash as --text=TEXT
-    #[arg(long, required = true, num_args = 1..)]
+    /// One or more texts, where - stands for each line of standard input; write one that starts with
+    /// a dash as --text=TEXT [default: -]
+    #[arg(long, num_args = 1..)]
     pub text: Vec<String>,
+    /// Put the model's prompt of this name, such as query, before each text [default: the one that
+    /// its files name]
+    #[arg(long, value_name = "NAME")]
+    pub prompt_name: Option<String>,
+    /// Scale each vector to length 1, even if the model's files do not
+    #[arg(long)]
+    pub normalize: bool,
     #[command(flatten)]
     pub device: Placement,
 }

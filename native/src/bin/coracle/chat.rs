@@ -1,8 +1,11 @@
 //! `coracle chat`
 
-use std::io::{self, BufRead, IsTerminal, Write};
+use std::{
+    io::{self, BufRead, IsTerminal, Write},
+    sync::Once,
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use coracle::{
     ErrorKind,
     models::{Conversation, Generator, Message, Tokenizer},
@@ -12,20 +15,26 @@ use serde_json::json;
 use crate::{
     arguments::Chat,
     devices::Devices,
+    input::{self, DASH},
     output::note,
     reply::Reply,
-    setup::{self, Loaded},
+    setup::{self, Loaded, USUAL_MAX_TOKENS},
 };
 
 struct Talk {
     generator: Generator,
     tokenizer: Tokenizer,
     conversation: Conversation,
-    max_tokens: usize,
+    max_tokens: Option<usize>,
     show: bool,
 }
 
 pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()> {
+    ensure!(
+        arguments.generation.system.as_deref() != Some(DASH),
+        "standard input has the turns of a chat, so --system cannot be {DASH}"
+    );
+    let first = arguments.prompt.as_deref().map(input::text_of).transpose()?;
     let Loaded { model, tokenizer, sampling, conversation } =
         setup::load(&arguments.generation, devices, 1)?;
     let (generator, max_tokens) =
@@ -38,7 +47,7 @@ pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()
 
     let (mut turns, mut uploaded_last_step) = (Vec::new(), 0);
     let typed = std::iter::from_fn(|| read_turn(is_interactive).transpose());
-    for text in arguments.prompt.clone().map(Ok).into_iter().chain(typed) {
+    for text in first.map(Ok).into_iter().chain(typed) {
         let reply = match talk.answer(&text?, devices) {
             // One message that is too long should not cost a person the chat.
             Err(error)
@@ -66,7 +75,8 @@ impl Talk {
     fn answer(&mut self, text: &str, devices: &Devices<'_>) -> Result<Reply> {
         let (context, mut asked) =
             (self.generator.model().context_len(), self.conversation.clone());
-        let prompt = asked.ask(text, &self.tokenizer, context, self.max_tokens.min(context / 2))?;
+        let room = self.max_tokens.unwrap_or(USUAL_MAX_TOKENS).min(context / 2);
+        let prompt = asked.ask(text, &self.tokenizer, context, room)?;
         let dropped = self.conversation.messages().len() + 1 - asked.messages().len();
         if dropped > 0 {
             note(format!("(the context is full, so the {dropped} oldest messages were dropped)"));
@@ -97,9 +107,14 @@ fn read_turn(is_interactive: bool) -> io::Result<Option<String>> {
         let not_text = |_| {
             io::Error::new(io::ErrorKind::InvalidData, "the input is not UTF-8; save it as UTF-8")
         };
-        let text = str::from_utf8(&line).map_err(not_text)?.trim_start_matches('\u{feff}').trim();
-        if !text.is_empty() {
-            return Ok(Some(text.into()));
+        let text = str::from_utf8(&line).map_err(not_text)?.trim_start_matches('\u{feff}');
+        if !text.trim().is_empty() {
+            return Ok(Some(text.trim_end_matches(['\r', '\n']).into()));
+        }
+        if !is_interactive {
+            static SAID: Once = Once::new();
+            let remark = "(a blank line is no turn; --prompt - makes all of the input one turn)";
+            SAID.call_once(|| note(remark));
         }
     }
 }

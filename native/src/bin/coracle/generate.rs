@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::{
     arguments::Generate,
     devices::Devices,
-    output::print_text,
+    input::{self, DASH},
+    output::{note, print_text},
     reply::Reply,
     setup::{self, Loaded},
     text,
@@ -19,20 +20,32 @@ use crate::{
 const WARM_UP_TOKENS: usize = 256;
 
 pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Result<()> {
+    let system_is_piped = usize::from(arguments.generation.system.as_deref() == Some(DASH));
     if let Some(file) = &arguments.prompts {
+        let uses = system_is_piped + usize::from(input::is_named_by(file));
+        input::account_for(uses, "to take the prompts from it, pass --prompts -")?;
         return run_batches(arguments, file, devices, json);
     }
+    let mut parts = arguments.prompt.clone();
+    if parts.is_empty() {
+        input::require_piped("--prompt")?;
+        parts.push(DASH.into());
+    }
+    let uses = system_is_piped + parts.iter().filter(|&it| it == DASH).count();
+    input::account_for(uses, "to put it after the prompt, add --prompt -")?;
+    let text = parts.iter().map(|it| input::text_of(it)).collect::<Result<Vec<_>>>()?.join("\n\n");
+
     let Loaded { model, tokenizer, sampling, mut conversation } =
         setup::load(&arguments.generation, devices, 1)?;
-    let (text, max_tokens) =
-        (arguments.prompt.as_deref().unwrap_or_default(), arguments.generation.max_tokens);
-    let prompt = conversation.ask(text, &tokenizer, model.context_len(), 0)?;
+    let max_tokens = arguments.generation.max_tokens;
+    let prompt = conversation.ask(&text, &tokenizer, model.context_len(), 0)?;
     if json {
         // The rates leave out loading and compilation, and drivers put off some of both until a
         // kernel first runs.
         let mut rehearsal = Generator::new(model.clone(), sampling.clone());
         let prefix = prompt[..prompt.len().min(WARM_UP_TOKENS)].to_vec();
-        Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, max_tokens.min(2), false)?;
+        let steps = Some(max_tokens.unwrap_or(2).min(2));
+        Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, steps, false)?;
     }
     let mut generator = Generator::new(model, sampling);
     let reply = Reply::generate(&mut generator, (&tokenizer, devices), prompt, max_tokens, !json)?;
@@ -49,7 +62,10 @@ fn run_batches(
     json: bool,
 ) -> Result<()> {
     let lines = text::read_lines(file)?;
-    ensure!(!lines.is_empty(), "{} has no prompt; put one on each line", file.display());
+    ensure!(!lines.is_empty(), "{} has no prompt; put one on each line", text::name(file));
+    if let Some((number, _)) = (1..).zip(&lines).find(|(number, line)| line.number != *number) {
+        note(format!("(blank lines, such as line {number}, get no reply)"));
+    }
     let Loaded { model, tokenizer, sampling, conversation } =
         setup::load(&arguments.generation, devices, lines.len().min(arguments.batch_size))?;
     let encode = |line: &text::Line| {
@@ -62,9 +78,10 @@ fn run_batches(
     for (batch, lines) in
         prompts.chunks(arguments.batch_size).zip(lines.chunks(arguments.batch_size))
     {
-        // Each prompt gets the reply that it would get alone.
+        // Each line has draws of its own, whatever the size of the batches.
+        let own = |line: &text::Line| sampling.fork(line.number as u64 - 1);
         let mut generators: Vec<_> =
-            batch.iter().map(|_| Generator::new(model.clone(), sampling.clone())).collect();
+            lines.iter().map(|line| Generator::new(model.clone(), own(line))).collect();
         let replies = Reply::generate_all(
             &mut generators,
             (&tokenizer, devices),
@@ -75,9 +92,12 @@ fn run_batches(
         uploaded_last_step =
             replies.iter().max_by_key(|it| it.steps()).map_or(0, |it| it.uploaded_last_step);
         for (reply, line) in replies.iter().zip(lines) {
-            match json {
-                true => results.push(reply.to_json()),
-                false => print_text(&format!("> {}\n{}\n\n", line.text, reply.text))?,
+            if json {
+                let mut result = reply.to_json();
+                result["line"] = line.number.into();
+                results.push(result);
+            } else {
+                print_text(&format!("> {}\n{}\n\n", line.text, reply.text))?;
             }
         }
     }

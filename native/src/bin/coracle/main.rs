@@ -8,6 +8,7 @@ mod devices;
 mod embed;
 mod finetune;
 mod generate;
+mod input;
 mod output;
 mod overflow;
 mod reply;

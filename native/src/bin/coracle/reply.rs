@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use coracle::{
     Stats,
-    models::{Generator, TextStream, Tokenizer},
+    models::{Generator, StopReason, TextStream, Tokenizer},
 };
 use coracle_native::Wait;
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     devices::Devices,
     output::{note, note_paging, print_text},
+    setup,
 };
 
 pub fn setup_time(stats: &Stats) -> Duration {
@@ -35,12 +36,12 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// With `show`, the text is printed as it comes.
+    /// With `show`, the text is printed as it comes. `max_tokens` is the user's limit.
     pub fn generate(
         generator: &mut Generator,
         (tokenizer, devices): (&Tokenizer, &Devices<'_>),
         prompt: Vec<u32>,
-        max_tokens: usize,
+        max_tokens: Option<usize>,
         show: bool,
     ) -> Result<Self> {
         let replies = Self::generate_all(
@@ -58,11 +59,12 @@ impl Reply {
         generators: &mut [Generator],
         (tokenizer, devices): (&Tokenizer, &Devices<'_>),
         prompts: &[Vec<u32>],
-        max_tokens: usize,
+        max_tokens: Option<usize>,
         show: bool,
     ) -> Result<Vec<Self>> {
         let (model, mut replies) = (generators[0].model().clone(), Vec::new());
         for (generator, prompt) in generators.iter_mut().zip(prompts) {
+            let max_tokens = setup::max_tokens(max_tokens, &model, prompt.len())?;
             let cached_tokens = generator.start(prompt, max_tokens)?;
             replies.push((
                 Self { cached_tokens, prompt: prompt.clone(), ..Self::default() },
@@ -96,11 +98,12 @@ impl Reply {
                 }
             }
         }
-        let finish = |(mut reply, stream): (Self, TextStream)| {
+        let finish = |((mut reply, stream), generator): ((Self, TextStream), &Generator)| {
             reply.add(&stream.finish()?, show)?;
-            let (stop_reason, remark) = match reply.tokens.last() {
-                Some(token) if model.end_tokens().contains(token) => ("end_token", None),
-                _ if reply.tokens.len() == max_tokens => {
+            let (stop_reason, remark) = match generator.stop_reason() {
+                Some(StopReason::EndToken) => ("end_token", None),
+                Some(StopReason::StopString) => ("stop_string", None),
+                Some(StopReason::MaxTokens) => {
                     ("max_tokens", Some("the reply reached --max-tokens"))
                 }
                 _ => ("context", Some("the reply filled the model's context")),
@@ -111,7 +114,7 @@ impl Reply {
             }
             Ok(Self { stop_reason, ..reply })
         };
-        replies.into_iter().map(finish).collect()
+        replies.into_iter().zip(&*generators).map(finish).collect()
     }
 
     fn add(&mut self, piece: &str, show: bool) -> Result<()> {

@@ -5,7 +5,7 @@ use std::{
     sync::Mutex,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use coracle::{
     BlockFormat,
     models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
@@ -14,7 +14,10 @@ use coracle_native::{CacheFolder, Folder, Hub, LocalModel, Wait};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{arguments::Generation, devices::Devices, output::note};
+use crate::{arguments::Generation, devices::Devices, input, output::note};
+
+/// The most tokens in a reply, where neither the user nor the model's files say.
+pub const USUAL_MAX_TOKENS: usize = 256;
 
 /// `CORACLE_LOG` takes filters such as `coracle::placement=debug`.
 pub fn logging() -> Result<()> {
@@ -61,22 +64,56 @@ pub struct Loaded {
     pub conversation: Conversation,
 }
 
-/// `batch` is the number of replies that are made together.
-pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> Result<Loaded> {
+/// The most tokens in the reply to a prompt of this length. `given` is --max-tokens.
+pub fn max_tokens(given: Option<usize>, model: &LanguageModel, prompt_len: usize) -> Result<usize> {
+    let usual = || Ok(model.max_reply_len(prompt_len)?.unwrap_or(USUAL_MAX_TOKENS));
+    given.map_or_else(usual, Ok)
+}
+
+fn sampling(arguments: &Generation) -> Result<Sampling> {
     let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-    let sampling = Sampling::with_temperature(arguments.temperature, seed)?
-        .top_k(arguments.top_k.unwrap_or(0))
-        .top_p(arguments.top_p.unwrap_or(1.0))?;
+    let sampling = Sampling::with_temperature(arguments.temperature, seed)?;
+    let sampling = arguments.top_k.into_iter().fold(sampling, Sampling::top_k);
     if arguments.temperature == 0.0 && (arguments.top_k.is_some() || arguments.top_p.is_some()) {
         note("--top-k and --top-p have no effect without --temperature");
     }
+    Ok(arguments.top_p.into_iter().try_fold(sampling, Sampling::top_p)?)
+}
 
-    let folder = quantised(hub().open(&arguments.model)?, arguments.quantize)?;
-    let mut model = LanguageModel::load(&folder, devices.first()).wait()?;
-    if let Some(adapter) = &arguments.adapter {
-        model = model.with_adapter(&Folder::new(adapter)).wait()?;
+/// A conversation that starts with --system. Some templates leave such a message out.
+fn opening(system: Option<String>, tokenizer: &Tokenizer) -> Result<Conversation> {
+    let mut conversation = Conversation::default();
+    if let Some(text) = system {
+        let prompt =
+            |text: &str| tokenizer.encode_chat(&[Message::system(text), Message::user("?")]);
+        ensure!(
+            prompt(&text)? != prompt(&format!("{text} a"))?,
+            "the model's chat template has no place for --system; put that text in the prompt"
+        );
+        conversation.push(Message::system(text));
     }
-    let mut tokenizer = Tokenizer::load(&folder).wait()?;
+    Ok(conversation)
+}
+
+/// `batch` is the number of replies that are made together.
+pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> Result<Loaded> {
+    let sampling = sampling(arguments)?;
+    let system = arguments.system.as_deref().map(input::text_of).transpose()?;
+    let original = hub().open(&arguments.model)?;
+    // A path such as "." says nothing about which model it is.
+    let name = match original.path().file_name() {
+        Some(_) => original.path().into(),
+        None => original.path().canonicalize()?,
+    };
+    let folder = quantised(original, arguments.quantize)?;
+    let model = LanguageModel::load(&folder, devices.first()).wait()?;
+    let (model, mut tokenizer) = match arguments.adapter.as_ref().map(Folder::new) {
+        Some(adapter) => (
+            model.known_as(&name.to_string_lossy()).with_adapter(&adapter).wait()?,
+            Tokenizer::load_with_adapter(&folder, &adapter).wait()?,
+        ),
+        None => (model, Tokenizer::load(&folder).wait()?),
+    };
     if arguments.raw {
         tokenizer = tokenizer.without_chat_template();
     } else if !tokenizer.has_chat_template() {
@@ -85,12 +122,11 @@ pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> 
             arguments.model
         ));
     }
-    let mut conversation = Conversation::default();
-    arguments.system.iter().for_each(|text| conversation.push(Message::system(text)));
+    let conversation = opening(system, &tokenizer)?;
     let model = model.limit_context(arguments.context.unwrap_or(usize::MAX));
     // A longer text is still answered, with some paging.
-    let tokens =
-        arguments.max_tokens.saturating_add(256).min(model.context_len()).saturating_mul(batch);
+    let reply_len = arguments.max_tokens.unwrap_or(USUAL_MAX_TOKENS);
+    let tokens = reply_len.saturating_add(256).min(model.context_len()).saturating_mul(batch);
     devices.consider_cpu(&model, tokens, batch)?;
     let model = devices.place(model, |model, all| model.split(all, tokens))?;
     Ok(Loaded { model, tokenizer, sampling, conversation })

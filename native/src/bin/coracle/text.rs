@@ -1,8 +1,14 @@
 //! Text files, as people save them.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    io::{self, Read},
+    path::Path,
+};
 
 use anyhow::{Context, Result, bail};
+
+use crate::input::DASH;
 
 /// A line that is not blank.
 pub struct Line {
@@ -13,22 +19,42 @@ pub struct Line {
 
 impl Line {
     pub fn place(&self, file: &Path) -> String {
-        format!("{}, line {}", file.display(), self.number)
+        format!("{}, line {}", name(file), self.number)
     }
 }
 
-/// Takes UTF-8, or UTF-16 with a byte order mark, and any kind of line end.
-pub fn read_lines(file: &Path) -> Result<Vec<Line>> {
-    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let (text, is_whole) = decode(&bytes);
+/// What to call a file in a message.
+pub fn name(file: &Path) -> String {
+    if file == Path::new(DASH) { "standard input".into() } else { file.display().to_string() }
+}
+
+/// All of a file, or for a dash of standard input, as [`from_bytes`] gives it.
+pub fn read(file: &Path) -> Result<String> {
+    let mut piped = Vec::new();
+    let bytes = match file == Path::new(DASH) {
+        true => io::stdin().read_to_end(&mut piped).map(|_| piped),
+        false => fs::read(file),
+    };
+    from_bytes(&bytes.with_context(|| format!("cannot read {}", name(file)))?, &name(file))
+}
+
+/// Takes UTF-8, or UTF-16 with a byte order mark, and gives `\n` for any kind of line end.
+pub fn from_bytes(bytes: &[u8], name: &str) -> Result<String> {
+    let (text, is_whole) = decode(bytes);
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
     if !is_whole {
         let number = text.split('\n').count();
-        bail!("{}, line {number}: this is not UTF-8 text; save the file as UTF-8", file.display());
+        bail!("{name}, line {number}: this is not UTF-8 text; save the file as UTF-8");
     }
     // Files that were joined have a byte order mark in the middle.
-    let lines = (1..).zip(text.split('\n').map(|line| line.trim_start_matches('\u{feff}')));
-    let lines = lines.filter(|(_, line)| !line.trim().is_empty());
+    let lines: Vec<_> = text.split('\n').map(|line| line.trim_start_matches('\u{feff}')).collect();
+    Ok(lines.join("\n"))
+}
+
+/// The lines of what [`read`] gives, without the blank ones.
+pub fn read_lines(file: &Path) -> Result<Vec<Line>> {
+    let text = read(file)?;
+    let lines = (1..).zip(text.split('\n')).filter(|(_, line)| !line.trim().is_empty());
     Ok(lines.map(|(number, text)| Line { number, text: text.into() }).collect())
 }
 

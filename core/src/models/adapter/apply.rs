@@ -1,0 +1,270 @@
+//! Fits an adapter from a folder to a model.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    Adapter, PREFIX, base,
+    change::{BIAS, Change, GAIN, MAGNITUDE, ROWS, SCALES, TOKENS, factors},
+    name_of,
+};
+use crate::{
+    Result, Tensor,
+    formats::{Files, read_json},
+    models::{
+        LanguageModel,
+        config::Warnings,
+        generation::{self, token_ids},
+        placement::block_of,
+        weights::Adaptable,
+    },
+};
+
+const HEAD: &str = "lm_head";
+
+/// The modules in which PEFT wraps a layer. They show in the names of tensors.
+const WRAPPERS: [&str; 3] = [".base_layer.", ".modules_to_save.", ".token_adapter."];
+/// Some versions of PEFT store a layer's old weights beside those that they trained.
+const UNTRAINED: &str = ".original_module.";
+
+/// A tensor with the same values that lies on the host, and so outlives a lost device.
+async fn stored(tensor: Tensor) -> Result<Tensor> {
+    let bytes = Arc::new(tensor.to_bytes().await?);
+    Tensor::from_source(bytes, 0, tensor.shape(), tensor.dtype(), tensor.device())
+}
+
+/// Where a checkpoint has the tensor of this name. One that was saved without a head lacks the first
+/// part of every name.
+fn place_of(name: &str, weights: &BTreeMap<String, Tensor>) -> Option<String> {
+    let mut candidates = [name].into_iter().chain(name.split_once('.').map(|it| it.1));
+    candidates.find(|it| weights.contains_key(*it)).map(Into::into)
+}
+
+impl LanguageModel {
+    /// The same model with a LoRA adapter, from a folder such as PEFT and `coracle finetune` write.
+    /// It takes the place of an earlier one. End tokens that the folder lists are added.
+    ///
+    /// An adapter that names another model as its base gives a [warning](Self::warnings).
+    pub async fn with_adapter(&self, files: &dyn Files) -> Result<Self> {
+        let adapter = Adapter::open(files, &self.device).await?;
+        let mut model = self.clone();
+        let base = adapter.settings.json["base_model_name_or_path"].as_str().unwrap_or_default();
+        if !base::may_mean(base, &self.known_as) {
+            let doubt = format!(
+                "it was trained for {base:?}, and is applied to {:?}; unless those are one model, \
+                 the replies will be wrong",
+                self.known_as
+            );
+            model.warnings.add(files.name(), doubt);
+        }
+        // A browser that is offline may have cached the adapter without asking for these.
+        match (files.open("tokenizer.json").await, files.open(generation::FILE).await) {
+            (Err(error), _) | (_, Err(error)) => {
+                let doubt = format!("its own tokenizer or end tokens may be left out: {error}");
+                model.warnings.add(files.name(), doubt);
+            }
+            _ => {
+                let settings: Value = read_json(files, generation::FILE).await?.unwrap_or_default();
+                model = model.with_end_tokens(&token_ids(&settings["eos_token_id"]));
+            }
+        }
+        model.fitted(adapter).await
+    }
+
+    /// With the adapter that lies beside the model's own files, which transformers applies too.
+    pub(in crate::models) async fn with_own_adapter(self, files: &dyn Files) -> Result<Self> {
+        let adapter = Adapter::open(files, &self.device).await?;
+        self.fitted(adapter).await
+    }
+
+    async fn fitted(mut self, mut adapter: Adapter) -> Result<Self> {
+        if let Some(earlier) = self.adapter.as_ref().filter(|it| it.is_built_in) {
+            let problem = format!("{} has changed the model's weights; load it anew", earlier.name);
+            return Err(adapter.refusal(problem));
+        }
+        let (mut json, mut weights) = (self.blueprint.json.clone(), self.weights().clone());
+        let blocks = adapter.settings.stacked_blocks(self.dimensions.layers);
+        if let Some(blocks) = blocks.map_err(|problem| adapter.refusal(problem))? {
+            weights = restacked(&weights, &mut json, &blocks);
+            self.block_devices = blocks.iter().map(|&it| self.block_devices[it].clone()).collect();
+            (self.dimensions.layers, adapter.is_built_in) = (blocks.len(), true);
+        }
+        let (embedding, is_tied) = (self.blueprint.embedding_name(), self.blueprint.is_tied());
+        adapter.unwrap_names();
+        if let Some(rows) = adapter.hand_over_weights(&mut weights, embedding, is_tied)? {
+            (self.dimensions.vocabulary, json["vocab_size"]) = (rows, json!(rows));
+        }
+        self.blueprint = Arc::new(self.blueprint.with_json(json)?);
+
+        let weights = self.placed(&weights)?;
+        let layers = self.rebuilt(weights.clone(), None)?.1;
+        adapter.tensors = self.placed(&adapter.tensors)?;
+        adapter.keep_to_targets(&layers, &mut self.warnings)?;
+        for layer in &layers {
+            let shares_rows = is_tied && layer.name == HEAD;
+            adapter.list_tokens(layer, shares_rows.then_some(embedding)).await?;
+            adapter.work_out_gain(layer).await?;
+        }
+        Ok(self.rebuilt(weights, Some(adapter))?.0)
+    }
+}
+
+/// The weights of a model made of these blocks, which may repeat. It changes the config to match.
+fn restacked(
+    weights: &BTreeMap<String, Tensor>,
+    json: &mut Value,
+    blocks: &[usize],
+) -> BTreeMap<String, Tensor> {
+    let mut stacked = BTreeMap::new();
+    for (name, tensor) in weights {
+        let Some(old) = block_of(name) else {
+            stacked.insert(name.clone(), tensor.clone());
+            continue;
+        };
+        for new in (0..blocks.len()).filter(|&it| blocks[it] == old) {
+            let name = name.replacen(&format!(".{old}."), &format!(".{new}."), 1);
+            stacked.insert(name, tensor.clone());
+        }
+    }
+    json["num_hidden_layers"] = json!(blocks.len());
+    if json["layer_types"].is_array() {
+        json["layer_types"] = blocks.iter().map(|&it| json["layer_types"][it].clone()).collect();
+    }
+    stacked
+}
+
+impl Adapter {
+    fn unwrap_names(&mut self) {
+        let plain = |name: String| WRAPPERS.iter().fold(name, |name, it| name.replace(it, "."));
+        let named = std::mem::take(&mut self.tensors).into_iter();
+        let trained = named.filter(|(name, _)| !name.contains(UNTRAINED));
+        self.tensors.extend(trained.map(|(name, tensor)| (plain(name), tensor)));
+    }
+
+    /// Moves the whole weights and biases that it has into the model. Gives the size of the
+    /// vocabulary if it brings an embedding or a head, which may have been resized.
+    fn hand_over_weights(
+        &mut self,
+        weights: &mut BTreeMap<String, Tensor>,
+        embedding: &str,
+        is_tied: bool,
+    ) -> Result<Option<usize>> {
+        let ends = [embedding, HEAD].map(|layer| format!("{layer}.weight"));
+        let places = ends.each_ref().map(|it| place_of(it, weights).unwrap_or(it.clone()));
+        for name in weights.keys().filter_map(|it| it.strip_suffix(".weight")).chain([HEAD]) {
+            let end = format!(".{name}.weight");
+            if self.settings.saves_whole(name) && !self.tensors.keys().any(|it| it.ends_with(&end))
+            {
+                return Err(
+                    self.refusal(format!("it lacks {name}, which is in its modules_to_save"))
+                );
+            }
+        }
+
+        let mut new_ends = ends.each_ref().map(|it| self.tensors.remove(&format!("{PREFIX}{it}")));
+        if is_tied {
+            // A copy leaves the other of the two as it was, and any other change reaches both.
+            let is_copy = [embedding, HEAD].map(|layer| self.settings.saves_whole(layer));
+            let old = places.iter().find_map(|it| weights.get(it).cloned());
+            for (own, other) in [(0, 1), (1, 0)] {
+                if new_ends[own].is_some() && new_ends[other].is_none() {
+                    let kept = weights.get(&places[other]).cloned().or(old.clone());
+                    new_ends[other] = if is_copy[own] { kept } else { new_ends[own].clone() };
+                }
+            }
+        }
+        let vocabulary = new_ends.iter().flatten().find_map(|it| it.shape().first().copied());
+        let mut new: Vec<_> =
+            places.into_iter().zip(new_ends).filter_map(|(name, it)| Some((name, it?))).collect();
+
+        for (name, tensor) in std::mem::take(&mut self.tensors) {
+            match name.strip_prefix(PREFIX).and_then(|it| place_of(it, weights)) {
+                Some(place) if weights[&place].shape() != tensor.shape() => {
+                    let problem = format!(
+                        "{name} has the shape {:?}, and the model's {:?}; check that the adapter \
+                         was trained for this model",
+                        tensor.shape(),
+                        weights[&place].shape()
+                    );
+                    return Err(self.refusal(problem));
+                }
+                Some(place) => new.push((place, tensor)),
+                None => drop(self.tensors.insert(name, tensor)),
+            }
+        }
+        self.is_built_in |= !new.is_empty();
+        weights.extend(new);
+        Ok(vocabulary)
+    }
+
+    /// Every tensor must belong to a layer. As in PEFT, only the layers that the config names change.
+    fn keep_to_targets(&mut self, layers: &[Adaptable], warnings: &mut Warnings) -> Result<()> {
+        let mut left = std::mem::take(&mut self.tensors);
+        let (mut passed_over, mut lacking) = (None, None);
+        for layer in layers {
+            let mut take = |part: &str| left.remove_entry(&name_of(&layer.name, part));
+            let optional = [("use_dora", MAGNITUDE), ("lora_bias", BIAS)];
+            let optional = optional.iter().filter(|it| self.settings.has(it.0)).map(|it| it.1);
+            let parts: Vec<_> = match self.settings.json["peft_type"] == "IA3" {
+                true => take(SCALES).into_iter().collect(),
+                false => factors(layer).into_iter().chain(optional).filter_map(&mut take).collect(),
+            };
+            match (self.settings.targets(&layer.name), parts.is_empty()) {
+                (true, false) => self.tensors.extend(parts),
+                (true, true) => lacking = lacking.or(Some(&layer.name)),
+                (false, false) => passed_over = passed_over.or(Some(&layer.name)),
+                (false, true) => self.tensors.extend(take(ROWS)),
+            }
+        }
+        if let Some(name) = left.keys().next() {
+            return Err(self.refusal(format!(
+                "{name} belongs to no linear layer, embedding or weight of this model, or is not \
+                 what its peft_type {} and its settings, such as use_dora, call for",
+                self.settings.json["peft_type"]
+            )));
+        }
+        if let Some(layer) = passed_over {
+            let doubt = format!(
+                "its tensors for layers such as {layer} are not used, since its target_modules, \
+                 exclude_modules or layers_to_transform leave them out"
+            );
+            warnings.add(&self.name, doubt);
+        }
+        if let Some(layer) = lacking.filter(|_| self.settings.has("target_modules")) {
+            let doubt = format!("it has no tensors for some target_modules, such as {layer}");
+            warnings.add(&self.name, doubt);
+        }
+        Ok(())
+    }
+
+    /// Lists the tokens of a layer's trained rows. A head that is tied has those of its embedding.
+    async fn list_tokens(&mut self, layer: &Adaptable, tied_to: Option<&str>) -> Result<()> {
+        let rows_of = |name| Some((name, self.tensors.get(&name_of(name, ROWS))?.clone()));
+        let Some((owner, rows)) = rows_of(&layer.name).or(tied_to.and_then(rows_of)) else {
+            return Ok(());
+        };
+        let (tokens, count) =
+            (self.settings.trained_tokens(owner), layer.shape()[usize::from(layer.is_embedding)]);
+        if tokens.is_empty() || tokens.iter().any(|&it| it as usize >= count) {
+            let problem = format!("its trainable_token_indices do not fit the {count} of {owner}");
+            return Err(self.refusal(problem));
+        }
+        let ids = tokens.iter().map(|it| it.cast_signed()).collect();
+        let ids = stored(Tensor::from_vec(ids, tokens.len(), rows.device())?).await?;
+        let names = [TOKENS, ROWS].map(|part| name_of(&layer.name, part));
+        self.tensors.extend(names.into_iter().zip([ids, rows]));
+        Ok(())
+    }
+
+    /// DoRA gives each row of the changed weight a length of its own.
+    async fn work_out_gain(&mut self, layer: &Adaptable) -> Result<()> {
+        if let (Some(Change::LowRank(change)), Some(magnitude)) =
+            (self.change(layer)?, self.part(layer, MAGNITUDE))
+        {
+            let gain = stored(magnitude.div(change.row_lengths(&layer.weight)?)?).await?;
+            self.tensors.insert(name_of(&layer.name, GAIN), gain);
+        }
+        Ok(())
+    }
+}

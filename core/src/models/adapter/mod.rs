@@ -1,0 +1,110 @@
+//! LoRA adapters and their relatives, with the names and the `adapter_config.json` of PEFT.
+
+mod apply;
+mod base;
+mod change;
+mod settings;
+mod tokenizer;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    sync::Arc,
+};
+
+pub(super) use base::short_name;
+pub(super) use change::Change;
+use serde_json::{Value, json};
+use settings::Settings;
+
+use super::{placement::block_of, weights::Adaptable};
+use crate::{
+    DType, Device, Error, ErrorKind, Result, Tensor,
+    formats::{Files, SafeTensors},
+    nn::init,
+};
+
+pub(super) const CONFIG: &str = "adapter_config.json";
+pub(super) const WEIGHTS: &str = "adapter_model.safetensors";
+
+/// PEFT's names are those of the model, after this.
+const PREFIX: &str = "base_model.model.";
+
+#[derive(Clone)]
+pub(super) struct Adapter {
+    pub name: String,
+    pub tensors: BTreeMap<String, Tensor>,
+    pub settings: Arc<Settings>,
+    /// It has changed the model's own weights, so no other adapter can take its place.
+    pub is_built_in: bool,
+}
+
+/// Whether a model's folder has an adapter too.
+pub(super) async fn is_among(files: &dyn Files) -> Result<bool> {
+    Ok(files.open(CONFIG).await?.is_some())
+}
+
+/// The name of one of the tensors that an adapter has for a layer.
+fn name_of(layer: &str, part: &str) -> String {
+    format!("{PREFIX}{layer}.{part}")
+}
+
+fn refusal(name: &str, problem: impl Display) -> Error {
+    ErrorKind::Model(format!("{name}: {problem}")).into()
+}
+
+impl Adapter {
+    /// One for the linear layers of the blocks, which changes nothing yet. It draws from the
+    /// device's generator.
+    pub fn new(layers: &[Adaptable], rank: usize, device: &Device) -> Result<Self> {
+        let mut tensors = BTreeMap::new();
+        for layer in layers.iter().filter(|it| block_of(&it.name).is_some()) {
+            let [outputs, inputs] = layer.shape();
+            let down = init::uniform([rank, inputs], (inputs as f64).sqrt().recip(), device)?;
+            let up = Tensor::zeros([outputs, rank], DType::F32, device)?;
+            let names = change::factors(layer).map(|part| name_of(&layer.name, part));
+            tensors.extend(names.into_iter().zip([down, up]));
+        }
+        let settings = Arc::new(Settings::plain(rank, 2.0 * rank as f64));
+        Ok(Self { name: "the adapter".into(), tensors, settings, is_built_in: false })
+    }
+
+    async fn open(files: &dyn Files, device: &Device) -> Result<Self> {
+        let (name, settings) = (files.name(), Arc::new(Settings::read(files).await?));
+        let lacking = || {
+            let advice =
+                "an adapter_model.bin is a pickle, and never read, so save it again with PEFT";
+            refusal(name, format!("it has no {WEIGHTS}; {advice}"))
+        };
+        let file = SafeTensors::open(files.open(WEIGHTS).await?.ok_or_else(lacking)?).await?;
+        let mut tensors = BTreeMap::new();
+        for tensor in file.names() {
+            tensors.insert(tensor.into(), file.load(tensor, device).await?);
+        }
+        if tensors.is_empty() {
+            return Err(refusal(name, "it has no tensors"));
+        }
+        Ok(Self { name: name.into(), tensors, settings, is_built_in: false })
+    }
+
+    fn refusal(&self, problem: impl Display) -> Error {
+        refusal(&self.name, problem)
+    }
+
+    /// `is_transposed` says that the model stores its weights as [inputs, outputs].
+    pub fn config(&self, base: &str, is_transposed: bool) -> Value {
+        let layers: BTreeSet<_> =
+            self.tensors.keys().filter_map(|it| it.rsplit('.').nth(2)).collect();
+        json!({
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base,
+            "r": self.settings.rank,
+            "lora_alpha": self.settings.alpha as u64,
+            "lora_dropout": 0.0,
+            "bias": "none",
+            "fan_in_fan_out": is_transposed,
+            "target_modules": layers,
+        })
+    }
+}

@@ -1,0 +1,271 @@
+//! Sentence embeddings, as sentence-transformers makes them.
+
+mod modules;
+mod pooling;
+mod reader;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    num::NonZeroUsize,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use modules::{Module, Stage};
+use pooling::Pooling;
+use reader::Reader;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    adapter,
+    bert::Bert,
+    config::{
+        Config, Warnings, classifier_refusal, parse, refusal, refuse_classifier, warn_of_own_code,
+    },
+    weights::Weights,
+};
+use crate::{
+    Device, Error, ErrorKind, Result, Tensor,
+    formats::{Files, read_json},
+};
+
+const SETTINGS: &str = "config_sentence_transformers.json";
+const USUAL_POOLING: &str = "1_Pooling/config.json";
+
+/// Texts run together up to so many tokens, and fewer if the budget is too small for that.
+const BATCH_TOKENS: usize = 2048;
+/// Texts are padded to a multiple of this, so that few programs serve all lengths.
+const LENGTH_STEP: usize = 16;
+
+/// The files of sentence-transformers that are read if they are there.
+pub(super) async fn files_read(files: &dyn Files) -> Result<Vec<&'static str>> {
+    let Some(modules) = Module::read_all(files).await? else {
+        return Ok(vec![modules::FILE, USUAL_POOLING]);
+    };
+    let mut listed = [&[modules::FILE, SETTINGS], reader::settings(files).await?.1].concat();
+    // Models share a handful of such names, and each is kept once.
+    static NAMES: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap_or_else(PoisonError::into_inner);
+    for file in modules.iter().flat_map(Module::files) {
+        let name = names.get(file.as_str()).copied().unwrap_or_else(|| file.leak());
+        names.insert(name);
+        listed.push(name);
+    }
+    Ok(listed)
+}
+
+#[derive(Default, Deserialize)]
+struct Settings {
+    model_type: Option<String>,
+    prompts: Option<BTreeMap<String, Option<String>>>,
+    default_prompt_name: Option<String>,
+    truncate_dim: Option<NonZeroUsize>,
+}
+
+impl Settings {
+    async fn read(files: &dyn Files) -> Result<Self> {
+        let Some(json) = read_json(files, SETTINGS).await? else { return Ok(Self::default()) };
+        let settings: Self = parse(SETTINGS, &json).map_err(|it| refusal(files, it))?;
+        match settings.model_type.as_deref() {
+            None | Some("SentenceTransformer") => Ok(settings),
+            Some(kind @ "CrossEncoder") => Err(classifier_refusal(files, kind)),
+            Some(kind) => Err(refusal(
+                files,
+                format!("the model_type {kind:?} in its {SETTINGS} is not supported"),
+            )),
+        }
+    }
+}
+
+/// The vector of one text.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Embedding {
+    /// Its length is 1 if the model's files say so, or the model is
+    /// [`normalized`](EmbeddingModel::normalized).
+    pub vector: Vec<f32>,
+    /// Only [`max_tokens`](EmbeddingModel::max_tokens) of the text were read.
+    pub is_truncated: bool,
+}
+
+/// A BERT model that turns texts into vectors. Cloning it shares the weights.
+#[derive(Clone)]
+pub struct EmbeddingModel {
+    parts: Arc<Parts>,
+    /// It goes before each text.
+    prompt: String,
+    is_normalized: bool,
+}
+
+struct Parts {
+    reader: Reader,
+    bert: Bert,
+    pooling: Pooling,
+    stages: Vec<Stage>,
+    width: usize,
+    prompts: BTreeMap<String, Option<String>>,
+    warnings: Warnings,
+    device: Device,
+}
+
+impl EmbeddingModel {
+    /// Reads the settings, the tokenizer and the headers of the weights. Without a `modules.json`,
+    /// it takes the mean over the tokens.
+    pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
+        let (config, json) = Config::read(files).await?;
+        let (mut warnings, has_modules) =
+            (Warnings::default(), files.open(modules::FILE).await?.is_some());
+        // A model with modules may have been a classifier once, and still say so.
+        let (settings, reading) = if has_modules {
+            (Settings::read(files).await?, reader::settings(files).await?.0)
+        } else {
+            refuse_classifier(files, &json)?;
+            Default::default()
+        };
+        let Config::Bert(config) = config else {
+            let problem = "it is a model that generates text; for embeddings choose a BERT model, \
+                           such as sentence-transformers/all-MiniLM-L6-v2";
+            return Err(refusal(files, problem));
+        };
+        if adapter::is_among(files).await? {
+            let problem = format!("its {} is not supported; merge that adapter", adapter::CONFIG);
+            return Err(refusal(files, problem));
+        }
+        warn_of_own_code(files, &json, &mut warnings);
+        if !has_modules && files.open(USUAL_POOLING).await?.is_some() {
+            let doubt =
+                format!("its {USUAL_POOLING} is not used, since it has no {}", modules::FILE);
+            warnings.add(files.name(), doubt);
+        }
+
+        let modules = Module::read_all(files).await?;
+        modules.iter().try_for_each(|modules| Module::check_order(modules, files))?;
+        let modules = modules.unwrap_or_default();
+        let pooling = match modules.get(1) {
+            Some(module) => module.settings(files).await?,
+            None => Value::Null,
+        };
+        let pooling = Pooling::of(&pooling).map_err(|it| refusal(files, it))?;
+        let (mut stages, mut width) = (Vec::new(), pooling.parts() * config.width());
+        for module in modules.iter().skip(2) {
+            stages.extend(Stage::load(module, files, &mut width, device).await?);
+        }
+        let reader = Reader::load(files, &reading, config.context()).await?;
+        let weights = Weights::open(files, device).await?;
+        if !has_modules
+            && json["architectures"].is_null()
+            && weights.root().has("classifier.weight")
+        {
+            return Err(classifier_refusal(files, "classifier.weight"));
+        }
+        let bert = Bert::load(&config, &weights)?;
+        weights.warn_of_unused(&mut warnings);
+
+        // Every model takes these two names, as in sentence-transformers.
+        let mut prompts = BTreeMap::from(["query", "document"].map(|it| (it.into(), None)));
+        prompts.extend(settings.prompts.unwrap_or_default());
+        let width = settings.truncate_dim.map_or(width, |it| it.get().min(width));
+        let device = device.clone();
+        let parts =
+            Arc::new(Parts { reader, bert, pooling, stages, width, prompts, warnings, device });
+        let model = Self { parts, prompt: String::new(), is_normalized: false };
+        settings.default_prompt_name.iter().try_fold(model, |model, name| model.with_prompt(name))
+    }
+
+    /// The same model with another of the prompts in its files, such as `query`, before each text.
+    pub fn with_prompt(&self, name: &str) -> Result<Self> {
+        let prompts = &self.parts.prompts;
+        let prompt = prompts.get(name).ok_or_else(|| {
+            let known = prompts.keys();
+            ErrorKind::Model(format!("the model has no prompt named {name:?}; it has {known:?}"))
+        })?;
+        Ok(Self { prompt: prompt.clone().unwrap_or_default(), ..self.clone() })
+    }
+
+    /// The same model with vectors of length 1, so that the dot product of two is their cosine
+    /// similarity.
+    #[must_use]
+    pub fn normalized(self) -> Self {
+        Self { is_normalized: true, ..self }
+    }
+
+    /// The number of elements in a vector.
+    pub fn width(&self) -> usize {
+        self.parts.width
+    }
+
+    /// How much of a text it reads.
+    pub fn max_tokens(&self) -> usize {
+        self.parts.reader.max_tokens
+    }
+
+    /// What is doubtful about its files. Each was also logged.
+    pub fn warnings(&self) -> &[String] {
+        &self.parts.warnings.0
+    }
+
+    /// A vector for each text. It does not depend on the other texts, apart from rounding.
+    pub async fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Embedding>> {
+        let Parts { reader, pooling, width, .. } = &*self.parts;
+        let skipped = if pooling.includes_prompt { 0 } else { reader.prompt_len(&self.prompt)? };
+        let (mut embeddings, mut waiting) = (Vec::new(), Vec::new());
+        for (place, text) in texts.iter().enumerate() {
+            let (tokens, is_truncated) = reader.tokens(&[&self.prompt, text.as_ref()].concat())?;
+            if tokens.len() <= skipped {
+                return Err(Error::invalid("embed", format!("text {} has no tokens", place + 1)));
+            }
+            embeddings.push(Embedding { vector: Vec::new(), is_truncated });
+            waiting.push((place, tokens));
+        }
+        // Texts of like length share a batch, so little of it is padding.
+        waiting.sort_by_key(|(_, tokens)| Reverse(tokens.len()));
+        let (mut waiting, mut batch_tokens) = (&waiting[..], BATCH_TOKENS);
+        while let Some((_, longest)) = waiting.first() {
+            let len = longest.len().next_multiple_of(LENGTH_STEP).min(self.max_tokens());
+            let len = len.max(longest.len());
+            let (batch, rest) = waiting.split_at((batch_tokens / len).clamp(1, waiting.len()));
+            let vectors = self.vectors(batch, len, skipped)?;
+            match vectors.to_vec::<f32>().await {
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Budget { .. }) && batch.len() > 1 =>
+                {
+                    batch_tokens = batch.len() * len / 2
+                }
+                vectors => {
+                    for ((place, _), vector) in batch.iter().zip(vectors?.chunks((*width).max(1))) {
+                        embeddings[*place].vector = vector.to_vec();
+                    }
+                    waiting = rest;
+                }
+            }
+        }
+        match embeddings.iter().flat_map(|it| &it.vector).all(|it| it.is_finite()) {
+            true => Ok(embeddings),
+            false => Err(super::not_finite()),
+        }
+    }
+
+    /// The texts are padded to `len`, and the pooling leaves out the first `skipped` tokens of each.
+    fn vectors(&self, batch: &[(usize, Vec<u32>)], len: usize, skipped: usize) -> Result<Tensor> {
+        let Parts { bert, pooling, stages, width, device, .. } = &*self.parts;
+        let slots = || batch.iter().flat_map(|(_, tokens)| (0..len).map(|at| tokens.get(at)));
+        let tokens = slots().map(|token| token.map_or(0, |it| it.cast_signed())).collect();
+        let tokens = Tensor::from_vec(tokens, [batch.len(), len], device)?;
+        let is_real = slots().map(|token| token.is_some()).collect();
+        let is_real = Tensor::from_vec(is_real, [batch.len(), len], device)?;
+        let spans: Vec<_> = batch.iter().map(|(_, tokens)| skipped..tokens.len()).collect();
+        let pooled = pooling.forward(&bert.hidden_states(&tokens, &is_real)?, &spans)?;
+        let vectors =
+            stages.iter().try_fold(pooled, |x, it| it.forward(&x))?.narrow(1, 0, *width)?;
+        if self.is_normalized { Stage::Normalize.forward(&vectors) } else { Ok(vectors) }
+    }
+}
+
+impl fmt::Debug for EmbeddingModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Parts { width, pooling, device, .. } = &*self.parts;
+        write!(f, "EmbeddingModel({width} wide, {pooling:?}, on {device})")
+    }
+}
