@@ -11,7 +11,7 @@ use std::{
 };
 
 use coracle::{
-    Checkpoint, Device, Error, Result, Tensor,
+    ByteSource, Checkpoint, Device, Error, Result, Tensor,
     formats::{Npz, Sink, read_idx, read_npy, write_npy},
 };
 
@@ -78,8 +78,8 @@ pub fn save_checkpoint(path: impl AsRef<Path>, checkpoint: &Checkpoint) -> Resul
     write_atomically_with(path, |sink| checkpoint.write(sink).wait())
 }
 
-/// Opens a checkpoint, or any safetensors file with a state dict. It is mapped, so it must not be
-/// changed in place while its tensors are in use; [`save_checkpoint`] may replace it.
+/// Opens a checkpoint, or any safetensors file with a state dict. It is a [`MappedFile`], so its
+/// tensors fail once it is changed in place; [`save_checkpoint`] may replace it.
 pub fn load_checkpoint(path: impl AsRef<Path>, device: &Device) -> Result<Checkpoint> {
     Checkpoint::open(Arc::new(MappedFile::open(path)?), device).wait()
 }
@@ -89,17 +89,24 @@ pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     write_atomically(path, &write_npy(tensor).wait()?)
 }
 
+/// What was copied from a file that changed meanwhile is discarded.
+fn read_whole<T>(path: impl AsRef<Path>, read: impl FnOnce(&MappedFile) -> Result<T>) -> Result<T> {
+    let file = MappedFile::open(path)?;
+    let outcome = read(&file);
+    file.check_unchanged().and(outcome)
+}
+
 /// See [`read_npy`].
 pub fn load_npy(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
-    read_npy(&MappedFile::open(path)?, device).wait()
+    read_whole(path, |file| read_npy(file, device).wait())
 }
 
 /// See [`Npz`].
 pub fn load_npz(path: impl AsRef<Path>, device: &Device) -> Result<Npz> {
-    Npz::read(&MappedFile::open(path)?, device).wait()
+    read_whole(path, |file| Npz::read(file, device).wait())
 }
 
 /// See [`read_idx`].
 pub fn load_idx(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
-    read_idx(&MappedFile::open(path)?, device).wait()
+    read_whole(path, |file| read_idx(file, device).wait())
 }

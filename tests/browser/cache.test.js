@@ -290,7 +290,7 @@ test("a hub", async (t) => {
   /** `branch` gives the commit of main, and `trouble` may give a status and headers for a file. */
   async function visit({ branch, trouble, hidesCommit, ...faults }) {
     function intercept(_, response, path) {
-      if (path.startsWith("/api/models/owner/tiny/revision/")) {
+      if (path.startsWith("/api/models/owner/tiny")) {
         const siblings = readdirSync(commits.aaaa).map((rfilename) => ({ rfilename }));
         response.end(JSON.stringify({ sha: branch(), siblings }));
       }

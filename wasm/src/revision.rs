@@ -2,6 +2,7 @@
 
 use js_sys::Array;
 use wasm_bindgen::{JsCast, JsValue};
+use web_sys::Response;
 
 use crate::{
     js::{property, settled_within},
@@ -52,8 +53,16 @@ impl<'a> Branch<'a> {
         let (start, name) = self.model.rsplit_once('/')?;
         // The headers must stay on the origin, whose host is no owner.
         let (hub, owner) = start.rsplit_once('/').filter(|(hub, _)| !hub.ends_with('/'))?;
-        let url = format!("{hub}/api/models/{owner}/{name}/revision/{}", self.name);
-        let json = client.request("GET", &url, None).await.ok()?.json().ok()?;
-        settled_within(PATIENCE_SECONDS, json).await.ok()
+        let model = format!("{hub}/api/models/{owner}/{name}");
+        let revision = format!("{model}/revision/{}", self.name);
+        // Not every mirror has both forms.
+        for url in (self.name == "main").then_some(model).into_iter().chain([revision]) {
+            if let Some(response) =
+                client.request("GET", &url, None).await.ok().filter(Response::ok)
+            {
+                return settled_within(PATIENCE_SECONDS, response.json().ok()?).await.ok();
+            }
+        }
+        None
     }
 }
