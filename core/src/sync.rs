@@ -27,8 +27,9 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Runs `work` while no other thread changes a parameter, gradient or buffer, so that it can make new
-/// values from the present ones. It may only build graph, and must wait for nothing. Calls may nest.
+/// Runs `work` while no other thread changes a parameter, gradient, buffer or random generator, so that
+/// it can make new values from the present ones. It may only build graph, and must wait for nothing.
+/// Calls may nest.
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) fn atomically<T>(work: impl FnOnce() -> T) -> T {
     static CELLS: Mutex<()> = Mutex::new(());

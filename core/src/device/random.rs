@@ -1,7 +1,7 @@
 //! The state of a device's random generator.
 
 use super::Device;
-use crate::sync::lock;
+use crate::sync::{atomically, lock};
 
 /// Where a random stream stands. The generator is counter-based: a random tensor follows from the
 /// seed and the number of draws before it, and is the same on every device.
@@ -32,15 +32,15 @@ impl Device {
 
     /// Where the generator stands.
     pub fn rng_state(&self) -> RngState {
-        *lock(&self.0.random)
+        atomically(|| *lock(&self.0.random))
     }
 
     /// Puts the generator back to where it stood.
     pub fn set_rng_state(&self, state: RngState) {
-        *lock(&self.0.random) = state;
+        atomically(|| *lock(&self.0.random) = state);
     }
 
     pub(crate) fn next_random_key(&self) -> u64 {
-        lock(&self.0.random).next()
+        atomically(|| lock(&self.0.random).next())
     }
 }

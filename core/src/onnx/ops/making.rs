@@ -75,14 +75,16 @@ fn seeded(call: &Call<'_>, draw: impl FnOnce() -> Result<Tensor>) -> Result<Tens
         .given_float("seed")
         .map(f64::to_bits)
         .or(call.given_int("seed").map(i64::cast_unsigned));
-    let (Some(seed), before) = (seed, call.device.rng_state()) else { return draw() };
-    call.device.set_rng_state(RngState {
-        seed,
-        draws: call.context.draws.fetch_add(1, Ordering::Relaxed),
-    });
-    let drawn = draw();
-    call.device.set_rng_state(before);
-    drawn
+    let Some(seed) = seed else { return draw() };
+    // No other thread draws from this stream meanwhile.
+    crate::sync::atomically(|| {
+        let before = call.device.rng_state();
+        let draws = call.context.draws.fetch_add(1, Ordering::Relaxed);
+        call.device.set_rng_state(RngState { seed, draws });
+        let drawn = draw();
+        call.device.set_rng_state(before);
+        drawn
+    })
 }
 
 fn random(call: &Call<'_>) -> Result<Value> {
