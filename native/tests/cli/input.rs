@@ -191,6 +191,13 @@ fn a_tuned_model_stops_at_the_end_of_its_turn() -> Outcome {
     let settings: Value =
         serde_json::from_slice(&fs::read(job.out("lora/generation_config.json"))?)?;
     assert_eq!(settings["eos_token_id"].as_array().and_then(|it| it.last()), Some(&json!(257)));
+
+    // Without a token for it, the end of a turn is a text.
+    fs::write(job.model.join("tokenizer_config.json"), "{}")?;
+    job.losses("text", "--steps 1")?;
+    let settings: Value =
+        serde_json::from_slice(&fs::read(job.out("text/generation_config.json"))?)?;
+    assert_eq!(settings["stop_strings"], json!(["<|end|>"]));
     Ok(())
 }
 

@@ -113,8 +113,9 @@ fn a_divergence_keeps_the_last_good_step() -> Outcome {
         assert_eq!(job.losses(out, "--steps 5 --resume")?, want[4..]);
         assert_eq!(job.losses(&format!("{out}/diverged-5"), "--steps 6 --resume --lr 0")?.len(), 1);
     }
-    let endless = job.run("fresh", "--steps 1000000 --seq-len 8 --checkpoint-every 60 --lr 3");
-    endless.fails_with(&["step 60 is not saved", "by step 180", "saved no checkpoint"]).map(drop)
+    let endless =
+        job.run("fresh", "--steps 1000000 --seq-len 8 --batch-size 1 --checkpoint-every 50 --lr 3");
+    endless.fails_with(&["step 50 is not saved", "by step 150", "saved no checkpoint"]).map(drop)
 }
 
 /// Each run raises the loss a little, and no more than sound training might.

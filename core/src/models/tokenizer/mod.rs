@@ -118,9 +118,14 @@ impl Tokenizer {
         self.end_token
     }
 
-    /// The token with which the chat template ends a turn of the assistant, if it has one for that.
+    /// The text with which the chat template ends a turn of the assistant.
+    pub fn turn_end(&self) -> Option<String> {
+        self.template.as_ref()?.turn_end(self.now()).ok()
+    }
+
+    /// The token that stands for the [`turn_end`](Self::turn_end), if there is one.
     pub fn turn_end_token(&self) -> Option<u32> {
-        let mark = self.template.as_ref()?.turn_end(self.now()).ok()?;
+        let mark = self.turn_end()?;
         let (tokens, added) = (self.ids(&mark, false).ok()?, self.inner.get_added_tokens_decoder());
         let special = tokens.iter().find(|id| added.get(id).is_some_and(|it| it.special));
         let other = || match self.ids(mark.trim(), false).ok()?[..] {

@@ -20,7 +20,7 @@ use super::{
     data::{Examples, Source, version_1},
     folder::{self, CHECKPOINT, RunFolder},
     health::Health,
-    results::Results,
+    results::{Ending, Results},
     room,
     trainer::Trainer,
 };
@@ -85,7 +85,7 @@ impl<'a> Run<'a> {
         let dtype = dtype_named(&mixed);
         let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
         let examples = read_data(arguments, &base, &model, seq_len, &mut folder, world)?;
-        let end_tokens = end_tokens(&examples, &base, &model);
+        let ending = ending(&examples, &base, &model);
         let health =
             Health::new(&examples, batch_size.div_ceil(world.size()), folder.saved(HEALTH)?);
 
@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
         ensure!(done <= last, "the run has taken {done} steps already; pass more --steps");
         let mut results =
             Results::new(&arguments.out, folder.hash(), &tuning, (&arguments.model, &base))?;
-        end_tokens.iter().try_for_each(|tokens| results.end_replies_at(tokens, &base))?;
+        ending.into_iter().try_for_each(|it| results.end_replies_at(it, &base))?;
         if world.rank() == 0 {
             match arguments.resume {
                 true => results.take_over(done, folder.version == 1)?,
@@ -175,17 +175,18 @@ fn read_data(
     Ok(examples)
 }
 
-/// The tokens that must end the tuned model's replies, if the base's do not do. It learns to end them
-/// as its chat template does, and a base that was not made for chats would go on past that.
-fn end_tokens(examples: &Examples, base: &LocalModel, model: &LanguageModel) -> Option<Vec<u32>> {
+/// What must end the tuned model's replies, unless it ends the base's. It learns to end them as its
+/// chat template does, and a base that was not made for chats would go on past that.
+fn ending(examples: &Examples, base: &LocalModel, model: &LanguageModel) -> Option<Ending> {
     let tokenizer = examples.has_chats.then(|| Tokenizer::load(base).wait().ok())??;
-    let known = model.end_tokens();
-    let is_an_end = |it: &u32| known.contains(it) || !examples.use_within_replies(*it);
-    let Some(token) = tokenizer.turn_end_token().filter(is_an_end) else {
-        note(
-            "the chat template has no token of its own to end a turn, so replies may run on past theirs",
-        );
-        return None;
-    };
-    (!known.contains(&token)).then(|| [known, &[token]].concat())
+    let (known, mark) = (model.end_tokens(), tokenizer.turn_end().unwrap_or_default());
+    match tokenizer.turn_end_token() {
+        Some(token) if known.contains(&token) => None,
+        Some(token) if !examples.use_within_replies(token) => Some(Ending::Token(token)),
+        None if !mark.trim().is_empty() => Some(Ending::Text(mark.trim_end().into())),
+        _ => {
+            note("the chat template has no mark of its own to end a turn, so replies may run on");
+            None
+        }
+    }
 }

@@ -23,6 +23,16 @@ use super::{folder::CHECKPOINT, room::drafts_in};
 use crate::output::note;
 
 const GENERATION: &str = "generation_config.json";
+/// Those of its settings that older models have in config.json.
+const OLDER_SETTINGS: [&str; 7] = [
+    "bad_words_ids",
+    "min_length",
+    "no_repeat_ngram_size",
+    "repetition_penalty",
+    "suppress_tokens",
+    "top_k",
+    "top_p",
+];
 /// The key in the metadata of the weights that has a hash of the run's settings, and the step.
 const MAKER: &str = "coracle.finetune";
 
@@ -40,6 +50,11 @@ type Stamp = Option<(u64, Option<SystemTime>)>;
 
 fn stamp(path: &Path) -> Stamp {
     fs::symlink_metadata(path).ok().map(|it| (it.len(), it.modified().ok()))
+}
+
+pub enum Ending {
+    Token(u32),
+    Text(String),
 }
 
 #[derive(Clone)]
@@ -73,24 +88,35 @@ impl Results {
         Ok(Self { folder, small_files, copied_generation, weights, left: None, run_hash })
     }
 
-    /// Has replies end at these tokens.
-    pub fn end_replies_at(&mut self, tokens: &[u32], base: &dyn Files) -> Result<()> {
+    /// Adds to what ends the base's replies.
+    pub fn end_replies_at(&mut self, ending: Ending, base: &dyn Files) -> Result<()> {
         let parse = |bytes: &[u8]| {
             let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
             serde_json::from_slice::<Map<String, Value>>(json)
         };
         let mut settings = match self.small_files.get(GENERATION) {
             Some(own) => parse(own)?,
-            // Once there is such a file, transformers takes no token from config.json.
+            // Once there is such a file, transformers takes nothing from config.json.
             None => {
                 let source = base.open("config.json").wait()?.context("there is no config.json")?;
                 let mut config = parse(&source.read(0..source.size()).wait()?)?;
-                config.retain(|key, _| key.ends_with("_token_id"));
+                config.retain(|key, _| {
+                    key.ends_with("_token_id") || OLDER_SETTINGS.contains(&key.as_str())
+                });
                 config
             }
         };
         settings.remove("_from_model_config");
-        settings.insert("eos_token_id".into(), json!(tokens));
+        let (key, end) = match ending {
+            Ending::Token(token) => ("eos_token_id", json!(token)),
+            Ending::Text(text) => ("stop_strings", json!(text)),
+        };
+        let mut ends = match settings.remove(key) {
+            Some(Value::Array(ends)) => ends,
+            lone => lone.into_iter().filter(|it| !it.is_null()).collect(),
+        };
+        ends.extend((!ends.contains(&end)).then_some(end));
+        settings.insert(key.into(), ends.into());
         self.small_files.insert(GENERATION, format!("{:#}\n", Value::from(settings)).into());
         Ok(())
     }
