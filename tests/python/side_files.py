@@ -1,7 +1,7 @@
 """Records what the files beside tokenizer.json do: python side_files.py > side_files.jsonl.
 
-The first line has some tokenizer.json files, and texts. Each other names one of those files, and has
-the files beside it and what transformers then gives. tests/suite/text.rs reads it.
+The first line has some tokenizer.json files, and texts. Each other names one of those files, and
+has the files beside it and what transformers then gives. tests/suite/text.rs reads it.
 """
 
 import json
@@ -134,13 +134,14 @@ def record(name: str, model: str, config: dict[str, Any], others: dict[str, Any]
             Path(folder, file).write_text(text)
         tokenizer = AutoTokenizer.from_pretrained(folder)
     tokens = [tokenizer(text).input_ids for text in TEXTS]
+    tools: list[Any] = [None, []]
     chat = [{"role": "user", "content": "ab"}]
     return {
         "stored": name,
         "files": files,
         "tokens": tokens,
         "decoded": [tokenizer.decode(it, skip_special_tokens=True) for it in tokens],
-        "chats": [tokenizer.apply_chat_template(chat, it, tokenize=False) for it in (None, [])],
+        "chats": [tokenizer.apply_chat_template(chat, it, tokenize=False) for it in tools],
     }
 
 

@@ -54,14 +54,14 @@ s.split(), s.split(','), s.split(',', 1), s.split(maxsplit=2), s.split(sep=' '),
 s.rsplit(), s.rsplit(',', 1), s.rsplit(None, 2), ''.split(','), 'a b '.split(None, 2)
 s.splitlines(), s.splitlines(true), 'a\rb\x0cc\n'.splitlines(), s.partition(','), s.rpartition('?')
 s.find('f'), s.rfind(','), s.find(',', 8), s.find('?'), s.index('é'), s.rindex(' ', 0, -6)
-s.count(' '), s.count(' ', 3), s.startswith(('x', ' ')), s.startswith('a', 3), s.endswith('f', 0, -1)
+s.count(' '), s.count(' ', 3), s.startswith(('x', ' ')), s.startswith('a', 3), s.endswith('f',0,-1)
 'abab'.removeprefix('ab'), 'abab'.removesuffix('b'), 'abab'.replace('a', 'c', 1), s.upper()
 "they're o_k 1st-é".title(), "they're o_k" | title, 'aB c'.capitalize(), 'aBé'.swapcase()
 'Straße'.casefold(), 'Ab Cd'.istitle(), '½'.isdigit(), '²'.isdigit(), '٣१'.isdecimal(), ''.isspace()
 'a_1'.isidentifier(), '1a'.isidentifier(), s.isprintable(), 'a\tbc\t\td\n\te'.expandtabs(4)
 'ab'.center(5, '*'), 'a'.center(4), 'é'.ljust(3, '.'), 'a'.rjust(3), '-7'.zfill(4), 'a' | center(6)
 '{} {x} {:>4} {:.2f}'.format('a', 3, 2.5, x=none), '%s=%03d %.1f' | format('a', 7, 0.25)
-s | indent, 'a\n\nb\n' | indent(2, true), 'a\n\nb' | indent('> ', blank=true), '' | indent(first=true)
+s | indent, 'a\n\nb\n' | indent(2, true), 'a\n\nb' | indent('> ', blank=true), ''|indent(first=true)
 missing | default, none | default(1), '' | default('x', true), '' | d('x', boolean=true)
 'x' | int, ' 12 ' | int, '2.7' | int, 'ff' | int(base=16), none | int(3), 'x' | float, '1e3' | float
 data['é'] | e, '<' | safe | e, '<' | safe | forceescape, s | wordcount, s | length, s | reverse

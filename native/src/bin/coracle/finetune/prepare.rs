@@ -24,7 +24,7 @@ use super::{
     room,
     trainer::Trainer,
 };
-use crate::{arguments::Finetune, devices::Devices, output::note, setup};
+use crate::{arguments::Finetune, devices::Devices, input, output::note, setup};
 
 const DATA: &str = "data with the hash";
 /// The note of the time that the chat template shows throughout the run.
@@ -150,6 +150,11 @@ fn read_data(
     folder: &mut RunFolder<'_>,
     world: &World,
 ) -> Result<Examples> {
+    // mpirun gives its first rank a pipe, whether or not it has anything for it.
+    if world.size() == 1 {
+        let uses = input::is_named_by(&arguments.data).into();
+        input::account_for(uses, "pass --data - to train on it")?;
+    }
     let (source, saved_time) = (Source::read(&arguments.data)?, folder.saved::<i64>(TIME)?);
     ensure!(
         !source.text.is_empty() || world.rank() == 0,

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail};
 use flate2::read::MultiGzDecoder;
 
 use super::table;
+use crate::{input::DASH, text};
 
 const GZIP: &[u8] = b"\x1f\x8b";
 /// How files start that hold no text as they are.
@@ -36,9 +37,8 @@ pub struct Source {
 impl Source {
     /// `-` is standard input.
     pub fn read(file: &Path) -> Result<Self> {
-        let is_piped = file == Path::new("-");
-        let name = if is_piped { "standard input".into() } else { file.display().to_string() };
-        let bytes = if is_piped { read_all(io::stdin()) } else { fs::read(file) };
+        let name = text::name(file);
+        let bytes = if file == Path::new(DASH) { read_all(io::stdin()) } else { fs::read(file) };
         let mut bytes = bytes.with_context(|| format!("cannot read {name}"))?;
         if bytes.starts_with(GZIP) {
             bytes = read_all(MultiGzDecoder::new(&bytes[..]))
@@ -47,16 +47,10 @@ impl Source {
         if let Some((_, format)) = OTHER_FORMATS.iter().find(|it| bytes.starts_with(it.0)) {
             bail!("{name} is {format}; give plain text, JSON or JSONL, as it is or gzipped");
         }
-        let (text, is_whole) = decode(&bytes);
-        // Files that were joined have a byte order mark in the middle.
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        let lines: Vec<_> = text.split('\n').map(|it| it.trim_start_matches('\u{feff}')).collect();
-        if !is_whole {
-            bail!("{name}, line {}: this is not UTF-8 text; save the file as UTF-8", lines.len());
-        }
+        let text = text::from_bytes(&bytes, &name)?;
         let plain = name.to_lowercase();
         let extension = Path::new(plain.trim_end_matches(".gz")).extension().unwrap_or_default();
-        Ok(Self { extension: extension.to_string_lossy().into(), text: lines.join("\n"), name })
+        Ok(Self { extension: extension.to_string_lossy().into(), text, name })
     }
 
     /// Those that are not blank.
@@ -104,28 +98,4 @@ impl Source {
 fn read_all(mut reader: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.read_to_end(&mut bytes).map(|_| bytes)
-}
-
-/// UTF-8, or UTF-16 with a byte order mark, up to the first thing that is neither, and whether that
-/// is all.
-fn decode(bytes: &[u8]) -> (String, bool) {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units = bytes.as_chunks().0.iter().copied().map(unit);
-        let text: String = char::decode_utf16(units).map_while(Result::ok).collect();
-        (text.encode_utf16().count() * 2, text)
-    };
-    let (mut used, mut text) = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        _ => bytes
-            .utf8_chunks()
-            .next()
-            .map_or_else(Default::default, |it| (it.valid().len(), it.valid().into())),
-    };
-    // UTF-16 without a mark would otherwise pass for UTF-8.
-    if let Some(at) = text.find('\0') {
-        text.truncate(at);
-        used = 0;
-    }
-    (text, used == bytes.len())
 }
