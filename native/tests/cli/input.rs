@@ -128,6 +128,8 @@ fn tables_and_archives_are_refused_by_name() -> Outcome {
         ("a.txt", b"[\"The river\", \"A boat\"]", "JSON"),
         ("a.txt", b"[{\"text\": \"The river\"},\n", "cut off"),
         ("a.txt", b"Boats\n{\"text\": \"a\"}\n{\"text\": \"b\"}\n", "line 1: this is not JSON"),
+        ("a.txt", b"```json\n{\"text\": \"a\"}\n```\n", "line 1: this is not JSON"),
+        ("a.txt", b"id,text\n", "CSV"),
         ("a.txt", b"{'text': 'The river'}\n", "not JSON"),
         ("a.txt", &zipped[..zipped.len() - 9], "gzip, and damaged"),
         ("a.txt", b"\x28\xb5\x2f\xfd\0", "zstd"),

@@ -68,7 +68,7 @@ impl Source {
             let text = text.trim_start_matches(|it: char| it == '[' || it.is_whitespace());
             text.strip_prefix('{').is_some_and(|it| it.trim_start().starts_with(['"', '\'']))
         };
-        let first: Vec<_> = self.lines().take(20).collect();
+        let first: Vec<_> = self.lines().filter(|it| !it.starts_with("```")).take(20).collect();
         let is_list = || {
             let mut lists = serde_json::Deserializer::from_str(&self.text).into_iter();
             lists.all(|it: serde_json::Result<Vec<serde_json::Value>>| it.is_ok())

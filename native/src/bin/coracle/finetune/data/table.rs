@@ -44,7 +44,9 @@ fn is_table(rows: &[Vec<&str>], separator: char) -> bool {
         let (header, body) = (&rows[at], &rows[at + 1..]);
         let filled = body.iter().filter(|it| it.len() >= header.len()).count();
         let is_lone_text = at == 0 && matches!(header[..], ["text" | "\"text\""]);
-        is_header(header) && (header.len() > 1 || is_lone_text) && filled * 2 > body.len()
+        is_header(header)
+            && (header.len() > 1 || is_lone_text)
+            && (filled * 2 > body.len() || rows.len() == 1)
     };
     // In prose a space follows a comma, and a tab or a semicolon may start or end each line.
     let has_fields = |row: &&Vec<&str>| {
