@@ -22,8 +22,11 @@ const FORMATS: &str = wgsl!("parts/formats");
 const MATH: &str = wgsl!("parts/math");
 const INTEGER: &str = wgsl!("parts/integer");
 const TRIGONOMETRY: &str = wgsl!("parts/trigonometry");
+/// For the preludes that have 64-bit integers.
+pub const LONG: &str = wgsl!("parts/long");
 /// For the preludes of kernels that slide a window.
 pub const WINDOW: &str = wgsl!("parts/window");
+const CASCADE: &str = wgsl!("parts/cascade");
 const TEAM: &str = wgsl!("parts/team");
 /// One of these two completes the prelude of a kernel that has teams.
 pub const TEAM_TREE: &str = wgsl!("parts/team_tree");
@@ -79,9 +82,9 @@ macro_rules! kernels {
 kernels! {
     ELEMENTWISE = "elementwise";
     TRANSPOSE = "transpose";
-    REDUCE = "reduce" + TEAM;
-    NORM = "norm" + TEAM + ROWS;
-    SOFTMAX = "softmax" + TEAM + ROWS;
+    REDUCE = "reduce" + CASCADE + TEAM;
+    NORM = "norm" + CASCADE + TEAM + ROWS;
+    SOFTMAX = "softmax" + CASCADE + TEAM + ROWS;
     GATHER = "gather";
     MATVEC = "matvec" + TEAM;
     MATVEC_ACROSS = "matvec_across";
@@ -97,12 +100,12 @@ kernels! {
     SCAN = "scan";
     SORT = "sort";
     SEARCH = "search";
-    POOL = "pool";
+    POOL = "pool" + CASCADE;
     UNPOOL = "unpool";
     NEIGHBOURS = "neighbours";
     FARTHEST = "farthest" + TEAM;
-    AGGREGATE = "aggregate";
-    EDGE_DOTS = "edge_dots";
+    AGGREGATE = "aggregate" + CASCADE;
+    EDGE_DOTS = "edge_dots" + CASCADE;
     PEAK = "peak";
 }
 

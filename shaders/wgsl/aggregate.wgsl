@@ -14,11 +14,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let column = index % params.width;
     let end = u32(load_range(index / params.width * 2u + 1u));
     var edge = u32(load_range(index / params.width * 2u));
-    var folded = bitcast<f32>(params.identity);
+    var cascade = empty_cascade();
     while edge < end {
         if HAS_BLOCKS == 1u && edge + params.block <= end && edge % params.block == 0u {
             if params.first_row == 0u {
-                folded = combine(folded, load_block(edge / params.block * params.width + column));
+                add_to(&cascade, load_block(edge / params.block * params.width + column));
             }
             edge += params.block;
         } else {
@@ -28,10 +28,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 if HAS_WEIGHTS == 1u {
                     value *= load_weight(edge);
                 }
-                folded = combine(folded, value);
+                add_to(&cascade, value);
             }
             edge++;
         }
     }
-    store(index, folded);
+    store(index, total_of(cascade));
 }

@@ -11,11 +11,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let left = bitcast<u32>(load_pair(2u * edge)) - params.first_left;
     let right = bitcast<u32>(load_pair(2u * edge + 1u)) - params.first_right;
-    var sum = 0.0;
+    var cascade = empty_cascade();
     if left < params.left_rows && right < params.right_rows {
         for (var column = 0u; column < params.width; column++) {
-            sum += load_left(left * params.width + column) * load_right(right * params.width + column);
+            add_to(&cascade, load_left(left * params.width + column) * load_right(right * params.width + column));
         }
     }
-    store(edge, sum);
+    store(edge, total_of(cascade));
 }

@@ -5,6 +5,10 @@
 // the mean is large.
 alias Partial = vec3<f32>;
 
+fn identity() -> Partial {
+    return Partial();
+}
+
 fn combine(a: Partial, b: Partial) -> Partial {
     let shift = (b.y - a.y) * (b.x / max(a.x + b.x, 1.0));
     return vec3(a.x + b.x, a.y + shift, a.z + b.z + a.x * shift * (b.y - a.y));
@@ -13,7 +17,7 @@ fn combine(a: Partial, b: Partial) -> Partial {
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(group) * TEAMS + team_in_group(thread);
-    var partial = Partial();
+    var cascade = empty_cascade();
     for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
         let values = load_four(row, four_columns(first));
         let is_inside = four_columns(first) < vec4(params.length);
@@ -21,9 +25,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let from_first = select(vec4(0.0), values - values.x, is_inside);
         let mean = select(0.0, values.x + dot(from_first, vec4(1.0)) / count, CENTERED == 1u);
         let distances = select(vec4(0.0), values - mean, is_inside);
-        partial = combine(partial, vec3(count, mean, dot(distances, distances)));
+        add_to(&cascade, vec3(count, mean, dot(distances, distances)));
     }
-    partial = team_combine(thread, partial);
+    let partial = team_combine(thread, total_of(cascade));
     let scale = inverseSqrt(partial.z / partial.x + bitcast<f32>(params.epsilon));
     for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
         store_four(row, four_columns(first), (load_four(row, four_columns(first)) - partial.y) * scale);

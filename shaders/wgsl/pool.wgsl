@@ -11,7 +11,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let plane = index / volume(window.output) * volume(window.input);
     let corner = position_in(window.output, index) * window.stride - window.padding;
 
-    var sum = 0.0;
+    var cascade = empty_cascade();
     var largest = 0.0;
     var found = -1;
     for (var tap = 0u; tap < volume(window.kernel); tap++) {
@@ -19,12 +19,14 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let place = corner + position_in(window.kernel, tap) * window.dilation;
         if all(place < window.input) {
             let value = load_first(plane + index_in(window.input, place));
-            sum += value;
+            if FINDS_LARGEST == 0u {
+                add_to(&cascade, value);
+            }
             if found < 0 || value > largest || is_nan(value) {
                 largest = value;
                 found = i32(index_in(window.input, place));
             }
         }
     }
-    store(index, select(Result(sum), Result(found), FINDS_LARGEST == 1u));
+    store(index, select(Result(total_of(cascade)), Result(found), FINDS_LARGEST == 1u));
 }

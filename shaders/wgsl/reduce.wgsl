@@ -10,11 +10,11 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let base = outer * params.length * params.inner + column;
     let end = select(0u, min(params.length, (part + 1u) * params.part_size), result < params.count);
 
-    var folded = bitcast<Partial>(params.identity);
+    var cascade = empty_cascade();
     for (var at = part * params.part_size + team_member(thread); at < end; at += TEAM_SIZE) {
-        folded = combine(folded, load_input(base + at * params.inner));
+        add_to(&cascade, load_input(base + at * params.inner));
     }
-    folded = team_combine(thread, folded);
+    let folded = team_combine(thread, total_of(cascade));
     if team_member(thread) == 0u && result < params.count {
         store(result, folded);
     }

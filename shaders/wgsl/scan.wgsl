@@ -17,7 +17,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var taken = 1u; taken < min(params.part_size, params.length - first); taken++) {
         let at = start + taken * params.inner;
         let value = load_first(at);
-        let restarts = HAS_SECOND == 1u && load_second(at) != load_second(at - params.inner);
+        let restarts = HAS_SECOND == 1u && any(load_second(at) != load_second(at - params.inner));
         folded = select(combine(folded, value), value, restarts);
         store(at, folded);
     }

@@ -3,6 +3,11 @@
 // The highest value so far, and the sum of the exponentials of all values less that one.
 alias Partial = vec2<f32>;
 
+// It has the lowest finite number, since minus infinity less itself is NaN.
+fn identity() -> Partial {
+    return vec2(bitcast<f32>(0xff7fffffu), 0.0);
+}
+
 fn combine(a: Partial, b: Partial) -> Partial {
     let decay = exp(-abs(a.x - b.x));
     return select(vec2(a.x, fma(b.y, decay, a.y)), vec2(b.x, fma(a.y, decay, b.y)), b.x > a.x);
@@ -11,15 +16,14 @@ fn combine(a: Partial, b: Partial) -> Partial {
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(group) * TEAMS + team_in_group(thread);
-    // It starts from the lowest finite number, since minus infinity less itself is NaN.
-    var partial = vec2(bitcast<f32>(0xff7fffffu), 0.0);
+    var cascade = empty_cascade();
     for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
         let values = load_four(row, four_columns(first));
-        let highest = max(partial.x, max(max(values.x, values.y), max(values.z, values.w)));
+        let highest = max(identity().x, max(max(values.x, values.y), max(values.z, values.w)));
         let weights = select(vec4(0.0), exp(values - highest), four_columns(first) < vec4(params.length));
-        partial = vec2(highest, partial.y * exp(partial.x - highest) + dot(weights, vec4(1.0)));
+        add_to(&cascade, vec2(highest, dot(weights, vec4(1.0))));
     }
-    partial = team_combine(thread, partial);
+    let partial = team_combine(thread, total_of(cascade));
     let scale = 1.0 / partial.y;
     for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
         store_four(row, four_columns(first), exp(load_four(row, four_columns(first)) - partial.x) * scale);

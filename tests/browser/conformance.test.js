@@ -7,8 +7,8 @@ import { gunzipSync } from "node:zlib";
 import { browse } from "./support/chromium.js";
 import { IS_FULL, NEEDS_REFERENCE, reference } from "./support/machine.js";
 
-function allLines() {
-  return gunzipSync(readFileSync(reference("ops.jsonl.gz")))
+function allLines(file = "ops.jsonl.gz") {
+  return gunzipSync(readFileSync(reference(file)))
     .toString()
     .trim()
     .split("\n");
@@ -48,6 +48,16 @@ test(`${IS_FULL ? "every case" : "one case of each op"} on WebGPU`, NEEDS_REFERE
   const lines = IS_FULL ? allLines() : oneOfEachOp(allLines());
   assert.deepEqual(await failuresOf(t, "gpu", lines, IS_FULL), []);
   t.diagnostic(`passed ${lines.length} cases`);
+});
+
+test("64-bit integers on both devices", NEEDS_REFERENCE, async (t) => {
+  // A sum of integers is i64 unasked.
+  const lines = allLines("ops-more.jsonl.gz")
+    .map((line) => JSON.parse(line))
+    .filter((it) => it.id.startsWith("i64/"))
+    .map(({ args: { dtype, ...args }, ...rest }) => JSON.stringify({ ...rest, args }));
+  assert.deepEqual(await failuresOf(t, "cpu", lines, true), []);
+  assert.deepEqual(await failuresOf(t, "gpu", IS_FULL ? lines : oneOfEachOp(lines), false), []);
 });
 
 test("a wrong answer, op or argument fails", NEEDS_REFERENCE, async (t) => {

@@ -22,6 +22,16 @@ pub fn decode(json: &Value) -> Outcome<(Array, DType)> {
     Ok((Array { shape: serde_json::from_value(json["shape"].clone())?, values }, dtype))
 }
 
+/// The shape and elements of a tensor that is `i64`, which an [`Array`] would round.
+pub fn longs(json: &Value) -> Outcome<Option<(Vec<usize>, Vec<i64>)>> {
+    let Some(data) = json["data"].as_str().filter(|_| json["dtype"] == "i64") else {
+        return Ok(None);
+    };
+    let bytes = STANDARD.decode(data)?;
+    let values = bytes.as_chunks().0.iter().map(|&it| i64::from_le_bytes(it)).collect();
+    Ok(Some((serde_json::from_value(json["shape"].clone())?, values)))
+}
+
 pub struct Arguments<'a> {
     given: &'a Map<String, Value>,
     /// By name; the third of a list is `name.2`.
@@ -61,6 +71,22 @@ impl<'a> Arguments<'a> {
     }
 
     pub fn tensor_from(&self, json: &Value) -> Outcome<Tensor> {
+        if let Some((shape, values)) = longs(json)? {
+            let places = Array { shape, values: (0..values.len()).map(|it| it as f64).collect() };
+            let store = |places: Array| {
+                let value = |&at: &f64| values.get(at as usize).copied().unwrap_or(1);
+                Tensor::from_vec(
+                    places.values.iter().map(value).collect(),
+                    places.shape,
+                    self.device,
+                )
+            };
+            return Ok(if self.strided {
+                places.strided_by(f64::MAX, store)
+            } else {
+                store(places)
+            }?);
+        }
         let (array, dtype) = decode(json)?;
         Ok(if self.strided {
             array.strided(dtype, self.device)?
@@ -145,7 +171,8 @@ impl<'a> Arguments<'a> {
         let number = self.number(name)?.ok_or(format!("{name} is missing"))?;
         let dtype = match number {
             Scalar::Bool(_) => DType::Bool,
-            Scalar::Int(_) => DType::I32,
+            Scalar::Int(it) if i32::try_from(it).is_ok() => DType::I32,
+            Scalar::Int(_) => DType::I64,
             Scalar::Float(_) => DType::F32,
         };
         Ok(Tensor::full((), number, dtype, self.device)?)

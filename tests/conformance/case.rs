@@ -6,7 +6,7 @@ use coracle_tests::{array::Array, harness::Outcome};
 use serde_json::Value;
 
 use crate::{
-    arguments::{Arguments, decode},
+    arguments::{Arguments, decode, longs},
     ops,
 };
 
@@ -48,8 +48,15 @@ pub fn check(case: &Value, strided: bool, device: &Device) -> Outcome {
 }
 
 fn compare(got: &Tensor, want: &Value, tolerances: [f64; 2]) -> Outcome {
+    if let Some(want) = longs(want)? {
+        let is_long = got.dtype() == DType::I64;
+        let found = (got.shape().to_vec(), got.to_vec::<i64>().wait()?);
+        let mismatch = format!("it is {} {found:?}, not i64 {want:?}", got.dtype());
+        return if is_long && found == want { Ok(()) } else { Err(mismatch.into()) };
+    }
     let (want, dtype) = decode(want)?;
-    if got.dtype() != dtype {
+    // Outside the family of that name, a file has PyTorch's int64 as i32.
+    if got.dtype() != dtype && (got.dtype(), dtype) != (DType::I64, DType::I32) {
         return Err(format!("it is {}, not {dtype}", got.dtype()).into());
     }
     let [absolute, relative] = if dtype == DType::F32 { tolerances } else { [0.0; 2] };

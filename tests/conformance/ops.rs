@@ -124,6 +124,13 @@ fn reduction(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tenso
     let correction = || args.float("correction", args.float("unbiased", 1.0)?);
     // Unlike the other reductions, `any` and `all` take an empty list to mean no dimension.
     let names_none = || args.value("dim").and_then(|it| it.as_array()).is_some_and(Vec::is_empty);
+    // These give i64 unasked.
+    let takes_dtype = matches!(op, "sum" | "cumsum");
+    if let Some(dtype) =
+        takes_dtype.then(|| args.value("dtype")).flatten().filter(|it| *it != "i64")
+    {
+        return Err(format!("the dtype {dtype} is unknown").into());
+    }
     Ok(Some(match op {
         "sum" => x.sum(dims()?, keepdim()?),
         "mean" => x.mean(dims()?, keepdim()?),

@@ -91,6 +91,7 @@ impl Array {
             DType::F16 => made_of!(f16::from_f64),
             DType::BF16 => made_of!(bf16::from_f64),
             DType::I32 => made_of!(|x| x as i32),
+            DType::I64 => made_of!(|x| x as i64),
             DType::U32 => made_of!(|x| x as u32),
             DType::U8 => made_of!(|x| x as u8),
             DType::Bool => made_of!(|x| x != 0.0),
@@ -100,14 +101,24 @@ impl Array {
 
     /// The same as a view with an offset, with gaps, and with its dimensions stored in reverse.
     pub fn strided(&self, dtype: DType, device: &Device) -> Result<Tensor> {
+        self.strided_by(if dtype.is_float() { f64::NAN } else { 1.0 }, |it| {
+            it.tensor(dtype, device)
+        })
+    }
+
+    /// The same, where `store` makes the tensor that the view shows a part of.
+    pub fn strided_by(
+        &self,
+        gap: f64,
+        store: impl FnOnce(Self) -> Result<Tensor>,
+    ) -> Result<Tensor> {
         let ndim = self.shape.len();
         let shape: Vec<_> = self.shape.iter().rev().copied().chain([2]).collect();
-        let gap = if dtype.is_float() { f64::NAN } else { 1.0 };
         let element = |at: &[usize]| match at[ndim] {
             0 => gap,
             _ => self.at(&at[..ndim].iter().rev().copied().collect::<Vec<_>>()),
         };
-        let stored = Self::from_fn(&shape, element).tensor(dtype, device)?;
+        let stored = store(Self::from_fn(&shape, element))?;
         stored.select(-1, 1)?.permute((0..ndim).rev().collect::<Vec<_>>())
     }
 
@@ -125,6 +136,9 @@ impl Array {
             DType::F16 => wide::<f16>(tensor),
             DType::BF16 => wide::<bf16>(tensor),
             DType::I32 => wide::<i32>(tensor),
+            DType::I64 => {
+                Ok(tensor.to_vec::<i64>().wait()?.into_iter().map(|it| it as f64).collect())
+            }
             DType::U32 => wide::<u32>(tensor),
             DType::U8 => wide::<u8>(tensor),
             DType::Bool => wide::<bool>(tensor),

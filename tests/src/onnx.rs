@@ -4,9 +4,7 @@ use std::{collections::BTreeMap, ffi::OsStr, path::PathBuf, process::Command, sy
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use coracle::{
-    BoxFuture, ByteSource, DType, Device, Error, Result, Tensor,
-    formats::Files,
-    onnx::{ElementType, Model},
+    BoxFuture, ByteSource, DType, Device, Error, Result, Tensor, formats::Files, onnx::Model,
 };
 use coracle_native::{Folder, Wait};
 use serde_json::Value;
@@ -184,11 +182,7 @@ impl Case {
             let (array, dtype) =
                 (self.inputs.get(&port.name).ok_or_else(missing)?, port.element.dtype());
             let tensor = array.tensor(dtype, device)?;
-            let is_long = matches!(port.element, ElementType::I64 | ElementType::U64);
-            if is_long && Array::read(&tensor)?.values != array.values {
-                return Err(Error::invalid("case", "an input does not fit in 32 bits"));
-            }
-            let is_hidden = hides_inputs && dtype == DType::I32;
+            let is_hidden = hides_inputs && matches!(dtype, DType::I32 | DType::I64);
             tensors.push(if is_hidden { tensor.add(0)? } else { tensor });
         }
         model

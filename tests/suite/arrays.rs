@@ -55,7 +55,7 @@ fn npy_that_cannot_be_a_tensor_is_refused_by_name() -> Outcome {
         ("'|O'", [0; 8], "pickled"),
         ("'<M8[ns]'", [0; 8], "dates"),
         ("[('x', '<f8')]", [0; 8], "structured"),
-        ("'<i8'", (1i64 << 31).to_le_bytes(), "2147483648"),
+        ("'<u8'", (1u64 << 63).to_le_bytes(), "9223372036854775808"),
         ("'<f8'", 1e300f64.to_le_bytes(), "1e300"),
         ("'<f4'", [0; 8], "more data follows"),
     ] {

@@ -3,9 +3,9 @@
 use std::fs;
 
 use coracle::{
-    ByteSize, DeviceChoice, DeviceOptions, Result, Tensor,
+    ByteSize, DType, DeviceChoice, DeviceOptions, Result, Tensor,
     models::{Finetuning, LanguageModel, Message, Tokenizer},
-    nn::Module,
+    nn::{Module, Parameter},
     optim::{AdamW, Optimizer},
 };
 use coracle_native::{Folder, Wait, write_atomically_with};
@@ -21,6 +21,7 @@ use crate::{memory::assert_close, models::load, paging::assert_kept_its_budget};
 
 pub fn register(suite: &mut Suite) {
     suite.add_on_both(a_budget_changes_no_loss);
+    suite.add(&[], many_logits_are_never_whole);
     suite.add(&[], what_is_saved_loads_as_the_same_model);
     suite.add(&[], an_adapter_that_does_not_fit_is_refused);
     suite.add(&[], only_the_assistant_is_trained_on);
@@ -49,6 +50,44 @@ fn train(
     }
     assert!(losses[2] < losses[0], "{losses:?}");
     Ok((tuning, losses))
+}
+
+/// One row is less than a chunk, so row by row the loss and its gradients are computed plainly.
+fn many_logits_are_never_whole() -> Outcome {
+    const SHAPE: [usize; 2] = [30, 20];
+    const VOCABULARY: usize = 152_000;
+    let mut tiny = Tiny::named("llama2");
+    tiny.shapes.values_mut().flatten().filter(|it| **it == 260).for_each(|it| *it = VOCABULARY);
+    tiny.config["vocab_size"] = json!(VOCABULARY);
+    let device = open(DeviceOptions::new(DeviceChoice::Cpu));
+    let tuning = Finetuning::full(&load(&tiny, &device)?).wait()?;
+    let tokens = Array::from_fn(&SHAPE, |at| (at[0] * 5003 + at[1] * 77) as f64);
+    let targets = tokens.map(|it| if it % 5.0 == 0.0 { -100.0 } else { it + 1.0 });
+    let [tokens, targets] = [tokens, targets].map(|it| it.tensor(DType::I32, &device));
+    let (tokens, targets) = (tokens?, targets?);
+
+    let by_rows = |rows: usize| -> Result<(f64, Vec<Array>)> {
+        let mut total = 0.0;
+        for (tokens, targets) in tokens.split(rows, 0)?.iter().zip(targets.split(rows, 0)?) {
+            let loss = tuning.loss(tokens, &targets)?;
+            loss.backward()?;
+            total += f64::from(loss.item::<f32>().wait()?);
+        }
+        let gradient = |it: &Parameter| Array::read(&it.grad().expect("it is trained"));
+        let gradients = tuning.parameters().iter().map(gradient).collect::<Result<_>>()?;
+        tuning.zero_grad();
+        Ok((total, gradients))
+    };
+    let (loss, gradients) = by_rows(SHAPE[0])?;
+    let (peak, logits) = (device.stats().peak, DType::F32.bytes(tokens.numel() * VOCABULARY));
+    assert!(peak < logits * 3 / 4, "{peak} bytes, where the logits take {logits}");
+    let (wanted_loss, wanted) = by_rows(1)?;
+    assert!((loss / wanted_loss - 1.0).abs() < 1e-6, "{loss} is not {wanted_loss}");
+    for (got, wanted) in gradients.iter().zip(wanted) {
+        let largest = wanted.values.iter().fold(0f64, |most, it| most.max(it.abs()));
+        assert_eq!(wanted.mismatch(got, 1e-5 * largest, 0.0), None);
+    }
+    Ok(())
 }
 
 fn a_budget_changes_no_loss(choice: DeviceChoice) -> Outcome {

@@ -32,6 +32,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(a_large_mask_stores_no_scores);
     suite.add(&[], shapes_cost_no_dispatch);
     suite.add_on(Setup::BOTH, a_long_integer_never_wraps_silently);
+    suite.add(&[], only_the_host_computes_in_double);
     suite.add_on_both(patterns_cost_what_the_fused_ops_do);
     suite.add_on_both(weights_are_read_by_range_paged_and_trained);
 }
@@ -225,21 +226,49 @@ fn a_long_integer_never_wraps_silently(device: &Device) -> Outcome {
     let compute = |nodes: &[Proto], input: i64, x: &Tensor| {
         let model =
             load(model(17, &graph(&[port("x", input)], &[], nodes, &[port("y", INT64)])), device)?;
-        run(&model, x)?.to_vec::<i32>().wait()
+        run(&model, x)?.to_vec::<i64>().wait()
     };
     let (square, cast) = ([node("y = Mul x x")], [node("y = Cast x").attribute("to", INT64)]);
     for prepare in [|it: Tensor| Ok(it), |it: Tensor| it.add(0)] {
         let of = |it: i32| prepare(Tensor::from_slice(&[3, it], 2, device)?);
         assert_eq!(compute(&square, INT64, &of(46_340)?)?, [9, 2_147_395_600]);
-        assert_refused(compute(&square, INT64, &of(46_341)?), &["int64", "32 bits"]);
-        assert_refused(compute(&square, INT64, &of(65_536)?), &["int64", "32 bits"]);
+        assert_eq!(compute(&square, INT64, &of(i32::MAX)?)?, [9, (1 << 62) - (1 << 32) + 1]);
+        let long = prepare(Tensor::from_slice(&[(1i64 << 60) + 1], 1, device)?)?;
+        assert_eq!(compute(&[node("y = Add x x")], INT64, &long)?, [(1 << 61) + 2]);
+        assert_refused(compute(&cast, 6, &long), &["input x", "does not fit in int32"]);
+        let unsigned =
+            [node("u = Cast x").attribute("to", 13), node("y = Cast u").attribute("to", INT64)];
+        assert_refused(compute(&unsigned, INT64, &of(-1)?), &["uint64", "63 bits"]);
         assert_refused(compute(&[node("y = Div x x")], INT64, &of(0)?), &["by zero"]);
         assert_refused(compute(&cast, 3, &of(128)?), &["input x", "does not fit in int8"]);
     }
-    assert_refused(
-        compute(&cast, FLOAT, &Tensor::from_slice(&[2.2e9f32], 1, device)?),
-        &["Cast", "32 bits"],
+    assert_eq!(
+        compute(&cast, FLOAT, &Tensor::from_slice(&[2.2e9f32], 1, device)?)?,
+        [2_200_000_000]
     );
+    Ok(())
+}
+
+fn only_the_host_computes_in_double() -> Outcome {
+    const DOUBLE: i64 = 11;
+    let (device, to) = (Device::cpu(), |line, element| node(line).attribute("to", element));
+    let x = Tensor::from_slice(&[3f32], 1, &device)?;
+    let doubles = |name, values: &[f64]| {
+        let bytes: Vec<_> = values.iter().flat_map(|it| it.to_le_bytes()).collect();
+        tensor(name, DOUBLE, &[values.len() as i64]).with(9, bytes)
+    };
+    let compute = |initializers: &[Proto], nodes: &[Proto], output| {
+        let whole = graph(&[port("x", FLOAT)], initializers, nodes, &[port("y", output)]);
+        run(&load(model(17, &whole), &device)?, &x)?.to_vec::<f32>().wait()
+    };
+    let constants = [doubles("a", &[1e10 + 1.0]), doubles("b", &[1e10])];
+    let on_host = [node("d = Sub a b"), to("f = Cast d", FLOAT), node("y = Add x f")];
+    assert_eq!(compute(&constants, &on_host, FLOAT)?, [4.0]);
+    let on_device = [to("d = Cast x", DOUBLE), node("s = Add d a"), to("y = Cast s", FLOAT)];
+    assert_refused(compute(&constants, &on_device, FLOAT), &["Cast", "double"]);
+    assert_refused(compute(&constants, &[node("y = Neg a")], DOUBLE), &["the type double"]);
+    let weights = [doubles("w", &[0.0; 20_000])];
+    assert_refused(compute(&weights, &[to("y = Cast w", FLOAT)], FLOAT), &["the type double"]);
     Ok(())
 }
 

@@ -159,7 +159,10 @@ fn other_ops_read_f32_or_refuse() -> Outcome {
         assert_eq!(op(&weight)?.dtype(), DType::F32, "{number}");
         check(&weight, number, op)?;
     }
-    assert_refused(weight.to_vec::<f32>().wait(), &["q4_1", "to_dtype"]);
+    assert_eq!(
+        weight.to_vec::<f32>().wait()?,
+        weight.to_dtype(DType::F32)?.to_vec::<f32>().wait()?
+    );
     assert_refused(weight.narrow(1, 1, 32)?.to_bytes().wait(), &["whole q4_1 blocks"]);
     assert_refused(weight.neg()?.to_dtype(weight.dtype()), &["quantize"]);
     assert_refused(Tensor::zeros(32, weight.dtype(), &device), &["q4_1"]);

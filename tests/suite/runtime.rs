@@ -81,7 +81,7 @@ fn mistakes_name_the_op_and_the_shapes() -> Outcome {
     assert_refused(a.reshape([4, -1]), &["reshape", "[2, 3]", "[4, -1]"]);
     assert_refused(a.sum(2, false), &["sum", "dimension 2", "[2, 3]"]);
     assert_refused(Tensor::cat(&[&a, &b], 0), &["cat", "[2, 3]", "[4, 5]"]);
-    assert_refused(a.to_vec::<i32>().wait(), &["f32", "i32", "to_dtype"]);
+    assert_refused(a.add(0.5)?.to_vec::<i32>().wait(), &["f32", "i32", "to_dtype"]);
     assert_refused(of([1 << 20, 1 << 20]), &["more than", "elements"]);
     let elsewhere = Tensor::ones(3, DType::F32, &open(Setup::Cpu.options()))?;
     assert_refused(a.add(&elsewhere), &["add", "different devices"]);

@@ -5,12 +5,12 @@ import { DType } from "./generated/words.js";
 import { tidy } from "./scope.js";
 import { ARRAYS, Tensor } from "./tensor.js";
 
-type Values = number | boolean | ArrayLike<number> | ArrayLike<bigint> | readonly Values[];
+type Values = number | bigint | boolean | ArrayLike<number> | ArrayLike<bigint> | readonly Values[];
 
 export interface TensorOptions {
   /** By default, that of the nested arrays. */
   shape?: readonly number[];
-  /** By default `f32` for numbers, `bool` for booleans, and the nearest to a typed array's own. */
+  /** By default `f32` for numbers, `i64` for bigints, `bool` for booleans, and the nearest to a typed array's own. */
   dtype?: DType;
   device?: Device;
 }
@@ -34,10 +34,11 @@ function flatten(value: unknown, shape: readonly number[], dim: number, flat: un
 function usualDType(flat: ArrayLike<unknown>): DType {
   if (Array.isArray(flat)) {
     const areAll = (type: string) => flat.length > 0 && flat.every((it) => typeof it === type);
-    return areAll("boolean") ? "bool" : areAll("bigint") ? "i32" : "f32";
+    return areAll("boolean") ? "bool" : areAll("bigint") ? "i64" : "f32";
   }
   const name = flat.constructor.name;
   if (name.startsWith("Float")) return "f32";
+  if (name.startsWith("Big")) return "i64";
   return flat instanceof Uint32Array
     ? "u32"
     : flat instanceof Uint8Array || flat instanceof Uint8ClampedArray
@@ -48,13 +49,21 @@ function usualDType(flat: ArrayLike<unknown>): DType {
 function convert(flat: ArrayLike<unknown>, dtype: DType): ArrayBufferView {
   const type = ARRAYS[dtype];
   if (flat instanceof type && dtype !== "bool" && dtype !== "f16") return flat;
-  const data = new type(flat.length);
+  const misfit = (value: unknown) => new CoracleError("invalid", `tensor: ${value} does not fit in ${dtype}`);
+  if (dtype === "i64") {
+    return BigInt64Array.from(flat, (value) => {
+      const whole = Number.isInteger(Number(value)) && BigInt(value as number);
+      if (whole === false || BigInt.asIntN(64, whole) !== whole) throw misfit(value);
+      return whole;
+    });
+  }
+  const data = new ARRAYS[dtype](flat.length);
   for (let at = 0; at < flat.length; at++) {
     const value = dtype === "bool" ? Number(Number(flat[at]) !== 0) : Number(flat[at]);
     data[at] = value;
     const overflows = dtype === "f16" ? Math.abs(value) >= 65520 : !Number.isFinite(data[at]);
     const fits = type === Float32Array ? !(overflows && Number.isFinite(value)) : data[at] === value;
-    if (!fits) throw new CoracleError("invalid", `tensor: ${flat[at]} does not fit in ${dtype}`);
+    if (!fits) throw misfit(flat[at]);
   }
   return data;
 }

@@ -74,7 +74,10 @@ export const text: Encoder = (call, name, value) =>
 /** A whole number counts as an integer, so it leaves a tensor of integers one of integers. */
 export const scalar: Encoder = (call, name, value) => {
   if (typeof value === "boolean") call.numbers.push(0, Number(value));
-  else
+  else if (typeof value === "bigint") {
+    if (BigInt.asIntN(64, value) !== value) check.refuse(name, "a 64-bit integer", value);
+    call.numbers.push(3, Number(value >> 32n), Number(BigInt.asUintN(32, value)));
+  } else
     call.numbers.push(
       Number.isSafeInteger(value) && !Object.is(value, -0) ? 1 : 2,
       check.number(name, value),
@@ -83,7 +86,7 @@ export const scalar: Encoder = (call, name, value) => {
 
 export const operand: Encoder = (call, name, value) => {
   const isTensor = value instanceof Tensor;
-  if (!isTensor && typeof value !== "number" && typeof value !== "boolean")
+  if (!isTensor && !["number", "bigint", "boolean"].includes(typeof value))
     check.refuse(name, "a Tensor or a number", value);
   call.numbers.push(Number(isTensor));
   (isTensor ? tensor : scalar)(call, name, value);

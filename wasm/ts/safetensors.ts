@@ -32,7 +32,6 @@ const MAX_RANK = 32;
 /** The types that coracle lacks. */
 const CONVERTED = {
   F64: Float64Array,
-  I64: BigInt64Array,
   U64: BigUint64Array,
   I16: Int16Array,
   U16: Uint16Array,
@@ -110,8 +109,8 @@ async function readHeader(file: Blob): Promise<Header> {
 
 /**
  * Opens a safetensors file. Each tensor stays in it until an op needs it, so the file may be larger
- * than wasm memory, and must not change. f64 is read at once as f32, and other integers as i32.
- * A tensor that cannot be loaded throws only when it is asked for.
+ * than wasm memory, and must not change. f64 is read at once as f32, with a warning, u64 as i64, and
+ * short integers as i32. A tensor that cannot be loaded throws only when it is asked for.
  */
 export async function loadSafetensors(
   source: FileSource,
@@ -135,6 +134,7 @@ export async function loadSafetensors(
     if (own) return Tensor.inFile(name, file, start + from, shape, own, device);
     if (!Object.hasOwn(CONVERTED, dtype))
       throw new Error(`its dtype ${dtype} is not supported; use 16- or 32-bit weights`);
+    if (dtype === "F64") console.warn(`${name} holds f64 numbers, which are rounded to f32`);
     return tensor(new CONVERTED[dtype as "F64"](await file.slice(start + from, start + to).arrayBuffer()), {
       shape,
       device,

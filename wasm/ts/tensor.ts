@@ -6,11 +6,11 @@ import { DType } from "./generated/words.js";
 import { Resource, type Slot } from "./resource.js";
 import { keep, tidy, track } from "./scope.js";
 
-/** What a tensor is read as. 16-bit floats become 32-bit ones, and bools bytes. */
+/** What a tensor is read as, but for `i64`, which gives a `BigInt64Array`. 16-bit floats become 32-bit ones, and bools bytes. */
 export type TensorData =
   Float32Array<ArrayBuffer> | Int32Array<ArrayBuffer> | Uint32Array<ArrayBuffer> | Uint8Array<ArrayBuffer>;
 
-export type Nested = number | boolean | Nested[];
+export type Nested<T = number> = T | boolean | Nested<T>[];
 
 /** @internal */
 export const ARRAYS = {
@@ -18,10 +18,15 @@ export const ARRAYS = {
   f16: Float32Array,
   bf16: Float32Array,
   i32: Int32Array,
+  i64: BigInt64Array,
   u32: Uint32Array,
   u8: Uint8Array,
   bool: Uint8Array,
 };
+
+function exactly<T>(element: unknown): T {
+  return (Number.isSafeInteger(Number(element)) ? Number(element) : element) as T;
+}
 
 // `ops.ts` adds the methods.
 export interface Tensor extends Ops {}
@@ -113,31 +118,31 @@ export class Tensor extends Resource {
     );
   }
 
-  /** The elements in row-major order. */
-  async data(): Promise<TensorData> {
+  /** The elements in row-major order. For `i64`, write `data<BigInt64Array>()` in TypeScript. */
+  async data<T extends TensorData | BigInt64Array = TensorData>(): Promise<NoInfer<T>> {
     const type = ARRAYS[this.dtype];
     const bytes = await tidy(() =>
       this.wasm.readTensor((type === Float32Array ? this.to("f32") : this).handle),
     );
-    return new type(bytes.buffer);
+    return new type(bytes.buffer) as T;
   }
 
-  /** The elements as nested arrays. */
-  async toArray(): Promise<Nested> {
+  /** The elements as nested arrays. An integer that a number cannot hold is a bigint. */
+  async toArray<T extends number | bigint = number>(): Promise<Nested<NoInfer<T>>> {
     const { shape, dtype } = this;
     const data = await this.data();
     let next = 0;
-    const element = () => (dtype === "bool" ? data[next++] !== 0 : (data[next++] as number));
-    const nest = (dim: number): Nested =>
+    const element = () => (dtype === "bool" ? data[next++] !== 0 : exactly<T>(data[next++]));
+    const nest = (dim: number): Nested<T> =>
       dim === shape.length ? element() : Array.from({ length: shape[dim] as number }, () => nest(dim + 1));
     return nest(0);
   }
 
-  /** The only element. A bool is 0 or 1. */
-  async item(): Promise<number> {
+  /** The only element. A bool is 0 or 1, and an integer that a number cannot hold is a bigint. */
+  async item<T extends number | bigint = number>(): Promise<NoInfer<T>> {
     if (this.numel !== 1)
       throw new CoracleError("invalid", `item: ${this} does not have exactly one element`);
-    return (await this.data())[0] as number;
+    return exactly<T>((await this.data())[0]);
   }
 
   /** A copy on a device. No gradient crosses devices, so detach a tensor that has one. */

@@ -5,7 +5,7 @@ use super::{
     Session, Verdict,
     case::{Case, Data, Sample},
 };
-use crate::{CustomOp, DType, Device, Result};
+use crate::{CustomOp, DType, Device, Result, Tensor, f16};
 
 pub(super) const NAME: &str = "driver";
 
@@ -27,7 +27,8 @@ fn element(index: u32) -> f32 {
         case 2u: { let nan = x(3u); return f32(nan != nan); }
         case 3u: { return tanh(x(4u)); }
         case 4u: { return sin(x(5u)); }
-        default: { return x(6u) * x(2u); }
+        case 5u: { return x(6u) * x(2u); }
+        default: { return unpack2x16float(u32(x(1u))).x; }
     }
 }";
 const INPUTS: [f64; 7] = [TURNS, 1.0, 1e8, f64::NAN, 100.0, LARGE_ANGLE, 1e-40];
@@ -57,8 +58,36 @@ pub(super) fn cases() -> Vec<Case> {
             x.values[333] = f64::NAN;
             Sample::of(x.on(on)?.amax(1, false)?, [f64::NAN, 1.0])
         }),
+        Case::new("driver: infinities under fast-math", infinities),
+        Case::new("driver: subnormal f16", subnormal_halves),
         Case::new("driver: masks under fast-math", masked_softmax).defaults_only(),
     ]
+}
+
+/// A compiler that assumes that all is finite may answer without looking.
+fn infinities(on: &Device) -> Result<Sample> {
+    let data = Data::list(&[f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 3e38, -1.0, 0.0]);
+    let x = || data.on(on)?.mul(2);
+    let results = vec![
+        x()?.isinf()?,
+        x()?.isfinite()?,
+        x()?.lt(0)?,
+        x()?.ge(0)?,
+        x()?.to_dtype(DType::Bool)?,
+    ];
+    let tests: [fn(f32) -> bool; 5] =
+        [f32::is_infinite, f32::is_finite, |it| it < 0.0, |it| it >= 0.0, |it| it != 0.0];
+    let wanted =
+        tests.iter().flat_map(|test| data.iter().map(|&it| f64::from(test(it as f32 * 2.0))));
+    Ok(Sample(results, wanted.collect()))
+}
+
+/// One at a time, and four at a time as the factors of a product.
+fn subnormal_halves(on: &Device) -> Result<Sample> {
+    let halves: Vec<_> = (0..512).map(|at| f16::from_bits((at % 2) << 15 | (2 * at))).collect();
+    let values = || halves.iter().map(|it| it.to_f64());
+    let (x, eye) = (Tensor::from_slice(&halves, [64, 8], on)?, Tensor::eye(8, DType::F32, on)?);
+    Ok(Sample(vec![x.clone(), x.matmul(&eye)?], values().chain(values()).collect()))
 }
 
 /// A compiler that assumes there are no infinities, or reorders sums, loses the rest of the row.
@@ -79,8 +108,9 @@ impl<F: FnMut(&str)> Session<'_, F> {
             ("tanh(100)", 1.0, "its tanh overflows"),
             ("sin(1e5)", LARGE_ANGLE.sin(), "its sin is for small angles"),
             ("1e-40 * 1e8", 1e-32, "it flushes subnormal numbers to zero"),
+            ("unpack2x16float(1)", 2f64.powi(-24), "it flushes subnormal f16 to zero"),
         ];
-        let op = CustomOp::new("probes", PROBES).input("x", DType::F32, 1).shape(|_| Ok(vec![6]));
+        let op = CustomOp::new("probes", PROBES).input("x", DType::F32, 1).shape(|_| Ok(vec![7]));
         let sample = |on: &Device| Sample::of(op.apply(&[&Data::list(&INPUTS).on(on)?])?, []);
         self.say("\nBare WGSL on this driver, as a custom op would meet it:");
         let [results, _] = match self.with_candidate(0, sample).await?.0 {

@@ -9,6 +9,10 @@ use crate::{
     f16,
 };
 
+/// Exponents of an f16, in their place among its bits.
+const SMALL: u16 = 0x1400;
+const SUBNORMAL: u16 = 0;
+
 pub(super) fn cases() -> Vec<Case> {
     let by_rows = |name, sizes| Case::new(name, move |on| product(sizes, false, on));
     let by_columns = |name, sizes| Case::new(name, move |on| product(sizes, true, on));
@@ -27,14 +31,18 @@ pub(super) fn cases() -> Vec<Case> {
         by_columns("vector by columns", [2, 1032, 10]),
     ];
     for &format in BlockFormat::ALL {
-        let vector = Case::new(format!("vector by {format}"), move |on| quantised(format, 1, on));
+        let name = format!("driver: subnormal scales of {format}");
+        all.push(Case::new(name, move |on| quantised(format, SUBNORMAL, 1, on)).defaults_only());
+        let vector =
+            Case::new(format!("vector by {format}"), move |on| quantised(format, SMALL, 1, on));
         all.push(match format {
             BlockFormat::Q4K => Case { precision: MatmulPrecision::Medium, ..vector },
             _ => vector.defaults_only(),
         });
     }
     all.extend([
-        Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, 9, on)).defaults_only(),
+        Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, SMALL, 9, on))
+            .defaults_only(),
         Case::new("gradient", gradient).defaults_only(),
         Case { budget: Some(ByteSize::mib(3)), ..by_columns("paged weights", [1, 1024, 1024]) }
             .defaults_only(),
@@ -84,10 +92,10 @@ fn dequantised(format: BlockFormat, blocks: &[u8]) -> Vec<f64> {
     values
 }
 
-fn quantised(format: BlockFormat, rows: usize, on: &Device) -> Result<Sample> {
+fn quantised(format: BlockFormat, exponent: u16, rows: usize, on: &Device) -> Result<Sample> {
     let (shape, dtype) = ([7, 512], DType::Quantised(format));
-    // Wherever the format has an f16 scale, this makes that small and finite.
-    let pairs = noise(3).flat_map(|it| ((it >> 16) as u16 & 0x83ff | 0x1400).to_le_bytes());
+    // Wherever the format has an f16 scale, this gives it that exponent.
+    let pairs = noise(3).flat_map(|it| ((it >> 16) as u16 & 0x83ff | exponent).to_le_bytes());
     let blocks: Arc<Vec<u8>> = Arc::new(pairs.take(dtype.bytes(7 * 512) as usize).collect());
     let weights = Data { shape: shape.into(), values: dequantised(format, &blocks) };
     // Each run of 32 is exact in signed bytes too.

@@ -1,6 +1,6 @@
 //! Checks of the kernels that work on elements or rows.
 
-use super::case::{Case, Data, Sample, dot, softmax};
+use super::case::{Case, Data, Sample, dot, noise, softmax};
 use crate::{DType, Device, Result, Tensor, bf16, f16};
 
 pub(super) fn cases() -> Vec<Case> {
@@ -71,6 +71,7 @@ pub(super) fn cases() -> Vec<Case> {
             Sample::of(x.on(on)?.cumsum(0)?, (1..=700).map(|end| x[..end].iter().sum()))
         }),
         Case::new("sort and search", sort_and_search),
+        Case::new("64-bit integers", long_integers),
     ]
 }
 
@@ -86,6 +87,22 @@ fn functions(on: &Device) -> Result<Sample> {
         x.exp() / size + bounded + size.ln() + size.sqrt()
     });
     Sample::of(sum, wanted)
+}
+
+/// Each result is compared on the device, since a float would round it.
+fn long_integers(on: &Device) -> Result<Sample> {
+    let halves = noise(1).zip(noise(2)).zip((0..64).cycle());
+    let values: Vec<i64> = halves
+        .map(|((high, low), shift)| (i64::from(high) << 32 | i64::from(low)) >> shift)
+        .take(640)
+        .collect();
+    let term = |(a, b): (&i64, &i64)| a.wrapping_mul(*b) ^ a.checked_div(*b).unwrap_or(0);
+    let terms = values.iter().zip(values.iter().rev()).map(term);
+    let wanted = terms.fold(0, i64::wrapping_add);
+    let (a, b) =
+        (Tensor::from_slice(&values, 640, on)?, Tensor::from_slice(&values, 640, on)?.flip(0)?);
+    let sum = a.mul(&b)?.bitwise_xor(a.div_trunc(&b)?)?.sum((), false)?;
+    Sample::of(sum.eq(wanted)?, [1.0])
 }
 
 fn standardised(row: &[f64]) -> Vec<f64> {

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use crate::{
     DType, Result,
     executor::Compiled,
-    graph::{Graph, Input, NodeId, Op, Origin},
+    graph::{Graph, Input, MAX_ELEMENTS, NodeId, Op, Origin},
     plan::{self, Needs},
     program::{BufferId, Program, Target, lower},
     size::{KIB, MIB},
@@ -99,7 +99,7 @@ impl Draft {
         tile: u64,
         source_tile: u64,
     ) -> Result<Self> {
-        let (recuts, capacity) = (recuts(graph, tile, source_tile), DType::F32.elements_in(tile));
+        let (recuts, capacity) = (recuts(graph, tile, source_tile), capacity(graph, tile));
         if recuts.is_empty() && !needs_splitting(graph, capacity) {
             let program = lower(graph, target)?;
             let whole = |&(node, buffer): &(NodeId, _)| {
@@ -134,6 +134,13 @@ impl Draft {
     }
 }
 
+/// The most elements in a tile.
+fn capacity(graph: &Graph, tile: u64) -> usize {
+    let of_longs = DType::I64.elements_in(tile);
+    let has_longs = graph.nodes.iter().any(|it| it.dtype == DType::I64 && it.len > of_longs);
+    if has_longs { of_longs } else { DType::F32.elements_in(tile) }.min(MAX_ELEMENTS)
+}
+
 /// The inputs with shards that are larger than a tile, each cut between the rows of its first view.
 fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cuts)> {
     let (mut recuts, mut is_seen) = (Vec::new(), vec![false; graph.nodes.len()]);
@@ -142,7 +149,7 @@ fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cut
             let node = &graph.nodes[edge.node];
             let Origin::Input(input, cuts) = &node.origin else { continue };
             let capacity = match input.is_computed {
-                true => DType::F32.elements_in(tile),
+                true => node.dtype.lane().dtype().elements_in(tile),
                 false => node.dtype.elements_in(source_tile),
             };
             if std::mem::replace(&mut is_seen[edge.node], true)

@@ -13,7 +13,7 @@ impl Tensor {
         Self::from_vec(array.iter().copied().collect(), array.shape(), device)
     }
 
-    /// Reads it into an array. `T` must be the tensor's dtype.
+    /// Reads it into an array of any type that holds each element exactly.
     pub async fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
         Ok(ArrayD::from_shape_vec(self.shape(), self.to_vec().await?)
             .expect("the elements fill the shape"))

@@ -22,8 +22,8 @@ const KINDS: [(char, Kind); 4] =
 
 /// Reads an .npy file, in either byte order and either element order.
 ///
-/// `f64` becomes `f32`, and the integers that coracle lacks become `i32`; a number out of that range
-/// is an error. So are complex numbers, text, dates, records and pickled objects.
+/// `f64` becomes `f32` with a warning, `u64` becomes `i64`, and the short integers that coracle lacks
+/// become `i32`. A number out of that range is an error. So are complex numbers, text, dates, records and pickled objects.
 pub async fn read_npy(source: &dyn ByteSource, device: &Device) -> Result<Tensor> {
     parse(source.name(), &source.read_exact(0..source.size()).await?, device)
 }

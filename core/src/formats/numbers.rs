@@ -17,20 +17,22 @@ pub(super) enum Kind {
 pub(super) struct Stored(pub Kind, pub usize);
 
 /// Those that coracle has too. bf16 is left to the one format that knows it.
-pub(super) const NATIVE: [(Stored, DType); 6] = [
+pub(super) const NATIVE: [(Stored, DType); 7] = [
     (Stored(Kind::Float, 4), DType::F32),
     (Stored(Kind::Float, 2), DType::F16),
     (Stored(Kind::Signed, 4), DType::I32),
+    (Stored(Kind::Signed, 8), DType::I64),
     (Stored(Kind::Unsigned, 4), DType::U32),
     (Stored(Kind::Unsigned, 1), DType::U8),
     (Stored(Kind::Bool, 1), DType::Bool),
 ];
 
 impl Stored {
-    /// A tensor from little-endian elements. f64 becomes f32, and the integers that coracle lacks
-    /// become i32. An error says what the data holds.
+    /// A tensor from little-endian elements. f64 becomes f32, with a warning that names the data,
+    /// and the integers that coracle lacks become i32 or i64. An error says what the data holds.
     pub fn tensor(
         self,
+        name: &str,
         bytes: Vec<u8>,
         shape: &[usize],
         device: &Device,
@@ -39,6 +41,7 @@ impl Stored {
         let tensor = if let Some(&(_, dtype)) = NATIVE.iter().find(|(stored, _)| *stored == self) {
             Tensor::from_source(Arc::new(bytes), 0, shape, dtype, device)
         } else if kind == Kind::Float {
+            tracing::warn!("{name} holds f64 numbers, which are rounded to f32");
             let narrow = |bytes| match bytemuck::pod_read_unaligned::<f64>(bytes) {
                 value if value.is_finite() && (value as f32).is_infinite() => {
                     Err(format!("holds {value:e}, which does not fit in f32"))
@@ -46,16 +49,21 @@ impl Stored {
                 value => Ok(value as f32),
             };
             Tensor::from_vec(elements.map(narrow).collect::<Result<_, _>>()?, shape, device)
-        } else {
-            let narrow = |bytes: &[u8]| {
-                let is_negative = kind == Kind::Signed && bytes[size - 1] >= 0x80;
-                let mut wide = [if is_negative { 0xff } else { 0 }; 16];
-                wide[..size].copy_from_slice(bytes);
-                let value = i128::from_le_bytes(wide);
-                i32::try_from(value)
-                    .map_err(|_| format!("holds {value}, which does not fit in i32"))
+        } else if size == 8 {
+            let signed = |bytes| {
+                let value = bytemuck::pod_read_unaligned::<u64>(bytes);
+                i64::try_from(value)
+                    .map_err(|_| format!("holds {value}, which does not fit in i64"))
             };
-            Tensor::from_vec(elements.map(narrow).collect::<Result<_, _>>()?, shape, device)
+            Tensor::from_vec(elements.map(signed).collect::<Result<_, _>>()?, shape, device)
+        } else {
+            let widen = |bytes: &[u8]| {
+                let is_negative = kind == Kind::Signed && bytes[size - 1] >= 0x80;
+                let mut wide = [if is_negative { 0xff } else { 0 }; 4];
+                wide[..size].copy_from_slice(bytes);
+                i32::from_le_bytes(wide)
+            };
+            Tensor::from_vec(elements.map(widen).collect(), shape, device)
         };
         tensor.map_err(|error| format!("cannot be a tensor ({error})"))
     }
@@ -90,7 +98,7 @@ impl Stored {
         if is_big_endian {
             bytes.chunks_exact_mut(self.1).for_each(<[u8]>::reverse);
         }
-        self.tensor(bytes, shape, device)
+        self.tensor(name, bytes, shape, device)
             .map_err(|problem| crate::Error::file(name, format!("it {problem}")))
     }
 }

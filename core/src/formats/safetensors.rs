@@ -13,18 +13,19 @@ use crate::{
     ByteSource, DType, Device, Error, Result, Tensor, error::require, sort::sort_by_number,
 };
 
-/// The format's own limit.
 const INDEX: &str = "model.safetensors.index.json";
+/// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// A tensor takes about eight.
 const MAX_HEADER_VALUES: usize = 4 * MAX_TENSORS;
 const METADATA_KEY: &str = "__metadata__";
 
-const DTYPES: [(&str, DType); 7] = [
+const DTYPES: [(&str, DType); 8] = [
     ("F32", DType::F32),
     ("F16", DType::F16),
     ("BF16", DType::BF16),
     ("I32", DType::I32),
+    ("I64", DType::I64),
     ("U32", DType::U32),
     ("U8", DType::U8),
     ("BOOL", DType::Bool),
@@ -152,8 +153,8 @@ impl SafeTensors {
 
     /// A tensor that stays in the file until an op needs it.
     ///
-    /// Types that coracle lacks are read at once and converted: `f64` to `f32`, and the other
-    /// integers to `i32`. A number out of that range is an error.
+    /// Types that coracle lacks are read at once and converted: `f64` to `f32` with a warning, `u64` to
+    /// `i64`, and short integers to `i32`. A number out of that range is an error.
     pub async fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
         let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
         let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
@@ -177,7 +178,19 @@ impl SafeTensors {
         let bytes = source
             .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
             .await?;
-        Stored(kind, size).tensor(bytes.into_owned(), &header.shape, device).map_err(refuse)
+        let label = format!("{}: tensor {name}", source.name());
+        Stored(kind, size).tensor(&label, bytes.into_owned(), &header.shape, device).map_err(refuse)
+    }
+
+    /// The same for the weights of a model, which refuses `f64` since it would be computed in `f32`.
+    #[cfg(feature = "models")]
+    pub(crate) async fn load_weight(&self, name: &str, device: &Device) -> Result<Tensor> {
+        if self.entries.get(name).is_some_and(|it| it.header.dtype == "F64") {
+            let problem =
+                "is in double precision (F64), which is not supported; save it in float32";
+            return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
+        }
+        self.load(name, device).await
     }
 
     /// The bytes of a file that holds these tensors.

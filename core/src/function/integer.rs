@@ -20,6 +20,17 @@ pub(super) fn threefry(counter: u32, key0: u32, key1: u32) -> u32 {
     x
 }
 
+/// It wraps around. A negative exponent gives zero, but for a base of 1 or -1.
+pub(super) fn long_pow(base: i64, exponent: i64) -> i64 {
+    let mut power = i64::from(exponent >= 0 || base.unsigned_abs() == 1);
+    let (mut square, mut rest) = (base, exponent.unsigned_abs());
+    while rest > 0 {
+        power = power.wrapping_mul(if rest % 2 == 1 { square } else { 1 });
+        (square, rest) = (square.wrapping_mul(square), rest / 2);
+    }
+    power
+}
+
 /// A number that orders as the element does. NaN is highest, and both zeros are equal.
 #[inline(always)]
 pub(crate) fn sort_key(lane: Lane, bits: u32) -> u32 {
@@ -27,6 +38,7 @@ pub(crate) fn sort_key(lane: Lane, bits: u32) -> u32 {
     match (lane, bits & !SIGN) {
         (Lane::U32, _) => bits,
         (Lane::I32, _) => bits ^ SIGN,
+        (Lane::I64, _) => unreachable!("it is sorted a word at a time"),
         (Lane::F32, 0x7f80_0001..) => u32::MAX,
         (Lane::F32, size) if bits < SIGN => SIGN + size,
         (Lane::F32, size) => SIGN - size,

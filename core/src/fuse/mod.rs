@@ -9,6 +9,7 @@
 //! read it whole and in order. So nothing is computed twice, and groups form no cycle.
 
 use crate::{
+    function::Function,
     graph::{Graph, NodeId, Op},
     program::{MAX_MATVEC_ROWS, Target},
 };
@@ -75,12 +76,15 @@ pub(crate) fn fuse(graph: &Graph, target: &Target) -> Groups {
     let mut absorbed = vec![false; graph.nodes.len()];
     let mut last_reader = vec![0; graph.nodes.len()];
     let mut demands = vec![Demand::None; graph.nodes.len()];
+    let users = graph.users();
 
     for (id, node) in graph.nodes.iter().enumerate().rev() {
         let Some(op) = node.op().filter(|op| !op.is_generated()) else { continue };
         let joined = match demands[id] {
             Demand::Inside(place)
-                if target.fusion && may_join(graph, id, &groups[place.group], place, target) =>
+                if target.fusion
+                    && may_join(graph, id, &groups[place.group], place, target)
+                    && !is_running_sum(graph, id, &groups[place.group], &users) =>
             {
                 let larger = groups[place.group].with(graph, id, op);
                 larger.fits(target.max_bindings).then(|| {
@@ -124,6 +128,22 @@ fn may_join(graph: &Graph, id: NodeId, group: &Group, place: Place, target: &Tar
         (op, None) => op.is_some_and(is_anchor),
         (_, Some(anchor)) => group.twin.is_none() && are_twins(graph, [anchor, id], target),
     }
+}
+
+/// Whether it adds a product to a sum, which a group with a product of its own goes on with. It then
+/// does better as the epilogue of its own product: fused with the later terms, as in the gradient of
+/// a weight that is used many times, it would need all of them to exist at once.
+fn is_running_sum(graph: &Graph, id: NodeId, group: &Group, users: &[usize]) -> bool {
+    let is_product = |id: NodeId| matches!(graph.nodes[id].op(), Some(Op::Matmul(_)));
+    let node = &graph.nodes[id];
+    let (Some(Op::Map { function: Function::Add, .. }), [_, term]) =
+        (node.op(), &node.operands[..])
+    else {
+        return false;
+    };
+    group.anchor.is_some_and(is_product)
+        && (is_product(term.node) && users[term.node] == 1)
+        && term.layout.covers(graph.nodes[term.node].len)
 }
 
 /// Whether two products differ only in their weights, and each would be a single dispatch.

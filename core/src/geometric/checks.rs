@@ -18,9 +18,13 @@ pub(super) fn points(op: &'static str, given: &Tensor) -> Result<Tensor> {
 }
 
 fn integers(op: &'static str, name: &str, given: &Tensor) -> Result<Tensor> {
-    let is_integer = matches!(given.dtype(), DType::I32 | DType::U32 | DType::U8);
-    require!(is_integer, op, "the {name} must hold integers, not {}", given.dtype());
-    given.to_dtype(DType::I32)
+    require!(
+        given.dtype().is_integer(),
+        op,
+        "the {name} must hold integers, not {}",
+        given.dtype()
+    );
+    given.as_indices(op)
 }
 
 /// `indices`, but their eval fails if any of `is_bad` is true. They are zeros then, so that no

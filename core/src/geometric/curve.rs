@@ -44,7 +44,7 @@ pub(super) fn keys(points: Cloud<'_>, queries: Cloud<'_>) -> Result<[Tensor; 2]>
         for (shift, mask) in SPREADS {
             cells = cells.bitwise_or(cells.bitwise_left_shift(shift)?)?.bitwise_and(mask)?;
         }
-        let keys = cells.bitwise_left_shift(Tensor::arange(axes, device)?)?.sum(1, false)?;
+        let keys = cells.bitwise_left_shift(Tensor::arange(axes, device)?)?.count(1, false)?;
         let Some((batch, all)) = batch.zip(points.1) else { return Ok(keys) };
         let examples = all.select(0, -1)?.add(1)?;
         let room = examples.full_like(MAX_EXAMPLES as i64)?.div_trunc(&examples)?;

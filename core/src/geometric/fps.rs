@@ -39,12 +39,13 @@ impl FpsOptions {
     /// How many examples there are, and the most points that one can have.
     fn extent(&self, points: usize) -> Result<[usize; 2]> {
         let Some(batch) = &self.batch else { return Ok([1, points]) };
-        let known = batch.host_indices().or((points == 0).then(Vec::new));
+        let known = batch.host_integers().or((points == 0).then(Vec::new));
         let highest = known.as_ref().map(|it| it.iter().fold(0, |most, &it| it.max(most)));
-        let examples = self.examples.or(highest.map(|it| it as usize + 1)).ok_or_else(|| {
+        let highest = highest.map(|it| it.min(i32::MAX.into()) as usize);
+        let examples = self.examples.or(highest.map(|it| it + 1)).ok_or_else(|| {
             Error::invalid(OP, "the host cannot see this batch vector; give the number of examples")
         })?;
-        let largest = known.and_then(|it| it.chunk_by(i32::eq).map(<[_]>::len).max());
+        let largest = known.and_then(|it| it.chunk_by(i64::eq).map(<[_]>::len).max());
         Ok([examples, largest.unwrap_or(points)])
     }
 }
@@ -106,7 +107,7 @@ pub fn fps(x: &Tensor, ratio: f64, options: &FpsOptions) -> Result<Picks> {
         }
         _ => (1, picks.clone()),
     };
-    let (ends, start) = (picks.cumsum(0)?, start.minimum(sizes.sub(1)?)?.add(&first)?);
+    let (ends, start) = (picks.running_count()?, start.minimum(sizes.sub(1)?)?.add(&first)?);
     let plan = Tensor::stack(&[first, sizes, ends.sub(&picks)?, picks, start, per_stage], 1)?;
     let run = |stage, earlier: Option<&Tensor>| {
         let kernel = Geometric::Farthest(Farthest { dims, points: count, examples, stage });

@@ -88,14 +88,14 @@ impl Pairs {
     /// [2, pairs]. It reads back their number.
     pub async fn compact(&self) -> Result<Tensor> {
         let (device, width) = (self.table.device(), self.table.shape()[1]);
-        let counts = self.table.ge(0)?.sum(1, false)?;
-        if counts.sum((), false)?.item::<i32>().await? as usize == self.table.numel() {
+        let counts = self.table.ge(0)?.count(1, false)?;
+        if counts.count((), false)?.item::<i32>().await? as usize == self.table.numel() {
             return Self { width, ..self.clone() }.padded();
         }
         let queries = counts.positions_by_count().await?;
         // How far a query's pairs move up, as the gaps before them close.
         let gaps = counts.rsub(width as i64)?;
-        let moved = gaps.cumsum(0)?.sub(gaps)?.pick(0, &queries)?;
+        let moved = gaps.running_count()?.sub(gaps)?.pick(0, &queries)?;
         let places = Tensor::arange(queries.numel(), device)?.add(moved)?;
         self.rows(queries, self.table.flatten(0, -1)?.pick(0, &places)?)
     }
@@ -117,7 +117,7 @@ impl Picks {
 
     /// With no -1. It reads back their number.
     pub async fn compact(&self) -> Result<Tensor> {
-        let count = self.indices.ge(0)?.sum((), false)?.item::<i32>().await? as usize;
+        let count = self.indices.ge(0)?.count((), false)?.item::<i32>().await? as usize;
         require!(
             !self.is_by_point || count == self.indices.numel(),
             "nearest",

@@ -4,6 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use smallvec::{SmallVec, smallvec};
 
+/// The most elements that are stored in one tensor. Kernels index with 32 bits, and indices are `i32`.
+pub(crate) const MAX_ELEMENTS: usize = i32::MAX as usize;
+
 pub(crate) type Dims<T = usize> = SmallVec<[T; 5]>;
 
 /// Maps positions in a shape to elements of a dense array. Callers check their arguments.

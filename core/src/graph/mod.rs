@@ -19,7 +19,7 @@ pub use custom::CustomItem;
 pub(crate) use custom::{CustomCall, CustomInput, CustomKernel};
 #[cfg(feature = "geometric")]
 pub(crate) use geometric::{Aggregate, Farthest, Geometric, Held, Neighbours, Violation};
-pub(crate) use layout::{Dims, Layout};
+pub(crate) use layout::{Dims, Layout, MAX_ELEMENTS};
 pub(crate) use node::{Node, NodeView};
 pub(crate) use op::{AttentionPass, Fold, Op, Routine, Scaling};
 pub(crate) use plain::{Edge, Graph, Input, NodeId, Origin, TracedNode, Word};

@@ -11,7 +11,7 @@ use crate::{MatmulPrecision, Scalar, dtype::Lane, function::Function};
 /// step to step are the node's *arguments*: 32-bit words that a program takes at run time.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
-    /// One element. Argument: its bits.
+    /// One element. Arguments: its bits, the low word first.
     Constant,
     /// 0, 1, 2 and so on.
     Iota,
@@ -72,7 +72,7 @@ pub(crate) enum Scaling {
     Softmax,
 }
 
-/// A kernel that reads dense 32-bit operands wherever it likes.
+/// A kernel that reads dense operands wherever it likes. They are 32-bit, but for a scan's first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
     /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
@@ -185,18 +185,19 @@ impl Fold {
     }
 
     /// The bits of the value that leaves any other unchanged.
-    pub fn identity(self, lane: Lane) -> u32 {
-        let (lowest, highest) = match lane {
-            Lane::F32 => (f64::NEG_INFINITY, f64::INFINITY),
-            Lane::I32 => (i32::MIN.into(), i32::MAX.into()),
-            Lane::U32 => (0.0, u32::MAX.into()),
+    pub fn identity(self, lane: Lane) -> u64 {
+        let [lowest, highest]: [Scalar; 2] = match lane {
+            Lane::F32 => [f32::NEG_INFINITY.into(), f32::INFINITY.into()],
+            Lane::I32 => [i32::MIN.into(), i32::MAX.into()],
+            Lane::U32 => [0.into(), u32::MAX.into()],
+            Lane::I64 => [i64::MIN.into(), i64::MAX.into()],
         };
         let value = match self {
-            Self::Sum => 0.0,
-            Self::Product => 1.0,
+            Self::Sum => 0.into(),
+            Self::Product => 1.into(),
             Self::Max => lowest,
             Self::Min => highest,
         };
-        Scalar::Float(value).bits(lane.dtype()).expect("it is within the lane's range")
+        value.bits(lane.dtype()).expect("it is within the lane's range")
     }
 }

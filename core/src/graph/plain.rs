@@ -68,6 +68,11 @@ impl Word {
         Self { fixed: 0, argument: Some(index) }
     }
 
+    /// This argument and the one after it, which has the high bits of a 64-bit number.
+    pub fn with_next(self) -> [Self; 2] {
+        [self, Self { argument: self.argument.map(|index| index + 1), ..self }]
+    }
+
     pub fn resolve(self, arguments: &[u32]) -> u32 {
         self.fixed.wrapping_add(self.argument.map_or(0, |index| arguments[index as usize]))
     }
@@ -76,6 +81,15 @@ impl Word {
 impl From<usize> for Word {
     fn from(value: usize) -> Self {
         Self { fixed: value as u32, argument: None }
+    }
+}
+
+impl Graph {
+    /// For each node, how many operands name it.
+    pub fn users(&self) -> Vec<usize> {
+        let mut users = vec![0; self.nodes.len()];
+        self.nodes.iter().flat_map(|node| &node.operands).for_each(|edge| users[edge.node] += 1);
+        users
     }
 }
 

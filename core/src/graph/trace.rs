@@ -5,8 +5,10 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use super::{Edge, Graph, Input, Node, NodeId, NodeView, Op, Origin, TracedNode, node::State};
-use crate::{Error, ErrorKind, Result, sort::sort_by_number, storage::Value};
+use super::{
+    Edge, Graph, Input, MAX_ELEMENTS, Node, NodeId, NodeView, Op, Origin, TracedNode, node::State,
+};
+use crate::{Error, ErrorKind, Result, error::require, sort::sort_by_number, storage::Value};
 
 /// What one run of a [`Graph`] needs besides it.
 #[derive(Default)]
@@ -75,9 +77,23 @@ fn first_visits(roots: &[&Arc<Node>], places: Places) -> Vec<Visit> {
     found
 }
 
+impl Node {
+    /// Has it stay pending even while a handle refers to it.
+    pub fn never_store(&self) {
+        self.forgotten_after.store(u64::MAX - 1, Relaxed);
+    }
+}
+
 impl Trace {
     /// The caller holds the device's lock, so no other thread traces or settles these nodes meanwhile.
     pub fn of(roots: &[&Arc<Node>]) -> Result<(Graph, Self)> {
+        for Node { len, .. } in roots.iter().map(|root| &***root) {
+            require!(
+                *len <= MAX_ELEMENTS,
+                "eval",
+                "a result of {len} elements has more than {MAX_ELEMENTS} elements; reduce it first"
+            );
+        }
         let (mut graph, mut trace, places) = (Graph::default(), Self::default(), Places::new());
         let mut stack = first_visits(roots, places);
         graph.nodes.reserve_exact(stack.len());
@@ -153,7 +169,8 @@ impl Trace {
     fn edge(&mut self, operand: &NodeView, node: NodeId, is_window: bool) -> Edge {
         let mut layout = operand.layout.clone();
         let aligned = layout.offset.is_multiple_of(4);
-        let offset_argument = (is_window || layout.offset != 0).then(|| {
+        let is_argument = (is_window || layout.offset != 0) && layout.offset <= MAX_ELEMENTS;
+        let offset_argument = is_argument.then(|| {
             self.arguments.push(std::mem::take(&mut layout.offset) as u32);
             self.arguments.len() as u32 - 1
         });

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     ClassOptions, DType, Reduction, Result, Tensor,
+    autograd::checkpoint,
     error::require,
     formats::{SafeTensors, Sink},
     nn::{Module, Parameter, Visitor},
@@ -41,6 +42,12 @@ pub struct Finetuning {
 }
 
 const HEAD: &str = "lm_head.weight";
+
+/// A chunk of the loss has about so many logits.
+const CHUNK_LOGITS: usize = 1 << 23;
+/// Each chunk reads the whole projection onto the vocabulary. So it has a token for each of that
+/// one's inputs, which makes the two equally large, up to so many.
+const MAX_TOKENS_FOR_REUSE: usize = 512;
 
 fn parameters(tensors: BTreeMap<String, Tensor>) -> Result<BTreeMap<String, Parameter>> {
     let floats = tensors.into_iter().filter(|(_, tensor)| tensor.dtype().is_float());
@@ -101,6 +108,8 @@ impl Finetuning {
 
     /// The sum of the cross-entropies with which `tokens` [batch, count] predict `targets`, of the
     /// same shape. A target of -100 counts for nothing.
+    ///
+    /// Many tokens go a chunk at a time, forwards and backwards, so their logits are never whole.
     pub fn loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Tensor> {
         require!(
             tokens.ndim() == 2 && tokens.shape() == targets.shape(),
@@ -112,11 +121,21 @@ impl Finetuning {
         let model = self.with_values(values.collect())?;
         let hidden =
             model.hidden_states(tokens, Pass { sequences: vec![(None, tokens.size(1)?)] })?;
+        let (hidden, targets) = (hidden.flatten(0, 1)?, targets.flatten(0, 1)?);
         let options = ClassOptions::default().reduction(Reduction::Sum);
-        model
-            .architecture
-            .logits(&hidden.flatten(0, 1)?)?
-            .cross_entropy_with(&targets.flatten(0, 1)?, &options)
+        let loss = |hidden: &Tensor, targets: &Tensor| {
+            model.architecture.logits(hidden)?.cross_entropy_with(targets, &options)
+        };
+        let chunk =
+            (CHUNK_LOGITS / model.vocabulary_len()).max(hidden.size(1)?.min(MAX_TOKENS_FOR_REUSE));
+        if targets.numel() <= chunk {
+            return loss(&hidden, &targets);
+        }
+        let mut losses = Vec::new();
+        for (hidden, targets) in hidden.split(chunk, 0)?.iter().zip(targets.split(chunk, 0)?) {
+            losses.extend(checkpoint(|| Ok([loss(&hidden.with_prompt_gradient(), &targets)?]))?);
+        }
+        Tensor::stack(&losses, 0)?.sum((), false)
     }
 
     /// The names of its config and of its weights in a folder for transformers or PEFT.

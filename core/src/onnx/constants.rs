@@ -80,22 +80,23 @@ impl Loader<'_> {
             return Err(corrupt(format!("{element} {shape:?} takes {needed} bytes, not {found}")));
         }
 
-        let is_weight = may_train && element.is_float() && !shape.is_empty();
+        // A tensor cannot be in double. The importer has refused more of those than the host takes.
+        let is_for_tensors = element.is_float() && element != ElementType::F64;
+        let is_weight = may_train && is_for_tensors && !shape.is_empty();
         let is_known =
-            !is_weight && count <= if element.is_float() { MAX_KNOWN_FLOATS } else { MAX_KNOWN };
+            !is_weight && count <= if is_for_tensors { MAX_KNOWN_FLOATS } else { MAX_KNOWN };
         let in_file =
             |dtype| Tensor::from_source(source.clone(), range.start, &shape, dtype, self.device);
-        let tensor = if is_known || (element.size() != element.dtype().size() && element.size() > 1)
-        {
+        let is_converted =
+            matches!(element, ElementType::I16 | ElementType::U16 | ElementType::U64);
+        let tensor = if is_known || is_converted {
             let known = Known::decode(&source.read_exact(range.clone()).await?, element, &shape);
             let too_large = || Error::file(model, format!("tensor {name} has a number past 2^63"));
             let known = known.ok_or_else(too_large)?;
             if is_known {
                 return Ok(Constant::Fixed(Value::known(element, known)));
             }
-            known
-                .tensor(element, self.device)
-                .map_err(|it| Error::file(model, format!("tensor {name}: {it}")))?
+            known.tensor(element, self.device)?
         } else if element == ElementType::I8 {
             return Ok(Constant::Bytes(in_file(DType::U8)?));
         } else {

@@ -40,11 +40,11 @@ const TYPES: [(ElementType, i64, usize, DType); 13] = [
     (ElementType::I8, 3, 1, DType::I32),
     (ElementType::I16, 5, 2, DType::I32),
     (ElementType::I32, 6, 4, DType::I32),
-    (ElementType::I64, 7, 8, DType::I32),
+    (ElementType::I64, 7, 8, DType::I64),
     (ElementType::U8, 2, 1, DType::U8),
     (ElementType::U16, 4, 2, DType::I32),
     (ElementType::U32, 12, 4, DType::U32),
-    (ElementType::U64, 13, 8, DType::U32),
+    (ElementType::U64, 13, 8, DType::I64),
     (ElementType::Bool, 9, 1, DType::Bool),
 ];
 
@@ -54,7 +54,7 @@ fn name_of(number: i64) -> String {
 }
 
 impl ElementType {
-    /// The dtype of the tensors that hold it. None has 64 bits.
+    /// The dtype of the tensors that hold it. No input or output is a `double`.
     pub fn dtype(self) -> DType {
         TYPES[self as usize].3
     }
@@ -74,11 +74,6 @@ impl ElementType {
 
     pub(super) fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)
-    }
-
-    /// Whether a tensor cannot hold all of its integers.
-    pub(super) fn is_long(self) -> bool {
-        matches!(self, Self::I64 | Self::U64)
     }
 
     /// The smallest and the largest integer that it has, as far as `i64` goes.
@@ -127,24 +122,13 @@ impl ElementType {
     #[cfg(feature = "arrays")]
     pub async fn write_npy(self, tensor: &Tensor) -> Result<Vec<u8>> {
         let held = self.tensor(tensor)?;
-        if self.size() == self.dtype().size() {
+        if self.is_float() || self == Self::Bool {
             return crate::formats::write_npy(&held).await;
         }
-        let letter = if self.is_float() {
-            'f'
-        } else if self.is_signed() {
-            'i'
-        } else {
-            'u'
-        };
+        let letter = if self.is_signed() { 'i' } else { 'u' };
         let mut file = crate::formats::npy_header(letter, self.size(), tensor.shape())?;
-        for &word in held.to_bytes().await?.as_chunks().0 {
-            let wide = match self.dtype() {
-                DType::F32 => f64::from(f32::from_le_bytes(word)).to_le_bytes(),
-                DType::I32 => i64::from(i32::from_le_bytes(word)).to_le_bytes(),
-                _ => u64::from(u32::from_le_bytes(word)).to_le_bytes(),
-            };
-            file.extend(&wide[..self.size()]);
+        for element in held.to_bytes().await?.chunks(self.dtype().size()) {
+            file.extend(&element[..self.size()]);
         }
         Ok(file)
     }

@@ -9,15 +9,16 @@ use super::{
     ElementType, Port,
     constants::field,
     graph::{Attribute, Graph, Node, Slot},
-    known::Known,
+    known::{Known, is_small},
     ops::{self, Op},
     patterns,
-    value::Value,
+    value::{Value, shape_of},
     wire::Message,
 };
 use crate::{Result, Scalar};
 
 const NEWEST_OPSET: i64 = 27;
+const DOUBLE: &str = "the type double";
 
 /// The types of attributes by their numbers: the letter in the table of ops, and the field.
 const ATTRIBUTE_TYPES: [(char, u64); 8] =
@@ -79,8 +80,12 @@ impl<'a> Importer<'a> {
     }
 
     fn store(&mut self, slot: Slot, tensor: &'a Message, name: Option<String>) {
-        if let Err(kind) = ElementType::numbered(tensor.int(field::TYPE)) {
+        let element = ElementType::numbered(tensor.int(field::TYPE));
+        let is_for_host = || shape_of(&tensor.ints(field::DIMS)).is_ok_and(|it| is_small(&it));
+        if let Err(kind) = element {
             self.unsupported.insert(format!("the type {kind}"));
+        } else if element == Ok(ElementType::F64) && !is_for_host() {
+            self.unsupported.insert(DOUBLE.into());
         } else if tensor.has(field::SEGMENT) {
             self.unsupported.insert("tensors in segments".into());
         }
@@ -88,7 +93,11 @@ impl<'a> Importer<'a> {
     }
 
     pub fn port(&mut self, port: &Message) -> Option<Port> {
-        Port::read(port).map_or_else(|kind| self.refuse(format!("the type {kind}")), Some)
+        match Port::read(port) {
+            Ok(port) if port.element == ElementType::F64 => self.refuse(DOUBLE.into()),
+            Ok(port) => Some(port),
+            Err(kind) => self.refuse(format!("the type {kind}")),
+        }
     }
 
     /// The inputs of the main graph, but for those that an initializer fills.

@@ -55,16 +55,14 @@ impl Known {
     }
 
     pub async fn read(tensor: &Tensor) -> Result<Self> {
-        let stored = match tensor.dtype() {
-            DType::U32 => ElementType::U32,
-            DType::U8 | DType::Bool => ElementType::U8,
-            DType::I32 => ElementType::I32,
-            DType::F16 => ElementType::F16,
-            DType::BF16 => ElementType::BF16,
-            _ => ElementType::F32,
-        };
-        let bytes = tensor.detach().to_dtype(tensor.dtype().computed())?.to_bytes().await?;
-        Ok(Self::decode(&bytes, stored, tensor.shape()).expect("32 bits fit"))
+        // Truth values become integers.
+        let dtype =
+            if tensor.dtype() == DType::Bool { DType::U8 } else { tensor.dtype().computed() };
+        let bytes = tensor.detach().to_dtype(dtype)?.to_bytes().await?;
+        Ok(Self::new(
+            tensor.shape(),
+            bytes.chunks(dtype.size()).map(|it| Scalar::decode(it, dtype)),
+        ))
     }
 
     pub fn ints(&self) -> Vec<i64> {
@@ -104,16 +102,15 @@ impl Known {
     }
 
     pub fn tensor(&self, element: ElementType, device: &Device) -> Result<Tensor> {
-        let dtype = element.dtype();
+        let (dtype, lane) = (element.dtype(), element.dtype().lane().dtype());
+        let mut bytes = Vec::with_capacity(lane.size() * self.numbers.len());
+        for number in self.numbers.iter() {
+            // Only a double can be inexact.
+            bytes.extend(&number.encode_exactly(lane).ok_or_else(super::no_double)?[..lane.size()]);
+        }
         if self.shape.is_empty() && element.is_float() {
             return Tensor::full((), self.numbers[0], dtype, device);
         }
-        let mut bytes = Vec::with_capacity(4 * self.numbers.len());
-        for (number, whole) in self.numbers.iter().zip(self.ints()) {
-            let too_large = || refusal!("the {element} {whole} does not fit in a tensor's 32 bits");
-            bytes.extend(number.bits(dtype).ok_or_else(too_large)?.to_le_bytes());
-        }
-        Tensor::from_source(Arc::new(bytes), 0, &self.shape, dtype.lane().dtype(), device)?
-            .to_dtype(dtype)
+        Tensor::from_source(Arc::new(bytes), 0, &self.shape, lane, device)?.to_dtype(dtype)
     }
 }

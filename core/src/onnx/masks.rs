@@ -38,7 +38,7 @@ async fn sights_on_device(mask: &Tensor) -> Result<Option<Vec<Sight>>> {
         DType::Bool => (mask.clone(), mask.logical_not()?),
         _ => (mask.eq(0)?, mask.widened()?.le(HIDING)?),
     };
-    let [first, last] = [0, -1].map(|row| sees.narrow(1, row, 1)?.sum(2, true));
+    let [first, last] = [0, -1].map(|row| sees.narrow(1, row, 1)?.count(2, true));
     let [queries, keys] = [1, 2].map(|dim| Tensor::arange(mask.shape()[dim], mask.device()));
     let (first, last) = (first?, last?);
     let is_in_sight = keys?.lt(first.add(queries?.unsqueeze(1)?)?.minimum(&last)?)?;

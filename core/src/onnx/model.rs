@@ -109,7 +109,7 @@ impl Model {
     /// The outputs for named inputs. Each has the [dtype](ElementType::dtype) of its declared type.
     ///
     /// They are lazy like the result of any op, and gradients flow through them. It is async since a
-    /// shape or a branch may depend on data. A 64-bit integer that outgrows a tensor is an error.
+    /// shape or a branch may depend on data.
     pub async fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
         let is_given = |it: &Port| inputs.iter().any(|(name, _)| *name == it.name);
         if inputs.len() != self.inputs.len() || !self.inputs.iter().all(is_given) {
@@ -157,20 +157,24 @@ fn admit(port: &Port, tensor: &Tensor, context: &Context<'_>) -> Result<Value> {
     let problem = || format!("the input {} has a number that does not fit in {element}", port.name);
     let [low, high] = element.range();
     // Masks and shapes are made of such inputs.
-    if let Some(numbers) = is_small(tensor.shape()).then(|| tensor.host_indices()).flatten() {
-        ensure!(numbers.iter().all(|&it| (low..=high).contains(&it.into())), "{}", problem());
+    if let Some(numbers) = is_small(tensor.shape()).then(|| tensor.host_integers()).flatten() {
+        ensure!(numbers.iter().all(|it| (low..=high).contains(it)), "{}", problem());
         return Ok(Value::known(
             element,
             Known::new(tensor.shape(), numbers.into_iter().map(Scalar::from)),
         ));
     }
-    let held = Value::of(element, tensor)?;
-    if !element.is_float() && (dtype != element.dtype() || element.size() < dtype.size()) {
-        let [before, after] =
-            [tensor.clone(), held.tensor(device)?].map(|it| it.to_dtype(DType::F32));
-        context.doubt(&before?.ne(after?)?, problem())?;
+    if element.is_float() && dtype != element.dtype() && element.dtype() != DType::F32 {
+        tracing::warn!("the input {} is {dtype}, and is rounded to {element}", port.name);
     }
-    Ok(held)
+    // Of the integers that a tensor can have, an int64 holds all.
+    let may_not_fit =
+        dtype != element.dtype() || element.size() < dtype.size() || element == ElementType::U64;
+    if dtype.is_integer() && element != ElementType::I64 && may_not_fit {
+        let wide = tensor.to_dtype(DType::I64)?;
+        context.doubt(&wide.lt(low)?.logical_or(&wide.gt(high)?)?, problem())?;
+    }
+    Value::of(element, tensor)
 }
 
 impl Module for Model {

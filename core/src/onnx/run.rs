@@ -6,7 +6,7 @@ use std::sync::{Mutex, atomic::AtomicU64};
 use super::{
     constants::Constant,
     graph::{Graph, Node, Slot},
-    known::{Known, MAX_KNOWN},
+    known::Known,
     masks::{Sight, inspect},
     ops::{Call, Rule},
     patterns::Shortcut,
@@ -111,16 +111,6 @@ impl Run<'_> {
                 *value = self.context.fetch(value, limit).await?;
             }
             inputs.push(value);
-        }
-        // Only the host can meet the largest int64, which stands for "no end".
-        if inputs.iter().flatten().any(Value::outgrows_a_tensor) {
-            for value in inputs
-                .iter_mut()
-                .flatten()
-                .filter(|it| !it.element.is_float() && it.numel() <= MAX_KNOWN)
-            {
-                *value = self.context.fetch(value, MAX_KNOWN).await?;
-            }
         }
         let own_mask =
             node.inputs.get(3).copied().flatten().filter(|_| node.op.name == "Attention");

@@ -44,12 +44,14 @@ impl Value {
     }
 
     pub fn of(element: ElementType, tensor: &Tensor) -> Result<Self> {
-        let tensor = element.tensor(tensor)?;
-        Ok(Self { element, data: Data::Tensor(tensor) })
+        Self::exactly(element, &element.tensor(tensor)?)
     }
 
     /// For a tensor whose elements need no rounding or wrapping.
     pub fn exactly(element: ElementType, tensor: &Tensor) -> Result<Self> {
+        if element == ElementType::F64 {
+            return Err(super::no_double());
+        }
         Ok(Self { element, data: Data::Tensor(tensor.to_dtype(element.dtype())?) })
     }
 
@@ -70,12 +72,6 @@ impl Value {
 
     pub fn as_known(&self) -> Option<&Known> {
         if let Data::Known(known) = &self.data { Some(known) } else { None }
-    }
-
-    pub fn outgrows_a_tensor(&self) -> bool {
-        let is_too_large = |it: &Scalar| it.bits(self.element.dtype()).is_none();
-        self.element.is_long()
-            && self.as_known().is_some_and(|it| it.numbers.iter().any(is_too_large))
     }
 
     /// Its only element, if the host has it.

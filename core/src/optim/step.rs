@@ -89,7 +89,7 @@ impl<'a> Step<'a> {
         for at in 0..self.grads.len() {
             let Some(grad) = &self.grads[at] else { continue };
             let (factors, device) = (self.optimizer.factors(at), grad.device());
-            let factors = factors.map(|it| Tensor::constant(it, &[], DType::F32, device));
+            let factors = factors.map(|it| Tensor::constant(it.into(), &[], DType::F32, device));
             let member = &mut self.optimizer.members[at];
             let (value, mut moments) = (member.parameter.tensor(), member.state.tensors.clone());
             let tensors =

@@ -11,6 +11,9 @@ use crate::{
     sort::sort_by_number,
 };
 
+/// The tiles of a reduction add up in levels of so many, as its elements do in `cascade.wgsl`.
+const LEVEL: usize = 16;
+
 /// The node that is being split.
 struct Whole<'a> {
     space: &'a Space,
@@ -77,8 +80,14 @@ impl Splitter<'_> {
             });
         }
         let mut sums = vec![None; tiles.len()];
-        for (at, part, is_summed) in &parts {
-            sums[*at] = Some(self.add_part(whole, part, is_summed.then_some(sums[*at]), copies));
+        if let (Op::Reduce { .. }, true) = (op, parts.len() > LEVEL) {
+            let parts: Vec<_> = parts.into_iter().map(|(_, part, _)| part).collect();
+            sums[0] = Some(self.add_in_levels(whole, &parts, copies));
+        } else {
+            for (at, part, is_summed) in &parts {
+                sums[*at] =
+                    Some(self.add_part(whole, part, is_summed.then_some(sums[*at]), copies));
+            }
         }
         for (tile, mut sum) in tiles.iter().zip(sums.into_iter().flatten()) {
             // A tile's elements come in the result's order, which need not be that of the space.
@@ -96,6 +105,23 @@ impl Splitter<'_> {
         }
     }
 
+    fn add_in_levels(
+        &mut self,
+        whole: &Whole<'_>,
+        parts: &[Tile],
+        copies: &mut Vec<(Edge, Edge)>,
+    ) -> NodeId {
+        if let [only] = parts {
+            return self.add_part(whole, only, Some(None), copies);
+        }
+        let mut sum = None;
+        for parts in parts.chunks(parts.len().div_ceil(LEVEL)) {
+            let value = self.add_in_levels(whole, parts, copies);
+            sum = Some(sum.map_or(value, |before| self.combine(whole.op, before, value)));
+        }
+        sum.expect("there are parts")
+    }
+
     /// `sum` is `None` for a tile of one part, and otherwise holds the sum of the parts before.
     fn add_part(
         &mut self,
@@ -108,17 +134,20 @@ impl Splitter<'_> {
         let dtype = if sum.is_some() { node.dtype.lane().dtype() } else { node.dtype };
         let ((op, mut operands), len) =
             (self.work(space, op, part, copies), space.result_of(part).len());
-        let function = match (&op, sum) {
-            (Op::Gather { .. }, Some(before)) => {
-                let before = before.unwrap_or_else(|| self.computed(Op::Blank, vec![], dtype, len));
-                operands.push(Edge::whole(before, len));
-                None
-            }
-            _ => Some(op.fold().function()),
-        };
+        let mut before = sum.flatten();
+        if let (Op::Gather { .. }, Some(_)) = (&op, sum) {
+            let base =
+                before.take().unwrap_or_else(|| self.computed(Op::Blank, vec![], dtype, len));
+            operands.push(Edge::whole(base, len));
+        }
         let value = self.push(Origin::Computed { op, first_argument }, operands, dtype, len);
-        let (Some(function), Some(before)) = (function, sum.flatten()) else { return value };
-        let sum = self.map(function, &[before, value].map(|it| Edge::whole(it, len)), dtype);
+        before.map_or(value, |before| self.combine(whole.op, before, value))
+    }
+
+    fn combine(&mut self, op: &Op, before: NodeId, value: NodeId) -> NodeId {
+        let TracedNode { dtype, len, .. } = self.split.graph.nodes[value];
+        let operands = [before, value].map(|it| Edge::whole(it, len));
+        let sum = self.map(op.fold().function(), &operands, dtype);
         // Fused into one addition, all the parts would have to exist at once.
         self.split.graph.nodes[before].stands_alone = true;
         self.split.graph.nodes[sum].stands_alone = true;

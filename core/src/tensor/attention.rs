@@ -1,6 +1,6 @@
 //! Attention, and rotary position embedding.
 
-use super::{Tensor, attention_gradient, dims::broadcast_shapes};
+use super::{Tensor, attention_blocks::Definition, attention_gradient, dims::broadcast_shapes};
 use crate::{
     DType, Result,
     error::require,
@@ -64,7 +64,7 @@ pub(super) struct Sight {
 
 impl Tensor {
     /// `softmax(self * keyᵀ * scale) * value`. Its memory is linear in the length, and so is its
-    /// gradient's, unless it has a mask, dropout or an unusual head size.
+    /// gradient's.
     ///
     /// All three are [batch.., heads, length, head size]. Keys and values may have fewer heads,
     /// and then neighbouring query heads share one.
@@ -122,13 +122,22 @@ impl Tensor {
 
         let mask = options.mask.as_ref().map(|mask| {
             let scores = [&batch[..], &[heads, tokens, keys]].concat();
+            let mut pairs = mask.shape().iter().rev().zip(scores.iter().rev());
+            let fits =
+                mask.ndim() <= scores.len() && pairs.all(|(own, size)| [1, *size].contains(own));
             require!(
-                broadcast_shapes(OP, &scores, mask.shape())?[..] == scores
-                    && (mask.dtype().is_float() || mask.dtype() == DType::Bool),
+                fits && !mask.dtype().is_integer(),
                 OP,
                 "the mask {mask:?} must be bool or float, and broadcast to {scores:?}"
             );
-            mask.broadcast(&scores).with_one_batch_dim(&batch)
+            // It stays as small as it is, and so does its gradient.
+            let mask = mask.with_ndim(scores.len())?;
+            let own_batch = &mask.shape()[..batch.len()];
+            mask.with_one_batch_dim(if own_batch.iter().all(|&it| it == 1) {
+                own_batch
+            } else {
+                &batch
+            })
         });
         let mask = mask.transpose()?;
 
@@ -148,13 +157,10 @@ impl Tensor {
                     attention_gradient::gradients(pull, &saved, &result, (scale, sight))
                 })
             }
-            false => query.attend_by_definition(
-                [&key, &value],
-                scale,
-                sight,
-                mask.as_ref(),
-                options.dropout,
-            )?,
+            false => {
+                let operands: Vec<_> = [query, key, value].into_iter().chain(mask).collect();
+                Definition { scale, sight, dropout: options.dropout }.attend(&operands)?
+            }
         };
         let shape = [&batch[..], &result.shape()[1..]].concat();
         let ndim = operands.iter().map(|it| it.ndim()).max().unwrap_or_default();
@@ -195,46 +201,6 @@ impl Tensor {
             self.dtype(),
         )?;
         Ok(result.permuted(&SWAP))
-    }
-
-    pub(super) fn attend_by_definition(
-        &self,
-        [key, value]: [&Self; 2],
-        scale: f32,
-        sight: Sight,
-        mask: Option<&Self>,
-        dropout: f64,
-    ) -> Result<Self> {
-        let ([batch, heads, tokens, size], [_, key_heads, keys, _]) = (self.dims4(), key.dims4());
-        // The queries that share a key head are rows of one product.
-        let rows = heads / key_heads.max(1) * tokens;
-        let query = self.to_dtype(DType::F32)?.reshaped(&[batch, key_heads, rows, size])?;
-        let mut scores = query
-            .matmul(&key.transpose(-2, -1)?)?
-            .mul(scale)?
-            .reshaped(&[batch, heads, tokens, keys])?;
-        if sight.position + 1 < keys || sight.window < keys {
-            let [token, key] =
-                [2, 3].map(|axis| Self::positions(scores.shape(), axis, &self.0.device));
-            let age = token?.add(sight.position as i64)?.minimum(keys as i64 - 1)?.sub(key?)?;
-            let is_seen = age.ge(0)?.logical_and(&age.lt(sight.window as i64)?)?;
-            scores = is_seen.where_cond(scores, f32::NEG_INFINITY)?;
-        }
-        let weights = match mask.filter(|_| keys > 0) {
-            None => scores.softmax(-1)?,
-            Some(mask) => {
-                let scores = if mask.dtype() == DType::Bool {
-                    mask.where_cond(scores, f32::NEG_INFINITY)?
-                } else {
-                    scores.add(mask)?
-                };
-                let is_blind = scores.detach().amax(-1, true)?.lt(f32::MIN)?;
-                is_blind.where_cond(0, is_blind.where_cond(0, scores)?.softmax(-1)?)?
-            }
-        };
-        let mixed =
-            weights.dropout(dropout)?.reshaped(&[batch, key_heads, rows, keys])?.matmul(value)?;
-        mixed.reshaped(&[batch, heads, tokens, value.shape()[3]])?.to_dtype(self.dtype().computed())
     }
 
     /// Rotary position embedding: turns each pair `(x[i], x[i + n])` of a last dimension of size

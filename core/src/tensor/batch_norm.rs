@@ -14,16 +14,18 @@ pub struct RunningStats {
     pub var: Tensor,
 }
 
-/// The sum over all dimensions but the channels.
 fn channel_sum(x: &Tensor) -> Result<Tensor> {
-    x.sum((0..x.ndim()).filter(|&axis| axis != 1).collect::<Vec<_>>(), true)
+    x.sum(all_but_channels(x), true)
+}
+
+fn all_but_channels(x: &Tensor) -> Vec<usize> {
+    (0..x.ndim()).filter(|&axis| axis != 1).collect()
 }
 
 /// The mean and the biased variance.
 fn moments(x: &Tensor, count: f64) -> Result<[Tensor; 2]> {
-    let mean = channel_sum(x)?.div(count)?;
-    let var = channel_sum(&x.sub(&mean)?.square()?)?.div(count)?;
-    Ok([mean, var])
+    let (mean, deviations) = x.centred(&all_but_channels(x))?;
+    Ok([mean, channel_sum(&deviations.square()?)?.div(count)?])
 }
 
 fn normalized(

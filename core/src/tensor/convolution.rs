@@ -263,6 +263,6 @@ impl Tensor {
         let result = result.flatten(1, 2)?.unflatten(2, &plane[..])?;
         let result =
             if bias.is_some() { result.add(result.per_channel(op, bias, 0)?)? } else { result };
-        result.to_dtype(of_product(promote(op, self.dtype(), weight.dtype())?))
+        result.to_dtype(of_product(promote(self.dtype(), weight.dtype())))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Ints, Tensor, dims::shape_from};
 use crate::{
     ByteSource, DType, Device, Element, Error, Result, Scalar,
-    error::{Shown, require},
+    error::require,
     graph::{Layout, Node, Op},
     storage::{Home, HostBytes, Value},
 };
@@ -82,8 +82,7 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
-        let overflow =
-            || Error::invalid(op, format!("{} does not fit in {dtype}", Shown(value.as_f64())));
+        let overflow = || Error::invalid(op, format!("{value} does not fit in {dtype}"));
         Ok(Self::constant(value.bits(dtype).ok_or_else(overflow)?, shape, dtype, device))
     }
 
@@ -105,23 +104,26 @@ impl Tensor {
         Ok(all.with_layout(layout))
     }
 
-    /// `torch.arange(start, end, step)`: `i32` if all three are integers, and otherwise `f32`.
+    /// `torch.arange(start, end, step)`. Floats give `f32`. Integers give `i32`, or `i64` if that
+    /// cannot hold them.
     pub fn arange_by<T: Into<Scalar>>(start: T, end: T, step: T, device: &Device) -> Result<Self> {
-        let (start, step) = (start.into(), step.into());
-        let (first, end, by) = (start.as_f64(), end.into().as_f64(), step.as_f64());
-        let count = ((end - first) / by).ceil();
+        let (start, end, step) = (start.into(), end.into(), step.into());
+        let (count, dtype) = match (start, end, step) {
+            (Scalar::Int(start), Scalar::Int(end), Scalar::Int(step)) if step != 0 => {
+                let count = end.abs_diff(start).div_ceil(step.unsigned_abs());
+                let last = start.wrapping_add(step.wrapping_mul(count.saturating_sub(1) as i64));
+                let fits = [start, last, step].iter().all(|&it| i32::try_from(it).is_ok());
+                let direction = if (end < start) == (step < 0) { 1.0 } else { -1.0 };
+                (direction * count as f64, if fits { DType::I32 } else { DType::I64 })
+            }
+            _ => (((end.as_f64() - start.as_f64()) / step.as_f64()).ceil(), DType::I32),
+        };
         require!(
             count >= 0.0 && count.is_finite(),
             "arange",
-            "steps of {by} do not lead from {first} to {end}",
-            by = Shown(by),
-            first = Shown(first),
-            end = Shown(end)
+            "steps of {step} do not lead from {start} to {end}"
         );
-        let last = first + (count - 1.0).max(0.0) * by;
-        let fits = start.dtype().is_float() || Scalar::Float(last).bits(DType::I32).is_some();
-        require!(fits, "arange", "{last} does not fit in i32", last = Shown(last));
-        Self::arange(count as usize, device)?.mul(step)?.add(start)
+        Self::arange(count as usize, device)?.to_dtype(dtype)?.mul(step)?.add(start)
     }
 
     /// `steps` evenly spaced `f32` values, from `start` to `end` inclusive.

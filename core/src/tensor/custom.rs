@@ -68,6 +68,8 @@ pub struct CustomOp {
     cpu_result: Option<DType>,
 }
 
+const OP: &str = "custom op";
+
 fn is_word(dtype: DType) -> bool {
     matches!(dtype, DType::F32 | DType::I32 | DType::U32)
 }
@@ -157,7 +159,6 @@ impl CustomOp {
     /// Checks the inputs now, and runs lazily like any op. A mistake in the WGSL is an
     /// [`ErrorKind::Shader`](crate::ErrorKind::Shader) from the first eval on a GPU.
     pub fn apply(&self, inputs: &[&Tensor]) -> Result<Tensor> {
-        const OP: &str = "custom op";
         self.check_definition()?;
         let (inputs, items, shapes) = self.take(inputs)?;
         let result =
@@ -226,7 +227,12 @@ impl CustomOp {
             items = broadcast_shapes("before the items", &items, leading)
                 .map_err(|error| self.kernel.error(format_args!("{name} is {input:?}; {error}")))?;
             shapes.push(Dims::from_slice(item));
-            inputs.push(input.to_dtype(*dtype)?);
+            // The host can see whether its integers fit, and the device's would wrap around.
+            let narrows = input.dtype() == DType::I64 && !dtype.is_float();
+            let input = if narrows { input.narrowed_on_host(OP)? } else { Some((*input).clone()) };
+            let uncast =
+                || self.kernel.error(format_args!("{name} takes {dtype}, not i64; cast it"));
+            inputs.push(input.ok_or_else(uncast)?.to_dtype(*dtype)?);
         }
         Ok((inputs, items, shapes))
     }

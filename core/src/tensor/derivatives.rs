@@ -101,6 +101,8 @@ fn gradient(function: Function, of: usize, [a, b, y, g]: [&Tensor; 4]) -> Result
             | F::Xor
             | F::Shl
             | F::Shr
+            | F::IsFinite
+            | F::IsInfinite
             | F::MulHigh
             | F::Threefry,
             _,

@@ -1,10 +1,15 @@
 //! Shapes and dimensions as users write them.
 
 use super::Tensor;
-use crate::{Error, Result, error::require, graph::Dims};
+use crate::{
+    Error, Result,
+    error::require,
+    graph::{Dims, MAX_ELEMENTS},
+};
 
-/// Kernels index with 32 bits, and indices are `i32`.
-const MAX_ELEMENTS: usize = i32::MAX as usize;
+/// What is only on the way to a result may be larger, since it is split before a kernel sees it. That
+/// takes a `usize` of 64 bits.
+const MAX_INTERMEDIATE: u64 = if usize::BITS < 64 { MAX_ELEMENTS as u64 } else { 1 << 38 };
 
 /// An integer in a shape or a list of dimensions.
 pub trait Int: Copy {
@@ -92,6 +97,15 @@ pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> 
     Ok(shape.iter().product())
 }
 
+/// The same for a tensor that need never be stored.
+pub(super) fn intermediate_count(op: &'static str, shape: &[usize]) -> Result<usize> {
+    let span = shape.iter().fold(1u64, |span, &size| span.saturating_mul(size.max(1) as u64));
+    match span <= MAX_INTERMEDIATE && shape.iter().all(|&size| size <= MAX_ELEMENTS) {
+        true => Ok(shape.iter().product()),
+        false => element_count(op, shape),
+    }
+}
+
 /// One size of at least `least` for each of `count` dimensions. A single size serves for all.
 pub(crate) fn sizes_for(
     op: &'static str,
@@ -120,7 +134,7 @@ pub(super) fn broadcast_shapes(op: &'static str, a: &[usize], b: &[usize]) -> Re
         );
         *size = if other == 1 { *size } else { other };
     }
-    element_count(op, &shape)?;
+    intermediate_count(op, &shape)?;
     Ok(shape)
 }
 
@@ -163,6 +177,14 @@ impl Tensor {
         self.reshaped(
             &(0..ndim).map(|it| if it == axis { self.numel() } else { 1 }).collect::<Dims>(),
         )
+    }
+
+    /// With leading dimensions of size 1, up to `ndim` in all.
+    pub(super) fn with_ndim(&self, ndim: usize) -> Result<Self> {
+        if ndim == self.ndim() {
+            return Ok(self.clone());
+        }
+        self.reshaped(&[&vec![1; ndim - self.ndim()], self.shape()].concat())
     }
 
     /// A place for a new dimension.

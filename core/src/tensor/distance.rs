@@ -1,8 +1,13 @@
 //! Lengths of vectors, and distances and angles between them.
 
-use super::{Tensor, promote::Yields};
+use super::{
+    Tensor,
+    blocks::{MAX_FUSED_BLOCK, block_sizes, in_blocks},
+    dims::broadcast_shapes,
+    promote::{Yields, promote},
+};
 use crate::{
-    Result,
+    DType, Result,
     error::{Shown, require},
 };
 
@@ -43,9 +48,59 @@ impl Tensor {
             p = Shown(p)
         );
         self.require_float("cdist")?;
-        let operands = [self.unsqueeze(-2)?.into(), other.unsqueeze(-3)?.into()];
-        Self::in_common_dtype("cdist", Yields::Same, operands, |[a, b]| {
-            a.sub(b)?.vector_norm(if a.size(-1)? == 0 { 1.0 } else { p }, -1, false)
-        })
+        let (dtype, ndim) = (promote(self.dtype(), other.dtype()), self.ndim().max(other.ndim()));
+        // As [.., P, 1, M] and [.., 1, R, M], they broadcast to the differences.
+        let spread = |it: &Self, dim| it.to_dtype(DType::F32)?.with_ndim(ndim)?.unsqueeze(dim);
+        let points = [spread(self, -2)?, spread(other, -3)?];
+        let pairs =
+            broadcast_shapes("cdist", &points[0].shape()[..ndim], &points[1].shape()[..ndim])?;
+        let width = points[0].shape()[ndim];
+        let sizes = block_sizes(&pairs, width, MAX_FUSED_BLOCK);
+        let distances = in_blocks(&points.each_ref().map(Self::detach), &sizes, &|it, _| {
+            it[0].sub(&it[1])?.vector_norm(if width == 0 { 1.0 } else { p }, -1, true)
+        })?;
+        let (saved, result) = (points.clone(), distances.clone());
+        let distances = distances.record_jointly(&points.each_ref(), move |pull| {
+            let distances = pull.result(&result);
+            pull.each(|of| {
+                let operands = [&saved[of], &saved[1 - of], &distances, pull.grad];
+                distance_gradient(operands, p)
+            })
+        });
+        distances.reshaped(&pairs)?.to_dtype(dtype)
     }
+}
+
+/// The gradient of the first points. Its terms are summed as they are made, and never stored.
+fn distance_gradient(operands: [&Tensor; 4], p: f64) -> Result<Tensor> {
+    let [own, .., grad] = operands;
+    let last = own.ndim() - 1;
+    let (summed, kept): (Vec<_>, Vec<_>) =
+        (0..last).partition(|&axis| own.shape()[axis] != grad.shape()[axis]);
+    let order = [&kept[..], &summed, &[last]].concat();
+    let (operands, shape) = (operands.map(|it| it.permuted(&order)), grad.permuted(&order));
+    let (outer, inner) = shape.shape().split_at(kept.len());
+    let terms = inner.iter().product::<usize>().saturating_mul(own.shape()[last]);
+    let sums = in_blocks(&operands, &block_sizes(outer, terms, MAX_FUSED_BLOCK), &|it, _| {
+        let (difference, distance) = (it[0].sub(&it[1])?, &it[2]);
+        // Where there is no distance, there is no direction either.
+        let share = |x: Tensor| x.div(distance.eq(0)?.where_cond(1, distance)?);
+        let slope = match p {
+            0.0 => difference.zeros_like(),
+            1.0 => difference.sign()?,
+            2.0 => share(difference)?,
+            f64::INFINITY => difference.sign()?.mul(difference.abs()?.eq(distance)?)?,
+            _ => {
+                let size = share(difference.abs()?)?.unless_zero(0.0, |it| it.pow(p - 1.0))?;
+                difference.sign()?.mul(size)?
+            }
+        };
+        let terms = slope.mul(&it[3])?;
+        if summed.is_empty() {
+            Ok(terms)
+        } else {
+            terms.sum((kept.len()..last).collect::<Vec<_>>(), true)
+        }
+    })?;
+    sums.reshaped(own.shape())
 }

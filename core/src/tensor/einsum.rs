@@ -1,4 +1,4 @@
-//! Einstein summation, as a chain of matrix products from left to right.
+//! Einstein summation, as matrix products of two terms at a time.
 
 use rustc_hash::FxHashMap;
 
@@ -47,6 +47,14 @@ impl Term {
             labels.push(label);
         }
         Ok(Self { tensor, labels })
+    }
+
+    /// Without the dimensions of size 1 that broadcast. Repeating them would copy the term.
+    fn without_broadcast(self, sizes: &FxHashMap<Label, usize>) -> Result<Self> {
+        let dims = self.labels.iter().zip(self.tensor.shape());
+        let (labels, shape): (_, Vec<usize>) =
+            dims.filter(|(it, size)| sizes[it] == **size).unzip();
+        Ok(Self { tensor: self.tensor.reshaped(&shape)?, labels })
     }
 
     fn sum_except(self, is_needed: impl Fn(&Label) -> bool) -> Result<Self> {
@@ -140,17 +148,35 @@ impl Tensor {
             "the result of {equation:?} has a letter that is new or repeated"
         );
 
-        for term in &mut terms {
-            term.tensor =
-                term.tensor.expand(term.labels.iter().map(|it| sizes[it]).collect::<Vec<_>>())?;
+        let mut terms =
+            terms.into_iter().map(|it| it.without_broadcast(&sizes)).collect::<Result<Vec<_>>>()?;
+        while let Some([first, second]) = smallest_pair(&terms, &output, &sizes) {
+            let needed = needed_after(&terms, [first, second], &output);
+            let (right, left) = (terms.remove(second), terms.remove(first));
+            terms.insert(first, left.contract(right, &needed, &sizes)?);
         }
-        terms.reverse();
-        let mut product = terms.pop().ok_or_else(mismatch)?;
-        while let Some(next) = terms.pop() {
-            let needed: Vec<_> =
-                terms.iter().flat_map(|it| &it.labels).chain(&output).copied().collect();
-            product = product.contract(next, &needed, &sizes)?;
-        }
+        let product = terms.pop().ok_or_else(mismatch)?;
         Ok(product.sum_except(|it| output.contains(it))?.in_order(&output))
     }
+}
+
+/// The labels that must outlast the product of a pair of terms.
+fn needed_after(terms: &[Term], pair: [usize; 2], output: &[Label]) -> Vec<Label> {
+    let others = terms.iter().enumerate().filter(|(at, _)| !pair.contains(at));
+    others.flat_map(|(_, it)| &it.labels).chain(output).copied().collect()
+}
+
+/// The first of the pairs whose product has the fewest elements.
+fn smallest_pair(
+    terms: &[Term],
+    output: &[Label],
+    sizes: &FxHashMap<Label, usize>,
+) -> Option<[usize; 2]> {
+    let pairs = (1..terms.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+    pairs.min_by_key(|&pair| {
+        let needed = needed_after(terms, pair, output);
+        let is_held = |label: &Label| pair.iter().any(|&at| terms[at].labels.contains(label));
+        let kept = sizes.iter().filter(|(label, _)| needed.contains(label) && is_held(label));
+        kept.fold(1u64, |count, (_, &size)| count.saturating_mul(size as u64))
+    })
 }

@@ -1,7 +1,7 @@
 //! Ops on each element. Operands broadcast, and their dtypes are promoted.
 
 use super::{Operand, Tensor, promote::Yields};
-use crate::{DType, Result, error::require, function::Function};
+use crate::{DType, Result, dtype::Lane, error::require, function::Function};
 
 macro_rules! unary {
     ($($(#[$doc:meta])* $name:ident: $function:ident -> $yields:ident;)*) => {$(
@@ -115,9 +115,9 @@ impl Tensor {
         bitwise_or(x, other): Or(x, other) -> Same;
         /// `self ^ other`
         bitwise_xor(x, other): Xor(x, other) -> Same;
-        /// `self << other`. A count outside 0 to 31 shifts every bit out.
+        /// `self << other`. A count that is negative, or at least the width, shifts every bit out.
         bitwise_left_shift(x, other): Shl(x, other) -> Same;
-        /// `self >> other`, which keeps the sign. A count outside 0 to 31 shifts every bit out.
+        /// `self >> other`, which keeps the sign. A count that is negative, or at least the width, shifts every bit out.
         bitwise_right_shift(x, other): Shr(x, other) -> Same;
         /// `self == other`
         eq(x, other): Eq(x, other) -> Bool;
@@ -145,12 +145,16 @@ impl Tensor {
 
     /// Whether each element is neither infinite nor NaN.
     pub fn isfinite(&self) -> Result<Self> {
-        self.to_dtype(DType::F32)?.abs()?.le(f32::MAX)
+        self.classify("isfinite", Function::IsFinite)
     }
 
     /// Whether each element is infinite.
     pub fn isinf(&self) -> Result<Self> {
-        self.to_dtype(DType::F32)?.abs()?.gt(f32::MAX)
+        self.classify("isinf", Function::IsInfinite)
+    }
+
+    fn classify(&self, op: &'static str, function: Function) -> Result<Self> {
+        Self::apply(op, function, &[&self.detach()], Lane::F32, DType::Bool)
     }
 
     /// Whether `|self - other| <= atol + rtol * |other|`. PyTorch's defaults are 1e-5 and 1e-8.

@@ -1,7 +1,7 @@
 //! Checks of indices that the host has. They spare the device its own check, and the read of a flag.
 
 use super::Tensor;
-use crate::{DType, Result, Shareable, graph::NodeView, scope};
+use crate::{DType, Error, Result, Scalar, Shareable, graph::NodeView, scope};
 
 trait Rule: Fn(&mut dyn Iterator<Item = i32>) -> Result<()> + Shareable {}
 impl<F: Fn(&mut dyn Iterator<Item = i32>) -> Result<()> + Shareable> Rule for F {}
@@ -18,31 +18,43 @@ impl HostCheck {
 
     /// Says whether the host has the elements.
     pub fn run(&self, view: &NodeView) -> Result<bool> {
-        view.with_host_indices(&mut |indices| self.0(indices)).transpose().map(|it| it.is_some())
-    }
-}
-
-impl NodeView {
-    fn with_host_indices<T>(
-        &self,
-        work: &mut dyn FnMut(&mut dyn Iterator<Item = i32>) -> T,
-    ) -> Option<T> {
-        let value = self.node.value().filter(|it| it.dtype == DType::I32)?;
-        let bytes = value.host_bytes()?;
+        let value = view.node.value().filter(|it| it.dtype == DType::I32);
+        let Some(bytes) = value.as_ref().and_then(|it| it.host_bytes()) else { return Ok(false) };
         let element = |address: usize| bytemuck::pod_read_unaligned(&bytes[4 * address..][..4]);
-        Some(work(&mut self.layout.addresses().map(element)))
+        self.0(&mut view.layout.addresses().map(element)).map(|()| true)
     }
 }
 
 impl Tensor {
+    /// Its elements, if they are integers and the host has them.
+    pub(crate) fn host_integers(&self) -> Option<Vec<i64>> {
+        let value = self.node().value().filter(|it| it.dtype.is_integer())?;
+        let (bytes, size) = (value.host_bytes()?, value.dtype.size());
+        let element = |at: usize| Scalar::decode(&bytes[size * at..][..size], value.dtype).as_i64();
+        self.0.view.layout.addresses().map(element).collect()
+    }
+
+    /// These integers in an `i32` tensor that the host has, if it has them. One that does not fit is
+    /// an error.
+    pub(crate) fn narrowed_on_host(&self, op: &'static str) -> Result<Option<Self>> {
+        let Some(integers) = self.host_integers() else { return Ok(None) };
+        let too_large = |it| Error::invalid(op, format!("{it} is out of range for i32"));
+        let narrow = integers.into_iter().map(|it| i32::try_from(it).map_err(|_| too_large(it)));
+        Self::from_vec(narrow.collect::<Result<_>>()?, self.shape(), self.device()).map(Some)
+    }
+
+    /// These integers as `i32`. None wraps around into the range of a dimension.
+    pub(crate) fn as_indices(&self, op: &'static str) -> Result<Self> {
+        if !matches!(self.dtype(), DType::I64 | DType::U32) {
+            return self.to_dtype(DType::I32);
+        }
+        let on_device =
+            || self.to_dtype(DType::I64)?.clamp(i32::MIN, i32::MAX)?.to_dtype(DType::I32);
+        self.narrowed_on_host(op)?.map_or_else(on_device, Ok)
+    }
+
     /// Says whether it is checked: now, or before each replay of what is being compiled.
     pub(crate) fn checked_on_host(&self, check: HostCheck) -> Result<bool> {
         Ok(self.numel() == 0 || check.run(&self.0.view)? || scope::postpones(&self.0.view, check))
-    }
-
-    /// Its elements, if they are `i32` and the host has them.
-    #[cfg(any(feature = "geometric", feature = "onnx"))]
-    pub(crate) fn host_indices(&self) -> Option<Vec<i32>> {
-        self.0.view.with_host_indices(&mut |indices| indices.collect())
     }
 }

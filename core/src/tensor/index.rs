@@ -88,7 +88,7 @@ impl Tensor {
     }
 
     fn checked_pick(&self, op: &'static str, axis: usize, index: &Self) -> Result<Self> {
-        let checked = index.check_on_host(op, self.shape()[axis], |it| it)?;
+        let (index, checked) = index.check_on_host(op, self.shape()[axis], |it| it)?;
         let shape = self.shape_with(axis, index.shape()[axis]);
         require!(
             self.numel() > 0 || shape.contains(&0),
@@ -96,7 +96,7 @@ impl Tensor {
             "dimension {axis} of shape {:?} is empty",
             self.shape()
         );
-        self.pick_as(op, axis, index, checked)
+        self.pick_as(op, axis, &index, checked)
     }
 
     /// Reads along `axis` at indices that are known to be in range. In the other dimensions `index`
@@ -108,7 +108,7 @@ impl Tensor {
     fn pick_as(&self, op: &'static str, axis: usize, index: &Self, checked: bool) -> Result<Self> {
         let (rows, row_stride) = (self.shape()[axis], self.0.view.layout.strides[axis]);
         let shape = self.shape_with(axis, index.shape()[axis]);
-        super::dims::element_count(op, &shape)?;
+        super::dims::intermediate_count(op, &shape)?;
         let table = self.with_layout(self.0.view.layout.slice(axis, 0, 1, 1).broadcast(&shape));
         let operands = [&table, &index.broadcast(&shape).to_dtype(DType::I32)?];
         let picked = Self::compute(
@@ -135,9 +135,8 @@ impl Tensor {
         size: usize,
         ignored: Option<i64>,
     ) -> Result<Self> {
-        let checked =
+        let (indices, checked) =
             self.check_on_host(op, size, move |it| if Some(it) == ignored { 0 } else { it })?;
-        let indices = self.to_dtype(DType::I32)?;
         let indices =
             ignored.map_or(Ok(indices.clone()), |it| indices.eq(it)?.where_cond(0, &indices))?;
         if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
@@ -145,9 +144,8 @@ impl Tensor {
 
     /// These indices as `i32`, checked, with negative ones counted from `size`.
     pub(super) fn wrapped(&self, op: &'static str, size: usize) -> Result<Self> {
-        let checked =
+        let (indices, checked) =
             self.check_on_host(op, size, move |it| if it < 0 { it + size as i64 } else { it })?;
-        let indices = self.to_dtype(DType::I32)?;
         let is_negative = indices.lt(0)?.logical_and(&indices.ge(-(size as i64))?)?;
         let indices = is_negative.where_cond(indices.add(size as i64)?, &indices)?;
         if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
@@ -159,18 +157,20 @@ impl Tensor {
             .reshaped(self.shape())
     }
 
-    /// Checks that indices, once adjusted, are below `size` if the host has them. Says whether it had.
+    /// These indices as `i32`, and whether the host has them. If so it checks that, once adjusted,
+    /// they are below `size`.
     fn check_on_host(
         &self,
         op: &'static str,
         size: usize,
         adjust: impl Fn(i64) -> i64 + Shareable + 'static,
-    ) -> Result<bool> {
-        let is_integer = matches!(self.dtype(), DType::I32 | DType::U32 | DType::U8);
-        require!(is_integer, op, "indices must be integers, not {}", self.dtype());
-        self.checked_on_host(HostCheck::new(move |indices| {
+    ) -> Result<(Self, bool)> {
+        require!(self.dtype().is_integer(), op, "indices must be integers, not {}", self.dtype());
+        let indices = self.as_indices(op)?;
+        let checked = indices.checked_on_host(HostCheck::new(move |indices| {
             let bad = indices.map(i64::from).find(|&it| !(0..size as i64).contains(&adjust(it)));
             bad.map_or(Ok(()), |index| Err(ErrorKind::Index { index, size }.into()))
-        }))
+        }))?;
+        Ok((indices, checked))
     }
 }

@@ -36,10 +36,8 @@ impl Tensor {
             .first()
             .or(void.first())
             .ok_or_else(|| Error::invalid("cat", "the list is empty"))?;
-        let dtype = tensors
-            .iter()
-            .chain(&void)
-            .try_fold(first.dtype(), |dtype, it| promote("cat", dtype, it.dtype()))?;
+        let dtype =
+            tensors.iter().chain(&void).fold(first.dtype(), |dtype, it| promote(dtype, it.dtype()));
         let axis = if tensors.is_empty() { 0 } else { first.axis("cat", dim)? };
         let (mut shape, mut parts) = (first.shape_with(axis, 0), Vec::new());
         for tensor in &tensors {

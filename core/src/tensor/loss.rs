@@ -225,7 +225,7 @@ impl Tensor {
             let class = target
                 .valid_indices(op, classes, Some(options.ignore_index.into()))?
                 .unsqueeze(1)?;
-            let counts = target.to_dtype(DType::I32)?.ne(options.ignore_index)?;
+            let counts = target.as_indices(op)?.ne(options.ignore_index)?;
             let own_weight = match options.weight {
                 Some(_) => weights.broadcast(logs.shape()).pick(1, &class)?.squeeze(1)?,
                 None => Self::ones((), DType::F32, &self.0.device)?,

@@ -1,6 +1,12 @@
 //! Matrix products.
 
-use super::{Tensor, autocast::of_product, dims::broadcast_shapes, promote::promote};
+use super::{
+    Tensor,
+    autocast::of_product,
+    blocks::{MAX_FUSED_BLOCK, block_sizes, in_blocks},
+    dims::broadcast_shapes,
+    promote::promote,
+};
 use crate::{
     DType, Result,
     error::require,
@@ -41,25 +47,27 @@ impl Tensor {
         let batch = broadcast_shapes("matmul", left_batch, right_batch)?;
         let batched = |matrix: &[usize]| -> Dims { batch.iter().chain(matrix).copied().collect() };
         let shape = batched(&[left[0], right[1]]);
-        let dtype = of_product(promote("matmul", self.dtype(), other.dtype())?);
+        let dtype = of_product(promote(self.dtype(), other.dtype()));
         require!(dtype != DType::Bool, "matmul", "it does not take bool; cast with to_dtype");
         if left[1] == 0 {
             return Ok(Self::zeros(&shape[..], dtype, &self.0.device)?.ignoring(&[self, other]));
         }
-        if !dtype.is_float() {
-            return self.unsqueeze(-1)?.mul(other.unsqueeze(-3)?)?.sum(-2, false)?.to_dtype(dtype);
-        }
-        let operand = |tensor: &Self, matrix: &[usize]| -> Result<Self> {
-            let factor = if tensor.dtype().is_float() {
-                tensor.as_factor()
-            } else {
-                tensor.to_dtype(dtype)
-            }?;
-            Ok(if batch.is_empty() { factor } else { factor.broadcast(&batched(matrix)) })
+        let factor = |tensor: &Self| {
+            let is_float = tensor.dtype().is_float();
+            let factor = if is_float { tensor.as_factor() } else { tensor.to_dtype(dtype) }?;
+            factor.with_ndim(shape.len())
         };
-        let (a, b) = (operand(self, left)?, operand(other, right)?);
+        let (a, b) = (factor(self)?, factor(other)?);
+        if !dtype.is_float() {
+            let sizes = block_sizes(&shape[..=batch.len()], other.matrix_len(), MAX_FUSED_BLOCK);
+            return in_blocks(&[a.unsqueeze(-1)?, b.unsqueeze(-3)?], &sizes, &|it, _| {
+                it[0].mul(&it[1])?.count(-2, false)?.to_dtype(dtype)
+            });
+        }
+        let operands =
+            [(&a, left), (&b, right)].map(|(it, sizes)| it.detach().broadcast(&batched(sizes)));
         let op = Op::Matmul(self.device().matmul_precision());
-        let product = Self::compute("matmul", op, &[&a, &b], &[], &shape, dtype)?;
+        let product = Self::compute("matmul", op, &operands.each_ref(), &[], &shape, dtype)?;
         if !(a.requires_grad() || b.requires_grad()) {
             return Ok(product);
         }
@@ -67,17 +75,44 @@ impl Tensor {
         let saved =
             [(&b, &a), (&a, &b)].map(|(saved, of)| of.requires_grad().then(|| saved.clone()));
         let by_columns = [&a, &b].map(|it| !it.0.view.layout.strides.ends_with(&[1]));
+        let batches = [&a, &b].map(|it| Dims::from_slice(&it.shape()[..batch.len()]));
         Ok(product.record(&[&a, &b], move |grad, operand| {
             let swap = |it: &Self| it.transpose(-2, -1);
             let other = swap(saved[operand].as_ref().expect("this gradient is wanted"))?;
             let (left, right) = if operand == 0 { (grad, &other) } else { (&other, grad) };
             // A gradient is laid out like its operand, so that a weight's is dense.
             if by_columns[operand] {
-                swap(&swap(right)?.product(&swap(left)?)?)
+                swap(&swap(right)?.product_summed_to(&swap(left)?, &batches[operand])?)
             } else {
-                left.product(right)
+                left.product_summed_to(right, &batches[operand])
             }
         }))
+    }
+
+    fn matrix_len(&self) -> usize {
+        self.shape()[self.ndim() - 2..].iter().product()
+    }
+
+    /// The products, summed over the batch dimensions in which `batch` has size 1. Both operands
+    /// have all of those.
+    fn product_summed_to(&self, other: &Self, batch: &[usize]) -> Result<Self> {
+        let (rows, columns) = (batch.len(), batch.len() + 1);
+        let (summed, kept): (Vec<_>, Vec<_>) =
+            (0..batch.len()).partition(|&axis| batch[axis] == 1 && self.shape()[axis] != 1);
+        let shape = [batch, &[self.shape()[rows], other.shape()[columns]]].concat();
+        // A product for each batch entry is fine as long as it is no larger than its factors.
+        if summed.is_empty()
+            || shape[rows] * shape[columns] <= self.matrix_len() + other.matrix_len()
+        {
+            return self.product(other)?.summed_to(&shape);
+        }
+        // Otherwise those dimensions become more depth.
+        let (first, count) = (kept.len() as isize, summed.len() as isize);
+        let left = self.permuted(&[&kept[..], &[rows], &summed, &[columns]].concat());
+        let right = other.permuted(&[&kept[..], &summed, &[rows, columns]].concat());
+        left.flatten(first + 1, -1)?
+            .product(&right.flatten(first, first + count)?)?
+            .reshaped(&shape)
     }
 
     /// Every element of this 1-d tensor times every element of another.

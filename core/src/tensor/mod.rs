@@ -3,9 +3,11 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod attention_blocks;
 mod attention_gradient;
 pub(crate) mod autocast;
 mod batch_norm;
+mod blocks;
 #[cfg(feature = "gpu")]
 mod buffer;
 mod convolution;
@@ -73,7 +75,7 @@ use crate::{
     DType, Device, Result,
     device::note_placement,
     error::require,
-    graph::{Layout, Node, NodeView, Op, Routine},
+    graph::{Layout, MAX_ELEMENTS, Node, NodeView, Op, Routine},
 };
 
 /// An immutable n-dimensional array on a device. Cloning it is cheap, and shares the data.
@@ -160,7 +162,7 @@ impl Tensor {
         }))
     }
 
-    /// Adds a node for a kernel that wants its operands dense, and in 32 bits.
+    /// Adds a node for a kernel that wants its operands dense, and in their lanes' dtypes.
     pub(crate) fn routine(
         name: &'static str,
         routine: Routine,
@@ -194,20 +196,24 @@ impl Tensor {
                 if other.device().info().id == device.info().id { ", opened apart" } else { "" }
             );
         }
-        let len = dims::element_count(name, shape)?;
+        let len = dims::intermediate_count(name, shape)?;
         note_placement(format_args!("{name} -> {dtype} {shape:?} on {device}"));
         if len == 0 {
             return Ok(Self::constant(0, shape, dtype, device));
         }
         let operands = operands.iter().map(|operand| operand.0.view.clone()).collect();
         let node = Node::pending(op, operands, arguments, dtype.computed(), len);
+        if len > MAX_ELEMENTS {
+            node.never_store();
+        }
         Ok(Self::showing(node, Layout::dense(shape), device))
     }
 
     /// One element, seen everywhere in `shape`. Every empty tensor is one of these, so no kernel
     /// ever meets an empty buffer.
-    pub(crate) fn constant(bits: u32, shape: &[usize], dtype: DType, device: &Device) -> Self {
-        let node = Node::pending(Op::Constant, Vec::new(), &[bits], dtype.computed(), 1);
+    pub(crate) fn constant(bits: u64, shape: &[usize], dtype: DType, device: &Device) -> Self {
+        let words = &[bits as u32, (bits >> 32) as u32][..dtype.lane().words()];
+        let node = Node::pending(Op::Constant, Vec::new(), words, dtype.computed(), 1);
         let layout = Layout::dense(&[]).broadcast(shape);
         Self::showing(node, layout, device)
     }

@@ -55,7 +55,7 @@ impl Tensor {
                 op,
                 "the weight or bias has shape {shape:?}, and must have {last:?}"
             );
-            dtype = promote(op, dtype, parameter.dtype())?;
+            dtype = promote(dtype, parameter.dtype());
         }
         let mut result = self.standardize(op, last.iter().product(), centered, eps)?;
         if let Some(weight) = weight {
@@ -119,7 +119,7 @@ impl Tensor {
         let rows = [self.numel() / len, len];
         let deviations_and_scale = move |x: &Self| {
             let x = x.to_dtype(DType::F32)?.reshaped(&rows)?;
-            let x = if centered { x.sub(x.mean(1, true)?)? } else { x };
+            let x = if centered { x.centred(&1)?.1 } else { x };
             Result::<_>::Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
         };
         let target = self.0.device.target();

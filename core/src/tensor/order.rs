@@ -7,6 +7,12 @@ impl Tensor {
     /// The positions that put a dimension in order.
     pub fn argsort(&self, dim: isize, descending: bool) -> Result<Self> {
         let (x, axis) = self.with_axis("argsort", dim)?;
+        if self.dtype() == DType::I64 {
+            // By the low words, and then by the high ones, which keeps the order of ties.
+            let by_low = x.to_dtype(DType::U32)?.argsort(dim, descending)?;
+            let high = x.bitwise_right_shift(32)?.to_dtype(DType::I32)?.pick(axis, &by_low)?;
+            return by_low.pick(axis, &high.argsort(dim, descending)?)?.reshaped(self.shape());
+        }
         let keys = x.detach().transpose(axis as isize, -1)?.widened()?.contiguous()?;
         let (shape, len) = (keys.shape(), x.shape()[axis]);
         let sort = |run, operands: &[&Self]| {
@@ -69,11 +75,28 @@ impl Tensor {
         if self.numel() == 0 {
             return Self::zeros(values.shape(), DType::I32, &self.0.device);
         }
-        let (len, dtype) =
-            (self.shape()[rows], promote("searchsorted", self.dtype(), values.dtype())?);
+        let (len, dtype) = (self.shape()[rows], promote(self.dtype(), values.dtype()));
+        if dtype == DType::I64 {
+            return self.bisect(values, right);
+        }
         let routine = Routine::Search { len, values: values.numel() / (self.numel() / len), right };
         let operands = [&self.to_dtype(dtype)?, &values.to_dtype(dtype)?];
         Self::routine("searchsorted", routine, &operands, values.shape(), DType::I32)
+    }
+
+    /// The search in simpler ops, since its kernels compare single words.
+    fn bisect(&self, values: &Self, right: bool) -> Result<Self> {
+        let (axis, len) = (self.ndim() - 1, self.shape()[self.ndim() - 1] as i64);
+        let sought = if axis == 0 { values.flatten(0, -1)? } else { values.clone() };
+        let sought = sought.to_dtype(DType::I64)?;
+        let mut below = Self::zeros(sought.shape(), DType::I32, &self.0.device)?;
+        for bit in (0..=len.ilog2()).rev() {
+            let further = below.add(1 << bit)?.minimum(len)?;
+            let last = self.pick(axis, &further.sub(1)?)?;
+            below = if right { last.le(&sought) } else { last.lt(&sought) }?
+                .where_cond(further, below)?;
+        }
+        below.reshaped(values.shape())
     }
 
     /// The bucket of each element, between sorted 1-d `boundaries`.

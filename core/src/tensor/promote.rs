@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Tensor, derivatives, dims::broadcast_shapes};
 use crate::{
-    DType, Error, Result, Scalar,
+    DType, Result, Scalar,
     dtype::Lane,
     error::require,
     function::Function,
@@ -76,30 +76,23 @@ fn category(dtype: DType) -> u8 {
 }
 
 /// The smallest dtype that holds the values of both.
-pub(super) fn promote(op: &'static str, a: DType, b: DType) -> Result<DType> {
+pub(super) fn promote(a: DType, b: DType) -> DType {
     let (a, b) = (a.computed(), b.computed());
-    Ok(match (a, b) {
+    match (a, b) {
         _ if a == b || category(a) > category(b) => a,
         _ if category(a) < category(b) => b,
         _ if a.is_float() => DType::F32,
         (DType::U8, wider) | (wider, DType::U8) => wider,
-        _ => {
-            return Err(Error::invalid(
-                op,
-                format!("no dtype holds both {a} and {b}; cast one of them"),
-            ));
-        }
-    })
+        _ => DType::I64,
+    }
 }
 
 /// The highest category decides, and within it those with the most say.
-pub(super) fn common_dtype(op: &'static str, operands: &[Operand<'_>]) -> Result<DType> {
+fn common_dtype(operands: &[Operand<'_>]) -> DType {
     let rank = |(dtype, say): (DType, usize)| (category(dtype), say);
     let highest = operands.iter().map(|operand| rank(operand.vote())).max();
-    let mut deciding =
-        operands.iter().map(Operand::vote).filter(|&vote| Some(rank(vote)) == highest);
-    let (first, _) = deciding.next().expect("an op has operands");
-    deciding.try_fold(first, |dtype, (other, _)| promote(op, dtype, other))
+    let deciding = operands.iter().map(Operand::vote).filter(|&vote| Some(rank(vote)) == highest);
+    deciding.map(|(dtype, _)| dtype).reduce(promote).expect("an op has operands")
 }
 
 /// How a result's dtype follows from the operands' common one.
@@ -140,7 +133,7 @@ impl Tensor {
         operands: &[Operand<'_>],
     ) -> Result<Self> {
         // The condition of a select has no say in the dtype.
-        let common = common_dtype(op, &operands[usize::from(function == Function::Select)..])?;
+        let common = common_dtype(&operands[usize::from(function == Function::Select)..]);
         let common =
             if yields == Yields::Float && !common.is_float() { DType::F32 } else { common };
         require!(function.wgsl(common.lane()).is_some(), op, "it does not take {common}");
@@ -191,12 +184,12 @@ impl Tensor {
         Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
     }
 
-    /// In the 32-bit dtype that kernels compute it in.
+    /// In the dtype that kernels compute it in.
     pub(crate) fn widened(&self) -> Result<Self> {
         self.to_dtype(self.dtype().lane().dtype())
     }
 
-    /// Runs a composite op on tensors or numbers, which become tensors of one 32-bit dtype. The
+    /// Runs a composite op on tensors or numbers, which become tensors of one lane's dtype. The
     /// result gets their common dtype.
     pub(super) fn in_common_dtype<const N: usize>(
         op: &'static str,
@@ -214,7 +207,7 @@ impl Tensor {
         yields: Yields,
         operands: &[Operand<'_>],
     ) -> Result<(Vec<Self>, DType)> {
-        let dtype = common_dtype(op, operands)?;
+        let dtype = common_dtype(operands);
         let dtype = if yields == Yields::Float && !dtype.is_float() { DType::F32 } else { dtype };
         let wide = expanded(op, operands, dtype.lane().dtype(), true)?;
         Ok((wide, if yields == Yields::Bool { DType::Bool } else { dtype }))

@@ -16,25 +16,56 @@ use crate::{
 /// The step between neighbouring uniform numbers.
 const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
+/// One draw of dropout. It drops the same places each time that it is applied.
+#[derive(Clone)]
+pub(super) struct Dropping(Option<(f64, [Tensor; 2])>);
+
+impl Dropping {
+    pub fn draw(p: f64, device: &Device) -> Result<Self> {
+        require!(
+            (0.0..=1.0).contains(&p),
+            "dropout",
+            "the probability is {p}, and must be from 0 to 1",
+            p = Shown(p)
+        );
+        Ok(Self((p > 0.0).then(|| (p, Tensor::random_key(device)))))
+    }
+
+    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        let Some((p, ref key)) = self.0 else { return Ok(x.clone()) };
+        let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+        let shares = Tensor::bits_of_key("dropout", x.shape(), key)?.as_share()?;
+        shares.lt(p)?.where_cond(0, x.mul(scale)?)
+    }
+}
+
 impl Tensor {
     /// The two halves of the next key. What is being traced draws its own at each replay.
     pub(crate) fn random_key(device: &Device) -> [Self; 2] {
         crate::scope::random_key(device).unwrap_or_else(|| {
             let key = device.next_random_key();
-            [key, key >> 32].map(|half| Self::constant(half as u32, &[], DType::U32, device))
+            [key, key >> 32]
+                .map(|half| Self::constant((half as u32).into(), &[], DType::U32, device))
         })
     }
 
     fn random_bits(op: &'static str, shape: &dyn Ints, device: &Device) -> Result<Self> {
-        let (shape, [low, high]) = (shape_from(op, shape)?, Self::random_key(device));
-        let counters =
-            Self::arange(shape.iter().product(), device)?.reshaped(&shape)?.to_dtype(DType::U32)?;
+        Self::bits_of_key(op, &shape_from(op, shape)?, &Self::random_key(device))
+    }
+
+    fn bits_of_key(op: &'static str, shape: &[usize], [low, high]: &[Self; 2]) -> Result<Self> {
+        let counters = Self::arange(shape.iter().product(), low.device())?;
+        let counters = counters.reshaped(shape)?.to_dtype(DType::U32)?;
         Self::map(op, Function::Threefry, Yields::Same, &[counters.into(), low.into(), high.into()])
     }
 
     /// `f32` numbers that are uniform in [0, 1).
     pub fn rand(shape: impl Ints, device: &Device) -> Result<Self> {
-        Self::random_bits("rand", &shape, device)?.bitwise_right_shift(8)?.mul(UNIT)
+        Self::random_bits("rand", &shape, device)?.as_share()
+    }
+
+    fn as_share(&self) -> Result<Self> {
+        self.bitwise_right_shift(8)?.mul(UNIT)
     }
 
     /// `f32` numbers from the standard normal distribution. Devices can differ in their last bits.
@@ -77,18 +108,8 @@ impl Tensor {
 
     /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
     pub fn dropout(&self, p: f64) -> Result<Self> {
-        require!(
-            (0.0..=1.0).contains(&p),
-            "dropout",
-            "the probability is {p}, and must be from 0 to 1",
-            p = Shown(p)
-        );
         self.require_float("dropout")?;
-        if p == 0.0 {
-            return Ok(self.clone());
-        }
-        let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
-        Self::rand(self.shape(), &self.0.device)?.lt(p)?.where_cond(0, self.mul(scale)?)
+        Dropping::draw(p, &self.0.device)?.apply(self)
     }
 
     /// Draws positions of the last dimension, in proportion to these weights. It is async because
@@ -103,7 +124,7 @@ impl Tensor {
             .ge(0)?
             .all(-1, false)?
             .logical_and(&weights.sum(-1, false)?.isfinite()?)?)
-        .logical_and(&is_positive.sum(-1, false)?.ge(needed.min(i32::MAX as usize) as i64)?)?;
+        .logical_and(&is_positive.count(-1, false)?.ge(needed.min(i32::MAX as usize) as i64)?)?;
         require!(
             is_valid.all((), false)?.item().await?,
             OP,

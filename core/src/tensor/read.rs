@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Tensor;
 use crate::{
-    Device, Element, Result,
+    DType, Device, Element, Error, Result, Scalar,
     device::note_placement,
     error::require,
     formats::Sink,
@@ -98,19 +98,30 @@ impl Tensor {
         Ok(moved.record_stateless(&[self], move |grad, _| grad.to(&from)))
     }
 
-    /// The elements in row-major order. `T` must be the tensor's dtype.
+    /// The elements in row-major order, as any type that holds each of them exactly.
     pub async fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        require!(
-            T::DTYPE == self.dtype(),
-            "to_vec",
-            "the tensor holds {}, not {}; cast it with to_dtype",
-            self.dtype(),
-            T::DTYPE
-        );
-        Ok(T::from_bytes(&self.to_bytes().await?))
+        Ok(T::from_bytes(&self.to_bytes_as(T::DTYPE).await?))
     }
 
-    /// The only element. `T` must be the tensor's dtype.
+    async fn to_bytes_as(&self, wanted: DType) -> Result<Vec<u8>> {
+        let dtype = self.dtype().computed();
+        let bytes = self.detach().to_dtype(dtype)?.to_bytes().await?;
+        if dtype == wanted {
+            return Ok(bytes);
+        }
+        let mut converted = reserved(wanted.bytes(self.numel()))?;
+        for element in bytes.chunks_exact(dtype.size()) {
+            let number = Scalar::decode(element, dtype);
+            let inexact = || {
+                let message = format!("the {dtype} {number} is no {wanted}; cast it with to_dtype");
+                Error::invalid("to_vec", message)
+            };
+            converted.extend(&number.encode_exactly(wanted).ok_or_else(inexact)?[..wanted.size()]);
+        }
+        Ok(converted)
+    }
+
+    /// The only element, as any type that holds it exactly.
     pub async fn item<T: Element>(&self) -> Result<T> {
         require!(
             self.numel() == 1,

@@ -1,5 +1,5 @@
 //! Reductions. They take a list of dimensions, where `()` means all, and whether to keep those
-//! dimensions with size 1. Sums of floats accumulate in f32.
+//! dimensions with size 1. Integers are summed and multiplied in 64 bits.
 
 use super::{Ints, Tensor, dims::collect};
 use crate::{
@@ -9,10 +9,24 @@ use crate::{
 };
 
 impl Tensor {
-    /// The sum. That of `bool` or `u8` is `i32`.
+    /// The sum. That of integers or bools is `i64`.
     pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        let sum = self.fold("sum", Fold::Sum, &dims, keepdim)?;
-        if self.dtype().is_float() { sum.to_dtype(self.dtype().computed()) } else { Ok(sum) }
+        self.total("sum", Fold::Sum, &dims, keepdim)
+    }
+
+    /// The sum of small integers or bools, which is known to fit in its 32 bits, or may wrap around.
+    pub(crate) fn count(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
+        self.fold("sum", Fold::Sum, &dims, keepdim)
+    }
+
+    fn total(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
+        let terms = self.as_terms()?;
+        terms.fold(op, fold, dims, keepdim)?.to_dtype(terms.dtype().computed())
+    }
+
+    /// With integers and bools as `i64`.
+    pub(super) fn as_terms(&self) -> Result<Self> {
+        if self.dtype().is_float() { Ok(self.clone()) } else { self.to_dtype(DType::I64) }
     }
 
     /// The mean.
@@ -81,29 +95,30 @@ impl Tensor {
         }
     }
 
-    /// The product. That of `bool` or `u8` is `i32`.
+    /// The product. That of integers or bools is `i64`.
     pub fn prod(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        let product = self.fold("prod", Fold::Product, &dims, keepdim)?;
-        if self.dtype().is_float() {
-            product.to_dtype(self.dtype().computed())
-        } else {
-            Ok(product)
-        }
+        self.total("prod", Fold::Product, &dims, keepdim)
     }
 
-    /// How many elements are not zero.
+    /// How many elements are not zero, as `i64`.
     pub fn count_nonzero(&self, dims: impl Ints) -> Result<Self> {
-        self.ne(0)?.fold("count_nonzero", Fold::Sum, &dims, false)
+        self.ne(0)?.total("count_nonzero", Fold::Sum, &dims, false)
     }
 
     /// Whether some element is not zero.
     pub fn any(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.ne(0)?.fold("any", Fold::Sum, &dims, keepdim)?.ne(0)
+        self.ne(0)?.has_true("any", &dims, keepdim)
     }
 
     /// Whether no element is zero.
     pub fn all(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.eq(0)?.fold("all", Fold::Sum, &dims, keepdim)?.eq(0)
+        self.eq(0)?.has_true("all", &dims, keepdim)?.logical_not()
+    }
+
+    fn has_true(&self, op: &'static str, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
+        // A sum could wrap around to zero, and nothing has no maximum.
+        let fold = if self.numel() == 0 { Fold::Sum } else { Fold::Max };
+        self.fold(op, fold, dims, keepdim)?.ne(0)
     }
 
     /// How many elements go into each result.
@@ -115,7 +130,7 @@ impl Tensor {
         if collect(dims).is_empty() { Ok((0..self.ndim()).collect()) } else { self.axes(op, dims) }
     }
 
-    /// The result has the 32-bit dtype of the elements' lane.
+    /// The result has the dtype of the elements' lane.
     fn fold(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
         let axes = self.reduced_axes(op, dims)?;
         let folded = self.detach().fold_axes(op, fold, &axes)?;
@@ -132,7 +147,7 @@ impl Tensor {
             }),
             Fold::Max | Fold::Min => folded.clone().record(&[self], move |grad, _| {
                 let is_extreme = input.eq(&folded)?;
-                grad.div(is_extreme.sum(&axes[..], true)?)?.mul(is_extreme)
+                grad.div(is_extreme.count(&axes[..], true)?)?.mul(is_extreme)
             }),
         };
         folded.reshaped(&shape)

@@ -7,18 +7,18 @@ use crate::{
 };
 
 impl Tensor {
-    /// The running sum along a dimension. That of `bool` or `u8` is `i32`.
+    /// The running sum along a dimension. That of integers or bools is `i64`.
     pub fn cumsum(&self, dim: isize) -> Result<Self> {
-        let (x, axis) = self.with_axis("cumsum", dim)?;
+        let (x, axis) = self.as_terms()?.with_axis("cumsum", dim)?;
         let sums = x.scan(Fold::Sum, axis, None)?;
         self.like_input(
             sums.record_stateless(&[&x], move |grad, _| grad.flip(axis)?.cumsum(dim)?.flip(axis)),
         )
     }
 
-    /// The running product along a dimension. That of `bool` or `u8` is `i32`.
+    /// The running product along a dimension. That of integers or bools is `i64`.
     pub fn cumprod(&self, dim: isize) -> Result<Self> {
-        let (x, axis) = self.with_axis("cumprod", dim)?;
+        let (x, axis) = self.as_terms()?.with_axis("cumprod", dim)?;
         let saved = x.widened()?;
         self.like_input(x.scan(Fold::Product, axis, None)?.record(&[&x], move |grad, _| {
             // tail[i] = grad[i] + x[i + 1] * tail[i + 1], solved by doubling the reach. It divides
@@ -33,12 +33,17 @@ impl Tensor {
         }))
     }
 
+    /// The running sum of a vector of small integers or bools, which is known to fit in `i32`.
+    pub(crate) fn running_count(&self) -> Result<Self> {
+        self.scan(Fold::Sum, 0, None)
+    }
+
     fn like_input(&self, result: Self) -> Result<Self> {
         let dtype = if self.dtype().is_float() { self.dtype().computed() } else { result.dtype() };
         result.to_dtype(dtype)?.reshaped(self.shape())
     }
 
-    /// Running folds in 32 bits, with no gradient. They start afresh wherever `keys` changes, which
+    /// Running folds in the elements' lane, with no gradient. They start afresh wherever `keys` changes, which
     /// has this shape and is sorted along the axis.
     pub(super) fn scan(&self, fold: Fold, axis: usize, keys: Option<&Self>) -> Result<Self> {
         let (len, inner) = (self.shape()[axis], self.shape()[axis + 1..].iter().product());

@@ -7,9 +7,16 @@ impl Tensor {
     /// The variance, with `n - correction` as the divisor. PyTorch's default correction is 1.
     pub fn var(&self, dims: impl Ints, correction: f64, keepdim: bool) -> Result<Self> {
         let divisor = (self.reduced_count("var", &dims)? as f64 - correction).max(0.0);
-        self.in_f32("var", |x| {
-            x.sub(x.mean(&dims, true)?)?.square()?.sum(&dims, keepdim)?.div(divisor)
-        })
+        self.in_f32("var", |x| x.centred(&dims)?.1.square()?.sum(&dims, keepdim)?.div(divisor))
+    }
+
+    /// The mean, and each element's distance from it. Rounding a large mean to f32 would shift all
+    /// the distances, so what a first mean leaves over is taken off too.
+    pub(super) fn centred(&self, dims: &dyn Ints) -> Result<(Self, Self)> {
+        let rough = self.detach().mean(dims, true)?;
+        // Each use computes the differences afresh, so that they are never stored.
+        let rest = self.sub(&rough)?.mean(dims, true)?;
+        Ok((rough.add(&rest)?, self.sub(&rough)?.sub(rest)?))
     }
 
     /// The square root of [`var`](Self::var).

@@ -18,7 +18,7 @@ pub struct Unique {
 impl Tensor {
     /// Each flat position, as often as the element there says. No element is negative.
     pub(crate) async fn positions_by_count(&self) -> Result<Self> {
-        let ends = self.flatten(0, -1)?.cumsum(0)?;
+        let ends = self.flatten(0, -1)?.running_count()?;
         let total = if self.numel() == 0 { 0 } else { ends.select(0, -1)?.item::<i32>().await? };
         ends.searchsorted(&Self::arange(total as usize, &self.0.device)?, true)
     }
@@ -52,7 +52,7 @@ impl Tensor {
         let is_first = Self::arange(self.numel(), &self.0.device)?.eq(0)?;
         let is_new = sorted.ne(sorted.shifted(0, 1, 0)?)?.logical_or(&is_first)?;
         let starts = is_new.positions_by_count().await?;
-        let ranks = is_new.cumsum(0)?.sub(1)?;
+        let ranks = is_new.running_count()?.sub(1)?;
         Ok(Unique {
             values: sorted.pick(0, &starts)?,
             inverse: ranks.pick(0, &order.argsort(0, false)?)?.reshaped(self.shape())?,
@@ -89,8 +89,8 @@ impl Tensor {
             repeats.shape()
         );
         let counts = repeats.as_counts(OP).await?.0.broadcast(&[size]);
-        let total = counts.to_dtype(DType::F32)?.sum((), false)?.item::<f32>().await?;
-        require!(total < 2e9, OP, "{} positions are too many", total as u64);
+        let total = counts.sum((), false)?.item::<i64>().await?;
+        require!(total <= i32::MAX.into(), OP, "{total} positions are too many");
         x.pick(axis, &counts.positions_by_count().await?.along(axis, x.ndim())?)
     }
 
@@ -101,10 +101,11 @@ impl Tensor {
         if self.numel() == 0 {
             return Ok((values, None));
         }
-        let range = Self::stack(&[values.amin((), false)?, values.amax((), false)?], 0)?
-            .to_vec::<i32>()
+        let range = Self::stack(&[self.amin((), false)?, self.amax((), false)?], 0)?
+            .to_vec::<i64>()
             .await?;
         require!(range[0] >= 0, op, "it takes no negative number, and found {}", range[0]);
+        require!(range[1] < i32::MAX.into(), op, "{} is too large", range[1]);
         Ok((values, Some(range[1] as usize)))
     }
 }

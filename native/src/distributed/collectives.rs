@@ -80,12 +80,12 @@ impl World {
             require(divides, name, || {
                 format!("{} ranks cannot share the rows of {shape:?}", self.size())
             })?;
-            check_size(name, 4 * tensor.numel() as u64)?;
+            check_size(name, dtype.size().max(4) as u64 * tensor.numel() as u64)?;
             shape[0] /= self.size();
         }
         let Some(link) = &self.link else { return Ok(tensor.detach()) };
         let wide = match dtype {
-            DType::U32 => dtype,
+            DType::U32 | DType::I64 => dtype,
             _ if dtype.is_float() => DType::F32,
             _ => DType::I32,
         };

@@ -111,7 +111,7 @@ impl Link {
         parts
     }
 
-    /// Combines elements of f32, i32 or u32. If it `scatters`, each rank gets only its part of them.
+    /// Combines elements of f32, i32, i64 or u32. If it `scatters`, each rank gets only its part of them.
     pub fn reduce(&self, bytes: &[u8], dtype: DType, op: ReduceOp, scatters: bool) -> Vec<u8> {
         let op = match op {
             ReduceOp::Sum | ReduceOp::Mean => SystemOperation::sum(),
@@ -121,6 +121,7 @@ impl Link {
         let mut result = vec![0; if scatters { bytes.len() / self.size } else { bytes.len() }];
         let reduce = match dtype {
             DType::I32 => Self::reduce_as::<i32>,
+            DType::I64 => Self::reduce_as::<i64>,
             DType::U32 => Self::reduce_as::<u32>,
             _ => Self::reduce_as::<f32>,
         };

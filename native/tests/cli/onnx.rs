@@ -13,7 +13,7 @@ use coracle_tests::{
 use crate::{Run, coracle};
 
 /// ONNX's numbers for types, and NumPy's names.
-const TYPES: [(i64, &str); 13] = [
+const TYPES: [(i64, &str); 12] = [
     (1, "f4"),
     (2, "u1"),
     (3, "i1"),
@@ -23,7 +23,6 @@ const TYPES: [(i64, &str); 13] = [
     (7, "i8"),
     (9, "b1"),
     (10, "f2"),
-    (11, "f8"),
     (12, "u4"),
     (13, "u8"),
     (16, "f4"),
@@ -31,6 +30,7 @@ const TYPES: [(i64, &str); 13] = [
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], outputs_have_their_declared_types);
+    suite.add(&[], an_f64_array_is_cast_with_a_message);
     suite.add(&[], failures_name_their_cause_and_write_nothing);
 }
 
@@ -65,6 +65,23 @@ fn outputs_have_their_declared_types() -> Outcome {
         };
         want.assert_is(&load_npy(path, &Device::cpu())?, 0.0, name);
     }
+    Ok(())
+}
+
+fn an_f64_array_is_cast_with_a_message() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let header = "{'descr': '<f8', 'fortran_order': False, 'shape': (1,), }\n";
+    let start = [b"\x93NUMPY\x01\0", &(header.len() as u16).to_le_bytes()[..], header.as_bytes()];
+    fs::write(
+        folder.path().join("wide.npy"),
+        [&start.concat()[..], &0.1f64.to_le_bytes()].concat(),
+    )?;
+    let file =
+        model(17, &graph(&[port("x", FLOAT)], &[], &[node("y = Relu x")], &[port("y", FLOAT)]));
+    let (_, messages) = run(folder.path(), &file, "x=wide.npy")?.succeeds()?;
+    assert_mentions(&messages, &["wide.npy", "f64", "rounded to f32"]);
+    let result = load_npy(folder.path().join("out/0.npy"), &Device::cpu())?;
+    assert_eq!(Array::read(&result)?.values, [f64::from(0.1f32)]);
     Ok(())
 }
 

@@ -37,5 +37,5 @@ fn six_bit_scaling(head: vec4<u32>, run: u32) -> vec2<f32> {
     let bytes = head.yzw >> vec3((run & 3u) * 8u);
     let late = ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(15u)) | ((bytes.xy >> vec2(2u)) & vec2(0x30u));
     let codes = select(bytes.xy & vec2(63u), late, (run & 4u) != 0u);
-    return unpack2x16float(head.x) * vec2<f32>(vec2<i32>(codes)) * vec2(1.0, -1.0);
+    return decode_both_f16(head.x) * vec2<f32>(vec2<i32>(codes)) * vec2(1.0, -1.0);
 }

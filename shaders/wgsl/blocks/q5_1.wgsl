@@ -2,5 +2,5 @@
 
 fn BUFFER_run(run: u32, quad: u32) -> Run {
     let head = BUFFER_aligned(run * 6u);
-    return from_nibbles(BUFFER_aligned(run * 6u + 2u + (quad & 3u)), head.y, quad, unpack2x16float(head.x));
+    return from_nibbles(BUFFER_aligned(run * 6u + 2u + (quad & 3u)), head.y, quad, decode_both_f16(head.x));
 }

@@ -12,8 +12,25 @@ fn decode_bf16(bits: u32) -> f32 {
     return bitcast<f32>(bits << 16u);
 }
 
+// The low half of a word. It goes by the bits, since unpack2x16float may flush subnormal numbers, as
+// most scales of Q6_K are, and need not keep infinity or NaN.
 fn decode_f16(bits: u32) -> f32 {
-    return unpack2x16float(bits).x;
+    let magnitude = bits & 0x7fffu;
+    let normal = (magnitude << 13u) + select(112u << 23u, 224u << 23u, magnitude >= 0x7c00u);
+    let subnormal = bitcast<u32>(f32(magnitude) * 0x1p-24f);
+    return bitcast<f32>(select(normal, subnormal, magnitude < 0x400u) | ((bits & 0x8000u) << 16u));
+}
+
+fn decode_both_f16(word: u32) -> vec2<f32> {
+    return vec2(decode_f16(word), decode_f16(word >> 16u));
+}
+
+// The same in fewer steps, for the factors of a product. A subnormal number is given the lowest
+// exponent, which adds 2^-14 to its size, and that is taken off again.
+fn decode_factors_f16(word: u32) -> vec2<f32> {
+    let is_subnormal = ~((word & 0x7c007c00u) + 0x7c007c00u) & 0x80008000u;
+    let lift = is_subnormal >> 5u;
+    return unpack2x16float(word | lift) - unpack2x16float((word & is_subnormal) | lift);
 }
 
 fn decode_quad_f32(words: vec4<u32>) -> vec4<f32> {
@@ -26,7 +43,7 @@ fn decode_quad_bf16(words: vec2<u32>) -> vec4<f32> {
 }
 
 fn decode_quad_f16(words: vec2<u32>) -> vec4<f32> {
-    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+    return vec4(decode_factors_f16(words.x), decode_factors_f16(words.y));
 }
 
 // Drops the low `count` bits, rounding to nearest with ties to even.

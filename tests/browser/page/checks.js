@@ -55,7 +55,14 @@ export const CHECKS = {
     const types = [Float64Array, Int8Array, Uint8ClampedArray, Uint32Array, BigInt64Array].map(
       (type) => tensor(new type(2)).dtype,
     );
-    same(types, ["f32", "i32", "u8", "u32", "i32"]);
+    same(types, ["f32", "i32", "u8", "u32", "i64"]);
+    const long = tensor([2n ** 60n + 1n, -3n]);
+    same([...(await long.add(2n ** 40n + 1n).data())].map(String), [String(2n ** 60n + 2n ** 40n + 2n), String(2 ** 40 - 2)]);
+    same((await long.toArray()).map((it) => typeof it), ["bigint", "number"]);
+    same(String(await long.sum().item()), String(2n ** 60n - 2n));
+    same([arange(1e5).sum().dtype, await arange(1e5).sum().item()], ["i64", 4999950000]);
+    await refused(() => tensor([2n ** 63n]), "invalid", /does not fit in i64/);
+    await refused(() => tensor([0.5], { dtype: "i64" }), "invalid", /does not fit in i64/);
     same(await tensor(Float32Array.of(9, 1, 2).subarray(1)).toArray(), [1, 2]);
     same(
       [await tensor([[], []]).toArray(), await tensor(true).toArray(), await arange(3).toArray()],
@@ -280,7 +287,7 @@ export const CHECKS = {
       [safetensors([]), /corrupt/],
       [safetensors({ x: null }), /corrupt at x/],
       [one("F32", new Float32Array(1), [2]), /corrupt at x/],
-      [one("I64", BigInt64Array.of(2n ** 31n)), /x: .*does not fit in i32/],
+      [one("U64", BigUint64Array.of(2n ** 63n)), /x: .*does not fit in i64/],
       [one("F64", Float64Array.of(1e300)), /does not fit in f32/],
       [one("F8_E4M3", new Uint8Array(1)), /F8_E4M3 is not supported/],
     ]) {

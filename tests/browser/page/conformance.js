@@ -19,14 +19,14 @@ function parse(line) {
 
 function elements({ dtype, data }) {
   const { buffer } = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
-  return new { f32: Float32Array, i32: Int32Array, bool: Uint8Array }[dtype](buffer);
+  return new { f32: Float32Array, i32: Int32Array, i64: BigInt64Array, bool: Uint8Array }[dtype](buffer);
 }
 
 /** With `isStrided`, a view with an offset, gaps, and its dimensions stored in reverse. */
 function load(json, isStrided) {
   const values = elements(json);
   if (!isStrided) return tensor(values, { shape: json.shape, dtype: json.dtype });
-  const stored = new values.constructor(2 * values.length).fill(json.dtype === "f32" ? NaN : 1);
+  const stored = new values.constructor(2 * values.length).fill({ f32: NaN, i64: 1n }[json.dtype] ?? 1);
   for (const [index, value] of values.entries()) {
     let [rest, place] = [index, 0];
     for (const size of json.shape.toReversed())
@@ -111,12 +111,15 @@ const ADAPTERS = {
 };
 
 async function compare(label, got, want, { atol, rtol }) {
-  if (String(got) !== `Tensor(${want.dtype} [${want.shape.join(", ")}])`)
+  // Outside the family of that name, a file has PyTorch's int64 as i32.
+  const dtype = got.dtype === "i64" && want.dtype === "i32" ? "i64" : want.dtype;
+  if (String(got) !== `Tensor(${dtype} [${want.shape.join(", ")}])`)
     throw new Error(`${label} is ${got}, not ${want.dtype} [${want.shape}]`);
-  const [values, wanted] = [await got.data(), elements(want)];
+  const values = Array.from(await got.data(), want.dtype === "i64" ? BigInt : Number);
+  const wanted = elements(want);
   const slack = (it) => (want.dtype === "f32" && Number.isFinite(it) ? atol + rtol * Math.abs(it) : 0);
   const at = wanted.findIndex(
-    (it, at) => !(Object.is(values[at], it) || Math.abs(values[at] - it) <= slack(it)),
+    (it, at) => !(Object.is(values[at], it) || Math.abs(Number(values[at] - it)) <= slack(it)),
   );
   if (at >= 0) throw new Error(`${label} has ${values[at]} at ${at}, not ${wanted[at]}`);
 }

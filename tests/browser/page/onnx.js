@@ -1,6 +1,6 @@
 // The checks of `onnx.test.js`.
 
-const DTYPES = { float: "f32", int64: "i32", int32: "i32" };
+const DTYPES = { float: "f32", int64: "i64", int32: "i32" };
 
 function decode({ values }) {
   return new Float64Array(Uint8Array.from(atob(values), (it) => it.charCodeAt(0)).buffer);
@@ -27,7 +27,7 @@ export async function largestError({ loadOnnx, tensor }, url, { inputs, outputs 
   for (const [at, { name }] of model.outputs.entries()) {
     same(results[name].shape, outputs[at].shape);
     const [got, want] = [await results[name].data(), decode(outputs[at])];
-    error = want.reduce((most, it, at) => Math.max(most, Math.abs(it - got[at])), error);
+    error = want.reduce((most, it, at) => Math.max(most, Math.abs(it - Number(got[at]))), error);
   }
   const { peak } = model.device.stats();
   model.dispose();

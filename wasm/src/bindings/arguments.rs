@@ -75,7 +75,8 @@ parameters! { 'a, it;
     Scalar => match i64::read(it) {
         0 => Scalar::Bool(bool::read(it)),
         1 => Scalar::Int(i64::read(it)),
-        _ => Scalar::Float(f64::read(it)),
+        2 => Scalar::Float(f64::read(it)),
+        _ => Scalar::Int(i64::read(it) << 32 | i64::read(it)),
     };
     Operand<'a> => match bool::read(it) {
         true => <&Tensor>::read(it).into(),

@@ -8,7 +8,7 @@
 words! {
     DType {
         "f32" => DType::F32, "f16" => DType::F16, "bf16" => DType::BF16, "i32" => DType::I32,
-        "u32" => DType::U32, "u8" => DType::U8, "bool" => DType::Bool,
+        "u32" => DType::U32, "u8" => DType::U8, "bool" => DType::Bool, "i64" => DType::I64,
     }
     Reduction {
         "mean" => Reduction::Mean, "sum" => Reduction::Sum, "none" => Reduction::None,
@@ -37,7 +37,7 @@ ops! {
     zeros, ones(shape: &[i64]; dtype: DType = "f32", device: &Device) -> Tensor;
     full(shape: &[i64], value: Scalar; dtype: DType = "f32", device: &Device) -> Tensor;
     eye(size: usize; dtype: DType = "f32", device: &Device) -> Tensor;
-    /// From `start` up to `end`, or from 0 up to the only number. It is `i32` if all are integers.
+    /// From `start` up to `end`, or from 0 up to the only number. Integers give `i32`, or `i64` if they need it.
     arange(start: Scalar, end: Option<Scalar>, step: Scalar = 1; device: &Device) -> Tensor =
         Tensor::arange_by(end.map_or(0.into(), |_| start), end.unwrap_or(start), step, device);
     linspace(start: f64, end: f64, steps: usize; device: &Device) -> Tensor;

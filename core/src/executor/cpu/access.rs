@@ -1,8 +1,8 @@
-//! Moves elements between buffers of any dtype and stride, and dense runs of 32-bit lanes.
+//! Moves elements between buffers of any dtype and stride, and dense runs of their lanes' words.
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast};
+use bytemuck::{Pod, cast, cast_slice_mut};
 use half::{bf16, f16};
 
 use super::{
@@ -10,7 +10,13 @@ use super::{
     region::Region,
     simd::{Float, vectorised},
 };
-use crate::{DType, dtype::Lane, graph::Dims, program::View};
+use crate::{
+    DType,
+    dtype::Lane,
+    function::{elements, elements_mut},
+    graph::Dims,
+    program::View,
+};
 
 /// Elements that are `stride` apart from `address` on.
 #[derive(Clone, Copy)]
@@ -65,7 +71,13 @@ pub(super) fn for_each_run(
 #[inline(always)]
 pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u32]) {
     #[inline(always)]
-    fn read<T: Pod>(region: Region<'_>, run: Run, out: &mut [u32], decode: impl Fn(T) -> u32) {
+    fn read<T: Pod, L: Pod>(
+        region: Region<'_>,
+        run: Run,
+        out: &mut [u32],
+        decode: impl Fn(T) -> L,
+    ) {
+        let out: &mut [L] = cast_slice_mut(out);
         match run.stride {
             0 => out.fill(decode(region.slice(run.address, 1)[0])),
             1 => {
@@ -81,10 +93,11 @@ pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u3
     }
     match dtype {
         DType::F32 | DType::I32 | DType::U32 => read(region, run, out, |word: u32| word),
+        DType::I64 => read(region, run, out, |words: [u32; 2]| words),
         DType::F16 => read(region, run, out, |value: f16| value.widen().to_bits()),
         DType::BF16 => read(region, run, out, |value: bf16| value.widen().to_bits()),
-        DType::U8 => read(region, run, out, |byte: u8| byte.into()),
-        DType::Bool => read(region, run, out, |byte: u8| (byte != 0).into()),
+        DType::U8 => read(region, run, out, |byte: u8| u32::from(byte)),
+        DType::Bool => read(region, run, out, |byte: u8| u32::from(byte != 0)),
         DType::Quantised(_) => {
             dtype.blocks().into_iter().for_each(|it| blocks::read(region, it, run, out))
         }
@@ -99,13 +112,13 @@ pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u3
 #[inline(always)]
 pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, values: &[u32]) {
     macro_rules! write {
-        ($encode:expr) => {
+        ($values:expr, $encode:expr) => {
             if run.stride == 1 {
                 // SAFETY: the caller has these elements to itself.
-                let out = unsafe { region.slice_mut(run.address, values.len()) };
-                out.iter_mut().zip(values).for_each(|(out, &value)| *out = $encode(value));
+                let out = unsafe { region.slice_mut(run.address, $values.len()) };
+                out.iter_mut().zip($values).for_each(|(out, &value)| *out = $encode(value));
             } else {
-                for (step, &value) in values.iter().enumerate() {
+                for (step, &value) in $values.iter().enumerate() {
                     // SAFETY: as above.
                     let out = unsafe { region.slice_mut(run.at(step), 1) };
                     out[0] = $encode(value);
@@ -114,10 +127,11 @@ pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, value
         };
     }
     match dtype {
-        DType::F32 | DType::I32 | DType::U32 => write!(|word: u32| word),
-        DType::F16 => write!(|word| f16::from_f32(cast(word))),
-        DType::BF16 => write!(|word| (word >> 16) as u16),
-        DType::U8 | DType::Bool => write!(|word| word as u8),
+        DType::F32 | DType::I32 | DType::U32 => write!(values, |word: u32| word),
+        DType::I64 => write!(elements::<i64>(values), |words: [u32; 2]| words),
+        DType::F16 => write!(values, |word| f16::from_f32(cast(word))),
+        DType::BF16 => write!(values, |word| (word >> 16) as u16),
+        DType::U8 | DType::Bool => write!(values, |word| word as u8),
         DType::Quantised(_) => unreachable!("no op gives blocks"),
     }
 }
@@ -127,20 +141,21 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
     macro_rules! each {
         ($type:ty) => {
             match to {
-                DType::F32 => each!($type, |value| (value as f32).to_bits()),
-                DType::F16 => each!($type, |value| f16::from_f32(value as f32).widen().to_bits()),
-                DType::BF16 => each!($type, |value| bf16::from_f32(value as f32).widen().to_bits()),
-                DType::I32 => each!($type, |value| value as i32 as u32),
-                DType::U32 => each!($type, |value| value as u32),
-                DType::U8 => each!($type, |value| value as i32 as u32 & 0xff),
-                DType::Bool => each!($type, |value| u32::from(value != <$type>::default())),
+                DType::F32 => each!($type => f32, |value| value as f32),
+                DType::F16 => each!($type => f32, |value| f16::from_f32(value as f32).widen()),
+                DType::BF16 => each!($type => f32, |value| bf16::from_f32(value as f32).widen()),
+                DType::I32 => each!($type => i32, |value| value as i32),
+                DType::I64 => each!($type => i64, |value| value as i64),
+                DType::U32 => each!($type => u32, |value| value as u32),
+                DType::U8 => each!($type => i32, |value| value as i32 & 0xff),
+                DType::Bool => each!($type => i32, |value| i32::from(value != <$type>::default())),
                 DType::Quantised(_) => unreachable!("no op gives blocks"),
             }
         };
-        ($type:ty, |$value:ident| $converted:expr) => {
-            for (out, &word) in out.iter_mut().zip(values) {
-                let $value: $type = cast(word);
-                *out = $converted;
+        ($type:ty => $lane:ty, |$value:ident| $converted:expr) => {
+            for (out, &words) in elements_mut::<$lane>(out).iter_mut().zip(elements::<$type>(values)) {
+                let $value: $type = cast(words);
+                *out = cast::<$lane, _>($converted);
             }
         };
     }
@@ -150,6 +165,12 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
             Lane::F32 => each!(f32),
             Lane::I32 => each!(i32),
             Lane::U32 => each!(u32),
+            Lane::I64 => each!(i64),
         },
     );
+}
+
+/// The words of some elements of a lane.
+pub(super) fn words_of(elements: Range<usize>, lane: Lane) -> Range<usize> {
+    elements.start * lane.words()..elements.end * lane.words()
 }

@@ -9,14 +9,14 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use super::{
-    access::{convert, for_each_run, read_run, write_run},
+    access::{convert, for_each_run, read_run, words_of, write_run},
     region::Region,
     simd::vectorised,
 };
 use crate::{
     dtype::Lane,
     executor::Binding,
-    function::Function,
+    function::{Function, elements_mut},
     graph::Word,
     program::{Access, BufferId, Epilogue, Expr, Instruction, Source, View},
 };
@@ -79,7 +79,10 @@ impl<'a> Machine<'a> {
                     self.arguments,
                     indices,
                     #[inline(always)]
-                    |run, part| read_run(region, access.dtype, run, &mut scratch[part]),
+                    |run, part| {
+                        let out = &mut scratch[words_of(part, access.dtype.lane())];
+                        read_run(region, access.dtype, run, out);
+                    },
                 );
             },
         );
@@ -115,12 +118,14 @@ impl<'a> Interpreter<'a> {
         results: &[&'b [u32]],
     ) -> SmallVec<[&'b [u32]; 16]> {
         let (machine, instructions) = (self.machine, &self.expr.instructions);
-        self.registers.resize(self.registers.len().max(instructions.len() * indices.len()), 0);
+        let words: usize = instructions.iter().map(|it| it.dtype.lane().words()).sum();
+        self.registers.resize(self.registers.len().max(words * indices.len()), 0);
         let has_scalars = std::mem::replace(&mut self.len, indices.len()) == indices.len();
         let mut values: SmallVec<[&[u32]; 16]> = SmallVec::new();
-        for (Instruction { source, dtype }, out) in
-            instructions.iter().zip(self.registers.chunks_mut(indices.len()))
-        {
+        let mut registers = &mut self.registers[..];
+        for Instruction { source, dtype } in instructions {
+            let out;
+            (out, registers) = registers.split_at_mut(indices.len() * dtype.lane().words());
             match source {
                 Source::Result(which) => {
                     values.push(results[*which]);
@@ -132,6 +137,9 @@ impl<'a> Interpreter<'a> {
                 }
                 Source::Address(view) => machine.addresses(view, indices.clone(), out),
                 Source::Scalar(_) if has_scalars => {}
+                Source::Scalar(word) if dtype.lane() == Lane::I64 => {
+                    elements_mut::<i64>(out).fill(word.with_next().map(|it| machine.word(it)));
+                }
                 Source::Scalar(word) => out.fill(machine.word(*word)),
                 Source::Convert(from) => {
                     convert(instructions[*from].dtype.lane(), *dtype, values[*from], out)
@@ -180,10 +188,16 @@ impl<'a> Writer<'a> {
         Self { interpreter: Interpreter::new(machine, &epilogue.expr), epilogue }
     }
 
+    /// For 32-bit results.
     pub fn write<T: Pod>(&mut self, start: usize, results: &[T]) {
-        for (block, results) in cast_slice::<T, u32>(results).chunks(BLOCK).enumerate() {
+        self.write_words(start, cast_slice(results), Lane::U32);
+    }
+
+    /// For results in any lane.
+    pub fn write_words(&mut self, start: usize, results: &[u32], lane: Lane) {
+        for (block, results) in results.chunks(BLOCK * lane.words()).enumerate() {
             let start = start + block * BLOCK;
-            self.block(start..start + results.len(), &[results]);
+            self.block(start..start + results.len() / lane.words(), &[results]);
         }
     }
 
@@ -205,7 +219,14 @@ impl<'a> Writer<'a> {
                         // SAFETY: these indices are this writer's alone, a stored view maps
                         // different indices to different elements, and a stored value never
                         // borrows from the buffer that it goes to.
-                        |run, part| unsafe { write_run(region, to.dtype, run, &values[part]) },
+                        |run, part| unsafe {
+                            write_run(
+                                region,
+                                to.dtype,
+                                run,
+                                &values[words_of(part, to.dtype.lane())],
+                            );
+                        },
                     );
                 },
             );

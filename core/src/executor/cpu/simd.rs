@@ -69,41 +69,37 @@ macro_rules! for_float {
 }
 pub(super) use for_float;
 
-/// Calls a function with one more argument: the closure that does a fold in a lane's type.
-macro_rules! for_fold {
-    ($fold:expr, $lane:expr, $($function:ident)::+($($argument:expr),*)) => {{
-        use $crate::{dtype::Lane, function::math, graph::Fold};
-        match ($lane, $fold) {
-            (Lane::F32, Fold::Sum) => $($function)::+($($argument,)* |a: f32, b| a + b),
-            (Lane::F32, Fold::Product) => $($function)::+($($argument,)* |a: f32, b| a * b),
-            (Lane::F32, Fold::Max) => $($function)::+($($argument,)* math::maximum),
-            (Lane::F32, Fold::Min) => $($function)::+($($argument,)* math::minimum),
-            (_, Fold::Sum) => $($function)::+($($argument,)* u32::wrapping_add),
-            (_, Fold::Product) => $($function)::+($($argument,)* u32::wrapping_mul),
-            (Lane::I32, Fold::Max) => $($function)::+($($argument,)* i32::max),
-            (Lane::I32, Fold::Min) => $($function)::+($($argument,)* i32::min),
-            (Lane::U32, Fold::Max) => $($function)::+($($argument,)* u32::max),
-            (Lane::U32, Fold::Min) => $($function)::+($($argument,)* u32::min),
-        }
-    }};
-}
-pub(super) use for_fold;
-
 /// Folds a slice, keeping [`WIDTH`] partial results until the end.
 #[inline(always)]
 pub(super) fn fold<T: Copy>(values: &[T], identity: T, combine: impl Fn(T, T) -> T) -> T {
+    fold_terms(values, |value| value, identity, combine)
+}
+
+/// The sum of a function of each value. In f64 its error does not grow with the length.
+#[inline(always)]
+pub(super) fn precise_sum(values: &[f32], term: impl Fn(f64) -> f64) -> f64 {
+    fold_terms(values, |value| term(value.into()), 0.0, |a, b| a + b)
+}
+
+#[inline(always)]
+fn fold_terms<T: Copy, S: Copy>(
+    values: &[T],
+    term: impl Fn(T) -> S,
+    identity: S,
+    combine: impl Fn(S, S) -> S,
+) -> S {
     let (chunks, tail) = values.as_chunks::<WIDTH>();
     let mut folded = identity;
     if !chunks.is_empty() {
         let mut partials = [identity; WIDTH];
         for chunk in chunks {
             for lane in 0..WIDTH {
-                partials[lane] = combine(partials[lane], chunk[lane]);
+                partials[lane] = combine(partials[lane], term(chunk[lane]));
             }
         }
         folded = fold_partials(partials, &combine);
     }
-    tail.iter().fold(folded, |folded, &value| combine(folded, value))
+    tail.iter().fold(folded, |folded, &value| combine(folded, term(value)))
 }
 
 #[inline(always)]

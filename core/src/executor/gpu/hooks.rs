@@ -1,22 +1,18 @@
 //! Writes the WGSL hooks through which kernels load and store. Dtypes, strides and fused work are
-//! all dealt with here, so that a kernel sees only 32-bit values at flat indices.
+//! all dealt with here, so that a kernel sees only values of a lane, at flat indices.
 
 use std::fmt::Write;
 
-use coracle_shaders::{BLOCK_HELPERS, WINDOW, block_reader};
+use coracle_shaders::{BLOCK_HELPERS, LONG, WINDOW, block_reader};
 
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
     DType,
     dtype::Lane,
     function::Function,
-    graph::{Fold, Window},
+    graph::{Fold, Window, Word},
     program::{Access, Epilogue, Expr, Instruction, Source, View},
 };
-
-pub(super) fn wgsl_type(lane: Lane) -> &'static str {
-    lane.dtype().name()
-}
 
 /// Strides wrap around, so a negative one works in u32.
 pub(super) fn stride_word(stride: isize) -> usize {
@@ -24,6 +20,24 @@ pub(super) fn stride_word(stride: isize) -> usize {
 }
 
 impl ShaderBuilder {
+    /// The name of a lane's type, which is then defined.
+    pub fn wgsl_type(&mut self, lane: Lane) -> &'static str {
+        if lane != Lane::I64 {
+            return lane.dtype().name();
+        }
+        self.define("long", LONG.into());
+        "Long"
+    }
+
+    /// The WGSL that reads a value of a lane from parameters.
+    fn scalar(&mut self, lane: Lane, words: [Word; 2]) -> String {
+        let low = self.unnamed_param(words[0]);
+        match self.wgsl_type(lane) {
+            "Long" => format!("Long({low}, {})", self.unnamed_param(words[1])),
+            name => format!("bitcast<{name}>({low})"),
+        }
+    }
+
     /// Has the hooks from here on rely on the kernel for the index modulo `row_len`.
     pub fn track_column(&mut self, row_len: usize) {
         self.row_len = Some(row_len);
@@ -74,9 +88,10 @@ impl ShaderBuilder {
 
     /// Defines `name(address)`, which reads one element of a buffer.
     pub fn element_hook(&mut self, name: &str, access: &Access) {
-        let words = self.bind(Bound::Buffer(access.buffer), "u32", false);
-        let lane = wgsl_type(access.dtype.lane());
+        let words = self.bind(Bound::Buffer(access.buffer), unit_of(access.dtype), false);
+        let lane = self.wgsl_type(access.dtype.lane());
         let value = match access.dtype {
+            DType::I64 => format!("{words}[address]"),
             DType::F32 | DType::I32 | DType::U32 => format!("bitcast<{lane}>({words}[address])"),
             DType::F16 | DType::BF16 => {
                 format!("decode_{}(half_word({words}[address >> 1u], address))", access.dtype)
@@ -119,7 +134,7 @@ impl ShaderBuilder {
     /// Defines `name(index)`, the value of a prologue.
     pub fn load_hook(&mut self, name: &str, expr: &Expr) {
         let (body, last, lane) =
-            (self.statements(expr, false), expr.last(), wgsl_type(expr.dtype().lane()));
+            (self.statements(expr, false), expr.last(), self.wgsl_type(expr.dtype().lane()));
         self.define(
             name,
             format!("fn {name}(index: u32) -> {lane} {{\n{body}    return v{last};\n}}"),
@@ -129,7 +144,8 @@ impl ShaderBuilder {
     /// Defines `store(index, result)`, which runs the epilogue. `owns_words` promises that no two
     /// threads store to one word.
     pub fn store_hook(&mut self, epilogue: &Epilogue, result: Lane, owns_words: bool) {
-        self.define_store(epilogue, &format!("result: {}", wgsl_type(result)), owns_words);
+        let results = format!("result: {}", self.wgsl_type(result));
+        self.define_store(epilogue, &results, owns_words);
     }
 
     /// Defines `store(index, result, twin)`.
@@ -179,19 +195,20 @@ impl ShaderBuilder {
 
     /// Defines a function that writes one element at an address, and returns its name.
     fn writer(&mut self, to: &Access, owns_words: bool) -> String {
-        let per_word = 4 / to.dtype.size();
+        let per_word = (4 / to.dtype.size()).max(1);
         let is_atomic = per_word > 1 && !owns_words;
         let words = self.bind(
             Bound::Buffer(to.buffer),
-            if is_atomic { "atomic<u32>" } else { "u32" },
+            if is_atomic { "atomic<u32>" } else { unit_of(to.dtype) },
             true,
         );
         let bits = match to.dtype {
             DType::F16 | DType::BF16 => format!("encode_{}(value)", to.dtype),
+            DType::I64 => "value".into(),
             _ => "bitcast<u32>(value)".into(),
         };
         let word = format!("{words}[address / {per_word}u]");
-        let width = 8 * to.dtype.size();
+        let width = 32 / per_word;
         let field = format!(
             "let shift = address % {per_word}u * {width}u;\n    let others = ~({:#x}u << shift);",
             u32::MAX >> (32 - width)
@@ -203,16 +220,19 @@ impl ShaderBuilder {
                 "{field}\n    atomicAnd(&{word}, others);\n    atomicOr(&{word}, {bits} << shift);"
             ),
         };
-        let (name, lane) = (self.fresh_name("write"), wgsl_type(to.dtype.lane()));
+        let (name, lane) = (self.fresh_name("write"), self.wgsl_type(to.dtype.lane()));
         self.define(&name, format!("fn {name}(address: u32, value: {lane}) {{\n    {body}\n}}"));
         name
     }
 
-    /// Defines the type `Partial`, and `combine(Partial, Partial)`.
+    /// Defines the type `Partial`, `identity()` and `combine(Partial, Partial)`.
     pub fn combine_hook(&mut self, fold: Fold, lane: Lane) {
-        let (function, lane) = (self.function_hook(fold.function(), lane, 2), wgsl_type(lane));
+        let bits = fold.identity(lane);
+        let identity = self.scalar(lane, [bits, bits >> 32].map(|it| (it as u32 as usize).into()));
+        let (function, lane) = (self.function_hook(fold.function(), lane, 2), self.wgsl_type(lane));
         let text = format!(
             "alias Partial = {lane};
+fn identity() -> Partial {{ return {identity}; }}
 fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
         );
         self.define("combine", text);
@@ -232,8 +252,8 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     /// Defines a row of the function table, and returns its name.
     fn function_hook(&mut self, function: Function, lane: Lane, arity: usize) -> String {
         let body = function.wgsl(lane).expect("the tensor API refuses other lanes");
-        let lane = wgsl_type(lane);
-        let name = format!("{}_{lane}", function.name());
+        let name = format!("{}_{}", function.name(), lane.dtype());
+        let lane = self.wgsl_type(lane);
         let operands: Vec<_> =
             ["a", "b", "c"][..arity].iter().map(|it| format!("{it}: {lane}")).collect();
         let operands = operands.join(", ");
@@ -248,7 +268,7 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     fn statements(&mut self, expr: &Expr, has_quads: bool) -> String {
         let mut text = String::new();
         for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
-            let lane = wgsl_type(dtype.lane());
+            let lane = self.wgsl_type(dtype.lane());
             let value = match source {
                 Source::Result(which) => ["result", "twin"][*which].into(),
                 Source::Load(_) if has_quads => format!("bitcast<{lane}>(in{register}[part])"),
@@ -259,7 +279,7 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
                     format!("{reader}({address})")
                 }
                 Source::Address(view) => format!("{lane}({})", self.address_of_index(view)),
-                Source::Scalar(word) => format!("bitcast<{lane}>({})", self.unnamed_param(*word)),
+                Source::Scalar(word) => self.scalar(dtype.lane(), word.with_next()),
                 Source::Convert(from) => {
                     convert(&format!("v{from}"), expr.instructions[*from].dtype.lane(), *dtype)
                 }
@@ -276,12 +296,23 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     }
 }
 
+/// What an array that is read or written by single elements holds.
+fn unit_of(dtype: DType) -> &'static str {
+    if dtype == DType::I64 { "vec2<u32>" } else { "u32" }
+}
+
 fn convert(value: &str, from: Lane, to: DType) -> String {
     match (to, from) {
-        (DType::F16 | DType::BF16, _) => format!("decode_{to}(encode_{to}(f32({value})))"),
-        (DType::Bool, Lane::F32) => format!("i32({value} != 0.0 || is_nan({value}))"),
+        (DType::F16 | DType::BF16, _) => {
+            format!("decode_{to}(encode_{to}({}))", convert(value, from, DType::F32))
+        }
+        (DType::Bool, Lane::F32) => format!("i32(magnitude_bits({value}) != 0u)"),
+        (DType::Bool, Lane::I64) => format!("i32(long_is_nonzero({value}))"),
         (DType::Bool, _) => format!("i32({value} != 0)"),
         (DType::U8, _) => format!("{} & 0xff", convert(value, from, DType::I32)),
+        (DType::I64, _) => format!("long_of_{}({value})", from.dtype()),
+        (DType::F32, Lane::I64) => format!("f32_of_long({value})"),
+        (DType::I32 | DType::U32, Lane::I64) => format!("bitcast<{to}>({value}.x)"),
         (DType::I32 | DType::U32, Lane::F32) => {
             format!("{to}(select({value}, 0.0, is_nan({value})))")
         }

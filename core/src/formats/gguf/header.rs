@@ -26,7 +26,7 @@ pub(super) fn type_number(dtype: DType) -> Option<u32> {
 
 pub(super) fn dtypes() -> impl Iterator<Item = DType> {
     let blocks = BlockFormat::ALL.iter().copied().map(DType::Quantised);
-    [DType::F32, DType::F16, DType::BF16, DType::I32].into_iter().chain(blocks)
+    [DType::F32, DType::F16, DType::BF16, DType::I32, DType::I64].into_iter().chain(blocks)
 }
 
 pub(super) struct Description {

@@ -2,7 +2,7 @@
 
 use super::{
     Call, Op,
-    Rule::{Growing, One, Same, Test},
+    Rule::{One, Same, Test},
     op,
 };
 use crate::{
@@ -31,31 +31,27 @@ pub(super) const OPS: &[Op] = rows! {
         "Sigmoid" sigmoid "Sign" sign "Sin" sin "Sinh" sinh "Sqrt" sqrt "Tan" tan "Tanh" tanh
     }
     binary {
-        "Add" 7 Growing add  "Sub" 7 Growing sub  "Mul" 7 Growing mul
+        "Add" 7 Same add  "Sub" 7 Same sub  "Mul" 7 Same mul
         "And" 7 Test logical_and  "Or" 7 Test logical_or  "Xor" 7 Test logical_xor
         "BitwiseAnd" 18 Same bitwise_and  "BitwiseOr" 18 Same bitwise_or  "BitwiseXor" 18 Same bitwise_xor
         "Equal" 7 Test eq  "Less" 7 Test lt  "LessOrEqual" 12 Test le
         "Greater" 7 Test gt  "GreaterOrEqual" 12 Test ge
     }
-    op("Abs", 1, "T", "", Growing(|_, x| x.abs())),
-    op("Neg", 1, "T", "", Growing(|_, x| x.neg())),
+    op("Abs", 1, "T", "", Same(|_, x| x.abs())),
+    op("Neg", 1, "T", "", Same(|_, x| x.neg())),
     op("Div", 7, "TT", "", Same(|call, x| {
         if x.dtype().is_float() { x.div(call.tensor(1)?) } else { x.div_trunc(divisor(call)?) }
     })),
     op("Mod", 10, "TT", "fmod:i", Same(|call, x| {
         if call.flag("fmod") { x.fmod(divisor(call)?) } else { x.remainder(divisor(call)?) }
     })),
-    op("Pow", 7, "TT", "", Growing(power)),
-    op("Sum", 6, "T*", "", Growing(|call, x| combine(call, x, Tensor::add))),
+    op("Pow", 7, "TT", "", Same(power)),
+    op("Sum", 6, "T*", "", Same(|call, x| combine(call, x, Tensor::add))),
     op("Max", 6, "T*", "", Same(|call, x| combine(call, x, Tensor::maximum))),
     op("Min", 6, "T*", "", Same(|call, x| combine(call, x, Tensor::minimum))),
     op("Mean", 6, "T*", "", Same(|call, x| combine(call, x, Tensor::add)?.div(call.values().count() as f64))),
-    op("BitwiseNot", 18, "T", "", Growing(|call, x| match call.value(0).element {
-        _ if !call.estimates => x.bitwise_not(),
-        ElementType::U64 => x.rsub(u64::MAX as f64),
-        _ => x.rsub(-1),
-    })),
-    op("BitShift", 11, "TT", "!direction:s=LEFT|RIGHT", Growing(shift)),
+    op("BitwiseNot", 18, "T", "", Same(|_, x| x.bitwise_not())),
+    op("BitShift", 11, "TT", "!direction:s=LEFT|RIGHT", Same(shift)),
     op("Clip", 6, "Tss", "min:f max:f", Same(clip)),
     op("Where", 9, "TTT", "", One(|call| {
         Value::exactly(call.value(1).element, &call.stored(0)?.where_cond(call.stored(1)?, call.stored(2)?)?)
@@ -84,7 +80,7 @@ pub(super) const OPS: &[Op] = rows! {
         x.mul(call.float("alpha", 0.2))?.add(call.float("beta", 0.5))?.clamp(0, 1)
     })),
     op("LeakyRelu", 1, "T", "alpha:f", Same(|call, x| x.leaky_relu(call.float("alpha", 0.01)))),
-    op("PRelu", 7, "TT", "", Growing(|call, x| x.gt(0)?.where_cond(&x, x.mul(call.tensor(1)?)?))),
+    op("PRelu", 7, "TT", "", Same(|call, x| x.gt(0)?.where_cond(&x, x.mul(call.tensor(1)?)?))),
     op("Shrink", 9, "T", "bias:f lambd:f", Same(|call, x| {
         let shrunk = x.sub(x.sign()?.mul(call.float("bias", 0.0))?)?;
         x.abs()?.gt(call.float("lambd", 0.5))?.where_cond(shrunk, 0)
@@ -94,9 +90,9 @@ pub(super) const OPS: &[Op] = rows! {
     op("Swish", 24, "T", "alpha:f", Same(|call, x| x.mul(x.mul(call.float("alpha", 1.0))?.sigmoid()?))),
     op("ThresholdedRelu", 10, "T", "alpha:f", Same(|call, x| x.gt(call.float("alpha", 1.0))?.where_cond(&x, 0))),
 
-    op("MatMul", 1, "TT", "", Growing(|call, x| x.matmul(&call.stored(1)?))),
-    op("Gemm", 7, "TTt", "alpha:f beta:f transA:i transB:i", Growing(gemm)),
-    op("Einsum", 12, "T*", "!equation:s", Growing(|call, _| {
+    op("MatMul", 1, "TT", "", Same(|call, x| x.matmul(&call.stored(1)?))),
+    op("Gemm", 7, "TTt", "alpha:f beta:f transA:i transB:i", Same(gemm)),
+    op("Einsum", 12, "T*", "!equation:s", Same(|call, _| {
         let operands = (0..call.values().count()).map(|at| call.tensor(at)).collect::<Result<Vec<_>>>()?;
         Tensor::einsum(call.text("equation", ""), &operands.iter().collect::<Vec<_>>())
     })),
@@ -142,21 +138,14 @@ fn power(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
 }
 
 fn shift(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
-    match (call.text("direction", "") == "LEFT", call.tensor(1)?) {
-        (is_left, by) if call.estimates => x.mul(by.mul(if is_left { 1 } else { -1 })?.exp2()?),
-        (true, by) => x.bitwise_left_shift(by),
-        (false, by) => x.bitwise_right_shift(by),
+    match call.text("direction", "") {
+        "LEFT" => x.bitwise_left_shift(call.tensor(1)?),
+        _ => x.bitwise_right_shift(call.tensor(1)?),
     }
 }
 
 fn clip(call: &Call<'_>, mut x: Tensor) -> Result<Tensor> {
     for (at, name) in [(1, "min"), (2, "max")] {
-        // A bound that no tensor reaches stands for none.
-        let is_open =
-            |it: f64| if at == 1 { it < f64::from(i32::MIN) } else { it > f64::from(u32::MAX) };
-        if !x.dtype().is_float() && call.given(at).and_then(Value::number).is_some_and(is_open) {
-            continue;
-        }
         let listed = call.given_float(name).map(|it| Tensor::full((), it, x.dtype(), call.device));
         if let Some(bound) = call.optional(at)?.or(listed.transpose()?) {
             x = if at == 1 { x.clamp_min(bound) } else { x.clamp_max(bound) }?;
@@ -166,21 +155,12 @@ fn clip(call: &Call<'_>, mut x: Tensor) -> Result<Tensor> {
 }
 
 fn cast(call: &Call<'_>, to: ElementType) -> Result<Value> {
-    let (mut x, from) = (call.stored(0)?, call.value(0).element);
-    if from.is_float() && to.is_long() {
-        // ONNX leaves these open. T5 makes them and drops them, so they are no overflow.
+    let mut x = call.stored(0)?;
+    if x.dtype().is_float() && to.dtype() == DType::I64 {
+        // ONNX leaves these open. T5 makes them and drops them.
         x = x.nan_to_num(0.0, Some(0.0), Some(0.0))?;
     }
-    let value = Value::of(to, &x)?;
-    if from.is_float() || (from.dtype() != to.dtype() && from.dtype().size() == 4) {
-        // A float that is too large is clamped, and so may lie near its estimate.
-        let limit = 2f64.powi(if to.is_signed() { 31 } else { 32 });
-        call.watch(&value, || {
-            let x = x.to_dtype(DType::F32)?;
-            x.abs()?.ge(limit)?.where_cond(f64::INFINITY, x)
-        })?;
-    }
-    Ok(value)
+    Value::of(to, &x)
 }
 
 fn gemm(call: &Call<'_>, a: Tensor) -> Result<Tensor> {

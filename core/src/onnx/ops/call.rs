@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{Rule, fold::fold};
 use crate::{
-    DType, Device, Result, Tensor,
+    Device, Result, Tensor,
     onnx::{
         ElementType,
         graph::Node,
@@ -20,8 +20,6 @@ pub(in crate::onnx) struct Call<'a> {
     inputs: &'a [Option<Value>],
     pub context: &'a Context<'a>,
     pub device: &'a Device,
-    /// Integers are given as floats, to see how large a result really is.
-    pub estimates: bool,
 }
 
 /// For its attributes.
@@ -35,7 +33,7 @@ impl Deref for Call<'_> {
 
 impl<'a> Call<'a> {
     pub fn new(node: &'a Node, inputs: &'a [Option<Value>], context: &'a Context<'a>) -> Self {
-        Self { node, inputs, context, device: context.device, estimates: false }
+        Self { node, inputs, context, device: context.device }
     }
 
     pub fn run(&self) -> Result<Vec<Value>> {
@@ -45,29 +43,17 @@ impl<'a> Call<'a> {
         let value = match self.op.rule {
             Rule::Same(rule) => self.like_first(&rule(self, self.tensor(0)?)?)?,
             Rule::Test(rule) => Value::of(ElementType::Bool, &rule(self, self.tensor(0)?)?)?,
-            Rule::Growing(rule) => {
-                let value = self.like_first(&rule(self, self.tensor(0)?)?)?;
-                let rough = Self { estimates: true, ..*self };
-                self.watch(&value, || rule(&rough, rough.tensor(0)?))?;
-                value
-            }
             Rule::One(rule) => rule(self)?,
             Rule::Several(rule) => return rule(self),
             Rule::If | Rule::Loop | Rule::Scan => unreachable!("they have graphs to run"),
         };
-        Ok(vec![value])
-    }
-
-    /// Has the run fail if a 64-bit integer has wrapped around, and so is far from its estimate.
-    pub fn watch(&self, value: &Value, estimate: impl FnOnce() -> Result<Tensor>) -> Result<()> {
-        if !value.element.is_long() {
-            return Ok(());
+        // An i64 tensor holds it, in which the upper half of the range would count as negative.
+        if value.element == ElementType::U64 {
+            let (op, name) = (self.op.name, &self.name);
+            let problem = format!("{op} {name:?}: its uint64 result does not fit in 63 bits");
+            self.context.doubt(&value.tensor(self.device)?.lt(0)?, problem)?;
         }
-        let held = value.tensor(self.device)?.to_dtype(DType::F32)?;
-        let is_far = held.sub(estimate()?.detach())?.abs()?.gt(f64::from(1 << 30))?;
-        let (op, name, element) = (self.op.name, &self.name, value.element);
-        self.context
-            .doubt(&is_far, format!("{op} {name:?}: its {element} result does not fit in 32 bits"))
+        Ok(vec![value])
     }
 
     pub fn like_first(&self, result: &Tensor) -> Result<Value> {
@@ -89,13 +75,12 @@ impl<'a> Call<'a> {
 
     /// In its own dtype, so that a 16-bit weight is read in place.
     pub fn stored(&self, at: usize) -> Result<Tensor> {
-        if self.estimates { self.tensor(at) } else { self.value(at).tensor(self.device) }
+        self.value(at).tensor(self.device)
     }
 
-    /// In 32 bits, so that a result is rounded once.
+    /// In at least 32 bits, so that a result is rounded once.
     pub fn tensor(&self, at: usize) -> Result<Tensor> {
-        let tensor = self.value(at).tensor(self.device)?;
-        if self.estimates { tensor.to_dtype(DType::F32) } else { tensor.widened() }
+        self.stored(at)?.widened()
     }
 
     pub fn optional(&self, at: usize) -> Result<Option<Tensor>> {

@@ -81,7 +81,9 @@ pub(super) fn fold(call: &Call<'_>) -> Option<Value> {
         "Where" => {
             map(call, 3, call.value(1).element, &|[a, b, c]| Some(if a == Int(0) { c } else { b }))
         }
-        "ReduceProd" if first.element.is_long() && known.shape.len() == 1 && count == 1 => {
+        "ReduceProd"
+            if first.element == ElementType::I64 && known.shape.len() == 1 && count == 1 =>
+        {
             let reduces =
                 !call.flag("noop_with_empty_axes") && call.ints("axes").is_none_or(|it| it == [0]);
             let product =

@@ -2,7 +2,7 @@
 
 use super::{
     Call, Op,
-    Rule::{Growing, One, Same},
+    Rule::{One, Same},
     call::along,
     op,
 };
@@ -24,18 +24,13 @@ pub(super) const OPS: &[Op] = &[
         11,
         "TTT",
         "axis:i reduction:s=none|add|mul|max|min",
-        Growing(scatter_elements),
+        Same(scatter_elements),
     ),
-    op("ScatterND", 11, "TTT", "reduction:s=none|add|mul|max|min", Growing(scatter_nd)),
+    op("ScatterND", 11, "TTT", "reduction:s=none|add|mul|max|min", Same(scatter_nd)),
     op("OneHot", 9, "THS", "axis:i", One(one_hot)),
     op("Trilu", 14, "Th", "upper:i", Same(triangle)),
     op("ReverseSequence", 10, "TT", "batch_axis:i=0|1 time_axis:i=0|1", Same(reverse_sequence)),
 ];
-
-/// The second input, which stays whole numbers in an estimate.
-fn indices(call: &Call<'_>) -> Result<Tensor> {
-    call.value(1).tensor(call.device)
-}
 
 /// Checks indices, and counts negative ones from the end.
 fn within(indices: &Tensor, size: usize) -> Result<Tensor> {
@@ -52,7 +47,7 @@ fn gather(call: &Call<'_>) -> Result<Value> {
             table.take(axis, &positions.collect::<Result<Vec<_>>>()?, call.device)?
         }
         None => {
-            let rows = within(&indices(call)?, size)?.flatten(0, -1)?;
+            let rows = within(&call.stored(1)?, size)?.flatten(0, -1)?;
             Value::exactly(table.element, &call.stored(0)?.index_select(axis as isize, &rows)?)?
         }
     };
@@ -61,7 +56,7 @@ fn gather(call: &Call<'_>) -> Result<Value> {
 
 fn gather_elements(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let axis = call.axis(0)?;
-    x.gather(axis as isize, &within(&indices(call)?, x.shape()[axis])?)
+    x.gather(axis as isize, &within(&call.stored(1)?, x.shape()[axis])?)
 }
 
 /// The last dimension of the indices holds places in `shape`. It gives the number of each among
@@ -79,7 +74,7 @@ fn flat_places(indices: &Tensor, shape: &[usize]) -> Result<(Tensor, usize)> {
 }
 
 fn gather_nd(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
-    let (indices, shape) = (indices(call)?, x.shape());
+    let (indices, shape) = (call.stored(1)?, x.shape());
     let shared = position("number of batch dimensions", call.int("batch_dims", 0), indices.ndim())?;
     ensure!(
         shape.starts_with(&indices.shape()[..shared]),
@@ -117,11 +112,11 @@ fn write(
 
 fn scatter_elements(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let axis = call.axis(0)?;
-    write(call, &x, axis, &within(&indices(call)?, x.shape()[axis])?, &call.tensor(2)?)
+    write(call, &x, axis, &within(&call.stored(1)?, x.shape()[axis])?, &call.tensor(2)?)
 }
 
 fn scatter_nd(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
-    let ((places, depth), new) = (flat_places(&indices(call)?, x.shape())?, call.tensor(2)?);
+    let ((places, depth), new) = (flat_places(&call.stored(1)?, x.shape())?, call.tensor(2)?);
     let (covered, rest) = x.shape().split_at(depth);
     ensure!(
         new.shape() == [places.shape(), rest].concat(),
@@ -142,7 +137,7 @@ fn one_hot(call: &Call<'_>) -> Result<Value> {
         axis,
         rank,
     )?;
-    let given = call.tensor(0)?.to_dtype(DType::I32)?.unsqueeze(axis as isize)?;
+    let given = call.tensor(0)?.to_dtype(DType::I64)?.unsqueeze(axis as isize)?;
     let is_hot = given.lt(0)?.where_cond(given.add(depth)?, &given)?.eq(classes)?;
     Value::exactly(
         call.value(2).element,
@@ -172,7 +167,7 @@ pub(super) fn reversed(x: &Tensor, lengths: &Tensor, [batch, time]: [usize; 2]) 
 fn reverse_sequence(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     reversed(
         &x,
-        &indices(call)?,
+        &call.stored(1)?,
         [call.int("batch_axis", 1) as usize, call.int("time_axis", 0) as usize],
     )
 }

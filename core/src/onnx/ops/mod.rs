@@ -19,14 +19,12 @@ pub(super) use self::call::Call;
 use super::{graph::Node, known::MAX_KNOWN, value::Value};
 use crate::{Result, Tensor};
 
-/// Takes the first input, in 32 bits.
+/// Takes the first input, in its lane's dtype.
 type OnTensor = fn(&Call<'_>, Tensor) -> Result<Tensor>;
 
 pub(super) enum Rule {
     /// The result has the type of the first input.
     Same(OnTensor),
-    /// The same, and an integer may grow.
-    Growing(OnTensor),
     /// The result is true or false.
     Test(OnTensor),
     One(fn(&Call<'_>) -> Result<Value>),

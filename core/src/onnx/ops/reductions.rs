@@ -2,7 +2,7 @@
 
 use super::{
     Call, Op,
-    Rule::{Growing, One, Same, Several},
+    Rule::{One, Same, Several},
     call::{along, axes},
     op,
 };
@@ -20,20 +20,20 @@ const RUNNING: &str = "exclusive:i reverse:i";
 const LOSS: &str = "ignore_index:i reduction:s=none|sum|mean";
 
 pub(super) const OPS: &[Op] = &[
-    op("ReduceL1", 1, "Th", REDUCING, Growing(reduce)),
-    op("ReduceL2", 1, "Th", REDUCING, Growing(reduce)),
+    op("ReduceL1", 1, "Th", REDUCING, Same(reduce)),
+    op("ReduceL2", 1, "Th", REDUCING, Same(reduce)),
     op("ReduceLogSum", 1, "Th", REDUCING, Same(reduce)),
     op("ReduceLogSumExp", 1, "Th", REDUCING, Same(reduce)),
     op("ReduceMax", 1, "Th", REDUCING, Same(reduce)),
     op("ReduceMean", 1, "Th", REDUCING, Same(reduce)),
     op("ReduceMin", 1, "Th", REDUCING, Same(reduce)),
-    op("ReduceProd", 1, "Th", REDUCING, Growing(reduce)),
-    op("ReduceSum", 1, "Th", REDUCING, Growing(reduce)),
-    op("ReduceSumSquare", 1, "Th", REDUCING, Growing(reduce)),
+    op("ReduceProd", 1, "Th", REDUCING, Same(reduce)),
+    op("ReduceSum", 1, "Th", REDUCING, Same(reduce)),
+    op("ReduceSumSquare", 1, "Th", REDUCING, Same(reduce)),
     op("ArgMax", 1, "T", FINDING, One(find)),
     op("ArgMin", 1, "T", FINDING, One(find)),
-    op("CumProd", 26, "TH", RUNNING, Growing(running)),
-    op("CumSum", 11, "TH", RUNNING, Growing(running)),
+    op("CumProd", 26, "TH", RUNNING, Same(running)),
+    op("CumSum", 11, "TH", RUNNING, Same(running)),
     // A sorted result is also what `sorted=0` allows.
     op("TopK", 10, "TH", "axis:i largest:i sorted:i", Several(top)),
     op("Softmax", 1, "T", "axis:i", Same(|call, x| by_rows(call, &x, Tensor::softmax))),
@@ -71,11 +71,7 @@ fn reduce(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
         "Max" => x.amax(&named, keeps),
         "Min" => x.amin(&named, keeps),
         "Mean" if element.is_float() => x.mean(&named, keeps),
-        "Mean" => {
-            let total = sum(x.clone())?;
-            call.watch(&call.like_first(&total)?, || sum(floats))?;
-            total.div_trunc(count as i64)
-        }
+        "Mean" => sum(x.clone())?.div_trunc(count as i64),
         "Prod" => x.prod(&named, keeps),
         "Sum" => sum(x.clone()),
         _ => sum(x.square()?),

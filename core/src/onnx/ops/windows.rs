@@ -238,7 +238,8 @@ fn average_pool(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
         let taps = starts
             .unsqueeze(1)?
             .add(Tensor::arange(axis.kernel as usize, call.device)?.mul(axis.dilation)?)?;
-        let counts = taps.ge(-before)?.logical_and(&taps.lt(axis.size + after)?)?.sum(1, false)?;
+        let counts =
+            taps.ge(-before)?.logical_and(&taps.lt(axis.size + after)?)?.count(1, false)?;
         divisor = divisor.mul(along(&counts, at, x.ndim())?)?;
     }
     sums.div(divisor)

@@ -1,16 +1,19 @@
 //! Cuts a long matrix product into pieces along its depth. If it has too few results to fill a GPU,
-//! they run side by side and a reduction adds them up. If it is only too long for one launch, they add
-//! up in a temporary, and the last of them runs the epilogue.
+//! they run side by side and a reduction adds them up. So they do if a few sums of f32 are long, which
+//! keeps those accurate. If it is only too long for one launch, they add up in a temporary, and the last
+//! of them runs the epilogue.
 
 use super::Lowering;
 use crate::{
     DType, MatmulPrecision, Result,
     graph::{Edge, Fold, Layout, Op, TracedNode},
-    program::{Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Reduce, Unfolding},
+    program::{Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding, View},
 };
 
 /// With shorter pieces, the reduction costs more than splitting gains.
 const MIN_PART: usize = 512;
+/// The rounding errors of a running sum grow with its length, and past this they would show in f32.
+const LONG_SUM: usize = 4096;
 /// From this stride on, each step of depth lies in another page of memory.
 const LONG_ROW: isize = 2048;
 
@@ -26,6 +29,16 @@ impl Matrix {
         view.offset.fixed = view.offset.fixed.wrapping_add_signed(skipped as i32);
         view.aligned &= skipped % 4 == 0;
         matrix
+    }
+}
+
+impl Matmul {
+    /// With few results, those of the parts take far less room than the factors.
+    fn has_few_long_sums(&self) -> bool {
+        let factors = [&self.lhs, &self.rhs];
+        self.depth > LONG_SUM
+            && factors.iter().all(|it| it.start.dtype == DType::F32)
+            && factors.iter().any(|it| it.lines <= MIN_PART / 4)
     }
 }
 
@@ -49,15 +62,19 @@ impl Lowering<'_> {
             if patches.is_some() { (0, 0) } else { (inner_stride, outer_stride) };
         let rhs =
             Matrix { start: self.batch_starts(rhs)?, lines: columns, line_stride, depth_stride };
-        let twin = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
+        let second = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
 
         let precision = match node.op() {
             Some(&Op::Matmul(precision)) => precision,
             _ => MatmulPrecision::Highest,
         };
-        let whole = Matmul { lhs, rhs, twin, unfolding: None, batches, depth, precision };
-        if let Some(parts) = self.parts_side_by_side(&whole).filter(|_| patches.is_none()) {
-            return self.side_by_side(whole, parts, node.len, epilogue);
+        let whole = Matmul { lhs, rhs, twin: second, unfolding: None, batches, depth, precision };
+        if patches.is_none() && twin.is_none() {
+            let for_speed = self.parts_for_speed(&whole).map(|parts| depth / parts);
+            let for_accuracy = whole.has_few_long_sums().then_some(MIN_PART);
+            if let Some(part_size) = for_speed.into_iter().chain(for_accuracy).min() {
+                return self.side_by_side(whole, part_size, node.len, epilogue);
+            }
         }
 
         let most = self.target.max_serial_steps;
@@ -92,7 +109,7 @@ impl Lowering<'_> {
     }
 
     /// They are of equal length, and as aligned as the whole.
-    fn parts_side_by_side(&self, product: &Matmul) -> Option<usize> {
+    fn parts_for_speed(&self, product: &Matmul) -> Option<usize> {
         let (rows, depth) = (product.lhs.lines, product.depth);
         let side = if rows <= MAX_MATVEC_ROWS { 4 } else { 32 };
         let tiles = product.batches * rows.div_ceil(side) * product.rhs.lines.div_ceil(side);
@@ -102,27 +119,36 @@ impl Lowering<'_> {
         }
         let units = depth >> depth.trailing_zeros().min(5);
         let parts = (2..=wanted).rev().find(|&parts| units.is_multiple_of(parts))?;
-        let applies = product.twin.is_none() && !self.target.has_strong_threads;
-        (applies && depth / parts <= self.target.max_serial_steps).then_some(parts)
+        (!self.target.has_strong_threads && depth / parts <= self.target.max_serial_steps)
+            .then_some(parts)
     }
 
     fn side_by_side(
         &mut self,
-        mut product: Matmul,
-        parts: usize,
+        whole: Matmul,
+        part_size: usize,
         len: usize,
         epilogue: Epilogue,
     ) -> Result<()> {
-        (product.batches, product.depth) = (product.batches * parts, product.depth / parts);
-        for matrix in [&mut product.lhs, &mut product.rhs] {
-            matrix.start.view.runs.insert(0, (parts, product.depth as isize * matrix.depth_stride));
-        }
+        let (full, rest) = (whole.depth / part_size, whole.depth % part_size);
+        let parts = whole.depth.div_ceil(part_size);
         let partial = self.temporary(DType::F32, parts * len)?;
-        self.emit(Kernel::Matmul(product), Epilogue::plain(partial.clone()));
-        let (input, fold) = (Expr::load(partial), Fold::Sum);
-        let sum = Reduce { input, fold, outer: 1, len: parts, inner: len, part_size: parts };
-        self.emit(Kernel::Reduce(sum), epilogue);
-        Ok(())
+        for (first, count, depth) in [(0, full, part_size), (full, 1, rest)] {
+            if depth == 0 {
+                continue;
+            }
+            let [lhs, rhs] = [&whole.lhs, &whole.rhs].map(|it| {
+                let mut matrix = it.skip_depth(first * part_size);
+                matrix.start.view.runs.insert(0, (count, part_size as isize * it.depth_stride));
+                matrix
+            });
+            let product =
+                Matmul { lhs, rhs, batches: whole.batches * count, depth, ..whole.clone() };
+            let view =
+                View::fixed(&Layout { offset: first * len, ..Layout::dense(&[count * len]) });
+            self.emit(Kernel::Matmul(product), Epilogue::plain(Access { view, ..partial }));
+        }
+        self.reduce(Expr::load(partial), Fold::Sum, [1, parts, len], epilogue)
     }
 
     fn batch_starts(&mut self, edge: &Edge) -> Result<Access> {

@@ -47,17 +47,13 @@ pub(crate) struct Target {
 
 pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
     let groups = fuse(graph, &target);
-    let mut users = vec![0; graph.nodes.len()];
-    for edge in graph.nodes.iter().flat_map(|node| &node.operands) {
-        users[edge.node] += 1;
-    }
     let mut lowering = Lowering {
         graph,
         target,
         absorbed: groups.absorbed,
         last_reader: groups.last_reader,
         may_fail: graph.nodes.iter().any(|it| it.op().is_some_and(Op::may_fail)),
-        users,
+        users: graph.users(),
         buffers: FxHashMap::default(),
         program: Program::default(),
     };
@@ -156,7 +152,10 @@ impl Lowering<'_> {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
             Op::Attention { skipped } => self.attention(id, skipped, epilogue),
-            Op::Reduce { fold, len, inner } => self.reduce(node, fold, len, inner, epilogue),
+            Op::Reduce { fold, len, inner } => {
+                let input = self.prologue(&node.operands[0])?;
+                self.reduce(input, fold, [node.len / inner, len, inner], epilogue)
+            }
             Op::Gather { .. } => self.gather(node, epilogue),
             Op::Norm { len, scaling } => {
                 let input = self.prologue(&node.operands[0])?;

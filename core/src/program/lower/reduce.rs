@@ -3,7 +3,7 @@
 use super::Lowering;
 use crate::{
     Result,
-    graph::{Fold, TracedNode},
+    graph::Fold,
     program::{Epilogue, Expr, Kernel, Reduce},
 };
 
@@ -13,24 +13,23 @@ const MIN_PART: usize = 1024;
 impl Lowering<'_> {
     pub(super) fn reduce(
         &mut self,
-        node: &TracedNode,
+        mut input: Expr,
         fold: Fold,
-        mut len: usize,
-        inner: usize,
+        [outer, mut len, inner]: [usize; 3],
         epilogue: Epilogue,
     ) -> Result<()> {
-        let mut input = self.prologue(&node.operands[0])?;
-        let parts_to_fill_device = self.target.parallelism.div_ceil(node.len);
+        let (parts_to_fill_device, lane) =
+            (self.target.parallelism.div_ceil(outer * inner), input.dtype().lane());
         loop {
             let part_size =
                 len.div_ceil(parts_to_fill_device).clamp(MIN_PART, self.target.max_serial_steps);
-            let stage = Reduce { input, fold, outer: node.len / inner, len, inner, part_size };
+            let stage = Reduce { input, fold, outer, len, inner, part_size };
             len = stage.parts();
             if len == 1 {
                 self.emit(Kernel::Reduce(stage), epilogue);
                 return Ok(());
             }
-            let partial = self.temporary(node.dtype.lane().dtype(), stage.results())?;
+            let partial = self.temporary(lane.dtype(), stage.results())?;
             self.emit(Kernel::Reduce(stage), Epilogue::plain(partial.clone()));
             input = Expr::load(partial);
         }

@@ -6,7 +6,7 @@ use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
     Error, Result,
     executor::cpu::{
-        access::{Run, for_each_run, read_run},
+        access::{Run, for_each_run, read_run, words_of},
         hooks::Reader,
     },
     program::{Epilogue, Gather},
@@ -17,7 +17,7 @@ pub(super) fn run(gather: &Gather, epilogue: &Epilogue, machine: &Machine<'_>) -
     for_ranges(gather.count, 4, &|range| {
         let (mut reader, mut writer) =
             (Reader::new(machine, &gather.row), Writer::new(machine, epilogue));
-        let mut values = [0u32; BLOCK];
+        let (lane, mut values) = (gather.table.dtype.lane(), [0u32; 2 * BLOCK]);
         for block in pieces(range, BLOCK) {
             let rows = reader.block::<i32>(block.clone());
             if let Some(&row) =
@@ -31,9 +31,9 @@ pub(super) fn run(gather: &Gather, epilogue: &Epilogue, machine: &Machine<'_>) -
             let mut start = block.start;
             for rows in rows.chunk_by(|a, b| is_whole || is_held(a) == is_held(b)) {
                 if is_held(&rows[0]) {
-                    let values = &mut values[..rows.len()];
+                    let values = &mut values[..rows.len() * lane.words()];
                     read_rows(gather, machine, start..start + rows.len(), rows, values);
-                    writer.write(start, values);
+                    writer.write_words(start, values, lane);
                 }
                 start += rows.len();
             }
@@ -49,9 +49,9 @@ fn read_rows(
     rows: &[i32],
     values: &mut [u32],
 ) {
-    let table = machine.region(gather.table.buffer);
+    let (table, lane) = (machine.region(gather.table.buffer), gather.table.dtype.lane());
     for_each_run(&gather.table.view, machine.arguments, indices, |run, part| {
-        let (rows, values) = (&rows[part.clone()], &mut values[part]);
+        let (rows, values) = (&rows[part.clone()], &mut values[words_of(part, lane)]);
         let address = |step, row: i32| {
             let row = row as usize - gather.held_rows.start;
             Run { address: run.at(step), stride: gather.row_stride }.at(row)
@@ -71,7 +71,7 @@ fn read_rows(
                 *value = table.slice(address(step, row), 1)[0];
             }
         } else {
-            values.chunks_mut(1).enumerate().for_each(|(step, out)| read(step, out));
+            values.chunks_mut(lane.words()).enumerate().for_each(|(step, out)| read(step, out));
         }
     });
 }

@@ -15,13 +15,13 @@ mod patches;
 mod pool;
 mod reduce;
 mod scan;
+mod totals;
 
 use std::ops::Range;
 
 use super::{
     hooks::{BLOCK, Machine, Writer},
     parallel::for_ranges,
-    simd::for_fold,
 };
 use crate::{
     Result,
@@ -60,15 +60,17 @@ fn run_routine(
     machine: &Machine<'_>,
 ) {
     let words = |access: &Access| -> &[u32] {
-        let len = access.view.runs.iter().map(|(size, _)| size).product();
-        machine.region(access.buffer).slice(machine.word(access.view.offset) as usize, len)
+        let len: usize = access.view.runs.iter().map(|(size, _)| size).product();
+        let (start, each) =
+            (machine.word(access.view.offset) as usize, access.dtype.lane().words());
+        machine.region(access.buffer).slice(start * each, len * each)
     };
     let (first, second, lane) =
         (words(&operands[0]), operands.get(1).map(words), operands[0].dtype.lane());
     let task = Task { first, second, lane, count, epilogue, machine };
     match *routine {
         Routine::Scan { fold, len, inner, part_size } => {
-            for_fold!(fold, lane, scan::run(&task, [len, inner, part_size]));
+            scan::run(&task, fold, [len, inner, part_size]);
         }
         Routine::Sort { len, descending, .. } => order::sort(&task, len, descending),
         Routine::Search { len, values, right } => order::search(&task, len, values, right),

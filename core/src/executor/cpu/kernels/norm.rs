@@ -4,8 +4,7 @@ use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
     executor::cpu::{
         hooks::Reader,
-        products::dot,
-        simd::{fold, vectorised},
+        simd::{fold, precise_sum, vectorised},
     },
     function::math::{exp, maximum},
     graph::Scaling,
@@ -29,12 +28,14 @@ pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
                             softmax(row);
                             continue;
                         }
-                        if norm.scaling == Scaling::Standard {
-                            let mean = fold(row, 0.0, |a, b| a + b) / len as f32;
-                            row.iter_mut().for_each(|value| *value -= mean);
-                        }
-                        let scale = 1.0 / (dot(row, row) / len as f32 + epsilon).sqrt();
-                        row.iter_mut().for_each(|value| *value *= scale);
+                        let mean = match norm.scaling {
+                            Scaling::Standard => precise_sum(row, |it| it) / len as f64,
+                            _ => 0.0,
+                        };
+                        let squares = precise_sum(row, |it| (it - mean) * (it - mean));
+                        let scale = 1.0 / (squares / len as f64 + f64::from(epsilon)).sqrt();
+                        row.iter_mut()
+                            .for_each(|it| *it = ((f64::from(*it) - mean) * scale) as f32);
                     }
                 },
             );
@@ -47,6 +48,6 @@ pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
 pub(super) fn softmax(row: &mut [f32]) {
     let highest = fold(row, f32::MIN, maximum);
     row.iter_mut().for_each(|value| *value = exp(*value - highest));
-    let total = fold(row, 0.0, |a, b| a + b);
+    let total = precise_sum(row, |it| it) as f32;
     row.iter_mut().for_each(|value| *value /= total);
 }

@@ -80,7 +80,7 @@ pub(super) fn sum(task: &Task<'_>, window: &Window) {
     task.for_runs(window.outputs(), window.taps(), |plane, sums: &mut [f32]| {
         let values: &[f32] = cast_slice(&task.first[plane * size..][..size]);
         for (position, sum) in sums.iter_mut().enumerate() {
-            *sum = taps.fold(position, 0.0, |sum, place| sum + values[place]);
+            *sum = taps.fold(position, 0.0, |sum, place| sum + f64::from(values[place])) as f32;
         }
     });
 }

@@ -3,20 +3,11 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast};
-
-use super::{BLOCK, Machine, Writer, for_ranges, pieces};
+use super::{BLOCK, Machine, Writer, for_ranges, pieces, totals::Totals};
 use crate::{
-    executor::cpu::{
-        hooks::Reader,
-        simd::{fold, for_fold, vectorised},
-    },
+    executor::cpu::hooks::Reader,
     program::{Epilogue, Reduce},
 };
-
-pub(super) fn run(reduce: &Reduce, epilogue: &Epilogue, machine: &Machine<'_>) {
-    for_fold!(reduce.fold, reduce.input.dtype().lane(), run_with(reduce, epilogue, machine));
-}
 
 /// The steps along `len` of a strip, counted through all of `outer`.
 fn steps(reduce: &Reduce, parts: usize, strip: usize) -> Range<usize> {
@@ -24,47 +15,23 @@ fn steps(reduce: &Reduce, parts: usize, strip: usize) -> Range<usize> {
     base + start..base + reduce.len.min(start + reduce.part_size)
 }
 
-fn run_with<T: Pod + Sync>(
-    reduce: &Reduce,
-    epilogue: &Epilogue,
-    machine: &Machine<'_>,
-    combine: impl Fn(T, T) -> T + Sync + Copy,
-) {
-    let (inner, parts) = (reduce.inner, reduce.parts());
-    let identity: T = cast(reduce.fold.identity(reduce.input.dtype().lane()));
+pub(super) fn run(reduce: &Reduce, epilogue: &Epilogue, machine: &Machine<'_>) {
+    let (inner, parts, lane) = (reduce.inner, reduce.parts(), reduce.input.dtype().lane());
     let strip_steps = reduce.len.min(reduce.part_size);
-    // Folds whole steps of `sums.len()` values each.
-    let fold_steps = |sums: &mut [T], values: &[T]| {
-        vectorised(
-            #[inline(always)]
-            || match sums {
-                [sum] => *sum = combine(*sum, fold(values, identity, combine)),
-                _ => {
-                    for step in values.chunks(sums.len()) {
-                        sums.iter_mut()
-                            .zip(step)
-                            .for_each(|(sum, &value)| *sum = combine(*sum, value));
-                    }
-                }
-            },
-        );
+    let tools = || {
+        let totals = Totals::new(reduce.fold, lane);
+        (Reader::new(machine, &reduce.input), totals, Writer::new(machine, epilogue))
     };
 
     if parts == 1 && strip_steps * inner <= BLOCK {
         // Short strips are read many at a time.
         let strip_len = strip_steps * inner;
         return for_ranges(reduce.outer, strip_len, &|strips| {
-            let (mut reader, mut writer) =
-                (Reader::new(machine, &reduce.input), Writer::new(machine, epilogue));
-            let mut sums = Vec::new();
+            let (mut reader, mut totals, mut writer) = tools();
             for strips in pieces(strips, BLOCK / strip_len) {
-                sums.clear();
-                sums.resize(strips.len() * inner, identity);
-                let values = reader.block(strips.start * strip_len..strips.end * strip_len);
-                for (sums, values) in sums.chunks_mut(inner).zip(values.chunks(strip_len)) {
-                    fold_steps(sums, values);
-                }
-                writer.write(strips.start * inner, &sums);
+                totals.restart(strips.len() * inner);
+                totals.add(reader.block(strips.start * strip_len..strips.end * strip_len), inner);
+                writer.write_words(strips.start * inner, totals.results(), lane);
             }
         });
     }
@@ -72,19 +39,16 @@ fn run_with<T: Pod + Sync>(
     // Wide strips are cut into tiles of columns, and narrow ones read several steps at a time.
     let (tiles, steps_per_read) = (inner.div_ceil(BLOCK), (BLOCK / inner).max(1));
     for_ranges(reduce.outer * parts * tiles, strip_steps * inner.min(BLOCK), &|tasks| {
-        let (mut reader, mut writer) =
-            (Reader::new(machine, &reduce.input), Writer::new(machine, epilogue));
-        let mut sums = Vec::new();
+        let (mut reader, mut totals, mut writer) = tools();
         for task in tasks {
             let (strip, column) = (task / tiles, task % tiles * BLOCK);
-            sums.clear();
-            sums.resize(BLOCK.min(inner - column), identity);
+            let width = BLOCK.min(inner - column);
+            totals.restart(width);
             for steps in pieces(steps(reduce, parts, strip), steps_per_read) {
                 let start = steps.start * inner + column;
-                let values = reader.block(start..start + steps.len() * sums.len());
-                fold_steps(&mut sums, values);
+                totals.add(reader.block(start..start + steps.len() * width), width);
             }
-            writer.write(strip * inner + column, &sums);
+            writer.write_words(strip * inner + column, totals.results(), lane);
         }
     });
 }

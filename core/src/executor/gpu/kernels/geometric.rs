@@ -7,7 +7,7 @@ use crate::{
     KernelStyle, Result,
     dtype::Lane,
     executor::gpu::shader::Bound,
-    graph::{Aggregate, Farthest, Geometric, Held, Neighbours},
+    graph::{Aggregate, Farthest, Fold, Geometric, Held, Neighbours},
     program::{Access, Epilogue, Expr},
 };
 
@@ -38,6 +38,7 @@ pub(super) fn shader(
             shader.param("width", width);
             held_params(&mut shader, ["first_left", "left_rows"], left);
             held_params(&mut shader, ["first_right", "right_rows"], right);
+            shader.combine_hook(Fold::Sum, Lane::F32);
             shader.store_hook(epilogue, Lane::F32, false);
             load_hooks(&mut shader, ["left", "right", "pair"], operands);
             (Kernel::EDGE_DOTS, count)
@@ -93,7 +94,6 @@ fn aggregate(shader: &mut ShaderBuilder, it: Aggregate, operands: &[Access], to:
     shader.constant("HAS_BLOCKS", it.block.is_some().into());
     shader.param("width", it.width);
     shader.param("block", it.block.unwrap_or(1));
-    shader.param("identity", it.fold.identity(Lane::F32) as usize);
     held_params(shader, ["first_row", "rows"], it.held);
     shader.combine_hook(it.fold, Lane::F32);
     shader.store_hook(to, Lane::F32, false);

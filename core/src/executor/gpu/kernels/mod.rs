@@ -68,7 +68,7 @@ impl Candidate {
 pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Candidate> {
     let listed = match &dispatch.kernel {
         Kernel::Elementwise { .. } => elementwise::candidates(&dispatch.epilogue, abilities),
-        Kernel::Reduce(it) => rows::candidates(it.len.min(it.part_size), it.inner, abilities),
+        Kernel::Reduce(it) => rows::reduce_candidates(it, abilities),
         Kernel::Norm(it) => rows::norm_candidates(it, abilities),
         Kernel::Matmul(matmul) => matmul::candidates(matmul, abilities),
         Kernel::Attention(attention) => attention::candidates(attention, abilities),

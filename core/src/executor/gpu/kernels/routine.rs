@@ -6,8 +6,7 @@ use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
     dtype::Lane,
-    executor::gpu::hooks::wgsl_type,
-    graph::Routine,
+    graph::{Fold, Routine},
     program::{Access, Epilogue, Expr},
 };
 
@@ -42,6 +41,7 @@ pub(super) fn shader(
         }
         Routine::Pool { window, finds_largest } => {
             shader.window_hook(&window);
+            shader.combine_hook(Fold::Sum, Lane::F32);
             shader.constant("FINDS_LARGEST", finds_largest.into());
             (Kernel::POOL, if finds_largest { Lane::I32 } else { Lane::F32 }, count)
         }
@@ -71,11 +71,12 @@ pub(super) fn shader(
     {
         shader.load_hook(name, &Expr::load(operand.clone()));
     }
-    let (lane, result) = (wgsl_type(lane), wgsl_type(result));
-    let types = format!(
-        "alias Result = {result};
-fn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}"
-    );
-    shader.define("types", types);
+    let result = shader.wgsl_type(result);
+    shader.define("result", format!("alias Result = {result};"));
+    if matches!(routine, Routine::Sort { .. } | Routine::Search { .. }) {
+        let lane = shader.wgsl_type(lane);
+        let key = format!("fn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}");
+        shader.define("sort_key", key);
+    }
     shader.finish(kernel, threads.div_ceil(size))
 }

@@ -14,7 +14,7 @@ use crate::{
 const INTERLEAVED_FROM: usize = 8;
 
 /// `inner` rows lie side by side in memory.
-pub(super) fn candidates(len: usize, inner: usize, abilities: &Abilities) -> Vec<Candidate> {
+fn candidates(len: usize, inner: usize, abilities: &Abilities) -> Vec<Candidate> {
     use Candidate::{Plain, Subgroups, Teams};
     if abilities.style == KernelStyle::Software || len < 16 {
         return vec![Plain];
@@ -24,6 +24,13 @@ pub(super) fn candidates(len: usize, inner: usize, abilities: &Abilities) -> Vec
     }
     let mut all = vec![Teams(if len < 512 { 32 } else { 256 }), Teams(32), Teams(256)];
     all.extend(abilities.subgroups.iter().flat_map(|_| [Subgroups(64), Subgroups(256)]));
+    all
+}
+
+pub(super) fn reduce_candidates(reduce: &Reduce, abilities: &Abilities) -> Vec<Candidate> {
+    let mut all = candidates(reduce.len.min(reduce.part_size), reduce.inner, abilities);
+    // A subgroup combines single words.
+    all.retain(|it| it.is_portable() || reduce.input.dtype().lane().words() == 1);
     all
 }
 
@@ -70,7 +77,6 @@ pub(super) fn reduce(
     shader.param("inner", reduce.inner);
     shader.param("parts", reduce.parts());
     shader.param("part_size", reduce.part_size);
-    shader.param("identity", reduce.fold.identity(lane) as usize);
     shader.store_hook(epilogue, lane, false);
     shader.load_hook("load_input", &reduce.input);
     shader.combine_hook(reduce.fold, lane);
@@ -99,7 +105,8 @@ pub(super) fn norm(
         shader.constant("CENTERED", (norm.scaling == Scaling::Standard).into());
         shader.param("epsilon", norm.epsilon);
         let pooled = "let count = subgroupAdd(value.x);
-    let mean = subgroupAdd(value.x * value.y) / count;
+    let rough = subgroupAdd(value.x * value.y) / count;
+    let mean = rough + subgroupAdd(value.x * (value.y - rough)) / count;
     return vec3(count, mean, subgroupAdd(value.z + value.x * (value.y - mean) * (value.y - mean)));";
         (Kernel::NORM, pooled)
     };
