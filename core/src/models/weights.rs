@@ -55,7 +55,7 @@ impl Weights {
     pub async fn read(model: &str, checkpoint: &SafeTensors, device: &Device) -> Result<Self> {
         let mut tensors = BTreeMap::new();
         for name in checkpoint.names() {
-            tensors.insert(name.into(), checkpoint.load(name, device).await);
+            tensors.insert(name.into(), checkpoint.load_weight(name, device).await);
         }
         Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
     }

@@ -79,7 +79,7 @@ impl Adapter {
         let file = SafeTensors::open(files.open(WEIGHTS).await?.ok_or_else(lacking)?).await?;
         let mut tensors = BTreeMap::new();
         for tensor in file.names() {
-            tensors.insert(tensor.into(), file.load(tensor, device).await?);
+            tensors.insert(tensor.into(), file.load_weight(tensor, device).await?);
         }
         if tensors.is_empty() {
             return Err(refusal(name, "it has no tensors"));
