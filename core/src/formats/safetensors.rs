@@ -177,9 +177,11 @@ impl SafeTensors {
         };
         let bytes = source
             .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
-            .await?;
+            .await?
+            .into_owned();
+        source.check_unchanged()?;
         let label = format!("{}: tensor {name}", source.name());
-        Stored(kind, size).tensor(&label, bytes.into_owned(), &header.shape, device).map_err(refuse)
+        Stored(kind, size).tensor(&label, bytes, &header.shape, device).map_err(refuse)
     }
 
     /// The same for the weights of a model, which refuses `f64` since it would be computed in `f32`.

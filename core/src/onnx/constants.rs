@@ -91,6 +91,7 @@ impl Loader<'_> {
             matches!(element, ElementType::I16 | ElementType::U16 | ElementType::U64);
         let tensor = if is_known || is_converted {
             let known = Known::decode(&source.read_exact(range.clone()).await?, element, &shape);
+            source.check_unchanged()?;
             let too_large = || Error::file(model, format!("tensor {name} has a number past 2^63"));
             let known = known.ok_or_else(too_large)?;
             if is_known {

@@ -180,6 +180,7 @@ impl Tensor {
             for start in (0..shard.bytes).step_by(READ_BYTES) {
                 sink(&home.read(start..shard.bytes.min(start + READ_BYTES as u64)).await?)?;
             }
+            home.source.check_unchanged()?;
         }
         Ok(())
     }

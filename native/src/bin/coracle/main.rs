@@ -84,7 +84,7 @@ fn devices(json: bool) -> Result<()> {
 fn download(model: &str, files: &[String], json: bool) -> Result<()> {
     let path = match files.iter().map(String::as_str).collect::<Vec<_>>() {
         files if files.is_empty() => setup::hub().download(model)?.path().display().to_string(),
-        files => setup::hub().files(model, &files)?.path().display().to_string(),
+        files => setup::hub().download_files(model, &files)?.path().display().to_string(),
     };
     if json { print_line(json!({ "model": model, "path": path })) } else { print_line(path) }
 }
