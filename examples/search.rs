@@ -52,7 +52,9 @@ fn main() -> Result<()> {
 
     let device = Device::open(native_options(arguments.device)).wait()?;
     eprintln!("running on {}", device.info());
-    let model = EmbeddingModel::load(&Hub::from_env().open(&arguments.model)?, &device).wait()?;
+    let model = EmbeddingModel::load(&Hub::from_env().open(&arguments.model)?, &device)
+        .wait()?
+        .normalized();
     let query = vectors(&model, &[&arguments.query], &device)?.squeeze(0)?;
     let scores = vectors(&model, &passages, &device)?.matmul(&query)?;
     let (scores, best) = scores.topk(arguments.top.min(passages.len()), 0, true)?;

@@ -146,7 +146,7 @@ pub(super) struct StopStrings {
 }
 
 impl StopStrings {
-    async fn read(files: &dyn Files, setting: &Value) -> Result<Option<Arc<Self>>> {
+    pub async fn read(files: &dyn Files, setting: &Value) -> Result<Option<Arc<Self>>> {
         let texts = items(setting).iter().filter_map(Value::as_str).filter(|it| !it.is_empty());
         let texts: Vec<String> = texts.map(Into::into).collect();
         if texts.is_empty() {

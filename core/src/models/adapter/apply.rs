@@ -67,6 +67,9 @@ impl LanguageModel {
             _ => {
                 let settings: Value = read_json(files, generation::FILE).await?.unwrap_or_default();
                 model = model.with_end_tokens(&token_ids(&settings["eos_token_id"]));
+                let stops = generation::StopStrings::read(files, &settings["stop_strings"]).await?;
+                let generation = Arc::make_mut(&mut model.generation);
+                generation.stop_strings = stops.or(generation.stop_strings.take());
             }
         }
         model.fitted(adapter).await

@@ -156,7 +156,7 @@ pub struct Finetune {
     /// Compute matrix products in 16 bits, with f32 master weights; f16 also scales the loss
     #[arg(long, value_name = "DTYPE", value_parser = PossibleValuesParser::new(["f16", "bf16"]))]
     pub mixed_precision: Option<String>,
-    /// Plain text, or JSONL with {"messages": [{"role": ..., "content": ...}]} or {"text": ...} on each line
+    /// Plain text, or JSON or JSONL records with "messages" or "text", perhaps gzipped; - is standard input
     #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
     /// The folder for the model or adapter, the checkpoint and the TensorBoard logs
@@ -183,7 +183,7 @@ pub struct Finetune {
     /// Decides the order of the examples, and an adapter's first values [default: 0]
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
-    /// The steps between checkpoints
+    /// The steps between checkpoints; Ctrl-C, SIGHUP and SIGTERM save too
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = at_least_one())]
     pub checkpoint_every: usize,
     /// Go on from the checkpoint in --out, with the settings that it has

@@ -43,8 +43,7 @@ fn main() -> ExitCode {
     }
     if let Some(stopped) = error.downcast_ref::<finetune::Stopped>() {
         note(stopped);
-        // What a shell gives for SIGTERM.
-        return ExitCode::from(143);
+        return ExitCode::from(stopped.status());
     }
     complain(format!("error: {error:#}"));
     ExitCode::FAILURE

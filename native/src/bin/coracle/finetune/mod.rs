@@ -85,9 +85,7 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
         });
         if world.size() == 1 { outcome } else { outcome.context(format!("rank {}", world.rank())) }
     })?;
-    let Some(stopped) = stopped else { return Ok(()) };
-    note(&stopped);
-    std::process::exit(stopped.status().into())
+    stopped.map_or(Ok(()), |it| Err(it.into()))
 }
 
 impl Run<'_> {
