@@ -1,8 +1,9 @@
 //! 64-bit integers against Rust's own, and the reading of values as other types.
 
 use coracle::{
-    ByteSize, CustomOp, DType, Device, DeviceChoice, Result, Tensor, bf16, f16,
+    ByteSize, CustomOp, DType, Device, DeviceChoice, Result, Tensor, bf16, compile, f16,
     formats::{SafeTensors, read_npy, write_npy},
+    nn::Buffer,
 };
 use coracle_native::Wait;
 use coracle_tests::{
@@ -16,7 +17,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::BOTH, casts);
     suite.add_on(Setup::ALL, sums_products_and_scans_are_exact);
     suite.add_on(Setup::BOTH, order_and_movement);
-    suite.add_on(Setup::BOTH, indices_never_wrap);
+    suite.add_on_both(indices_never_wrap);
     suite.add_on_both(under_a_budget);
     suite.add(&[], a_value_is_read_as_any_type_that_holds_it);
     suite.add(&[], files_keep_all_bits);
@@ -169,10 +170,16 @@ fn order_and_movement(device: &Device) -> Outcome {
     assert_eq!(longs(joined), [1 << 50, 1, -5]);
     let unique = vector(&[1 << 32, 0, 1 << 32], device)?.unique().wait()?;
     assert_eq!(longs(Ok(unique.values)), [0, 1 << 32]);
+    let weights = Tensor::from_slice(&[(1 << 24) + 1; 3], 3, device)?;
+    assert_eq!(longs(index.bincount(Some(&weights), 0).wait()), [(1 << 24) + 1, (2 << 24) + 2]);
+    let (a, b) =
+        (vector(&[1 << 60, 5, i64::MIN], device)?, vector(&[(1 << 60) + 2, 6, i64::MAX], device)?);
+    assert_eq!(a.isclose(&b, 0.0, 1.0, false)?.to_vec::<bool>().wait()?, [false, true, false]);
     Ok(())
 }
 
-fn indices_never_wrap(device: &Device) -> Outcome {
+fn indices_never_wrap(choice: DeviceChoice) -> Outcome {
+    let device = &open(budgeted(choice, ByteSize::mib(64)));
     let table = Tensor::from_slice(&[10f32, 20., 30.], [3, 1], device)?;
     let (good, bad) = (vector(&[2, 0], device)?, vector(&[2, 1 << 32], device)?);
     for index in [good.clone(), good.add(0)?] {
@@ -182,6 +189,14 @@ fn indices_never_wrap(device: &Device) -> Outcome {
     assert_refused(bad.add(0)?.embedding(&table)?.to_vec::<f32>().wait(), &["out of range"]);
     let last = Tensor::from_slice(&[u32::MAX], 1, device)?.add(0)?;
     assert_refused(table.i(&last)?.to_vec::<f32>().wait(), &["out of range"]);
+    assert_refused(Buffer::new(good.to_dtype(DType::I32)?).set(&bad), &["4294967296"]);
+    let before = device.stats().uploaded;
+    let wide = table.expand([3, 100_000])?.gather(0, &good.unsqueeze(1)?.expand([2, 100_000])?)?;
+    assert_eq!(wide.mean(1, false)?.round()?.to_vec::<f32>().wait()?, [30., 10.]);
+    assert!(device.stats().uploaded - before < 1000, "the index is written out");
+    let mut lookup = compile(move |it: &[Tensor]| Ok(vec![it[0].embedding(&it[1])?]));
+    assert_eq!(lookup.call(&[&good, &table]).wait()?[0].to_vec::<f32>().wait()?, [30., 10.]);
+    assert_refused(lookup.call(&[&bad, &table]).wait(), &["out of range"]);
     assert_refused(bad.bincount(None, 0).wait(), &["4294967296"]);
     // Its low word is the target that counts for nothing.
     let target = vector(&[0, 0, (1 << 32) - 100], device)?.add(0)?;

@@ -157,6 +157,11 @@ fn check_many_differences(device: &Device) -> Outcome {
     let wanted: Vec<i32> = (0..=1 << 15).map(|row| 65_535 - row).collect();
     assert_eq!(differences.amax(1, false)?.to_vec::<i32>().wait()?, wanted);
     assert_refused(differences.eval().wait(), &["2147483647 elements"]);
+    let repeated = Tensor::from_slice(&[1u8, 2], [2, 1], device)?.expand([2, (1 << 30) + 1])?;
+    assert_eq!(repeated.amax(1, false)?.to_vec::<u8>().wait()?, [1, 2]);
+    let points = |count| Tensor::arange(count, device)?.to_dtype(DType::F32)?.unsqueeze(1);
+    // It is lazy, so this only shows that the shapes are taken.
+    assert_eq!(points(50_000)?.cdist(&points(50_001)?, 2.0)?.amin(1, false)?.shape(), [50_000]);
     assert!(device.stats().peak < ByteSize::mib(64).0);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Long sums against f64. Each input has a large mean, at which a running f32 total drifts.
 
 use coracle::{
-    ByteSize, Device, DeviceChoice, DeviceOptions, PoolOptions, Result, Tensor,
+    AttentionOptions, ByteSize, Device, DeviceChoice, DeviceOptions, PoolOptions, Result, Tensor,
     geometric::{Aggregation, Segments},
 };
 use coracle_native::Wait;
@@ -19,6 +19,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, norms);
     suite.add_on(Setup::BOTH, scans_windows_and_scatters);
     suite.add_on(Setup::FUSED, long_products);
+    suite.add_on(Setup::FUSED, wide_products_and_attention);
     suite.add_on_both(in_many_tiles);
     let hardware = Setup::GpuHardware;
     suite.add_named("sums::every_candidate".into(), hardware.needs(), move || {
@@ -188,4 +189,22 @@ fn long_products(device: &Device) -> Outcome {
         )?;
     }
     Ok(())
+}
+
+fn wide_products_and_attention(device: &Device) -> Outcome {
+    const DEPTH: usize = 16_384;
+    let values = around(1e5, &[1, DEPTH, 132]);
+    let (means, tensor) = (along_middle(&values, mean), values.on(device)?);
+    let rows =
+        |count: usize, width: usize| Array::from_fn(&[1, count, width], |at| means.values[at[2]]);
+    let weights = Array::from_fn(&[132, DEPTH], |_| 1.0 / DEPTH as f64).on(device)?;
+    assert_within(&rows(132, 132), weights.matmul(&tensor), 3e-6, "matmul")?;
+
+    let (query, value) = (tenths(&[1, 256, 8]).on(device)?, tensor.narrow(2, 0, 8)?);
+    let attended = query.scaled_dot_product_attention(
+        &value.zeros_like(),
+        &value,
+        &AttentionOptions::default(),
+    );
+    assert_within(&rows(256, 8), attended, 3e-6, "attention")
 }

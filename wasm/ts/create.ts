@@ -68,6 +68,8 @@ function convert(flat: ArrayLike<unknown>, dtype: DType): ArrayBufferView {
   return data;
 }
 
+let hasWarned = false;
+
 /** A tensor with a copy of a number, nested arrays or a typed array. */
 export function tensor(values: Values, options: TensorOptions = {}): Tensor {
   check.options("tensor", options, ["shape", "dtype", "device"]);
@@ -87,6 +89,10 @@ export function tensor(values: Values, options: TensorOptions = {}): Tensor {
   }
   const dtype = options.dtype ?? usualDType(flat);
   check.oneOf("tensor: dtype", dtype, DType);
+  if (flat instanceof Float64Array && !options.dtype && !hasWarned) {
+    hasWarned = true;
+    console.warn('tensor: a Float64Array is rounded to f32; pass { dtype: "f32" } if you mean that');
+  }
   const [data, device] = [convert(flat, dtype), deviceOr("tensor: device", options.device)];
   return tidy(() =>
     Tensor.fromBytes(data, shape, data instanceof Float32Array ? "f32" : dtype, device).to(dtype),

@@ -138,6 +138,7 @@ export async function loadSafetensors(
     return tensor(new CONVERTED[dtype as "F64"](await file.slice(start + from, start + to).arrayBuffer()), {
       shape,
       device,
+      ...(dtype === "F64" && { dtype: "f32" }),
     });
   }
   const tensors = {};

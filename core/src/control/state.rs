@@ -50,7 +50,8 @@ pub(super) struct Signature {
 
 /// Whether these are indices that the host can check.
 pub(super) fn is_on_host(input: &Tensor) -> bool {
-    input.dtype() == DType::I32 && input.node().value().is_some_and(|it| it.host_bytes().is_some())
+    matches!(input.dtype(), DType::I32 | DType::I64)
+        && input.node().value().is_some_and(|it| it.host_bytes().is_some())
 }
 
 impl Cells {

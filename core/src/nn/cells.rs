@@ -9,7 +9,7 @@ use std::sync::{
 };
 
 use crate::{
-    Result, Tensor,
+    DType, Result, Tensor,
     autograd::gather,
     device::Deferred,
     error::require,
@@ -25,7 +25,10 @@ fn replacement(old: &Tensor, new: &Tensor) -> Result<Tensor> {
         "set",
         "{new:?} cannot replace {old:?}"
     );
-    new.detach().to_dtype(old.dtype())?.contiguous()
+    // An integer from a file must not wrap around.
+    let narrows = (new.dtype(), old.dtype()) == (DType::I64, DType::I32);
+    let narrowed = if narrows { new.narrowed_on_host("set")? } else { None };
+    narrowed.as_ref().unwrap_or(new).detach().to_dtype(old.dtype())?.contiguous()
 }
 
 /// A tensor that is trained. Clone it to tie two weights.

@@ -102,7 +102,8 @@ impl Definition {
                 } else {
                     scores.add(mask)?
                 };
-                let is_blind = scores.detach().amax(-1, true)?.lt(f32::MIN)?;
+                let highest = scores.detach().amax(-1, true)?;
+                let is_blind = highest.isinf()?.logical_and(&highest.lt(0)?)?;
                 is_blind.where_cond(0, is_blind.where_cond(0, scores)?.softmax(-1)?)?
             }
         };

@@ -7,9 +7,6 @@ use super::{
 };
 use crate::{DType, Result, Shareable, graph::Dims};
 
-/// The most elements in a block whose intermediate is fused away, and so only has to be indexed.
-pub(super) const MAX_FUSED_BLOCK: usize = 1 << 30;
-
 /// Gets the operands of one block, and where it starts along each leading dimension.
 type Block<'a> = &'a dyn Fn(&[Tensor], &[usize]) -> Result<Tensor>;
 
@@ -25,7 +22,7 @@ pub(super) fn block_sizes(sizes: &[usize], mut each: usize, most: usize) -> Dims
 }
 
 /// The size to which operands with equally many dimensions broadcast along one of them.
-pub(super) fn common_size(operands: &[Tensor], axis: usize) -> usize {
+fn common_size(operands: &[Tensor], axis: usize) -> usize {
     operands.iter().map(|it| it.shape()[axis]).find(|&size| size != 1).unwrap_or(1)
 }
 

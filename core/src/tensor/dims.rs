@@ -9,7 +9,8 @@ use crate::{
 
 /// What is only on the way to a result may be larger, since it is split before a kernel sees it. That
 /// takes a `usize` of 64 bits.
-const MAX_INTERMEDIATE: u64 = if usize::BITS < 64 { MAX_ELEMENTS as u64 } else { 1 << 38 };
+pub(super) const MAX_INTERMEDIATE: usize =
+    if usize::BITS < 64 { MAX_ELEMENTS } else { (1u64 << 38) as usize };
 
 /// An integer in a shape or a list of dimensions.
 pub trait Int: Copy {
@@ -83,12 +84,16 @@ pub(crate) fn collect(ints: &dyn Ints) -> Dims<i64> {
 
 /// Sizes that are all given.
 pub(super) fn shape_from(op: &'static str, shape: &dyn Ints) -> Result<Dims> {
-    let given = collect(shape);
-    let sizes: Option<Dims> = given.iter().map(|&size| usize::try_from(size).ok()).collect();
-    let sizes =
-        sizes.ok_or_else(|| Error::invalid(op, format!("{given:?} is not a valid shape")))?;
+    let sizes = sizes_from(op, shape)?;
     element_count(op, &sizes)?;
     Ok(sizes)
+}
+
+/// The same, however many elements they make.
+pub(super) fn sizes_from(op: &'static str, shape: &dyn Ints) -> Result<Dims> {
+    let given = collect(shape);
+    let sizes: Option<Dims> = given.iter().map(|&size| usize::try_from(size).ok()).collect();
+    sizes.ok_or_else(|| Error::invalid(op, format!("{given:?} is not a valid shape")))
 }
 
 pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> {
@@ -99,7 +104,7 @@ pub(super) fn element_count(op: &'static str, shape: &[usize]) -> Result<usize> 
 
 /// The same for a tensor that need never be stored.
 pub(super) fn intermediate_count(op: &'static str, shape: &[usize]) -> Result<usize> {
-    let span = shape.iter().fold(1u64, |span, &size| span.saturating_mul(size.max(1) as u64));
+    let span = shape.iter().fold(1usize, |span, &size| span.saturating_mul(size.max(1)));
     match span <= MAX_INTERMEDIATE && shape.iter().all(|&size| size <= MAX_ELEMENTS) {
         true => Ok(shape.iter().product()),
         false => element_count(op, shape),

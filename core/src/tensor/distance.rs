@@ -2,8 +2,8 @@
 
 use super::{
     Tensor,
-    blocks::{MAX_FUSED_BLOCK, block_sizes, in_blocks},
-    dims::broadcast_shapes,
+    blocks::{block_sizes, in_blocks},
+    dims::{MAX_INTERMEDIATE, broadcast_shapes},
     promote::{Yields, promote},
 };
 use crate::{
@@ -55,7 +55,7 @@ impl Tensor {
         let pairs =
             broadcast_shapes("cdist", &points[0].shape()[..ndim], &points[1].shape()[..ndim])?;
         let width = points[0].shape()[ndim];
-        let sizes = block_sizes(&pairs, width, MAX_FUSED_BLOCK);
+        let sizes = block_sizes(&pairs, width, MAX_INTERMEDIATE);
         let distances = in_blocks(&points.each_ref().map(Self::detach), &sizes, &|it, _| {
             it[0].sub(&it[1])?.vector_norm(if width == 0 { 1.0 } else { p }, -1, true)
         })?;
@@ -81,7 +81,7 @@ fn distance_gradient(operands: [&Tensor; 4], p: f64) -> Result<Tensor> {
     let (operands, shape) = (operands.map(|it| it.permuted(&order)), grad.permuted(&order));
     let (outer, inner) = shape.shape().split_at(kept.len());
     let terms = inner.iter().product::<usize>().saturating_mul(own.shape()[last]);
-    let sums = in_blocks(&operands, &block_sizes(outer, terms, MAX_FUSED_BLOCK), &|it, _| {
+    let sums = in_blocks(&operands, &block_sizes(outer, terms, MAX_INTERMEDIATE), &|it, _| {
         let (difference, distance) = (it[0].sub(&it[1])?, &it[2]);
         // Where there is no distance, there is no direction either.
         let share = |x: Tensor| x.div(distance.eq(0)?.where_cond(1, distance)?);

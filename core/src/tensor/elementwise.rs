@@ -160,7 +160,14 @@ impl Tensor {
     /// Whether `|self - other| <= atol + rtol * |other|`. PyTorch's defaults are 1e-5 and 1e-8.
     pub fn isclose(&self, other: &Self, rtol: f64, atol: f64, equal_nan: bool) -> Result<Self> {
         let (a, b) = (self.to_dtype(DType::F32)?, other.to_dtype(DType::F32)?);
-        let gap = a.sub(&b)?.abs()?;
+        let gap = if self.dtype().is_float() || other.dtype().is_float() {
+            a.sub(&b)?.abs()?
+        } else {
+            // A float would round neighbouring integers alike. The widest gaps wrap around to below zero.
+            let (one, another) = (self.to_dtype(DType::I64)?, other.to_dtype(DType::I64)?);
+            let gap = one.maximum(&another)?.sub(one.minimum(&another)?)?;
+            gap.lt(0)?.where_cond(a.sub(&b)?.abs()?, &gap)?
+        };
         let is_near = gap.le(b.abs()?.mul(rtol)?.add(atol)?)?.logical_and(&gap.isfinite()?)?;
         let is_close = is_near.logical_or(&self.eq(other)?)?;
         if equal_nan {

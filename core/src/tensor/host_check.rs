@@ -18,9 +18,15 @@ impl HostCheck {
 
     /// Says whether the host has the elements.
     pub fn run(&self, view: &NodeView) -> Result<bool> {
-        let value = view.node.value().filter(|it| it.dtype == DType::I32);
+        let value = view.node.value().filter(|it| matches!(it.dtype, DType::I32 | DType::I64));
         let Some(bytes) = value.as_ref().and_then(|it| it.host_bytes()) else { return Ok(false) };
-        let element = |address: usize| bytemuck::pod_read_unaligned(&bytes[4 * address..][..4]);
+        let element = |address: usize| match view.node.dtype {
+            DType::I64 => {
+                let long: i64 = bytemuck::pod_read_unaligned(&bytes[8 * address..][..8]);
+                long.clamp(i32::MIN.into(), i32::MAX.into()) as i32
+            }
+            _ => bytemuck::pod_read_unaligned(&bytes[4 * address..][..4]),
+        };
         self.0(&mut view.layout.addresses().map(element)).map(|()| true)
     }
 }
@@ -37,10 +43,17 @@ impl Tensor {
     /// These integers in an `i32` tensor that the host has, if it has them. One that does not fit is
     /// an error.
     pub(crate) fn narrowed_on_host(&self, op: &'static str) -> Result<Option<Self>> {
-        let Some(integers) = self.host_integers() else { return Ok(None) };
+        // What is broadcast stays so.
+        let mut layout = self.0.view.layout.clone();
+        let dims = layout.shape.iter_mut().zip(&layout.strides);
+        dims.filter(|it| *it.1 == 0).for_each(|(size, _)| *size = (*size).min(1));
+        let distinct = self.with_layout(layout);
+        let Some(integers) = distinct.host_integers() else { return Ok(None) };
         let too_large = |it| Error::invalid(op, format!("{it} is out of range for i32"));
         let narrow = integers.into_iter().map(|it| i32::try_from(it).map_err(|_| too_large(it)));
-        Self::from_vec(narrow.collect::<Result<_>>()?, self.shape(), self.device()).map(Some)
+        let narrow =
+            Self::from_vec(narrow.collect::<Result<_>>()?, distinct.shape(), self.device())?;
+        Ok(Some(narrow.broadcast(self.shape())))
     }
 
     /// These integers as `i32`. None wraps around into the range of a dimension.

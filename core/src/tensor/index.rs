@@ -167,7 +167,9 @@ impl Tensor {
     ) -> Result<(Self, bool)> {
         require!(self.dtype().is_integer(), op, "indices must be integers, not {}", self.dtype());
         let indices = self.as_indices(op)?;
-        let checked = indices.checked_on_host(HostCheck::new(move |indices| {
+        // What is being compiled can be checked only as it is given.
+        let given = if self.dtype() == DType::I64 { self } else { &indices };
+        let checked = given.checked_on_host(HostCheck::new(move |indices| {
             let bad = indices.map(i64::from).find(|&it| !(0..size as i64).contains(&adjust(it)));
             bad.map_or(Ok(()), |index| Err(ErrorKind::Index { index, size }.into()))
         }))?;

@@ -3,8 +3,8 @@
 use super::{
     Tensor,
     autocast::of_product,
-    blocks::{MAX_FUSED_BLOCK, block_sizes, in_blocks},
-    dims::broadcast_shapes,
+    blocks::{block_sizes, in_blocks},
+    dims::{MAX_INTERMEDIATE, broadcast_shapes},
     promote::promote,
 };
 use crate::{
@@ -59,7 +59,7 @@ impl Tensor {
         };
         let (a, b) = (factor(self)?, factor(other)?);
         if !dtype.is_float() {
-            let sizes = block_sizes(&shape[..=batch.len()], other.matrix_len(), MAX_FUSED_BLOCK);
+            let sizes = block_sizes(&shape[..=batch.len()], other.matrix_len(), MAX_INTERMEDIATE);
             return in_blocks(&[a.unsqueeze(-1)?, b.unsqueeze(-3)?], &sizes, &|it, _| {
                 it[0].mul(&it[1])?.count(-2, false)?.to_dtype(dtype)
             });

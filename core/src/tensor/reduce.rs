@@ -5,7 +5,7 @@ use super::{Ints, Tensor, dims::collect};
 use crate::{
     DType, Result,
     error::require,
-    graph::{Dims, Fold, Op},
+    graph::{Dims, Fold, MAX_ELEMENTS, Op},
 };
 
 impl Tensor {
@@ -179,7 +179,9 @@ impl Tensor {
 
         // Each run of neighbouring dimensions is one node, innermost first. So the operand keeps
         // its order, and the work that makes it can be fused.
-        let mut folded = self.clone();
+        // Only nodes are split, so a view that repeats a small one too often for a kernel becomes one.
+        let mut folded =
+            if self.numel() > MAX_ELEMENTS { self.contiguous()? } else { self.clone() };
         let mut end = self.ndim();
         while end > 0 {
             let sizes = folded.shape();

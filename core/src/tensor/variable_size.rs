@@ -72,8 +72,8 @@ impl Tensor {
         let (values, largest) = self.as_counts("bincount").await?;
         let size = minlength.max(largest.map_or(0, |largest| largest + 1));
         let ones = values.ones_like();
-        let weights = weights.map(|it| it.mul(1.0)).transpose()?.unwrap_or(ones);
-        Bins::new(&values, 0, size)?.fold(Fold::Sum, &weights)?.to_dtype(weights.dtype())
+        let weights = weights.map(Self::as_terms).transpose()?.unwrap_or(ones);
+        Bins::new(&values, 0, size)?.fold(Fold::Sum, &weights)?.to_dtype(weights.dtype().computed())
     }
 
     /// [`repeat_interleave`](Self::repeat_interleave) with a count for each position, or one for all.

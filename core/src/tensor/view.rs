@@ -2,7 +2,7 @@
 
 use super::{
     Ints, Tensor,
-    dims::{collect, element_count, shape_from, wrap},
+    dims::{collect, intermediate_count, sizes_from, wrap},
     tape::Rule,
 };
 use crate::{
@@ -132,7 +132,8 @@ impl Tensor {
                 _ => return Err(mismatch(&sizes)),
             }
         }
-        Ok(self.broadcast(&shape_from("expand", &&sizes[..])?))
+        let shape = sizes_from("expand", &&sizes[..])?;
+        intermediate_count("expand", &shape).map(|_| self.broadcast(&shape))
     }
 
     /// Reorders the dimensions: dimension `i` of the result is `dims[i]`.
@@ -241,7 +242,7 @@ fn infer_shape(op: &'static str, sizes: &[i64], from: &[usize]) -> Result<Dims> 
     let mut shape: Dims = sizes.iter().map(known).collect::<Option<_>>().ok_or_else(mismatch)?;
     if let Some(open) = sizes.iter().position(|&size| size == -1) {
         require!(!sizes[open + 1..].contains(&-1), op, "only one size of {sizes:?} can be -1");
-        shape[open] = total.checked_div(element_count(op, &shape)?).ok_or_else(mismatch)?;
+        shape[open] = total.checked_div(intermediate_count(op, &shape)?).ok_or_else(mismatch)?;
     }
-    if element_count(op, &shape)? == total { Ok(shape) } else { Err(mismatch()) }
+    if intermediate_count(op, &shape)? == total { Ok(shape) } else { Err(mismatch()) }
 }

@@ -8,6 +8,7 @@ use crate::coracle;
 pub fn register(suite: &mut Suite) {
     suite.add(&[], it_prints_a_report);
     suite.add(&[Need::Gpu], it_fails_on_a_wrong_kernel);
+    suite.add(&[Need::Gpu], it_fails_on_what_drivers_may_do);
 }
 
 fn it_prints_a_report() -> Outcome {
@@ -31,6 +32,26 @@ fn it_fails_on_a_wrong_kernel() -> Outcome {
         let report: Value = serde_json::from_str(&stdout)?;
         assert!(code == Some(1) && report["failed"].as_u64() > Some(0), "{plant}: {stderr}");
         assert_mentions(&stderr, &["FAILED", "softmax", "checks failed"]);
+    }
+    Ok(())
+}
+
+/// Each plant is what a kernel would compute on a driver that flushes or assumes.
+fn it_fails_on_what_drivers_may_do() -> Outcome {
+    for (only, plant) in [
+        ("subnormal scales of q6_k", "f32(magnitude) * 0x1p-24f => 0.0f"),
+        (
+            "subnormal f16",
+            "- unpack2x16float((word & is_subnormal) | lift) => * vec2<f32>(vec2(lift == 0u))",
+        ),
+        ("infinities", "magnitude_bits(a) == INFINITY_BITS) => false)"),
+    ] {
+        let run = || coracle(&["check", "--device", "gpu", "--only", only]);
+        assert_eq!(run().json()?["failed"], 0);
+        let (code, stdout, _) = run().env("CORACLE_PLANT", plant).output()?;
+        assert_eq!(code, Some(1), "{plant}");
+        let failure = stdout.lines().find(|it| it.contains("FAILED")).unwrap_or_default();
+        assert_mentions(failure, &[only, "element"]);
     }
     Ok(())
 }

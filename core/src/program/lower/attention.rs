@@ -1,6 +1,6 @@
 //! Splits attention over the keys when there are many of them and few queries.
 
-use super::Lowering;
+use super::{LONG_SUM, Lowering};
 use crate::{
     DType, Result,
     graph::{Edge, NodeId, Word},
@@ -27,8 +27,12 @@ impl Lowering<'_> {
             unreachable!("its operands have four dimensions")
         };
         let parts_to_fill_device = self.target.parallelism.div_ceil(batches * tokens * heads);
-        let part_size =
-            keys.div_ceil(parts_to_fill_device).clamp(MIN_PART, self.target.max_serial_steps);
+        let mut part_size = keys.div_ceil(parts_to_fill_device);
+        if keys > LONG_SUM && !self.target.has_strong_threads {
+            // As short as they can be while the parts' results take no more room than the keys.
+            part_size = part_size.min(tokens * (heads / key_heads));
+        }
+        let part_size = part_size.clamp(MIN_PART, self.target.max_serial_steps);
         let attention = Attention {
             query: self.prologue(query)?,
             key: self.heads(key)?,

@@ -1,9 +1,9 @@
 //! Cuts a long matrix product into pieces along its depth. If it has too few results to fill a GPU,
 //! they run side by side and a reduction adds them up. So they do if a few sums of f32 are long, which
-//! keeps those accurate. If it is only too long for one launch, they add up in a temporary, and the last
+//! keeps those accurate. If there are many, or it is too long for one launch, they add up in a temporary, and the last
 //! of them runs the epilogue.
 
-use super::Lowering;
+use super::{LONG_SUM, Lowering};
 use crate::{
     DType, MatmulPrecision, Result,
     graph::{Edge, Fold, Layout, Op, TracedNode},
@@ -12,8 +12,6 @@ use crate::{
 
 /// With shorter pieces, the reduction costs more than splitting gains.
 const MIN_PART: usize = 512;
-/// The rounding errors of a running sum grow with its length, and past this they would show in f32.
-const LONG_SUM: usize = 4096;
 /// From this stride on, each step of depth lies in another page of memory.
 const LONG_ROW: isize = 2048;
 
@@ -33,12 +31,15 @@ impl Matrix {
 }
 
 impl Matmul {
+    /// Narrower factors have larger errors of their own.
+    fn has_long_sums(&self) -> bool {
+        self.depth > LONG_SUM
+            && [&self.lhs, &self.rhs].iter().all(|it| it.start.dtype == DType::F32)
+    }
+
     /// With few results, those of the parts take far less room than the factors.
     fn has_few_long_sums(&self) -> bool {
-        let factors = [&self.lhs, &self.rhs];
-        self.depth > LONG_SUM
-            && factors.iter().all(|it| it.start.dtype == DType::F32)
-            && factors.iter().any(|it| it.lines <= MIN_PART / 4)
+        self.has_long_sums() && self.lhs.lines.min(self.rhs.lines) <= MIN_PART / 4
     }
 }
 
@@ -77,7 +78,10 @@ impl Lowering<'_> {
             }
         }
 
-        let most = self.target.max_serial_steps;
+        // The CPU's products sum in blocks of their own.
+        let is_cut_short =
+            whole.has_long_sums() && twin.is_none() && !self.target.has_strong_threads;
+        let most = if is_cut_short { LONG_SUM / 2 } else { self.target.max_serial_steps };
         let partial = (depth > most).then(|| self.temporary(DType::F32, node.len)).transpose()?;
         for from in (0..depth).step_by(most) {
             let to = depth.min(from + most);

@@ -18,6 +18,9 @@ use crate::{
     graph::{Edge, Graph, NodeId, Op, Origin, Word},
 };
 
+/// The rounding errors of a running sum grow with its length, and past this they would show in f32.
+const LONG_SUM: usize = 4096;
+
 /// What lowering knows of a device.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {

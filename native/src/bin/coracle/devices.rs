@@ -118,6 +118,10 @@ impl<'a> Devices<'a> {
         if self.placement.no_autotune {
             options = options.autotune(false);
         }
+        #[cfg(feature = "faults")]
+        if std::env::var_os("CORACLE_HARDWARE_KERNELS").is_some() {
+            options = options.kernels(coracle::KernelStyle::Hardware);
+        }
         let device = Device::open(options).wait()?;
         device.set_matmul_precision(self.placement.precision);
         Ok(device)
