@@ -307,11 +307,11 @@ fn drawn(model: &LanguageModel, sampling: Sampling) -> Outcome<Vec<u32>> {
 
 fn the_files_give_lengths_and_narrow_draws() -> Outcome {
     let with = |settings: Value| llama_with(json!({ GENERATION: settings }));
-    let limit = |settings| Outcome::Ok(with(settings)?.max_reply_len(10)?);
+    let limit = |settings| Outcome::Ok(with(settings)?.max_reply_len(10));
     assert_eq!(limit(json!({ "max_new_tokens": 7, "max_length": 5 }))?, Some(7));
     assert_eq!(limit(json!({ "max_length": 25 }))?, Some(15));
     assert_eq!(limit(json!({ "max_length": 20 }))?, None);
-    assert_refused(with(json!({ "max_length": 10 }))?.max_reply_len(10), &["max_length"]);
+    assert_eq!(limit(json!({ "max_length": 10 }))?, None);
 
     let (plain, hot) = (with(json!({}))?, Sampling::with_temperature(50.0, 1)?);
     let likeliest = drawn(&plain, Sampling::greedy())?;

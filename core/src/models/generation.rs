@@ -125,16 +125,22 @@ impl Generation {
         }
     }
 
-    pub fn max_reply_len(&self, prompt_len: usize) -> Result<Option<usize>> {
+    pub fn max_total_len(&self) -> Option<usize> {
         let Lengths { max_new_tokens, max_length } = self.lengths;
-        match max_length.filter(|&it| it != UNMEANT_MAX_LENGTH && max_new_tokens.is_none()) {
-            Some(limit) if limit <= prompt_len => Err(ErrorKind::Model(format!(
-                "the prompt has {prompt_len} tokens, and the model's max_length of {limit} leaves no \
-                 room for a reply; say how many tokens the reply may have"
-            ))
-            .into()),
-            Some(limit) => Ok(Some(limit - prompt_len)),
-            None => Ok(max_new_tokens),
+        max_length.filter(|&it| it != UNMEANT_MAX_LENGTH && max_new_tokens.is_none())
+    }
+
+    pub fn max_reply_len(&self, prompt_len: usize) -> Option<usize> {
+        match self.max_total_len() {
+            Some(limit) if limit <= prompt_len => {
+                tracing::warn!(
+                    "the prompt has {prompt_len} tokens, so the model's max_length of {limit} would \
+                     leave no room for a reply, and is passed over"
+                );
+                None
+            }
+            Some(limit) => Some(limit - prompt_len),
+            None => self.lengths.max_new_tokens,
         }
     }
 }

@@ -199,9 +199,15 @@ impl LanguageModel {
     }
 
     /// The most tokens that its files allow in a reply to a prompt of this length, if they say.
-    /// It is the limit for a caller that has none of its own.
-    pub fn max_reply_len(&self, prompt_len: usize) -> Result<Option<usize>> {
+    /// It is the limit for a caller that has none of its own. A `max_length` that the prompt has
+    /// reached already is passed over, with a warning in the log.
+    pub fn max_reply_len(&self, prompt_len: usize) -> Option<usize> {
         self.generation.max_reply_len(prompt_len)
+    }
+
+    /// The most tokens that its files allow in a prompt and its reply together, if they say.
+    pub fn max_total_len(&self) -> Option<usize> {
+        self.generation.max_total_len()
     }
 
     /// What is doubtful about its files or its adapter. Each was also logged.

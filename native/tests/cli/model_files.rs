@@ -12,6 +12,10 @@ use crate::{Run, coracle};
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], the_files_end_a_reply);
+    suite.add(&[], an_adapter_ends_a_reply_at_its_stop_strings);
+    suite.add(&[], max_length_drops_old_turns_and_ends_no_chat);
+    suite.add(&[], the_end_of_a_turn_is_not_doubled);
+    suite.add(&[], weights_in_double_are_refused_by_name);
     suite.add(&[], an_adapter_on_another_base_is_named);
     suite.add(&[], a_template_without_a_system_turn_is_named);
     suite.add(&[], equal_prompts_draw_apart);
@@ -42,6 +46,62 @@ fn the_files_end_a_reply() -> Outcome {
     let ends = json!({ "eos_token_id": b'b' });
     assert_eq!(reply(ends, &[])?, json!(["", "end_token"]));
     Ok(())
+}
+
+fn an_adapter_ends_a_reply_at_its_stop_strings() -> Outcome {
+    let mut variant = Variant::named("adapter::some_blocks");
+    let files = &mut variant.record["files"];
+    files["generation_config.json"] = json!({ "sequence_bias": [[[b'b'], 1e4]] });
+    files["adapter/generation_config.json"] = json!({ "stop_strings": ["bbb"] });
+    let (model, flags) = (variant.write()?, ["generate", "--prompt", "a", "--max-tokens", "5"]);
+    let adapter = model.path().join("adapter");
+    fs::copy(model.path().join("tokenizer.json"), adapter.join("tokenizer.json"))?;
+    assert_eq!(on(model.path(), &flags, "").json()?["text"], "bbbbb");
+    let result = on(model.path(), &flags, "").path("--adapter", &adapter).json()?;
+    assert_eq!([&result["text"], &result["stop_reason"]], ["bbb", "stop_string"]);
+    Ok(())
+}
+
+fn max_length_drops_old_turns_and_ends_no_chat() -> Outcome {
+    let settings = json!({ "max_length": 30, "sequence_bias": [[[b'b'], 1e4]] });
+    let model = Tiny::named("gpt2").write_with(&json!({ "generation_config.json": settings }))?;
+    let input = format!("a\nc\n{}\nd\n", "long ".repeat(8));
+    let turns = on(model.path(), &["chat", "--context", "64"], &input).json()?["turns"].take();
+    assert_eq!(turns[1]["prompt_tokens"], json!(b"U:c\nA:"));
+    // A message that is too long for it alone is answered to the end of the context.
+    let lengths = [0, 1, 2, 3].map(|at| turns[at]["text"].as_str().map_or(0, str::len));
+    assert!(lengths[..2] == [24, 24] && lengths[2] >= 19 && lengths[3] == 24, "{lengths:?}");
+    Ok(())
+}
+
+fn the_end_of_a_turn_is_not_doubled() -> Outcome {
+    let spelled = b":ok [END]".windows(2).map(|pair| json!([pair, 1e4])).collect::<Vec<_>>();
+    for stop in [" [END]", "[EN", "k"] {
+        let model = Tiny::named("gpt2").write_with(&json!({
+            "generation_config.json": { "sequence_bias": spelled, "stop_strings": stop },
+            "chat_template.jinja": "{% for m in messages %}{{ m.role[0] }}:{{ m.content }} [END]\
+                                    {% endfor %}{{ 'a:' if add_generation_prompt }}",
+        }))?;
+        let turns = on(model.path(), &["chat"], "x\ny\n").json()?["turns"].take();
+        let prompt = String::from_utf8(serde_json::from_value(turns[1]["prompt_tokens"].clone())?)?;
+        assert_eq!(prompt, "u:x [END]a:ok [END]u:y [END]a:");
+    }
+    Ok(())
+}
+
+fn weights_in_double_are_refused_by_name() -> Outcome {
+    let tiny = Tiny::named("gpt2");
+    let (model, mut header, mut end) = (tiny.write()?, json!({}), 0);
+    for (name, shape) in &tiny.shapes {
+        let start = end;
+        end += 8 * shape.iter().product::<usize>();
+        header[name] = json!({ "dtype": "F64", "shape": shape, "data_offsets": [start, end] });
+    }
+    let header = header.to_string().into_bytes();
+    let file = [(header.len() as u64).to_le_bytes().into(), header, vec![0; end]].concat();
+    fs::write(model.path().join("model.safetensors"), file)?;
+    let run = on(model.path(), &["generate", "--prompt", "a"], "");
+    run.fails_with(&["model.safetensors", "tensor transformer.", "F64", "float32"]).map(drop)
 }
 
 fn an_adapter_on_another_base_is_named() -> Outcome {

@@ -160,8 +160,8 @@ pub fn new_sampling(
 }
 
 #[wasm_bindgen(js_name = maxReplyLength)]
-pub fn max_reply_length(model: u32, prompt_length: usize) -> Thrown<Option<usize>> {
-    get::<TextModel>(model).model.max_reply_len(prompt_length).map_err(thrown)
+pub fn max_reply_length(model: u32, prompt_length: usize) -> Option<usize> {
+    get::<TextModel>(model).model.max_reply_len(prompt_length)
 }
 
 /// It waits for a step of an earlier reply that was left running.

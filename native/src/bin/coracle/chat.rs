@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Result, ensure};
 use coracle::{
     ErrorKind,
-    models::{Conversation, Generator, Message, Tokenizer},
+    models::{Conversation, Generator, Message, StopReason, Tokenizer},
 };
 use serde_json::json;
 
@@ -73,13 +73,21 @@ pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()
 
 impl Talk {
     fn answer(&mut self, text: &str, devices: &Devices<'_>) -> Result<Reply> {
-        let (context, mut asked) =
-            (self.generator.model().context_len(), self.conversation.clone());
-        let room = self.max_tokens.unwrap_or(USUAL_MAX_TOKENS).min(context / 2);
-        let prompt = asked.ask(text, &self.tokenizer, context, room)?;
+        let (model, mut asked) = (self.generator.model(), self.conversation.clone());
+        let context = model.context_len();
+        let own_limit = model.max_total_len().filter(|_| self.max_tokens.is_none());
+        let limit = own_limit.map_or(context, |it| it.min(context));
+        let room = self.max_tokens.unwrap_or(USUAL_MAX_TOKENS).min(limit / 2);
+        // Old turns give way to the limit, but only the context refuses a message.
+        let prompt = asked.ask(text, &self.tokenizer, context, context - limit + room)?;
         let dropped = self.conversation.messages().len() + 1 - asked.messages().len();
         if dropped > 0 {
-            note(format!("(the context is full, so the {dropped} oldest messages were dropped)"));
+            let cause = if limit < context {
+                "the model's max_length is near"
+            } else {
+                "the context is full"
+            };
+            note(format!("({cause}, so the {dropped} oldest messages were dropped)"));
         }
         let reply = Reply::generate(
             &mut self.generator,
@@ -88,10 +96,27 @@ impl Talk {
             self.max_tokens,
             self.show,
         )?;
-        asked.push(Message::assistant(&reply.text));
+        let mark = match self.generator.stop_reason() {
+            Some(StopReason::StopString) => self.tokenizer.turn_end().unwrap_or_default(),
+            _ => String::new(),
+        };
+        asked.push(Message::assistant(without_turn_end(&reply.text, &mark)));
         self.conversation = asked;
         Ok(reply)
     }
+}
+
+/// A reply without as much of the mark that ends a turn as it has, since the template adds that.
+fn without_turn_end<'a>(reply: &'a str, mark: &str) -> &'a str {
+    let is_mark = |tail: &str| {
+        [mark, mark.trim_start()].iter().any(|mark| {
+            // The last token may reach past the mark.
+            let rest = tail.strip_prefix(mark.trim_end()).filter(|_| !mark.trim().is_empty());
+            mark.starts_with(tail)
+                || rest.is_some_and(|it| !it.trim_end().contains(char::is_whitespace))
+        })
+    };
+    reply.char_indices().find(|it| is_mark(&reply[it.0..])).map_or(reply, |it| &reply[..it.0])
 }
 
 /// The next line that is not blank, or `None` at the end of the input.

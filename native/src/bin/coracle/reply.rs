@@ -64,7 +64,7 @@ impl Reply {
     ) -> Result<Vec<Self>> {
         let (model, mut replies) = (generators[0].model().clone(), Vec::new());
         for (generator, prompt) in generators.iter_mut().zip(prompts) {
-            let max_tokens = setup::max_tokens(max_tokens, &model, prompt.len())?;
+            let max_tokens = setup::max_tokens(max_tokens, &model, prompt.len());
             let cached_tokens = generator.start(prompt, max_tokens)?;
             replies.push((
                 Self { cached_tokens, prompt: prompt.clone(), ..Self::default() },

@@ -65,9 +65,8 @@ pub struct Loaded {
 }
 
 /// The most tokens in the reply to a prompt of this length. `given` is --max-tokens.
-pub fn max_tokens(given: Option<usize>, model: &LanguageModel, prompt_len: usize) -> Result<usize> {
-    let usual = || Ok(model.max_reply_len(prompt_len)?.unwrap_or(USUAL_MAX_TOKENS));
-    given.map_or_else(usual, Ok)
+pub fn max_tokens(given: Option<usize>, model: &LanguageModel, prompt_len: usize) -> usize {
+    given.or_else(|| model.max_reply_len(prompt_len)).unwrap_or(USUAL_MAX_TOKENS)
 }
 
 fn sampling(arguments: &Generation) -> Result<Sampling> {
