@@ -17,7 +17,28 @@ fn is_format(word: &str) -> bool {
         || ["gguf", "f16", "f32", "bf16", "fp16", "fp32", "bnb", "unsloth"].contains(&word)
 }
 
+/// The words of folders that training writes. Such a name means nothing without the folder above.
+const STAGES: &str = "best checkpoint ckpt diverged epoch export final finetuned full global hf iter \
+                      last latest merged model out output result run saved sft step tuned v weights";
+
+fn without_numbers(name: &str) -> String {
+    name.replace(|it: char| it.is_ascii_digit(), "")
+}
+
 impl Name {
+    fn folder(&self) -> Option<&str> {
+        self.parts.iter().rev().nth(1).map(String::as_str)
+    }
+
+    /// Whether it and `other` look like the results of two runs, and not like a model and its copy.
+    fn is_run_beside(&self, other: &Self) -> bool {
+        let name = without_numbers(self.parts.last().map_or("", String::as_str));
+        let is_stage =
+            name.split('-').all(|word| word.is_empty() || STAGES.split(' ').any(|it| it == word));
+        let [own, others] = [self, other].map(|it| it.folder().map(without_numbers));
+        !self.is_on_hub && (own == others || is_stage && other.folder() != Some("models"))
+    }
+
     fn of(text: &str) -> Self {
         let text = text.to_lowercase();
         let all: Vec<&str> =
@@ -51,7 +72,12 @@ pub(super) fn may_mean(base: &str, model: &str) -> bool {
     let (base, model) = (Name::of(base), Name::of(model));
     // A hub's model may be copied into any folder of its name.
     let is_copy = (may_be_id || base.is_on_hub) != model.is_on_hub;
-    let depth = if is_copy || base.is_converted || model.is_converted { 1 } else { usize::MAX };
+    let may_have_moved = is_copy || base.is_converted || model.is_converted;
+    let depth = match may_have_moved {
+        true if base.is_run_beside(&model) => 2,
+        true => 1,
+        false => usize::MAX,
+    };
     base.parts.iter().rev().zip(model.parts.iter().rev()).take(depth).all(|(a, b)| a == b)
 }
 
@@ -75,6 +101,11 @@ mod tests {
             ("Org/Alder-1.5B", "https://example.com/Org/Birch/resolve/main/", false),
             ("Org/Alder-1.5B", "files/alder-1.5b-q4_k_m-00001-of-00002.gguf", true),
             ("someone/Alder-1.5B-GGUF:Q4_K_M", cached, true),
+            ("run1/checkpoint-500", "run2/checkpoint-500", false),
+            ("run1/checkpoint-500", "/work/run1/checkpoint-500", true),
+            ("poems/final_model", "/work/letters/final_model", false),
+            ("run1/alder", "run2/alder", false),
+            ("Org/Alder-1.5B", "models/Alder-1.5B", true),
             ("/runs/first/final", "/runs/second/final", false),
         ] {
             assert_eq!(super::may_mean(base, model), is_same, "{base} and {model}");
