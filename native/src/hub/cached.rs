@@ -13,6 +13,7 @@ use crate::{Folder, Wait};
 
 const GENERATION: &str = "generation_config.json";
 const MODULES: &str = "modules.json";
+const READER_SETTINGS: &str = "sentence_bert_config.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
 
@@ -24,6 +25,8 @@ pub(super) struct Gaps {
     /// Few models have them, or they repeat what the cached files say. A program that fetched the
     /// whole model may not have looked for them.
     pub unlikely: Vec<String>,
+    /// Hardly any model has them, so they are asked for, but not worth a warning.
+    pub rare: Vec<String>,
 }
 
 pub(super) struct Cached<'a> {
@@ -44,7 +47,7 @@ impl<'a> Cached<'a> {
         let mut required = vec![CONFIG.into(), TOKENIZER.into()];
         required.extend(self.weights());
         required.retain(|file: &String| !is_sound(file));
-        let mut gaps = Gaps { needed: required, unlikely: Vec::new() };
+        let mut gaps = Gaps { needed: required, ..Gaps::default() };
 
         let optional: Vec<String> = match optional_files(&self.folder).wait() {
             Ok(files) => files.iter().map(ToString::to_string).collect(),
@@ -55,6 +58,7 @@ impl<'a> Cached<'a> {
         for file in optional.into_iter().filter(|file| !is_sound(file)) {
             match self.exists(&file) {
                 Some(false) => {}
+                None if self.is_rare(&file, generates) => gaps.rare.push(file),
                 None if !self.is_decisive(&file, generates) => gaps.unlikely.push(file),
                 _ if gaps.needed.contains(&file) => {}
                 _ => gaps.needed.push(file),
@@ -88,22 +92,32 @@ impl<'a> Cached<'a> {
         }
     }
 
-    /// Whether the lack of a file would change the results of a usual model. Every program that has
-    /// run the model has looked for these.
-    fn is_decisive(&self, file: &str, generates: bool) -> bool {
-        let modules = self.json(MODULES);
-        let is_pooling = |module: &Value| {
-            module["type"].as_str().is_some_and(|it| it.ends_with("Pooling"))
+    /// Whether a file has the settings of one of an embedder's modules of some kind.
+    fn configures(&self, file: &str, kind: &str) -> bool {
+        let is_it = |module: &Value| {
+            module["type"].as_str().is_some_and(|it| it.ends_with(kind))
                 && module["path"].as_str().is_some_and(|it| file == format!("{it}/{CONFIG}"))
         };
+        self.json(MODULES).as_array().is_some_and(|all| all.iter().any(is_it))
+    }
+
+    fn is_rare(&self, file: &str, generates: bool) -> bool {
+        file.starts_with("additional_chat_templates/")
+            || file.starts_with("chat_template.") && !generates
+            || file.starts_with("sentence_") && file != READER_SETTINGS
+            || self.configures(file, "Normalize")
+    }
+
+    /// Whether the lack of a file would change the results of a usual model.
+    fn is_decisive(&self, file: &str, generates: bool) -> bool {
         match file {
             TOKENIZER_CONFIG | GENERATION => true,
             "chat_template.jinja" => {
                 generates && self.json(TOKENIZER_CONFIG)["chat_template"].is_null()
             }
             MODULES => !generates,
-            "sentence_bert_config.json" => !modules.is_null(),
-            _ => modules.as_array().is_some_and(|all| all.iter().any(is_pooling)),
+            READER_SETTINGS | "config_sentence_transformers.json" => !self.json(MODULES).is_null(),
+            _ => self.configures(file, "Pooling"),
         }
     }
 

@@ -150,7 +150,7 @@ impl Hub {
         let Some(commit) = repository.main() else {
             return self.fetch_newest(&self.client(model, None)?, repository, false);
         };
-        let Gaps { needed, unlikely } = Cached::new(repository, &commit).gaps();
+        let Gaps { needed, unlikely, rare } = Cached::new(repository, &commit).gaps();
         if !needed.is_empty() {
             let lack = format!("is cached only in part, without {}", needed.join(", "));
             let client = self.client(model, Some(&lack))?;
@@ -158,15 +158,17 @@ impl Hub {
                 .fetch_newest(&client, repository, false)
                 .map_err(|error| ErrorKind::Model(format!("{model} {lack}: {error}")).into());
         }
-        if !unlikely.is_empty() {
+        if !unlikely.is_empty() || !rare.is_empty() {
             // The model can run, so the hub is not waited for, nor asked for a newer revision.
             let ask = |client: Client<'_>| self.fetch(&client.hasty(), repository, &commit, false);
             if let Err(error) = self.client(model, None).and_then(ask) {
                 tracing::debug!("{error}");
-                tracing::warn!(
-                    "{model} runs without {}, which it may have; run `coracle download {model}` once the hub can be reached",
-                    unlikely.join(", ")
-                );
+                if !unlikely.is_empty() {
+                    tracing::warn!(
+                        "{model} runs without {}, which it may have; run `coracle download {model}` once the hub can be reached",
+                        unlikely.join(", ")
+                    );
+                }
             }
         }
         Ok(repository.snapshot(&commit))

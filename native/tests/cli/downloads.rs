@@ -442,6 +442,7 @@ fn a_partly_cached_model_does_not_run() -> Outcome {
     for (files, lacking) in [
         (&[TEMPLATE_FILE][..], "modules.json"),
         (&[TEMPLATE_FILE, "modules.json"], "1_Pooling/config.json"),
+        (&[TEMPLATE_FILE, "modules.json"], "config_sentence_transformers.json"),
     ] {
         hub.fill(files, &["sentence_bert_config.json"])?;
         let run = hub.serve(coracle(&["embed", ID, "--text", "a", "--device", "cpu"]));
@@ -456,6 +457,7 @@ fn a_cache_that_another_program_filled_runs_offline() -> Outcome {
     let warns = |run: Run| {
         let (text, notes) = run.succeeds()?;
         assert_eq!(text, wanted);
+        assert!(!notes.contains("additional_chat_templates"), "{notes}");
         Outcome::Ok(notes.contains("runs without"))
     };
     // It looked for fewer files than coracle does. The hub settles that once, if it is not busy.
@@ -463,6 +465,12 @@ fn a_cache_that_another_program_filled_runs_offline() -> Outcome {
     assert!(warns(hub.offline())?);
     hub.trouble("HEAD", "config.json", 429, &[("retry-after", "300")]);
     assert!(warns(hub.generate())? && !warns(hub.generate())? && !warns(hub.offline())?);
+
+    // Only names are left that hardly any model has.
+    let usual = "generation_config.json special_tokens_map.json added_tokens.json \
+                 chat_template.json chat_template.jinja adapter_config.json";
+    hub.fill(&[TEMPLATE_FILE], &usual.split(' ').collect::<Vec<_>>())?;
+    assert!(!warns(hub.offline())?);
 
     // It took the whole repository, and marked nothing.
     hub.fill(&[TEMPLATE_FILE, ".gitattributes"], &[])?;
