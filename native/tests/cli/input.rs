@@ -5,6 +5,7 @@ use std::{fs, io::Write};
 use coracle::Device;
 use coracle_native::{load_checkpoint, save_checkpoint};
 use coracle_tests::{
+    gguf::GgufFile,
     harness::{Outcome, Suite, assert_mentions},
     tiny::Tiny,
 };
@@ -22,6 +23,9 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], tables_and_archives_are_refused_by_name);
     suite.add(&[], prose_is_not_taken_for_a_table_or_json);
     suite.add(&[], tools_and_reasoning_are_trained_on);
+    suite.add(&[], what_is_left_out_anywhere_is_named);
+    suite.add(&[], a_turn_of_weight_0_is_not_trained_on);
+    suite.add(&[], version_1_goes_on_with_its_gguf_tokens);
     suite.add(&[], a_tuned_model_stops_at_the_end_of_its_turn);
     suite.add(&[], version_1_goes_on_without_blank_lines);
     suite.add(&[], version_1_goes_on_with_its_chats_and_its_day);
@@ -124,6 +128,13 @@ fn tables_and_archives_are_refused_by_name() -> Outcome {
         ("a.txt", b"Boats\n\nID; Text\n1; The river, at dawn.\n;\n", "CSV"),
         ("a.txt", b"1,\"The river, at dawn.\"\n2,A boat\n", "CSV"),
         ("a.txt", b"text\nThe river\nA boat\n", "CSV"),
+        ("a.txt", b"review, sentiment\ngreat film, positive\ndull, negative\n", "CSV"),
+        ("a.txt", b"film, mood\ngreat film, good\ndull, bad\n", "CSV"),
+        ("a.txt", b"review,stars\nLong, but good,4\nDull,1\n", "CSV"),
+        ("a.txt", b"opinion,points\nLong, but good,4\nDull,1\n", "CSV"),
+        ("a.txt", b"sentence\nThe river, at dawn.\nA boat\n", "CSV"),
+        ("a.txt", "很好看,好\n太长了,差\n不错,好\n没意思,差\n".as_bytes(), "CSV"),
+        ("a.txt", b"ham\tSee you soon.\nspam\tWin a boat!\n", "TSV"),
         ("a.txt", b"When?\tAt noon, or so.\nWhere?\tHere.\n", "TSV"),
         ("a.txt", b"[\"The river\", \"A boat\"]", "JSON"),
         ("a.txt", b"[{\"text\": \"The river\"},\n", "cut off"),
@@ -147,6 +158,10 @@ fn prose_is_not_taken_for_a_table_or_json() -> Outcome {
     for text in [
         "Row, row\nSow, sow\nMow, mow\n",
         "\tOne paragraph.\n\tAnother.\n",
+        "河水向东流,小船慢慢走。\n两岸青山远,天边一只鸥。\n",
+        "ROMEO\tIs the river wide?\nJULIET\tIt is, my lord.\nROMEO\tThen row.\n",
+        "Summary\nThe river is wide.\n",
+        include_str!("../../../README.md"),
         "let a = 1;\nlet b = 2;\n",
         "[1] A note.\n[2] Another.\n",
         "Question\nIs it wide?\nAnswer\nIt is, at 1,000 feet.\n",
@@ -177,6 +192,70 @@ fn tools_and_reasoning_are_trained_on() -> Outcome {
         r#"[{"b": 1, "a": "é"}]u:Hi;a:{% generation %}Hm[1e-05];{% endgeneration %}t:7;a:{% generation %}Ho;{% endgeneration %}"#,
     )?;
     assert_eq!(job.hash_of("a.json", chat(&["", ""]))?, got);
+    Ok(())
+}
+
+fn what_is_left_out_anywhere_is_named() -> Outcome {
+    let reply = |thought: &str, calls: &[u8]| json!({ "role": "assistant", "content": "Ho", "reasoning_content": thought, "tool_calls": calls });
+    let record = |first: Value| {
+        let user = json!({ "role": "user", "content": "Hi" });
+        json!({ "messages": [user, first, user, reply("So", &[])] }).to_string()
+    };
+    let job = Job::with_data(record(reply("", &[1])))?;
+    job.set_template(
+        "{% for m in messages %}{{ m.role[0] }}:{{ m.reasoning_content if loop.last }}{{ m.content }}\
+         {{ m.tool_calls[0] if m.tool_calls }};{% endfor %}{{ 'a:' if add_generation_prompt }}",
+    )?;
+    assert!(!job.run("whole", ONE_STEP).succeeds()?.1.contains("not trained on"));
+    fs::write(&job.data, record(reply("Hm", &[1])))?;
+    assert_mentions(&job.run("early", ONE_STEP).succeeds()?.1, &["reasoning_content (in part)"]);
+    fs::write(&job.data, record(reply("", &[1, 2])))?;
+    job.run("calls", ONE_STEP).fails_with(&["tool_calls", "in full"])?;
+    fs::write(&job.data, json!({ "text": "Row", "completion": "on" }).to_string())?;
+    assert_mentions(&job.run("text", ONE_STEP).succeeds()?.1, &["not trained on: completion"]);
+    Ok(())
+}
+
+fn a_turn_of_weight_0_is_not_trained_on() -> Outcome {
+    let weighted = |first: &str, second: &str| {
+        chat(&["Hi", "No", "Eh", "Ho"])
+            .replace("\"No\"", &format!("\"No\",\"weight\":{first}"))
+            .replace("\"Ho\"", &format!("\"Ho\",\"weight\":{second}"))
+    };
+    let mut job = Job::with_data(weighted("0.5", "1"))?;
+    job.run("out", ONE_STEP).fails_with(&["line 1", "0 or 1"])?;
+    fs::write(&job.data, weighted("0", "0"))?;
+    job.run("out", ONE_STEP).fails_with(&["nothing to learn"])?;
+    let got = job.hash_of("a.json", weighted("0", "1"))?;
+    job.set_template("U:Hi\nA:No\nU:Eh\nA:{% generation %}Ho\n{% endgeneration %}")?;
+    assert_eq!(job.hash_of("a.json", chat(&["", ""]))?, got);
+    Ok(())
+}
+
+fn version_1_goes_on_with_its_gguf_tokens() -> Outcome {
+    let mut job = Job::with_data("Row</s> the cafe\u{301}<x>  on\n".repeat(3))?;
+    let mut file = GgufFile::of(&Tiny::named("llama2"))?;
+    let mut write = |name: &str, end: &str, is_plain: bool| {
+        let tokens = file.metadata["tokenizer.ggml.tokens"].as_array().ok_or("it has no tokens")?;
+        let tokens = [&tokens[..256], &[json!(end), json!("<x>")]].concat();
+        let mut kinds = [1; 258];
+        (kinds[257], kinds[usize::from(b'w')]) = (3, if is_plain { 1 } else { 5 });
+        file.set("tokenizer.ggml.tokens", tokens);
+        file.set("tokenizer.ggml.token_type", kinds.to_vec());
+        file.set("tokenizer.ggml.normalizer.nfc", !is_plain);
+        file.set("general.name", if is_plain { "Alder" } else { "Phi-3" });
+        file.write(&job.out(name)).map(|()| job.out(name))
+    };
+    // Version 1 made nothing of what sets these two apart.
+    let (plain, marked) = (write("plain.gguf", "<y>", true)?, write("marked.gguf", "</s>", false)?);
+    let flags = "--seq-len 9 --lora-rank 2 --steps";
+    job.model = plain;
+    let want = job.losses("whole", &format!("{flags} 2"))?;
+    job.losses("old", &format!("{flags} 1"))?;
+    job.model = marked;
+    job.run("old", "--steps 2 --resume").fails_with(&["had data with the hash"])?;
+    job.relabel("old")?;
+    assert_eq!(job.losses("old", "--steps 2 --resume")?, want[1..]);
     Ok(())
 }
 

@@ -14,6 +14,7 @@ use coracle_tests::{
 use crate::{
     Run,
     finetune::{Job, TEXT, chat},
+    generate,
 };
 
 pub fn register(suite: &mut Suite) {
@@ -24,6 +25,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add(&[], a_divergence_keeps_the_last_good_step);
     suite.add(&[], a_slow_divergence_adds_up_over_resumes);
+    suite.add(&[], the_best_step_is_kept_until_another_is_as_good);
     suite.add(&[], a_fresh_run_overwrites_nothing);
     suite.add(&[], a_resumed_run_overwrites_only_its_own_files);
 }
@@ -138,6 +140,51 @@ fn a_slow_divergence_adds_up_over_resumes() -> Outcome {
         losses.extend(serde_json::from_str::<serde_json::Value>(&stdout)?["losses"][0].as_f64());
     }
     Err(format!("it took {losses:?} as sound").into())
+}
+
+/// Trains well, and then at a rate that creeps up until a save is worse than the one before. Returns
+/// the step before that.
+fn creep_past_the_best(job: &Job, out: &str) -> Outcome<i32> {
+    job.losses(out, "--seq-len 200 --batch-size 1 --steps 25 --lr 1e-2")?;
+    for step in 25..80 {
+        let (before, lr) = (saved_files(job, out), 0.01 * 1.15f64.powi(step - 24));
+        // The name that the run would take first is the user's.
+        let mine = job.out(&format!("{out}/best-{step}"));
+        fs::write(&mine, "mine")?;
+        let said = job.run(out, &format!("--steps {} --resume --lr {lr}", step + 1)).succeeds()?.1;
+        assert_eq!(fs::read_to_string(mine)?, "mine");
+        if said.contains(&format!("best-{step}-2")) {
+            assert!(saved_files(job, &format!("{out}/best-{step}-2")) == before);
+            return Ok(step);
+        }
+    }
+    Err("no step was kept".into())
+}
+
+fn saved_files(job: &Job, out: &str) -> [Option<Vec<u8>>; 3] {
+    ["checkpoint.safetensors", "model.safetensors", "config.json"]
+        .map(|it| fs::read(job.out(out).join(it)).ok())
+}
+
+fn the_best_step_is_kept_until_another_is_as_good() -> Outcome {
+    let job = job()?;
+    for (out, is_worked_in) in [("left", false), ("used", true)] {
+        let step = creep_past_the_best(&job, out)?;
+        let (name, resume) =
+            (format!("best-{step}-2"), |steps| format!("--resume --steps {steps}"));
+        let folder = format!("{out}/{name}");
+        let kept = saved_files(&job, &folder);
+        job.run(out, &format!("{} --lr 3 --checkpoint-every 1", resume(step + 3)))
+            .fails_with(&["diverged", &name])?;
+        assert!(saved_files(&job, &folder) == kept);
+        generate(&job.out(&folder)).args(&["--device", "cpu"]).succeeds()?;
+        if is_worked_in {
+            assert_eq!(job.losses(&folder, &resume(step + 1))?.len(), 1);
+        }
+        job.losses(out, &format!("{} --lr 3e-3", resume(step + 60)))?;
+        assert_eq!(job.out(&folder).exists(), is_worked_in);
+    }
+    Ok(())
 }
 
 fn a_fresh_run_overwrites_nothing() -> Outcome {

@@ -3,7 +3,7 @@
 use minijinja::{Value, value::ValueKind};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
-use super::message::{Entries, Message, entries, set};
+use super::message::{Entries, Message, WEIGHT, entries, set};
 
 /// Messages, with the tools and other variables that a chat template takes.
 ///
@@ -17,7 +17,7 @@ use super::message::{Entries, Message, entries, set};
 ///                "tools": [{"type": "function", "function": {"name": "tide_table"}}]}"#;
 /// let mut chat = serde_json::from_str::<Chat>(text)?.with("enable_thinking", false);
 /// chat.messages.push(Message::assistant("At noon.").with("reasoning_content", "Low tide was at six."));
-/// assert_eq!(chat.keys(), ["tools", "reasoning_content"]);
+/// assert_eq!(chat.messages.len(), 2);
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,25 @@ pub struct Chat {
     /// Its turns.
     pub messages: Vec<Message>,
     pub(in crate::models) variables: Entries,
+}
+
+/// The entries without each one that is not empty or false, and without either end of each list.
+fn shortened(entries: &Entries) -> impl Iterator<Item = (String, Entries)> {
+    let given = entries.iter().enumerate().filter(|(_, it)| it.1.is_true());
+    given.flat_map(move |(at, (key, value))| {
+        let mut all = vec![entries.clone()];
+        all[0].remove(at);
+        let list = value.try_iter().ok().filter(|_| value.kind() == ValueKind::Seq);
+        let items: Vec<Value> = list.into_iter().flatten().collect();
+        if items.len() > 1 {
+            for part in [&items[1..], &items[..items.len() - 1]] {
+                let mut entries = entries.clone();
+                entries[at].1 = part.iter().cloned().collect();
+                all.push(entries);
+            }
+        }
+        all.into_iter().map(move |it| (key.clone(), it))
+    })
 }
 
 impl Chat {
@@ -40,21 +59,29 @@ impl Chat {
         self
     }
 
-    /// Its variables, and the keys of its messages besides `role` and `content`, that are not empty
-    /// or false.
+    /// Copies of it that each differ in one part, with the name of that part. A template that gives
+    /// the same text for a copy does not show the part.
     #[doc(hidden)]
-    pub fn keys(&self) -> Vec<&str> {
-        let all = self.variables.iter().chain(self.messages.iter().flat_map(|it| &it.entries));
-        all.filter(|it| it.1.is_true()).map(|it| it.0.as_str()).collect()
-    }
-
-    /// The same chat without one of its [`keys`](Self::keys).
-    #[doc(hidden)]
-    #[must_use]
-    pub fn without(mut self, key: &str) -> Self {
-        self.variables.retain(|it| it.0 != key);
-        self.messages.iter_mut().for_each(|message| message.entries.retain(|it| it.0 != key));
-        self
+    pub fn variants(&self) -> impl Iterator<Item = (String, Self)> {
+        let of_variables = shortened(&self.variables)
+            .map(|(key, variables)| (key, Self { messages: self.messages.clone(), variables }));
+        let of_messages = self.messages.iter().enumerate().flat_map(move |(at, message)| {
+            let keys = shortened(&message.entries)
+                .filter(|it| it.0 != WEIGHT || message.role != "assistant")
+                .map(|(key, entries)| (key, Message { entries, ..message.clone() }));
+            // It changes at its start, where reasoning lies that templates cut off.
+            let content = (!message.content.trim().is_empty()).then(|| {
+                let content = format!("\u{fffc}{}", message.content);
+                let name = format!("messages of the role {}", message.role);
+                (name, Message { content, ..message.clone() })
+            });
+            keys.chain(content).map(move |(name, message)| {
+                let mut chat = self.clone();
+                chat.messages[at] = message;
+                (name, chat)
+            })
+        });
+        of_variables.chain(of_messages)
     }
 
     fn from_value(object: &Value) -> Result<Self, String> {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 /// Keys and their values, in the order that a template sees.
 pub(super) type Entries = Vec<(String, Value)>;
 
+/// The key that keeps a message of the assistant out of the loss, if it is 0.
+pub(super) const WEIGHT: &str = "weight";
+
 /// The entries of an object, less those that are null.
 pub(super) fn entries(object: &Value) -> Option<Entries> {
     let pairs = object.as_object().filter(|_| object.kind() == ValueKind::Map)?.try_iter_pairs()?;
@@ -70,6 +73,18 @@ impl Message {
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
         set(&mut self.entries, key, value);
         self
+    }
+
+    /// Whether its weight is 1 or 0, unless it is neither.
+    pub(in crate::models) fn is_trained_on(&self) -> Option<bool> {
+        let Some((_, weight)) = self.entries.iter().find(|it| it.0 == WEIGHT) else {
+            return Some(true);
+        };
+        match weight.to_string().to_lowercase().as_str() {
+            "0" | "0.0" | "false" => Some(false),
+            "1" | "1.0" | "true" => Some(true),
+            _ => None,
+        }
     }
 
     /// As a template sees it.

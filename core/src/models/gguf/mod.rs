@@ -26,13 +26,15 @@ const VERSION: (&str, u64) = ("coracle.version", 1);
 pub struct GgufModel {
     file: Gguf,
     architecture: String,
+    /// See [`Self::with_version_1_tokenizer`].
+    is_version_1: bool,
 }
 
 impl GgufModel {
     /// Opens a file in a folder, with its other parts if it is split. It reads only headers.
     pub async fn open(files: &dyn Files, file: &str) -> Result<Self> {
         let file = Gguf::open_in(files, file).await?;
-        let model = Self { architecture: String::new(), file };
+        let model = Self { architecture: String::new(), file, is_version_1: false };
         let architecture = model.get("general.architecture").as_str().unwrap_or("none");
         match architecture {
             _ if model.get("general.type") == "adapter" => {
@@ -50,6 +52,16 @@ impl GgufModel {
             }
         }
         Ok(Self { architecture: architecture.into(), ..model })
+    }
+
+    /// The same model with the tokenizer that version 1 of `coracle finetune` made of it. Its stored
+    /// runs hold a hash of their tokens, so that may not change: a token has the kind and the role that
+    /// the file gives it, none is left out or takes spaces, text is not normalised, and only normal
+    /// tokens merge.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_version_1_tokenizer(self) -> Self {
+        Self { is_version_1: true, ..self }
     }
 
     /// Hands `sink` a file of this kind that holds a language model with its matrices quantised. It
@@ -118,7 +130,7 @@ impl GgufModel {
                 return Ok(self.get(&format!("{OWN}.file.{file}")).as_str().map(Into::into));
             }
             "config.json" => self.config().await?,
-            generation::FILE => self.generation_config(),
+            generation::FILE if !self.is_version_1 => self.generation_config(),
             "tokenizer.json" => self.tokenizer()?,
             "tokenizer_config.json" => self.tokenizer_config(),
             _ => return Ok(None),

@@ -43,8 +43,12 @@ impl GgufModel {
         config
     }
 
+    fn has_option(&self, key: &str) -> bool {
+        self.vocabulary(key) == true && !self.is_version_1
+    }
+
     pub(super) fn tokenizer(&self) -> Result<Value> {
-        if let Some(key) = UNSUPPORTED.into_iter().find(|key| self.vocabulary(key) == true) {
+        if let Some(key) = UNSUPPORTED.into_iter().find(|key| self.has_option(key)) {
             return Err(self.refusal(format!("its tokenizer.ggml.{key} is not supported")));
         }
         let tokens = self.tokens();
@@ -60,9 +64,12 @@ impl GgufModel {
             }
         };
         let (mut ids, mut added) = (Map::new(), Vec::new());
-        let padding = padding(&tokens, &tokenizer["model"]["merges"]);
+        let padding = match self.is_version_1 {
+            true => FxHashSet::default(),
+            false => padding(&tokens, &tokenizer["model"]["merges"]),
+        };
         let name = self.get("general.name").as_str().unwrap_or_default().to_lowercase();
-        let is_phi3 = name.contains("phi-3") || name.contains("phi3");
+        let is_phi3 = (name.contains("phi-3") || name.contains("phi3")) && !self.is_version_1;
         for (id, &(text, kind)) in tokens.iter().enumerate().filter(|it| !padding.contains(it.1.0))
         {
             ids.entry(text).or_insert(json!(id));
@@ -128,7 +135,7 @@ impl GgufModel {
         let steps: Vec<_> = patterns.iter().map(split).chain([bytes.clone()]).collect();
         let merges = self.vocabulary("merges").as_array().into_iter().flatten();
         let merges: Vec<_> = merges.filter_map(|it| it.as_str()?.split_once(' ')).collect();
-        let composes = self.vocabulary("normalizer.nfc") == true;
+        let composes = self.has_option("normalizer.nfc");
         let tokenizer = json!({
             "normalizer": composes.then(|| json!({ "type": "NFC" })),
             "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
@@ -142,8 +149,8 @@ impl GgufModel {
     /// merges, that is every way to cut a token in two, by that score.
     fn sentence_piece(&self, tokens: &[(&str, u64)]) -> Value {
         let all = || tokens.iter().copied();
-        let pieces =
-            || all().enumerate().filter(|(_, (_, kind))| matches!(*kind, 0 | NORMAL | UNUSED));
+        let kinds: &[u64] = if self.is_version_1 { &[NORMAL] } else { &[0, NORMAL, UNUSED] };
+        let pieces = || all().enumerate().filter(|(_, (_, kind))| kinds.contains(kind));
         let ids: FxHashMap<&str, usize> = pieces().map(|(id, (text, _))| (text, id)).collect();
         let (scores, mut merges) = (self.vocabulary("scores"), Vec::new());
         for (id, (text, _)) in pieces() {

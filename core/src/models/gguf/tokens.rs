@@ -53,6 +53,9 @@ impl GgufModel {
     /// Each with its kind.
     pub(super) fn tokens(&self) -> Vec<(&str, u64)> {
         let mut tokens: Vec<_> = self.listed_tokens().collect();
+        if self.is_version_1 {
+            return tokens;
+        }
         let unnamed = GAP_ROLES.iter().filter(|(role, _)| self.special(role).is_none());
         let by_text = unnamed.filter_map(|(_, texts)| self.first_among(texts));
         for id in by_text.chain(self.ends_by_text()) {
@@ -82,7 +85,8 @@ impl GgufModel {
         let text = |id: usize| Some((id, self.vocabulary("tokens").get(id)?.as_str()?));
         let named = self.vocabulary(&format!("{role}_token_id")).as_u64();
         let sentence_piece = ["unknown", "bos", "eos"].iter().position(|&it| it == role);
-        let usual = sentence_piece.filter(|_| self.vocabulary("model") == "llama");
+        let usual =
+            sentence_piece.filter(|_| self.vocabulary("model") == "llama" && !self.is_version_1);
         named.and_then(|id| text(id.try_into().ok()?)).or(usual.and_then(text))
     }
 

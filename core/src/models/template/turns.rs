@@ -20,6 +20,25 @@ pub fn rewritten(at: usize) -> Error {
     ErrorKind::Model(format!("the model's chat template rewrites message {}", at + 1)).into()
 }
 
+/// The spans of the assistant's turns, without those whose weight is 0.
+fn weighed(chat: &Chat, spans: Vec<Range<usize>>) -> Result<Vec<Range<usize>>> {
+    let turns = chat.messages.iter().filter(|it| it.role == "assistant");
+    let problem = match turns.map(Message::is_trained_on).collect::<Option<Vec<_>>>() {
+        None => "the \"weight\" of a message must be 0 or 1",
+        Some(counts) if !counts.contains(&false) => return Ok(spans),
+        Some(counts) if !counts.contains(&true) => {
+            "every message of the assistant has a \"weight\" of 0, so there is nothing to learn"
+        }
+        Some(counts) if counts.len() != spans.len() => {
+            "a \"weight\" of 0 needs a chat template with one generation tag for each turn"
+        }
+        Some(counts) => {
+            return Ok(spans.into_iter().zip(counts).filter(|it| it.1).map(|it| it.0).collect());
+        }
+    };
+    Err(ErrorKind::Model(problem.into()).into())
+}
+
 impl Template {
     /// The text of a whole chat, and the bytes of it that the assistant says. Those are what the
     /// template's generation tags hold, or else each of its turns with the mark that ends it.
@@ -35,7 +54,7 @@ impl Template {
                 spans.push(self.turn(chat, at, &text, time)?);
             }
         }
-        Ok((text, spans))
+        Ok((text, weighed(chat, spans)?))
     }
 
     /// What comes after the assistant's last words in a chat.

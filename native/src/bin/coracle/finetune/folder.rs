@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs::{self, File, TryLockError},
-    path::Path,
+    path::{Path, PathBuf},
     str::FromStr,
 };
 
@@ -36,6 +36,12 @@ pub fn fingerprint(model: &LanguageModel) -> Result<String> {
         );
     }
     Ok(format!("{:x}", hash.finalize()))
+}
+
+/// A path in `folder` that nothing has yet: `name`, or that with a number.
+pub fn unused_name(folder: &Path, name: &str) -> Option<PathBuf> {
+    let numbered = (2..=100).map(|at| folder.join(format!("{name}-{at}")));
+    [folder.join(name)].into_iter().chain(numbered).find(|it| it.symlink_metadata().is_err())
 }
 
 pub struct RunFolder<'a> {

@@ -63,17 +63,21 @@ pub struct Health {
     at_once: usize,
     /// There is none until the weights are first measured.
     pub record: Option<Record>,
+    /// On the sample, when the weights were last measured.
+    pub loss: f32,
 }
 
 impl Health {
     pub fn new(examples: &Examples, at_once: usize, record: Option<Record>) -> Self {
-        Self { sample: examples.sample(SAMPLE_TARGETS, MOST_IN_SAMPLE), at_once, record }
+        let sample = examples.sample(SAMPLE_TARGETS, MOST_IN_SAMPLE);
+        Self { sample, at_once, record, loss: f32::INFINITY }
     }
 
-    /// Takes the weights as they are for the standard, unless there is one.
+    /// Measures the weights, and takes them for the standard, unless there is one.
     pub fn start(&mut self, trainer: &Trainer<'_>) -> Result<()> {
-        if self.record.is_none() {
-            self.symptom(trainer)?;
+        match self.record {
+            None => drop(self.symptom(trainer)?),
+            Some(_) => self.loss = trainer.evaluate(&self.sample, self.at_once)?,
         }
         Ok(())
     }
@@ -90,6 +94,7 @@ impl Health {
         ensure!(largest.is_finite(), "step {step} left weights that are not finite; {remedy}");
         let loss = trainer.evaluate(&self.sample, self.at_once)?;
         ensure!(loss.is_finite(), "the weights of step {step} give a loss of {loss}; {remedy}");
+        self.loss = loss;
 
         let first = Record { first_loss: loss, best_loss: loss, first_largest_weight: largest };
         let record = self.record.get_or_insert(first);

@@ -1,5 +1,6 @@
 //! `coracle finetune`
 
+mod best;
 mod data;
 mod folder;
 mod health;
@@ -18,8 +19,9 @@ use indicatif::HumanDuration;
 use serde_json::json;
 
 use self::{
+    best::Best,
     data::Example,
-    folder::{CHECKPOINT, RunFolder},
+    folder::{CHECKPOINT, RunFolder, unused_name},
     health::Health,
     results::Results,
     signals::{Listener, Signal},
@@ -62,6 +64,8 @@ struct Run<'a> {
     results: Results,
     trainer: Trainer<'a>,
     health: Health,
+    /// Rank 0 alone tends it.
+    best: Best,
     examples: Box<dyn Iterator<Item = coracle::Result<Example>>>,
     batch_size: usize,
 }
@@ -71,9 +75,12 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
         if world.rank() > 0 {
             keep_quiet();
         }
-        let mut saved = None;
+        let (mut saved, mut best) = (None, None);
         let outcome = on_devices(&arguments.device, world, |devices| {
-            Run::prepare(arguments, world, devices)?.train(devices, json, &mut saved)
+            let mut run = Run::prepare(arguments, world, devices)?;
+            let outcome = run.train(devices, json, &mut saved);
+            best = run.best.remark();
+            outcome
         });
         let outcome = outcome.map_err(|error| match saved {
             None => error,
@@ -83,6 +90,10 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
                 arguments.out.join(CHECKPOINT).display()
             ),
         });
+        let outcome = match (outcome, best) {
+            (Err(error), Some(best)) => Err(anyhow!("{error:#}; {best}")),
+            (outcome, best) => outcome.inspect(|_| best.into_iter().for_each(note)),
+        };
         if world.size() == 1 { outcome } else { outcome.context(format!("rank {}", world.rank())) }
     })?;
     stopped.map_or(Ok(()), |it| Err(it.into()))
@@ -91,7 +102,7 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
 impl Run<'_> {
     /// Until the training is over, `saved` has the step of the checkpoint, for the message of an error.
     fn train(
-        mut self,
+        &mut self,
         devices: &Devices<'_>,
         json: bool,
         saved: &mut Option<usize>,
@@ -105,6 +116,13 @@ impl Run<'_> {
         log.iter_mut().try_for_each(|log| log.purge_from(done as u64 + 1))?;
         if done < last {
             self.health.start(&self.trainer)?;
+        }
+        if 0 < done && done < last && world.rank() == 0 {
+            // They may be kept with the checkpoint, as the best.
+            if self.results.are_behind {
+                self.results.write(&self.trainer.tuning, done)?;
+            }
+            self.best.after_save(done, self.health.loss);
         }
         let (signals, mut diverged_at) = (Listener::start()?, None);
 
@@ -185,26 +203,25 @@ impl Run<'_> {
         if let Some(checkpoint) = self.checkpoint()? {
             let checkpoint =
                 record.iter().fold(checkpoint, |it, record| it.with_note(HEALTH, record));
+            let (weights, small_files) = self.results.names();
+            self.best.before_save(self.health.loss, weights, &small_files)?;
             save_checkpoint(self.arguments.out.join(CHECKPOINT), &checkpoint)?;
         }
         // No other rank may name a checkpoint that is not there yet.
         self.trainer.world.barrier();
         *saved = Some(step);
-        match self.trainer.world.rank() {
-            0 => self.results.write(&self.trainer.tuning, step),
-            _ => Ok(()),
+        if self.trainer.world.rank() == 0 {
+            self.results.write(&self.trainer.tuning, step)?;
+            self.best.after_save(step, self.health.loss);
         }
+        Ok(())
     }
 
     /// Saves a step that has diverged in a folder of its own, since the user may judge otherwise. It
     /// has no record of health, so a run that resumes there takes it as sound.
     fn set_aside(&mut self) -> Result<Option<PathBuf>> {
-        let (step, out) = (self.trainer.steps(), &self.arguments.out);
-        let names = (1..).map(|at| match at {
-            1 => out.join(format!("diverged-{step}")),
-            _ => out.join(format!("diverged-{step}-{at}")),
-        });
-        let folder = names.take(100).find(|it| it.symlink_metadata().is_err());
+        let step = self.trainer.steps();
+        let folder = unused_name(&self.arguments.out, &format!("diverged-{step}"));
         let kept = self.checkpoint()?.zip(folder).and_then(|(checkpoint, folder)| {
             let written = save_checkpoint(folder.join(CHECKPOINT), &checkpoint)
                 .map_err(anyhow::Error::from)

@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use coracle::{
     DType,
+    formats::Files,
     models::{Finetuning, LanguageModel, Tokenizer, Version1Tokenizer},
     nn::Module,
     optim::{AdamW, Optimizer},
@@ -17,6 +18,7 @@ use coracle_native::{
 
 use super::{
     HEALTH, Run,
+    best::Best,
     data::{Examples, Source, version_1},
     folder::{self, CHECKPOINT, RunFolder},
     health::Health,
@@ -84,7 +86,9 @@ impl<'a> Run<'a> {
         )?;
         let dtype = dtype_named(&mixed);
         let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
-        let examples = read_data(arguments, &base, &model, seq_len, &mut folder, world)?;
+        let old_gguf = if folder.version == 1 { version_1::gguf(&base)? } else { None };
+        let files = old_gguf.as_ref().map_or(&base as &dyn Files, |it| it);
+        let examples = read_data(arguments, files, &model, seq_len, &mut folder, world)?;
         let ending = ending(&examples, &base, &model);
         let health =
             Health::new(&examples, batch_size.div_ceil(world.size()), folder.saved(HEALTH)?);
@@ -114,15 +118,17 @@ impl<'a> Run<'a> {
 
         let done = optimizer.optimizer().steps() as usize;
         ensure!(done <= last, "the run has taken {done} steps already; pass more --steps");
+        let files = old_gguf.as_ref().map_or(&base as &dyn Files, |it| it);
         let mut results =
-            Results::new(&arguments.out, folder.hash(), &tuning, (&arguments.model, &base))?;
-        ending.into_iter().try_for_each(|it| results.end_replies_at(it, &base))?;
+            Results::new(&arguments.out, folder.hash(), &tuning, (&arguments.model, files))?;
+        ending.into_iter().try_for_each(|it| results.end_replies_at(it, files))?;
+        let best = Best::new(&arguments.out, folder.hash(), arguments.resume && world.rank() == 0);
         if world.rank() == 0 {
             match arguments.resume {
                 true => results.take_over(done, folder.version == 1)?,
                 false => results.check_folder_is_free()?,
             }
-            room::check(arguments, done, &tuning, &results)?;
+            room::check(arguments, done, &tuning, &results, &best)?;
         }
         let trained: usize = tuning.parameters().iter().map(|it| it.tensor().numel()).sum();
         let ranks =
@@ -138,13 +144,13 @@ impl<'a> Run<'a> {
         let trainer =
             Trainer { world, tuning, optimizer, device, micro_batch, width, dtype, scaler };
         let examples = Box::new(examples.stream(seed, done * batch_size)?);
-        Ok(Self { arguments, folder, results, trainer, health, examples, batch_size })
+        Ok(Self { arguments, folder, results, trainer, health, best, examples, batch_size })
     }
 }
 
 fn read_data(
     arguments: &Finetune,
-    base: &LocalModel,
+    base: &dyn Files,
     model: &LanguageModel,
     seq_len: usize,
     folder: &mut RunFolder<'_>,

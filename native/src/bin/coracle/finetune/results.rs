@@ -67,6 +67,8 @@ pub struct Results {
     weights: &'static str,
     /// That file as the run last left it.
     left: Stamp,
+    /// Whether the weights of a resumed run are missing, or older than its checkpoint.
+    pub are_behind: bool,
     run_hash: String,
 }
 
@@ -85,7 +87,15 @@ impl Results {
             }
         }
         let (folder, copied_generation) = (folder.into(), small_files.get(GENERATION).cloned());
-        Ok(Self { folder, small_files, copied_generation, weights, left: None, run_hash })
+        Ok(Self {
+            folder,
+            small_files,
+            copied_generation,
+            weights,
+            left: None,
+            are_behind: false,
+            run_hash,
+        })
     }
 
     /// Adds to what ends the base's replies.
@@ -126,6 +136,11 @@ impl Results {
         Self { folder, left: None, ..self.clone() }
     }
 
+    /// Those of the weights, and of the other files.
+    pub fn names(&self) -> (&'static str, Vec<&'static str>) {
+        (self.weights, self.small_files.keys().copied().collect())
+    }
+
     pub fn weights_path(&self) -> PathBuf {
         self.folder.join(self.weights)
     }
@@ -157,9 +172,12 @@ impl Results {
             }
         }
         let path = self.weights_path();
-        if is_there(&path) && !self.has_made_weights(step, is_version_1).unwrap_or(false) {
-            return self.refuse_weights();
-        }
+        self.are_behind = match is_there(&path).then(|| self.has_older_weights(step, is_version_1))
+        {
+            None => true,
+            Some(Ok(is_older)) => is_older,
+            Some(Err(_)) => return self.refuse_weights(),
+        };
         self.left = stamp(&path);
         Ok(())
     }
@@ -171,8 +189,9 @@ impl Results {
         )
     }
 
-    /// They are those of the checkpoint, or older ones if the run was killed between the two.
-    fn has_made_weights(&self, step: usize, is_version_1: bool) -> Result<bool> {
+    /// They are those of the checkpoint, or older ones if the run was killed between the two. Any
+    /// others are an error.
+    fn has_older_weights(&self, step: usize, is_version_1: bool) -> Result<bool> {
         let file = SafeTensors::open(Arc::new(MappedFile::open(self.weights_path())?)).wait()?;
         let is_older = match file.metadata().get(MAKER).and_then(|it| it.split_once(' ')) {
             Some((hash, made_at)) => hash == self.run_hash && made_at.parse::<usize>()? < step,
@@ -188,7 +207,7 @@ impl Results {
                 found.shape() == tensor.shape() && (is_older || bytes(&found)? == bytes(tensor)?)
             );
         }
-        Ok(true)
+        Ok(is_older)
     }
 
     fn is_due(&self, name: &str) -> bool {

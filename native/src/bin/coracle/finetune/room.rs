@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use coracle::{models::Finetuning, nn::Module};
 use indicatif::HumanBytes;
 
-use super::{folder::CHECKPOINT, results::Results};
+use super::{best::Best, folder::CHECKPOINT, results::Results};
 use crate::arguments::Finetune;
 
 /// For a tensor's entry in the header of its file.
@@ -24,13 +24,18 @@ pub fn drafts_in(folder: &Path) -> u64 {
 }
 
 /// The most bytes by which some saves grow a folder. A file is written whole before the one that it
-/// replaces is removed.
-fn peak(weights: u64, saves: usize, old_checkpoint: u64, old_weights: u64) -> u64 {
+/// replaces is removed, and the best save stays beside the last. `old` has the sizes of the checkpoint
+/// and the weights that are there.
+fn peak(weights: u64, saves: usize, old: [u64; 2], has_best: bool) -> u64 {
     // AdamW keeps two numbers for each weight.
-    let checkpoint = if saves > 0 { 3 * weights } else { 0 };
-    let grown = checkpoint.saturating_sub(old_checkpoint);
-    let later = grown + weights.saturating_sub(old_weights) + checkpoint;
-    checkpoint.max(grown + weights).max(if saves > 1 { later } else { 0 })
+    let (checkpoint, whole) = (3 * weights, 4 * weights);
+    let present = old.iter().sum::<u64>() + if has_best { whole } else { 0 };
+    match saves + usize::from(old[0] > 0) + usize::from(has_best) {
+        _ if saves == 0 => weights,
+        1 => whole,
+        2 => (2 * whole).saturating_sub(present).max(whole),
+        _ => (2 * whole + checkpoint).saturating_sub(present).max(checkpoint),
+    }
 }
 
 /// For a run that has taken `done` steps.
@@ -39,6 +44,7 @@ pub fn check(
     done: usize,
     tuning: &Finetuning,
     results: &Results,
+    best: &Best,
 ) -> Result<()> {
     let Finetune { out, steps, checkpoint_every: every, .. } = arguments;
     let weights: u64 =
@@ -47,7 +53,8 @@ pub fn check(
     let (old_checkpoint, old_weights) =
         (size(&out.join(CHECKPOINT)), size(&results.weights_path()));
     let saves = if done < *steps { steps.div_ceil(*every) - done / every } else { 0 };
-    let needed = peak(weights, saves, old_checkpoint, old_weights)
+    let needed = peak(weights, saves, [old_checkpoint, old_weights], best.is_kept())
+        + if saves + done.min(1) > 1 { results.small_files_size() } else { 0 }
         + if old_weights == 0 { results.small_files_size() } else { 0 }
         + LOG_BYTES_PER_STEP * MOST_LOGGED_STEPS.min((steps - done) as u64);
 
@@ -69,9 +76,10 @@ pub fn check(
 #[cfg(test)]
 mod tests {
     #[test]
-    fn a_second_save_needs_room_beside_the_first() {
-        let fresh = [1, 2, 9].map(|saves| super::peak(10, saves, 0, 0));
-        let resumed = [0, 1, 9].map(|saves| super::peak(10, saves, 30, 10));
-        assert_eq!((fresh, resumed), ([40, 70, 70], [10, 30, 30]));
+    fn a_save_needs_room_beside_the_last_and_the_best() {
+        let fresh = [1, 2, 9].map(|saves| super::peak(10, saves, [0, 0], false));
+        let resumed = [0, 1, 9].map(|saves| super::peak(10, saves, [30, 10], false));
+        let with_best = [0, 1, 9].map(|saves| super::peak(10, saves, [30, 10], true));
+        assert_eq!([fresh, resumed, with_best], [[40, 80, 110], [10, 40, 70], [10, 30, 30]]);
     }
 }

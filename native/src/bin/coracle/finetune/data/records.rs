@@ -53,48 +53,53 @@ fn for_each(source: &Source, mut take: impl FnMut(&Value, &str) -> Result<()>) -
     Ok(())
 }
 
-/// What the chats hold, and what of that the template ever shows.
+/// What the records hold that is not trained on.
 #[derive(Default)]
 struct Uses {
-    given: BTreeSet<String>,
+    /// The parts of chats that the template leaves out somewhere, and those that it shows somewhere.
+    hidden: BTreeSet<String>,
     shown: BTreeSet<String>,
+    beside_texts: BTreeSet<String>,
+}
+
+fn other_keys<'a>(record: &'a Value, read: &'a [&str]) -> impl Iterator<Item = String> {
+    let keys = record.as_object().into_iter().flatten().filter(|it| !it.1.is_null());
+    keys.filter(|it| !read.contains(&it.0.as_str())).map(|it| it.0.clone())
 }
 
 impl Uses {
     fn add(&mut self, chat: &Chat, tokenizer: &Tokenizer) {
-        let mut check = |name: String, without: &dyn Fn() -> Chat| {
-            let render = |chat: &Chat| tokenizer.render(chat, false).ok();
-            if !self.shown.contains(&name) && render(&without()) != render(chat) {
-                self.shown.insert(name.clone());
+        let render = |chat: &Chat| tokenizer.render(chat, false).ok();
+        let whole = render(chat);
+        for (name, variant) in chat.variants() {
+            if !self.hidden.contains(&name) || !self.shown.contains(&name) {
+                let is_hidden = render(&variant) == whole;
+                if is_hidden { &mut self.hidden } else { &mut self.shown }.insert(name);
             }
-            self.given.insert(name);
-        };
-        for key in BTreeSet::from_iter(chat.keys()) {
-            check(key.into(), &|| chat.clone().without(key));
-        }
-        for role in chat.messages.iter().map(|it| &it.role).collect::<BTreeSet<_>>() {
-            check(format!("messages of the role {role}"), &|| {
-                let mut chat = chat.clone();
-                chat.messages.retain(|it| it.role != *role);
-                chat
-            });
         }
     }
 
     fn report(&self, source: &Source) -> Result<()> {
-        let unused: Vec<_> = self.given.difference(&self.shown).map(String::as_str).collect();
-        if let Some(key) = unused.iter().find(|it| CALLS.contains(it)) {
+        if let Some(key) = CALLS.into_iter().find(|&it| self.hidden.contains(it)) {
+            let extent = if self.shown.contains(key) { " in full" } else { "" };
             bail!(
-                "{} has {key}, which the model's chat template does not show; choose a model whose \
-                 template does, or write the calls into \"content\"",
+                "{} has {key}, which the model's chat template does not show{extent}; choose a model \
+                 whose template does, or write the calls into \"content\"",
                 source.name
             );
         }
-        if !unused.is_empty() {
-            note(format!(
-                "the chat template does not show these, so they are not trained on: {}",
-                unused.join(", ")
-            ));
+        let describe = |name: &String| match self.shown.contains(name) {
+            true => format!("{name} (in part)"),
+            false => name.clone(),
+        };
+        for (cause, names) in [
+            ("the chat template does not show these", &self.hidden),
+            ("these keys lie beside a \"text\"", &self.beside_texts),
+        ] {
+            if !names.is_empty() {
+                let names: Vec<_> = names.iter().map(describe).collect();
+                note(format!("{cause}, so they are not trained on: {}", names.join(", ")));
+            }
         }
         Ok(())
     }
@@ -133,14 +138,13 @@ pub fn read(
             let mut tokens = tokenizer.encode_long(text)?;
             tokens.extend(end.filter(|it| tokens.last() != Some(it)));
             all.extend(windows(&tokens, seq_len));
+            uses.beside_texts.extend(other_keys(record, &["text"]));
             return Ok(());
         }
         let chat = chat(text)?;
         all.push(Example(tokenizer.encode_example(&chat)?));
         uses.add(&chat, tokenizer);
-        let keys = record.as_object().into_iter().flatten().filter(|it| !it.1.is_null());
-        uses.given
-            .extend(keys.filter(|it| !CHAT_KEYS.contains(&it.0.as_str())).map(|it| it.0.clone()));
+        uses.hidden.extend(other_keys(record, &CHAT_KEYS));
         has_chats = true;
         Ok(())
     })?;

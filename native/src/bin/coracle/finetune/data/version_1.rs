@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use coracle::models::{Message, Version1Tokenizer};
+use coracle::models::{GgufModel, Message, Version1Tokenizer};
+use coracle_native::{Folder, LocalModel, Wait};
 use serde_json::Value;
 
 use super::{Example, Examples, source::Source, windows};
@@ -16,6 +17,17 @@ use super::{Example, Examples, source::Source, windows};
 const SECONDS_IN_A_DAY: u64 = 86_400;
 /// The search for a run's day reads the data once for each day, and gives up after so many bytes.
 const SEARCH_BYTES: usize = 1 << 27;
+
+/// The base with the tokenizer that version 1 made of it, if it is a GGUF file.
+pub fn gguf(base: &LocalModel) -> Result<Option<GgufModel>> {
+    let path = base.path();
+    let Some((folder, name)) = path.parent().zip(path.file_name()).filter(|_| path.is_file())
+    else {
+        return Ok(None);
+    };
+    let model = GgufModel::open(&Folder::new(folder), &name.to_string_lossy()).wait()?;
+    Ok(Some(model.with_version_1_tokenizer()))
+}
 
 fn message(value: &Value) -> Option<Message> {
     let mut message = Message::user(value["content"].as_str()?);
