@@ -215,7 +215,10 @@ fn under_a_budget(choice: DeviceChoice) -> Outcome {
     let device = open(budgeted(choice, budget));
     let values: Vec<i64> = (0..len).map(|at| at << 20).collect();
     let sums = longs(vector(&values, &device)?.flip(0)?.mul(3)?.cumsum(0));
-    let wanted = values.iter().rev().scan(0, |sum, it| Some(*sum += 3 * it).map(|()| *sum));
+    let wanted = values.iter().rev().scan(0, |sum, it| {
+        *sum += 3 * it;
+        Some(*sum)
+    });
     assert!(sums.into_iter().eq(wanted));
     assert!(device.stats().peak <= budget.0);
     Ok(())
