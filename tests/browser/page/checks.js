@@ -57,8 +57,14 @@ export const CHECKS = {
     );
     same(types, ["f32", "i32", "u8", "u32", "i64"]);
     const long = tensor([2n ** 60n + 1n, -3n]);
-    same([...(await long.add(2n ** 40n + 1n).data())].map(String), [String(2n ** 60n + 2n ** 40n + 2n), String(2 ** 40 - 2)]);
-    same((await long.toArray()).map((it) => typeof it), ["bigint", "number"]);
+    same([...(await long.add(2n ** 40n + 1n).data())].map(String), [
+      String(2n ** 60n + 2n ** 40n + 2n),
+      String(2 ** 40 - 2),
+    ]);
+    same(
+      (await long.toArray()).map((it) => typeof it),
+      ["bigint", "number"],
+    );
     same(String(await long.sum().item()), String(2n ** 60n - 2n));
     same([arange(1e5).sum().dtype, await arange(1e5).sum().item()], ["i64", 4999950000]);
     await refused(() => tensor([2n ** 63n]), "invalid", /does not fit in i64/);
