@@ -167,7 +167,8 @@ fn check_many_differences(device: &Device) -> Outcome {
 }
 
 fn an_intermediate_may_pass_2_to_the_31() -> Outcome {
-    check_many_differences(&Device::cpu())
+    // The peak of `Device::cpu()` is that of all tests together.
+    check_many_differences(&open(DeviceOptions::new(DeviceChoice::Cpu)))
 }
 
 fn also_on_a_gpu_under_a_budget() -> Outcome {
