@@ -73,7 +73,7 @@ fn a_fast_but_wrong_candidate_is_never_chosen() -> Outcome {
     assert_eq!(run_loop(&device)?, [0, 0, 1, 1, 1]);
     let path = blobs(cache.path())?.into_iter().find(|it| it.extension().unwrap() == "tuning");
     let text = String::from_utf8_lossy(&fs::read(path.unwrap())?).into_owned();
-    assert!(text.ends_with("[Registers(16), Registers(8)]\tRegisters(16)\n"), "{text}");
+    assert!(text.ends_with("[Registers(8), Registers(16)]\tRegisters(8)\n"), "{text}");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Cuts a long matrix product into pieces along its depth. If it has too few results to fill a GPU,
 //! they run side by side and a reduction adds them up. So they do if a few sums of f32 are long, which
-//! keeps those accurate. If there are many, or it is too long for one launch, they add up in a temporary, and the last
-//! of them runs the epilogue.
+//! keeps those accurate. If there are many, or it is too long for one launch, they add up in a temporary,
+//! and the last of them runs the epilogue.
 
 use super::{LONG_SUM, Lowering};
 use crate::{
@@ -36,11 +36,6 @@ impl Matmul {
         self.depth > LONG_SUM
             && [&self.lhs, &self.rhs].iter().all(|it| it.start.dtype == DType::F32)
     }
-
-    /// With few results, those of the parts take far less room than the factors.
-    fn has_few_long_sums(&self) -> bool {
-        self.has_long_sums() && self.lhs.lines.min(self.rhs.lines) <= MIN_PART / 4
-    }
 }
 
 impl Lowering<'_> {
@@ -72,7 +67,9 @@ impl Lowering<'_> {
         let whole = Matmul { lhs, rhs, twin: second, unfolding: None, batches, depth, precision };
         if patches.is_none() && twin.is_none() {
             let for_speed = self.parts_for_speed(&whole).map(|parts| depth / parts);
-            let for_accuracy = whole.has_few_long_sums().then_some(MIN_PART);
+            // With few results, those of the parts take less room than the factors.
+            let has_few_results = for_speed.is_some() || rows.min(columns) <= MIN_PART / 4;
+            let for_accuracy = (has_few_results && whole.has_long_sums()).then_some(MIN_PART);
             if let Some(part_size) = for_speed.into_iter().chain(for_accuracy).min() {
                 return self.side_by_side(whole, part_size, node.len, epilogue);
             }

@@ -14,7 +14,11 @@ pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidat
     let general = match abilities.style {
         _ if rows <= MAX_MATVEC_ROWS => matvec::candidates(matmul, abilities),
         KernelStyle::Software => {
-            let side = if rows.min(columns) >= 16 && rows.max(columns) >= 128 { 16 } else { 8 };
+            // Lavapipe can take seconds to compile the larger side, which little work never repays.
+            let is_worth_compiling = cfg!(target_arch = "wasm32")
+                || matmul.batches * rows * columns * matmul.depth >= 1 << 25;
+            let is_filled = rows.min(columns) >= 16 && rows.max(columns) >= 128;
+            let side = if is_filled && is_worth_compiling { 16 } else { 8 };
             [side, 8, 16].map(Candidate::Registers).into()
         }
         KernelStyle::Hardware => {
