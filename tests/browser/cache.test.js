@@ -114,7 +114,8 @@ test("downloads", async (t) => {
     await fresh(`go on after a break, ${noRanges ? "without" : "with"} ranges`, async () => {
       await visit({ noRanges, breakAt: 40 * MIB, breaks: 1 });
       // How much of what was sent got through depends on the browser's buffers.
-      const start = Number(/\d+/.exec(server.requests.at(-1).headers.range));
+      const resumed = server.requests.findLast((it) => it.path.endsWith("/model.safetensors"));
+      const start = Number(/\d+/.exec(resumed.headers.range));
       assert.ok(start > 0 && start <= 40 * MIB, `${start}`);
       await page.evaluate(clearCache);
       assert.match(
