@@ -39,75 +39,63 @@ compile_error!("coracle needs a little-endian target");
 // The derive macro names this crate as its users do.
 extern crate self as coracle;
 
-// Work flows through these in order.
-mod tensor;
+// The layers. Each imports only from those before it, which `cargo xtask lint` checks.
+mod base;
 
-mod graph;
+mod storage;
 
-mod split;
+mod ir;
 
-mod fuse;
-
-mod program;
-
-mod plan;
+mod compiler;
 
 mod executor;
 
-// These serve every stage.
 mod device;
-mod dtype;
-mod error;
-mod function;
-mod quantised;
-#[cfg_attr(feature = "compile", path = "control/scope.rs")]
-#[cfg_attr(not(feature = "compile"), path = "control/no_scope.rs")]
-mod scope;
-mod size;
-mod sort;
-mod storage;
-mod sync;
 
-// These sit on top of the tensor API.
-pub mod autograd;
-#[cfg(feature = "check")]
-pub mod check;
-mod checkpoint;
+mod tensor;
+
+// Libraries on tensors.
 #[cfg(feature = "compile")]
-mod control;
+mod compile;
 pub mod data;
 pub mod formats;
 #[cfg(feature = "geometric")]
 pub mod geometric;
-#[cfg(feature = "models")]
-pub mod models;
 pub mod nn;
-#[cfg(feature = "onnx")]
-pub mod onnx;
 pub mod optim;
 
-pub use checkpoint::Checkpoint;
-#[cfg(feature = "compile")]
-pub use control::{Compiled, compile, cond, for_loop};
-pub use device::{
-    AllocatorPeaks, Device, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelStyle,
-    MatmulPrecision, RngState, Stats, log_placement,
+// These build on the libraries.
+#[cfg(feature = "check")]
+pub mod check;
+#[cfg(feature = "models")]
+pub mod models;
+#[cfg(feature = "onnx")]
+pub mod onnx;
+
+pub use base::{
+    BlockFormat, BoxFuture, ByteSize, DType, Element, Error, ErrorKind, MatmulPrecision, Result,
+    RngState, Scalar, Shareable,
 };
-pub use dtype::{DType, Element, Scalar};
-pub use error::{Error, ErrorKind, Result};
-pub use executor::KernelCache;
+pub use device::{Device, log_placement};
+pub use executor::{
+    AllocatorPeaks, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, KernelCache, KernelStyle,
+    Stats,
+};
 #[cfg(feature = "faults")]
 pub use executor::{Fault, gpu::ShaderListing};
-pub use graph::CustomItem;
+pub use formats::Checkpoint;
 pub use half::{bf16, f16};
-pub use quantised::BlockFormat;
-pub use size::ByteSize;
+pub use ir::graph::CustomItem;
 pub use storage::{ByteSource, Spill, TierStats};
-pub use sync::{BoxFuture, Shareable};
 pub use tensor::{
     AttentionOptions, ClassOptions, ConvOptions, CustomGradient, CustomOp, Index, Indices, Int,
     Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reduction, Resize, Rest,
-    RunningStats, ScatterReduce, Tensor, Unique, autocast, eval, step,
+    RunningStats, ScatterReduce, Tensor, Unique, autocast, autograd, eval, step,
+};
+#[cfg(feature = "compile")]
+pub use {
+    compile::{Compiled, compile},
+    tensor::{cond, for_loop},
 };
 #[cfg(feature = "gpu")]
 pub use {tensor::TensorBuffer, wgpu};

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::{
     cluster::WITH_MPI,
-    methods,
-    shell::{cargo, command, output, run},
+    layers, methods,
+    shell::{cargo, command, output, root, run},
     tools::{self, WASM},
     web,
 };
@@ -15,6 +15,7 @@ use crate::{
 const MAX_CRATES: usize = 130;
 
 pub fn check() -> Result<()> {
+    layers::check(&root().join("core/src"))?;
     let [ruff, mypy] = tools::python_linters()?;
     tools::node_modules("wasm")?;
     run(&mut cargo("fmt --all --check"))?;

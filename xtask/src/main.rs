@@ -5,6 +5,7 @@ mod cluster;
 mod cross;
 mod dist;
 mod examples;
+mod layers;
 mod lint;
 mod methods;
 mod packages;

@@ -15,6 +15,8 @@ mod attention;
 mod case;
 mod drivers;
 mod geometric;
+#[cfg(feature = "faults")]
+mod listing;
 mod precision;
 mod products;
 mod report;
@@ -25,7 +27,7 @@ pub use report::{Finding, PrecisionRow, Report, Verdict};
 
 use self::case::{Case, Sample};
 use crate::{
-    Device, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result, error::require,
+    Device, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result, base::require,
     executor::Taken,
 };
 

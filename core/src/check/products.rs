@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use super::case::{Case, Data, Sample, dot, noise};
-use crate::quantised::RUN;
 use crate::{
-    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor, autograd::grad, bf16,
-    f16,
+    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor, autograd::grad,
+    base::quantised::RUN, bf16, f16,
 };
 
 /// Exponents of an f16, in their place among its bits.

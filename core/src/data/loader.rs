@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Dataset;
-use crate::{Result, RngState, error::require};
+use crate::{Result, RngState, base::require};
 
 /// Gives a dataset's batches. The order follows from the seed and the epoch alone, so a resumed run
 /// needs no saved state.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 pub use loader::DataLoader;
 
-use crate::{DType, Device, ErrorKind, Result, Shareable, Tensor, error::require};
+use crate::{DType, Device, ErrorKind, Result, Shareable, Tensor, base::require};
 
 /// Examples that are read by number.
 pub trait Dataset: Shareable + 'static {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::{Device, recovery::Work};
 use crate::{
     BoxFuture, Result,
-    graph::{Node, NodeView},
+    base::lock,
+    device::{Node, NodeView},
     storage::{Home, Shard, Value},
-    sync::lock,
 };
 
 /// A device has one only once something is sent to it. So the others never search their graphs, and

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::{engine::Engine, recovery::Work};
-use crate::{ErrorKind, Result, Shareable, graph::Node, sync::lock};
+use crate::{ErrorKind, Result, Shareable, base::lock, device::Node};
 
 pub(crate) trait Deferred: Shareable {
     /// `None` if nothing wants it any more.

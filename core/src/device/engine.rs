@@ -8,19 +8,15 @@ use std::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    compile::{Job, Outcome, compile},
+    Node, Trace,
     deferred::Backlog,
+    job::{Job, job_for, recut, run},
 };
 use crate::{
-    ByteSize, Error, ErrorKind, Result, Stats,
+    ByteSize, ErrorKind, Result, Stats,
+    base::lock,
     executor::Runner,
-    graph::{Graph, Node, Trace},
-    plan::Needs,
-    program::Target,
-    size::MIB,
-    sort::sort_by_number,
-    storage::{Cuts, Value},
-    sync::lock,
+    ir::{Target, graph::Graph},
 };
 
 /// When there are more, the half that was used longest ago is dropped.
@@ -89,9 +85,9 @@ impl Engine {
         let room = self.room();
         let (entry, built_before) = (self.programs.entry(graph), self.counts.programs_built);
         let mut entry = match entry {
-            Entry::Occupied(entry) if entry.get().0.suits(room, &trace.arguments) => entry,
+            Entry::Occupied(entry) if entry.get().0.suits(room, &trace.operands.arguments) => entry,
             entry => {
-                let job = job_for(entry.key(), &trace.arguments, &mut self.runner, room)?;
+                let job = job_for(entry.key(), &trace.operands.arguments, &mut self.runner, room)?;
                 self.counts.programs_built += 1;
                 entry.insert_entry((job, 0))
             }
@@ -146,91 +142,9 @@ impl Engine {
         let sizes = self.programs.values().map(|(job, _)| job.compiled.program.dispatches.len());
         if self.programs.len() > MAX_PROGRAMS || sizes.sum::<usize>() > MAX_DISPATCHES {
             let mut uses: Vec<u64> = self.programs.values().map(|&(_, used)| used).collect();
-            sort_by_number(&mut uses, |&used| used);
+            uses.sort();
             let median = uses[uses.len() / 2];
             self.programs.retain(|_, (_, used)| *used >= median);
         }
     }
-}
-
-/// Runs a job, and stores its results in the nodes of the trace.
-pub(super) async fn run(job: &mut Job, trace: &mut Trace, runner: &mut Runner) -> Result<()> {
-    for (node, input, cuts) in &job.recuts {
-        trace.inputs[input.index] = recut(&trace.nodes[*node], cuts, runner).await?;
-    }
-    let run = runner.run(&mut job.compiled, trace, &job.spent).await?;
-    for (node, cuts, outcomes) in &job.results {
-        let Node { dtype, len, .. } = *trace.nodes[*node];
-        let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
-            Outcome::Buffer(it) => runner.result(&run, it, dtype.bytes(cuts.range(at).len())),
-            Outcome::Moved(input) => {
-                let shard = trace.inputs[input.index].shards[input.shard].clone();
-                shard.set_user_pin(false);
-                shard
-            }
-        };
-        let shards = outcomes.iter().enumerate().map(shard).collect();
-        trace.nodes[*node].set_value(Value {
-            dtype,
-            len,
-            source: None,
-            cuts: cuts.clone(),
-            shards,
-        });
-    }
-    Ok(())
-}
-
-pub(super) fn job_for(
-    graph: &Graph,
-    arguments: &[u32],
-    runner: &mut Runner,
-    room: u64,
-) -> Result<Job> {
-    let job = match compile(graph, arguments, runner.executor.target(), room)? {
-        Ok(job) => job,
-        Err(needs) => return Err(budget_error(graph, arguments, runner, needs)),
-    };
-    let plan = &job.compiled.plan;
-    tracing::debug!(target: "coracle::program", "\n{}", job.compiled.program);
-    if plan.is_paged {
-        let [uploads, downloads] = [plan.uploads, plan.downloads].map(ByteSize);
-        tracing::debug!(target: "coracle::paging", "each run uploads {uploads} and downloads {downloads}");
-    }
-    Ok(job)
-}
-
-/// It suggests a budget only once the graph has compiled for it.
-fn budget_error(graph: &Graph, arguments: &[u32], runner: &mut Runner, needs: Needs) -> Error {
-    let (budget, pinned) = (ByteSize(runner.budget), runner.pinned_bytes());
-    let mut sufficient = ByteSize(budget.0.max(pinned + needs.bytes).max(2 * MIB));
-    loop {
-        sufficient = sufficient.with_room_to_page();
-        let room = sufficient.0 - runner.executor.overhead(sufficient.0) - pinned;
-        if !matches!(compile(graph, arguments, runner.executor.target(), room), Ok(Err(_))) {
-            let Needs { op, working_set, .. } = needs;
-            return ErrorKind::Budget {
-                op,
-                working_set: ByteSize(working_set),
-                budget,
-                sufficient,
-            }
-            .into();
-        }
-    }
-}
-
-/// Cuts a node's value further. The shards that are cut leave the device for that.
-async fn recut(node: &Arc<Node>, cuts: &Cuts, runner: &mut Runner) -> Result<Arc<Value>> {
-    let value = node.evaluated()?;
-    let is_cut = |&at: &usize| {
-        let range = value.cuts.range(at);
-        cuts.range(cuts.shard_of(range.start)) != range
-    };
-    let cut: Vec<_> =
-        (0..value.shards.len()).filter(is_cut).map(|at| value.shards[at].clone()).collect();
-    runner.begin()?;
-    runner.evict(&cut).await?;
-    node.set_value(value.recut(cuts.clone())?);
-    node.evaluated()
 }

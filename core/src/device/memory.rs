@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Device, Stats, recovery::Work};
-use crate::{ByteSize, ByteSource, DeviceKind, Result, graph::Node, sync::lock};
+use super::{Device, recovery::Work};
+use crate::{ByteSize, ByteSource, DeviceKind, Result, Stats, base::lock, device::Node};
 
 impl Device {
     /// Its counts, up to the last finished eval or read, and its memory as it is now.

@@ -1,24 +1,20 @@
 //! Devices: opening one, and running graphs on it.
 
-mod compile;
 mod crossing;
 mod deferred;
 mod engine;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
-#[cfg(not(target_arch = "wasm32"))]
-pub(crate) mod job;
+mod job;
+mod lazy;
 mod memory;
-mod options;
 mod pace;
 mod placement;
-mod precision;
 mod queue;
-mod random;
 mod recovery;
 #[cfg(feature = "compile")]
 pub(crate) mod replay;
-mod report;
+mod settings;
 
 use std::{
     fmt,
@@ -27,22 +23,21 @@ use std::{
 
 pub(crate) use deferred::Deferred;
 use engine::{Engine, Status};
-pub use options::{DeviceChoice, DeviceOptions, KernelStyle};
+#[cfg(feature = "compile")]
+pub(crate) use lazy::Template;
+pub(crate) use lazy::{Node, NodeView, Trace};
 pub use placement::log_placement;
 pub(crate) use placement::note_placement;
-pub use precision::MatmulPrecision;
 use queue::{Queue, Ticket};
-pub use random::RngState;
 use recovery::Work;
-pub use report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats};
 
 use crate::{
-    BoxFuture, Result, Shareable,
+    BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, MatmulPrecision, Result,
+    RngState, Shareable,
+    base::lock,
     executor::{Controls, Runner, cpu::Cpu},
-    graph::Node,
-    program::Target,
+    ir::Target,
     storage::{Pool, Shard, Tiers},
-    sync::lock,
 };
 
 /// A CPU or a GPU. Cloning it gives another handle to the same device.
@@ -113,7 +108,7 @@ impl Device {
                     }
                 }
                 #[cfg(not(target_arch = "wasm32"))]
-                job::Job::from_env().check_has_no_gpus()?;
+                crate::executor::allotment::Job::from_env().check_has_no_gpus()?;
                 Ok(Self::open_cpu(&options))
             }
         }
@@ -255,14 +250,10 @@ impl Device {
     }
 
     pub(crate) fn defer(&self, node: impl Deferred + 'static) {
-        // Another thread's eval must not compute what is only being traced.
-        if !crate::scope::is_tracing() {
-            lock(&self.0.status.deferred).push(Box::new(node));
-        }
+        lock(&self.0.status.deferred).push(Box::new(node));
     }
 
     pub(crate) async fn eval(&self, roots: &[&Arc<Node>]) -> Result<()> {
-        crate::scope::refuse_reading()?;
         if let Some(receive) = self.0.receiver.get() {
             receive(self, roots).await?;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Device;
-use crate::sync::lock;
+use crate::base::lock;
 
 impl Device {
     /// Has later work go in slices of about this length, or with `None` as fast as it can.

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use crate::sync::lock;
+use crate::base::lock;
 
 static SINK: Mutex<Option<fn(&str)>> = Mutex::new(None);
 /// Spares each op the lock.

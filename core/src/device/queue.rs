@@ -13,7 +13,7 @@ use std::{
 
 use futures::{FutureExt, channel::oneshot};
 
-use crate::{BoxFuture, Shareable, executor::Controls, sync::lock};
+use crate::{BoxFuture, Shareable, base::lock, executor::Controls};
 
 pub(super) struct Queue {
     tasks: Mutex<Tasks>,

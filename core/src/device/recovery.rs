@@ -4,7 +4,10 @@ use std::sync::{Arc, atomic::Ordering};
 
 use super::engine::Engine;
 use crate::{
-    ByteSize, Error, ErrorKind, Result, graph::Node, size::MIB, storage::Shard, sync::lock,
+    ByteSize, Error, ErrorKind, Result,
+    base::{MIB, lock},
+    device::Node,
+    storage::Shard,
 };
 
 /// A device that cannot give this much is out of memory for good.

@@ -13,16 +13,18 @@ use web_time::Instant;
 
 use super::{
     Device,
-    compile::Job,
-    engine::{Engine, job_for, run},
+    engine::Engine,
+    job::{Job, job_for, run},
     queue::Ticket,
     recovery::Work,
 };
 use crate::{
     Error, Result,
-    graph::{Graph, Input, Node, NodeId, NodeView, Origin, Trace},
+    base::{atomically, lock},
+    device::{Node, NodeView, Trace},
+    executor::Operands,
+    ir::graph::{Graph, Input, NodeId, Origin},
     storage::{Cuts, Shard, Value},
-    sync::{atomically, lock},
 };
 
 /// Inputs are cut otherwise after a first paged step, and may be held elsewhere now and then.
@@ -127,7 +129,7 @@ impl Replay {
             .zip(errors.into_iter().flatten())
             .for_each(|(node, it)| node.set_error(it));
 
-        let (mut graph, Trace { nodes, arguments, .. }) = traced?;
+        let (mut graph, Trace { nodes, operands: Operands { arguments, .. } }) = traced?;
         let wanted: FxHashSet<u64> = roots.iter().map(|it| it.id).collect();
         let (mut inputs, mut results, mut constants) = (Vec::new(), Vec::new(), Vec::new());
         let mut stored = FxHashSet::default();
@@ -177,14 +179,19 @@ impl Engine {
         let Some(any) = results.first() else { return Ok(()) };
         // A run looks only at the nodes of its inputs and results.
         let nodes = vec![any.clone(); lock(&replay.graph).nodes.len()];
-        let (mut trace, mut forms) =
-            (Trace { nodes, arguments: arguments.clone(), inputs: Vec::new() }, Vec::new());
+        let (mut trace, mut forms) = (
+            Trace {
+                nodes,
+                operands: Operands { arguments: arguments.clone(), inputs: Vec::new() },
+            },
+            Vec::new(),
+        );
         for (index, (feed, &at)) in inputs.iter().zip(&replay.inputs).enumerate() {
             let value = feed.node.evaluated()?;
             let is_computed = feed.may_be_computed || value.source.is_none();
             let input = Input { index, shard: 0, is_computed, is_pinned: value.is_pinned() };
             forms.push((input, value.cuts.clone(), !feed.is_spent || value.is_lent()));
-            trace.inputs.push(value);
+            trace.operands.inputs.push(value);
             trace.nodes[at] = feed.node.clone();
         }
         results.iter().zip(&replay.results).for_each(|(node, &at)| trace.nodes[at] = node.clone());

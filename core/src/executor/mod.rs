@@ -3,15 +3,19 @@
 //! The [`Runner`] does all that is the same for both: it makes room, follows the plan's steps, and
 //! hands out the results. An [`Executor`] allocates, copies and launches.
 
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) mod allotment;
 pub(crate) mod cpu;
 #[cfg(feature = "faults")]
 mod faults;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
 mod kernel_cache;
+mod options;
 mod pace;
 #[cfg(not(target_arch = "wasm32"))]
 mod profile;
+mod report;
 mod residency;
 mod runner;
 mod transfer;
@@ -20,15 +24,22 @@ use std::sync::Arc;
 
 #[cfg(feature = "faults")]
 pub use self::faults::Fault;
-pub use self::kernel_cache::KernelCache;
+pub use self::{
+    kernel_cache::KernelCache,
+    options::{DeviceChoice, DeviceOptions, KernelStyle},
+    report::{AllocatorPeaks, DeviceInfo, DeviceKind, Stats},
+};
 pub(crate) use self::{
     pace::{Controls, Pace},
-    runner::Runner,
+    runner::{Operands, Runner},
 };
 use crate::{
-    BoxFuture, Result, Shareable, Stats,
-    plan::{Plan, Step},
-    program::{Program, Target},
+    BoxFuture, Result, Shareable,
+    ir::{
+        Target,
+        plan::{Plan, Step},
+        program::Program,
+    },
     storage::{Home, Lease, Memory},
 };
 

@@ -12,7 +12,7 @@ use std::{
 
 use web_time::Instant;
 
-use crate::{ErrorKind, Result, sync::lock};
+use crate::{ErrorKind, Result, base::lock};
 
 /// What a user may set while work runs.
 #[derive(Default)]

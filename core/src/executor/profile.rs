@@ -5,10 +5,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::{Runner, runner::Run};
-use crate::{
-    Result,
-    plan::{Bounds, Step},
-};
+use crate::{Result, compiler::Bounds, ir::plan::Step};
 
 /// Later events are dropped. This is about as much as Perfetto opens.
 const MAX_BYTES: usize = 1 << 30;

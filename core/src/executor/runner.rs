@@ -7,11 +7,12 @@ use std::{
 
 use super::{Binding, Compiled, Controls, Executor, Pace, transfer::Transfer};
 use crate::{
-    Result, Stats,
-    graph::{NodeId, Trace},
-    plan::{Part, Place, Step},
-    program::BufferId,
-    storage::{Home, Lease, Pool, Shard, Tiers, check_sources},
+    Result, Shareable, Stats,
+    ir::{
+        plan::{Part, Place, Step},
+        program::BufferId,
+    },
+    storage::{Home, Lease, Pool, Shard, Tiers, Value, check_sources},
 };
 
 /// A cancellation is noticed after at most so many dispatches.
@@ -38,10 +39,17 @@ pub(crate) struct Runner {
     pub(super) faults: super::faults::Faults,
 }
 
+/// What one run of a program is given.
+#[derive(Default)]
+pub(crate) struct Operands {
+    pub inputs: Vec<Arc<Value>>,
+    pub arguments: Vec<u32>,
+}
+
 /// Where the buffers of a run are.
 pub(crate) struct Run<'a> {
     pub(super) compiled: &'a Compiled,
-    trace: &'a Trace,
+    operands: &'a Operands,
     slots: Vec<Arc<Lease>>,
     bindings: Vec<Binding>,
     /// The valid copies off the device.
@@ -53,7 +61,7 @@ pub(crate) struct Run<'a> {
 impl Run<'_> {
     fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
         let input = self.compiled.program.input(buffer)?;
-        Some(&self.trace.inputs[input.index].shards[input.shard])
+        Some(&self.operands.inputs[input.index].shards[input.shard])
     }
 
     /// Fails if a file that kernels read in place has changed.
@@ -104,21 +112,26 @@ impl Runner {
     }
 
     /// Returns once the work is done, or queued on the GPU. Until it first writes to an input, a
-    /// failure loses nothing. From then on the nodes in `spent` are gone, and it is neither cancelled
-    /// nor withdrawn.
+    /// failure loses nothing. From then on it is neither cancelled nor withdrawn.
     pub async fn run<'a>(
         &mut self,
         compiled: &'a mut Compiled,
-        trace: &'a Trace,
-        spent: &[NodeId],
+        operands: &'a Operands,
+        before_overwriting: impl FnOnce() + Shareable,
     ) -> Result<Run<'a>> {
         self.begin()?;
         self.controls.pace(true).go_on()?;
         self.executor.prepare(compiled, &self.controls).await?;
         let count = compiled.program.buffers.len();
         let (bindings, homes) = (vec![Binding::None; count], vec![None; count]);
-        let mut run =
-            Run { compiled, trace, slots: Vec::new(), bindings, homes, leaving: VecDeque::new() };
+        let mut run = Run {
+            compiled,
+            operands,
+            slots: Vec::new(),
+            bindings,
+            homes,
+            leaving: VecDeque::new(),
+        };
         #[cfg(not(target_arch = "wasm32"))]
         let started = self.profile_plan(&run);
         let arrivals = self.claim(&mut run).await?;
@@ -137,7 +150,7 @@ impl Runner {
         if !rest.is_empty() {
             self.controls.begin_overwriting();
         }
-        trace.give_up(spent);
+        before_overwriting();
         for buffer in (0..count).filter(|&it| run.compiled.overwrites[it]) {
             run.input(buffer).iter().for_each(|shard| shard.copies().home = None);
         }
@@ -156,7 +169,7 @@ impl Runner {
 
     fn reads_at_home(&self, run: &Run<'_>, buffer: BufferId) -> Option<Binding> {
         let home = run.homes[buffer].as_ref().filter(|_| !run.compiled.overwrites[buffer])?;
-        let dtype = run.trace.inputs[run.compiled.program.input(buffer)?.index].dtype;
+        let dtype = run.operands.inputs[run.compiled.program.input(buffer)?.index].dtype;
         let alignment = if dtype.blocks().is_some() { 1 } else { dtype.size() };
         let is_readable = self.executor.reads_at(home, alignment);
         is_readable.then(|| Binding::AtHome(home.clone(), run.bytes(buffer)))
@@ -229,10 +242,10 @@ impl Runner {
     async fn take(&mut self, steps: &[Step], run: &mut Run<'_>, pace: Pace<'_>) -> Result<()> {
         match steps[0] {
             Step::Dispatch(_) => {
-                let Run { compiled, bindings, trace, .. } = run;
+                let Run { compiled, bindings, operands, .. } = run;
                 return self
                     .executor
-                    .dispatch(compiled, steps, bindings, &trace.arguments, pace)
+                    .dispatch(compiled, steps, bindings, &operands.arguments, pace)
                     .await;
             }
             Step::Reserve { buffer, slot } => {
@@ -249,7 +262,7 @@ impl Runner {
                 let transfer = match *part {
                     Part::Bytes(ref bytes) => Transfer::of(home, bytes.clone()),
                     Part::Rows(at) => {
-                        Transfer::rows(home, &run.compiled.program.dispatches[at], run.trace)
+                        Transfer::rows(home, &run.compiled.program.dispatches[at], run.operands)
                     }
                 };
                 let before = self.uploaded;

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use super::Runner;
+use super::{Operands, Runner};
 use crate::{
     Result,
-    graph::Trace,
-    program::{Dispatch, Kernel},
-    sort::sort_by_number,
+    ir::program::{Dispatch, Kernel},
     storage::{Home, Lease, READ_BYTES},
 };
 
@@ -24,16 +22,16 @@ impl Transfer {
 
     /// The rows that a gather will read, each to its usual place. The rest of the buffer keeps
     /// stale data.
-    pub fn rows(home: Home, dispatch: &Dispatch, trace: &Trace) -> Self {
+    pub fn rows(home: Home, dispatch: &Dispatch, operands: &Operands) -> Self {
         let (Kernel::Gather(gather), Some((_, list))) = (&dispatch.kernel, dispatch.sparse_read())
         else {
             unreachable!("rows are planned only for a sparse read")
         };
-        let list = trace.inputs[list].host_bytes().expect("checked indices are on the host");
+        let list = operands.inputs[list].host_bytes().expect("checked indices are on the host");
         let rows =
             list.chunks_exact(4).map(|bytes| bytemuck::pod_read_unaligned::<u32>(bytes) as usize);
         let mut rows: Vec<_> = rows.filter(|row| gather.held_rows.contains(row)).collect();
-        sort_by_number(&mut rows, |&row| row as u64);
+        rows.sort();
         rows.dedup();
 
         let row_bytes = gather.table.dtype.bytes(gather.row_stride as usize);

@@ -1,6 +1,6 @@
 //! What no real file comes near, and where a file may point. `docs/files.md` lists all the limits.
 
-use crate::{Error, size::MIB};
+use crate::{Error, base::MIB};
 
 /// NumPy's was the same for long.
 pub(crate) const MAX_RANK: usize = 32;

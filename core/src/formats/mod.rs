@@ -1,5 +1,6 @@
 //! File formats. They read from a [`ByteSource`], so they work in a browser too.
 
+mod checkpoint;
 #[cfg(feature = "quantised")]
 mod gguf;
 #[cfg(feature = "arrays")]
@@ -14,6 +15,7 @@ mod safetensors;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub use checkpoint::Checkpoint;
 #[cfg(feature = "quantised")]
 pub use gguf::Gguf;
 pub(crate) use limits::{MAX_RANK, MAX_TENSORS, past_limit, stays_inside};
@@ -28,6 +30,7 @@ pub use {
     npy::{Npz, read_npy, write_npy},
 };
 
+pub use crate::storage::Sink;
 use crate::{BoxFuture, ByteSource, Device, Error, Result, Shareable, Tensor};
 
 /// Files that belong together, such as a model's folder.
@@ -54,9 +57,6 @@ pub trait Files: Shareable {
         None
     }
 }
-
-/// Takes the bytes of a file, piece by piece.
-pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;
 
 pub(crate) fn append(file: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
     let size = (file.len() + bytes.len()) as u64;

@@ -1,6 +1,6 @@
 //! The safetensors format: eight bytes of header length, a JSON header, and the tensors' data.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,9 +9,7 @@ use super::{
     numbers::{Kind, Stored},
     past_limit, read_json, stays_inside,
 };
-use crate::{
-    ByteSource, DType, Device, Error, Result, Tensor, error::require, sort::sort_by_number,
-};
+use crate::{ByteSource, DType, Device, Error, Result, Tensor, base::require};
 
 const INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
@@ -213,7 +211,7 @@ impl SafeTensors {
     ) -> Result<()> {
         // Widest first, so that every tensor is aligned.
         let mut tensors = tensors.to_vec();
-        sort_by_number(&mut tensors, |(_, tensor)| !tensor.dtype().bytes(1));
+        tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().bytes(1)));
         let mut json = serde_json::Map::new();
         json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
         let mut end = 0;
@@ -270,7 +268,7 @@ fn check_extents(
     let mut by_offset: Vec<_> =
         entries.iter().map(|(tensor, entry)| (tensor, &entry.header)).collect();
     for end in [1, 0] {
-        sort_by_number(&mut by_offset, |(_, header)| header.data_offsets[end]);
+        by_offset.sort_by_key(|(_, header)| header.data_offsets[end]);
     }
     let mut end = 0;
     for (tensor, Header { dtype, shape, data_offsets: [from, to] }) in by_offset {

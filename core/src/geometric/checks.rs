@@ -1,6 +1,10 @@
 //! Checks of points and indices.
 
-use crate::{DType, Result, Tensor, error::require, graph::Violation, tensor::HostCheck};
+use crate::{
+    DType, Result, Tensor,
+    base::{Violation, require},
+    tensor::HostCheck,
+};
 
 /// The examples of a batch vector are packed into the keys by which points are sorted.
 pub(super) const MAX_EXAMPLES: usize = 1 << 30;

@@ -4,7 +4,7 @@ use super::{
     Aggregation, checks,
     grouping::{Grouping, by_rows},
 };
-use crate::{DType, Result, Tensor, error::require};
+use crate::{DType, Result, Tensor, base::require};
 
 /// The edges of a graph, along which messages go from sources to targets. It sorts them once, so keep
 /// it while the graph stays the same.

@@ -3,8 +3,8 @@
 use super::{Picks, checks, launch, runs_of};
 use crate::{
     DType, Error, Result, Tensor,
-    error::{Shown, require},
-    graph::{Farthest, Geometric},
+    base::require,
+    ir::graph::{Farthest, Geometric},
 };
 
 const OP: &str = "fps";
@@ -58,12 +58,7 @@ pub fn fps(x: &Tensor, ratio: f64, options: &FpsOptions) -> Result<Picks> {
     let (points, device) = (checks::points(OP, x)?.contiguous()?, x.device());
     let (count, dims) = (points.shape()[0], points.shape()[1]);
     let (is_share, ratio) = (ratio > 0.0 && ratio <= 1.0, ratio as f32);
-    require!(
-        is_share,
-        OP,
-        "the ratio is {}, and must be above 0 and at most 1",
-        Shown(ratio.into())
-    );
+    require!(is_share, OP, "the ratio is {}, and must be above 0 and at most 1", ratio);
     let [examples, largest] = options.extent(count)?;
     let batch = options.batch.as_ref().map(|it| checks::batch_vector(OP, it, count, examples));
     let (batch, numbers) = (batch.transpose()?, Tensor::arange(examples, device)?);

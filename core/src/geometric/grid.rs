@@ -1,7 +1,10 @@
 //! Clusters by the cells of a grid.
 
 use super::checks;
-use crate::{DType, Result, Tensor, error::require, graph::Violation};
+use crate::{
+    DType, Result, Tensor,
+    base::{Violation, require},
+};
 
 const OP: &str = "grid_cluster";
 

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::{Aggregation, launch, parts, rows_that_fit};
 use crate::{
     DType, Result, Tensor,
-    error::require,
-    graph::{Aggregate, Fold, Geometric, Held},
+    base::require,
+    ir::graph::{Aggregate, Fold, Geometric, Held},
 };
 
 const OP: &str = "aggregate";

@@ -39,7 +39,7 @@ pub use segments::{Aggregation, Segments, global_pool};
 
 use crate::{
     DType, Result, Tensor,
-    graph::{Geometric, Routine},
+    ir::graph::{Geometric, Routine},
 };
 
 fn launch(

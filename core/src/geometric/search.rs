@@ -1,11 +1,7 @@
 //! Searches for neighbours.
 
 use super::{Edges, checks, parts, runs_of, tree::Forest};
-use crate::{
-    DType, PadMode, Result, Tensor,
-    error::{Shown, require},
-    graph::Neighbours,
-};
+use crate::{DType, PadMode, Result, Tensor, base::require, ir::graph::Neighbours};
 
 /// The settings of a search. Points are compared in f32. One with a NaN has no neighbour, and is none.
 #[derive(Clone, Debug, Default)]
@@ -140,7 +136,7 @@ fn directions(points: &Tensor, side: usize) -> Result<Tensor> {
 
 /// The bits of the largest squared distance below a radius.
 fn bound_of(op: &'static str, radius: f64, cosine: bool) -> Result<i32> {
-    require!(radius >= 0.0, op, "the radius is {}, and must be 0 or more", Shown(radius));
+    require!(radius >= 0.0, op, "the radius is {}, and must be 0 or more", radius);
     let square = if cosine { 2.0 * radius } else { radius * radius };
     let rounded = square as f32;
     Ok(rounded.to_bits().cast_signed() - i32::from(f64::from(rounded) >= square))

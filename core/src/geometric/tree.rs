@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     DType, Result, Tensor,
-    error::require,
-    graph::{Geometric, Neighbours},
+    base::require,
+    ir::graph::{Geometric, Neighbours},
 };
 
 struct Tree {

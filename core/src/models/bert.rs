@@ -8,7 +8,7 @@ use super::{
     layers::{Activation, Linear, Norm},
     weights::{Scope, Weights},
 };
-use crate::{AttentionOptions, DType, Result, Tensor, error::require};
+use crate::{AttentionOptions, DType, Result, Tensor, base::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {

@@ -13,10 +13,9 @@ use super::{
 use crate::{
     ClassOptions, DType, Reduction, Result, Tensor,
     autograd::checkpoint,
-    error::require,
+    base::require,
     formats::{SafeTensors, Sink},
     nn::{Module, Parameter, Visitor},
-    sort::sort_by_number,
 };
 
 /// The trainable side of a language model: all of its weights, or a LoRA adapter. They are f32.
@@ -174,7 +173,7 @@ impl Module for Finetuning {
     /// In the order of their use, so that a backward pass finishes them in the reverse.
     fn visit(&self, visitor: &mut Visitor<'_>) {
         let mut named: Vec<_> = self.parameters.iter().collect();
-        sort_by_number(&mut named, |(name, _)| match block_of(name) {
+        named.sort_by_key(|(name, _)| match block_of(name) {
             Some(block) => (block as u64).saturating_add(1),
             None if is_embedding(name) || name.ends_with("wpe.weight") => 0,
             None => u64::MAX,

@@ -11,7 +11,7 @@ use super::{
     pass::Pass,
     weights::{Scope, Weights},
 };
-use crate::{Result, Tensor, error::require};
+use crate::{Result, Tensor, base::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {

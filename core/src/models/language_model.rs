@@ -15,7 +15,7 @@ use super::{
     pass::Pass,
     weights::{Adaptable, Weights},
 };
-use crate::{Device, ErrorKind, Result, Shareable, Tensor, error::require, formats::Files};
+use crate::{Device, ErrorKind, Result, Shareable, Tensor, base::require, formats::Files};
 
 /// The key under which the config of a quantised copy has the name of its original.
 pub(super) const ORIGINAL: &str = "coracle_original";

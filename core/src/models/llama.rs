@@ -13,7 +13,7 @@ use super::{
     rope::{Rope, RopeConfig, Rotation},
     weights::{Scope, Weights},
 };
-use crate::{Result, Tensor, error::require};
+use crate::{Result, Tensor, base::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {

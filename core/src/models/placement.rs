@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::LanguageModel;
-use crate::{DType, Device, DeviceKind, Result, Tensor, error::require, size::MIB};
+use crate::{
+    DType, Device, DeviceKind, Result, Tensor,
+    base::{MIB, require},
+};
 
 /// The block that a weight, or an adapter's tensor, belongs to.
 pub(super) fn block_of(name: &str) -> Option<usize> {

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::weights::Weights;
 use crate::{
     ConvOptions, DType, Device, Error, ErrorKind, PoolOptions, Result, Tensor,
-    error::require,
+    base::require,
     formats::{Files, read_json},
     nn::{BatchNorm, Conv2d, Layer, Linear, Module, Visitor},
 };

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Device, Error, Result, Tensor, error::require};
+use crate::{Device, Error, Result, Tensor, base::require};
 
 #[derive(Deserialize)]
 pub(super) struct RopeConfig {

@@ -1,7 +1,7 @@
 //! Choosing a token from logits, on the device: only the token is read back.
 
 use super::generation::Narrowing;
-use crate::{Result, RngState, Tensor, error::require};
+use crate::{Result, RngState, Tensor, base::require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
 ///

@@ -1,7 +1,7 @@
 //! Multi-head attention.
 
 use super::{Dropout, Layer, Linear, Module, Parameter, init};
-use crate::{AttentionOptions, DType, Device, Result, Tensor, error::require};
+use crate::{AttentionOptions, DType, Device, Result, Tensor, base::require};
 
 /// PyTorch's `MultiheadAttention` with `batch_first=True`. As a [`Layer`] it is self-attention with
 /// no mask.

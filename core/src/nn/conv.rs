@@ -3,7 +3,7 @@
 use super::{Layer, Module, Parameter, init};
 use crate::{
     ConvOptions, Device, Ints, Result, Tensor,
-    error::require,
+    base::require,
     tensor::{collect, sizes_for},
 };
 

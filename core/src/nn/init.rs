@@ -1,6 +1,6 @@
 //! Starting values for parameters, from the device's generator.
 
-use crate::{Device, Ints, Result, Tensor, error::require};
+use crate::{Device, Ints, Result, Tensor, base::require};
 
 /// Uniform between `-bound` and `bound`.
 pub fn uniform(shape: impl Ints, bound: f64, device: &Device) -> Result<Tensor> {

@@ -1,7 +1,7 @@
 //! Layers that are one matrix.
 
 use super::{Layer, Module, Parameter, init};
-use crate::{Device, Result, Tensor, error::require};
+use crate::{Device, Result, Tensor, base::require};
 
 /// `x * weightᵀ + bias`
 #[derive(Debug, Module)]

@@ -1,7 +1,7 @@
 //! Long short-term memory.
 
 use super::{Dropout, Layer, Module, Parameter, Visitor, init};
-use crate::{Device, Result, Tensor, error::require};
+use crate::{Device, Result, Tensor, base::require};
 
 /// The settings of an [`Lstm`]. By default it has one layer and one direction, and time comes first.
 #[derive(Clone, Copy, Debug)]

@@ -22,7 +22,6 @@
 //! ```
 
 mod attention;
-mod cells;
 mod conv;
 pub mod init;
 mod linear;
@@ -32,7 +31,6 @@ mod norm;
 mod sequential;
 
 pub use attention::MultiheadAttention;
-pub use cells::{Buffer, Mode, Parameter};
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use coracle_derive::Module;
 pub use linear::{Embedding, Linear};
@@ -42,3 +40,5 @@ pub(crate) use module::modes;
 pub use module::{Layer, Module, Visitor};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use sequential::{Dropout, Sequential};
+
+pub use crate::tensor::cells::{Buffer, Mode, Parameter};

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use rustc_hash::FxHashSet;
 
 use super::{Buffer, Mode, Parameter};
-use crate::{DType, Device, Result, Tensor, error::require, sync::atomically};
+use crate::{
+    DType, Device, Result, Tensor,
+    base::{atomically, require},
+};
 
 #[derive(Clone, Copy)]
 enum Member<'a> {

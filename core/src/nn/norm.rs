@@ -1,7 +1,10 @@
 //! Normalisation layers. Each starts with a weight of ones, and a bias of zeros.
 
 use super::{Buffer, Layer, Mode, Module, Parameter};
-use crate::{DType, Device, Ints, Result, RunningStats, Tensor, error::require, sync::atomically};
+use crate::{
+    DType, Device, Ints, Result, RunningStats, Tensor,
+    base::{atomically, require},
+};
 
 fn filled(shape: &impl Ints, value: i32, device: &Device) -> Result<Parameter> {
     Parameter::new(Tensor::full(shape, value, DType::F32, device)?)

@@ -7,7 +7,7 @@ use super::{
     run::Context,
     value::{Data, Value},
 };
-use crate::{AttentionOptions, DType, Result, Tensor, sync::lock};
+use crate::{AttentionOptions, DType, Result, Tensor, base::lock};
 
 /// A score with this added has no weight, whatever it was.
 const HIDING: f64 = -1e9;

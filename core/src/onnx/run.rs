@@ -12,7 +12,7 @@ use super::{
     patterns::Shortcut,
     value::{Data, Value},
 };
-use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RANK, sync::lock};
+use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, base::lock, formats::MAX_RANK};
 
 /// What the nodes of one run share.
 pub(super) struct Context<'a> {

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::{BoxFuture, ByteSource, Error, Result, formats::past_limit, size::MIB};
+use crate::{BoxFuture, ByteSource, Error, Result, base::MIB, formats::past_limit};
 
 /// A model with 7 billion weights has about 200,000.
 const MAX_FIELDS: usize = 1 << 21;

@@ -2,9 +2,8 @@
 
 use crate::{
     DType, Device, Error, Result, Tensor,
-    error::{Shown, require},
+    base::{atomically, require},
     nn::Parameter,
-    sync::atomically,
 };
 
 pub(super) fn change_grads(
@@ -19,12 +18,7 @@ pub(super) fn change_grads(
 /// Scales the gradients so that their joint length is at most `max_norm`. Returns the length before.
 pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor> {
     const OP: &str = "clip_grad_norm";
-    require!(
-        max_norm >= 0.0,
-        OP,
-        "the norm is {max_norm}, and must be 0 or more",
-        max_norm = Shown(max_norm)
-    );
+    require!(max_norm >= 0.0, OP, "the norm is {max_norm}, and must be 0 or more");
     let first =
         parameters.first().ok_or_else(|| Error::invalid(OP, "the list of parameters is empty"))?;
     atomically(|| scale_to(parameters, max_norm, first.tensor().device()))
@@ -44,11 +38,6 @@ fn scale_to(parameters: &[Parameter], max_norm: f64, device: &Device) -> Result<
 
 /// Clamps every element of the gradients between `-limit` and `limit`.
 pub fn clip_grad_value(parameters: &[Parameter], limit: f64) -> Result<()> {
-    require!(
-        limit >= 0.0,
-        "clip_grad_value",
-        "the limit is {limit}, and must be 0 or more",
-        limit = Shown(limit)
-    );
+    require!(limit >= 0.0, "clip_grad_value", "the limit is {limit}, and must be 0 or more");
     change_grads(parameters, |grad| grad.clamp(-limit, limit))
 }

@@ -3,11 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::{Factors, Rule, Schedule, step::Step};
-use crate::{
-    DType, Error, Result, Tensor,
-    error::{Shown, require},
-    nn::Parameter,
-};
+use crate::{DType, Error, Result, Tensor, base::require, nn::Parameter};
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
 #[derive(Clone, Debug, Default)]
@@ -72,8 +68,7 @@ fn check_rate(lr: f64) -> Result<f64> {
     require!(
         (0.0..f64::INFINITY).contains(&lr),
         "optimizer",
-        "the learning rate is {lr}, and must be 0 or more",
-        lr = Shown(lr)
+        "the learning rate is {lr}, and must be 0 or more"
     );
     Ok(lr)
 }

@@ -1,7 +1,7 @@
 //! How a gradient changes a parameter. Each rule is elementwise, so it fuses into one kernel that
 //! overwrites the parameter and its state.
 
-use crate::{Result, Tensor, error::require};
+use crate::{Result, Tensor, base::require};
 
 /// The numbers of a rule that change from step to step. A compiled step takes them as arguments.
 pub(crate) type Factors<T> = [T; 3];

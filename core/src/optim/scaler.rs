@@ -1,10 +1,7 @@
 //! Loss scaling, which keeps small gradients within the range of f16.
 
 use super::Optimizer;
-use crate::{
-    DType, Result, Tensor,
-    error::{Shown, require},
-};
+use crate::{DType, Result, Tensor, base::require};
 
 /// Multiplies the loss before the backward pass, and divides the gradients before the step. After an
 /// overflow it skips the step and halves its scale, and after 2,000 good steps it doubles that.
@@ -53,8 +50,7 @@ impl GradScaler {
         require!(
             scale > 0.0 && (scale as f32).is_normal(),
             "GradScaler",
-            "the scale is {scale}, and must be positive and finite",
-            scale = Shown(scale)
+            "the scale is {scale}, and must be positive and finite"
         );
         Ok(Self { factor: scale, good_steps, gradients: Gradients::Spent })
     }

@@ -41,12 +41,8 @@ impl Schedule {
             return (step + 1) as f64 / self.warmup as f64;
         };
         let progress = since as f64 / self.total_steps.saturating_sub(self.warmup).max(1) as f64;
-        self.final_factor + (1.0 - self.final_factor) * cos(FRAC_PI_2 * progress.min(1.0)).powi(2)
+        // libm gives the same bits on every platform.
+        let cosine = libm::cos(FRAC_PI_2 * progress.min(1.0));
+        self.final_factor + (1.0 - self.final_factor) * cosine.powi(2)
     }
-}
-
-/// Up to a quarter turn, the series is exact to rounding. It is the same on every platform, and
-/// spares a wasm file the 3 kB that reduce any angle.
-fn cos(angle: f64) -> f64 {
-    (1..=12).rev().fold(1.0, |rest, n| 1.0 - angle * angle / f64::from(2 * n * (2 * n - 1)) * rest)
 }

@@ -5,7 +5,7 @@
 
 use super::{Optimizer, optimizer::Member};
 use crate::{
-    DType, Device, Error, ErrorKind, Result, Tensor, eval, sync::atomically, tensor::WeakTensor,
+    DType, Device, Error, ErrorKind, Result, Tensor, base::atomically, eval, tensor::WeakTensor,
 };
 
 /// The error of a step after which the parameters are not as they were.
@@ -54,7 +54,7 @@ pub(super) struct Step<'a> {
 
 impl<'a> Step<'a> {
     pub async fn take(optimizer: &'a mut Optimizer, clears: bool) -> Result<()> {
-        crate::scope::refuse_reading()?;
+        crate::tensor::scope::refuse_reading()?;
         // What other threads gather from here on is for the next step.
         let grads = atomically(|| {
             let grads = optimizer.members.iter().map(|member| member.parameter.grad()).collect();

@@ -80,3 +80,6 @@ pub(super) fn borrow_range(
     let bytes = bytes.get(range.start as usize..range.end as usize).unwrap_or_default();
     Box::pin(std::future::ready(Ok(Cow::Borrowed(bytes))))
 }
+
+/// Takes the bytes of a file, piece by piece.
+pub type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + Send + 'a;

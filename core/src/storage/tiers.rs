@@ -10,7 +10,7 @@ use std::{
 };
 
 use super::{ByteSource, Home};
-use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, Shareable, sync::lock};
+use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, Shareable, base::lock};
 
 /// Takes data for which there is no room on the host: a file, or a browser's storage.
 pub trait Spill: Shareable {

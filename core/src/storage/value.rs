@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{ByteSource, Cuts, Lease, READ_BYTES};
-use crate::{DType, Error, ErrorKind, Result, sync::lock};
+use crate::{DType, Error, ErrorKind, Result, base::lock};
 
 /// A dense array of elements, held as a list of shards.
 pub(crate) struct Value {

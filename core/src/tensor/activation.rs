@@ -5,8 +5,8 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::Tensor;
 use crate::{
     DType, Result,
-    error::{Shown, require},
-    graph::{Op, Scaling},
+    base::require,
+    ir::graph::{Op, Scaling},
 };
 
 impl Tensor {
@@ -72,13 +72,7 @@ impl Tensor {
 
     /// Clamps between two numbers. At either of them the gradient is zero.
     pub fn hardtanh(&self, min: f64, max: f64) -> Result<Self> {
-        require!(
-            min <= max,
-            "hardtanh",
-            "the minimum {min} is above the maximum {max}",
-            min = Shown(min),
-            max = Shown(max)
-        );
+        require!(min <= max, "hardtanh", "the minimum {min} is above the maximum {max}");
         self.masked_fill(&self.le(min)?, min)?.masked_fill(&self.ge(max)?, max)
     }
 

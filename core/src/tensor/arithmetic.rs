@@ -3,7 +3,10 @@
 use std::f64::consts::LOG10_E;
 
 use super::{Operand, Tensor, promote::Yields};
-use crate::{DType, Result, Scalar, error::require, function::Function};
+use crate::{
+    DType, Result, Scalar,
+    base::{function::Function, require},
+};
 
 fn refuse_zero(op: &'static str, dividend: &Tensor, divisor: &Operand<'_>) -> Result<()> {
     let is_zero = !dividend.dtype().is_float() && divisor.number() == Some(Scalar::Int(0));

@@ -3,8 +3,8 @@
 use super::{Tensor, attention_blocks::Definition, attention_gradient, dims::broadcast_shapes};
 use crate::{
     DType, Result,
-    error::require,
-    graph::{Dims, Op},
+    base::require,
+    ir::graph::{Dims, Op},
 };
 
 /// The kernels keep a head in registers, or across one workgroup.

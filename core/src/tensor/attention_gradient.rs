@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     DType, Result,
-    graph::{AttentionPass, Routine},
+    ir::graph::{AttentionPass, Routine},
 };
 
 /// With larger heads the kernel's sums would not fit in registers.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::Tensor;
-use crate::{DType, Result, error::require};
+use crate::{DType, Result, base::require};
 
 thread_local! {
     static NARROW: Cell<Option<DType>> = const { Cell::new(None) };

@@ -1,7 +1,7 @@
 //! Normalisation of each channel over a batch.
 
 use super::{Tensor, tape::is_recording};
-use crate::{Result, error::require};
+use crate::{Result, base::require};
 
 const OP: &str = "batch_norm";
 

@@ -5,7 +5,7 @@ use super::{
     autocast::{autocast, of_product},
     tape::with_recording,
 };
-use crate::{DType, Result, Shareable, graph::Dims};
+use crate::{DType, Result, Shareable, ir::graph::Dims};
 
 /// Gets the operands of one block, and where it starts along each leading dimension.
 type Block<'a> = &'a dyn Fn(&[Tensor], &[usize]) -> Result<Tensor>;

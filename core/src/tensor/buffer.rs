@@ -5,8 +5,9 @@ use std::{ops::Deref, sync::Arc};
 use super::{Ints, Tensor, dims::shape_from};
 use crate::{
     ByteSize, DType, Device, Error, Result,
-    error::require,
-    graph::{Layout, Node},
+    base::require,
+    device::Node,
+    ir::graph::Layout,
     storage::{Cuts, Lease, Shard, Value},
 };
 

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     Result,
-    error::require,
-    graph::{Axis, Dims, Op, Patches, Window},
+    base::require,
+    ir::graph::{Axis, Dims, Op, Patches, Window},
 };
 
 /// The settings of a convolution. Each takes one size for all dimensions, or one for each.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::{Ints, Tensor, dims::shape_from};
 use crate::{
     ByteSource, DType, Device, Element, Error, Result, Scalar,
-    error::require,
-    graph::{Layout, Node, Op},
+    base::require,
+    device::Node,
+    ir::graph::{Layout, Op},
     storage::{Home, HostBytes, Value},
 };
 

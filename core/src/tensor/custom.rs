@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     CustomItem, DType, DeviceKind, Element, Result, Shareable,
-    graph::{CustomCall, CustomInput, CustomKernel, Dims, Op},
+    ir::graph::{CustomCall, CustomInput, CustomKernel, Dims, Op},
 };
 
 /// With the result, that is one less than the storage buffers that any WebGPU device binds.

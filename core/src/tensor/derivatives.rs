@@ -6,7 +6,10 @@ use super::{
     Tensor,
     tape::{Pull, Rule},
 };
-use crate::{DType, Result, dtype::Lane, function::Function};
+use crate::{
+    DType, Result,
+    base::{Lane, function::Function},
+};
 
 /// What a derivative reads. Whatever is saved stays in memory until the backward pass.
 enum Reads {

@@ -3,8 +3,8 @@
 use super::Tensor;
 use crate::{
     Error, Result,
-    error::require,
-    graph::{Dims, MAX_ELEMENTS},
+    base::require,
+    ir::graph::{Dims, MAX_ELEMENTS},
 };
 
 /// What is only on the way to a result may be larger, since it is split before a kernel sees it. That

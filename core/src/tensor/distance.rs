@@ -6,10 +6,7 @@ use super::{
     dims::{MAX_INTERMEDIATE, broadcast_shapes},
     promote::{Yields, promote},
 };
-use crate::{
-    DType, Result,
-    error::{Shown, require},
-};
+use crate::{DType, Result, base::require};
 
 impl Tensor {
     /// Divides by the `p`-norm along a dimension, or by `eps` if that is larger. PyTorch's defaults
@@ -44,8 +41,7 @@ impl Tensor {
             "cdist",
             "shapes {:?} and {:?} must be [.., P, M] and [.., R, M], and p ({p}) at least 0",
             self.shape(),
-            other.shape(),
-            p = Shown(p)
+            other.shape()
         );
         self.require_float("cdist")?;
         let (dtype, ndim) = (promote(self.dtype(), other.dtype()), self.ndim().max(other.ndim()));

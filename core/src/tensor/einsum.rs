@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Tensor;
-use crate::{Error, Result, error::require, sort::sort_by_number};
+use crate::{Error, Result, base::require};
 
 /// The dimensions under `...` come first, numbered from the right and then negated. Letters follow.
 type Label = i64;
@@ -137,7 +137,7 @@ impl Tensor {
             None => {
                 let mut labels: Vec<Label> = uses.keys().copied().collect();
                 labels.retain(|label| *label < 0 || uses[label] == 1);
-                sort_by_number(&mut labels, |&label| label.abs_diff(i64::MIN));
+                labels.sort();
                 labels
             }
         };

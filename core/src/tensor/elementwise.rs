@@ -1,7 +1,10 @@
 //! Ops on each element. Operands broadcast, and their dtypes are promoted.
 
 use super::{Operand, Tensor, promote::Yields};
-use crate::{DType, Result, dtype::Lane, error::require, function::Function};
+use crate::{
+    DType, Result,
+    base::{Lane, function::Function, require},
+};
 
 macro_rules! unary {
     ($($(#[$doc:meta])* $name:ident: $function:ident -> $yields:ident;)*) => {$(

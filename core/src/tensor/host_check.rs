@@ -1,7 +1,7 @@
 //! Checks of indices that the host has. They spare the device its own check, and the read of a flag.
 
 use super::Tensor;
-use crate::{DType, Error, Result, Scalar, Shareable, graph::NodeView, scope};
+use crate::{DType, Error, Result, Scalar, Shareable, device::NodeView, tensor::scope};
 
 trait Rule: Fn(&mut dyn Iterator<Item = i32>) -> Result<()> + Shareable {}
 impl<F: Fn(&mut dyn Iterator<Item = i32>) -> Result<()> + Shareable> Rule for F {}

@@ -4,8 +4,8 @@
 use super::{HostCheck, Tensor, dims::broadcast_shapes, scatter::Bins};
 use crate::{
     DType, ErrorKind, Result, Shareable,
-    error::require,
-    graph::{Fold, Op},
+    base::require,
+    ir::graph::{Fold, Op},
 };
 
 impl Tensor {

@@ -5,7 +5,7 @@ use super::{
     Ints, PoolOptions, Tensor,
     dims::{collect, element_count, sizes_for},
 };
-use crate::{Result, error::require, graph::Dims};
+use crate::{Result, base::require, ir::graph::Dims};
 
 /// How [`Tensor::interpolate`] finds the values between elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,9 @@ use std::borrow::Borrow;
 use super::{Span, Tensor, dims::element_count, promote::promote};
 use crate::{
     Error, Result,
-    error::require,
-    graph::{Dims, Layout, Node, Op},
+    base::require,
+    device::Node,
+    ir::graph::{Dims, Layout, Op},
 };
 
 impl Tensor {

@@ -1,10 +1,7 @@
 //! Losses. They are computed in f32, and their results have the input's dtype.
 
 use super::{Tensor, promote::Yields};
-use crate::{
-    DType, Result,
-    error::{Shown, require},
-};
+use crate::{DType, Result, base::require};
 
 /// What becomes of the elements' losses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -102,12 +99,7 @@ impl Tensor {
 
     /// The absolute error less `beta / 2`, rounded off to a parabola within `beta` of zero.
     pub fn smooth_l1_loss(&self, target: &Self, beta: f64, reduction: Reduction) -> Result<Self> {
-        require!(
-            beta >= 0.0,
-            "smooth_l1_loss",
-            "beta is {beta}, and must be at least 0",
-            beta = Shown(beta)
-        );
+        require!(beta >= 0.0, "smooth_l1_loss", "beta is {beta}, and must be at least 0");
         self.pairwise_loss("smooth_l1_loss", target, reduction, |input, target| {
             input.sub(target)?.rounded_abs(beta)
         })
@@ -115,12 +107,7 @@ impl Tensor {
 
     /// `delta` times [`smooth_l1_loss`](Self::smooth_l1_loss) with `delta` for `beta`.
     pub fn huber_loss(&self, target: &Self, delta: f64, reduction: Reduction) -> Result<Self> {
-        require!(
-            delta > 0.0,
-            "huber_loss",
-            "delta is {delta}, and must be positive",
-            delta = Shown(delta)
-        );
+        require!(delta > 0.0, "huber_loss", "delta is {delta}, and must be positive");
         self.pairwise_loss("huber_loss", target, reduction, |input, target| {
             input.sub(target)?.rounded_abs(delta)?.mul(delta)
         })
@@ -202,8 +189,7 @@ impl Tensor {
         require!(
             (0.0..=1.0).contains(&smoothing),
             op,
-            "label smoothing is {smoothing}, and must be from 0 to 1",
-            smoothing = Shown(smoothing)
+            "label smoothing is {smoothing}, and must be from 0 to 1"
         );
         if self.ndim() == 1 {
             return self

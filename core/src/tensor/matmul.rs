@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     DType, Result,
-    error::require,
-    graph::{Dims, Op},
+    base::require,
+    ir::graph::{Dims, Op},
 };
 
 impl Tensor {

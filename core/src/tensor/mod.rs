@@ -6,10 +6,14 @@ mod attention;
 mod attention_blocks;
 mod attention_gradient;
 pub(crate) mod autocast;
+pub mod autograd;
 mod batch_norm;
 mod blocks;
 #[cfg(feature = "gpu")]
 mod buffer;
+pub(crate) mod cells;
+#[cfg(feature = "compile")]
+mod control;
 mod convolution;
 mod create;
 mod custom;
@@ -30,12 +34,16 @@ mod order;
 mod pad;
 mod pool;
 mod promote;
+#[cfg(feature = "quantised")]
+mod quantise;
 mod random;
 mod read;
 mod rearrange;
 mod reduce;
 mod scan;
 mod scatter;
+#[cfg_attr(not(feature = "compile"), path = "no_scope.rs")]
+pub(crate) mod scope;
 mod slicing;
 mod statistics;
 pub(crate) mod tape;
@@ -53,6 +61,8 @@ pub use autocast::autocast;
 pub use batch_norm::RunningStats;
 #[cfg(feature = "gpu")]
 pub use buffer::TensorBuffer;
+#[cfg(feature = "compile")]
+pub use control::{cond, for_loop};
 pub use convolution::ConvOptions;
 pub use custom::{CustomGradient, CustomOp};
 pub use dims::{Int, Ints};
@@ -73,9 +83,9 @@ pub(crate) use {
 
 use crate::{
     DType, Device, Result,
-    device::note_placement,
-    error::require,
-    graph::{Layout, MAX_ELEMENTS, Node, NodeView, Op, Routine},
+    base::require,
+    device::{Node, NodeView, note_placement},
+    ir::graph::{Layout, MAX_ELEMENTS, Op, Routine},
 };
 
 /// An immutable n-dimensional array on a device. Cloning it is cheap, and shares the data.

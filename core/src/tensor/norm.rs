@@ -3,8 +3,8 @@
 use super::{Ints, Tensor, dims::shape_from, promote::promote};
 use crate::{
     DType, Result,
-    error::require,
-    graph::{Op, Scaling},
+    base::require,
+    ir::graph::{Op, Scaling},
 };
 
 impl Tensor {

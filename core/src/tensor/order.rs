@@ -1,7 +1,7 @@
 //! Sorting and searching. NaN counts as larger than any number, and every sort is stable.
 
 use super::{Tensor, promote::promote};
-use crate::{DType, Result, error::require, graph::Routine};
+use crate::{DType, Result, base::require, ir::graph::Routine};
 
 impl Tensor {
     /// The positions that put a dimension in order.

@@ -4,7 +4,7 @@ use super::{
     Ints, Tensor,
     dims::{collect, shape_from},
 };
-use crate::{Result, Scalar, error::require, graph::Layout};
+use crate::{Result, Scalar, base::require, ir::graph::Layout};
 
 /// What [`Tensor::pad`] adds.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     DType, Result, Scalar,
-    error::require,
-    graph::{Axis, Dims, Routine, Window},
+    base::require,
+    ir::graph::{Axis, Dims, Routine, Window},
 };
 
 /// The settings of a pooling. Each takes one size for all dimensions, or one for each.

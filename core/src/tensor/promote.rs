@@ -5,10 +5,8 @@ use std::borrow::Cow;
 use super::{Tensor, derivatives, dims::broadcast_shapes};
 use crate::{
     DType, Result, Scalar,
-    dtype::Lane,
-    error::require,
-    function::Function,
-    graph::{Dims, Op},
+    base::{Lane, function::Function, require},
+    ir::graph::{Dims, Op},
 };
 
 /// A tensor or a plain number. Ops take `impl Into<Operand>`, so either can be passed as it is.

@@ -8,9 +8,8 @@ use std::f64::consts::TAU;
 use super::{Ints, Tensor, dims::shape_from, promote::Yields};
 use crate::{
     DType, Device, Result,
-    error::{Shown, require},
-    function::Function,
-    graph::Fold,
+    base::{function::Function, require},
+    ir::graph::Fold,
 };
 
 /// The step between neighbouring uniform numbers.
@@ -25,8 +24,7 @@ impl Dropping {
         require!(
             (0.0..=1.0).contains(&p),
             "dropout",
-            "the probability is {p}, and must be from 0 to 1",
-            p = Shown(p)
+            "the probability is {p}, and must be from 0 to 1"
         );
         Ok(Self((p > 0.0).then(|| (p, Tensor::random_key(device)))))
     }
@@ -42,7 +40,7 @@ impl Dropping {
 impl Tensor {
     /// The two halves of the next key. What is being traced draws its own at each replay.
     pub(crate) fn random_key(device: &Device) -> [Self; 2] {
-        crate::scope::random_key(device).unwrap_or_else(|| {
+        crate::tensor::scope::random_key(device).unwrap_or_else(|| {
             let key = device.next_random_key();
             [key, key >> 32]
                 .map(|half| Self::constant((half as u32).into(), &[], DType::U32, device))

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use super::Tensor;
+use super::{Tensor, scope};
 use crate::{
     DType, Device, Element, Error, Result, Scalar,
-    device::note_placement,
-    error::require,
-    formats::Sink,
-    graph::Node,
-    storage::{READ_BYTES, Value, reserved},
+    base::require,
+    device::{Node, note_placement},
+    storage::{READ_BYTES, Sink, Value, reserved},
 };
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
 pub async fn eval(tensors: &[&Tensor]) -> Result<()> {
+    scope::refuse_reading()?;
     let mut done: Vec<&Device> = Vec::new();
     for device in tensors.iter().map(|tensor| &tensor.0.device) {
         if !done.contains(&device) {
@@ -32,13 +31,13 @@ impl Tensor {
     /// A GPU may still be working when this returns; [`Device::synchronize`] waits for it. Other
     /// tensors that lie on the way and still have a handle are evaluated too.
     pub async fn eval(&self) -> Result<()> {
-        self.0.device.eval(&[&self.0.view.node]).await
+        eval(&[self]).await
     }
 
     /// Has the next eval on its device compute it too, if it is still held by then.
     pub(crate) fn eval_with_next(&self) {
         let node = Arc::downgrade(&self.0.view.node);
-        self.0.device.defer(move || node.upgrade());
+        scope::defer(&self.0.device, move || node.upgrade());
     }
 
     /// How many bytes of the data that it shows a part or all of are in the device's own memory. The
@@ -134,7 +133,7 @@ impl Tensor {
 
     /// The elements as little-endian bytes, in row-major order.
     pub async fn to_bytes(&self) -> Result<Vec<u8>> {
-        crate::scope::refuse_reading()?;
+        scope::refuse_reading()?;
         if self.numel() == 0 {
             return Ok(Vec::new());
         }

@@ -6,8 +6,8 @@ use super::{
 };
 use crate::{
     Result,
-    error::require,
-    graph::{Dims, Layout},
+    base::require,
+    ir::graph::{Dims, Layout},
 };
 
 impl Tensor {
@@ -175,7 +175,7 @@ impl Tensor {
                 Self::arange(total, grad.device())?.unfold(0, size, step)?.flatten(0, 1)?;
             let windows = grad.movedim(-1, axis + 1)?.flatten(axis as isize, axis as isize + 1)?;
             let bins = super::scatter::Bins::new(&places.along(axis, shape.len())?, axis, total)?;
-            bins.fold(crate::graph::Fold::Sum, &windows)
+            bins.fold(crate::ir::graph::Fold::Sum, &windows)
         }))
     }
 

@@ -4,8 +4,8 @@
 use super::{Ints, Tensor, dims::collect};
 use crate::{
     DType, Result,
-    error::require,
-    graph::{Dims, Fold, MAX_ELEMENTS, Op},
+    base::require,
+    ir::graph::{Dims, Fold, MAX_ELEMENTS, Op},
 };
 
 impl Tensor {

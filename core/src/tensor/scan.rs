@@ -3,7 +3,7 @@
 use super::{Tensor, promote::Yields};
 use crate::{
     Result,
-    graph::{Fold, Routine},
+    ir::graph::{Fold, Routine},
 };
 
 impl Tensor {

@@ -6,8 +6,8 @@
 use super::{Operand, Tensor, promote::Yields, tape::is_recording};
 use crate::{
     DType, Result,
-    error::require,
-    graph::{Fold, Layout},
+    base::require,
+    ir::graph::{Fold, Layout},
 };
 
 /// How [`Tensor::scatter_reduce`] combines values.

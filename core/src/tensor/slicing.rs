@@ -3,7 +3,7 @@
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use super::{Int, Tensor};
-use crate::{Error, Result, error::require};
+use crate::{Error, Result, base::require};
 
 /// What [`Tensor::i`] does with one dimension. Integers, ranges and tensors convert to it.
 #[derive(Clone, Debug)]

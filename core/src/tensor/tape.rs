@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::{Tensor, view::Span};
-use crate::{DType, Result, Shareable, graph::Dims, sync::lock};
+use crate::{DType, Result, Shareable, base::lock, ir::graph::Dims};
 
 thread_local! {
     static IS_RECORDING: Cell<bool> = const { Cell::new(true) };

@@ -1,7 +1,7 @@
 //! Ops whose result's shape depends on the data. They are async, since each reads back a count.
 
 use super::{Tensor, dims::broadcast_shapes, scatter::Bins};
-use crate::{DType, Result, error::require, graph::Fold};
+use crate::{DType, Result, base::require, ir::graph::Fold};
 
 /// What [`Tensor::unique`] finds. Like any tensor, `inverse` and `counts` cost nothing unless used.
 #[derive(Clone, Debug)]
@@ -27,8 +27,11 @@ impl Tensor {
     pub async fn nonzero(&self) -> Result<Self> {
         let flat = self.ne(0)?.positions_by_count().await?.unsqueeze(1)?;
         let column = |values: Vec<i32>| Self::from_vec(values, self.ndim(), &self.0.device);
-        let strides =
-            crate::graph::Layout::dense(self.shape()).strides.iter().map(|&it| it as i32).collect();
+        let strides = crate::ir::graph::Layout::dense(self.shape())
+            .strides
+            .iter()
+            .map(|&it| it as i32)
+            .collect();
         flat.div_trunc(column(strides)?)?
             .fmod(column(self.shape().iter().map(|&it| it as i32).collect())?)
     }

@@ -7,10 +7,8 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    error::require,
-    function::Function,
-    graph::{Dims, Layout},
-    sort::sort_by_number,
+    base::{function::Function, require},
+    ir::graph::{Dims, Layout},
 };
 
 /// `count` positions of one dimension, `step` apart from `start` on.
@@ -76,7 +74,7 @@ impl Tensor {
             &[self],
             move |grad, _| {
                 let mut back: Dims = (0..order.len()).collect();
-                sort_by_number(&mut back, |&axis| order[axis] as u64);
+                back.sort_by_key(|&axis| order[axis]);
                 Ok(grad.permuted(&back))
             },
         )

@@ -3,8 +3,8 @@
 use super::{Tensor, dims::element_count};
 use crate::{
     Result,
-    error::require,
-    graph::{Axis, Dims, Window},
+    base::require,
+    ir::graph::{Axis, Dims, Window},
 };
 
 impl Window {

@@ -1,4 +1,4 @@
-// Functions on bits. core/src/function/integer.rs describes those that it has too.
+// Functions on bits. core/src/base/function/integer.rs describes those that it has too.
 
 fn high_product(a: u32, b: u32) -> u32 {
     let inner = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);

@@ -1,5 +1,5 @@
 // A window that slides over up to three dimensions. In each vector, x is the innermost.
-// `sliding_window()` gives it, and core/src/graph/window.rs describes the fields.
+// `sliding_window()` gives it, and core/src/ir/graph/window.rs describes the fields.
 
 struct Window {
     input: vec3<u32>,

@@ -12,10 +12,11 @@ use super::{
 };
 use crate::{
     DType,
-    dtype::Lane,
-    function::{elements, elements_mut},
-    graph::Dims,
-    program::View,
+    base::{
+        Lane,
+        function::{elements, elements_mut},
+    },
+    ir::{graph::Dims, program::View},
 };
 
 /// Elements that are `stride` apart from `address` on.

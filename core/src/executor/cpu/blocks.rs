@@ -3,7 +3,7 @@
 use super::{access::Run, region::Region, simd::vectorised};
 use crate::{
     BlockFormat,
-    quantised::{Decoded, RUN, for_format},
+    base::quantised::{Decoded, RUN, for_format},
 };
 
 /// The run that holds an element.

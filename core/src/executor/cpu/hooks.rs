@@ -14,11 +14,15 @@ use super::{
     simd::vectorised,
 };
 use crate::{
-    dtype::Lane,
+    base::{
+        Lane,
+        function::{Function, elements_mut},
+    },
     executor::Binding,
-    function::{Function, elements_mut},
-    graph::Word,
-    program::{Access, BufferId, Epilogue, Expr, Instruction, Source, View},
+    ir::{
+        graph::Word,
+        program::{Access, BufferId, Epilogue, Expr, Instruction, Source, View},
+    },
 };
 
 pub(super) const BLOCK: usize = 1024;

@@ -16,8 +16,7 @@ use self::{hooks::Machine, region::Region};
 use super::{Binding, Compiled, Executor, Pace, done};
 use crate::{
     BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, Result, Stats,
-    plan::Step,
-    program::Target,
+    ir::{Target, plan::Step},
     storage::{Home, HostMemory, Lease, Memory, reserved},
 };
 

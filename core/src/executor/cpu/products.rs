@@ -38,29 +38,30 @@ pub(super) fn multiply(
     results: &mut [f32],
 ) {
     assert_eq!(results.len(), rows * columns);
+    // It wants its results in column-major order, so it gets the transposed product.
     // SAFETY: `Panel::floats` makes each slice span its panel at these strides, and `results` is a
     // dense [rows, columns] of its own.
     unsafe {
-        gemm::gemm(
-            rows,
+        gemm_f32::gemm::f32::get_gemm_fn()(
             columns,
+            rows,
             depth,
             results.as_mut_ptr(),
-            1,
             columns as isize,
+            1,
             false,
-            left.values.as_ptr(),
-            left.depth_stride,
-            left.line_stride,
             right.values.as_ptr(),
-            right.line_stride,
             right.depth_stride,
+            right.line_stride,
+            left.values.as_ptr(),
+            left.line_stride,
+            left.depth_stride,
             0.0,
             1.0,
             false,
             false,
             false,
-            gemm::Parallelism::None,
+            gemm_common::Parallelism::None,
         );
     }
 }

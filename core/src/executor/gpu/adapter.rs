@@ -2,7 +2,7 @@
 
 use wgpu::{Adapter, Backend, DeviceType, Instance, InstanceDescriptor};
 
-use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result, sort::sort_by_number};
+use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result};
 
 #[cfg(not(target_arch = "wasm32"))]
 async fn find() -> Vec<Adapter> {
@@ -45,7 +45,7 @@ pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
     let found = find().await;
     let mut adapters: Vec<_> =
         found.into_iter().map(|adapter| (describe(adapter.get_info()), adapter)).collect();
-    sort_by_number(&mut adapters, |(info, _)| info.kind as u64);
+    adapters.sort_by_key(|(info, _)| info.kind);
     for (index, (info, _)) in adapters.iter_mut().enumerate() {
         info.id = DeviceChoice::Gpu(index);
     }
@@ -59,7 +59,7 @@ pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
     }
     let found: Vec<_> = adapters.iter().map(|(info, _)| info.to_string()).collect();
     #[cfg(not(target_arch = "wasm32"))]
-    let remark = crate::device::job::Job::from_env().remark();
+    let remark = crate::executor::allotment::Job::from_env().remark();
     #[cfg(target_arch = "wasm32")]
     let remark = "";
     Err(ErrorKind::NoAdapter(match found.is_empty() {

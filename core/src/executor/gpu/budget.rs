@@ -1,6 +1,6 @@
 //! What the executor's own buffers take of a memory budget.
 
-use crate::size::{KIB, MIB};
+use crate::base::{KIB, MIB};
 
 /// Uploads rotate through this many staging buffers, so the host fills one while the GPU reads
 /// the others.

@@ -2,7 +2,7 @@
 
 use wgpu::{Adapter, AdapterInfo, Backend, DeviceType};
 
-use crate::device::job::{Card, Job};
+use crate::executor::allotment::{Card, Job};
 
 /// Each card once, and then the software adapters, which no scheduler hands out.
 pub(super) fn usable(adapters: Vec<Adapter>) -> Vec<Adapter> {

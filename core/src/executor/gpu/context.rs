@@ -8,7 +8,7 @@ use std::{
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
 
-use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, sync::lock};
+use crate::{BoxFuture, ByteSize, Error, ErrorKind, Result, base::lock};
 
 type Verdict = BoxFuture<'static, Option<wgpu::Error>>;
 

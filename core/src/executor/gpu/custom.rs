@@ -6,8 +6,10 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    graph::CustomKernel,
-    program::{Dispatch, Kernel},
+    ir::{
+        graph::CustomKernel,
+        program::{Dispatch, Kernel},
+    },
 };
 
 impl Gpu {

@@ -7,7 +7,7 @@ use futures::channel::oneshot;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use super::{Context, Queue};
-use crate::{Result, size::KIB};
+use crate::{Result, base::KIB};
 
 /// Less is quicker to stage than to wait for its buffer.
 pub(super) const MIN_BYTES: u64 = 256 * KIB;

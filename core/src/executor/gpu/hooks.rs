@@ -8,10 +8,11 @@ use coracle_shaders::{BLOCK_HELPERS, LONG, WINDOW, block_reader};
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
     DType,
-    dtype::Lane,
-    function::Function,
-    graph::{Fold, Window, Word},
-    program::{Access, Epilogue, Expr, Instruction, Source, View},
+    base::{Lane, function::Function},
+    ir::{
+        graph::{Fold, Window, Word},
+        program::{Access, Epilogue, Expr, Instruction, Source, View},
+    },
 };
 
 /// Strides wrap around, so a negative one works in u32.

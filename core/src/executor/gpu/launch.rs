@@ -17,8 +17,7 @@ use super::{
 use crate::{
     Result,
     executor::{Binding, Pace},
-    graph::Word,
-    program::Dispatch,
+    ir::{graph::Word, program::Dispatch},
 };
 
 /// A dispatch with all but its buffers and run-time arguments worked out.

@@ -5,9 +5,9 @@ use super::{
     kernels::{candidates, shader_for},
 };
 use crate::{
-    Device, DeviceChoice, DeviceOptions, KernelStyle, Result, Tensor,
-    graph::Trace,
-    program::{Target, lower},
+    KernelStyle, Result,
+    compiler::lower,
+    ir::{Target, graph::Graph},
 };
 
 /// One hardware candidate of one dispatch.
@@ -26,19 +26,12 @@ pub struct ShaderListing {
     pub storage_bindings: usize,
 }
 
-fn hardware() -> Target {
-    super::open::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
-}
-
 impl ShaderListing {
-    /// A device on which ops are built as for a hardware GPU. Nothing may be run on it.
-    pub fn device() -> Device {
-        Device::open_cpu(&DeviceOptions::new(DeviceChoice::Cpu)).posing_as(hardware())
+    pub(crate) fn target() -> Target {
+        super::open::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
     }
 
-    /// Those behind a tensor that was not evaluated, for a GPU with 64 KiB of workgroup memory and
-    /// subgroups of up to 64, but no matrix units.
-    pub fn behind(tensor: &Tensor) -> Result<Vec<Self>> {
+    pub(crate) fn of(graph: &Graph) -> Result<Vec<Self>> {
         let abilities = Abilities {
             style: KernelStyle::Hardware,
             workgroup_bytes: 64 << 10,
@@ -48,7 +41,7 @@ impl ShaderListing {
             float_matrices: None,
         };
         let mut all = Vec::new();
-        for dispatch in &lower(&Trace::of(&[tensor.node()])?.0, hardware())?.dispatches {
+        for dispatch in &lower(graph, Self::target())?.dispatches {
             for (place, candidate) in candidates(dispatch, &abilities).into_iter().enumerate() {
                 let shader = shader_for(dispatch, candidate, &abilities)?;
                 all.push(Self {

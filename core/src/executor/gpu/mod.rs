@@ -50,8 +50,7 @@ use super::Taken;
 use super::{Binding, Compiled, Executor, Pace};
 use crate::{
     BoxFuture, DeviceOptions, Error, Result, Stats,
-    plan::Step,
-    program::Target,
+    ir::{Target, plan::Step},
     storage::{Lease, Memory},
 };
 

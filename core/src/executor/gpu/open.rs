@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, KernelStyle, Result,
-    error::require, program::Target, sync::lock,
+    base::{lock, require},
+    ir::Target,
 };
 
 /// Lavapipe 22 silently ends an invocation's loops after 65,535 iterations in all, and a kernel

@@ -2,7 +2,7 @@
 
 use wgpu::Adapter;
 
-use crate::{DeviceKind, DeviceOptions, size::MIB};
+use crate::{DeviceKind, DeviceOptions, base::MIB};
 
 /// For a GPU that reports nothing, as in a browser, or that an app has opened. Nearly any has this much to spare.
 const CAUTIOUS_BUDGET: u64 = 1024 * MIB;

@@ -5,7 +5,11 @@ use std::fmt::Write;
 use coracle_shaders::{Kernel, Variant};
 
 use super::budget::PARAMS_BINDING_BYTES;
-use crate::{Result, error::require, graph::Word, program::BufferId};
+use crate::{
+    Result,
+    base::require,
+    ir::{graph::Word, program::BufferId},
+};
 
 pub(super) const MAX_GRID_SIDE: usize = 65_535;
 

@@ -14,10 +14,12 @@ use super::{
 };
 use crate::{
     DType, MatmulPrecision, Result,
+    base::MIB,
     executor::{Binding, Pace},
-    graph::Word,
-    program::{Access, Dispatch, Kernel},
-    size::MIB,
+    ir::{
+        graph::Word,
+        program::{Access, Dispatch, Kernel},
+    },
 };
 
 /// Larger results take too long to read back and compare.

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use web_time::Instant;
 
 use super::{cache::Shelf, kernels::Candidate};
-use crate::program::{Dispatch, Kernel};
+use crate::ir::program::{Dispatch, Kernel};
 
 /// All the time that one device may spend on tuning. The next run goes on from the cache.
 const MAX_TIME: Duration = Duration::from_secs(10);

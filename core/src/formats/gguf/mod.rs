@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use self::header::{Description, Header, MAGIC, Problem, dtypes, type_name, type_number};
 use super::{Files, damaged, refuse_lfs_pointer};
-use crate::{ByteSource, DType, Device, Error, Result, Tensor, size::MIB};
+use crate::{ByteSource, DType, Device, Error, Result, Tensor, base::MIB};
 
 /// The largest real headers have about 15 MB.
 const MAX_HEADER_BYTES: u64 = 256 * MIB;

@@ -6,7 +6,7 @@ use super::{
     ALIGNMENT, Gguf, USUAL_ALIGNMENT,
     header::{MAGIC, type_number},
 };
-use crate::{DType, Error, Result, Tensor, error::require, formats::Sink};
+use crate::{DType, Error, Result, Tensor, base::require, formats::Sink};
 
 const OP: &str = "Gguf::write";
 /// A tensor is converted about so many elements at a time.

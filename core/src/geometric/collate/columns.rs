@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Fields, OP};
-use crate::{Result, Tensor, error::require, storage::reserved};
+use crate::{Result, Tensor, base::require, storage::reserved};
 
 /// How many rows each of these has.
 pub(super) fn common_rows<'a>(

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use self::columns::{common_rows, padded_fields};
 pub use self::graphs::{Fields, Graph, TypedGraph};
 use super::checks;
-use crate::{Device, Element, Error, Result, Tensor, error::require, storage::no_room};
+use crate::{Device, Element, Error, Result, Tensor, base::require, storage::no_room};
 
 const OP: &str = "collate";
 

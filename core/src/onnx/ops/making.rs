@@ -77,7 +77,7 @@ fn seeded(call: &Call<'_>, draw: impl FnOnce() -> Result<Tensor>) -> Result<Tens
         .or(call.given_int("seed").map(i64::cast_unsigned));
     let Some(seed) = seed else { return draw() };
     // No other thread draws from this stream meanwhile.
-    crate::sync::atomically(|| {
+    crate::base::atomically(|| {
         let before = call.device.rng_state();
         let draws = call.context.draws.fetch_add(1, Ordering::Relaxed);
         call.device.set_rng_state(RngState { seed, draws });

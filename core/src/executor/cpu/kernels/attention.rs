@@ -2,14 +2,14 @@
 
 use super::{Machine, Writer, for_ranges, pieces};
 use crate::{
+    base::function::math::exp,
     executor::cpu::{
         access::Run,
         hooks::Reader,
         products::{add_scaled, dot},
         simd::{Float, fold, for_float, vectorised},
     },
-    function::math::exp,
-    program::{Attention, AttentionMerge, Epilogue, Heads},
+    ir::program::{Attention, AttentionMerge, Epilogue, Heads},
 };
 
 const TILE_KEYS: usize = 128;

@@ -9,7 +9,7 @@ use crate::{
         products::multiply,
         simd::{Floats, vectorised},
     },
-    program::{Attention, Epilogue, Heads},
+    ir::program::{Attention, Epilogue, Heads},
 };
 
 /// The scores of a block stay in the second-level cache, for a few thousand keys.

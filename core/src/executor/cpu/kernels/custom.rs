@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::{Machine, for_ranges};
 use crate::{
     CustomItem, Result,
-    program::{Custom, Epilogue},
-    sync::lock,
+    base::lock,
+    ir::program::{Custom, Epilogue},
 };
 
 pub(super) fn run(custom: &Custom, epilogue: &Epilogue, machine: &Machine<'_>) -> Result<()> {

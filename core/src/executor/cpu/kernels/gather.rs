@@ -9,7 +9,7 @@ use crate::{
         access::{Run, for_each_run, read_run, words_of},
         hooks::Reader,
     },
-    program::{Epilogue, Gather},
+    ir::program::{Epilogue, Gather},
 };
 
 pub(super) fn run(gather: &Gather, epilogue: &Epilogue, machine: &Machine<'_>) -> Result<()> {

@@ -17,7 +17,7 @@ use crate::{
         region::Region,
         simd::{Float, Floats, for_float, vectorised},
     },
-    program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding},
+    ir::program::{Epilogue, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding},
 };
 
 /// A tile of results stays in the second-level cache until its epilogue has run.

@@ -25,9 +25,11 @@ use super::{
 };
 use crate::{
     Result,
-    dtype::Lane,
-    graph::Routine,
-    program::{Access, Dispatch, Epilogue, Kernel},
+    base::Lane,
+    ir::{
+        graph::Routine,
+        program::{Access, Dispatch, Epilogue, Kernel},
+    },
 };
 
 pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {

@@ -2,13 +2,15 @@
 
 use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
+    base::function::math::{exp, maximum},
     executor::cpu::{
         hooks::Reader,
         simd::{fold, precise_sum, vectorised},
     },
-    function::math::{exp, maximum},
-    graph::Scaling,
-    program::{Epilogue, Norm},
+    ir::{
+        graph::Scaling,
+        program::{Epilogue, Norm},
+    },
 };
 
 pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {

@@ -1,7 +1,7 @@
 //! Sorting and searching.
 
 use super::Task;
-use crate::function::sort_key;
+use crate::base::function::sort_key;
 
 pub(super) fn sort(task: &Task<'_>, len: usize, descending: bool) {
     let flip = if descending { u32::MAX } else { 0 };

@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use crate::{
     executor::cpu::region::Region,
-    graph::{Axis, Patches},
-    program::Unfolding,
+    ir::{
+        graph::{Axis, Patches},
+        program::Unfolding,
+    },
 };
 
 /// Positions that differ only along the innermost axis.

@@ -4,10 +4,9 @@ use bytemuck::cast_slice;
 
 use super::Task;
 use crate::{
-    dtype::Lane,
+    base::{Lane, function::sort_key},
     executor::cpu::simd::vectorised,
-    function::sort_key,
-    graph::{Axis, Window},
+    ir::graph::{Axis, Window},
 };
 
 /// The places of each window's taps in a plane, which are the same for every plane.

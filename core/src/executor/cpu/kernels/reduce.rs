@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::{BLOCK, Machine, Writer, for_ranges, pieces, totals::Totals};
 use crate::{
     executor::cpu::hooks::Reader,
-    program::{Epilogue, Reduce},
+    ir::program::{Epilogue, Reduce},
 };
 
 /// The steps along `len` of a strip, counted through all of `outer`.

@@ -1,7 +1,7 @@
 //! Running folds.
 
 use super::{BLOCK, Task, Writer, for_ranges, pieces, totals::Totals};
-use crate::{executor::cpu::access::words_of, graph::Fold};
+use crate::{executor::cpu::access::words_of, ir::graph::Fold};
 
 /// A task is one part of one [len, inner] slab, which is a dense range.
 pub(super) fn run(task: &Task<'_>, fold: Fold, [len, inner, part_size]: [usize; 3]) {

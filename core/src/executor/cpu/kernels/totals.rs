@@ -4,10 +4,12 @@
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use crate::{
-    dtype::Lane,
+    base::{
+        Lane,
+        function::{Number, elements},
+    },
     executor::cpu::simd::{fold, vectorised},
-    function::{Number, elements},
-    graph::Fold,
+    ir::graph::Fold,
 };
 
 /// Calls a function with one more argument: the closure that does a fold in 64 bits.

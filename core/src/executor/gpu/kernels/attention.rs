@@ -5,9 +5,9 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
+    base::Lane,
     executor::gpu::hooks::stride_word,
-    program::{Attention, AttentionMerge, Epilogue},
+    ir::program::{Attention, AttentionMerge, Epilogue},
 };
 
 pub(super) fn candidates(attention: &Attention, abilities: &Abilities) -> Vec<Candidate> {
@@ -88,8 +88,8 @@ pub(super) fn merge(
 
 #[cfg(not(target_arch = "wasm32"))]
 pub(super) fn backward(
-    pass: crate::graph::AttentionPass,
-    operands: &[crate::program::Access],
+    pass: crate::ir::graph::AttentionPass,
+    operands: &[crate::ir::program::Access],
     count: usize,
     epilogue: &Epilogue,
 ) -> Result<Shader> {

@@ -5,9 +5,11 @@ use coracle_shaders::Kernel;
 use super::{Candidate, Shader, ShaderBuilder};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
-    graph::{Axis, Patches},
-    program::{Epilogue, MAX_MATVEC_ROWS, Matmul},
+    base::Lane,
+    ir::{
+        graph::{Axis, Patches},
+        program::{Epilogue, MAX_MATVEC_ROWS, Matmul},
+    },
 };
 
 /// Adds it to the other candidates, if the product is a convolution that it suits.

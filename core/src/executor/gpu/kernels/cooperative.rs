@@ -3,7 +3,7 @@
 use coracle_shaders::Kernel;
 
 use super::{Abilities, Candidate, Shader, ShaderBuilder};
-use crate::{DType, MatmulPrecision, Result, program::Matmul};
+use crate::{DType, MatmulPrecision, Result, ir::program::Matmul};
 
 /// The fragments along each side of a workgroup's tile.
 const FRAGMENTS: usize = 8;

@@ -9,7 +9,7 @@ use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
     executor::gpu::shader::Bound,
-    program::{Custom, Epilogue},
+    ir::program::{Custom, Epilogue},
 };
 
 fn prefixed(text: &str) -> String {

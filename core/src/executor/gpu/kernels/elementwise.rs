@@ -5,8 +5,8 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
-    program::{Access, Epilogue, Expr, Source},
+    base::Lane,
+    ir::program::{Access, Epilogue, Expr, Source},
 };
 
 /// Vector accesses pay for their longer shader from so many elements on.

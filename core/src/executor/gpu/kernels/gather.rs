@@ -6,7 +6,7 @@ use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
     executor::gpu::{hooks::stride_word, shader::Bound},
-    program::{Epilogue, Gather},
+    ir::program::{Epilogue, Gather},
 };
 
 pub(super) fn shader(gather: &Gather, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {

@@ -5,10 +5,12 @@ use coracle_shaders::Kernel;
 use super::{Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
+    base::Lane,
     executor::gpu::shader::Bound,
-    graph::{Aggregate, Farthest, Fold, Geometric, Held, Neighbours},
-    program::{Access, Epilogue, Expr},
+    ir::{
+        graph::{Aggregate, Farthest, Fold, Geometric, Held, Neighbours},
+        program::{Access, Epilogue, Expr},
+    },
 };
 
 /// Each length of list is a pipeline of its own.

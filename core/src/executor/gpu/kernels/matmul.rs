@@ -5,8 +5,8 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, convolution, matvec};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
-    program::{Epilogue, MAX_MATVEC_ROWS, Matmul},
+    base::Lane,
+    ir::program::{Epilogue, MAX_MATVEC_ROWS, Matmul},
 };
 
 pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidate> {

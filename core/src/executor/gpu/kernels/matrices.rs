@@ -5,8 +5,10 @@ use coracle_shaders::MatrixLayout;
 use super::ShaderBuilder;
 use crate::{
     executor::gpu::hooks::stride_word,
-    graph::Axis,
-    program::{Matmul, Matrix, Unfolding},
+    ir::{
+        graph::Axis,
+        program::{Matmul, Matrix, Unfolding},
+    },
 };
 
 impl Matmul {

@@ -5,9 +5,8 @@ use coracle_shaders::{DOTS_PACKED, DOTS_QUADS, DOTS_RUNS, Kernel, MatrixLayout, 
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams};
 use crate::{
     KernelStyle, MatmulPrecision, Result,
-    dtype::Lane,
-    program::{Access, Epilogue, Matmul, Matrix},
-    quantised::RUN,
+    base::{Lane, quantised::RUN},
+    ir::program::{Access, Epilogue, Matmul, Matrix},
 };
 
 /// Whether every line on the right is known to be a row of whole quantised runs.

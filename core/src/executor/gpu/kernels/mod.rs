@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     KernelStyle, Result,
-    program::{Dispatch, Kernel},
+    ir::program::{Dispatch, Kernel},
 };
 
 /// A way to run a dispatch. The tuner's cache names them as they print.

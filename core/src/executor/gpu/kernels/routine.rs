@@ -5,9 +5,11 @@ use coracle_shaders::Kernel;
 use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
-    graph::{Fold, Routine},
-    program::{Access, Epilogue, Expr},
+    base::Lane,
+    ir::{
+        graph::{Fold, Routine},
+        program::{Access, Epilogue, Expr},
+    },
 };
 
 pub(super) fn shader(

@@ -5,9 +5,11 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    dtype::Lane,
-    graph::{Fold, Scaling},
-    program::{Epilogue, Norm, Reduce},
+    base::Lane,
+    ir::{
+        graph::{Fold, Scaling},
+        program::{Epilogue, Norm, Reduce},
+    },
 };
 
 /// From so many rows side by side on, neighbouring threads take different rows.

@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use super::Task;
 use crate::{
     executor::cpu::{kernels::totals::maximum, simd::vectorised},
-    graph::{Aggregate, Fold, Held},
+    ir::graph::{Aggregate, Fold, Held},
 };
 
 /// So many columns are folded at a time, in f64.

@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use super::{Task, ordered};
 use crate::{
     executor::cpu::{hooks::Writer, parallel::for_ranges, simd::vectorised},
-    graph::Farthest,
+    ir::graph::Farthest,
 };
 
 pub(super) fn run(kernel: Farthest, task: &Task<'_>, operands: &[&[u32]]) {

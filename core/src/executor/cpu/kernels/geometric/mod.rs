@@ -5,7 +5,7 @@ mod farthest;
 mod neighbours;
 
 use super::Task;
-use crate::graph::Geometric;
+use crate::ir::graph::Geometric;
 
 pub(super) fn run(kernel: Geometric, task: &Task<'_>, operands: &[&[u32]]) {
     match kernel {

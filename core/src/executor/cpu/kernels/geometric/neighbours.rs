@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytemuck::cast_slice;
 
 use super::{Task, ordered};
-use crate::graph::Neighbours;
+use crate::ir::graph::Neighbours;
 
 /// A distance and an index, as one number that orders like the pair.
 fn entry(distance: u32, index: u32) -> i64 {

@@ -1,0 +1,159 @@
+//! The one error type.
+
+use crate::ByteSize;
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure. Its message names the cause and, where there is one, the remedy.
+// One pointer, since nearly every line of an op can return it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct Error(Box<ErrorKind>);
+
+/// What went wrong.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An op was given shapes, dtypes or values that it cannot take.
+    #[error("{op}: {message}")]
+    #[non_exhaustive]
+    Invalid {
+        /// The op's name.
+        op: &'static str,
+        /// What is wrong with its arguments.
+        message: String,
+    },
+    /// An index lies outside its dimension.
+    #[error("index {index} is out of range for a dimension of size {size}")]
+    #[non_exhaustive]
+    Index {
+        /// The index that was given.
+        index: i64,
+        /// The size of the dimension.
+        size: usize,
+    },
+    /// An op found, while it ran, data that it cannot take.
+    #[error("{0}")]
+    Data(&'static str),
+    /// An op cannot be split finely enough for the memory budget.
+    #[error(
+        "a memory budget of {budget} is too small for {op}, whose working set is {working_set}; \
+         {sufficient} would do"
+    )]
+    #[non_exhaustive]
+    Budget {
+        /// The op that needs most.
+        op: &'static str,
+        /// What it must have on the device at once.
+        working_set: ByteSize,
+        /// The budget in force.
+        budget: ByteSize,
+        /// A budget in which the work fits.
+        sufficient: ByteSize,
+    },
+    /// An allocation failed.
+    #[error("{0}")]
+    OutOfMemory(String),
+    /// The GPU that was asked for is not there.
+    #[error("{0}")]
+    NoAdapter(String),
+    /// The device or its driver failed. Tensors on it cannot be used any more.
+    #[error("the device failed: {0}")]
+    Device(String),
+    /// A tensor's data is gone. The device, and tensors that have a copy elsewhere, still work.
+    #[error("a tensor is gone: {0}")]
+    Lost(String),
+    /// [`Device::cancel`](crate::Device::cancel) stopped the work. No tensor is harmed.
+    #[error("the work was cancelled")]
+    Cancelled,
+    /// A custom op's WGSL does not compile. The device still works.
+    #[error("{op}: line {line}, column {column} of its WGSL: {message}")]
+    #[non_exhaustive]
+    Shader {
+        /// The op's name.
+        op: String,
+        /// In the text that the op was given, from 1.
+        line: usize,
+        /// In characters, from 1.
+        column: usize,
+        /// What the compiler says.
+        message: String,
+    },
+    /// A file cannot be read, or does not hold what it should.
+    #[error("{name}: {message}")]
+    #[non_exhaustive]
+    File {
+        /// The file's path or address.
+        name: String,
+        /// What is wrong with it.
+        message: String,
+    },
+    /// A model cannot be found, loaded or run.
+    #[error("{0}")]
+    Model(String),
+    /// A prompt leaves no room in the model's context.
+    #[error("the prompt has {tokens} tokens, but the context holds {limit}; shorten the prompt")]
+    #[non_exhaustive]
+    Context {
+        /// The prompt's length.
+        tokens: usize,
+        /// The context's length.
+        limit: usize,
+    },
+}
+
+impl From<ErrorKind> for Error {
+    #[cold]
+    fn from(kind: ErrorKind) -> Self {
+        Self(Box::new(kind))
+    }
+}
+
+impl Error {
+    /// What went wrong, for a program to act on.
+    pub fn kind(&self) -> &ErrorKind {
+        &self.0
+    }
+
+    /// An [`ErrorKind::File`], for those who implement a [`ByteSource`](crate::ByteSource).
+    pub fn file(name: impl ToString, message: impl ToString) -> Self {
+        ErrorKind::File { name: name.to_string(), message: message.to_string() }.into()
+    }
+
+    /// An [`ErrorKind::Invalid`], for ops and layers of your own.
+    pub fn invalid(op: &'static str, message: impl Into<String>) -> Self {
+        ErrorKind::Invalid { op, message: message.into() }.into()
+    }
+
+    /// What a kernel reports of a row that a table lacks.
+    pub(crate) fn bad_index(index: i32, size: usize) -> Self {
+        #[cfg(feature = "geometric")]
+        if let Some(violation) = crate::base::Violation::behind(index, size) {
+            return ErrorKind::Data(violation.message()).into();
+        }
+        ErrorKind::Index { index: index.into(), size }.into()
+    }
+
+    /// Whether the same work would fail again, on any device.
+    pub(crate) fn is_due_to_data(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Index { .. } | ErrorKind::Data(_))
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn formatted(op: &'static str, message: std::fmt::Arguments<'_>) -> Self {
+        Self::invalid(op, std::fmt::format(message))
+    }
+}
+
+/// Returns an [`ErrorKind::Invalid`] unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $op:expr, $($message:tt)+) => {{
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Error::formatted($op, format_args!($($message)+)));
+        }
+    }};
+}
+pub(crate) use require;

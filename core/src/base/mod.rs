@@ -1,0 +1,26 @@
+//! What every layer speaks of: dtypes, block formats, scalar functions, sizes and errors.
+
+mod dtype;
+mod error;
+pub(crate) mod function;
+mod precision;
+pub(crate) mod quantised;
+mod random;
+mod size;
+mod sync;
+#[cfg(feature = "geometric")]
+mod violation;
+
+pub(crate) use dtype::Lane;
+pub use dtype::{DType, Element, Scalar};
+pub(crate) use error::require;
+pub use error::{Error, ErrorKind, Result};
+pub use precision::MatmulPrecision;
+pub use quantised::BlockFormat;
+pub use random::RngState;
+pub use size::ByteSize;
+pub(crate) use size::{KIB, MIB};
+pub use sync::{BoxFuture, Shareable};
+pub(crate) use sync::{atomically, lock};
+#[cfg(feature = "geometric")]
+pub(crate) use violation::Violation;

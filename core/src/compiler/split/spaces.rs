@@ -1,0 +1,229 @@
+//! For each op, the space of its work, and the node that does one tile of it.
+
+use super::{
+    Splitter,
+    tiles::{Dim, Space, Tile},
+};
+use crate::ir::graph::{Dims, Edge, Layout, Op, Routine};
+
+/// The same elements with a dimension of size 1 at `at`.
+fn lacking(layout: &Layout, at: usize) -> Layout {
+    let mut layout = layout.clone();
+    layout.shape.insert(at, 1);
+    layout.strides.insert(at, 0);
+    layout
+}
+
+pub(super) fn without(layout: &Layout, at: usize) -> Layout {
+    let mut layout = layout.clone();
+    layout.shape.remove(at);
+    layout.strides.remove(at);
+    layout
+}
+
+/// A dense view in another shape.
+pub(super) fn as_dense(edge: &Edge, shape: &[usize]) -> Edge {
+    edge.with(Layout { offset: edge.layout.offset, ..Layout::dense(shape) })
+}
+
+/// Splits a dimension if need be, so that those from the returned one on hold `len` elements.
+fn ending_in(layout: &mut Layout, len: usize) -> usize {
+    let (mut at, mut held) = (layout.shape.len(), 1);
+    while held < len {
+        at -= 1;
+        let wanted = len / held;
+        if layout.shape[at] > wanted {
+            layout.shape.insert(at + 1, wanted);
+            layout.strides.insert(at + 1, layout.strides[at]);
+            layout.shape[at] /= wanted;
+            layout.strides[at] *= wanted as isize;
+            return at + 1;
+        }
+        held *= layout.shape[at];
+    }
+    at
+}
+
+fn kept(sizes: &[usize]) -> Vec<Dim> {
+    sizes.iter().copied().map(Dim::kept).collect()
+}
+
+impl Space {
+    /// `len` is that of the result.
+    pub fn of(op: &Op, mut operands: Vec<Edge>, len: usize) -> Self {
+        match *op {
+            Op::Reduce { len, inner, .. } => {
+                let layout = &mut operands[0].layout;
+                let summed = ending_in(layout, len * inner)..ending_in(layout, inner);
+                let (mut dims, mut shape) = (kept(&layout.shape), layout.shape.clone());
+                summed.for_each(|at| (dims[at].is_summed, shape[at]) = (true, 1));
+                Self::new(dims, operands, Layout::dense(&shape))
+            }
+            Op::Norm { len, .. } => {
+                let rows = ending_in(&mut operands[0].layout, len);
+                let mut space = Self::elementwise(operands);
+                space.dims.truncate(rows);
+                space
+            }
+            Op::Gather { rows, row_stride, .. } => {
+                let Self { mut dims, mut operands, result, .. } = Self::elementwise(operands);
+                let last = dims.len();
+                dims.push(Dim::summed(rows));
+                operands.iter_mut().for_each(|it| it.layout = lacking(&it.layout, last));
+                (operands[0].layout.shape[last], operands[0].layout.strides[last]) =
+                    (rows, row_stride);
+                Self::new(dims, operands, lacking(&result, last))
+            }
+            Op::Matmul(_) => Self::product(&operands[0], &operands[1]),
+            Op::Attention { .. } => Self::attention(&operands),
+            Op::Convolve(ref patches) => Self::convolution(patches, &operands[0], &operands[1]),
+            Op::Routine(ref routine) => Self::routine(routine, &operands, len),
+            Op::Custom(ref call) => {
+                let shape = &operands[0].layout.shape;
+                let items = &shape[..call.item_dims(shape.len())];
+                let (dims, result) = (kept(items), Layout::dense(&[items, &call.result].concat()));
+                Self::new(dims, operands, result)
+            }
+            _ => Self::elementwise(operands),
+        }
+    }
+
+    /// Over [batch.., rows, depth, columns].
+    fn product(left: &Edge, right: &Edge) -> Self {
+        let (mut sizes, depth) = (left.layout.shape.clone(), left.layout.shape.len() - 1);
+        sizes.push(right.layout.shape[depth]);
+        let mut dims = kept(&sizes);
+        (dims[depth].is_summed, sizes[depth]) = (true, 1);
+        let operands = [(left, depth + 1), (right, depth - 1)];
+        let operands = operands.map(|(it, at)| it.with(lacking(&it.layout, at)));
+        Self { is_heavy: true, ..Self::new(dims, operands.into(), Layout::dense(&sizes)) }
+    }
+
+    /// Over [batch, tokens, key heads].
+    fn attention(operands: &[Edge]) -> Self {
+        let (mut query, key_heads) = (operands[0].clone(), operands[1].layout.shape[2]);
+        let Layout { shape, strides, .. } = &mut query.layout;
+        shape.insert(3, shape[2] / key_heads);
+        strides.insert(3, strides[2]);
+        (shape[2], strides[2]) = (key_heads, strides[2] * shape[3] as isize);
+        let (dims, result) = (kept(&shape[..3]), Layout::dense(shape));
+        let heads = |it: &Edge| it.with(lacking(&it.layout, 1).permute(&[0, 1, 3, 2, 4]));
+        let operands = vec![query, heads(&operands[1]), heads(&operands[2])];
+        Self { is_heavy: true, ..Self::new(dims, operands, result) }
+    }
+
+    fn routine(routine: &Routine, operands: &[Edge], count: usize) -> Self {
+        let over = |shape: &[usize]| {
+            Self::elementwise(operands.iter().map(|it| as_dense(it, shape)).collect())
+        };
+        match *routine {
+            Routine::Scan { len, inner, part_size, .. } => {
+                let mut space = over(&[count / len / inner, len, inner]);
+                space.dims[1].multiple = part_size;
+                space
+            }
+            Routine::Sort { len, .. } => {
+                let mut space = over(&[count / len, len]);
+                space.dims.truncate(1);
+                space
+            }
+            Routine::Search { len, values, .. } => {
+                let shape = [count / values, values, 1];
+                let sorted = as_dense(&operands[0], &[shape[0], 1, len]);
+                Self::new(
+                    kept(&shape[..2]),
+                    vec![sorted, as_dense(&operands[1], &shape)],
+                    Layout::dense(&shape),
+                )
+            }
+            Routine::Pool { ref window, .. } => Self::pooling(window, false, operands, count),
+            Routine::Unpool(ref window) => Self::pooling(window, true, operands, count),
+            Routine::AttentionBackward(ref pass) => {
+                let [queries, keys, results] = pass.shapes().map(|[rows, width]| rows * width);
+                let heads = count / results;
+                let operands = [(0, queries), (1, keys)]
+                    .map(|(at, len)| as_dense(&operands[at], &[heads, len]));
+                Self::new(kept(&[heads]), operands.into(), Layout::dense(&[heads, results]))
+            }
+            #[cfg(feature = "geometric")]
+            Routine::Geometric(ref it) => Self::geometric(it, operands, count),
+        }
+    }
+}
+
+impl Splitter<'_> {
+    /// The op and the operands of the node for one tile.
+    pub(super) fn work(
+        &mut self,
+        space: &Space,
+        op: &Op,
+        tile: &Tile,
+        copies: &mut Vec<(Edge, Edge)>,
+    ) -> (Op, Vec<Edge>) {
+        let mut op = op.clone();
+        if let Op::Convolve(patches) = &mut op {
+            let operands = self.convolution(space, patches, tile, copies);
+            return (op, operands);
+        }
+        // A kernel that reads a generated node from a buffer has all of that node written out.
+        let suits = |this: &Self, edge: &Edge, position: usize| {
+            let node = &this.split.graph.nodes[edge.node];
+            let has_buffer = !node.is_generated() || node.len <= this.capacity;
+            match op {
+                Op::Routine(_) => has_buffer && edge.layout.is_dense(),
+                Op::Attention { .. } => position == 0 || edge.aligned,
+                Op::Matmul(_) => has_buffer,
+                Op::Gather { .. } => has_buffer || position == 1,
+                _ => true,
+            }
+        };
+        let fetch =
+            |at| self.fetch(&space.operand_of(at, tile), &|this, it| suits(this, it, at), copies);
+        let mut operands: Vec<Edge> = (0..space.operands.len()).map(fetch).collect();
+        let (sizes, last): (Dims, _) =
+            (tile.iter().map(|it| it.len()).collect(), tile.len().wrapping_sub(1));
+        match &mut op {
+            Op::Reduce { len, inner, .. } => {
+                let sizes = space.dims.iter().zip(sizes).skip_while(|it| !it.0.is_summed);
+                (*len, *inner) = (1, 1);
+                sizes.for_each(|(dim, size)| {
+                    *(if dim.is_summed { &mut *len } else { &mut *inner }) *= size
+                });
+            }
+            Op::Gather { held, row_stride, .. } => {
+                (*held, *row_stride) = (tile[last].clone(), operands[0].layout.strides[last]);
+                operands.iter_mut().for_each(|it| it.layout = without(&it.layout, last));
+            }
+            Op::Matmul(_) => {
+                operands[0].layout = without(&operands[0].layout, last);
+                operands[1].layout = without(&operands[1].layout, last - 2);
+            }
+            Op::Attention { skipped } => {
+                *skipped = tile[1].start;
+                let query = &mut operands[0].layout;
+                query.shape[3] *= query.shape[2];
+                query.strides[3] = if query.shape[3] > query.shape[2] {
+                    query.strides[3]
+                } else {
+                    query.strides[2]
+                };
+                *query = without(query, 2);
+                for heads in &mut operands[1..] {
+                    heads.layout = without(&heads.layout.permute(&[0, 1, 3, 2, 4]), 1);
+                }
+            }
+            Op::Routine(routine) => match &mut **routine {
+                Routine::Scan { len, inner, .. } => (*len, *inner) = (sizes[1], sizes[2]),
+                Routine::Search { values, .. } => *values = sizes[1],
+                Routine::Sort { .. } | Routine::AttentionBackward(_) => {}
+                #[cfg(feature = "geometric")]
+                Routine::Geometric(it) => super::geometric::narrow(it, tile),
+                Routine::Pool { window, .. } | Routine::Unpool(window) => {
+                    self.pooling(space, window, tile, &mut operands);
+                }
+            },
+            _ => {}
+        }
+        (op, operands)
+    }
+}

@@ -1,0 +1,13 @@
+//! The lazy graph: nodes that tensors point into, and its trace as plain data.
+//!
+//! A node is a dense array, pending or evaluated. A [`NodeView`] is a strided view of one.
+
+mod node;
+#[cfg(feature = "compile")]
+mod template;
+mod trace;
+
+pub(crate) use node::{Node, NodeView};
+#[cfg(feature = "compile")]
+pub(crate) use template::Template;
+pub(crate) use trace::Trace;

@@ -1,0 +1,39 @@
+//! What a device remembers for the ops that are called next: their precision, and its random generator.
+
+use super::Device;
+use crate::{
+    MatmulPrecision, RngState,
+    base::{atomically, lock},
+};
+
+impl Device {
+    /// PyTorch's `set_float32_matmul_precision`. It holds for the products that are called from now
+    /// on, whenever they run.
+    pub fn set_matmul_precision(&self, precision: MatmulPrecision) {
+        *lock(&self.0.precision) = precision;
+    }
+
+    /// What was last set.
+    pub fn matmul_precision(&self) -> MatmulPrecision {
+        *lock(&self.0.precision)
+    }
+
+    /// Restarts the generator behind this device's random ops and initialisers.
+    pub fn manual_seed(&self, seed: u64) {
+        self.set_rng_state(RngState { seed, draws: 0 });
+    }
+
+    /// Where the generator stands.
+    pub fn rng_state(&self) -> RngState {
+        atomically(|| *lock(&self.0.random))
+    }
+
+    /// Puts the generator back to where it stood.
+    pub fn set_rng_state(&self, state: RngState) {
+        atomically(|| *lock(&self.0.random) = state);
+    }
+
+    pub(crate) fn next_random_key(&self) -> u64 {
+        atomically(|| lock(&self.0.random).next())
+    }
+}

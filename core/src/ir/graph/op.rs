@@ -1,0 +1,206 @@
+//! The primitives.
+
+use std::ops::Range;
+
+use super::{CustomCall, Patches, Window};
+use crate::{
+    MatmulPrecision, Scalar,
+    base::{Lane, function::Function},
+};
+
+/// What a node computes.
+///
+/// Only structure is here, since this is part of a program's cache key. Numbers that change from
+/// step to step are the node's *arguments*: 32-bit words that a program takes at run time.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Op {
+    /// One element. Arguments: its bits, the low word first.
+    Constant,
+    /// 0, 1, 2 and so on.
+    Iota,
+    /// Elements with no value yet, all of which updates will fill.
+    Blank,
+    /// A scalar function. Its operands have one shape, and are converted to `lane` first.
+    Map {
+        function: Function,
+        lane: Lane,
+    },
+    /// Folds the middle dimension of its operand, taken as [outer, len, inner].
+    Reduce {
+        fold: Fold,
+        len: usize,
+        inner: usize,
+    },
+    /// [batch.., m, k] by [batch.., k, n].
+    Matmul(MatmulPrecision),
+    /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
+    /// `table` points. `checked` says that all rows are known to be below `rows`.
+    ///
+    /// With a third operand the table has only the rows `held`, and points at the first of them.
+    /// The result is then that operand, with the elements from those rows written to it.
+    Gather {
+        rows: usize,
+        held: Range<usize>,
+        row_stride: isize,
+        checked: bool,
+    },
+    /// Operands `window` and `update`: the whole node that `window` is a view of, with `update`
+    /// written where the view points.
+    Update,
+    /// Normalises runs of `len` elements. Argument: epsilon.
+    Norm {
+        len: usize,
+        scaling: Scaling,
+    },
+    /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
+    /// Arguments: the scale, the position of the first token, and the window. A part of the queries
+    /// starts `skipped` tokens past that position.
+    Attention {
+        skipped: usize,
+    },
+    /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
+    Convolve(Box<Patches>),
+    Routine(Box<Routine>),
+    /// Its operands share their leading dimensions, and are dense within an item.
+    Custom(Box<CustomCall>),
+}
+
+/// What a norm makes of a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Scaling {
+    /// A mean square of 1.
+    RootMeanSquare,
+    /// A mean of 0, and a variance of 1.
+    Standard,
+    Softmax,
+}
+
+/// A kernel that reads dense operands wherever it likes. They are 32-bit, but for a scan's first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Routine {
+    /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
+    /// wherever the second operand changes, if there is one.
+    Scan {
+        fold: Fold,
+        len: usize,
+        inner: usize,
+        part_size: usize,
+    },
+    /// The positions that put each row in order; equal elements keep theirs. With a `run`, it only
+    /// merges pairs of sorted runs of the positions in the second operand.
+    Sort {
+        len: usize,
+        run: Option<usize>,
+        descending: bool,
+    },
+    /// For each of `values` elements in a row of the second operand, its place in that row of the
+    /// first, which is sorted.
+    Search {
+        len: usize,
+        values: usize,
+        right: bool,
+    },
+    /// The sum of each window, or the place of its largest element in the plane.
+    Pool {
+        window: Window,
+        finds_largest: bool,
+    },
+    /// Adds a value to all of each window, or to the one place that the second operand names.
+    Unpool(Window),
+    AttentionBackward(AttentionPass),
+    #[cfg(feature = "geometric")]
+    Geometric(super::Geometric),
+}
+
+/// One of the four passes of `attention_backward.wgsl`, which describes the operands. The sizes are
+/// those of one key head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AttentionPass {
+    pub number: usize,
+    pub queries: usize,
+    pub tokens: usize,
+    pub keys: usize,
+    pub head_size: usize,
+    pub position: usize,
+    pub window: usize,
+}
+
+impl AttentionPass {
+    /// The rows and the width of each operand, and of the result.
+    pub fn shapes(&self) -> [[usize; 2]; 3] {
+        let &Self { number, queries, keys, head_size, .. } = self;
+        let (width, result_width) =
+            if number == 0 { (head_size, 1) } else { (2 * head_size + 4, head_size) };
+        [
+            [queries, width],
+            [keys, 2 * head_size],
+            [if number < 2 { queries } else { keys }, result_width],
+        ]
+    }
+}
+
+impl Op {
+    /// Whether its elements are computed where they are used, and so never need a buffer.
+    pub fn is_generated(&self) -> bool {
+        matches!(self, Self::Constant | Self::Iota)
+    }
+
+    /// How the parts of its sums are combined, once it is split.
+    pub fn fold(&self) -> Fold {
+        match self {
+            Self::Reduce { fold, .. } => *fold,
+            #[cfg(feature = "geometric")]
+            Self::Routine(routine) => match **routine {
+                Routine::Geometric(super::Geometric::Aggregate(it)) => it.fold,
+                _ => Fold::Sum,
+            },
+            _ => Fold::Sum,
+        }
+    }
+
+    /// Whether its data can make it fail, halfway through a run.
+    pub fn may_fail(&self) -> bool {
+        match self {
+            Self::Gather { checked, .. } => !checked,
+            Self::Custom(call) => call.may_fail,
+            _ => false,
+        }
+    }
+}
+
+/// The ways to reduce.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Fold {
+    Sum,
+    Product,
+    Max,
+    Min,
+}
+
+impl Fold {
+    pub fn function(self) -> Function {
+        match self {
+            Self::Sum => Function::Add,
+            Self::Product => Function::Mul,
+            Self::Max => Function::Maximum,
+            Self::Min => Function::Minimum,
+        }
+    }
+
+    /// The bits of the value that leaves any other unchanged.
+    pub fn identity(self, lane: Lane) -> u64 {
+        let [lowest, highest]: [Scalar; 2] = match lane {
+            Lane::F32 => [f32::NEG_INFINITY.into(), f32::INFINITY.into()],
+            Lane::I32 => [i32::MIN.into(), i32::MAX.into()],
+            Lane::U32 => [0.into(), u32::MAX.into()],
+            Lane::I64 => [i64::MIN.into(), i64::MAX.into()],
+        };
+        let value = match self {
+            Self::Sum => 0.into(),
+            Self::Product => 1.into(),
+            Self::Max => lowest,
+            Self::Min => highest,
+        };
+        value.bits(lane.dtype()).expect("it is within the lane's range")
+    }
+}

@@ -1,0 +1,28 @@
+//! The limits and habits of a device, as plain data.
+
+/// What the compiler knows of a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub fusion: bool,
+    pub max_bindings: usize,
+    pub max_buffer_bytes: u64,
+    /// Larger values are split, whatever the budget.
+    pub max_tile_bytes: u64,
+    /// The most that an operand which cannot be split should take.
+    pub max_whole_bytes: u64,
+    /// How much arithmetic takes as long as moving a byte to the device.
+    pub work_per_byte: u64,
+    /// The most steps of a sum that one launch may take. Longer sums are split.
+    pub max_serial_steps: usize,
+    /// The most loop iterations of one thread, in a kernel that counts them all.
+    #[cfg(feature = "geometric")]
+    pub max_thread_steps: usize,
+    /// How many independent pieces of work keep the device busy.
+    pub parallelism: usize,
+    /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.
+    pub has_strong_threads: bool,
+    /// Whether it has a kernel for that, which beats matrix products.
+    pub has_attention_backward: bool,
+    /// How many rows of a large matrix it reads well side by side, as a processor's prefetcher limits.
+    pub max_streams: usize,
+}
