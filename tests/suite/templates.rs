@@ -138,10 +138,23 @@ fn the_token_that_ends_a_turn_is_found() -> Outcome {
 
 fn a_template_cannot_take_all_memory_or_time() -> Outcome {
     let model = Model::new()?;
+    let doubles_a_list = "{% set n = namespace(a=[1]) %}{% for _ in range(60) %}\
+                          {% set n.a = n.a + n.a %}{% endfor %}";
     for (template, cause) in [
         ("{{ 'a'.center(10 ** 12) }}", "fuel"),
         ("{{ 'a\nb' | indent(10 ** 12) }}", "fuel"),
         ("{{ [1] | tojson(indent=10 ** 12) }}", "fuel"),
+        ("{{ '%*s' % (10 ** 12, 'a') }}", "fuel"),
+        ("{{ '{:0999999999999,}'.format(1) }}", "fuel"),
+        (doubles_a_list, "fuel"),
+        ("{{ missing[0] }}", "undefined"),
+        ("{{ '%s %s' % 1 }}", "too few"),
+        ("{{ '%s' % (1, 2) }}", "too many"),
+        ("{{ '%d' % 'a' }}", "does not fit"),
+        ("{{ '{a}'.format(b=1) }}", "lacks"),
+        ("{{ '{'.format() }}", "braces"),
+        ("\n{{ 'a' + 1 }}", "default:2"),
+        ("{{ 1 + }}", "syntax error"),
         ("{% set n = namespace() %}{% set n.a = n %}{{ n | tojson }}", "too large"),
         ("{{ 1 | wordwrap }}", "wordwrap"),
         ("{% if %}", "syntax error"),

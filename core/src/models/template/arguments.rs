@@ -4,12 +4,17 @@ use minijinja::{Error, ErrorKind, State, Value};
 
 use super::invalid;
 
-/// The argument for each name. One that was not given is undefined.
-pub fn bind<const N: usize>(given: &[Value], names: [&str; N]) -> Result<[Value; N], Error> {
-    let (placed, named) = match given.split_last() {
+/// Those given by their places, and a map of the others, which is undefined if there are none.
+pub fn split_named(given: &[Value]) -> (&[Value], &Value) {
+    match given.split_last() {
         Some((last, others)) if last.is_kwargs() => (others, last),
         _ => (given, &Value::UNDEFINED),
-    };
+    }
+}
+
+/// The argument for each name. One that was not given is undefined.
+pub fn bind<const N: usize>(given: &[Value], names: [&str; N]) -> Result<[Value; N], Error> {
+    let (placed, named) = split_named(given);
     if placed.len() > N {
         return Err(ErrorKind::TooManyArguments.into());
     }

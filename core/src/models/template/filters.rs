@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use minijinja::{
     Environment, Error, State, Value, filters as theirs,
-    value::{Enumerator, Object, ObjectRepr, Rest, ValueKind, ValueOrKwargs},
+    value::{Enumerator, Object, ObjectRepr, Rest, Tuple, ValueKind, ValueOrKwargs},
 };
 
 use super::{
-    arguments::{self, bind, integer, optional_string},
-    invalid, methods,
+    arguments::{self, bind, integer, optional_string, split_named},
+    format::with_percent,
+    invalid, markup, methods,
+    operators::OPERATORS,
     printing::{self, text},
 };
 
 type Filter = fn(&mut State<'_, '_>, &Value, &[Value]) -> Result<Value, Error>;
 
-const FILTERS: [(&str, Filter); 16] = [
+const FILTERS: [(&str, Filter); 18] = [
     ("center", |state, it, arguments| as_method(state, it, "center", arguments)),
     ("d", default),
     ("default", default),
@@ -23,11 +25,13 @@ const FILTERS: [(&str, Filter); 16] = [
     ("escape", escape),
     ("float", |state, it, arguments| number(state, "float", it, arguments)),
     ("forceescape", |state, it, arguments| escape(state, &text(it)?.into(), arguments)),
+    ("format", format),
     ("indent", indent),
     ("int", |state, it, arguments| number(state, "int", it, arguments)),
     ("join", join),
+    ("last", |state, it, _| markup::like(it, builtin(state, "last", std::slice::from_ref(it))?)),
     ("safe", |_, it, _| Ok(Value::from_safe_string(text(it)?))),
-    ("string", |_, it, _| Ok(text(it)?.into())),
+    ("string", |_, it, _| as_string(it)),
     ("tojson", |state, it, arguments| printing::to_json(state, it, arguments)),
     ("trim", |state, it, arguments| as_method(state, it, "strip", arguments)),
     ("truncate", truncate),
@@ -43,6 +47,9 @@ pub fn add_to(environment: &mut Environment<'static>) {
             filter(state, it, &rest.into_values())
         };
         environment.add_filter(name, call);
+    }
+    for (_, name, operator) in OPERATORS {
+        environment.add_filter(name, operator);
     }
     for name in ["map", "reject", "rejectattr", "select", "selectattr", "unique"] {
         environment.add_filter(
@@ -71,6 +78,7 @@ fn builtin(state: &mut State<'_, '_>, name: &str, arguments: &[Value]) -> Result
     let filter = match name {
         "float" => Value::from_function(theirs::float),
         "int" => Value::from_function(theirs::int),
+        "last" => Value::from_function(theirs::last),
         "map" => Value::from_function(theirs::map),
         "reject" => Value::from_function(theirs::reject),
         "rejectattr" => Value::from_function(theirs::rejectattr),
@@ -99,13 +107,18 @@ impl Object for Generated {
     }
 }
 
+/// Its text, which stays safe if it was.
+fn as_string(value: &Value) -> Result<Value, Error> {
+    markup::like(value, text(value)?.into())
+}
+
 fn as_method(
-    state: &State<'_, '_>,
+    state: &mut State<'_, '_>,
     value: &Value,
     method: &str,
     arguments: &[Value],
 ) -> Result<Value, Error> {
-    Ok(methods::of_string(state, &text(value)?, method, arguments)?.unwrap_or_default())
+    methods::call(state, &as_string(value)?, method, arguments)
 }
 
 fn default(_: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Result<Value, Error> {
@@ -118,12 +131,16 @@ fn default(_: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Result<
 }
 
 fn escape(_: &mut State<'_, '_>, value: &Value, _: &[Value]) -> Result<Value, Error> {
-    if value.is_safe() {
-        return Ok(value.clone());
-    }
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&#34;"), ("'", "&#39;")];
-    let escaped = entities.iter().fold(text(value)?, |text, (from, to)| text.replace(from, to));
-    Ok(Value::from_safe_string(escaped))
+    Ok(Value::from_safe_string(markup::escaped(value)?))
+}
+
+fn format(state: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Result<Value, Error> {
+    let given = match split_named(arguments) {
+        (placed, named) if named.is_undefined() => Tuple::from(placed.to_vec()).into(),
+        ([], named) => named.clone(),
+        _ => return Err(invalid("format takes arguments by their places or by their names")),
+    };
+    with_percent(state, &as_string(value)?, &given)
 }
 
 /// What is no number gives zero, and not an error.
@@ -150,7 +167,7 @@ fn indent(state: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Resu
             if at == 0 { first.is_true() } else { blank.is_true() || !line.is_empty() };
         lines.push(arguments::repeat(state, &indent, is_indented.into())? + line);
     }
-    Ok(lines.join("\n").into())
+    markup::like(value, lines.join("\n").into())
 }
 
 fn join(state: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Result<Value, Error> {
@@ -172,12 +189,13 @@ fn truncate(_: &mut State<'_, '_>, value: &Value, arguments: &[Value]) -> Result
         bind(arguments, ["length", "killwords", "end", "leeway"])?;
     let (text, length) = (text(value)?, integer(&length, 255)?);
     if text.chars().count() as i64 <= length.saturating_add(integer(&leeway, 5)?) {
-        return Ok(text.into());
+        return as_string(value);
     }
     let end = optional_string(&end)?.unwrap_or("...");
     let room = usize::try_from(length.saturating_sub(end.chars().count() as i64));
     let room = room.map_err(|_| invalid("truncate's length is less than that of its end"))?;
     let kept: String = text.chars().take(room).collect();
     let words = kept.rsplit_once(' ').filter(|_| !cuts_words.is_true());
-    Ok([words.map_or(kept.as_str(), |it| it.0), end].concat().into())
+    let end = if value.is_safe() { &markup::escape(end) } else { end };
+    markup::like(value, [words.map_or(kept.as_str(), |it| it.0), end].concat().into())
 }

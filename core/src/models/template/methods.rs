@@ -8,7 +8,7 @@ use minijinja_contrib::pycompat::unknown_method_callback;
 
 use super::{
     arguments::{bind, integer, is_absent, optional_string, repeat, string},
-    invalid, printing,
+    format, invalid, markup, operators, printing,
 };
 
 pub fn call(
@@ -17,10 +17,20 @@ pub fn call(
     method: &str,
     arguments: &[Value],
 ) -> Result<Value, Error> {
-    if let Some(text) = value.as_str()
-        && let Some(result) = of_string(state, text, method, arguments)?
-    {
-        return Ok(result);
+    if method == operators::SUBSCRIPT {
+        return operators::subscript(value, arguments);
+    }
+    if let Some(text) = value.as_str() {
+        if method == "format" {
+            return format::with_braces(state, value, arguments);
+        }
+        let escaped = value.is_safe().then(|| markup::arguments(method, arguments)).transpose()?;
+        let arguments = escaped.as_deref().unwrap_or(arguments);
+        let result = match of_string(state, text, method, arguments)? {
+            Some(result) => result,
+            None => unknown_method_callback(state, value, method, arguments)?,
+        };
+        return markup::like(value, result);
     }
     match (value.kind(), method) {
         // Nothing can change a list or a dict.
@@ -47,7 +57,7 @@ fn is_cased(c: char) -> bool {
 }
 
 /// `None` leaves the method to minijinja.
-pub fn of_string(
+fn of_string(
     state: &State<'_, '_>,
     text: &str,
     method: &str,

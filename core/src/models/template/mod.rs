@@ -5,15 +5,20 @@
 
 mod arguments;
 mod clock;
+mod field;
 mod filters;
+mod format;
+mod markup;
 mod methods;
+mod operators;
 mod printing;
+mod rewrite;
 mod turns;
 mod version_1;
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use minijinja::{Environment, State, Value, syntax::SyntaxConfig};
+use minijinja::{AutoEscape, Environment, State, Value, syntax::SyntaxConfig};
 
 pub(super) use self::{clock::local_time, version_1::Version1};
 use super::conversation::Chat;
@@ -62,25 +67,6 @@ fn plain_environment() -> Environment<'static> {
     environment
 }
 
-/// The engine has no generation tags, so each becomes a filter with a scope of its own. And unlike
-/// Jinja, it would drop the line end after a raw tag.
-fn with_tags_rewritten(source: &str) -> String {
-    let rewrite = |part: &str| {
-        let (tag, rest) = part.split_once("%}")?;
-        let name = tag.trim_matches(['-', '+']).trim();
-        let instead = match name {
-            "generation" => &format!("with %}}{{% filter {GENERATION}"),
-            "endgeneration" => "endfilter %}{% endwith",
-            "raw" if !tag.ends_with(['-', '+']) => return Some(format!("{tag}+%}}{rest}")),
-            _ => return None,
-        };
-        Some(format!("{}%}}{rest}", tag.replace(name, instead)))
-    };
-    let parts = source.split("{%").enumerate();
-    let parts = parts.map(|(at, it)| rewrite(it).filter(|_| at > 0).unwrap_or_else(|| it.into()));
-    parts.collect::<Vec<_>>().join("{%")
-}
-
 impl Template {
     /// `sources` has the templates by their names.
     pub fn new(
@@ -88,8 +74,12 @@ impl Template {
         special_tokens: BTreeMap<String, String>,
     ) -> Self {
         let mut environment = plain_environment();
-        environment.set_auto_escape_callback(|_| minijinja::AutoEscape::None);
-        environment.set_formatter(|out, _, value| Ok(out.write_str(&printing::text(value)?)?));
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        environment.set_formatter(|out, state, value| {
+            let is_plain = matches!(state.auto_escape(), AutoEscape::None);
+            let text = if is_plain { printing::text(value) } else { markup::escaped(value) };
+            Ok(out.write_str(&text?)?)
+        });
         environment.set_unknown_method_callback(methods::call);
         filters::add_to(&mut environment);
         environment.add_filter(GENERATION, |state: &State<'_, '_>, text: &str| {
@@ -100,9 +90,8 @@ impl Template {
         let (mut faults, mut shows_time) = (BTreeMap::new(), false);
         for (name, source) in sources {
             shows_time |= source.contains("strftime_now");
-            // Jinja reads every kind of line end as "\n".
-            let source = with_tags_rewritten(&source.replace("\r\n", "\n").replace('\r', "\n"));
-            if let Err(error) = environment.add_template_owned(name.clone(), source) {
+            let source = rewrite::for_engine(&name, &source, &environment);
+            if let Err(error) = source.and_then(|it| environment.add_template_owned(name.clone(), it)) {
                 faults.insert(name, error.to_string());
             }
         }

@@ -24,7 +24,7 @@ fn as_float(value: &Value) -> Option<f64> {
 }
 
 /// Rust and Python choose the same digits, and take to an exponent at the same sizes.
-fn float(number: f64) -> String {
+pub fn float(number: f64) -> String {
     let text = format!("{number:?}").to_ascii_lowercase();
     match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
         Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
@@ -37,6 +37,11 @@ pub fn text(value: &Value) -> Result<String, Error> {
     if value.is_undefined() || value.as_str().is_some() {
         return Ok(value.to_string());
     }
+    repr(value)
+}
+
+/// Python's `repr`.
+pub fn repr(value: &Value) -> Result<String, Error> {
     let mut out = String::new();
     write_repr(&mut out, value, 0)?;
     Ok(out)
@@ -48,6 +53,11 @@ fn write_repr(out: &mut String, value: &Value, depth: usize) -> Result<(), Error
         ValueKind::Map => ["{", "}"],
         _ if value.is_tuple() => ["(", if value.len() == Some(1) { ",)" } else { ")" }],
         ValueKind::Seq | ValueKind::Iterable => ["[", "]"],
+        ValueKind::String if value.is_safe() => {
+            out.push_str("Markup(");
+            write_quoted(out, string(value)?)?;
+            return Ok(out.write_char(')')?);
+        }
         ValueKind::String => return write_quoted(out, string(value)?),
         ValueKind::Undefined => return Ok(out.write_str("Undefined")?),
         _ => return Ok(out.write_str(&as_float(value).map_or_else(|| value.to_string(), float))?),
