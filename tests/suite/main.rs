@@ -1,6 +1,7 @@
 //! Tests of the libraries, through their public API.
 
 mod allocator;
+mod architectures;
 mod arrays;
 mod attention;
 mod autograd;
@@ -89,6 +90,7 @@ fn main() -> std::process::ExitCode {
         safetensors::register,
         text::register,
         models::register,
+        architectures::register,
         gguf::register,
         embeddings::register,
         paging::register,

@@ -4,11 +4,12 @@ use std::num::NonZeroU32;
 
 use serde::Deserialize;
 
-use super::{
-    layers::{Activation, Linear, Norm},
-    weights::{Scope, Weights},
+use super::{Adapted, Weights};
+use crate::{
+    AttentionOptions, Result, Tensor,
+    base::require,
+    nn::{Activation, Embedding, Layer, LayerNorm, Linear, Parameter},
 };
-use crate::{AttentionOptions, DType, Result, Tensor, base::require};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
@@ -34,44 +35,44 @@ impl Config {
         self.max_position_embeddings.unwrap_or(512)
     }
 
-    fn norm(&self, scope: &Scope<'_>) -> Result<Norm> {
-        Norm::load_layer(&scope.at("LayerNorm"), self.width(), self.layer_norm_eps.unwrap_or(1e-12))
+    fn norm(&self, weights: &Weights<'_>) -> Result<LayerNorm> {
+        weights.at("LayerNorm").layer_norm(self.width(), self.layer_norm_eps.unwrap_or(1e-12))
     }
 }
 
 struct Block {
-    query: Linear,
-    key: Linear,
-    value: Linear,
+    query: Adapted<Linear>,
+    key: Adapted<Linear>,
+    value: Adapted<Linear>,
     heads: usize,
-    attention_output: Linear,
-    attention_norm: Norm,
-    up: Linear,
+    attention_output: Adapted<Linear>,
+    attention_norm: LayerNorm,
+    up: Adapted<Linear>,
     activation: Activation,
-    down: Linear,
-    feed_forward_norm: Norm,
+    down: Adapted<Linear>,
+    feed_forward_norm: LayerNorm,
 }
 
 impl Block {
-    fn load(scope: &Scope<'_>, config: &Config) -> Result<Self> {
+    fn load(weights: &Weights<'_>, config: &Config) -> Result<Self> {
         let (width, inner) = (config.width(), config.intermediate_size.get() as usize);
-        let square = |name: &str| Linear::load(&scope.at(name), width, width, true);
+        let square = |name: &str| weights.at(name).linear(width, width, true);
         Ok(Self {
             query: square("attention.self.query")?,
             key: square("attention.self.key")?,
             value: square("attention.self.value")?,
             heads: config.num_attention_heads.get() as usize,
             attention_output: square("attention.output.dense")?,
-            attention_norm: config.norm(&scope.at("attention.output"))?,
-            up: Linear::load(&scope.at("intermediate.dense"), width, inner, true)?,
+            attention_norm: config.norm(&weights.at("attention.output"))?,
+            up: weights.at("intermediate.dense").linear(width, inner, true)?,
             activation: config.hidden_act.unwrap_or(Activation::Gelu),
-            down: Linear::load(&scope.at("output.dense"), inner, width, true)?,
-            feed_forward_norm: config.norm(&scope.at("output"))?,
+            down: weights.at("output.dense").linear(inner, width, true)?,
+            feed_forward_norm: config.norm(&weights.at("output"))?,
         })
     }
 
     fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
-        let heads = |projection: &Linear| {
+        let heads = |projection: &Adapted<Linear>| {
             projection.forward(x)?.unflatten(-1, (self.heads, -1))?.transpose(1, 2)
         };
         let (query, key, value) = (heads(&self.query)?, heads(&self.key)?, heads(&self.value)?);
@@ -85,15 +86,15 @@ impl Block {
 }
 
 pub(super) struct Bert {
-    words: Tensor,
-    positions: Tensor,
-    segments: Tensor,
-    norm: Norm,
+    words: Adapted<Embedding>,
+    positions: Parameter,
+    segments: Parameter,
+    norm: LayerNorm,
     blocks: Vec<Block>,
 }
 
 impl Bert {
-    pub fn load(config: &Config, weights: &Weights) -> Result<Self> {
+    pub fn load(config: &Config, weights: &Weights<'_>) -> Result<Self> {
         let (width, heads) = (config.width(), config.num_attention_heads.get() as usize);
         require!(
             width.is_multiple_of(heads),
@@ -108,10 +109,12 @@ impl Bert {
         require!(config.is_decoder != Some(true), "config.json", "is_decoder is not supported");
         let body = weights.body("bert");
         let embeddings = body.at("embeddings");
-        let table = |name: &str, rows| embeddings.at(name).get("weight", &[rows, width]);
+        let table = |name: &str, rows| embeddings.at(name).parameter("weight", &[rows, width]);
         let block = |layer| Block::load(&body.at("encoder.layer").at(layer), config);
         Ok(Self {
-            words: table("word_embeddings", config.vocab_size.get() as usize)?,
+            words: embeddings
+                .at("word_embeddings")
+                .embedding(config.vocab_size.get() as usize, width)?,
             positions: table("position_embeddings", config.context())?,
             segments: table("token_type_embeddings", config.type_vocab_size.unwrap_or(2))?,
             norm: config.norm(&embeddings)?,
@@ -121,9 +124,13 @@ impl Bert {
 
     /// From tokens [batch, count] to [batch, count, width]. `is_real` is false for padding.
     pub fn hidden_states(&self, tokens: &Tensor, is_real: &Tensor) -> Result<Tensor> {
-        let x = tokens.embedding(&self.words)?.to_dtype(DType::F32)?;
-        let x = x.add(self.segments.select(0, 0)?)?;
-        let x = self.norm.forward(&x.add(self.positions.narrow(0, 0, tokens.size(1)?)?)?)?;
+        let x = self.words.forward(tokens)?;
+        let x = x.add(self.segments.tensor().select(0, 0)?)?;
+        let x = self.norm.forward(&x.add(self.positions.tensor().narrow(
+            0,
+            0,
+            tokens.size(1)?,
+        )?)?)?;
         let options = AttentionOptions::default().mask(&is_real.unsqueeze(1)?.unsqueeze(1)?);
         self.blocks.iter().try_fold(x, |x, block| block.forward(&x, &options))
     }

@@ -1,6 +1,6 @@
 //! The keys and values of the tokens so far.
 
-use super::language_model::Dimensions;
+use super::Dimensions;
 use crate::{DType, Device, Result, Tensor};
 
 /// The cache grows by this many tokens. Within a chunk no shape changes, so one program serves

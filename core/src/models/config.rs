@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Tokenizer, adapter, bert, embedding, generation, gpt2, llama};
+use super::{Tokenizer, adapter, bert, embedding, families::Family, generation};
 use crate::{
     Error, ErrorKind, Result,
     formats::{Files, read_json},
@@ -16,8 +16,7 @@ const UNSUPPORTED: [&str; 4] =
     ["configuration_files", "num_kv_shared_layers", "per_layer_config", "transformers_weights"];
 
 pub(super) enum Config {
-    Llama(Box<llama::Config>),
-    Gpt2(gpt2::Config),
+    Language(Family),
     Bert(bert::Config),
 }
 
@@ -91,21 +90,23 @@ impl Config {
         if let Some(key) = unsupported {
             return Err(format!("{key} = {} in its config.json is not supported", json[key]));
         }
-        const FILE: &str = "config.json";
-        Ok(match json["model_type"].as_str() {
-            Some("llama" | "mistral" | "ministral" | "qwen2" | "qwen3") => {
-                Self::Llama(parse(FILE, &llama::with_defaults(json.clone()))?)
+        let families = Family::all();
+        let is_its =
+            |family: &&Family| family.model_types.iter().any(|it| json["model_type"] == *it);
+        match families.iter().find(is_its) {
+            Some(family) => (family.check)(json).map(|()| Self::Language(*family)),
+            None if json["model_type"] == "bert" => parse("config.json", json).map(Self::Bert),
+            None => {
+                let known: Vec<_> =
+                    families.iter().flat_map(|it| it.model_types).copied().collect();
+                Err(format!(
+                    "the architecture {} is not supported; choose a model whose model_type is one \
+                     of {}, or for embeddings bert",
+                    json["model_type"],
+                    known.join(", ")
+                ))
             }
-            Some("gpt2") => Self::Gpt2(parse(FILE, &gpt2::with_aliases(json.clone()))?),
-            Some("bert") => Self::Bert(parse(FILE, json)?),
-            _ => {
-                return Err(format!(
-                    "the architecture {} is not supported; choose a model whose model_type is llama, \
-                     mistral, qwen2, qwen3 or gpt2, or for embeddings bert",
-                    json["model_type"]
-                ));
-            }
-        })
+        }
     }
 }
 

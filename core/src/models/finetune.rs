@@ -7,8 +7,8 @@ use serde_json::json;
 use super::{
     LanguageModel,
     adapter::{self, Adapter},
-    pass::Pass,
     placement::block_of,
+    store::{Store, is_weight_of},
 };
 use crate::{
     ClassOptions, DType, Reduction, Result, Tensor,
@@ -32,15 +32,14 @@ use crate::{
 /// }
 /// ```
 pub struct Finetuning {
-    base: LanguageModel,
+    /// Its layers hold the parameters, and so follow each step. Its `weights` stay those of the base.
+    live: LanguageModel,
     parameters: BTreeMap<String, Parameter>,
     /// Without its tensors, which are the parameters.
     adapter: Option<Adapter>,
     /// The embedding and the projection onto the vocabulary are both trained, and apart.
     is_untied: bool,
 }
-
-const HEAD: &str = "lm_head.weight";
 
 /// A chunk of the loss has about so many logits.
 const CHUNK_LOGITS: usize = 1 << 23;
@@ -53,30 +52,40 @@ fn parameters(tensors: BTreeMap<String, Tensor>) -> Result<BTreeMap<String, Para
     floats.map(|(name, it)| Ok((name, Parameter::new(it.to_dtype(DType::F32)?)?))).collect()
 }
 
-fn is_embedding(name: &str) -> bool {
-    name.ends_with("embed_tokens.weight") || name.ends_with("wte.weight")
-}
-
 fn check_is_plain(model: &LanguageModel) -> Result<()> {
     require!(model.adapter.is_none(), "finetune", "the model has an adapter already");
     Ok(())
 }
 
 impl Finetuning {
+    /// Builds the model on `weights`, with the parameters in place of the tensors of their names.
+    fn new(
+        base: &LanguageModel,
+        weights: BTreeMap<String, Tensor>,
+        parameters: BTreeMap<String, Parameter>,
+        adapter: Option<Adapter>,
+    ) -> Result<Self> {
+        let store = Store::of(&base.blueprint.name, weights, adapter.clone());
+        let architecture = base.blueprint.build(&store.training(parameters.clone()))?;
+        let live = LanguageModel { architecture, ..base.clone() };
+        Ok(Self { live, parameters, adapter, is_untied: false })
+    }
+
     /// Trains every weight.
     pub async fn full(model: &LanguageModel) -> Result<Self> {
         check_is_plain(model)?;
-        let (mut weights, json) = (model.weights().clone(), &model.blueprint.json);
-        let embedding =
-            weights.keys().find(|name| is_embedding(name)).map(|name| weights[name].clone());
-        let is_tied = json["tie_word_embeddings"].as_bool().unwrap_or(json["model_type"] == "gpt2");
+        let (mut weights, layout) = (model.weights().clone(), &model.layout);
+        let [embedding, head] = [&layout.embedding, &layout.head]
+            .map(|layer| model.weights().iter().find(|(name, _)| is_weight_of(name, layer)));
         let mut is_untied = false;
         // Some checkpoints hold a tied weight twice.
-        if let (Some(embedding), Some(head), true) = (embedding, weights.get(HEAD), is_tied) {
+        if let (Some((_, embedding)), Some((name, head)), true) = (embedding, head, layout.is_tied)
+        {
             is_untied = embedding.ne(head)?.any((), false)?.item::<bool>().await?;
-            weights.retain(|name, _| is_untied || name != HEAD);
+            weights.retain(|it, _| is_untied || it != name);
         }
-        Ok(Self { base: model.clone(), parameters: parameters(weights)?, adapter: None, is_untied })
+        let parameters = parameters(weights.clone())?;
+        Ok(Self { is_untied, ..Self::new(model, weights, parameters, None)? })
     }
 
     /// Trains an adapter of this rank on every linear layer of the blocks, with `alpha` twice the
@@ -87,22 +96,20 @@ impl Finetuning {
         let (_, layers) = model.rebuilt(model.weights().clone(), None)?;
         let mut adapter = Adapter::new(&layers, rank, model.device())?;
         let parameters = parameters(model.placed(&std::mem::take(&mut adapter.tensors))?)?;
-        Ok(Self { base: model.clone(), parameters, adapter: Some(adapter), is_untied: false })
-    }
-
-    fn with_values(&self, tensors: BTreeMap<String, Tensor>) -> Result<LanguageModel> {
-        let (weights, adapter) = match &self.adapter {
-            Some(adapter) => {
-                (self.base.weights().clone(), Some(Adapter { tensors, ..adapter.clone() }))
-            }
-            None => (tensors, None),
-        };
-        Ok(self.base.rebuilt(weights, adapter)?.0)
+        require!(!parameters.is_empty(), "finetune", "the model's blocks have no linear layer");
+        Self::new(model, model.weights().clone(), parameters, Some(adapter))
     }
 
     /// The model as it is now. While that is held, the next step cannot work in place.
     pub fn model(&self) -> Result<LanguageModel> {
-        self.with_values(self.state_dict())
+        let tensors = self.state_dict();
+        let (weights, adapter) = match &self.adapter {
+            Some(adapter) => {
+                (self.live.weights().clone(), Some(Adapter { tensors, ..adapter.clone() }))
+            }
+            None => (tensors, None),
+        };
+        Ok(self.live.rebuilt(weights, adapter)?.0)
     }
 
     /// The sum of the cross-entropies with which `tokens` [batch, count] predict `targets`, of the
@@ -115,11 +122,9 @@ impl Finetuning {
             "loss",
             "{tokens:?} and {targets:?} must both have the shape [batch, count]"
         );
-        self.base.check_context(tokens.size(1)?)?;
-        let values = self.parameters.iter().map(|(name, it)| (name.clone(), it.tensor()));
-        let model = self.with_values(values.collect())?;
-        let hidden =
-            model.hidden_states(tokens, Pass { sequences: vec![(None, tokens.size(1)?)] })?;
+        let model = &self.live;
+        model.check_context(tokens.size(1)?)?;
+        let hidden = model.hidden_states(tokens, vec![(None, tokens.size(1)?)])?;
         let (hidden, targets) = (hidden.flatten(0, 1)?, targets.flatten(0, 1)?);
         let options = ClassOptions::default().reduction(Reduction::Sum);
         let loss = |hidden: &Tensor, targets: &Tensor| {
@@ -147,10 +152,10 @@ impl Finetuning {
 
     /// The text of its config. An adapter's names `base` as the model that it belongs to.
     pub fn config(&self, base: &str) -> String {
-        let mut config = self.base.blueprint.json.clone();
+        let mut config = self.live.blueprint.json.clone();
         if let Some(adapter) = &self.adapter {
             let adapter = Adapter { tensors: self.state_dict(), ..adapter.clone() };
-            return format!("{:#}\n", adapter.config(base, config["model_type"] == "gpt2"));
+            return format!("{:#}\n", adapter.config(base, self.live.layout.is_transposed));
         }
         for key in ["dtype", "torch_dtype"] {
             config.get_mut(key).into_iter().for_each(|dtype| *dtype = json!("float32"));
@@ -175,7 +180,7 @@ impl Module for Finetuning {
         let mut named: Vec<_> = self.parameters.iter().collect();
         named.sort_by_key(|(name, _)| match block_of(name) {
             Some(block) => (block as u64).saturating_add(1),
-            None if is_embedding(name) || name.ends_with("wpe.weight") => 0,
+            None if self.live.layout.is_table(name) => 0,
             None => u64::MAX,
         });
         named.into_iter().for_each(|(name, parameter)| visitor.child(name, parameter));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress, pass::Pass};
+use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress};
 use crate::{ErrorKind, Result, Tensor, base::require, eval};
 
 /// The caches of a batch grow together, and by less than a lone one, since each step may move them.
@@ -200,17 +200,17 @@ fn run(
     sequences: &mut [(&[u32], KvCache, usize)],
     take: fn(usize) -> usize,
 ) -> Result<Tensor> {
-    let (mut ids, mut lasts, mut pass) = (Vec::new(), Vec::new(), Pass { sequences: Vec::new() });
+    let (mut ids, mut lasts, mut taken) = (Vec::new(), Vec::new(), Vec::new());
     for (tokens, cache, _) in sequences {
         let new = &tokens[cache.len()..];
         let count @ 1.. = take(new.len()) else { continue };
         ids.extend(new[..count].iter().map(|token| token.cast_signed()));
         lasts.push(ids.len() as i32 - 1);
-        pass.sequences.push((Some(cache), count));
+        taken.push((Some(cache), count));
     }
     let (total, count, device) = (ids.len(), lasts.len(), model.device());
     let hidden =
-        model.hidden_states(&Tensor::from_vec(ids, [1, total], device)?, pass)?.select(0, 0)?;
+        model.hidden_states(&Tensor::from_vec(ids, [1, total], device)?, taken)?.select(0, 0)?;
     match count == 1 || count == total {
         true => hidden.narrow(0, -(count as isize), count),
         false => hidden.index_select(0, &Tensor::from_vec(lasts, count, device)?),

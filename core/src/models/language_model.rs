@@ -5,41 +5,27 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use serde_json::Value;
 
 use super::{
-    KvCache,
+    Dimensions, KvCache,
     adapter::{self, Adapter},
+    architecture::Network,
     cache::CHUNK,
     config::{Config, Warnings, items, refusal, refuse_classifier, warn_of_own_code},
+    families::Family,
     generation::Generation,
-    gpt2::Gpt2,
-    llama::Llama,
-    pass::Pass,
-    weights::{Adaptable, Weights},
+    pass::{Pass, Sequence},
+    store::{Layout, Store},
+    weights::Adaptable,
 };
-use crate::{Device, ErrorKind, Result, Shareable, Tensor, base::require, formats::Files};
+use crate::{Device, ErrorKind, Result, Tensor, base::require, formats::Files};
 
 /// The key under which the config of a quantised copy has the name of its original.
 pub(super) const ORIGINAL: &str = "coracle_original";
 
-pub(super) trait Architecture: Shareable {
-    /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.
-    fn hidden_states(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
-
-    fn logits(&self, hidden_states: &Tensor) -> Result<Tensor>;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Dimensions {
-    pub vocabulary: usize,
-    pub context: usize,
-    pub layers: usize,
-    pub key_heads: usize,
-    pub head_size: usize,
-}
-
 /// A model that predicts the next token. Cloning it shares the weights.
 #[derive(Clone)]
 pub struct LanguageModel {
-    pub(super) architecture: Arc<dyn Architecture>,
+    pub(super) architecture: Arc<dyn Network>,
+    pub(super) layout: Arc<Layout>,
     pub(super) blueprint: Arc<Blueprint>,
     pub(super) weights: Arc<BTreeMap<String, Tensor>>,
     pub(super) adapter: Option<Arc<Adapter>>,
@@ -55,27 +41,13 @@ pub struct LanguageModel {
 pub(super) struct Blueprint {
     pub name: String,
     pub json: Value,
-    config: Config,
+    pub family: Family,
 }
 
 impl Blueprint {
     pub fn with_json(&self, json: Value) -> Result<Self> {
-        let config = Config::parse(&json).map_err(ErrorKind::Model)?;
-        Ok(Self { name: self.name.clone(), json, config })
-    }
-
-    /// That of the token embedding in the whole model.
-    pub fn embedding_name(&self) -> &'static str {
-        if matches!(self.config, Config::Gpt2(_)) {
-            "transformer.wte"
-        } else {
-            "model.embed_tokens"
-        }
-    }
-
-    /// Whether the head shares the embedding's weight.
-    pub fn is_tied(&self) -> bool {
-        self.json["tie_word_embeddings"].as_bool().unwrap_or(matches!(self.config, Config::Gpt2(_)))
+        (self.family.check)(&json).map_err(ErrorKind::Model)?;
+        Ok(Self { name: self.name.clone(), json, family: self.family })
     }
 
     /// A key that has transformers' cache forget older tokens, though the model's attention knows
@@ -83,23 +55,26 @@ impl Blueprint {
     fn stray_window(&self) -> Option<(&'static str, usize)> {
         let (json, types) = (&self.json, items(&self.json["layer_types"]));
         let may_slide = types.is_empty() || types.iter().any(|it| it != "full_attention");
-        let has_no_window = json["model_type"] == "llama" || json["model_type"] == "gpt2";
+        let has_no_window = !self.family.windowed_types.iter().any(|it| json["model_type"] == *it);
         let mut keys = ["sliding_window", "attention_chunk_size"].into_iter();
         keys.find_map(|key| Some((key, usize::try_from(json[key].as_u64()?).ok()?)))
             .filter(|&(_, tokens)| has_no_window && may_slide && tokens > 0)
     }
 
-    fn build(&self, weights: &Weights) -> Result<(Arc<dyn Architecture>, Dimensions)> {
-        fn shared(
-            (model, dimensions): (impl Architecture + 'static, Dimensions),
-        ) -> (Arc<dyn Architecture>, Dimensions) {
-            (Arc::new(model), dimensions)
-        }
-        match &self.config {
-            Config::Llama(config) => Llama::load(config, weights).map(shared),
-            Config::Gpt2(config) => Gpt2::load(config, weights).map(shared),
-            Config::Bert(_) => unreachable!("it was refused before its weights were opened"),
-        }
+    pub fn build(&self, store: &Store) -> Result<Arc<dyn Network>> {
+        let network = (self.family.load)(&self.json, &store.root())?;
+        let dimensions = network.dimensions();
+        require!(
+            dimensions.layers > 0 && dimensions.vocabulary > 0,
+            "load",
+            "a model needs a block and a vocabulary, and has {dimensions:?}"
+        );
+        require!(
+            !store.layout.borrow().head.is_empty(),
+            "load",
+            "an architecture must call Weights::embedding_and_head"
+        );
+        Ok(network)
     }
 }
 
@@ -109,18 +84,19 @@ impl LanguageModel {
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
         let (config, mut json) = Config::read(files).await?;
         refuse_classifier(files, &json)?;
-        if let Config::Bert(_) = config {
+        let Config::Language(family) = config else {
             return Err(refusal(files, "it is a model for embeddings, and generates no text"));
-        }
+        };
         let mut warnings = Warnings::default();
         warn_of_own_code(files, &json, &mut warnings);
         let generation = Arc::new(Generation::read(files, &json, &mut warnings).await?);
         let original = json.as_object_mut().and_then(|it| it.remove(ORIGINAL));
         let known_as = original.as_ref().and_then(Value::as_str).unwrap_or(files.name()).into();
 
-        let blueprint = Arc::new(Blueprint { name: files.name().into(), json, config });
-        let weights = Weights::open(files, device).await?;
-        let (architecture, mut dimensions) = blueprint.build(&weights)?;
+        let blueprint = Arc::new(Blueprint { name: files.name().into(), json, family });
+        let weights = Store::open(files, device).await?;
+        let architecture = blueprint.build(&weights)?;
+        let mut dimensions = architecture.dimensions();
         weights.warn_of_unused(&mut warnings);
         if let Some((key, tokens)) = blueprint.stray_window().filter(|it| it.1 < dimensions.context)
         {
@@ -132,6 +108,7 @@ impl LanguageModel {
         }
         let model = Self {
             architecture,
+            layout: Arc::new(weights.layout.take()),
             blueprint,
             weights: Arc::new(weights.into_named()),
             adapter: None,
@@ -155,8 +132,8 @@ impl LanguageModel {
         named: BTreeMap<String, Tensor>,
         adapter: Option<Adapter>,
     ) -> Result<(Self, Vec<Adaptable>)> {
-        let weights = Weights::of(&self.blueprint.name, named, adapter.clone());
-        let (architecture, layers) = (self.blueprint.build(&weights)?.0, weights.adaptable.take());
+        let weights = Store::of(&self.blueprint.name, named, adapter.clone());
+        let (architecture, layers) = (self.blueprint.build(&weights)?, weights.adaptable.take());
         let (weights, adapter) = (Arc::new(weights.into_named()), adapter.map(Arc::new));
         Ok((Self { architecture, weights, adapter, ..self.clone() }, layers))
     }
@@ -247,8 +224,7 @@ impl LanguageModel {
         let count = tokens.size(1)?;
         self.check_context(cache.len() + count)?;
         cache.reserve((cache.len() + count).next_multiple_of(CHUNK)).await?;
-        let pass = Pass { sequences: vec![(Some(cache), count)] };
-        self.architecture.logits(&self.hidden_states(tokens, pass)?)
+        self.architecture.logits(&self.hidden_states(tokens, vec![(Some(cache), count)])?)
     }
 
     pub(super) fn check_context(&self, tokens: usize) -> Result<()> {
@@ -256,10 +232,20 @@ impl LanguageModel {
         if tokens > limit { Err(ErrorKind::Context { tokens, limit }.into()) } else { Ok(()) }
     }
 
-    pub(super) fn hidden_states(&self, tokens: &Tensor, mut pass: Pass<'_>) -> Result<Tensor> {
-        let hidden_states = self.architecture.hidden_states(tokens, &mut pass)?;
+    /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.
+    pub(super) fn hidden_states(
+        &self,
+        tokens: &Tensor,
+        sequences: Vec<Sequence<'_>>,
+    ) -> Result<Tensor> {
+        let mut pass = Pass::new(sequences, &self.device);
+        let mut x = self.architecture.embed(tokens, &mut pass)?;
+        for (index, device) in self.block_devices.iter().enumerate() {
+            pass.enter_block(index, device);
+            x = self.architecture.block(index, &x.to(device)?, &mut pass)?;
+        }
         pass.finish();
-        hidden_states.to(&self.device)
+        x.to(&self.device)
     }
 }
 

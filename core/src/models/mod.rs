@@ -1,5 +1,6 @@
 //! Models, loaded from Hugging Face folders or GGUF files: the Llama family (Llama 2 and 3, SmolLM2,
 //! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, BERT for embeddings, and ResNet for images.
+//! [`Architecture`] adds a family of your own.
 //!
 //! ```
 //! use coracle::{Device, Result, formats::Files, models::*};
@@ -18,41 +19,48 @@
 //! }
 //! ```
 
+mod adapted;
 mod adapter;
+mod architecture;
 mod bert;
 mod cache;
 mod config;
 mod constraints;
 mod conversation;
 mod embedding;
+mod families;
 mod finetune;
 mod generation;
 mod generator;
 mod gguf;
-mod gpt2;
 mod language_model;
-mod layers;
-mod llama;
 mod pass;
 mod placement;
 mod resnet;
 mod rope;
 mod sampling;
+mod store;
 mod template;
 mod tokenizer;
 mod weights;
 
+pub use adapted::Adapted;
+pub use architecture::{Architecture, Dimensions};
 pub use cache::KvCache;
 pub use config::optional_files;
 pub use conversation::{Chat, Conversation, Message};
 pub use embedding::{Embedding, EmbeddingModel};
+pub use families::register;
 pub use finetune::Finetuning;
 pub use generator::{Generator, StopReason};
-pub use gguf::GgufModel;
+pub use gguf::{GgufForm, GgufModel};
 pub use language_model::LanguageModel;
+pub use pass::Pass;
 pub use resnet::ResNet;
+pub use rope::{Rope, RopeConfig};
 pub use sampling::Sampling;
 pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
+pub use weights::Weights;
 
 fn not_finite() -> crate::Error {
     let message =

@@ -10,7 +10,7 @@ use crate::{
 
 /// The block that a weight, or an adapter's tensor, belongs to.
 pub(super) fn block_of(name: &str) -> Option<usize> {
-    name.split('.').skip_while(|&it| it != "layers" && it != "h").nth(1)?.parse().ok()
+    name.split('.').skip_while(|it| !["layers", "h", "blocks"].contains(it)).nth(1)?.parse().ok()
 }
 
 /// The bytes that it has for weights and caches.

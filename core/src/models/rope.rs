@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use crate::{Device, Error, Result, Tensor, base::require};
 
-#[derive(Deserialize)]
-pub(super) struct RopeConfig {
+/// The keys of a config.json that describe a [`Rope`]. Make it a `#[serde(flatten)]` field of a config.
+#[derive(Debug, Deserialize)]
+pub struct RopeConfig {
     rope_theta: Option<f64>,
     partial_rotary_factor: Option<f64>,
     /// Prevails over that among the parameters.
@@ -18,7 +19,7 @@ pub(super) struct RopeConfig {
     rope_parameters: Option<Parameters>,
 }
 
-#[derive(Clone, Default, Deserialize, PartialEq)]
+#[derive(Clone, Debug, Default, Deserialize, PartialEq)]
 struct Parameters {
     rope_type: Option<String>,
     #[serde(rename = "type")]
@@ -42,12 +43,13 @@ struct Parameters {
     sliding_attention: Option<Value>,
 }
 
-pub(super) struct Rope {
+/// Rotary position embedding, which [`Pass::rotate`](super::Pass::rotate) applies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
     /// Radians per position, for each pair of a head.
     frequencies: Vec<f32>,
     amplitude: f64,
-    /// The model's context, as far as the scaling stretches it.
-    pub context: usize,
+    context: usize,
 }
 
 /// The tables for some positions.
@@ -58,6 +60,7 @@ pub(super) struct Rotation {
 }
 
 impl Rope {
+    /// For heads of this size, in a model whose config gives this context.
     pub fn new(config: &RopeConfig, head_size: usize, context: usize) -> Result<Self> {
         let older = config.rope_scaling.clone().filter(|it| *it != Parameters::default());
         let given = older.or(config.rope_parameters.clone()).unwrap_or_default();
@@ -163,7 +166,12 @@ impl Rope {
         })
     }
 
-    pub fn at(&self, positions: &[usize], device: &Device) -> Result<Rotation> {
+    /// The model's context, as far as the scaling stretches it.
+    pub fn context(&self) -> usize {
+        self.context
+    }
+
+    pub(super) fn at(&self, positions: &[usize], device: &Device) -> Result<Rotation> {
         // The angle is rounded to f32, as it was when the models were trained.
         let angles = positions
             .iter()

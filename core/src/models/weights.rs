@@ -1,33 +1,12 @@
-//! A checkpoint's tensors, by name.
+//! Makes layers of a checkpoint's tensors.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::fmt;
 
-use super::{
-    adapter::{Adapter, Change},
-    config::Warnings,
-};
+use super::{Adapted, store::Store};
 use crate::{
-    Device, ErrorKind, Result, Tensor,
-    formats::{Files, SafeTensors},
+    Result, Tensor,
+    nn::{Embedding, LayerNorm, Linear, Parameter, RmsNorm, TransposedLinear},
 };
-
-pub(super) struct Weights {
-    model: String,
-    /// A tensor that cannot be loaded matters only if the model asks for it.
-    tensors: BTreeMap<String, Result<Tensor>>,
-    adapter: Option<Adapter>,
-    /// The layers that could take an adapter, as the model asked for them.
-    pub adaptable: RefCell<Vec<Adaptable>>,
-    used: RefCell<BTreeSet<String>>,
-}
-
-/// Parts of the names of tensors that checkpoints have, and that say nothing about a model's output:
-/// tables that older versions of transformers stored, and the heads with which BERT was trained.
-const SPARE: [&str; 6] =
-    ["rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "position_ids", "pooler.", "cls."];
 
 /// A linear layer or an embedding, by the name that transformers gives it.
 pub(super) struct Adaptable {
@@ -44,112 +23,134 @@ impl Adaptable {
     }
 }
 
-impl Weights {
-    pub async fn open(files: &dyn Files, device: &Device) -> Result<Self> {
-        if let Some(named) = files.weights(device) {
-            return Ok(Self::of(files.name(), named?, None));
-        }
-        Self::read(files.name(), &SafeTensors::open_model(files).await?, device).await
-    }
-
-    pub async fn read(model: &str, checkpoint: &SafeTensors, device: &Device) -> Result<Self> {
-        let mut tensors = BTreeMap::new();
-        for name in checkpoint.names() {
-            tensors.insert(name.into(), checkpoint.load_weight(name, device).await);
-        }
-        Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
-    }
-
-    pub fn of(model: &str, named: BTreeMap<String, Tensor>, adapter: Option<Adapter>) -> Self {
-        let tensors = named.into_iter().map(|(name, tensor)| (name, Ok(tensor))).collect();
-        let (adaptable, used) = Default::default();
-        Self { model: model.into(), tensors, adapter, adaptable, used }
-    }
-
-    /// transformers passes over such tensors too, and says so.
-    pub fn warn_of_unused(&self, warnings: &mut Warnings) {
-        let used = self.used.borrow();
-        let is_unused =
-            |name: &&String| !used.contains(*name) && !SPARE.iter().any(|it| name.contains(it));
-        let mut unused = self.tensors.keys().filter(is_unused);
-        if let Some(first) = unused.next() {
-            let doubt = format!(
-                "its config.json has no use for {} of its tensors, such as {first:?}",
-                1 + unused.count()
-            );
-            warnings.add(&self.model, doubt);
-        }
-    }
-
-    /// Those that could be loaded.
-    pub fn into_named(self) -> BTreeMap<String, Tensor> {
-        let mut named = BTreeMap::new();
-        named.extend(self.tensors.into_iter().filter_map(|(name, it)| Some((name, it.ok()?))));
-        named
-    }
-
-    pub fn root(&self) -> Scope<'_> {
-        Scope { weights: self, prefix: String::new(), left_out: String::new() }
-    }
-
-    /// The scope `name`, or the root in a checkpoint that was saved without the model's head.
-    pub fn body(&self, name: &str) -> Scope<'_> {
-        let scope = self.root().at(name);
-        if self.tensors.keys().any(|key| key.starts_with(&scope.prefix)) {
-            scope
-        } else {
-            Scope { left_out: scope.prefix, ..self.root() }
-        }
-    }
-}
-
-/// The tensors whose names start with a prefix.
-pub(super) struct Scope<'a> {
-    weights: &'a Weights,
+/// The tensors of a checkpoint whose names start with a prefix, from which an
+/// [`Architecture`](super::Architecture) takes its layers. Nothing is read, copied or converted. A
+/// tensor that is missing or has another shape is an error that names it.
+///
+/// The tensors of a block must have `layers`, `h` or `blocks` and then its number in their names.
+#[derive(Clone)]
+pub struct Weights<'a> {
+    store: &'a Store,
     prefix: String,
-    /// What the checkpoint's names lack of those in the whole model.
-    left_out: String,
+    /// The prefix in the whole model, of which the checkpoint may lack the first part.
+    path: String,
 }
 
-impl Scope<'_> {
-    pub fn at(&self, name: impl std::fmt::Display) -> Self {
-        let (prefix, left_out) = (format!("{}{name}.", self.prefix), self.left_out.clone());
-        Self { weights: self.weights, prefix, left_out }
+impl<'a> Weights<'a> {
+    pub(super) fn root(store: &'a Store) -> Self {
+        Self { store, prefix: String::new(), path: String::new() }
     }
 
-    /// What the adapter does to the layer of this scope, whose weight is [outputs, inputs].
-    pub fn change(&self, weight: Tensor, is_embedding: bool) -> Result<Option<Change>> {
-        let name = format!("{}{}", self.left_out, self.prefix.trim_end_matches('.'));
-        let layer = Adaptable { name, weight, is_embedding };
-        let found = self.weights.adapter.as_ref().map_or(Ok(None), |it| it.change(&layer));
-        self.weights.adaptable.borrow_mut().push(layer);
-        found
+    /// The tensors under a name or a number.
+    #[must_use]
+    pub fn at(&self, name: impl fmt::Display) -> Self {
+        let [prefix, path] = [&self.prefix, &self.path].map(|it| format!("{it}{name}."));
+        Self { store: self.store, prefix, path }
     }
 
+    /// Like [`at`](Self::at), for all but the model's head. A checkpoint that was saved without the
+    /// head leaves this name out.
+    #[must_use]
+    pub fn body(&self, name: &str) -> Self {
+        let body = self.at(name);
+        let is_named = self.store.names().any(|it| it.starts_with(&body.prefix));
+        if is_named { body } else { Self { prefix: self.prefix.clone(), ..body } }
+    }
+
+    /// Whether there is such a tensor.
     pub fn has(&self, name: &str) -> bool {
-        self.weights.tensors.contains_key(&format!("{}{name}", self.prefix))
+        self.store.has(&format!("{}{name}", self.prefix))
     }
 
-    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
-        let name = format!("{}{name}", self.prefix);
-        let refuse = |problem: String| {
-            let remedy =
-                "check that config.json and the weights belong together, or download them again";
-            ErrorKind::Model(format!(
-                "{}: the tensor {name} {problem}; {remedy}",
-                self.weights.model
-            ))
-            .into()
+    /// A tensor of floats, for a layer of your own. It is a [constant](Parameter::constant) in the
+    /// checkpoint's dtype, unless all weights are being trained. So take its
+    /// [`tensor`](Parameter::tensor) anew in each forward pass.
+    pub fn parameter(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
+        self.store.parameter(&format!("{}{name}", self.prefix), shape)
+    }
+
+    /// The layer of `weight`, and of `bias` if it is to have one.
+    pub fn linear(&self, inputs: usize, outputs: usize, has_bias: bool) -> Result<Adapted<Linear>> {
+        self.linear_of(self.parameter("weight", &[outputs, inputs])?, self.bias(outputs, has_bias)?)
+    }
+
+    /// Like [`linear`](Self::linear), for a `weight` of [inputs, outputs].
+    pub fn transposed_linear(
+        &self,
+        inputs: usize,
+        outputs: usize,
+        has_bias: bool,
+    ) -> Result<Adapted<TransposedLinear>> {
+        self.store.layout.borrow_mut().is_transposed = true;
+        let weight = self.parameter("weight", &[inputs, outputs])?;
+        let (matrix, bias) = (weight.tensor().transpose(0, 1)?, self.bias(outputs, has_bias)?);
+        self.adapted(TransposedLinear { weight, bias }, matrix, false)
+    }
+
+    /// The table in `weight`.
+    pub fn embedding(&self, count: usize, width: usize) -> Result<Adapted<Embedding>> {
+        self.embedding_of(self.parameter("weight", &[count, width])?)
+    }
+
+    /// The embedding of the tokens, which is here, and the projection onto them, which is at `head`.
+    /// If they are tied, a checkpoint may hold either one. Where it holds both they may differ, so
+    /// each is used.
+    pub fn embedding_and_head(
+        &self,
+        head: &Self,
+        [vocabulary, width]: [usize; 2],
+        is_tied: bool,
+    ) -> Result<(Adapted<Embedding>, Adapted<Linear>)> {
+        let weight = |own: &Self, other: &Self| {
+            let is_borrowed = is_tied && !own.has("weight") && other.has("weight");
+            if is_borrowed { other } else { own }.parameter("weight", &[vocabulary, width])
         };
-        let tensor =
-            self.weights.tensors.get(&name).ok_or_else(|| refuse("is missing".into()))?.clone()?;
-        if tensor.shape() != shape || !tensor.dtype().is_float() {
-            let (dtype, found) = (tensor.dtype(), tensor.shape());
-            return Err(refuse(format!(
-                "is {dtype} with shape {found:?}, where floats with shape {shape:?} are needed"
-            )));
-        }
-        self.weights.used.borrow_mut().insert(name);
-        Ok(tensor)
+        let embedding = self.embedding_of(weight(self, head)?)?;
+        let projection = head.linear_of(weight(head, self)?, None)?;
+        let mut layout = self.store.layout.borrow_mut();
+        (layout.embedding, layout.head, layout.is_tied) = (self.name(), head.name(), is_tied);
+        Ok((embedding, projection))
+    }
+
+    /// The norm of `weight`.
+    pub fn rms_norm(&self, size: usize, eps: f32) -> Result<RmsNorm> {
+        Ok(RmsNorm::from_parameter(self.parameter("weight", &[size])?).eps(eps))
+    }
+
+    /// The norm of `weight` and `bias`, or of `gamma` and `beta`, as the first BERTs have them.
+    pub fn layer_norm(&self, size: usize, eps: f32) -> Result<LayerNorm> {
+        let names = if self.has("gamma") { ["gamma", "beta"] } else { ["weight", "bias"] };
+        let [weight, bias] = names.map(|name| self.parameter(name, &[size]));
+        Ok(LayerNorm::from_parameters(weight?, Some(bias?)).eps(eps))
+    }
+
+    fn name(&self) -> String {
+        self.path.trim_end_matches('.').into()
+    }
+
+    fn bias(&self, outputs: usize, is_wanted: bool) -> Result<Option<Parameter>> {
+        is_wanted.then(|| self.parameter("bias", &[outputs])).transpose()
+    }
+
+    fn linear_of(&self, weight: Parameter, bias: Option<Parameter>) -> Result<Adapted<Linear>> {
+        let matrix = weight.tensor();
+        self.adapted(Linear { weight, bias }, matrix, false)
+    }
+
+    fn embedding_of(&self, weight: Parameter) -> Result<Adapted<Embedding>> {
+        self.store.layout.borrow_mut().tables.push(self.name());
+        let matrix = weight.tensor().transpose(0, 1)?;
+        self.adapted(Embedding::from_parameter(weight), matrix, true)
+    }
+
+    fn adapted<L>(&self, layer: L, weight: Tensor, is_embedding: bool) -> Result<Adapted<L>> {
+        let adaptable = Adaptable { name: self.name(), weight, is_embedding };
+        Ok(Adapted { layer, adaptation: self.store.adaptation(adaptable)? })
+    }
+}
+
+impl fmt::Debug for Weights<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Weights({:?})", self.prefix)
     }
 }

@@ -32,6 +32,22 @@ impl Layer for Linear {
     }
 }
 
+/// `x * weight + bias`, which transformers calls `Conv1D`. GPT-2 is made of these.
+#[derive(Debug, Module)]
+pub struct TransposedLinear {
+    /// [inputs, outputs]
+    pub weight: Parameter,
+    /// One for each output.
+    pub bias: Option<Parameter>,
+}
+
+impl Layer for TransposedLinear {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let bias = self.bias.as_ref().map(Parameter::tensor);
+        x.linear(&self.weight.tensor().transpose(0, 1)?, bias.as_ref())
+    }
+}
+
 /// Looks up a vector for each index.
 #[derive(Debug, Module)]
 pub struct Embedding {
@@ -43,10 +59,12 @@ pub struct Embedding {
 impl Embedding {
     /// `count` vectors from the standard normal distribution.
     pub fn new(count: usize, width: usize, device: &Device) -> Result<Self> {
-        Ok(Self {
-            weight: Parameter::new(Tensor::randn([count, width], device)?)?,
-            padding_idx: None,
-        })
+        Ok(Self::from_parameter(Parameter::new(Tensor::randn([count, width], device)?)?))
+    }
+
+    /// With these vectors, [count, width].
+    pub fn from_parameter(weight: Parameter) -> Self {
+        Self { weight, padding_idx: None }
     }
 
     /// Sets one vector to zero, and gives it no gradient.

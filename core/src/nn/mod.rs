@@ -21,6 +21,7 @@
 //! # Ok::<(), coracle::Error>(())
 //! ```
 
+mod activation;
 mod attention;
 mod conv;
 pub mod init;
@@ -30,10 +31,11 @@ mod module;
 mod norm;
 mod sequential;
 
+pub use activation::Activation;
 pub use attention::MultiheadAttention;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use coracle_derive::Module;
-pub use linear::{Embedding, Linear};
+pub use linear::{Embedding, Linear, TransposedLinear};
 pub use lstm::{Lstm, LstmOptions, LstmState};
 #[cfg(feature = "compile")]
 pub(crate) use module::modes;

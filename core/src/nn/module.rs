@@ -176,7 +176,15 @@ macro_rules! members {
         }
     )*};
 }
-members!(Parameter, Buffer, Mode);
+members!(Buffer, Mode);
+
+impl Module for Parameter {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        if !self.is_constant() {
+            (visitor.found)(&visitor.path, Member::Parameter(self));
+        }
+    }
+}
 
 macro_rules! settings {
     ($($type:ty),*) => {$(

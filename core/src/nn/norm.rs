@@ -36,11 +36,12 @@ pub struct LayerNorm {
 impl LayerNorm {
     /// For last dimensions of this shape, with an `eps` of 1e-5.
     pub fn new(shape: impl Ints, device: &Device) -> Result<Self> {
-        Ok(Self {
-            weight: filled(&shape, 1, device)?,
-            bias: Some(filled(&shape, 0, device)?),
-            eps: 1e-5,
-        })
+        Ok(Self::from_parameters(filled(&shape, 1, device)?, Some(filled(&shape, 0, device)?)))
+    }
+
+    /// For last dimensions of the weight's shape, with an `eps` of 1e-5.
+    pub fn from_parameters(weight: Parameter, bias: Option<Parameter>) -> Self {
+        Self { weight, bias, eps: 1e-5 }
     }
 
     /// PyTorch's `bias=False`.
@@ -68,7 +69,12 @@ pub struct RmsNorm {
 impl RmsNorm {
     /// For last dimensions of this shape, with `f32::EPSILON` for `eps`.
     pub fn new(shape: impl Ints, device: &Device) -> Result<Self> {
-        Ok(Self { weight: filled(&shape, 1, device)?, eps: f32::EPSILON })
+        Ok(Self::from_parameter(filled(&shape, 1, device)?))
+    }
+
+    /// For last dimensions of the weight's shape, with `f32::EPSILON` for `eps`.
+    pub fn from_parameter(weight: Parameter) -> Self {
+        Self { weight, eps: f32::EPSILON }
     }
 }
 

@@ -46,6 +46,17 @@ impl Parameter {
         Ok(Self(Arc::new(Trained { leaf, is_frozen: false.into() })))
     }
 
+    /// One that is never trained or set, and so holds its value just as it is: in 16 bits, quantised,
+    /// or still in its file. It is no part of a module's parameters or state dict, and a compiled
+    /// function takes it as it takes any other tensor.
+    pub fn constant(value: Tensor) -> Self {
+        Self(Arc::new(Trained { leaf: Mutex::new(value.detach()), is_frozen: true.into() }))
+    }
+
+    pub(super) fn is_constant(&self) -> bool {
+        !lock(&self.0.leaf).requires_grad()
+    }
+
     /// One that holds these stand-ins, for a trace.
     #[cfg(feature = "compile")]
     pub(crate) fn twin(&self, value: Tensor, grad: Option<Tensor>) -> Self {
@@ -55,6 +66,9 @@ impl Parameter {
 
     /// The leaf that this thread sees, whether it is frozen or not.
     fn leaf(&self) -> Tensor {
+        if self.is_constant() {
+            return lock(&self.0.leaf).clone();
+        }
         // The trace that this fails says so at its end.
         let twin = scope::use_parameter(self.identity(), false).unwrap_or_default();
         lock(&twin.as_ref().unwrap_or(self).0.leaf).clone()
@@ -67,6 +81,7 @@ impl Parameter {
 
     /// Replaces its value, and keeps its shape, dtype and gradient.
     pub fn set(&self, value: &Tensor) -> Result<()> {
+        require!(!self.is_constant(), "set", "the parameter is a constant");
         let twin = scope::use_parameter(self.identity(), true)?;
         twin.as_ref().unwrap_or(self).put(replacement(&self.leaf(), value)?);
         Ok(())
@@ -87,6 +102,10 @@ impl Parameter {
 
     /// Replaces its gradient. `None` clears it.
     pub fn set_grad(&self, grad: Option<&Tensor>) -> Result<()> {
+        if self.is_constant() {
+            require!(grad.is_none(), "set_grad", "the parameter is a constant");
+            return Ok(());
+        }
         scope::use_parameter(self.identity(), false)?;
         self.leaf().set_grad(grad)
     }
@@ -107,9 +126,10 @@ impl Parameter {
         !self.0.is_frozen.load(Ordering::Relaxed)
     }
 
-    /// With `false` it is frozen: it gets no gradient, no optimizer state and no update.
+    /// With `false` it is frozen: it gets no gradient, no optimizer state and no update. A
+    /// [constant](Self::constant) stays frozen.
     pub fn set_requires_grad(&self, requires_grad: bool) {
-        self.0.is_frozen.store(!requires_grad, Ordering::Relaxed);
+        self.0.is_frozen.store(!requires_grad || self.is_constant(), Ordering::Relaxed);
         if !requires_grad {
             self.zero_grad();
         }

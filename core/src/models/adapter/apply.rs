@@ -17,11 +17,10 @@ use crate::{
         config::Warnings,
         generation::{self, token_ids},
         placement::block_of,
+        store::Layout,
         weights::Adaptable,
     },
 };
-
-const HEAD: &str = "lm_head";
 
 /// The modules in which PEFT wraps a layer. They show in the names of tensors.
 const WRAPPERS: [&str; 3] = [".base_layer.", ".modules_to_save.", ".token_adapter."];
@@ -93,9 +92,9 @@ impl LanguageModel {
             self.block_devices = blocks.iter().map(|&it| self.block_devices[it].clone()).collect();
             (self.dimensions.layers, adapter.is_built_in) = (blocks.len(), true);
         }
-        let (embedding, is_tied) = (self.blueprint.embedding_name(), self.blueprint.is_tied());
+        let layout = self.layout.clone();
         adapter.unwrap_names();
-        if let Some(rows) = adapter.hand_over_weights(&mut weights, embedding, is_tied)? {
+        if let Some(rows) = adapter.hand_over_weights(&mut weights, &layout)? {
             (self.dimensions.vocabulary, json["vocab_size"]) = (rows, json!(rows));
         }
         self.blueprint = Arc::new(self.blueprint.with_json(json)?);
@@ -105,8 +104,8 @@ impl LanguageModel {
         adapter.tensors = self.placed(&adapter.tensors)?;
         adapter.keep_to_targets(&layers, &mut self.warnings)?;
         for layer in &layers {
-            let shares_rows = is_tied && layer.name == HEAD;
-            adapter.list_tokens(layer, shares_rows.then_some(embedding)).await?;
+            let shares_rows = layout.is_tied && layer.name == layout.head;
+            adapter.list_tokens(layer, shares_rows.then_some(&layout.embedding[..])).await?;
             adapter.work_out_gain(layer).await?;
         }
         Ok(self.rebuilt(weights, Some(adapter))?.0)
@@ -150,12 +149,12 @@ impl Adapter {
     fn hand_over_weights(
         &mut self,
         weights: &mut BTreeMap<String, Tensor>,
-        embedding: &str,
-        is_tied: bool,
+        layout: &Layout,
     ) -> Result<Option<usize>> {
-        let ends = [embedding, HEAD].map(|layer| format!("{layer}.weight"));
+        let (embedding, head) = (&layout.embedding[..], &layout.head[..]);
+        let ends = [embedding, head].map(|layer| format!("{layer}.weight"));
         let places = ends.each_ref().map(|it| place_of(it, weights).unwrap_or(it.clone()));
-        for name in weights.keys().filter_map(|it| it.strip_suffix(".weight")).chain([HEAD]) {
+        for name in weights.keys().filter_map(|it| it.strip_suffix(".weight")).chain([head]) {
             let end = format!(".{name}.weight");
             if self.settings.saves_whole(name) && !self.tensors.keys().any(|it| it.ends_with(&end))
             {
@@ -166,9 +165,9 @@ impl Adapter {
         }
 
         let mut new_ends = ends.each_ref().map(|it| self.tensors.remove(&format!("{PREFIX}{it}")));
-        if is_tied {
+        if layout.is_tied {
             // A copy leaves the other of the two as it was, and any other change reaches both.
-            let is_copy = [embedding, HEAD].map(|layer| self.settings.saves_whole(layer));
+            let is_copy = [embedding, head].map(|layer| self.settings.saves_whole(layer));
             let old = places.iter().find_map(|it| weights.get(it).cloned());
             for (own, other) in [(0, 1), (1, 0)] {
                 if new_ends[own].is_some() && new_ends[other].is_none() {

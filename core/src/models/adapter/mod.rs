@@ -17,11 +17,11 @@ pub(super) use change::Change;
 use serde_json::{Value, json};
 use settings::Settings;
 
-use super::{placement::block_of, weights::Adaptable};
+use super::{adapted::Adaptation, placement::block_of, weights::Adaptable};
 use crate::{
     DType, Device, Error, ErrorKind, Result, Tensor,
     formats::{Files, SafeTensors},
-    nn::init,
+    nn::{Linear, Parameter, init},
 };
 
 pub(super) const CONFIG: &str = "adapter_config.json";
@@ -58,7 +58,7 @@ impl Adapter {
     /// device's generator.
     pub fn new(layers: &[Adaptable], rank: usize, device: &Device) -> Result<Self> {
         let mut tensors = BTreeMap::new();
-        for layer in layers.iter().filter(|it| block_of(&it.name).is_some()) {
+        for layer in layers.iter().filter(|it| !it.is_embedding && block_of(&it.name).is_some()) {
             let [outputs, inputs] = layer.shape();
             let down = init::uniform([rank, inputs], (inputs as f64).sqrt().recip(), device)?;
             let up = Tensor::zeros([outputs, rank], DType::F32, device)?;
@@ -67,6 +67,20 @@ impl Adapter {
         }
         let settings = Arc::new(Settings::plain(rank, 2.0 * rank as f64));
         Ok(Self { name: "the adapter".into(), tensors, settings, is_built_in: false })
+    }
+
+    /// What a [new](Self::new) one does to a layer, with these in place of its tensors.
+    pub fn in_training(
+        &self,
+        layer: &Adaptable,
+        parameters: &BTreeMap<String, Parameter>,
+    ) -> Option<Adaptation> {
+        let [down, up] = change::factors(layer).map(|part| {
+            let weight = parameters.get(&name_of(&layer.name, part))?.clone();
+            Some(Linear { weight, bias: None })
+        });
+        let (_, scale) = self.settings.rank_and_scale(&layer.name);
+        Some(Adaptation::Trained { down: down?, up: up?, scale })
     }
 
     async fn open(files: &dyn Files, device: &Device) -> Result<Self> {

@@ -24,7 +24,7 @@ use super::{
     config::{
         Config, Warnings, classifier_refusal, parse, refusal, refuse_classifier, warn_of_own_code,
     },
-    weights::Weights,
+    store::Store,
 };
 use crate::{
     Device, Error, ErrorKind, Result, Tensor,
@@ -153,14 +153,11 @@ impl EmbeddingModel {
             stages.extend(Stage::load(module, files, &mut width, device).await?);
         }
         let reader = Reader::load(files, &reading, config.context()).await?;
-        let weights = Weights::open(files, device).await?;
-        if !has_modules
-            && json["architectures"].is_null()
-            && weights.root().has("classifier.weight")
-        {
+        let weights = Store::open(files, device).await?;
+        if !has_modules && json["architectures"].is_null() && weights.has("classifier.weight") {
             return Err(classifier_refusal(files, "classifier.weight"));
         }
-        let bert = Bert::load(&config, &weights)?;
+        let bert = Bert::load(&config, &weights.root())?;
         weights.warn_of_unused(&mut warnings);
 
         // Every model takes these two names, as in sentence-transformers.

@@ -7,10 +7,11 @@ use crate::{
     Device, Result, Tensor,
     formats::{Files, SafeTensors, read_json, stays_inside},
     models::{
+        Adapted,
         config::{parse, refusal},
-        layers::{Activation, Linear, Norm},
-        weights::Weights,
+        store::Store,
     },
+    nn::{Activation, Layer, LayerNorm, Linear},
 };
 
 pub(super) const FILE: &str = "modules.json";
@@ -114,11 +115,11 @@ impl Module {
         }
     }
 
-    async fn weights(&self, files: &dyn Files, device: &Device) -> Result<Weights> {
+    async fn weights(&self, files: &dyn Files, device: &Device) -> Result<Store> {
         let file = &self.files()[1];
         let source = files.open(file).await?.ok_or_else(|| Self::lacks(files, file))?;
         let name = format!("{}/{}", files.name(), self.folder);
-        Weights::read(&name, &SafeTensors::open(source).await?, device).await
+        Store::read(&name, &SafeTensors::open(source).await?, device).await
     }
 }
 
@@ -135,7 +136,7 @@ impl DenseConfig {
         let class = self.activation_function.as_deref().unwrap_or("torch.nn.Tanh");
         Ok(match class.strip_prefix("torch.").and_then(|it| it.rsplit('.').next()) {
             Some("Tanh") => Activation::Tanh,
-            Some("Identity") => Activation::Linear,
+            Some("Identity") => Activation::Identity,
             Some("ReLU") => Activation::Relu,
             Some("GELU") => Activation::Gelu,
             Some("SiLU") => Activation::Silu,
@@ -150,17 +151,17 @@ impl DenseConfig {
 }
 
 pub(super) struct Dense {
-    linear: Linear,
+    linear: Adapted<Linear>,
     activation: Activation,
     adds_input: bool,
     /// Brings the input to the width of the output, where it is added and they differ.
-    projection: Option<Linear>,
+    projection: Option<Adapted<Linear>>,
 }
 
 /// A module that takes the vectors of whole texts.
 pub(super) enum Stage {
     Dense(Box<Dense>),
-    LayerNorm(Norm),
+    LayerNorm(LayerNorm),
     Normalize,
 }
 
@@ -177,14 +178,13 @@ impl Stage {
             Kind::Normalize => Self::Normalize,
             Kind::LayerNorm => {
                 let weights = module.weights(files, device).await?;
-                Self::LayerNorm(Norm::load_layer(&weights.root().at("norm"), *width, 1e-5)?)
+                Self::LayerNorm(weights.root().at("norm").layer_norm(*width, 1e-5)?)
             }
             Kind::Dense => {
                 let config: DenseConfig = parse(&module.files()[0], &settings).map_err(refuse)?;
                 let weights = module.weights(files, device).await?;
                 let (inputs, outputs) = (*width, config.out_features);
-                let linear =
-                    |name, bias| Linear::load(&weights.root().at(name), inputs, outputs, bias);
+                let linear = |name, bias| weights.root().at(name).linear(inputs, outputs, bias);
                 let adds_input = config.use_residual == Some(true);
                 *width = outputs;
                 Self::Dense(Box::new(Dense {

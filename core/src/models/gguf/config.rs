@@ -8,7 +8,7 @@ use crate::{DType, Device, Result, models::config::is_set};
 /// Llama 3 stores its RoPE scaling as a divisor for each frequency.
 pub(super) const ROPE_FACTORS: &str = "rope_freqs.weight";
 
-/// Keys for computations that these architectures lack here, each with the number at which it is off.
+/// Keys for computations that most architectures lack, each with the number at which it is off.
 const UNSUPPORTED: [(&str, f64); 14] = [
     ("attention.clamp_kqv", 0.0),
     ("attention.max_alibi_bias", 0.0),
@@ -33,16 +33,17 @@ const POOLS_TO_A_SCORE: u64 = 4;
 const PENALTY_WINDOW: i64 = 64;
 
 impl GgufModel {
-    /// A key under the architecture's name.
-    fn setting(&self, key: &str) -> &Value {
-        self.get(&format!("{}.{key}", self.architecture))
+    /// The value of a key under the architecture's name, such as `rope.freq_base`, or `null`.
+    pub fn setting(&self, key: &str) -> &Value {
+        self.get(&format!("{}.{key}", self.form.architecture))
     }
 
-    pub(super) fn size(&self, key: &str) -> Result<usize> {
+    /// A [setting](Self::setting) that must be a positive number.
+    pub fn size(&self, key: &str) -> Result<usize> {
         let size =
             self.setting(key).as_u64().and_then(|it| u32::try_from(it).ok()).filter(|&it| it > 0);
         let lacking =
-            || self.refusal(format!("its {}.{key} is no positive number", self.architecture));
+            || self.refusal(format!("its {}.{key} is no positive number", self.form.architecture));
         Ok(size.ok_or_else(lacking)? as usize)
     }
 
@@ -51,13 +52,16 @@ impl GgufModel {
         self.size("attention.key_length").or_else(usual)
     }
 
-    pub(super) fn has(&self, tensor: &str) -> bool {
+    /// Whether the file has a tensor, by its name there.
+    pub fn has(&self, tensor: &str) -> bool {
         self.file.names().any(|name| name == tensor)
     }
 
     fn check_settings(&self) -> Result<()> {
         let is_on = |(key, off): &(&str, f64)| {
-            is_set(self.setting(key)) && self.setting(key).as_f64() != Some(*off)
+            is_set(self.setting(key))
+                && self.setting(key).as_f64() != Some(*off)
+                && !self.form.honoured.contains(key)
         };
         let differs_from_keys =
             |key: &&str| self.size(key).is_ok_and(|size| Some(size) != self.head_size().ok());
@@ -65,7 +69,7 @@ impl GgufModel {
             .or((self.setting("attention.causal") == false).then_some("attention.causal"))
             .or(Some("attention.value_length").filter(differs_from_keys));
         if let Some(key) = unsupported {
-            let (architecture, value) = (&self.architecture, self.setting(key));
+            let (architecture, value) = (self.form.architecture, self.setting(key));
             return Err(
                 self.refusal(format!("its {architecture}.{key} = {value} is not supported"))
             );
@@ -95,30 +99,22 @@ impl GgufModel {
 
     pub(super) async fn config(&self) -> Result<Value> {
         self.check_settings()?;
+        self.config_with(self.rope_scaling(self.head_size()?).await?)
+    }
+
+    /// All that the header alone gives.
+    pub(super) fn config_with(&self, rope_scaling: Value) -> Result<Value> {
         let (_, _, embedding, _) = self.file.locate("token_embd.weight")?;
-        let mut config = match self.architecture.as_str() {
-            "gpt2" => json!({
-                "n_embd": self.size("embedding_length")?,
-                "n_inner": self.size("feed_forward_length")?,
-                "n_layer": self.size("block_count")?,
-                "n_head": self.size("attention.head_count")?,
-                "n_positions": self.size("context_length")?,
-                "layer_norm_epsilon": self.setting("attention.layer_norm_epsilon"),
-            }),
-            _ => self.llama_config().await?,
-        };
-        config["model_type"] = json!(self.architecture);
-        if self.architecture == "llama" {
-            config["sliding_window"] = json!(self.size("attention.sliding_window").ok());
-        }
+        let mut config = self.usual_config(rope_scaling)?;
+        (self.form.edit_config)(self, &mut config)?;
         config["vocab_size"] = json!(embedding.first());
         config["tie_word_embeddings"] = json!(!self.has("output.weight"));
         config["eos_token_id"] = json!(self.marked_end_tokens());
         Ok(without_nulls(config))
     }
 
-    async fn llama_config(&self) -> Result<Value> {
-        if self.size("expert_count").is_ok() {
+    fn usual_config(&self, rope_scaling: Value) -> Result<Value> {
+        if self.size("expert_count").is_ok() && !self.form.honoured.contains(&"expert_count") {
             return Err(
                 self.refusal("it is a mixture of experts (expert_count), which is not supported")
             );
@@ -135,6 +131,7 @@ impl GgufModel {
             _ => self.size("attention.head_count_kv")?,
         };
         Ok(json!({
+            "model_type": self.form.architecture,
             "hidden_size": self.size("embedding_length")?,
             "intermediate_size": self.size("feed_forward_length")?,
             "num_hidden_layers": self.size("block_count")?,
@@ -146,7 +143,7 @@ impl GgufModel {
             "attention_bias": self.has("blk.0.attn_q.bias"),
             "mlp_bias": self.has("blk.0.ffn_up.bias"),
             "rope_theta": self.setting("rope.freq_base"),
-            "rope_scaling": self.rope_scaling(head_size).await?,
+            "rope_scaling": rope_scaling,
         }))
     }
 

@@ -2,6 +2,7 @@
 //! adapters need know nothing of the format.
 
 mod config;
+mod form;
 mod tensors;
 mod tokenizer;
 mod tokens;
@@ -10,7 +11,11 @@ use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use serde_json::{Map, Value, json};
 
-use super::{LanguageModel, adapter, generation, language_model::ORIGINAL, optional_files};
+pub use self::form::GgufForm;
+use super::{
+    LanguageModel, adapter, families::Family, generation, language_model::ORIGINAL, optional_files,
+    store::is_weight_of,
+};
 use crate::{
     BlockFormat, BoxFuture, ByteSource, DType, Device, Error, ErrorKind, Result, Tensor,
     formats::{Files, Gguf, Sink, read_text},
@@ -25,7 +30,7 @@ const VERSION: (&str, u64) = ("coracle.version", 1);
 /// [`Tokenizer::load`](super::Tokenizer::load) take it in place of a folder.
 pub struct GgufModel {
     file: Gguf,
-    architecture: String,
+    form: GgufForm,
     /// See [`Self::with_version_1_tokenizer`].
     is_version_1: bool,
 }
@@ -34,24 +39,24 @@ impl GgufModel {
     /// Opens a file in a folder, with its other parts if it is split. It reads only headers.
     pub async fn open(files: &dyn Files, file: &str) -> Result<Self> {
         let file = Gguf::open_in(files, file).await?;
-        let model = Self { architecture: String::new(), file, is_version_1: false };
-        let architecture = model.get("general.architecture").as_str().unwrap_or("none");
-        match architecture {
-            _ if model.get("general.type") == "adapter" => {
-                return Err(
-                    model.refusal("it is an adapter and no model; use its version for PEFT")
-                );
-            }
-            "llama" | "qwen2" | "qwen3" | "gpt2" => {}
-            OWN if model.get(VERSION.0) == VERSION.1 => {}
-            OWN => return Err(model.refusal("a newer version of coracle wrote it")),
-            other => {
-                return Err(model.refusal(format!(
-                    "the architecture {other} is not supported; in GGUF files llama, qwen2, qwen3 and gpt2 are"
-                )));
-            }
+        let model = Self { form: GgufForm::new(OWN), file, is_version_1: false };
+        if model.get("general.type") == "adapter" {
+            return Err(model.refusal("it is an adapter and no model; use its version for PEFT"));
         }
-        Ok(Self { architecture: architecture.into(), ..model })
+        let architecture = model.get("general.architecture").as_str().unwrap_or("none");
+        let forms: Vec<_> = Family::all().iter().flat_map(|it| it.gguf).copied().collect();
+        match forms.iter().find(|it| it.architecture == architecture) {
+            Some(&form) => Ok(Self { form, ..model }),
+            None if architecture != OWN => {
+                let known: Vec<_> = forms.iter().map(|it| it.architecture).collect();
+                Err(model.refusal(format!(
+                    "the architecture {architecture} is not supported; in GGUF files these are: {}",
+                    known.join(", ")
+                )))
+            }
+            None if model.get(VERSION.0) == VERSION.1 => Ok(model),
+            None => Err(model.refusal("a newer version of coracle wrote it")),
+        }
     }
 
     /// The same model with the tokenizer that version 1 of `coracle finetune` made of it. Its stored
@@ -99,9 +104,8 @@ impl GgufModel {
                 metadata.insert(format!("{OWN}.file.{file}"), text.into());
             }
         }
-        let is_embedding = |name: &str| {
-            ["embed_tokens", "lm_head", "wte", "wpe"].iter().any(|it| name.contains(it))
-        };
+        let is_embedding =
+            |name: &str| model.layout.is_table(name) || is_weight_of(name, &model.layout.head);
         let floats = model.weights().iter().filter(|(_, it)| it.dtype().is_float());
         let stored = floats.map(|(name, tensor)| {
             let dtype = match tensor.shape() {
@@ -126,7 +130,7 @@ impl GgufModel {
 
     async fn text_of(&self, file: &str) -> Result<Option<String>> {
         let json = match file {
-            _ if self.architecture == OWN => {
+            _ if self.form.architecture == OWN => {
                 return Ok(self.get(&format!("{OWN}.file.{file}")).as_str().map(Into::into));
             }
             "config.json" => self.config().await?,
@@ -151,9 +155,6 @@ impl Files for GgufModel {
     }
 
     fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
-        let is_in_config =
-            |name: &str| name == config::ROPE_FACTORS && self.architecture == "llama";
-        let names = self.file.names().filter(|name| !is_in_config(name));
-        Some(names.map(|name| self.tensor(name, device)).collect())
+        Some(self.tensors(device))
     }
 }

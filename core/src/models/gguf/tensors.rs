@@ -1,81 +1,68 @@
 //! The tensors of a GGUF file, with the names and layouts of transformers.
 
-use std::{borrow::Cow, ops::Range, sync::Arc};
+use std::{borrow::Cow, collections::BTreeMap, ops::Range, sync::Arc};
 
-use super::{GgufModel, OWN};
-use crate::{BoxFuture, ByteSource, Device, Result, Tensor};
+use serde_json::Value;
 
-/// A layer's name in GGUF, in Llama, and in GPT-2. `#` is the number of a block.
-const NAMES: [[&str; 3]; 16] = [
-    ["token_embd", "model.embed_tokens", "transformer.wte"],
-    ["position_embd", "", "transformer.wpe"],
-    ["output_norm", "model.norm", "transformer.ln_f"],
-    ["output", "lm_head", "lm_head"],
-    ["attn_norm", "model.layers.#.input_layernorm", "transformer.h.#.ln_1"],
-    ["attn_qkv", "", "transformer.h.#.attn.c_attn"],
-    ["attn_q", "model.layers.#.self_attn.q_proj", ""],
-    ["attn_k", "model.layers.#.self_attn.k_proj", ""],
-    ["attn_v", "model.layers.#.self_attn.v_proj", ""],
-    ["attn_q_norm", "model.layers.#.self_attn.q_norm", ""],
-    ["attn_k_norm", "model.layers.#.self_attn.k_norm", ""],
-    ["attn_output", "model.layers.#.self_attn.o_proj", "transformer.h.#.attn.c_proj"],
-    ["ffn_norm", "model.layers.#.post_attention_layernorm", "transformer.h.#.ln_2"],
-    ["ffn_gate", "model.layers.#.mlp.gate_proj", ""],
-    ["ffn_up", "model.layers.#.mlp.up_proj", "transformer.h.#.mlp.c_fc"],
-    ["ffn_down", "model.layers.#.mlp.down_proj", "transformer.h.#.mlp.c_proj"],
-];
+use super::{GgufModel, OWN, config::ROPE_FACTORS};
+use crate::{
+    BoxFuture, ByteSource, Device, Error, Result, Tensor,
+    models::{config::Config, store::Store},
+};
 
 impl GgufModel {
-    /// Whether the model that the metadata describes has this tensor. llama.cpp uses whatever biases
-    /// there are, and refuses a file with a tensor that it does not use.
-    fn uses(&self, block: &str, layer: &str, part: &str) -> bool {
-        let kind = self.architecture.as_str();
-        let is_in_block = layer.starts_with("attn_") || layer.starts_with("ffn_");
-        let is_a_block =
-            |it: usize| it.to_string() == block && it < self.size("block_count").unwrap_or(0);
-        let is_placed =
-            if is_in_block { block.parse().is_ok_and(is_a_block) } else { block.is_empty() };
-        let is_known = match (layer, part) {
-            ("attn_q_norm" | "attn_k_norm", "weight") => kind == "qwen3",
-            (_, "weight") => true,
-            (_, "bias") if kind == "gpt2" => is_in_block || layer == "output_norm",
-            ("attn_q" | "attn_k" | "attn_v", "bias") => self.has("blk.0.attn_q.bias"),
-            ("attn_output", "bias") => kind != "qwen2" && self.has("blk.0.attn_q.bias"),
-            ("ffn_gate" | "ffn_up" | "ffn_down", "bias") => {
-                kind == "llama" && self.has("blk.0.ffn_up.bias")
+    pub(super) fn tensors(&self, device: &Device) -> Result<BTreeMap<String, Tensor>> {
+        if self.form.architecture == OWN {
+            return self
+                .file
+                .names()
+                .map(|it| Ok((it.into(), self.file.load(it, device)?)))
+                .collect();
+        }
+        let (mut tensors, mut origins) = (BTreeMap::new(), BTreeMap::new());
+        let is_in_config = |name: &str| name == ROPE_FACTORS && self.form.has_rope_factors;
+        for name in self.file.names().filter(|name| !is_in_config(name)) {
+            let (renamed, tensor) = self.tensor(name, device)?;
+            if let Some(other) = origins.insert(renamed.clone(), name) {
+                return Err(self.refusal(format!("both {other} and {name} stand for {renamed}")));
             }
-            _ => false,
-        };
-        is_placed && is_known
+            tensors.insert(renamed, tensor);
+        }
+        match self.first_unused(&tensors) {
+            Some(renamed) => Err(self.unsupported(format!("{} ({renamed})", origins[&renamed]))),
+            None => Ok(tensors),
+        }
     }
 
-    pub(super) fn tensor(&self, name: &str, device: &Device) -> Result<(String, Tensor)> {
-        if self.architecture == OWN {
-            return Ok((name.into(), self.file.load(name, device)?));
-        }
-        let is_gpt2 = self.architecture == "gpt2";
+    /// llama.cpp uses whatever biases there are, and refuses a file with a tensor that it does not
+    /// use. If the model cannot be built at all, loading it says why.
+    fn first_unused(&self, tensors: &BTreeMap<String, Tensor>) -> Option<String> {
+        let json = self.config_with(Value::Null).ok()?;
+        let Config::Language(family) = Config::parse(&json).ok()? else { return None };
+        let store = Store::of(self.file.name(), tensors.clone(), None);
+        (family.load)(&json, &store.root()).ok()?;
+        store.unused().first().map(|name| name.to_string())
+    }
+
+    fn unsupported(&self, tensor: String) -> Error {
+        let architecture = self.form.architecture;
+        self.refusal(format!("the tensor {tensor} is not supported in this {architecture} model"))
+    }
+
+    fn tensor(&self, name: &str, device: &Device) -> Result<(String, Tensor)> {
         let (block, layer, part) = match name.split('.').collect::<Vec<_>>()[..] {
-            ["blk", block, layer, part] => (block, layer, part),
-            [layer, part] => ("", layer, part),
+            ["blk", block, layer, part] => (Some(block), layer, part),
+            [layer, part] => (None, layer, part),
             _ => Default::default(),
         };
-        let row = NAMES.iter().find(|row| row[0] == layer);
-        let unknown =
-            || self.refusal(format!("the tensor {name} is no part of a model that is supported"));
-        let pattern = row.map(|row| row[1 + usize::from(is_gpt2)]).filter(|it| !it.is_empty());
-        let renamed = format!("{}.{part}", pattern.ok_or_else(unknown)?.replace('#', block));
-        if !self.uses(block, layer, part) {
-            return Err(self.refusal(format!(
-                "the tensor {name} ({renamed}) is not supported in this {} model",
-                self.architecture
-            )));
-        }
-
+        let renamed =
+            self.form.rename(layer, block).ok_or_else(|| self.unsupported(name.into()))?;
         let tensor = self.file.load(name, device)?;
         let tensor = match layer {
-            // GPT-2 has its weights as [inputs, outputs].
-            _ if is_gpt2 && !block.is_empty() && tensor.ndim() == 2 => tensor.transpose(0, 1)?,
-            "attn_q" | "attn_k" if self.architecture == "llama" && tensor.numel() > 0 => {
+            _ if self.form.is_transposed && block.is_some() && tensor.ndim() == 2 => {
+                tensor.transpose(0, 1)?
+            }
+            "attn_q" | "attn_k" if self.form.has_interleaved_heads && tensor.numel() > 0 => {
                 let (file, start, shape, dtype) = self.file.locate(name)?;
                 let (rows, head_rows) = (shape.first().copied().unwrap_or(1), self.head_size()?);
                 let size = dtype.bytes(tensor.numel());
@@ -91,7 +78,7 @@ impl GgufModel {
             }
             _ => tensor,
         };
-        Ok((renamed, tensor))
+        Ok((format!("{renamed}.{part}"), tensor))
     }
 }
 

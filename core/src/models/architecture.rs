@@ -1,0 +1,90 @@
+//! What a family of language models has to say about itself.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{GgufForm, Pass, Weights};
+use crate::{Result, Shareable, Tensor};
+
+/// A family of language models: an embedding, a stack of blocks and a head, made of [`nn`](crate::nn)
+/// layers. Once it is [registered](super::register), [`LanguageModel`](super::LanguageModel) loads
+/// it, and it generates, pages, spreads over devices, runs quantised, takes adapters and trains.
+///
+/// `examples/olmo` in the repository is a whole one.
+pub trait Architecture: Shareable + Sized + 'static {
+    /// The settings of config.json. An adapter may change `vocab_size` and `num_hidden_layers`.
+    type Config: DeserializeOwned;
+
+    /// The values of `model_type` in config.json that mean this family.
+    const MODEL_TYPES: &'static [&'static str];
+
+    /// Those of the model types that act on a `sliding_window`. If any other has one in its config,
+    /// its context is limited to that length, with a warning.
+    const WINDOWED_TYPES: &'static [&'static str] = &[];
+
+    /// How GGUF files store it. Copies that coracle quantises need none.
+    const GGUF: &'static [GgufForm] = &[];
+
+    /// Edits config.json before it is read, for defaults and aliases that serde cannot express.
+    fn complete_config(config: Value) -> Value {
+        config
+    }
+
+    /// Takes its layers from a checkpoint, which reads no weight. It is called again for each
+    /// adapter, split and fine-tuning, and must call [`Weights::embedding_and_head`].
+    fn load(config: &Self::Config, weights: &Weights<'_>) -> Result<Self>;
+
+    /// Its sizes.
+    fn dimensions(&self) -> Dimensions;
+
+    /// From tokens [batch, count] to hidden states [batch, count, width].
+    fn embed(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
+
+    /// The hidden states after the block of this number. Only [`Pass::attend`] may mix tokens, since
+    /// several sequences can lie end to end.
+    fn block(&self, index: usize, x: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
+
+    /// From some of the last block's hidden states [.., width] to logits [.., vocabulary].
+    fn logits(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+/// The sizes of a language model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dimensions {
+    /// The number of logits.
+    pub vocabulary: usize,
+    /// The most tokens in a sequence.
+    pub context: usize,
+    /// The number of blocks.
+    pub layers: usize,
+    /// The heads of keys, and of values, in a block.
+    pub key_heads: usize,
+    /// The elements of a head.
+    pub head_size: usize,
+}
+
+/// A loaded [`Architecture`], whatever its type.
+pub(super) trait Network: Shareable {
+    fn dimensions(&self) -> Dimensions;
+    fn embed(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
+    fn block(&self, index: usize, x: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor>;
+    fn logits(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+impl<A: Architecture> Network for A {
+    fn dimensions(&self) -> Dimensions {
+        Architecture::dimensions(self)
+    }
+
+    fn embed(&self, tokens: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
+        Architecture::embed(self, tokens, pass)
+    }
+
+    fn block(&self, index: usize, x: &Tensor, pass: &mut Pass<'_>) -> Result<Tensor> {
+        Architecture::block(self, index, x, pass)
+    }
+
+    fn logits(&self, x: &Tensor) -> Result<Tensor> {
+        Architecture::logits(self, x)
+    }
+}
