@@ -19,7 +19,8 @@ function writeHub() {
   const file = join(hub, "owner/tiny/resolve/main/tiny-Q4_0.gguf");
   copyFileSync(join(cache, "models", readdirSync(join(cache, "models"))[0]), file);
   const siblings = ["README.md", "tiny-Q4_0.gguf", "tiny-Q8_0.gguf"].map((rfilename) => ({ rfilename }));
-  writeFileSync(join(hub, "api/models/owner/tiny"), JSON.stringify({ siblings }));
+  for (const id of ["owner/tiny", "ownerless"])
+    writeFileSync(join(hub, "api/models", id), JSON.stringify({ siblings }));
   return { hub, file, tokens: nativeReply(file).tokens };
 }
 
@@ -38,7 +39,8 @@ test("a GGUF file in Node, as a blob or among files", async () => {
 });
 
 test("a GGUF file in Chromium, by its tag or its URL", async (t) => {
-  const page = await (await browse(t, { folders: { "/hub/": hub } })).open();
+  const { open, server } = await browse(t, { folders: { "/hub/": hub } });
+  const page = await open();
   const reply = (source) =>
     page.evaluate(async (named) => {
       const models = await import("/coracle/models.js");
@@ -51,4 +53,8 @@ test("a GGUF file in Chromium, by its tag or its URL", async (t) => {
   assert.deepEqual(await reply("owner/tiny:q4_0"), tokens);
   assert.deepEqual(await reply("/hub/owner/tiny/resolve/main/tiny-Q4_0.gguf"), tokens);
   await assert.rejects(reply("owner/tiny:Q2_K"), /no GGUF file for Q2_K; it has tiny-Q4_0.gguf/);
+  await assert.rejects(reply("owner/other:Q4_0"), /cannot list the files of .*owner\/other.*answered 404/);
+  await assert.rejects(reply("ownerless:Q2_K"), /no GGUF file for Q2_K; it has tiny-Q4_0.gguf/);
+  server.faults = { isDown: true };
+  assert.deepEqual(await reply("owner/tiny:q4_0"), tokens);
 });

@@ -36,20 +36,16 @@ async function untilStatus(page, pattern) {
 
 test("the small page", async (t) => {
   assert.ok(readFileSync(join(ROOT, "examples/web/hello.html"), "utf8").trimEnd().split("\n").length <= 20);
-  const { context, open } = await browse(t);
-  for (const device of ["the CPU", "WebGPU"]) {
-    const page = await open("/hello.html");
+  const { open } = await browse(t);
+  const passForReal = () =>
+    Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+  for (const [device, prepare] of [["the CPU"], ["WebGPU", passForReal]]) {
+    const page = await open("/hello.html", prepare);
     assert.match(
       await page.locator("output", { hasText: "learnt" }).textContent(),
       new RegExp(`y = 3.00 x \\+ 2.00, learnt on ${device}`),
     );
     await look(page, "hello");
-    // The software adapter passes for a real one.
-    await context.addInitScript(
-      () =>
-        globalThis.GPUAdapterInfo &&
-        Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false }),
-    );
   }
 });
 
@@ -142,7 +138,8 @@ test("the training page", async (t) => {
 });
 
 test("the check page", async (t) => {
-  const { open } = await browse(t, { permissions: ["clipboard-read", "clipboard-write"] });
+  const { context, open, server } = await browse(t);
+  await context.grantPermissions(["clipboard-read", "clipboard-write"], { origin: server.url });
   const page = await open(IS_FULL ? "/check.html" : "/check.html?only=driver");
   await pressOn(page, "run");
   await untilStatus(page, /All checks passed/).catch(async (error) =>

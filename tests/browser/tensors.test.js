@@ -215,3 +215,19 @@ test("an exception in the middle of wasm rejects all reads, and none hangs", asy
   });
   assert.deepEqual(messages, ["broken", "broken", "broken"]);
 });
+
+test("a panic is thrown with its message, and rejects all reads", async (t) => {
+  const page = await (await browse(t)).open();
+  const errors = await page.evaluate(async () => {
+    const { init, ones } = await import("/coracle/index.js");
+    const device = await init({ device: "gpu" });
+    const x = ones([3]);
+    const pending = x.data();
+    // No public call panics. This one is past the checks of the TypeScript, with a handle that is not there.
+    const panic = async () => device.wasm.tensorShape(123456);
+    const outcomes = await Promise.allSettled([pending, panic(), x.data()]);
+    return outcomes.map(({ reason }) => `${reason.name} ${reason.kind}: ${reason.message}`);
+  });
+  for (const error of errors)
+    assert.match(error, /^CoracleError panic: .*handles.rs:\d+.*index out of bounds.*123456/s);
+});

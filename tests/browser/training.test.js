@@ -209,8 +209,40 @@ test("a checkpoint goes from Rust to JS and back, whole", async () => {
   const withHeader = async (header) =>
     loadCheckpoint(await saveSafetensors(model.stateDict(), { coracle: header }), model, optimizer);
   await assert.rejects(withHeader('{"version":2}'), /version 2, which needs a newer/);
-  await assert.rejects(withHeader('{"version":1,"training":{"steps":-1}}'), /damaged/);
-  await assert.rejects(withHeader('{"version":1,"training":null}'), /only weights/);
+  await assert.rejects(withHeader('{"version":1,"training":{"steps":-1},"notes":{}}'), /damaged/);
+  await assert.rejects(withHeader('{"version":1,"training":null,"notes":{}}'), /only weights/);
+});
+
+test("a checkpoint that version 0.1.0 of the package wrote resumes", async () => {
+  // The optimizer's state is under the first name of a tied parameter, in the order of the fields.
+  const weight = new nn.Parameter(zeros([2]));
+  const model = Object.assign(new nn.Module(), { later: weight, earlier: weight });
+  const optimizer = new optim.SGD(model.parameters(), { lr: 9, momentum: 0.5 });
+  const training =
+    '{"steps":3,"learning_rate_bits":[4602678819172646912],"seed":7,"draws":2,"parameter_steps":{"later":3}}';
+  const file = await saveSafetensors(
+    { later: tensor([1, 2]), earlier: tensor([1, 2]), "optimizer/later/momentum_buffer": tensor([2, 6]) },
+    { format: "pt", coracle: `{"version":1,"training":${training},"notes":{}}` },
+  );
+  await loadCheckpoint(file, model, optimizer);
+  await optimizer.minimize(() => weight.sum());
+  assert.deepEqual([optimizer.steps, await weight.toArray()], [4, [0, 0]]);
+});
+
+test("files hold what was there at the call, and f64 is rounded with a warning", async (t) => {
+  const layer = new nn.Linear(1, 1, { bias: false });
+  layer.weight.set(tensor([[3]]));
+  const saving = [saveCheckpoint(layer), tidy(() => saveSafetensors({ weight: layer.weight.mul(1) }))];
+  layer.weight.set(tensor([[4]]));
+  for (const file of saving) assert.equal(await (await loadSafetensors(await file)).tensors.weight.item(), 3);
+  assert.deepEqual(await loadSafetensors(await saveSafetensors({})), { tensors: {}, metadata: {} });
+
+  const warn = t.mock.method(console, "warn", () => {});
+  const header = JSON.stringify({ weight: { dtype: "F64", shape: [1, 1], data_offsets: [0, 8] } });
+  const wide = new Blob([BigUint64Array.of(BigInt(header.length)), header, Float64Array.of(0.1)]);
+  await loadCheckpoint(wide, layer);
+  assert.equal(await layer.weight.item(), Math.fround(0.1));
+  assert.match(warn.mock.calls[0].arguments[0], /tensor weight holds f64 numbers, which are rounded/);
 });
 
 test("mixed precision keeps a small gradient, and skips a step that overflows", async () => {
@@ -229,6 +261,15 @@ test("mixed precision keeps a small gradient, and skips a step that overflows", 
   const after = Math.fround((await weight()) - 1);
   assert.deepEqual(await step(2 ** -30), [true, 65536, after]);
   assert.deepEqual(await step(1), [false, 32768, after]);
+  assert.throws(() => scaler.unscale(optimizer), /no loss was scaled/);
+  scaler.factor = 0;
+  assert.throws(() => scaler.scale(tensor(1)), /the scale is 0, and must be positive/);
+  scaler.factor = 8;
+  optimizer.zeroGrad();
+  scaler.scale(layer.weight.sum()).backward();
+  assert.equal(await layer.weight.grad().item(), 8);
+  scaler.unscale(optimizer);
+  assert.equal(await layer.weight.grad().item(), 1);
   assert.throws(() => coracle.autocast("f16", () => assert.fail("thrown")), /thrown/);
   assert.throws(() => coracle.autocast("f16", async () => {}), /async function/);
   assert.equal(layer.forward(tensor([[1]])).dtype, "f32");

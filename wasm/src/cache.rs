@@ -12,9 +12,10 @@
 //! Files that one load found on the server together share a group. Without the server, a load takes
 //! its files from one group, so an update that broke off never mixes two versions of a model.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, hash::Hasher};
 
 use coracle::{Error, Result};
+use fnv::FnvHasher;
 use js_sys::Array;
 use serde::{Deserialize, Serialize};
 use wasm_bindgen::JsValue;
@@ -71,6 +72,15 @@ pub async fn list() -> Result<Vec<CachedFolder>> {
     Ok(folders.into_values().collect())
 }
 
+/// The files from one URL that are cached, wholly or in part.
+pub(crate) async fn file_names(url: &str) -> Vec<String> {
+    let Ok(root) = root().await else { return Vec::new() };
+    let index = async { read_index(&root.folder(&hash(url)).await?).await };
+    let index = index.await.ok().flatten().filter(|index| index.url == url);
+    let files = index.into_iter().flat_map(|index| index.files);
+    files.filter(|(_, record)| *record != Record::Absent).map(|(file, _)| file).collect()
+}
+
 /// Removes the files from one URL of the [`list`]. A model that was loaded from them fails when it
 /// next reads one.
 pub async fn remove(url: &str) -> Result<()> {
@@ -105,8 +115,9 @@ async fn lock(folder: &str, signal: Option<&AbortSignal>) -> Thrown<Lock> {
 
 /// FNV-1a. It is part of the format.
 fn hash(text: &str) -> String {
-    let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    format!("{:016x}", text.bytes().fold(0xcbf2_9ce4_8422_2325, step))
+    let mut hasher = FnvHasher::default();
+    hasher.write(text.as_bytes());
+    format!("{:016x}", hasher.finish())
 }
 
 #[derive(Deserialize, Serialize)]

@@ -5,13 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use coracle::{BoxFuture, ByteSource, Error, Result, formats::Files};
+use coracle::{BoxFuture, ByteSource, Error, ErrorKind, Result, formats::Files};
 use js_sys::Array;
 use web_sys::{AbortSignal, Blob};
 
 use crate::{
     BlobSource,
-    cache::{Entry, PART_BYTES, Record, Taken},
+    cache::{self, Entry, PART_BYTES, Record, Taken},
     download::{Answer, Download, Version},
     js::{Thrown, describe},
     request::Client,
@@ -32,7 +32,7 @@ pub struct Progress<'a> {
     pub cache_error: Option<&'a str>,
 }
 
-/// The files under a URL. Opening one downloads it into the [`cache`](crate::cache), unless that has
+/// The files under a URL. Opening one downloads it into the [`cache`], unless that has
 /// the version which the server has, or the server cannot be reached.
 ///
 /// On a hub, every file comes from the commit that the first came from. To follow the branch, make
@@ -98,6 +98,25 @@ impl RemoteFolder {
     /// Neither reads nor writes the cache.
     pub fn without_cache(self) -> Self {
         Self { is_cached: false, ..self }
+    }
+
+    /// The names of the files in a folder on a hub. If that does not answer, those that are cached.
+    pub async fn file_names(&self) -> Result<Vec<String>> {
+        let cached = if self.is_cached { cache::file_names(self.name()).await } else { Vec::new() };
+        let client = Client { is_hasty: !cached.is_empty(), ..self.client.clone() };
+        let listed = match Branch::of(self.name()) {
+            Some(branch) => branch.files(&client).await,
+            None => Err("it is not on a hub".into()),
+        };
+        listed.or_else(|thrown| match cached.is_empty() {
+            false => Ok(cached),
+            true => Err(ErrorKind::Model(format!(
+                "cannot list the files of {} ({}); check the name and the network, or give the file's URL",
+                self.name(),
+                describe(&thrown)
+            ))
+            .into()),
+        })
     }
 
     fn url_of(&self, file: &str) -> String {

@@ -2,11 +2,10 @@
 
 use js_sys::Array;
 use wasm_bindgen::{JsCast, JsValue};
-use web_sys::Response;
 
 use crate::{
-    js::{property, settled_within},
-    request::{Client, PATIENCE_SECONDS},
+    js::{Thrown, property, settled_within},
+    request::{Client, PATIENCE_SECONDS, discard},
 };
 
 /// The URL of a folder on a hub: `<model>/resolve/<name>/<folder>`.
@@ -36,33 +35,48 @@ impl<'a> Branch<'a> {
         let answer = client.request("HEAD", &small, None).await.ok();
         match answer.and_then(|it| it.headers().get("x-repo-commit").ok()?) {
             Some(commit) => self.at(&commit),
-            None => self.at(&property(&self.describe(client).await?, "sha").as_string()?),
+            None => self.at(&property(&self.describe(client).await.ok()?, "sha").as_string()?),
         }
     }
 
-    /// The names of the folder's files, if the hub lists them.
-    pub async fn files(&self, client: &Client) -> Option<Vec<String>> {
-        let siblings: Array =
-            property(&self.describe(client).await?, "siblings").dyn_into().ok()?;
+    /// The names of the folder's files.
+    pub async fn files(&self, client: &Client) -> Thrown<Vec<String>> {
+        let siblings = property(&self.describe(client).await?, "siblings").dyn_into::<Array>();
         let name =
             |it| Some(property(&it, "rfilename").as_string()?.strip_prefix(self.folder)?.into());
-        Some(siblings.iter().filter_map(name).collect())
+        Ok(siblings.map_err(|_| "the answer has no list")?.iter().filter_map(name).collect())
     }
 
-    async fn describe(&self, client: &Client) -> Option<JsValue> {
-        let (start, name) = self.model.rsplit_once('/')?;
-        // The headers must stay on the origin, whose host is no owner.
-        let (hub, owner) = start.rsplit_once('/').filter(|(hub, _)| !hub.ends_with('/'))?;
-        let model = format!("{hub}/api/models/{owner}/{name}");
-        let revision = format!("{model}/revision/{}", self.name);
-        // Not every mirror has both forms.
-        for url in (self.name == "main").then_some(model).into_iter().chain([revision]) {
-            if let Some(response) =
-                client.request("GET", &url, None).await.ok().filter(Response::ok)
-            {
-                return settled_within(PATIENCE_SECONDS, response.json().ok()?).await.ok();
+    async fn describe(&self, client: &Client) -> Thrown<JsValue> {
+        let mut first_problem = None;
+        for url in self.api_urls() {
+            let problem = match client.request("GET", &url, None).await {
+                Ok(response) if response.ok() => {
+                    return settled_within(PATIENCE_SECONDS, response.json()?).await;
+                }
+                Ok(response) => {
+                    discard(&response);
+                    format!("the server answered {}", response.status()).into()
+                }
+                Err(thrown) => thrown,
+            };
+            first_problem.get_or_insert(problem);
+        }
+        Err(first_problem.unwrap_or_else(|| "it is not on a hub".into()))
+    }
+
+    /// Where the hub may describe the branch. An id is `owner/name`, or only a name.
+    fn api_urls(&self) -> Vec<String> {
+        let mut urls = Vec::new();
+        let slashes: Vec<_> = self.model.rmatch_indices('/').take(2).collect();
+        for (hub, id) in slashes.iter().rev().map(|&(at, _)| self.model.split_at(at)) {
+            // The headers must stay on the origin, whose host is no part of an id.
+            if hub.contains("://") {
+                // Not every mirror has both forms.
+                urls.extend((self.name == "main").then(|| format!("{hub}/api/models{id}")));
+                urls.push(format!("{hub}/api/models{id}/revision/{}", self.name));
             }
         }
-        None
+        urls
     }
 }

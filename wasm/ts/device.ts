@@ -183,7 +183,7 @@ export class Device extends Resource {
 
   /** Restarts the generator behind random ops and initialisers. It is 0 at first. */
   manualSeed(seed: number): void {
-    this.wasm.setRngState(this.handle, BigInt(check.count("the seed", seed)), 0n);
+    this.wasm.manualSeed(this.handle, BigInt(check.count("the seed", seed)));
   }
 
   /** The least precision of the products that are called from now on. At first it is `highest`, or f32. */

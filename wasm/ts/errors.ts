@@ -11,7 +11,8 @@ export type ErrorKind =
   | "model"
   | "context"
   | "shader"
-  | "cancelled";
+  | "cancelled"
+  | "panic";
 
 /** A sufficient budget, or a line and a column. */
 export type ErrorDetails = number | readonly [number, number];

@@ -29,8 +29,7 @@ export interface DownloadOptions {
 /** @internal */
 export const DOWNLOAD_OPTIONS = ["onProgress", "signal", "cache", "headers"];
 
-/** @internal */
-export const HUB = "https://huggingface.co";
+const HUB = "https://huggingface.co";
 
 /**
  * An id such as `owner/name`, with its tag if it has one.
@@ -74,10 +73,21 @@ export function checkDownload(name: string, { signal, onProgress }: DownloadOpti
   signal?.throwIfAborted();
 }
 
+/**
+ * How wasm is to make its requests: the headers, whether to use the cache, and the signal.
+ * @internal
+ */
+export function requestSettings(options: DownloadOptions): [string[], boolean, AbortSignal | undefined] {
+  return [
+    [...new Headers(options.headers)].flat(),
+    check.flag("cache", options.cache ?? true),
+    options.signal,
+  ];
+}
+
 /** @internal */
 export function remoteFolder(wasm: FolderWasm, url: string, options: DownloadOptions): number {
-  const cache = check.flag("cache", options.cache ?? true);
-  let isQuiet = !cache;
+  let isQuiet = options.cache === false;
   const report = ([file, done, total, cacheError]: [string, number, number?, string?]) => {
     if (cacheError && !isQuiet)
       console.warn(`coracle: the model will not be kept for the next visit: ${cacheError}`);
@@ -85,7 +95,7 @@ export function remoteFolder(wasm: FolderWasm, url: string, options: DownloadOpt
     // Out of the download's way, so that an exception in it shows as one.
     queueMicrotask(() => options.onProgress?.({ file, done, total, cacheError }));
   };
-  return wasm.remoteFolder(url, [...new Headers(options.headers)].flat(), cache, options.signal, report);
+  return wasm.remoteFolder(url, ...requestSettings(options), report);
 }
 
 /**

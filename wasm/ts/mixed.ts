@@ -2,10 +2,11 @@
 
 import * as check from "./check.js";
 import { type Device, deviceOr } from "./device.js";
-import { CoracleError } from "./errors.js";
-import type { Optimizer } from "./optim.js";
-import { checkSynchronous, tidy } from "./scope.js";
-import { checkTensor, type Tensor } from "./tensor.js";
+import { Optimizer } from "./optim.js";
+import { Resource } from "./resource.js";
+import type { Wasm } from "./runtime.js";
+import { checkSynchronous, recording } from "./scope.js";
+import { checkTensor, Tensor } from "./tensor.js";
 
 const DTYPES = ["f32", "f16", "bf16"];
 
@@ -33,43 +34,55 @@ export function autocast<T>(dtype: "f16" | "bf16" | "f32", work: () => T, device
 
 type AnyOptimizer = Pick<Optimizer<never>, "parameters" | "step">;
 
+function checkOptimizer(name: string, value: unknown): Optimizer {
+  return value instanceof Optimizer ? value : check.refuse(`${name}: its argument`, "an optimizer", value);
+}
+
+/** Rust's scaler. It holds no tensor, so it can be left to the garbage collector. */
+class Scaler extends Resource {
+  constructor(wasm: Wasm) {
+    super({ wasm, handle: wasm.newScaler() });
+  }
+
+  get [Symbol.toStringTag](): string {
+    return "GradScaler";
+  }
+}
+
 /**
  * Keeps small gradients within the range of f16, for one optimizer. After an overflow it skips the step
  * and halves its factor, and after 2,000 good steps it doubles that.
  */
 export class GradScaler {
+  /** What the next loss is multiplied by. */
   factor = 65536;
-  #goodSteps = 0;
-  #gradients: "spent" | "scaled" | "unscaled" = "spent";
+  #scaler: Scaler | undefined;
+
+  /** Only a loss or an optimizer tells which wasm module it belongs in. */
+  #handleIn(wasm: Wasm): number {
+    if (this.#scaler?.wasm !== wasm) this.#scaler = new Scaler(wasm);
+    return this.#scaler.handle;
+  }
 
   /** The loss to call `backward` on. */
   scale(loss: Tensor): Tensor {
-    this.#gradients = "scaled";
-    return tidy(() => checkTensor("scale: the loss", loss).to("f32").mul(this.factor));
+    const { wasm, handle, device } = checkTensor("scale: the loss", loss);
+    const factor = check.number("GradScaler: factor", this.factor);
+    return Tensor.adopt(wasm.scaleLoss(this.#handleIn(wasm), factor, handle, recording.isOn), device);
   }
 
   /** Gives the gradients their true size before the step does, so that they can be clipped. */
   unscale(optimizer: AnyOptimizer): void {
-    if (this.#gradients !== "scaled")
-      throw new CoracleError("invalid", "no loss was scaled since the last unscale or step");
-    this.#gradients = "unscaled";
-    tidy(() => {
-      for (const it of optimizer.parameters()) it.setGrad(it.grad()?.div(this.factor));
-    });
+    const { wasm, handle } = checkOptimizer("unscale", optimizer);
+    wasm.unscale(this.#handleIn(wasm), handle);
   }
 
   /** Takes a step if all gradients are finite, and says whether they were. */
   async step(optimizer: AnyOptimizer): Promise<boolean> {
-    if (this.#gradients !== "unscaled") this.unscale(optimizer);
-    this.#gradients = "spent";
-    const flag = await tidy(() => {
-      const flags = optimizer.parameters().flatMap((it) => it.grad()?.isfinite().all() ?? []);
-      return flags.length === 0 || flags.reduce((all, it) => all.logicalAnd(it)).item();
-    });
-    if (flag) await optimizer.step();
-    this.#goodSteps = flag ? (this.#goodSteps + 1) % 2000 : 0;
-    if (this.#goodSteps === 0)
-      this.factor = Math.min(Math.max(this.factor * (flag ? 2 : 0.5), 2 ** -126), 2 ** 127);
-    return Boolean(flag);
+    const checked = checkOptimizer("step", optimizer);
+    const { wasm, handle } = checked;
+    const [isTaken, factor] = await checked.stepping(wasm.takeScaledStep(this.#handleIn(wasm), handle));
+    this.factor = factor;
+    return isTaken;
   }
 }

@@ -133,20 +133,23 @@ export abstract class Optimizer<Options = unknown> extends Resource {
    * Updates each parameter that has a gradient. If it fails, none is changed, or the error says to resume
    * from a checkpoint.
    */
-  step(): Promise<void> {
-    return this.#step(false);
+  async step(): Promise<void> {
+    await this.stepping(this.wasm.takeStep(this.handle, false));
   }
 
   /** A step that also clears the gradients. Under a budget, each then goes as soon as it is used. */
-  stepAndZeroGrad(): Promise<void> {
-    return this.#step(true);
+  async stepAndZeroGrad(): Promise<void> {
+    await this.stepping(this.wasm.takeStep(this.handle, true));
   }
 
-  async #step(clears: boolean): Promise<void> {
-    const stepped = this.wasm.takeStep(this.handle, clears);
+  /**
+   * Refuses every other call until a step has ended.
+   * @internal
+   */
+  async stepping<Result>(step: Promise<Result>): Promise<Result> {
     this.#isStepping = true;
     try {
-      await stepped;
+      return await step;
     } finally {
       this.#isStepping = false;
     }

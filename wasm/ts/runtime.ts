@@ -15,6 +15,7 @@ type Loader<Module> = (folder?: string | URL) => Promise<Module>;
 interface Glue {
   default(options: { module_or_path: BufferSource | Response }): Promise<unknown>;
   start: Wasm["start"];
+  failure: Wasm["failure"];
 }
 
 interface NodeProcess {
@@ -35,6 +36,22 @@ async function read(source: string | URL): Promise<BufferSource | Response> {
   return response;
 }
 
+/** A panic ends in a trap, which says only "unreachable". These functions throw the panic in its place. */
+function withPanics<Module extends Glue>(glue: Module): Module {
+  const guard =
+    (call: (...values: unknown[]) => unknown) =>
+    (...values: unknown[]) => {
+      try {
+        return call(...values);
+      } catch (error) {
+        throw error instanceof WebAssembly.RuntimeError ? (glue.failure() ?? error) : error;
+      }
+    };
+  return Object.fromEntries(
+    Object.entries(glue).map(([name, call]) => [name, guard(call)]),
+  ) as unknown as Module;
+}
+
 async function instantiate<Module extends Glue>(glue: Module, source: string | URL): Promise<Module> {
   if (typeof WebAssembly !== "object" || !WebAssembly.validate(new Uint8Array(USES_SIMD))) {
     throw new CoracleError("no-adapter", "coracle needs WebAssembly with SIMD, which this browser lacks");
@@ -48,7 +65,7 @@ async function instantiate<Module extends Glue>(glue: Module, source: string | U
   glue.start(
     (kind: ErrorKind, message: string, details?: ErrorDetails) => new CoracleError(kind, message, details),
   );
-  return glue;
+  return withPanics(glue);
 }
 
 /** A function that loads a module once. After a failure it tries again. */

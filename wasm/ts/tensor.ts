@@ -64,29 +64,6 @@ export class Tensor extends Resource {
     return Tensor.adopt(handle, device);
   }
 
-  /**
-   * Its elements stay in the file until an op needs them.
-   * @internal
-   */
-  static inFile(
-    name: string,
-    file: Blob,
-    offset: number,
-    shape: readonly number[],
-    dtype: DType,
-    device: Device,
-  ): Tensor {
-    const handle = device.wasm.tensorInBlob(
-      name,
-      file,
-      offset,
-      new Float64Array(shape),
-      DType.indexOf(dtype),
-      device.handle,
-    );
-    return Tensor.adopt(handle, device);
-  }
-
   get shape(): readonly number[] {
     this.#shape ??= Object.freeze([...this.wasm.tensorShape(this.handle)]);
     return this.#shape;
@@ -178,6 +155,12 @@ export class Tensor extends Resource {
 /** @internal */
 export function checkTensor(name: string, value: unknown): Tensor {
   return value instanceof Tensor ? value : check.refuse(name, "a Tensor", value);
+}
+
+/** @internal */
+export function namedTensors(name: string, tensors: Record<string, Tensor>): [string, Tensor][] {
+  check.options(name, tensors, Object.keys(tensors ?? {}));
+  return Object.entries(tensors).map(([key, value]) => [key, checkTensor(`${name}: ${key}`, value)]);
 }
 
 /**

@@ -63,7 +63,7 @@ fn make(profile: &str, folder: &str) -> Result<PathBuf> {
     let out = root().join(folder);
     let _ = fs::remove_dir_all(&out);
     [X86_64, POWER].into_iter().try_for_each(|linux| command_line(&out, linux, profile))?;
-    web::build()?;
+    web::build(web::Build::Small)?;
     run(command(NPM, "pack --silent ./wasm/pkg --pack-destination").arg(&out))?;
     archive(&out, &format!("{NAME}-web"), |it| run(command("cp", "-r target/site/.").arg(it)))?;
     Ok(out)

@@ -8,8 +8,7 @@ use crate::{
     cluster::WITH_MPI,
     layers, methods,
     shell::{cargo, command, output, root, run},
-    tools::{self, WASM},
-    web,
+    tools, web,
 };
 
 const MAX_CRATES: usize = 130;
@@ -25,19 +24,15 @@ pub fn check() -> Result<()> {
     run(&mut command(tools::actionlint()?, ".github/workflows/ci.yml"))?;
     run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
     check_dependencies()?;
-    let for_web =
-        format!("--profile quick --target {WASM} -p coracle -p coracle-wasm --no-default-features");
     // The build for the CPU alone has the code that stands in for MPI.
     let mpi = if cfg!(target_os = "linux") { tools::open_mpi().map(|_| WITH_MPI)? } else { "" };
     for what in [
         &format!("--workspace --all-targets {mpi}"),
         "-p coracle -p coracle-native --no-default-features --features cli",
-        &for_web,
-        &format!("{for_web} --features extra-bindings,model-bindings"),
-        &format!("--profile quick --target {WASM} {}", web::RUST_PAGES),
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
     }
+    web::clippy()?;
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
     methods::check()
 }

@@ -20,12 +20,14 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 
+use crate::web::Build;
+
 const USAGE: &str = "usage: cargo xtask test [--full] [--only STAGE,...]
        cargo xtask dist
        cargo xtask conformance FILE [--device D] [--only TEXT]
        cargo xtask bench [--rounds N] [--only TEXT]
        cargo xtask amd-stats
-       cargo xtask web [--serve [PORT] | --bench [--rounds N] [--only TEXT]]";
+       cargo xtask web [--quick | --serve [PORT] | --bench [--rounds N] [--only TEXT]]";
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -44,13 +46,16 @@ fn run() -> Result<()> {
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         ["bench", ..] => bench::run_all(&arguments[1..]),
         ["amd-stats"] => shell::run_quietly(&mut test::amd_stats()?),
-        ["web"] => web::build().and_then(|()| web::check_sizes()),
-        ["web", "--serve"] => web::build().and_then(|()| web::serve(8000)),
+        ["web"] => web::build(Build::Small).and_then(|()| web::check_sizes()),
+        ["web", "--quick"] => web::build(Build::Quick),
+        ["web", "--serve"] => web::build(Build::Small).and_then(|()| web::serve(8000)),
         ["web", "--serve", port] => {
             let port = port.parse().context("the port is a number below 65536")?;
-            web::build().and_then(|()| web::serve(port))
+            web::build(Build::Small).and_then(|()| web::serve(port))
         }
-        ["web", "--bench", ..] => web::build().and_then(|()| web::benchmark(&arguments[2..])),
+        ["web", "--bench", ..] => {
+            web::build(Build::Small).and_then(|()| web::benchmark(&arguments[2..]))
+        }
         _ => bail!(USAGE),
     }
 }

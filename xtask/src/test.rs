@@ -46,6 +46,7 @@ const STAGES: &[Stage] = &[
 ];
 
 const SLOW_STAGES: &[Stage] = &[
+    ("sizes", |_| web::build(web::Build::Small).and_then(|()| web::check_sizes())),
     ("validation", validation::check),
     ("msrv", |_| packages::check_oldest_rust()),
     ("packages", packages::check),
@@ -228,8 +229,7 @@ impl Checks {
 
     /// The tests compare with the native programs.
     fn in_browsers(&self) -> Result<()> {
-        web::build()?;
-        web::check_sizes()?;
+        web::build(if self.is_full { web::Build::Small } else { web::Build::Quick })?;
         web::build_benchmark()?;
         tools::node_modules("tests/browser")?;
         run(&mut cargo("build --locked --bins --examples"))?;

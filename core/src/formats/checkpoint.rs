@@ -148,7 +148,7 @@ impl Checkpoint {
         let training = self.header.training.as_ref().ok_or_else(|| {
             Error::invalid(
                 OP,
-                "the checkpoint has only weights; pass its state_dict to load_state_dict",
+                "the checkpoint has only weights; load them as a state dict, with no optimizer",
             )
         })?;
         let (names, device) = names_in(model, optimizer)?;

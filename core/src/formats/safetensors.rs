@@ -79,7 +79,9 @@ impl SafeTensors {
             serde_json::from_value(json.remove(METADATA_KEY).into()).map_err(corrupt)?;
         let mut entries = BTreeMap::new();
         for (tensor, header) in json {
-            let header: Header = serde_json::from_value(header).map_err(corrupt)?;
+            let header: Header = serde_json::from_value(header).map_err(|error| {
+                damaged(&name, format!("its header is corrupt: {tensor}: {error}"))
+            })?;
             if header.shape.len() > MAX_RANK {
                 return Err(past_limit(&name, MAX_RANK, "dimensions"));
             }

@@ -248,7 +248,7 @@ export const CHECKS = {
     device.dispose();
   },
 
-  async "safetensors go out and come back"({ loadSafetensors, saveSafetensors, tensor }) {
+  async "safetensors go out and come back"({ Device, loadSafetensors, saveSafetensors, tensor }) {
     const given = Object.fromEntries(
       ["u8", "f16", "bool", "bf16", "f32", "i32", "u32"].map((dtype) => [
         dtype,
@@ -263,6 +263,7 @@ export const CHECKS = {
           [3, 4],
         ]).transpose(),
         empty: tensor([]),
+        elsewhere: tensor([7], { device: await Device.open({ device: "cpu" }) }),
       },
       { note: "ü" },
     );
@@ -270,13 +271,14 @@ export const CHECKS = {
     for (const dtype of Object.keys(given))
       same([tensors[dtype].dtype, await tensors[dtype].to("f32").toArray()], [dtype, [[1, 0, 1]]]);
     same(
-      [await tensors["é view"].toArray(), tensors.empty.shape, metadata],
+      [await tensors["é view"].toArray(), tensors.empty.shape, await tensors.elsewhere.item(), metadata],
       [
         [
           [1, 3],
           [2, 4],
         ],
         [0],
+        7,
         { note: "ü" },
       ],
     );
@@ -289,13 +291,13 @@ export const CHECKS = {
       [file.slice(0, 20), /truncated/],
       [new Blob([]), /truncated/],
       [new Blob([file, "x"]), /bytes follow/],
-      [new Blob(["<!doctype html>"]), /no safetensors header/],
+      [new Blob(["<!doctype html>"]), /does not start with a safetensors header/],
       [safetensors([]), /corrupt/],
-      [safetensors({ x: null }), /corrupt at x/],
-      [one("F32", new Float32Array(1), [2]), /corrupt at x/],
-      [one("U64", BigUint64Array.of(2n ** 63n)), /x: .*does not fit in i64/],
+      [safetensors({ x: null }), /corrupt: x: .*null/],
+      [one("F32", new Float32Array(1), [2]), /corrupt: x is F32/],
+      [one("U64", BigUint64Array.of(2n ** 63n)), /tensor x .*does not fit in i64/],
       [one("F64", Float64Array.of(1e300)), /does not fit in f32/],
-      [one("F8_E4M3", new Uint8Array(1)), /F8_E4M3 is not supported/],
+      [one("F8_E4M3", new Uint8Array(1)), /F8_E4M3, which is not supported/],
     ]) {
       await refused(async () => (await loadSafetensors(bad)).tensors.x, "file", pattern);
     }

@@ -1,6 +1,7 @@
 // Drives headless Chromium.
 
 import assert from "node:assert/strict";
+import { after } from "node:test";
 import { chromium } from "playwright-core";
 import { IS_FULL, temporaryFolder } from "./machine.js";
 import { serve } from "./server.js";
@@ -32,28 +33,45 @@ function watch() {
   };
 }
 
-/** A browser with a profile of its own and a server, which both end with the test. */
-export async function browse(t, { folders, webGpu = true, ...settings } = {}) {
-  const server = await serve(folders);
+async function launch(webGpu) {
   const { VK_ICD_FILENAMES: _files, VK_DRIVER_FILES: _drivers, ...env } = process.env;
+  // A private window would keep its files and blobs in memory.
   const context = await chromium.launchPersistentContext(temporaryFolder(), {
     executablePath: process.env.CORACLE_CHROMIUM ?? "/usr/bin/chromium",
     args: ["--disable-quic", "--js-flags=--expose-gc", ...(webGpu ? ["--enable-unsafe-webgpu"] : [])],
     env,
-    ...settings,
   });
   context.setDefaultTimeout(IS_FULL ? 900_000 : 120_000);
   await context.addInitScript(watch);
-  const [errors, warnings] = [[], []];
-  context.on("weberror", (error) => errors.push(error.error().message));
-  context.on("console", (message) => message.type() === "warning" && warnings.push(message.text()));
+  return context;
+}
+
+// The tests of a file share a browser, which is slow to start. The servers stay until the end, so that
+// no test gets the port, and with it the storage, of another.
+const [browsers, servers] = [new Map(), []];
+after(async () => {
+  for (const server of servers) server.close();
+  for (const browser of browsers.values()) await (await browser).close();
+});
+
+/** A site of the test's own, and a way to open its pages, which end with the test. */
+export async function browse(t, { folders, webGpu = true } = {}) {
+  const server = await serve(folders);
+  servers.push(server);
+  if (!browsers.has(webGpu)) browsers.set(webGpu, launch(webGpu));
+  const context = await browsers.get(webGpu);
+  const [pages, errors, warnings] = [[], [], []];
   t.after(async () => {
-    await context.close();
-    server.close();
+    await Promise.all(pages.map((page) => page.close()));
     assert.deepEqual(errors, []);
   });
-  async function open(path = "/blank") {
+  /** `prepare` runs before the page's own scripts. */
+  async function open(path = "/blank", prepare = undefined) {
     const page = await context.newPage();
+    pages.push(page);
+    page.on("pageerror", (error) => errors.push(error.message));
+    page.on("console", (message) => message.type() === "warning" && warnings.push(message.text()));
+    if (prepare) await page.addInitScript(prepare);
     await page.goto(new URL(path, server.url).href);
     return page;
   }

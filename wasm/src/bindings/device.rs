@@ -33,6 +33,8 @@ pub fn open_cpu(budget: Option<f64>) -> u32 {
 #[cfg(feature = "gpu-bindings")]
 #[wasm_bindgen(js_name = openGpu, unchecked_return_type = "Promise<number>")]
 pub fn open_gpu(budget: Option<f64>, host_budget: Option<f64>, autotune: bool) -> Promise {
+    // The quick build has one core for all modules, and that has the autotuner.
+    let autotune = autotune && cfg!(feature = "model-bindings");
     let options = options(host_budget).gpu_memory(size(budget)).autotune(autotune);
     #[cfg(feature = "model-bindings")]
     let options = options.kernel_cache(Arc::new(crate::LocalKernelCache));
@@ -131,16 +133,9 @@ pub fn release_memory(device: u32, bytes: f64) {
     get::<Device>(device).release_memory(ByteSize(bytes as u64));
 }
 
-/// The seed and the draws.
-#[wasm_bindgen(js_name = rngState)]
-pub fn rng_state(device: u32) -> Vec<u64> {
-    let RngState { seed, draws } = get::<Device>(device).rng_state();
-    vec![seed, draws]
-}
-
-#[wasm_bindgen(js_name = setRngState)]
-pub fn set_rng_state(device: u32, seed: u64, draws: u64) {
-    get::<Device>(device).set_rng_state(RngState { seed, draws });
+#[wasm_bindgen(js_name = manualSeed)]
+pub fn manual_seed(device: u32, seed: u64) {
+    get::<Device>(device).set_rng_state(RngState { seed, draws: 0 });
 }
 
 #[wasm_bindgen(unchecked_return_type = "Promise<void>")]

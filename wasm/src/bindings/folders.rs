@@ -12,6 +12,18 @@ use super::{
 use crate::{BlobFolder, BlobSource, RemoteFolder, cache};
 
 /// `headers` has each name and then its value.
+fn remote(
+    url: &str,
+    headers: &[String],
+    is_cached: bool,
+    signal: Option<AbortSignal>,
+) -> RemoteFolder {
+    let folder = RemoteFolder::new(url);
+    let folder = headers.chunks(2).fold(folder, |folder, pair| folder.header(&pair[0], &pair[1]));
+    let folder = signal.into_iter().fold(folder, RemoteFolder::signal);
+    if is_cached { folder } else { folder.without_cache() }
+}
+
 #[wasm_bindgen(js_name = remoteFolder)]
 pub fn remote_folder(
     url: &str,
@@ -20,14 +32,24 @@ pub fn remote_folder(
     signal: Option<AbortSignal>,
     on_progress: Function,
 ) -> u32 {
-    let folder = RemoteFolder::new(url).on_progress(move |it| {
+    let folder = remote(url, &headers, is_cached, signal).on_progress(move |it| {
         let total = it.total.map(|total| total as f64);
         let report = [it.file.into(), (it.done as f64).into(), total.into(), it.cache_error.into()];
         let _ = on_progress.call1(&JsValue::NULL, &array(&report));
     });
-    let folder = headers.chunks(2).fold(folder, |folder, pair| folder.header(&pair[0], &pair[1]));
-    let folder = signal.into_iter().fold(folder, RemoteFolder::signal);
-    insert::<Box<dyn Files>>(Box::new(if is_cached { folder } else { folder.without_cache() }))
+    insert::<Box<dyn Files>>(Box::new(folder))
+}
+
+#[cfg(feature = "model-bindings")]
+#[wasm_bindgen(js_name = filesOnHub, unchecked_return_type = "Promise<string[]>")]
+pub fn files_on_hub(
+    url: &str,
+    headers: Vec<String>,
+    is_cached: bool,
+    signal: Option<AbortSignal>,
+) -> Promise {
+    let folder = remote(url, &headers, is_cached, signal);
+    promise(async move { folder.file_names().await })
 }
 
 #[wasm_bindgen(js_name = blobFolder)]

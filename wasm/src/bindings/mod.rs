@@ -7,15 +7,18 @@
 mod arguments;
 #[cfg(feature = "extra-bindings")]
 mod collate;
+mod console;
 #[cfg(feature = "extra-bindings")]
 mod control;
 mod custom;
 mod device;
+mod files;
 #[cfg(any(feature = "extra-bindings", feature = "model-bindings"))]
 mod folders;
 #[cfg(feature = "extra-bindings")]
 mod geometric;
 mod handles;
+mod mixed;
 #[cfg(feature = "model-bindings")]
 mod models;
 #[cfg(feature = "extra-bindings")]

@@ -39,12 +39,8 @@ struct TextModel {
     tokenizer: Tokenizer,
 }
 
-fn texts(all: &[String]) -> JsValue {
-    array(&all.iter().map(JsValue::from).collect::<Vec<_>>())
-}
-
-/// The model, the length of its context, whether it has a chat template, and its warnings.
-#[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean, string[]]>")]
+/// The model, the length of its context, and whether it has a chat template.
+#[wasm_bindgen(js_name = loadLanguageModel, unchecked_return_type = "Promise<[number, number, boolean]>")]
 pub fn load_language_model(
     settings: u32,
     weights: u32,
@@ -66,9 +62,8 @@ pub fn load_language_model(
             model = model.with_adapter(&**adapter).await?;
         }
         let (context, can_chat) = (model.context_len() as u32, tokenizer.has_chat_template());
-        let warnings = texts(model.warnings());
         let handle = insert(TextModel { model, tokenizer });
-        Ok(array(&[handle.into(), context.into(), can_chat.into(), warnings]))
+        Ok(array(&[handle.into(), context.into(), can_chat.into()]))
     })
 }
 
@@ -211,15 +206,14 @@ pub fn next_token(model: u32, writer: u32) -> Promise {
     })
 }
 
-/// The model, its width, how many tokens it reads, and its warnings.
-#[wasm_bindgen(js_name = loadEmbeddingModel, unchecked_return_type = "Promise<[number, number, number, string[]]>")]
+/// The model, its width, and how many tokens it reads.
+#[wasm_bindgen(js_name = loadEmbeddingModel, unchecked_return_type = "Promise<[number, number, number]>")]
 pub fn load_embedding_model(settings: u32, weights: u32, device: u32) -> Promise {
     let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
     promise(async move {
         let model = EmbeddingModel::load(&files, &device).await?;
         let (width, max_tokens) = (model.width() as u32, model.max_tokens() as u32);
-        let warnings = texts(model.warnings());
-        Ok(array(&[insert(model).into(), width.into(), max_tokens.into(), warnings]))
+        Ok(array(&[insert(model).into(), width.into(), max_tokens.into()]))
     })
 }
 

@@ -10,7 +10,7 @@ use futures::future::maybe_done;
 use js_sys::{Array, Function, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
-use super::handles;
+use super::{console, handles, tasks};
 
 thread_local! {
     static MAKE_ERROR: OnceCell<Function> = const { OnceCell::new() };
@@ -20,6 +20,11 @@ thread_local! {
 #[wasm_bindgen]
 pub fn start(make_error: Function) {
     MAKE_ERROR.with(|cell| drop(cell.set(make_error)));
+    let _ = tracing::subscriber::set_global_default(console::Warnings);
+    // A trap follows, which has no message.
+    std::panic::set_hook(Box::new(|panic| {
+        tasks::fail_all(&exception("panic", &format!("coracle {panic}"), JsValue::UNDEFINED));
+    }));
 }
 
 fn exception(kind: &str, message: &str, details: JsValue) -> JsValue {
@@ -64,7 +69,7 @@ pub(super) fn promise<T: Output + 'static>(
     // A read can be refused only while the trace lasts.
     #[cfg(feature = "extra-bindings")]
     let work = if super::control::is_tracing() { Box::pin(started(work)) } else { work };
-    super::tasks::spawn(work)
+    tasks::spawn(work)
 }
 
 /// Runs work up to its first wait now, and not once JS has gone on.

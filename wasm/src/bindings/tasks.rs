@@ -1,7 +1,7 @@
 //! Runs futures as promises that always settle.
 //!
-//! A trap, as when wasm memory runs out, ends a future without dropping it. Its promise would stay
-//! pending, and so would all that wait for its locks. So one trap rejects them all.
+//! A trap, as after a panic or when wasm memory runs out, ends a future without dropping it. Its promise
+//! would stay pending, and so would all that wait for its locks. So one trap rejects them all.
 
 use std::{cell::OnceCell, future::poll_fn, task::Poll};
 
@@ -14,13 +14,19 @@ use super::results::thrown;
 thread_local! {
     /// The functions that reject the pending promises.
     static PENDING: Set = Set::default();
-    static TRAP: OnceCell<JsValue> = const { OnceCell::new() };
+    static FAILURE: OnceCell<JsValue> = const { OnceCell::new() };
+}
+
+/// The first panic or trap, or `undefined`. Later ones only follow from it.
+#[wasm_bindgen(unchecked_return_type = "unknown")]
+pub fn failure() -> JsValue {
+    FAILURE.with(|first| first.get().cloned()).unwrap_or_default()
 }
 
 /// JS is in between, since only that can catch a trap.
 fn catching<T>(mut work: impl FnMut() -> T) -> Result<T, JsValue> {
-    if let Some(trap) = TRAP.with(|trap| trap.get().cloned()) {
-        return Err(trap);
+    if let Some(first) = FAILURE.with(|first| first.get().cloned()) {
+        return Err(first);
     }
     let mut result = None;
     let mut call = || result = Some(work());
@@ -30,10 +36,11 @@ fn catching<T>(mut work: impl FnMut() -> T) -> Result<T, JsValue> {
     Ok(result.unwrap_throw())
 }
 
-fn reject_all(trap: &JsValue) {
-    TRAP.with(|kept| drop(kept.set(trap.clone())));
+/// Rejects the promises that are pending, and all later ones.
+pub(super) fn fail_all(cause: &JsValue) {
+    let first = FAILURE.with(|first| first.get_or_init(|| cause.clone()).clone());
     for reject in PENDING.with(Set::values).into_iter().flatten() {
-        let _ = reject.unchecked_ref::<Function>().call1(&JsValue::NULL, trap);
+        let _ = reject.unchecked_ref::<Function>().call1(&JsValue::NULL, &first);
     }
 }
 
@@ -48,7 +55,7 @@ pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>) -> Promise {
             Ok(Poll::Ready(Ok(value))) => resolve.call1(&JsValue::NULL, &value),
             Ok(Poll::Ready(Err(error))) => reject.call1(&JsValue::NULL, &thrown(error)),
             Err(trap) => {
-                reject_all(&trap);
+                fail_all(&trap);
                 // It stopped halfway through a poll, so it is in no state to be dropped.
                 std::mem::forget(std::mem::replace(&mut work, Box::pin(std::future::pending())));
                 Ok(trap)

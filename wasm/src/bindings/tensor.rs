@@ -2,17 +2,16 @@
 
 use std::sync::Arc;
 
-use coracle::{ByteSize, ByteSource, Device, ErrorKind, Tensor};
+use coracle::{ByteSize, Device, ErrorKind, Tensor};
 use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
-use web_sys::Blob;
 
 use super::{
     handles::{self, get, tensor},
     ops,
     results::{Bytes, promise, thrown},
 };
-use crate::{BlobSource, js::Thrown};
+use crate::js::Thrown;
 
 #[wasm_bindgen(js_name = tensorFromBytes)]
 pub fn tensor_from_bytes(data: &Uint8Array, shape: &[f64], dtype: u32, device: u32) -> Thrown<u32> {
@@ -26,36 +25,9 @@ pub fn tensor_from_bytes(data: &Uint8Array, shape: &[f64], dtype: u32, device: u
     })?;
     bytes.resize(len, 0);
     data.copy_to(&mut bytes);
-    tensor_in(Arc::new(bytes), 0.0, shape, dtype, device)
-}
-
-#[wasm_bindgen(js_name = tensorInBlob)]
-pub fn tensor_in_blob(
-    name: String,
-    blob: Blob,
-    offset: f64,
-    shape: &[f64],
-    dtype: u32,
-    device: u32,
-) -> Thrown<u32> {
-    tensor_in(Arc::new(BlobSource::new(name, blob)), offset, shape, dtype, device)
-}
-
-fn tensor_in(
-    source: Arc<dyn ByteSource>,
-    offset: f64,
-    shape: &[f64],
-    dtype: u32,
-    device: u32,
-) -> Thrown<u32> {
     let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
-    let made = Tensor::from_source(
-        source,
-        offset as u64,
-        &shape[..],
-        ops::dtype(dtype),
-        &get::<Device>(device),
-    );
+    let device = get::<Device>(device);
+    let made = Tensor::from_source(Arc::new(bytes), 0, &shape[..], ops::dtype(dtype), &device);
     made.map(handles::insert).map_err(thrown)
 }
 

@@ -3,14 +3,14 @@
 use coracle::{
     Error, Result, autograd,
     nn::{Buffer, Parameter},
-    optim::{self, Adam, AdamW, Optimizer, OptimizerState, ParameterState, Rule, Schedule, Sgd},
+    optim::{self, Adam, AdamW, Optimizer, Rule, Schedule, Sgd},
 };
-use js_sys::{Array, Function, Promise, Uint32Array};
+use js_sys::{Function, Promise, Uint32Array};
 use wasm_bindgen::prelude::*;
 
 use super::{
     handles::{self, get, insert, tensor},
-    results::{Output, promise, started, thrown},
+    results::{promise, started, thrown},
 };
 use crate::js::Thrown;
 
@@ -73,7 +73,10 @@ pub fn new_optimizer(
     Ok(insert(SharedOptimizer::new(optimizer.with_schedule(schedule))))
 }
 
-fn between_steps<T>(optimizer: u32, work: impl FnOnce(&mut Optimizer) -> Result<T>) -> Thrown<T> {
+pub(super) fn between_steps<T>(
+    optimizer: u32,
+    work: impl FnOnce(&mut Optimizer) -> Result<T>,
+) -> Thrown<T> {
     let busy = || Error::invalid("optimizer", "it is in the middle of a step; await that first");
     let optimizer = get::<SharedOptimizer>(optimizer);
     optimizer.try_lock().ok_or_else(busy).and_then(|mut it| work(&mut it)).map_err(thrown)
@@ -99,34 +102,6 @@ pub fn steps_taken(optimizer: u32) -> Thrown<f64> {
     between_steps(optimizer, |it| Ok(it.steps() as f64))
 }
 
-/// The learning rates, and for each parameter its steps and named tensors.
-#[wasm_bindgen(js_name = optimizerState, unchecked_return_type = "[number[], [number, [string, number][]][]]")]
-pub fn optimizer_state(optimizer: u32) -> Thrown<JsValue> {
-    let state = between_steps(optimizer, |it| Ok(it.state()))?;
-    let parameters = state.parameters.into_iter().map(|it| (it.steps as f64, it.tensors).into_js());
-    Ok((state.learning_rates, JsValue::from(parameters.collect::<Array>())).into_js())
-}
-
-/// `counts` has each parameter's steps and then its number of tensors.
-#[wasm_bindgen(js_name = setOptimizerState)]
-pub fn set_optimizer_state(
-    optimizer: u32,
-    steps: f64,
-    learning_rates: Vec<f64>,
-    counts: &[f64],
-    names: &Array,
-    tensors: &[u32],
-) -> Thrown<()> {
-    let mut named = names.iter().filter_map(|name| name.as_string()).zip(handles::tensors(tensors));
-    let parameters = counts.chunks(2).map(|pair| ParameterState {
-        steps: pair[0] as u64,
-        tensors: named.by_ref().take(pair[1] as usize).collect(),
-    });
-    let state =
-        OptimizerState { steps: steps as u64, learning_rates, parameters: parameters.collect() };
-    between_steps(optimizer, |it| it.set_state(&state))
-}
-
 #[wasm_bindgen(js_name = zeroGrad)]
 pub fn zero_grad(optimizer: u32) -> Thrown<()> {
     between_steps(optimizer, |it| {
@@ -150,12 +125,6 @@ pub fn take_step(optimizer: u32, clears: bool) -> Promise {
 pub fn checkpoint(work: &Function) {
     let results = || work.call0(&JsValue::NULL).unwrap_throw().unchecked_into::<Uint32Array>();
     let _ = autograd::checkpoint(|| Ok(handles::tensors(&results().to_vec())));
-}
-
-/// `work` does not throw.
-#[wasm_bindgen]
-pub fn autocast(dtype: u32, work: &Function) {
-    let _ = coracle::autocast(super::ops::dtype(dtype), || Ok(work.call0(&JsValue::NULL)));
 }
 
 #[wasm_bindgen(js_name = clipGradNorm)]

@@ -53,13 +53,12 @@ export async function loadEmbeddingModel(
   source: ModelSource,
   options: LoadOptions = {},
 ): Promise<EmbeddingModel> {
-  const [loaded, width, maxTokens, warnings] = await load(
+  const [loaded, width, maxTokens] = await load(
     "loadEmbeddingModel",
     source,
     options,
     [],
     (wasm, settings, weights, device) => wasm.loadEmbeddingModel(settings, weights, device),
   );
-  for (const warning of warnings) console.warn(`coracle: ${warning}`);
   return new EmbeddingModel(loaded, width, maxTokens);
 }

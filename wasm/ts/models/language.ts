@@ -185,7 +185,7 @@ export async function loadModel(
   options: LoadOptions & { contextLength?: number; adapter?: ModelSource } = {},
 ): Promise<LanguageModel> {
   const context = check.limit("loadModel: contextLength", options?.contextLength ?? Infinity);
-  const [loaded, contextLength, hasChatTemplate, warnings] = await load(
+  const [loaded, contextLength, hasChatTemplate] = await load(
     "loadModel",
     source,
     options,
@@ -193,6 +193,5 @@ export async function loadModel(
     (wasm, settings, weights, device, adapter) =>
       wasm.loadLanguageModel(settings, weights, device, adapter, context),
   );
-  for (const warning of warnings) console.warn(`coracle: ${warning}`);
   return new LanguageModel(loaded, contextLength, hasChatTemplate);
 }

@@ -1,8 +1,7 @@
 import * as check from "../check.js";
 import { CoracleError } from "../errors.js";
-import { namedTensors } from "../safetensors.js";
 import { tidy } from "../scope.js";
-import { handlesOn, type Tensor } from "../tensor.js";
+import { handlesOn, namedTensors, type Tensor } from "../tensor.js";
 import { Buffer, Cell, Parameter } from "./cells.js";
 
 /** Something that takes one tensor and gives one. */
@@ -49,7 +48,11 @@ export class Module implements Disposable {
     );
   }
 
-  #cells(): [string, Cell][] {
+  /**
+   * The parameters and buffers, under all their names.
+   * @internal
+   */
+  namedCells(): [string, Cell][] {
     return [...this.#members(Parameter), ...this.namedBuffers()];
   }
 
@@ -69,7 +72,7 @@ export class Module implements Disposable {
 
   /** The present values of all parameters and buffers, as new tensors. */
   stateDict(): Record<string, Tensor> {
-    return Object.fromEntries(this.#cells().map(([name, cell]) => [name, cell.detach()]));
+    return Object.fromEntries(this.namedCells().map(([name, cell]) => [name, cell.detach()]));
   }
 
   /**
@@ -77,15 +80,7 @@ export class Module implements Disposable {
    * its names. On an error nothing is changed.
    */
   loadStateDict(state: Record<string, Tensor>): void {
-    this.prepareToLoad(state)();
-  }
-
-  /**
-   * Checks a state, and gives the function that loads it.
-   * @internal
-   */
-  prepareToLoad(state: Record<string, Tensor>): () => void {
-    const [cells, given] = [new Map(this.#cells()), namedTensors("loadStateDict", state)];
+    const [cells, given] = [new Map(this.namedCells()), namedTensors("loadStateDict", state)];
     const covered = new Set(given.map(([name]) => cells.get(name)));
     const missing = [...cells].filter(([, cell]) => !covered.has(cell)).map(([name]) => name);
     const unexpected = given.map(([name]) => name).filter((name) => !cells.has(name));
@@ -101,9 +96,7 @@ export class Module implements Disposable {
       }
       return [cell, value] as const;
     });
-    return () => {
-      for (const [cell, value] of pairs) cell.set(value);
-    };
+    for (const [cell, value] of pairs) cell.set(value);
   }
 
   /** Itself, and all modules within it. */
@@ -133,7 +126,7 @@ export class Module implements Disposable {
 
   /** Frees its parameters and buffers. */
   dispose(): void {
-    for (const [, cell] of this.#cells()) cell.dispose();
+    for (const [, cell] of this.namedCells()) cell.dispose();
   }
 
   [Symbol.dispose](): void {

@@ -2,9 +2,8 @@ import type { Device } from "../device.js";
 import { type ExtraWasm, OnDevice } from "../extras.js";
 import { Parameter } from "../nn/cells.js";
 import { Module } from "../nn/module.js";
-import { namedTensors } from "../safetensors.js";
 import { keep, recording } from "../scope.js";
-import { handlesOn, Tensor } from "../tensor.js";
+import { handlesOn, namedTensors, Tensor } from "../tensor.js";
 
 /** An input or an output, as the model declares it. */
 export interface Port {

@@ -25,10 +25,6 @@ pub fn rust() -> Result<()> {
             rustup(&format!("component add {component}"))?;
         }
     }
-    let sysroot = output(&mut command("rustc", "--print sysroot")).unwrap_or_default();
-    if !Path::new(&sysroot).join("lib/rustlib/src/rust/library").is_dir() {
-        rustup("component add rust-src")?;
-    }
     rust_target(WASM)
 }
 

@@ -9,7 +9,12 @@ use std::{env, fs, path::Path, process::Command};
 
 use anyhow::Result;
 
-pub use self::{ops::has_row, server::serve, sizes::check_sizes};
+pub use self::{
+    module::{Build, clippy},
+    ops::has_row,
+    server::serve,
+    sizes::check_sizes,
+};
 use crate::{
     shell::{command, root, run},
     tools::{self, NPM},
@@ -18,7 +23,6 @@ use crate::{
 const GENERATED: &str = "wasm/ts/generated";
 const PACKAGE: &str = "wasm/pkg";
 const SITE: &str = "target/site";
-pub const RUST_PAGES: &str = "-p coracle-examples --example portable --example check_page";
 
 /// The oldest browsers with wasm SIMD and module workers. No newer syntax is shipped.
 const ESBUILD: &str =
@@ -36,7 +40,7 @@ pub fn node_tool(arguments: &str) -> Command {
     command
 }
 
-pub fn build() -> Result<()> {
+pub fn build(build: Build) -> Result<()> {
     env::set_current_dir(root())?;
     tools::rust()?;
     tools::node_modules("wasm")?;
@@ -45,20 +49,15 @@ pub fn build() -> Result<()> {
         fs::create_dir_all(folder)?;
     }
     ops::generate(Path::new(GENERATED))?;
-    for (name, feature) in [
-        ("cpu", "cpu-bindings"),
-        ("gpu", "gpu-bindings"),
-        ("extras", "extra-bindings"),
-        ("models", "model-bindings"),
-    ] {
-        let (module, glue) = (module::build(name, feature)?, Path::new(GENERATED));
+    for (name, feature) in module::MODULES {
+        let (module, glue) = (build.module(name, feature)?, Path::new(GENERATED));
         for file in ["js", "d.ts"].map(|extension| format!("{name}.{extension}")) {
             fs::copy(module.join(&file), glue.join(&file))?;
         }
-        fs::copy(module.join("small.wasm"), format!("{PACKAGE}/{name}.wasm"))?;
+        fs::copy(module.join(format!("{name}_bg.wasm")), format!("{PACKAGE}/{name}.wasm"))?;
     }
     package()?;
-    site()
+    site(build)
 }
 
 fn package() -> Result<()> {
@@ -76,8 +75,10 @@ fn package() -> Result<()> {
 }
 
 /// Any static server can host the result.
-fn site() -> Result<()> {
-    module::build_pages(&Path::new(SITE).join("rust"))?;
+fn site(build: Build) -> Result<()> {
+    for folder in build.pages()? {
+        copy_files(folder, &format!("{SITE}/rust"), &["js", "ts", "wasm"])?;
+    }
     run(&mut node_tool("tsc --project ../examples/web"))?;
     let scripts = ["chat", "chat-worker", "train", "check", "portable"]
         .map(|it| format!("../examples/web/{it}.ts"))
@@ -104,7 +105,7 @@ pub fn benchmark(arguments: &[String]) -> Result<()> {
     run(node.args(arguments).env("CORACLE_CHROMIUM", tools::chromium()?))
 }
 
-fn copy_files(from: &str, to: &str, extensions: &[&str]) -> Result<()> {
+fn copy_files(from: impl AsRef<Path>, to: &str, extensions: &[&str]) -> Result<()> {
     fs::create_dir_all(to)?;
     for file in fs::read_dir(from)?.flatten() {
         if extensions.iter().any(|it| file.path().extension() == Some(it.as_ref())) {

@@ -1,99 +1,151 @@
-//! Builds one wasm module, as small as the toolchain makes it.
+//! Builds the wasm modules, and their glue.
 
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use wasm_bindgen_cli_support::Bindgen;
 
-use super::{RUST_PAGES, node_tool};
+use super::node_tool;
 use crate::{
     shell::{cargo, root, run},
     tools::{WASM, hidden_paths},
 };
+
+/// The package's wasm files, and the feature of `coracle-wasm` that makes each.
+pub(super) const MODULES: [(&str, &str); 4] = [
+    ("cpu", "cpu-bindings"),
+    ("gpu", "gpu-bindings"),
+    ("extras", "extra-bindings"),
+    ("models", "model-bindings"),
+];
+
+/// The Rust programs behind example pages.
+const PAGES: [&str; 2] = ["portable", "check_page"];
 
 /// Less inlining and merging, and functions of like name side by side, compress better.
 const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-memory-unused \
     --zero-filled-memory --skip-pass=merge-similar-functions -Oz --gufa --flatten --rereloop -Oz -Oz \
     --reorder-functions-by-name --strip-debug --strip-producers";
 
-/// The standard library is built along, for size, and a panic is a plain trap: the checks stay, and
-/// their messages and all that formats them go. The flags for this are unstable, so `RUSTC_BOOTSTRAP`
-/// unlocks them for this one build. Drop that when they are stable.
-const BUILD_STD: &str = "-Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size";
-const TRAP_ON_PANIC: [&str; 2] = ["-Zunstable-options", "-Cpanic=immediate-abort"];
+/// All that any module or page asks of the core crate.
+const CORE_FEATURES: &str =
+    "coracle/autotune,coracle/check,coracle/compile,coracle/gpu,coracle/models,coracle/onnx";
 
-/// In place of wasm-bindgen's ways to start a module. The TypeScript has its own, and needs just this.
-const START: &str = "export default async function ({ module_or_path }) {
-    const { instance, module } = await __wbg_load(module_or_path, __wbg_get_imports());
-    return __wbg_finalize_init(instance, module);
-}";
-
-fn compile(what: &str) -> Result<()> {
-    // Names of the newer scheme tell instances of a generic function apart, so sorting by them works better.
-    let own = TRAP_ON_PANIC.into_iter().chain(["-Csymbol-mangling-version=v0"]).map(Into::into);
-    let flags: Vec<String> = hidden_paths().into_iter().chain(own).collect();
-    let mut build = cargo(&format!(
-        "{what} --locked --target {WASM} --profile web --target-dir target {BUILD_STD}"
-    ));
-    run(build
-        .env("RUSTC_BOOTSTRAP", "1")
-        .arg("--config")
-        .arg(format!("target.{WASM}.rustflags={}", json!(flags))))
+#[derive(Clone, Copy, PartialEq)]
+pub enum Build {
+    /// What ships. Each module has a core of its own, with only the features that it needs.
+    Small,
+    /// For tests. The modules have the same exports, but they and the pages share one core.
+    Quick,
 }
 
-/// The Rust programs behind example pages. They are not made any smaller.
-pub fn build_pages(folder: &Path) -> Result<()> {
-    compile(&format!("build {RUST_PAGES}"))?;
-    for name in RUST_PAGES.split(" --example ").skip(1) {
-        let mut bindgen = Bindgen::new();
-        bindgen.input_path(format!("target/{WASM}/web/examples/{name}.wasm")).web(true)?;
-        bindgen
-            .typescript(true)
-            .omit_default_module_path(false)
-            .remove_name_section(true)
-            .generate(folder)?;
-    }
-    Ok(())
-}
-
-/// Returns the folder that has `small.wasm` and its glue.
-pub fn build(name: &str, feature: &str) -> Result<PathBuf> {
-    compile(&format!(
-        "rustc -p coracle-wasm --crate-type cdylib --no-default-features --features {feature}"
-    ))?;
-    let built = fs::read(format!("target/{WASM}/web/coracle_wasm.wasm"))?;
-    let folder = root().join("target/web-modules").join(name);
-    let (input, small) = (folder.join("built.wasm"), folder.join("small.wasm"));
-    let modified = |file: &Path| fs::metadata(file).and_then(|it| it.modified()).ok();
-    let is_current = modified(&small) > modified(&root().join(file!()));
-    if !is_current || fs::read(&input).ok().as_ref() != Some(&built) {
-        let _ = fs::remove_dir_all(&folder);
-        fs::create_dir_all(&folder)?;
-        fs::write(&input, built)?;
-        bind(&input, name, &folder)?;
-        run(node_tool(WASM_OPT).arg(folder.join(format!("{name}_bg.wasm"))).arg("-o").arg(small))?;
-    }
-    Ok(folder)
-}
-
-/// Writes the glue. Each import's name holds a hash, which does not compress, so they get numbers.
-fn bind(input: &Path, name: &str, folder: &Path) -> Result<()> {
-    let mut bindgen = Bindgen::new();
-    bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
-    let mut bound = bindgen.omit_default_module_path(true).generate_output()?;
-    let (calls, _) = bound.js().split_once("function initSync").context("the glue has changed")?;
-    let mut glue = format!("{calls}{START}");
-    for (number, import) in bound.wasm_mut().imports.iter_mut().enumerate() {
-        let key = format!("{}: function", import.name);
-        if glue.contains(&key) {
-            import.name = format!("_{number}");
-            glue = glue.replace(&key, &format!("{}: function", import.name));
+impl Build {
+    fn profile(self) -> &'static str {
+        match self {
+            Self::Small => "web",
+            Self::Quick => "web-quick",
         }
     }
-    bound.emit(folder)?;
-    Ok(fs::write(folder.join(format!("{name}.js")), glue)?)
+
+    /// A cargo command for wasm. Those of one build share what they compile.
+    fn cargo(self, what: &str) -> Command {
+        match self {
+            Self::Small => self.lean_cargo(what),
+            Self::Quick => self.lean_cargo(&format!("{what} --features {CORE_FEATURES}")),
+        }
+    }
+
+    /// The same with no feature of the core that `what` does not ask for.
+    fn lean_cargo(self, what: &str) -> Command {
+        let profile = self.profile();
+        let mut command = cargo(&format!(
+            "{what} --locked --target {WASM} --profile {profile} --target-dir target"
+        ));
+        // Names of the newer scheme tell instances of a generic function apart, so sorting by them works better.
+        let mangling = (self == Self::Small).then(|| "-Csymbol-mangling-version=v0".into());
+        let flags: Vec<String> = hidden_paths().into_iter().chain(mangling).collect();
+        command.arg("--config").arg(format!("target.{WASM}.rustflags={}", json!(flags)));
+        command
+    }
+
+    /// Returns the folder that has `{name}_bg.wasm` and its glue.
+    pub(super) fn module(self, name: &str, feature: &str) -> Result<PathBuf> {
+        let mut compile =
+            self.cargo(&format!("rustc {} --crate-type cdylib", select_module(feature)));
+        if self == Self::Small {
+            // Only warnings reach the console, so the code that formats other events can go.
+            compile.args(["--features", "tracing/release_max_level_warn"]);
+        }
+        run(&mut compile)?;
+        self.unless_done(name, "coracle_wasm.wasm", |input, folder| {
+            // The TypeScript finds the file, and wasm-opt needs the functions' names.
+            bindgen(input, name)?.omit_default_module_path(true).generate(folder)?;
+            let module = folder.join(format!("{name}_bg.wasm"));
+            match self {
+                Self::Small => run(node_tool(WASM_OPT).arg(&module).arg("-o").arg(&module)),
+                Self::Quick => Ok(()),
+            }
+        })
+    }
+
+    /// Returns a folder for each of the [`PAGES`]. They do not go through wasm-opt.
+    pub(super) fn pages(self) -> Result<Vec<PathBuf>> {
+        run(&mut self.cargo(&format!("build {}", select_pages())))?;
+        let bind = |name: &&str| {
+            self.unless_done(name, &format!("examples/{name}.wasm"), |input, folder| {
+                let mut bindgen = bindgen(input, name)?;
+                bindgen.omit_default_module_path(false).remove_name_section(true).generate(folder)
+            })
+        };
+        PAGES.iter().map(bind).collect()
+    }
+
+    /// Has `finish` fill a folder from a file that cargo built, unless it has done so from the same bytes.
+    fn unless_done(
+        self,
+        name: &str,
+        built: &str,
+        finish: impl FnOnce(&Path, &Path) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let target = root().join("target").join(WASM).join(self.profile());
+        let (input, folder) = (target.join(built), target.join("bound").join(name));
+        let done = folder.with_extension("input");
+        let modified = |file: &Path| fs::metadata(file).and_then(|it| it.modified()).ok();
+        let is_current = modified(&done) > modified(&root().join(file!()));
+        if !is_current || fs::read(&done)? != fs::read(&input)? {
+            let _ = (fs::remove_file(&done), fs::remove_dir_all(&folder));
+            fs::create_dir_all(&folder)?;
+            finish(&input, &folder)?;
+            fs::write(done, fs::read(input)?)?;
+        }
+        Ok(folder)
+    }
+}
+
+/// It sees each module with the core that it ships with, which the quick build does not.
+pub fn clippy() -> Result<()> {
+    let module =
+        |(_, feature)| Build::Quick.lean_cargo(&format!("clippy {}", select_module(feature)));
+    let pages = Build::Quick.cargo(&format!("clippy {}", select_pages()));
+    let mut commands = MODULES.map(module).into_iter().chain([pages]);
+    commands.try_for_each(|mut clippy| run(clippy.args(["--", "-D", "warnings"])))
+}
+
+fn select_module(feature: &str) -> String {
+    format!("-p coracle-wasm --no-default-features --features {feature}")
+}
+
+fn select_pages() -> String {
+    format!("-p coracle-examples --example {}", PAGES.join(" --example "))
+}
+
+fn bindgen(input: &Path, name: &str) -> Result<Bindgen> {
+    let mut bindgen = Bindgen::new();
+    bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
+    Ok(bindgen)
 }

@@ -1,6 +1,8 @@
 //! What a GPU keeps from one run of a program to the next.
 
-use std::sync::Arc;
+use std::{hash::Hasher, sync::Arc};
+
+use fnv::FnvHasher;
 
 use crate::KernelCache;
 
@@ -9,8 +11,9 @@ const MAGIC: &[u8] = b"coracle kernels 1\n";
 
 /// FNV-1a, which unlike the usual hashers is the same in every build.
 fn checksum(bytes: &[u8]) -> u64 {
-    let step = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+    let mut hasher = FnvHasher::default();
+    hasher.write(bytes);
+    hasher.finish()
 }
 
 /// The blobs of one adapter and driver.
