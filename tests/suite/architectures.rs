@@ -241,8 +241,11 @@ fn it_is_quantised_and_trains_an_adapter(choice: DeviceChoice) -> Outcome {
     let model = LanguageModel::load(&LocalModel::open(&path)?, &device).wait()?;
     let formats =
         ["model.layers.1.mlp.up_proj.weight", "model.embed_tokens.weight", "lm_head.weight"]
-            .map(|name| model.weights()[name].dtype().blocks());
-    assert_eq!(formats, [BlockFormat::Q4_0, BlockFormat::Q8_0, BlockFormat::Q8_0].map(Some));
+            .map(|name| model.weights()[name].dtype());
+    assert_eq!(
+        formats,
+        [BlockFormat::Q4_0, BlockFormat::Q8_0, BlockFormat::Q8_0].map(DType::Quantised)
+    );
     let mut plain = Plain::of(model.weights())?;
     plain.check(&model)?;
 

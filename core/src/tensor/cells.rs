@@ -53,7 +53,7 @@ impl Parameter {
         Self(Arc::new(Trained { leaf: Mutex::new(value.detach()), is_frozen: true.into() }))
     }
 
-    pub(super) fn is_constant(&self) -> bool {
+    pub(crate) fn is_constant(&self) -> bool {
         !lock(&self.0.leaf).requires_grad()
     }
 

@@ -68,7 +68,8 @@ impl Field {
             let text: String = text.chars().take(kept.unwrap_or(usize::MAX)).collect();
             return self.padded(state, "", &text, '<');
         }
-        let number = if value.kind() == ValueKind::Bool { &u8::from(value.is_true()).into() } else { value };
+        let number =
+            if value.kind() == ValueKind::Bool { &u8::from(value.is_true()).into() } else { value };
         let unfit = || invalid(format!("{value:?} does not fit its format"));
         if !number.is_number() || self.precision > Some(MAX_PRECISION) {
             return Err(unfit());
@@ -81,7 +82,7 @@ impl Field {
             (None | Some('b' | 'd' | 'o' | 'x' | 'X'), true) => {
                 self.integer(state, number.clone().try_into()?)
             }
-            (None | Some('e' | 'E' | 'f' | 'F' | 'g' | 'G' | '%'), true) => {
+            (Some('e' | 'E' | 'f' | 'F' | 'g' | 'G' | '%'), true) => {
                 self.float(state, i128::try_from(number.clone())? as f64)
             }
             (None | Some('e' | 'E' | 'f' | 'F' | 'g' | 'G' | '%'), false) => {
@@ -100,7 +101,8 @@ impl Field {
             Some('X') => ("0X", format!("{size:X}")),
             _ => ("", size.to_string()),
         };
-        let digits = repeat(state, "0", self.precision.unwrap_or(0) - digits.len() as i64)? + &digits;
+        let digits =
+            repeat(state, "0", self.precision.unwrap_or(0) - digits.len() as i64)? + &digits;
         let start = self.sign_for(number < 0) + if self.is_alternate { base } else { "" };
         self.number(state, &start, [&digits, ""], if base.is_empty() { 3 } else { 4 })
     }
@@ -181,7 +183,10 @@ impl Field {
                 digits = repeat(state, "0", count - whole.len() as i64)? + whole;
             }
             let groups = digits.as_bytes().rchunks(group as usize).rev();
-            digits = groups.map(String::from_utf8_lossy).collect::<Vec<_>>().join(&separator.to_string());
+            digits = groups
+                .map(String::from_utf8_lossy)
+                .collect::<Vec<_>>()
+                .join(&separator.to_string());
         }
         self.padded(state, start, &(digits + rest), align)
     }

@@ -27,7 +27,8 @@ fn converted(value: &Value, conversion: char) -> Result<String, Error> {
 
 /// `pattern % given`.
 pub fn with_percent(state: &State<'_, '_>, pattern: &Value, given: &Value) -> Result<Value, Error> {
-    let items: Vec<_> = if given.is_tuple() { given.try_iter()?.collect() } else { vec![given.clone()] };
+    let items: Vec<_> =
+        if given.is_tuple() { given.try_iter()?.collect() } else { vec![given.clone()] };
     let (mut items, mut rest, mut out) = (items.into_iter(), string(pattern)?, String::new());
     let mut next = || items.next().ok_or_else(|| invalid("a format has too few arguments"));
     while let Some((before, after)) = rest.split_once('%') {
@@ -55,7 +56,11 @@ pub fn with_percent(state: &State<'_, '_>, pattern: &Value, given: &Value) -> Re
             Some('d' | 'i' | 'u') => {
                 if value.is_number() && !value.is_integer() {
                     let whole = f64::try_from(value)?.trunc();
-                    value = if whole.abs() < i128::MAX as f64 { (whole as i128).into() } else { whole.into() };
+                    value = if whole.abs() < i128::MAX as f64 {
+                        (whole as i128).into()
+                    } else {
+                        whole.into()
+                    };
                 }
                 field.kind = Some('d');
             }
@@ -132,7 +137,12 @@ struct Braces<'a> {
 
 impl Braces<'_> {
     /// The layout of a field may have fields itself, but theirs may not.
-    fn fill(&mut self, state: &State<'_, '_>, mut rest: &str, is_layout: bool) -> Result<String, Error> {
+    fn fill(
+        &mut self,
+        state: &State<'_, '_>,
+        mut rest: &str,
+        is_layout: bool,
+    ) -> Result<String, Error> {
         let mut out = String::new();
         while let Some(at) = rest.find(['{', '}']) {
             let brace = &rest[at..=at];

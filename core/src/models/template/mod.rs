@@ -91,7 +91,9 @@ impl Template {
         for (name, source) in sources {
             shows_time |= source.contains("strftime_now");
             let source = rewrite::for_engine(&name, &source, &environment);
-            if let Err(error) = source.and_then(|it| environment.add_template_owned(name.clone(), it)) {
+            if let Err(error) =
+                source.and_then(|it| environment.add_template_owned(name.clone(), it))
+            {
                 faults.insert(name, error.to_string());
             }
         }

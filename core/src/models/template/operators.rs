@@ -39,7 +39,8 @@ fn add(state: &State<'_, '_>, a: &Value, b: &Value) -> Result<Value, Error> {
         (Some(_), Some(_)) if a.is_safe() || b.is_safe() => markup::joined(a, b),
         (Some(a), Some(b)) => Ok([a, b].concat().into()),
         _ => {
-            state.consume_fuel([a, b].iter().filter_map(|it| it.len()).sum::<usize>() as u64 / 4)?;
+            state
+                .consume_fuel([a, b].iter().filter_map(|it| it.len()).sum::<usize>() as u64 / 4)?;
             usual(&SUM, &[a, b])
         }
     }
@@ -53,7 +54,11 @@ fn join(state: &State<'_, '_>, a: &Value, b: &Value) -> Result<Value, Error> {
 }
 
 fn remainder(state: &State<'_, '_>, a: &Value, b: &Value) -> Result<Value, Error> {
-    if a.as_str().is_some() { format::with_percent(state, a, b) } else { usual(&REMAINDER, &[a, b]) }
+    if a.as_str().is_some() {
+        format::with_percent(state, a, b)
+    } else {
+        usual(&REMAINDER, &[a, b])
+    }
 }
 
 /// Each part of the subscript is a list, which is empty if a slice leaves that part out.

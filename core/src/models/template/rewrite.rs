@@ -2,14 +2,21 @@
 
 use minijinja::Environment;
 
-use super::{GENERATION, operators::{OPERATORS, SUBSCRIPT}};
+use super::{
+    GENERATION,
+    operators::{OPERATORS, SUBSCRIPT},
+};
 
 /// The arithmetic operators that bind less tightly than a filter or a power, the weakest first.
 const LEVELS: [&[&str]; 3] = [&["+", "-"], &["~"], &["*", "/", "//", "%"]];
 const BRACKETS: [(&str, &str); 3] = [("(", ")"), ("[", "]"), ("{", "}")];
 
 /// The source for the engine to compile, or the fault in the template's syntax.
-pub fn for_engine(name: &str, source: &str, environment: &Environment<'_>) -> Result<String, minijinja::Error> {
+pub fn for_engine(
+    name: &str,
+    source: &str,
+    environment: &Environment<'_>,
+) -> Result<String, minijinja::Error> {
     // Jinja reads every kind of line end as "\n".
     let source = with_known_tags(&source.replace("\r\n", "\n").replace('\r', "\n"));
     // After this, brackets are known to match and to nest no deeper than the engine allows.
@@ -194,7 +201,8 @@ fn joined(operands: &[(String, &str)], levels: &[&[&str]]) -> String {
     };
     let (mut out, mut operator, mut ends_in_filter) = (String::new(), "", false);
     for group in operands.split_inclusive(|it| weakest.contains(&it.1)) {
-        let (right, filter) = (joined(group, stronger), OPERATORS.iter().find(|it| it.0 == operator));
+        let (right, filter) =
+            (joined(group, stronger), OPERATORS.iter().find(|it| it.0 == operator));
         match filter {
             Some((_, name, _)) if ends_in_filter => out += &format!("|{name}({right})"),
             Some((_, name, _)) => out = format!(" ({out})|{name}({right})"),
