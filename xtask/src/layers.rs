@@ -70,7 +70,8 @@ fn exports(root: &Path) -> Result<Vec<(String, String)>> {
         }
         Ok(())
     }
-    let mut all = Vec::new();
+    // `#[macro_export]` puts it there.
+    let mut all = vec![("require".into(), "base".into())];
     for item in syn::parse_file(&fs::read_to_string(root)?)?.items {
         if let syn::Item::Use(import) = item {
             add(&import.tree, None, &mut all)?;

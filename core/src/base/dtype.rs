@@ -82,7 +82,14 @@ impl DType {
         }
     }
 
-    pub(crate) fn is_integer(self) -> bool {
+    /// The type in which kernels compute it: `f32` for every float, and `i32` for `u8` and `bool`.
+    #[must_use]
+    pub fn widened(self) -> Self {
+        self.lane().dtype()
+    }
+
+    /// Whether this is an integer type, which `bool` is not.
+    pub fn is_integer(self) -> bool {
         !self.is_float() && self != Self::Bool
     }
 
@@ -195,7 +202,8 @@ impl Scalar {
         }
     }
 
-    pub(crate) fn as_f64(self) -> f64 {
+    /// The nearest float. A truth value is 0 or 1.
+    pub fn as_f64(self) -> f64 {
         match self {
             Self::Bool(value) => f64::from(value),
             Self::Int(value) => value as f64,

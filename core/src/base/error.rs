@@ -126,6 +126,11 @@ impl Error {
         ErrorKind::Invalid { op, message: message.into() }.into()
     }
 
+    /// An [`ErrorKind::Context`], for so many tokens where the context holds only `limit`.
+    pub fn past_context(tokens: usize, limit: usize) -> Self {
+        ErrorKind::Context { tokens, limit }.into()
+    }
+
     /// What a kernel reports of a row that a table lacks.
     pub(crate) fn bad_index(index: i32, size: usize) -> Self {
         #[cfg(feature = "geometric")]
@@ -140,14 +145,26 @@ impl Error {
         matches!(self.kind(), ErrorKind::Index { .. } | ErrorKind::Data(_))
     }
 
+    /// The same as [`invalid`](Self::invalid), for a message that is yet to be formatted. It keeps
+    /// that code out of the caller.
     #[cold]
     #[inline(never)]
-    pub(crate) fn formatted(op: &'static str, message: std::fmt::Arguments<'_>) -> Self {
+    pub fn formatted(op: &'static str, message: std::fmt::Arguments<'_>) -> Self {
         Self::invalid(op, std::fmt::format(message))
     }
 }
 
-/// Returns an [`ErrorKind::Invalid`] unless the condition holds.
+/// Returns an [`ErrorKind::Invalid`] unless the condition holds. It takes the op's name, and a message
+/// as `format!` does.
+///
+/// ```
+/// fn head_size(width: usize, heads: usize) -> coracle::Result<usize> {
+///     coracle::require!(width % heads == 0, "attention", "{heads} heads do not divide {width}");
+///     Ok(width / heads)
+/// }
+/// assert_eq!(head_size(8, 3).unwrap_err().to_string(), "attention: 3 heads do not divide 8");
+/// ```
+#[macro_export]
 macro_rules! require {
     ($condition:expr, $op:expr, $($message:tt)+) => {{
         let holds: bool = $condition;

@@ -11,8 +11,8 @@ pub struct RngState {
 }
 
 impl RngState {
-    /// The next 64 bits of SplitMix64.
-    pub(crate) fn next(&mut self) -> u64 {
+    /// Draws 64 random bits on the host, with SplitMix64.
+    pub fn next_u64(&mut self) -> u64 {
         self.draws = self.draws.wrapping_add(1);
         let mut bits = self.seed.wrapping_add(self.draws.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

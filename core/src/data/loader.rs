@@ -79,9 +79,10 @@ impl<D: Dataset> DataLoader<D> {
     ) -> impl Iterator<Item = Result<D::Batch>> + use<D> {
         let mut order: Vec<usize> = (0..self.dataset.len()).collect();
         if let Some(seed) = self.seed {
-            let mut random = RngState { seed: RngState { seed, draws: epoch }.next(), draws: 0 };
+            let mut random =
+                RngState { seed: RngState { seed, draws: epoch }.next_u64(), draws: 0 };
             for last in (1..order.len()).rev() {
-                order.swap(last, (random.next() % (last as u64 + 1)) as usize);
+                order.swap(last, (random.next_u64() % (last as u64 + 1)) as usize);
             }
         }
         let (dataset, &Self { batch_size, rank, ranks, .. }) = (self.dataset.clone(), self);

@@ -33,7 +33,18 @@ impl Device {
         atomically(|| *lock(&self.0.random) = state);
     }
 
+    /// Runs `draw` with the generator at `state`, and then puts it back. No other thread draws
+    /// meanwhile, so `draw` should only call ops.
+    pub fn with_rng_state<T>(&self, state: RngState, draw: impl FnOnce() -> T) -> T {
+        atomically(|| {
+            let before = std::mem::replace(&mut *lock(&self.0.random), state);
+            let drawn = draw();
+            self.set_rng_state(before);
+            drawn
+        })
+    }
+
     pub(crate) fn next_random_key(&self) -> u64 {
-        atomically(|| lock(&self.0.random).next())
+        atomically(|| lock(&self.0.random).next_u64())
     }
 }

@@ -127,11 +127,7 @@ impl Checkpoint {
             }
             header = serde_json::from_value(json).map_err(corrupt)?;
         }
-        let mut tensors = BTreeMap::new();
-        for name in file.names() {
-            tensors.insert(name.into(), file.load(name, device).await?);
-        }
-        Ok(Self { tensors, header })
+        Ok(Self { tensors: file.load_all(device).await?, header })
     }
 
     /// The model's part.

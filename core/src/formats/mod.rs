@@ -17,17 +17,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub use checkpoint::Checkpoint;
 #[cfg(feature = "quantised")]
-pub use gguf::Gguf;
-pub(crate) use limits::{MAX_RANK, MAX_TENSORS, past_limit, stays_inside};
-#[cfg(all(feature = "arrays", feature = "onnx"))]
-pub(crate) use npy::npy_header;
+pub use gguf::{Gguf, GgufEntry};
+pub use limits::{MAX_RANK, MAX_TENSORS, past_limit, stays_inside};
 pub use safetensors::SafeTensors;
-#[cfg(any(feature = "onnx", feature = "quantised"))]
-pub(crate) use safetensors::refuse_lfs_pointer;
 #[cfg(feature = "arrays")]
 pub use {
     idx::read_idx,
-    npy::{Npz, read_npy, write_npy},
+    npy::{Npz, npy_header, read_npy, write_npy},
 };
 
 pub use crate::storage::Sink;
@@ -65,8 +61,9 @@ pub(crate) fn append(file: &mut Vec<u8>, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Reads a whole file, if it exists. Editors on Windows start text with a byte order mark.
-pub(crate) async fn read_text(
+/// The text of a whole file, if it exists, and the file itself, whose name an error can give. It drops
+/// the byte order mark with which editors on Windows start text.
+pub async fn read_text(
     files: &dyn Files,
     file: &str,
 ) -> Result<Option<(String, Arc<dyn ByteSource>)>> {
@@ -81,7 +78,7 @@ pub(crate) async fn read_text(
 }
 
 /// Parses a whole JSON file, if it exists.
-pub(crate) async fn read_json<T: serde::de::DeserializeOwned>(
+pub async fn read_json<T: serde::de::DeserializeOwned>(
     files: &dyn Files,
     file: &str,
 ) -> Result<Option<T>> {
@@ -89,9 +86,19 @@ pub(crate) async fn read_json<T: serde::de::DeserializeOwned>(
     serde_json::from_str(&text).map(Some).map_err(|error| damaged(source.name(), error))
 }
 
-pub(crate) fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {
+/// The error for a file that breaks its format. It advises getting the file again.
+pub fn damaged(name: &str, cause: impl std::fmt::Display) -> Error {
     Error::file(
         name,
         format!("the file is damaged ({cause}); delete it, and download or export it again"),
     )
+}
+
+/// Fails if a file that starts with these bytes is what Git LFS leaves in place of the weights.
+pub fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
+    if start.starts_with(b"version https://git-lfs") {
+        let message = "this is a Git LFS pointer and not the weights; run `git lfs pull`";
+        return Err(Error::file(name, message));
+    }
+    Ok(())
 }

@@ -115,12 +115,13 @@ pub async fn write_npy(tensor: &Tensor) -> Result<Vec<u8>> {
     let tensor = if is_lacking { tensor.to_dtype(DType::F32)? } else { tensor.clone() };
     let (Stored(kind, size), _) =
         NATIVE.iter().find(|(_, dtype)| *dtype == tensor.dtype()).expect("the others are listed");
-    let (letter, _) = KINDS.iter().find(|(_, it)| it == kind).expect("every kind is listed");
+    let (letter, _) = KINDS.iter().find(|(_, it)| it == kind).expect("bf16 was converted");
     Ok([npy_header(*letter, *size, tensor.shape())?, tensor.to_bytes().await?].concat())
 }
 
-/// All that comes before little-endian elements of a kind and size.
-pub(crate) fn npy_header(letter: char, size: usize, shape: &[usize]) -> Result<Vec<u8>> {
+/// All that an .npy file has before its little-endian elements, for types that tensors lack. NumPy's
+/// `int16` has the letter `i` and the size 2.
+pub fn npy_header(letter: char, size: usize, shape: &[usize]) -> Result<Vec<u8>> {
     let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
     let mut header =
         format!("{{'descr': '<{letter}{size}', 'fortran_order': False, 'shape': ({sizes}), }}")

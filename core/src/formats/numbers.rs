@@ -10,14 +10,17 @@ pub(super) enum Kind {
     Signed,
     Unsigned,
     Float,
+    /// The upper half of an f32.
+    BrainFloat,
 }
 
 /// The kind of number and its size in bytes, which is 1, 2, 4 or 8.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stored(pub Kind, pub usize);
 
-/// Those that coracle has too. bf16 is left to the one format that knows it.
-pub(super) const NATIVE: [(Stored, DType); 7] = [
+/// Those that coracle has too.
+pub(super) const NATIVE: [(Stored, DType); 8] = [
+    (Stored(Kind::BrainFloat, 2), DType::BF16),
     (Stored(Kind::Float, 4), DType::F32),
     (Stored(Kind::Float, 2), DType::F16),
     (Stored(Kind::Signed, 4), DType::I32),
@@ -28,6 +31,11 @@ pub(super) const NATIVE: [(Stored, DType); 7] = [
 ];
 
 impl Stored {
+    /// The dtype that holds the same bytes, if there is one.
+    pub fn dtype(self) -> Option<DType> {
+        NATIVE.iter().find(|(stored, _)| *stored == self).map(|&(_, dtype)| dtype)
+    }
+
     /// A tensor from little-endian elements. f64 becomes f32, with a warning that names the data,
     /// and the integers that coracle lacks become i32 or i64. An error says what the data holds.
     pub fn tensor(
@@ -38,7 +46,7 @@ impl Stored {
         device: &Device,
     ) -> Result<Tensor, String> {
         let (Self(kind, size), elements) = (self, bytes.chunks_exact(self.1));
-        let tensor = if let Some(&(_, dtype)) = NATIVE.iter().find(|(stored, _)| *stored == self) {
+        let tensor = if let Some(dtype) = self.dtype() {
             Tensor::from_source(Arc::new(bytes), 0, shape, dtype, device)
         } else if kind == Kind::Float {
             tracing::warn!("{name} holds f64 numbers, which are rounded to f32");

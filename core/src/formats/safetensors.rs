@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{
     Files, MAX_RANK, MAX_TENSORS, Sink, append, damaged,
     numbers::{Kind, Stored},
-    past_limit, read_json, stays_inside,
+    past_limit, read_json, refuse_lfs_pointer, stays_inside,
 };
-use crate::{ByteSource, DType, Device, Error, Result, Tensor, base::require};
+use crate::{ByteSource, Device, Error, Result, Tensor, base::require};
 
 const INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
@@ -18,15 +18,21 @@ const MAX_HEADER_BYTES: u64 = 100_000_000;
 const MAX_HEADER_VALUES: usize = 4 * MAX_TENSORS;
 const METADATA_KEY: &str = "__metadata__";
 
-const DTYPES: [(&str, DType); 8] = [
-    ("F32", DType::F32),
-    ("F16", DType::F16),
-    ("BF16", DType::BF16),
-    ("I32", DType::I32),
-    ("I64", DType::I64),
-    ("U32", DType::U32),
-    ("U8", DType::U8),
-    ("BOOL", DType::Bool),
+/// The format's types that can be read.
+const TYPES: [(&str, Stored); 13] = [
+    ("BF16", Stored(Kind::BrainFloat, 2)),
+    ("F16", Stored(Kind::Float, 2)),
+    ("F32", Stored(Kind::Float, 4)),
+    ("F64", Stored(Kind::Float, 8)),
+    ("I8", Stored(Kind::Signed, 1)),
+    ("I16", Stored(Kind::Signed, 2)),
+    ("I32", Stored(Kind::Signed, 4)),
+    ("I64", Stored(Kind::Signed, 8)),
+    ("U8", Stored(Kind::Unsigned, 1)),
+    ("U16", Stored(Kind::Unsigned, 2)),
+    ("U32", Stored(Kind::Unsigned, 4)),
+    ("U64", Stored(Kind::Unsigned, 8)),
+    ("BOOL", Stored(Kind::Bool, 1)),
 ];
 
 #[derive(Deserialize, Serialize)]
@@ -47,6 +53,7 @@ pub struct SafeTensors {
     name: String,
     entries: BTreeMap<String, Entry>,
     metadata: BTreeMap<String, String>,
+    refuses_f64: bool,
 }
 
 impl SafeTensors {
@@ -89,7 +96,7 @@ impl SafeTensors {
             entries.insert(tensor, Entry { header, source: source.clone(), start });
         }
         check_extents(&name, &entries, data_start, size)?;
-        Ok(Self { name, entries, metadata: metadata.unwrap_or_default() })
+        Ok(Self { name, entries, metadata: metadata.unwrap_or_default(), refuses_f64: false })
     }
 
     /// Opens `model.safetensors`, or else the files that `model.safetensors.index.json` lists.
@@ -102,8 +109,8 @@ impl SafeTensors {
                            weights to safetensors, as transformers' save_pretrained does";
             Error::file(files.name(), message)
         })?;
-        let mut all =
-            Self { name: files.name().into(), entries: BTreeMap::new(), metadata: BTreeMap::new() };
+        let (entries, metadata) = Default::default();
+        let mut all = Self { name: files.name().into(), entries, metadata, refuses_f64: false };
         for file in shards {
             let missing = || {
                 Error::file(files.name(), format!("the shard {file} is missing; download it again"))
@@ -160,39 +167,40 @@ impl SafeTensors {
         let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
         let refuse =
             |problem: String| Error::file(source.name(), format!("tensor {name} {problem}"));
-        if let Some(&(_, dtype)) = DTYPES.iter().find(|(text, _)| *text == header.dtype) {
+        let dtype = &header.dtype;
+        let stored = stored_as(dtype).ok_or_else(|| {
+            refuse(format!("has dtype {dtype}, which is not supported; use 16- or 32-bit weights"))
+        })?;
+        if let Some(dtype) = stored.dtype() {
             return Tensor::from_source(source.clone(), *start, &header.shape, dtype, device);
         }
-        let (Some(size), Some(letter)) = (element_size(&header.dtype), header.dtype.chars().next())
-        else {
-            let dtype = &header.dtype;
-            return Err(refuse(format!(
-                "has dtype {dtype}, which is not supported; use 16- or 32-bit weights"
-            )));
-        };
-        let kind = match letter {
-            'F' => Kind::Float,
-            'I' => Kind::Signed,
-            _ => Kind::Unsigned,
-        };
+        if self.refuses_f64 && stored.0 == Kind::Float {
+            let problem =
+                "is in double precision (F64), which is not supported; save it in float32";
+            return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
+        }
         let bytes = source
             .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
             .await?
             .into_owned();
         source.check_unchanged()?;
         let label = format!("{}: tensor {name}", source.name());
-        Stored(kind, size).tensor(&label, bytes, &header.shape, device).map_err(refuse)
+        stored.tensor(&label, bytes, &header.shape, device).map_err(refuse)
     }
 
-    /// The same for the weights of a model, which refuses `f64` since it would be computed in `f32`.
-    #[cfg(feature = "models")]
-    pub(crate) async fn load_weight(&self, name: &str, device: &Device) -> Result<Tensor> {
-        if self.entries.get(name).is_some_and(|it| it.header.dtype == "F64") {
-            let problem =
-                "is in double precision (F64), which is not supported; save it in float32";
-            return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
+    /// Every tensor by its name, as [`load`](Self::load) gives it.
+    pub async fn load_all(&self, device: &Device) -> Result<BTreeMap<String, Tensor>> {
+        let mut tensors = BTreeMap::new();
+        for name in self.names() {
+            tensors.insert(name.into(), self.load(name, device).await?);
         }
-        self.load(name, device).await
+        Ok(tensors)
+    }
+
+    /// Makes it an error to load an `f64` tensor, for a model that must not lose precision.
+    #[must_use]
+    pub fn refusing_f64(self) -> Self {
+        Self { refuses_f64: true, ..self }
     }
 
     /// The bytes of a file that holds these tensors.
@@ -219,7 +227,7 @@ impl SafeTensors {
         let mut end = 0;
         for &(name, tensor) in &tensors {
             let lacking = || format!("{name} is {}, which safetensors lacks", tensor.dtype());
-            let (dtype, _) = (DTYPES.iter().find(|(_, it)| *it == tensor.dtype()))
+            let (dtype, _) = (TYPES.iter().find(|(_, it)| it.dtype() == Some(tensor.dtype())))
                 .ok_or_else(|| Error::invalid("serialize", lacking()))?;
             let data_offsets = [end, end + tensor.dtype().bytes(tensor.numel())];
             let header =
@@ -238,22 +246,8 @@ impl SafeTensors {
     }
 }
 
-fn element_size(dtype: &str) -> Option<usize> {
-    match dtype {
-        "BOOL" | "U8" | "I8" => Some(1),
-        "F16" | "BF16" | "U16" | "I16" => Some(2),
-        "F32" | "U32" | "I32" => Some(4),
-        "F64" | "U64" | "I64" => Some(8),
-        _ => None,
-    }
-}
-
-pub(crate) fn refuse_lfs_pointer(name: &str, start: &[u8]) -> Result<()> {
-    if start.starts_with(b"version https://git-lfs") {
-        let message = "this is a Git LFS pointer and not the weights; run `git lfs pull`";
-        return Err(Error::file(name, message));
-    }
-    Ok(())
+fn stored_as(dtype: &str) -> Option<Stored> {
+    TYPES.iter().find(|(name, _)| *name == dtype).map(|&(_, stored)| stored)
 }
 
 fn truncated(name: &str, size: u64, needed: u64) -> Error {
@@ -279,7 +273,7 @@ fn check_extents(
         };
         if *from != end
             || to < from
-            || element_size(dtype).is_some_and(|size| bytes(size) != to - from)
+            || stored_as(dtype).is_some_and(|Stored(_, size)| bytes(size) != to - from)
         {
             let cause = format!(
                 "its header is corrupt: {tensor} is {dtype} {shape:?} at bytes {from} to {to}"

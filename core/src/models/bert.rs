@@ -7,8 +7,8 @@ use serde::Deserialize;
 use super::{Adapted, Weights};
 use crate::{
     AttentionOptions, Result, Tensor,
-    base::require,
     nn::{Activation, Embedding, Layer, LayerNorm, Linear, Parameter},
+    require,
 };
 
 #[derive(Deserialize)]

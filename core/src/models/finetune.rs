@@ -13,9 +13,9 @@ use super::{
 use crate::{
     ClassOptions, DType, Reduction, Result, Tensor,
     autograd::checkpoint,
-    base::require,
     formats::{SafeTensors, Sink},
     nn::{Module, Parameter, Visitor},
+    require,
 };
 
 /// The trainable side of a language model: all of its weights, or a LoRA adapter. They are f32.
@@ -137,7 +137,7 @@ impl Finetuning {
         }
         let mut losses = Vec::new();
         for (hidden, targets) in hidden.split(chunk, 0)?.iter().zip(targets.split(chunk, 0)?) {
-            losses.extend(checkpoint(|| Ok([loss(&hidden.with_prompt_gradient(), &targets)?]))?);
+            losses.extend(checkpoint(|| Ok([loss(&hidden.with_early_gradient(), &targets)?]))?);
         }
         Tensor::stack(&losses, 0)?.sum((), false)
     }

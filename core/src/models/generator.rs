@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress};
-use crate::{ErrorKind, Result, Tensor, base::require, eval};
+use crate::{ErrorKind, Result, Tensor, eval, require};
 
 /// The caches of a batch grow together, and by less than a lone one, since each step may move them.
 const BATCH_CHUNK: usize = 64;

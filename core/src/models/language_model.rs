@@ -16,7 +16,7 @@ use super::{
     store::{Layout, Store},
     weights::Adaptable,
 };
-use crate::{Device, ErrorKind, Result, Tensor, base::require, formats::Files};
+use crate::{Device, ErrorKind, Result, Tensor, formats::Files, require};
 
 /// The key under which the config of a quantised copy has the name of its original.
 pub(super) const ORIGINAL: &str = "coracle_original";
@@ -228,8 +228,7 @@ impl LanguageModel {
     }
 
     pub(super) fn check_context(&self, tokens: usize) -> Result<()> {
-        let limit = self.context_len();
-        if tokens > limit { Err(ErrorKind::Context { tokens, limit }.into()) } else { Ok(()) }
+        super::check_context(tokens, self.context_len())
     }
 
     /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.

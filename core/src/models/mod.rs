@@ -62,6 +62,10 @@ pub use sampling::Sampling;
 pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
 pub use weights::Weights;
 
+fn check_context(tokens: usize, limit: usize) -> crate::Result<()> {
+    if tokens > limit { Err(crate::Error::past_context(tokens, limit)) } else { Ok(()) }
+}
+
 fn not_finite() -> crate::Error {
     let message =
         "the model's output is not finite, so its weights are corrupt; download them again";

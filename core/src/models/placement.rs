@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::LanguageModel;
-use crate::{
-    DType, Device, DeviceKind, Result, Tensor,
-    base::{MIB, require},
-};
+use crate::{ByteSize, DType, Device, DeviceKind, Result, Tensor, require};
 
 /// The block that a weight, or an adapter's tensor, belongs to.
 pub(super) fn block_of(name: &str) -> Option<usize> {
@@ -17,7 +14,7 @@ pub(super) fn block_of(name: &str) -> Option<usize> {
 fn room(device: &Device) -> u64 {
     let stats = device.stats();
     let free = stats.budget.unwrap_or(u64::MAX).saturating_sub(stats.allocated);
-    let for_activations = (free / 8).min(512 * MIB);
+    let for_activations = (free / 8).min(ByteSize::mib(512).0);
     free - for_activations
 }
 

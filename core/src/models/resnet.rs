@@ -7,9 +7,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::store::Store;
 use crate::{
     ConvOptions, DType, Device, Error, ErrorKind, PoolOptions, Result, Tensor,
-    base::require,
     formats::{Files, read_json},
     nn::{BatchNorm, Conv2d, Layer, Linear, Module, Visitor},
+    require,
 };
 
 #[derive(Deserialize)]

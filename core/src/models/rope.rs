@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Device, Error, Result, Tensor, base::require};
+use crate::{Device, Error, Result, Tensor, require};
 
 /// The keys of a config.json that describe a [`Rope`]. Make it a `#[serde(flatten)]` field of a config.
 #[derive(Debug, Deserialize)]

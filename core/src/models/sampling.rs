@@ -1,7 +1,7 @@
 //! Choosing a token from logits, on the device: only the token is read back.
 
 use super::generation::Narrowing;
-use crate::{Result, RngState, Tensor, base::require};
+use crate::{Result, RngState, Tensor, require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
 ///
@@ -46,8 +46,8 @@ impl Sampling {
         let mut forked = self.clone();
         if number > 0 {
             // Mixing twice keeps the new seed from being one of the old seed's draws.
-            let seed = RngState { seed: self.state.seed, draws: number }.next();
-            forked.state.seed = RngState { seed, draws: 0 }.next();
+            let seed = RngState { seed: self.state.seed, draws: number }.next_u64();
+            forked.state.seed = RngState { seed, draws: 0 }.next_u64();
         }
         forked
     }
@@ -62,7 +62,7 @@ impl Sampling {
         let token = if self.is_greedy() {
             logits.argmax(0, false)?
         } else {
-            let uniform = (self.state.next() >> 40) as f64 / f64::from(1 << 24);
+            let uniform = (self.state.next_u64() >> 40) as f64 / f64::from(1 << 24);
             self.draw(&logits.sub(&highest)?, uniform, usual)?
         };
         highest.isfinite()?.where_cond(token, -1)

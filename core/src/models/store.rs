@@ -67,13 +67,13 @@ impl Store {
         if let Some(named) = files.weights(device) {
             return Ok(Self::of(files.name(), named?, None));
         }
-        Self::read(files.name(), &SafeTensors::open_model(files).await?, device).await
+        Self::read(files.name(), SafeTensors::open_model(files).await?, device).await
     }
 
-    pub async fn read(model: &str, checkpoint: &SafeTensors, device: &Device) -> Result<Self> {
-        let mut tensors = BTreeMap::new();
+    pub async fn read(model: &str, checkpoint: SafeTensors, device: &Device) -> Result<Self> {
+        let (checkpoint, mut tensors) = (checkpoint.refusing_f64(), BTreeMap::new());
         for name in checkpoint.names() {
-            tensors.insert(name.into(), checkpoint.load_weight(name, device).await);
+            tensors.insert(name.into(), checkpoint.load(name, device).await);
         }
         Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
     }

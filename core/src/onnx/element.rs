@@ -64,6 +64,16 @@ impl ElementType {
         TYPES.iter().find(|it| it.1 == number).map(|it| it.0).ok_or_else(|| name_of(number))
     }
 
+    /// The type whose bytes its tensors have.
+    pub(super) fn held_as(self) -> Self {
+        match self {
+            Self::F64 => Self::F32,
+            Self::I8 | Self::I16 | Self::U16 => Self::I32,
+            Self::U64 => Self::I64,
+            _ => self,
+        }
+    }
+
     pub(super) fn size(self) -> usize {
         TYPES[self as usize].2
     }

@@ -19,16 +19,6 @@ pub(super) fn strides_of(shape: &[usize]) -> Vec<i64> {
     (1..=shape.len()).map(|rest| shape[rest..].iter().product::<usize>() as i64).collect()
 }
 
-pub(super) fn broadcast(a: &[usize], b: &[usize]) -> Result<Vec<usize>> {
-    let size = |shape: &[usize], back: usize| shape.iter().rev().nth(back).copied().unwrap_or(1);
-    let common = |back| match (size(a, back), size(b, back)) {
-        (1, other) | (other, 1) => Ok(other),
-        (one, other) if one == other => Ok(one),
-        _ => Err(refusal!("the shapes {a:?} and {b:?} do not broadcast")),
-    };
-    (0..a.len().max(b.len())).rev().map(common).collect()
-}
-
 pub(super) fn is_small(shape: &[usize]) -> bool {
     shape.iter().fold(1usize, |count, &size| count.saturating_mul(size.max(1))) <= MAX_KNOWN
 }
@@ -54,15 +44,11 @@ impl Known {
         Some(Self { shape: shape.into(), numbers: Arc::new(numbers) })
     }
 
-    pub async fn read(tensor: &Tensor) -> Result<Self> {
-        // Truth values become integers.
-        let dtype =
-            if tensor.dtype() == DType::Bool { DType::U8 } else { tensor.dtype().computed() };
-        let bytes = tensor.detach().to_dtype(dtype)?.to_bytes().await?;
-        Ok(Self::new(
-            tensor.shape(),
-            bytes.chunks(dtype.size()).map(|it| Scalar::decode(it, dtype)),
-        ))
+    /// Truth values become integers.
+    pub async fn read(tensor: &Tensor, element: ElementType) -> Result<Self> {
+        let bytes = tensor.detach().to_dtype(element.dtype())?.to_bytes().await?;
+        let known = Self::decode(&bytes, element.held_as(), tensor.shape());
+        Ok(known.expect("no tensor has a uint64"))
     }
 
     pub fn ints(&self) -> Vec<i64> {
@@ -102,15 +88,25 @@ impl Known {
     }
 
     pub fn tensor(&self, element: ElementType, device: &Device) -> Result<Tensor> {
-        let (dtype, lane) = (element.dtype(), element.dtype().lane().dtype());
-        let mut bytes = Vec::with_capacity(lane.size() * self.numbers.len());
-        for number in self.numbers.iter() {
-            // Only a double can be inexact.
-            bytes.extend(&number.encode_exactly(lane).ok_or_else(super::no_double)?[..lane.size()]);
-        }
-        if self.shape.is_empty() && element.is_float() {
-            return Tensor::full((), self.numbers[0], dtype, device);
-        }
-        Tensor::from_source(Arc::new(bytes), 0, &self.shape, lane, device)?.to_dtype(dtype)
+        let (dtype, shape) = (element.dtype(), &self.shape[..]);
+        let wide = match dtype.widened() {
+            DType::I32 => Tensor::from_vec(self.ints_as::<i32>(dtype)?, shape, device),
+            DType::U32 => Tensor::from_vec(self.ints_as::<u32>(dtype)?, shape, device),
+            DType::I64 => Tensor::from_vec(self.ints(), shape, device),
+            _ if shape.is_empty() => Tensor::full((), self.singles()?[0], dtype, device),
+            _ => Tensor::from_vec(self.singles()?, shape, device),
+        };
+        wide?.to_dtype(dtype)
+    }
+
+    fn ints_as<T: TryFrom<i64>>(&self, dtype: DType) -> Result<Vec<T>> {
+        let narrow = |it| T::try_from(it).map_err(|_| refusal!("{it} does not fit in {dtype}"));
+        self.ints().into_iter().map(narrow).collect()
+    }
+
+    /// Only a double can be inexact.
+    fn singles(&self) -> Result<Vec<f32>> {
+        let exact = |it: f64| (f64::from(it as f32) == it || it.is_nan()).then_some(it as f32);
+        self.floats().into_iter().map(|it| exact(it).ok_or_else(super::no_double)).collect()
     }
 }

@@ -3,11 +3,11 @@
 
 use super::{
     ElementType,
-    known::broadcast,
-    run::Context,
+    known::Known,
+    run::{Context, lock},
     value::{Data, Value},
 };
-use crate::{AttentionOptions, DType, Result, Tensor, base::lock};
+use crate::{AttentionOptions, DType, Result, Tensor};
 
 /// A score with this added has no weight, whatever it was.
 const HIDING: f64 = -1e9;
@@ -16,9 +16,30 @@ const MAX_SEPARATE: usize = 16;
 
 /// Query `t` sees the keys up to `position + t`, among the first `keys`.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Sight {
+struct Sight {
     keys: usize,
     position: usize,
+}
+
+/// A mask over so many keys, with a sight for each of its examples if they all have one.
+struct Inspected {
+    mask: Value,
+    keys: usize,
+    sights: Option<Vec<Sight>>,
+}
+
+/// The layers of a model share their masks, so each is looked at once. A decoder may take turns with
+/// one on the host and one on the device.
+#[derive(Default)]
+pub(super) struct LastMasks {
+    on_host: Option<Inspected>,
+    on_device: Option<Inspected>,
+}
+
+impl Inspected {
+    fn is_of(&self, mask: &Value, keys: usize) -> bool {
+        self.mask.is(mask) && self.keys == keys
+    }
 }
 
 /// `rows` has, for each query or for all at once, whether it sees each key.
@@ -32,13 +53,25 @@ fn sight_of(rows: &[bool], keys: usize) -> Option<Sight> {
     rows.iter().enumerate().all(is_as_said).then_some(sight)
 }
 
+/// For a mask of [examples, 1, queries, keys].
+fn sights_on_host(mask: &Known, element: ElementType) -> Option<Vec<Sight>> {
+    let sees = |it: f64| match element {
+        ElementType::Bool => Some(it != 0.0),
+        _ => (it == 0.0 || it <= HIDING).then_some(it == 0.0),
+    };
+    let seen = mask.floats().into_iter().map(sees).collect::<Option<Vec<_>>>()?;
+    let (queries, keys) = (mask.shape[2], mask.shape[3]);
+    seen.chunks(queries * keys).map(|it| sight_of(it, keys)).collect()
+}
+
 /// The same on the device, for a mask of [examples, queries, keys].
 async fn sights_on_device(mask: &Tensor) -> Result<Option<Vec<Sight>>> {
     let (sees, hides) = match mask.dtype() {
         DType::Bool => (mask.clone(), mask.logical_not()?),
-        _ => (mask.eq(0)?, mask.widened()?.le(HIDING)?),
+        _ => (mask.eq(0)?, mask.to_dtype(mask.dtype().widened())?.le(HIDING)?),
     };
-    let [first, last] = [0, -1].map(|row| sees.narrow(1, row, 1)?.count(2, true));
+    let [first, last] =
+        [0, -1].map(|row| sees.narrow(1, row, 1)?.sum(2, true)?.to_dtype(DType::I32));
     let [queries, keys] = [1, 2].map(|dim| Tensor::arange(mask.shape()[dim], mask.device()));
     let (first, last) = (first?, last?);
     let is_in_sight = keys?.lt(first.add(queries?.unsqueeze(1)?)?.minimum(&last)?)?;
@@ -50,45 +83,41 @@ async fn sights_on_device(mask: &Tensor) -> Result<Option<Vec<Sight>>> {
     Ok(numbers.chunks(2).map(sight).collect())
 }
 
-/// Has the device look at a mask. That takes a read, but the layers of a model share one mask.
+/// Has the device look at a mask, which takes a read.
 pub(super) async fn inspect(mask: &Value, context: &Context<'_>) -> Result<()> {
     let Data::Tensor(tensor) = &mask.data else { return Ok(()) };
-    let is_last = lock(&context.last_mask).as_ref().is_some_and(|(it, _)| it.is(tensor));
+    let shape = Tensor::broadcast_shapes(mask.shape(), [1; 4])?;
+    let &[examples, 1, queries @ (1..), keys @ (2..)] = &shape[..] else { return Ok(()) };
+    let is_last =
+        lock(&context.last_masks).on_device.as_ref().is_some_and(|it| it.is_of(mask, keys));
     if is_last || tensor.requires_grad() {
         return Ok(());
     }
-    let &[examples, 1, queries @ (1..), keys @ (2..)] = &broadcast(mask.shape(), &[1; 4])?[..]
-    else {
-        return Ok(());
-    };
     let sights = sights_on_device(&tensor.reshape([examples, queries, keys])?).await?;
-    *lock(&context.last_mask) = Some((tensor.clone(), sights));
+    lock(&context.last_masks).on_device = Some(Inspected { mask: mask.clone(), keys, sights });
     Ok(())
 }
 
 /// One for each example, or one for all.
 fn sights(mask: &Value, scores: [usize; 4], context: &Context<'_>) -> Option<Vec<Sight>> {
-    let shape = broadcast(mask.shape(), &[1, 1, 1, scores[3]]).ok()?;
-    if shape.get(1) != Some(&1) || broadcast(&shape, &scores).ok()? != scores || shape.contains(&0)
-    {
+    let keys = scores[3];
+    let shape = Tensor::broadcast_shapes(mask.shape(), [1, 1, 1, keys]).ok()?;
+    let fits = Tensor::broadcast_shapes(&shape, scores).ok()? == scores;
+    if shape.get(1) != Some(&1) || !fits || shape.contains(&0) {
         return None;
     }
-    let sees = |it: f64| match mask.element {
-        ElementType::Bool => Some(it != 0.0),
-        _ => (it == 0.0 || it <= HIDING).then_some(it == 0.0),
-    };
-    let sights = match &mask.data {
+    let mut last = lock(&context.last_masks);
+    let inspected = match &mask.data {
         Data::Known(known) => {
-            let seen =
-                known.expand(&shape).floats().into_iter().map(sees).collect::<Option<Vec<_>>>()?;
-            seen.chunks(shape[2] * shape[3])
-                .map(|it| sight_of(it, shape[3]))
-                .collect::<Option<_>>()?
+            last.on_host.take_if(|it| !it.is_of(mask, keys));
+            last.on_host.get_or_insert_with(|| {
+                let sights = sights_on_host(&known.expand(&shape), mask.element);
+                Inspected { mask: mask.clone(), keys, sights }
+            })
         }
-        Data::Tensor(tensor) => {
-            lock(&context.last_mask).clone().filter(|(it, _)| it.is(tensor))?.1?
-        }
+        Data::Tensor(_) => last.on_device.as_ref().filter(|it| it.is_of(mask, keys))?,
     };
+    let sights = inspected.sights.clone()?;
     if sights.iter().all(|it| *it == sights[0]) {
         return Some(vec![sights[0]]);
     }

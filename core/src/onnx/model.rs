@@ -121,7 +121,7 @@ impl Model {
             device: &self.device,
             opset: self.opset,
             is_from_pytorch: self.is_from_pytorch,
-            last_mask: Mutex::default(),
+            last_masks: Mutex::default(),
             draws: &self.draws,
             doubts: Mutex::default(),
         };

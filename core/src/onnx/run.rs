@@ -1,26 +1,25 @@
 //! Walks a graph and calls the tensor ops. They are lazy, so most models end as one program. It
 //! waits only where a shape or a branch depends on what the device computes.
 
-use std::sync::{Mutex, atomic::AtomicU64};
+use std::sync::{Mutex, MutexGuard, atomic::AtomicU64};
 
 use super::{
     constants::Constant,
     graph::{Graph, Node, Slot},
     known::Known,
-    masks::{Sight, inspect},
+    masks::{LastMasks, inspect},
     ops::{Call, Rule},
     patterns::Shortcut,
     value::{Data, Value},
 };
-use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, base::lock, formats::MAX_RANK};
+use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RANK};
 
 /// What the nodes of one run share.
 pub(super) struct Context<'a> {
     pub device: &'a Device,
     pub opset: i64,
     pub is_from_pytorch: bool,
-    /// The last that was inspected, with what was found.
-    pub last_mask: Mutex<Option<(Tensor, Option<Vec<Sight>>)>>,
+    pub last_masks: Mutex<LastMasks>,
     /// How often the model has drawn from a seed of its own.
     pub draws: &'a AtomicU64,
     /// Truth values that are read at the end, each with what is wrong if it is true.
@@ -31,6 +30,11 @@ pub(super) struct Run<'a> {
     pub context: Context<'a>,
     pub constants: &'a [Option<Constant>],
     pub values: Vec<Option<Value>>,
+}
+
+/// The parts of a context are locked only so that a run can move between threads.
+pub(super) fn lock<T>(part: &Mutex<T>) -> MutexGuard<'_, T> {
+    part.lock().expect("a panic ends the run")
 }
 
 impl Node {
@@ -57,7 +61,7 @@ impl Context<'_> {
         ensure!(value.numel() <= limit, "a setting has the shape {:?}", value.shape());
         let Data::Tensor(tensor) = &value.data else { return Ok(value.clone()) };
         self.settle_doubts().await?;
-        Ok(Value::known(value.element, Known::read(tensor).await?))
+        Ok(Value::known(value.element, Known::read(tensor, value.element).await?))
     }
 
     pub async fn settle_doubts(&self) -> Result<()> {
@@ -112,8 +116,7 @@ impl Run<'_> {
             }
             inputs.push(value);
         }
-        let own_mask =
-            node.inputs.get(3).copied().flatten().filter(|_| node.op.name == "Attention");
+        let own_mask = node.op.mask().and_then(|at| *node.inputs.get(at)?);
         for slot in node.shortcuts.iter().filter_map(Shortcut::mask).chain(own_mask) {
             inspect(&self.get(slot)?, &self.context).await?;
         }

@@ -1,8 +1,10 @@
 //! What flows along the edges of a graph, and the moves that work on the host as on the device.
 
+use std::sync::Arc;
+
 use super::{
     ElementType,
-    known::{Known, broadcast, is_small, strides_of},
+    known::{Known, is_small, strides_of},
 };
 use crate::{Device, Result, Scalar, Tensor, formats::MAX_RANK};
 
@@ -70,6 +72,16 @@ impl Value {
         self.shape().iter().product()
     }
 
+    /// Whether one is a clone of the other.
+    pub fn is(&self, other: &Self) -> bool {
+        let shares_data = match (&self.data, &other.data) {
+            (Data::Known(a), Data::Known(b)) => Arc::ptr_eq(&a.numbers, &b.numbers),
+            (Data::Tensor(a), Data::Tensor(b)) => a.is(b),
+            _ => false,
+        };
+        shares_data && self.element == other.element && self.shape() == other.shape()
+    }
+
     pub fn as_known(&self) -> Option<&Known> {
         if let Data::Known(known) = &self.data { Some(known) } else { None }
     }
@@ -113,7 +125,7 @@ impl Value {
     }
 
     pub fn expand(&self, shape: &[usize], device: &Device) -> Result<Self> {
-        let shape = broadcast(self.shape(), shape)?;
+        let shape = Tensor::broadcast_shapes(self.shape(), shape)?;
         self.fit_for(&shape, device)?.moved(|it| it.expand(&shape), |it| it.expand(&shape))
     }
 

@@ -3,11 +3,11 @@
 
 use std::ops::Range;
 
-use crate::{BoxFuture, ByteSource, Error, Result, base::MIB, formats::past_limit};
+use crate::{BoxFuture, ByteSize, ByteSource, Error, Result, formats::past_limit};
 
 /// A model with 7 billion weights has about 200,000.
 const MAX_FIELDS: usize = 1 << 21;
-const MAX_TEXT_BYTES: u64 = 32 * MIB;
+const MAX_TEXT_BYTES: u64 = ByteSize::mib(32).0;
 /// A graph in a node takes three levels.
 const MAX_DEPTH: usize = 64;
 const WINDOW_BYTES: u64 = 1 << 14;

@@ -44,8 +44,8 @@ pub(crate) fn check_sources<'a>(sources: impl Iterator<Item = &'a dyn ByteSource
 
 impl dyn ByteSource + '_ {
     /// Reads a range, and trusts neither the caller's range nor the source's answer.
-    pub(crate) async fn read_exact(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
-        if range.end <= self.size() {
+    pub async fn read_exact(&self, range: Range<u64>) -> Result<Cow<'_, [u8]>> {
+        if range.start <= range.end && range.end <= self.size() {
             let bytes = self.read(range.clone()).await?;
             if bytes.len() as u64 == range.end - range.start {
                 return Ok(bytes);

@@ -51,10 +51,10 @@ fn from_corner(
         let own = |it: &mut Tensor| match it.shape()[axis] {
             // Each block passes a shared operand on, so that its gradient is a running sum.
             1 => {
-                *it = it.with_prompt_gradient();
+                *it = it.with_early_gradient();
                 it.clone()
             }
-            _ => it.sliced(axis, start, step.min(size - start), 1).with_prompt_gradient(),
+            _ => it.sliced(axis, start, step.min(size - start), 1).with_early_gradient(),
         };
         let own: Vec<_> = operands.iter_mut().map(own).collect();
         let result = from_corner(&own, sizes, &[corner, &[start]].concat(), block)?;
@@ -66,9 +66,11 @@ fn from_corner(
 }
 
 impl Tensor {
-    /// The same tensor, whose gradient is computed as soon as it is whole. Fused with what joins the
-    /// blocks' gradients, it would run at the end, and hold on to its block's intermediates until then.
-    pub(crate) fn with_prompt_gradient(&self) -> Self {
+    /// The same tensor, whose gradient is computed as soon as it is whole. Use it on each part of
+    /// a tensor that is [split](Self::split) to save memory. Fused with what joins the parts' gradients,
+    /// a part's would run at the end, and hold on to its intermediates until then.
+    #[must_use]
+    pub fn with_early_gradient(&self) -> Self {
         self.clone().record_stateless(&[self], |grad, _| {
             grad.node().keep_unfused();
             Ok(grad.clone())

@@ -150,6 +150,12 @@ pub(super) fn wrap(position: i64, count: usize) -> Option<usize> {
 }
 
 impl Tensor {
+    /// The shape that tensors of these two shapes broadcast to.
+    pub fn broadcast_shapes(a: impl Ints, b: impl Ints) -> Result<Vec<usize>> {
+        const OP: &str = "broadcast_shapes";
+        Ok(broadcast_shapes(OP, &sizes_from(OP, &a)?, &sizes_from(OP, &b)?)?.into_vec())
+    }
+
     fn axis_among(&self, op: &'static str, dim: i64, count: usize) -> Result<usize> {
         wrap(dim, count).ok_or_else(|| {
             Error::invalid(

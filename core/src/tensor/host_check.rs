@@ -32,8 +32,9 @@ impl HostCheck {
 }
 
 impl Tensor {
-    /// Its elements, if they are integers and the host has them.
-    pub(crate) fn host_integers(&self) -> Option<Vec<i64>> {
+    /// Its elements, if they are integers that the host has already, as after [`from_vec`](Self::from_vec).
+    /// It runs nothing and waits for nothing.
+    pub fn host_integers(&self) -> Option<Vec<i64>> {
         let value = self.node().value().filter(|it| it.dtype.is_integer())?;
         let (bytes, size) = (value.host_bytes()?, value.dtype.size());
         let element = |at: usize| Scalar::decode(&bytes[size * at..][..size], value.dtype).as_i64();

@@ -158,8 +158,20 @@ impl Tensor {
         pooled?.to_dtype(self.dtype().computed())
     }
 
-    /// Weighted sums along an axis. Places outside it are clamped.
-    pub(crate) fn resampled(&self, axis: usize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
+    /// Weighted sums along a dimension, for a filter that [`interpolate`](Self::interpolate) lacks.
+    /// Each position of the result lists the places that it reads, with their weights. A place outside
+    /// the dimension is clamped. Integers stay exact if each result copies one place, with a weight of 1.
+    pub fn resample(&self, dim: isize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
+        let axis = self.axis("resample", dim)?;
+        require!(
+            self.shape()[axis] > 0 && !results.iter().any(Vec::is_empty),
+            "resample",
+            "each result must read a place, and dimension {dim} of {self:?} must have one"
+        );
+        self.resampled(axis, results)
+    }
+
+    fn resampled(&self, axis: usize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
         let (size, width) = (self.shape()[axis], results.iter().map(Vec::len).max().unwrap_or(1));
         // The pager cannot know that a lookup stays near its own place, and would pair every tile with
         // every shard. So a large plane goes in bands.
@@ -170,9 +182,9 @@ impl Tensor {
             return self.resampled_band(axis, &results, width, 0);
         }
         let band = |results: &[Vec<(i64, f32)>]| {
-            let ends =
-                [results[0][0], results[results.len() - 1].last().copied().unwrap_or_default()];
-            let [first, last] = ends.map(|(place, _)| place.clamp(0, size as i64 - 1) as usize);
+            let places = results.iter().flatten().map(|(place, _)| *place);
+            let [first, last] = [places.clone().min(), places.max()]
+                .map(|place| place.unwrap_or(0).clamp(0, size as i64 - 1) as usize);
             self.sliced(axis, first, last + 1 - first, 1).resampled_band(
                 axis,
                 results,
@@ -196,12 +208,13 @@ impl Tensor {
         let tap =
             |taps: &[(i64, f32)], at: usize| taps.get(at).copied().unwrap_or((taps[0].0, 0.0));
         let all = results.iter().flat_map(|taps| (0..width).map(|at| tap(taps, at)));
-        let (places, weights): (Vec<i32>, Vec<f32>) =
-            all.map(|(place, weight)| ((place - first).clamp(0, last) as i32, weight)).unzip();
+        let (places, weights): (Vec<i32>, Vec<f32>) = all
+            .map(|(place, weight)| (place.saturating_sub(first).clamp(0, last) as i32, weight))
+            .unzip();
         let count = places.len();
         let picked =
             self.index_select(axis as isize, &Self::from_vec(places, count, &self.0.device)?)?;
-        if width == 1 {
+        if width == 1 && weights.iter().all(|&it| it == 1.0) {
             return Ok(picked);
         }
         let weights = Self::from_vec(weights, count, &self.0.device)?.along(axis, self.ndim())?;

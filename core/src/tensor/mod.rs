@@ -115,9 +115,8 @@ impl WeakTensor {
 }
 
 impl Tensor {
-    /// Whether one is a clone of the other.
-    #[cfg(feature = "onnx")]
-    pub(crate) fn is(&self, other: &Self) -> bool {
+    /// Whether one is a clone of the other, like Python's `is`. It compares no elements.
+    pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 

@@ -35,7 +35,7 @@ fn add_dispatch(program: &mut Program, reads: &[usize], write: usize) {
 /// Some of its dispatches update a buffer in place.
 fn random_program(seed: u64, dispatches: usize) -> Program {
     let mut random = RngState { seed, draws: 0 };
-    let mut below = |bound: usize| (random.next() % bound as u64) as usize;
+    let mut below = |bound: usize| (random.next_u64() % bound as u64) as usize;
     let mut program = Program::default();
     for _ in 0..dispatches {
         let count = program.buffers.len();

@@ -25,8 +25,23 @@ pub struct Gguf {
     entries: BTreeMap<String, (Description, Arc<dyn ByteSource>)>,
 }
 
-/// A tensor's file, its offset there, its shape and its dtype.
-type Location<'a> = (Arc<dyn ByteSource>, u64, &'a [usize], DType);
+/// Where a tensor of a [`Gguf`] lies, and how it is stored.
+#[non_exhaustive]
+pub struct GgufEntry<'a> {
+    /// The part that holds it.
+    pub source: Arc<dyn ByteSource>,
+    /// Its first byte there.
+    pub offset: u64,
+    /// Outermost first.
+    pub shape: &'a [usize],
+    /// The type of its elements.
+    pub dtype: DType,
+}
+
+/// It is `None` if the file's is no number.
+fn alignment(metadata: &Map<String, Value>) -> Option<u64> {
+    metadata.get(ALIGNMENT).map_or(Some(USUAL_ALIGNMENT), Value::as_u64)
+}
 
 async fn read_header(source: &dyn ByteSource) -> Result<Header> {
     let (name, size) = (source.name(), source.size());
@@ -67,8 +82,7 @@ impl Gguf {
     pub async fn open(source: Arc<dyn ByteSource>) -> Result<Self> {
         let (name, Header { metadata, tensors, bytes }) =
             (source.name().to_owned(), read_header(&*source).await?);
-        let alignment = metadata.get(ALIGNMENT).map_or(Some(USUAL_ALIGNMENT), Value::as_u64);
-        let data_start = alignment.and_then(|it| bytes.checked_next_multiple_of(it));
+        let data_start = alignment(&metadata).and_then(|it| bytes.checked_next_multiple_of(it));
         let data_start =
             data_start.ok_or_else(|| damaged(&name, "its alignment is no positive number"))?;
         let mut file = Self { name, metadata, entries: BTreeMap::new() };
@@ -128,11 +142,12 @@ impl Gguf {
 
     /// A tensor that stays in the file until an op needs it. Its shape is outermost first.
     pub fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
-        let (source, offset, shape, dtype) = self.locate(name)?;
+        let GgufEntry { source, offset, shape, dtype } = self.entry(name)?;
         Tensor::from_source(source, offset, shape, dtype, device)
     }
 
-    pub(crate) fn locate(&self, name: &str) -> Result<Location<'_>> {
+    /// Where a tensor lies. Its type is supported, and all its bytes are there.
+    pub fn entry(&self, name: &str) -> Result<GgufEntry<'_>> {
         let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
         let (tensor, source) = self.entries.get(name).ok_or_else(missing)?;
         let Some(dtype) = dtypes().find(|&it| type_number(it) == Some(tensor.type_number)) else {
@@ -150,6 +165,6 @@ impl Gguf {
         if bytes.is_none_or(|it| it.saturating_add(tensor.offset) > source.size()) {
             return Err(damaged(source.name(), format!("it is truncated within tensor {name}")));
         }
-        Ok((source.clone(), tensor.offset, &tensor.shape, dtype))
+        Ok(GgufEntry { source: source.clone(), offset: tensor.offset, shape: &tensor.shape, dtype })
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{
-    ALIGNMENT, Gguf, USUAL_ALIGNMENT,
+    ALIGNMENT, Gguf, alignment,
     header::{MAGIC, type_number},
 };
 use crate::{DType, Error, Result, Tensor, base::require, formats::Sink};
@@ -60,8 +60,7 @@ impl Gguf {
         metadata: &Map<String, Value>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
-        let alignment =
-            metadata.get(ALIGNMENT).map_or(Some(USUAL_ALIGNMENT), Value::as_u64).unwrap_or(0);
+        let alignment = alignment(metadata).unwrap_or(0);
         require!((1..=1 << 20).contains(&alignment), OP, "{ALIGNMENT} must be from 1 to 2^20");
         let padding = |bytes: u64| vec![0; (bytes.next_multiple_of(alignment) - bytes) as usize];
 

@@ -91,10 +91,7 @@ impl Adapter {
             refusal(name, format!("it has no {WEIGHTS}; {advice}"))
         };
         let file = SafeTensors::open(files.open(WEIGHTS).await?.ok_or_else(lacking)?).await?;
-        let mut tensors = BTreeMap::new();
-        for tensor in file.names() {
-            tensors.insert(tensor.into(), file.load_weight(tensor, device).await?);
-        }
+        let tensors = file.refusing_f64().load_all(device).await?;
         if tensors.is_empty() {
             return Err(refusal(name, "it has no tensors"));
         }

@@ -4,8 +4,8 @@ mod chat;
 mod message;
 
 pub use self::{chat::Chat, message::Message};
-use super::Tokenizer;
-use crate::{ErrorKind, Result};
+use super::{Tokenizer, check_context};
+use crate::Result;
 
 /// Messages that are kept within a model's context by dropping the oldest turns.
 #[derive(Clone, Debug, Default)]
@@ -50,9 +50,7 @@ impl Conversation {
             messages.extend(later);
             prompt = tokenizer.encode_chat(&messages)?;
         }
-        if prompt.len() > context_len {
-            return Err(ErrorKind::Context { tokens: prompt.len(), limit: context_len }.into());
-        }
+        check_context(prompt.len(), context_len)?;
         self.messages = messages;
         Ok(prompt)
     }

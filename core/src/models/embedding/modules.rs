@@ -119,7 +119,7 @@ impl Module {
         let file = &self.files()[1];
         let source = files.open(file).await?.ok_or_else(|| Self::lacks(files, file))?;
         let name = format!("{}/{}", files.name(), self.folder);
-        Store::read(&name, &SafeTensors::open(source).await?, device).await
+        Store::read(&name, SafeTensors::open(source).await?, device).await
     }
 }
 

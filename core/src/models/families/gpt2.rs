@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use crate::{
     Result, Tensor,
-    base::require,
     models::{Adapted, Architecture, Dimensions, GgufForm, GgufModel, Pass, Weights},
     nn::{Activation, Embedding, Layer, LayerNorm, Linear, TransposedLinear},
+    require,
 };
 
 #[derive(Deserialize)]

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     Result, Tensor,
-    base::require,
     models::{
         Adapted, Architecture, Dimensions, GgufForm, GgufModel, Pass, Rope, RopeConfig, Weights,
     },
     nn::{Activation, Embedding, Layer, Linear, RmsNorm},
+    require,
 };
 
 struct Attention {

@@ -104,7 +104,7 @@ impl GgufModel {
 
     /// All that the header alone gives.
     pub(super) fn config_with(&self, rope_scaling: Value) -> Result<Value> {
-        let (_, _, embedding, _) = self.file.locate("token_embd.weight")?;
+        let embedding = self.file.entry("token_embd.weight")?.shape;
         let mut config = self.usual_config(rope_scaling)?;
         (self.form.edit_config)(self, &mut config)?;
         config["vocab_size"] = json!(embedding.first());

@@ -87,7 +87,8 @@ impl GgufModel {
             return Err(super::config::refusal(files, problem));
         }
         let model = LanguageModel::load(files, &Device::cpu()).await?;
-        if let Some(blocks) = model.weights().values().find_map(|it| it.dtype().blocks()) {
+        let mut dtypes = model.weights().values().map(Tensor::dtype);
+        if let Some(blocks) = dtypes.find(|it| matches!(it, DType::Quantised(_))) {
             let problem = format!(
                 "it has {blocks} weights already; use it as it is, or quantise the 16-bit model"
             );

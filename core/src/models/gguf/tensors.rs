@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{GgufModel, OWN, config::ROPE_FACTORS};
 use crate::{
     BoxFuture, ByteSource, Device, Error, Result, Tensor,
+    formats::GgufEntry,
     models::{config::Config, store::Store},
 };
 
@@ -63,7 +64,8 @@ impl GgufModel {
                 tensor.transpose(0, 1)?
             }
             "attn_q" | "attn_k" if self.form.has_interleaved_heads && tensor.numel() > 0 => {
-                let (file, start, shape, dtype) = self.file.locate(name)?;
+                let GgufEntry { source: file, offset: start, shape, dtype, .. } =
+                    self.file.entry(name)?;
                 let (rows, head_rows) = (shape.first().copied().unwrap_or(1), self.head_size()?);
                 let size = dtype.bytes(tensor.numel());
                 if !(rows.is_multiple_of(head_rows)

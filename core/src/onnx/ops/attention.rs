@@ -15,7 +15,7 @@ pub(super) const OPS: &[Op] = &[
     op(
         "Attention",
         23,
-        "TTTtttt",
+        "TTTmttt",
         "is_causal:i kv_num_heads:i q_num_heads:i qk_matmul_output_mode:i=0|1|2|3 scale:f softcap:f \
          softmax_precision:i=1|10|11|16",
         Several(attention),

@@ -80,7 +80,8 @@ impl<'a> Call<'a> {
 
     /// In at least 32 bits, so that a result is rounded once.
     pub fn tensor(&self, at: usize) -> Result<Tensor> {
-        self.stored(at)?.widened()
+        let stored = self.stored(at)?;
+        stored.to_dtype(stored.dtype().widened())
     }
 
     pub fn optional(&self, at: usize) -> Result<Option<Tensor>> {

@@ -4,9 +4,10 @@
 use super::Call;
 use crate::{
     Scalar::{self, Float, Int},
+    Tensor,
     onnx::{
         ElementType,
-        known::{Known, broadcast, is_small},
+        known::{Known, is_small},
         value::Value,
     },
 };
@@ -63,7 +64,9 @@ fn map(
     each: &dyn Fn([Scalar; 3]) -> Option<Scalar>,
 ) -> Option<Value> {
     let inputs = call.values().take(count).map(Value::as_known).collect::<Option<Vec<_>>>()?;
-    let shape = inputs.iter().try_fold(Vec::new(), |shape, it| broadcast(&shape, &it.shape).ok());
+    let shape = inputs
+        .iter()
+        .try_fold(Vec::new(), |shape, it| Tensor::broadcast_shapes(&shape, &it.shape).ok());
     let shape = shape.filter(|it| is_small(it))?;
     let inputs: Vec<_> = inputs.iter().map(|it| it.expand(&shape)).collect();
     let result =

@@ -76,15 +76,8 @@ fn seeded(call: &Call<'_>, draw: impl FnOnce() -> Result<Tensor>) -> Result<Tens
         .map(f64::to_bits)
         .or(call.given_int("seed").map(i64::cast_unsigned));
     let Some(seed) = seed else { return draw() };
-    // No other thread draws from this stream meanwhile.
-    crate::base::atomically(|| {
-        let before = call.device.rng_state();
-        let draws = call.context.draws.fetch_add(1, Ordering::Relaxed);
-        call.device.set_rng_state(RngState { seed, draws });
-        let drawn = draw();
-        call.device.set_rng_state(before);
-        drawn
-    })
+    let draws = call.context.draws.fetch_add(1, Ordering::Relaxed);
+    call.device.with_rng_state(RngState { seed, draws }, draw)
 }
 
 fn random(call: &Call<'_>) -> Result<Value> {

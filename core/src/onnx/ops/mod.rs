@@ -39,7 +39,8 @@ pub(super) struct Op {
     /// Older opsets gave it another meaning.
     pub since: i64,
     /// A letter for each: `T` is a tensor, `H` a few numbers that the host needs, `D` data that it needs,
-    /// and `S` a statistic, which is not trained. A small letter may be left out, and `*` is any number of tensors.
+    /// `S` a statistic, which is not trained, and `m` a mask for attention. A small letter may be left out,
+    /// and `*` is any number of tensors.
     inputs: &'static str,
     /// Like `!axis:i mode:s=a|b`, where `!` requires one. The types are `f`loat, `i`nt, `s`tring,
     /// `t`ensor, `g`raph and `e`lement type, and a capital is a list.
@@ -121,6 +122,11 @@ impl Op {
             'D' => Some(usize::MAX),
             _ => None,
         }
+    }
+
+    /// The input that is a mask for attention.
+    pub fn mask(&self) -> Option<usize> {
+        self.inputs.find('m')
     }
 
     pub fn is_setting(&self, at: usize) -> bool {

@@ -144,7 +144,7 @@ fn resize(call: &Call<'_>, mut x: Tensor) -> Result<Tensor> {
             "it resizes from 1 to {MAX_SIZE} elements along an axis, not {inputs:?} to {outputs:?}"
         );
         let places: Vec<_> = (0..axis.output).map(|it| axis.place(call, it as f64)).collect();
-        x = x.resampled(dim, places.iter().map(|&it| axis.taps(call, it)).collect())?;
+        x = x.resample(dim as isize, places.iter().map(|&it| axis.taps(call, it)).collect())?;
         if crops {
             let flags = places.iter().map(|it| !(0.0..=(axis.input - 1) as f64).contains(it));
             outside.push(along(

@@ -146,7 +146,11 @@ impl Window {
         let options = ConvOptions::default().groups(groups).padding(padding);
         let options =
             options.stride(self.each(|it| it.stride)).dilation(self.each(|it| it.dilation));
-        x.convolution("convolution", (self.0.len(), transposed), &call.stored(1)?, None, &options)
+        let by_dims = match transposed {
+            false => [Tensor::conv1d, Tensor::conv2d, Tensor::conv3d],
+            true => [Tensor::conv_transpose1d, Tensor::conv_transpose2d, Tensor::conv_transpose3d],
+        };
+        by_dims[self.0.len() - 1](x, &call.stored(1)?, None, &options)
     }
 
     /// The input as a pooling takes it, with the options for that.
@@ -238,8 +242,8 @@ fn average_pool(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
         let taps = starts
             .unsqueeze(1)?
             .add(Tensor::arange(axis.kernel as usize, call.device)?.mul(axis.dilation)?)?;
-        let counts =
-            taps.ge(-before)?.logical_and(&taps.lt(axis.size + after)?)?.count(1, false)?;
+        let is_inside = taps.ge(-before)?.logical_and(&taps.lt(axis.size + after)?)?;
+        let counts = is_inside.to_dtype(DType::F32)?.sum(1, false)?;
         divisor = divisor.mul(along(&counts, at, x.ndim())?)?;
     }
     sums.div(divisor)
