@@ -6,7 +6,7 @@ sentence-transformers compute.
 A record names a model of tiny_models.jsonl, or the one of tiny_bert.json. Its "files" are laid over
 that model's folder: the keys of a JSON object are added to those that the file has, a string
 is a file's text, and a safetensors file is given as the shapes of its tensors, whose values follow
-from their names.
+from their names. The adapters need PEFT 0.22 or later.
 """
 
 import json
@@ -14,9 +14,12 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import peft
 import torch
 from peft import IA3Config, LoraConfig, PeftModel, TrainableTokensConfig, get_peft_model
+from peft.tuners.lora.variants import QALoraLinearVariant
 from safetensors.torch import load_file, save_file
 from sentence_transformers import SentenceTransformer
 from tiny_models import RECORDED_LOGITS, TOKENS, weight
@@ -178,11 +181,12 @@ def adapter(model: str, config: Any, edits: Json, vocabulary: int | None = None)
 def adapters() -> Iterator[Json]:
     ends, trained = ["embed_tokens", "lm_head"], [TOKENS[-1], 3, TOKENS[0]]
     both = {"target_modules": ["q_proj", "v_proj"]}
+    saved = ["lm_head", "norm", "input_layernorm", "1.mlp"]
     cases: list[tuple[str, str, Json, Json]] = [
         ("head_and_embedding", "llama2", {"target_modules": ends}, {}),
         ("tied_embedding", "llama3", {"target_modules": ["embed_tokens"]}, {}),
         ("tied_head", "llama3", {"target_modules": ["lm_head"]}, {}),
-        ("saved_modules", "llama2", {"modules_to_save": ["lm_head", "norm", "1.mlp"]}, {}),
+        ("saved_modules", "llama2", {"modules_to_save": saved}, {}),
         ("saved_tied_embedding", "llama3", {"modules_to_save": ["embed_tokens"]}, {}),
         ("saved_tied_head", "llama3", {"modules_to_save": ["lm_head"]}, {}),
         (
@@ -232,6 +236,77 @@ def adapters() -> Iterator[Json]:
     beside = {name.removeprefix("adapter/"): it for name, it in files.items()}
     # transformers has PEFT apply such an adapter.
     yield record("adapter::beside_the_model", "llama2", files, logits) | {"files": beside}
+
+
+def lora_forms() -> Iterator[Json]:
+    usual = {"task_type": "CAUSAL_LM", "r": 2, "lora_alpha": 3, "target_modules": ["v_proj"]}
+    shapes = {"target_modules": ["k_proj", "o_proj", "up_proj", "down_proj"]}
+    pissa, olora = {"init_lora_weights": "pissa"}, {"init_lora_weights": "olora"}
+    blocks = {"target_modules_bd_a": ["o_proj", "down"], "target_modules_bd_b": ["k_proj"]}
+    blocks_of_two = {"use_bdlora": blocks | {"nblocks": 2, "match_strict": False}, "r": 4}
+    cases: list[tuple[str, str, Json]] = [
+        ("pissa", "llama_biases", shapes | pissa | {"rank_pattern": {"up_proj": 5}}),
+        ("pissa_dora", "gpt2", pissa | {"target_modules": ["c_proj", "wpe"], "use_dora": True}),
+        ("pissa_saved_head", "llama3", pissa | {"target_modules": ["v_proj", "lm_head"]}),
+        ("olora", "llama2", shapes | olora | {"r": 3, "use_rslora": True}),
+        ("olora_transposed", "gpt2", olora | {"target_modules": ["c_fc", "c_proj"]}),
+        ("mica", "llama2", {"init_lora_weights": "mica"}),
+        ("nora", "llama2", {"init_lora_weights": "nora"}),
+        ("velora", "llama2", {"velora_config": {"num_groups": 4}}),
+        ("monteclora", "llama2", {"monteclora_config": {"num_samples": 2}}),
+        ("block_diagonal", "llama3", shapes | blocks_of_two),
+        ("qalora_ignored", "llama2", {"use_qalora": True}),
+        (
+            "parameters",
+            "llama3",
+            {"target_parameters": ["up_proj.weight", "embed_tokens.weight"]}
+            | {"rank_pattern": {"up_proj.weight": 3}, "layers_to_transform": [1]},
+        ),
+        (
+            "parameters_transposed",
+            "gpt2",
+            {"target_modules": [], "target_parameters": ["c_proj.weight"]},
+        ),
+        ("tying", "llama3", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+    ]
+    for name, model, keys in cases:
+        files = adapter(model, LoraConfig(**usual | keys), {})
+        if name == "tying":
+            # They are the embedding's tensors again, and so cannot have values from their own names.
+            tensors = files["adapter/adapter_model.safetensors"]
+            for key in [it for it in tensors if ".lm_head." in it]:
+                del tensors[key]
+        yield record(f"adapter::{name}", model, files, logits)
+    # PEFT pools the inputs only of layers that GPTQ has quantised.
+    pooling = {"return_value": QALoraLinearVariant()}
+    with mock.patch.object(peft.tuners.lora.Linear, "resolve_lora_variant", **pooling):
+        config = LoraConfig(**usual | shapes, use_qalora=True, qalora_group_size=8)
+        yield record("adapter::qalora", "llama2", adapter("llama2", config, {}), logits)
+
+
+def other_adapters() -> Iterator[Json]:
+    shapes = {"target_modules": ["k_proj", "up_proj", "down_proj"]}
+    scaled = shapes | {"r": 3, "alpha": 2, "rank_pattern": {"up_proj": 1}}
+    kept = {"0.self_attn.k_proj": [True, False, True], "1.mlp.up_proj": [False] * 3}
+    pruned = {"rank_pattern": {f"model.layers.{name}.lora_E": it for name, it in kept.items()}}
+    exact = {"use_cayley_neumann": False, "coft": True, "eps": 2.0}
+    cases: list[tuple[str, Any, Json]] = [
+        ("loha", peft.LoHaConfig(**scaled, alpha_pattern={"k_proj": 5}), {}),
+        ("lokr", peft.LoKrConfig(**scaled, decompose_both=True), {}),
+        ("lokr_by_factor", peft.LoKrConfig(**scaled, decompose_factor=16), {}),
+        ("adalora", peft.AdaLoraConfig(**shapes | pruned, init_r=3, total_step=9), {}),
+        ("vera", peft.VeraConfig(**shapes, r=3), {}),
+        ("miss", peft.MissConfig(**shapes, r=5), {}),
+        ("miss_mini", peft.MissConfig(**shapes, r=4, mini_r=8, init_weights="mini"), {}),
+        ("oft", peft.OFTConfig(**shapes, oft_block_size=4), {}),
+        ("oft_shared", peft.OFTConfig(**shapes, oft_block_size=8, block_share=True), exact),
+        ("oft_short", peft.OFTConfig(**shapes, oft_block_size=5, num_cayley_neumann_terms=3), {}),
+        ("oft_bounded", peft.OFTConfig(**shapes, oft_block_size=4, coft=True, eps=3.0), {}),
+        ("norms", peft.LNTuningConfig(target_modules=["input_layernorm", "norm"]), {}),
+    ]
+    for name, config, edits in cases:
+        files = adapter("llama_biases", config, edits)
+        yield record(f"adapter::{name}", "llama_biases", files, logits)
 
 
 def embedder(pooling: Json, *more: str) -> Json:
@@ -308,6 +383,6 @@ def embeddings() -> Iterator[Json]:
 
 
 if __name__ == "__main__":
-    for group in (configs, generations, adapters, embeddings):
+    for group in (configs, generations, adapters, lora_forms, other_adapters, embeddings):
         for case in group():
             print(json.dumps(case, separators=(",", ":")), flush=True)

@@ -151,7 +151,7 @@ fn an_adapter_that_does_not_fit_is_refused() -> Outcome {
         ("use_dora", json!(true), "use_dora"),
         ("peft_type", json!("IA3"), "IA3"),
         ("rank_pattern", json!({ "q_proj": 4 }), "rank_pattern"),
-        ("init_lora_weights", json!("pissa"), "pissa"),
+        ("init_lora_weights", json!("pissa_niter_4"), "pissa_niter_4"),
         ("r", json!(0), "positive r"),
         ("r", json!(3), "[3, 32]"),
     ] {

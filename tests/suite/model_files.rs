@@ -2,7 +2,7 @@
 //! wrote them were recorded to do, or is refused by name.
 
 use coracle::{
-    BlockFormat, ByteSize, DType, Device, Result, Tensor,
+    BlockFormat, ByteSize, DType, Device, MatmulPrecision, Result, Tensor,
     formats::SafeTensors,
     models::{
         EmbeddingModel, Generator, LanguageModel, Message, Sampling, StopReason, Tokenizer,
@@ -30,7 +30,8 @@ const ADAPTER_WEIGHTS: &str = "adapter/adapter_model.safetensors";
 
 /// Together these variants have every op that the others have.
 const ON_GPU: &str = "dora dora_transposed own_biases tied_tokens ia3 prompt_reward sequence_bias decay \
-    forced_start every_mode more_modules";
+    forced_start every_mode more_modules pissa pissa_dora olora block_diagonal qalora parameters \
+    parameters_transposed tying loha lokr adalora vera miss oft oft_shared";
 
 pub fn register(suite: &mut Suite) {
     for variant in Variant::all() {
@@ -43,6 +44,8 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add(&[Need::Gpu], adapters_work_split_and_under_a_budget);
     suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], dora_works_on_quantised_weights);
+    suite.add(&[], pissa_leaves_the_weights_for_the_next_adapter);
+    suite.add(&[], pissa_needs_exact_weights);
     suite.add(&[], config_keys_are_refused_by_name);
     suite.add(&[], other_decodings_are_refused_by_name);
     suite.add(&[], adapter_settings_are_refused_by_name);
@@ -112,7 +115,7 @@ fn as_recorded(variant: &Variant, device: &Device) -> Outcome {
 
 fn adapters_work_split_and_under_a_budget() -> Outcome {
     let devices = [within(ByteSize::mib(2)), open(Setup::Cpu.options())];
-    for name in ["dora", "tied_tokens", "replicated", "saved_modules"] {
+    for name in ["dora", "tied_tokens", "replicated", "saved_modules", "pissa", "vera"] {
         let variant = Variant::named(&format!("adapter::{name}"));
         let model = load(&variant.write()?, &devices[0])?;
         check_logits(&variant, &model)?;
@@ -142,6 +145,28 @@ fn dora_works_on_quantised_weights(device: &Device) -> Outcome {
     let wanted = Array::read(&last_logits(&variant, &load(&folder, device)?)?)?;
     let adapted = quantised.with_adapter(&Folder::new(folder.path().join("adapter"))).wait()?;
     wanted.assert_is(&last_logits(&variant, &adapted)?, 1e-4, "quantised");
+    Ok(())
+}
+
+fn pissa_leaves_the_weights_for_the_next_adapter() -> Outcome {
+    let [first, next] = ["adapter::pissa", "adapter::loha"].map(Variant::named);
+    let (folders, device) = ([first.write()?, next.write()?], open(Setup::Cpu.options()));
+    device.set_matmul_precision(MatmulPrecision::Medium);
+    let model = load(&folders[0], &device)?;
+    check_logits(&first, &model)?;
+    check_logits(
+        &next,
+        &model.with_adapter(&Folder::new(folders[1].path().join("adapter"))).wait()?,
+    )
+}
+
+fn pissa_needs_exact_weights() -> Outcome {
+    let (folder, cache) = (Variant::named("adapter::pissa").write()?, TempDir::new()?);
+    let whole = LocalModel::open(folder.path())?;
+    let small = whole.quantize(BlockFormat::Q8_0, &CacheFolder::new(cache.path()), |_| ())?;
+    let model = LanguageModel::load(&small, &Device::cpu()).wait()?;
+    let adapter = Folder::new(folder.path().join("adapter"));
+    assert_refused(model.with_adapter(&adapter).wait(), &["pissa", "quantised", "plain LoRA"]);
     Ok(())
 }
 
@@ -190,8 +215,22 @@ fn other_decodings_are_refused_by_name() -> Outcome {
 fn adapter_settings_are_refused_by_name() -> Outcome {
     for (name, key, value, word) in [
         ("some_blocks", "alora_invocation_tokens", json!([3]), "alora_invocation_tokens"),
-        ("some_blocks", "target_parameters", json!(["q_proj.weight"]), "target_parameters"),
-        ("some_blocks", "init_lora_weights", json!("olora"), "olora"),
+        ("some_blocks", "arrow_config", json!({ "top_k": 3 }), "arrow_config"),
+        ("some_blocks", "kasa_config", json!({ "beta": 0.1 }), "kasa_config"),
+        ("some_blocks", "peft_type", json!("PREFIX_TUNING"), "PREFIX_TUNING"),
+        ("some_blocks", "init_lora_weights", json!("corda"), "corda"),
+        ("some_blocks", "init_lora_weights", json!("loftq"), "loftq"),
+        ("some_blocks", "init_lora_weights", json!("lora_ga"), "lora_ga"),
+        ("olora", "layer_replication", json!([[0, 2]]), "layer_replication"),
+        ("pissa", "target_parameters", json!(["q_proj.weight"]), "target_parameters"),
+        ("qalora", "qalora_group_size", json!(0), "qalora_group_size"),
+        ("qalora", "use_qalora", json!(false), "lora_A.weight"),
+        ("block_diagonal", "use_bdlora", json!({ "nblocks": 3 }), "use_bdlora"),
+        ("vera", "r", json!(4), "vera_A"),
+        ("miss", "init_weights", json!("bat"), "bat"),
+        ("loha", "r", json!(2), "hada_w1_b"),
+        ("lokr", "r", json!(2), "lokr_w2_b"),
+        ("oft", "block_share", json!(true), "block_share"),
         ("some_blocks", "target_modules", json!("(v_proj"), "target_modules"),
         ("some_blocks", "modules_to_save", json!(["lm_head"]), "lacks lm_head"),
         ("some_blocks", "lora_bias", json!(true), "lora_B.bias"),
@@ -209,6 +248,10 @@ fn adapter_settings_are_refused_by_name() -> Outcome {
         variant.record["files"][ADAPTER_WEIGHTS][format!("base_model.model.{tensor}")] = shape;
         assert_refused(load(&variant.write()?, &Device::cpu()), &[tensor]);
     }
+    let mut variant = Variant::named("adapter::pissa_saved_head");
+    let tensors = variant.record["files"][ADAPTER_WEIGHTS].as_object_mut().ok_or("it has none")?;
+    tensors.retain(|name, _| !name.contains("base_layer"));
+    assert_refused(load(&variant.write()?, &Device::cpu()), &["save_embedding_layers"]);
     let folder = Variant::named("adapter::saved_modules").write()?;
     let again = Folder::new(folder.path().join("adapter"));
     assert_refused(load(&folder, &Device::cpu())?.with_adapter(&again).wait(), &["load it anew"]);

@@ -14,6 +14,8 @@ pub(super) struct Adaptable {
     /// [outputs, inputs]. The inputs of an embedding are its tokens.
     pub weight: Tensor,
     pub is_embedding: bool,
+    /// The checkpoint has the weight as [inputs, outputs].
+    pub is_transposed: bool,
 }
 
 impl Adaptable {
@@ -83,8 +85,8 @@ impl<'a> Weights<'a> {
     ) -> Result<Adapted<TransposedLinear>> {
         self.store.layout.borrow_mut().is_transposed = true;
         let weight = self.parameter("weight", &[inputs, outputs])?;
-        let (matrix, bias) = (weight.tensor().transpose(0, 1)?, self.bias(outputs, has_bias)?);
-        self.adapted(TransposedLinear { weight, bias }, matrix, false)
+        let adaptable = self.adaptable(&weight, true)?;
+        self.adapted(TransposedLinear { weight, bias: self.bias(outputs, has_bias)? }, adaptable)
     }
 
     /// The table in `weight`.
@@ -133,18 +135,22 @@ impl<'a> Weights<'a> {
     }
 
     fn linear_of(&self, weight: Parameter, bias: Option<Parameter>) -> Result<Adapted<Linear>> {
-        let matrix = weight.tensor();
-        self.adapted(Linear { weight, bias }, matrix, false)
+        let adaptable = self.adaptable(&weight, false)?;
+        self.adapted(Linear { weight, bias }, adaptable)
     }
 
     fn embedding_of(&self, weight: Parameter) -> Result<Adapted<Embedding>> {
         self.store.layout.borrow_mut().tables.push(self.name());
-        let matrix = weight.tensor().transpose(0, 1)?;
-        self.adapted(Embedding::from_parameter(weight), matrix, true)
+        let adaptable = Adaptable { is_embedding: true, ..self.adaptable(&weight, true)? };
+        self.adapted(Embedding::from_parameter(weight), adaptable)
     }
 
-    fn adapted<L>(&self, layer: L, weight: Tensor, is_embedding: bool) -> Result<Adapted<L>> {
-        let adaptable = Adaptable { name: self.name(), weight, is_embedding };
+    fn adaptable(&self, weight: &Parameter, is_transposed: bool) -> Result<Adaptable> {
+        let weight = if is_transposed { weight.tensor().transpose(0, 1)? } else { weight.tensor() };
+        Ok(Adaptable { name: self.name(), weight, is_embedding: false, is_transposed })
+    }
+
+    fn adapted<L>(&self, layer: L, adaptable: Adaptable) -> Result<Adapted<L>> {
         Ok(Adapted { layer, adaptation: self.store.adaptation(adaptable)? })
     }
 }

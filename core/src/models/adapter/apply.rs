@@ -1,12 +1,15 @@
 //! Fits an adapter from a folder to a model.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::{Value, json};
 
 use super::{
     Adapter, PREFIX, base,
-    change::{BIAS, Change, GAIN, MAGNITUDE, ROWS, SCALES, TOKENS, factors},
+    kind::{Kind, ROWS, SHARED, factors},
     name_of,
 };
 use crate::{
@@ -23,15 +26,11 @@ use crate::{
 };
 
 /// The modules in which PEFT wraps a layer. They show in the names of tensors.
-const WRAPPERS: [&str; 3] = [".base_layer.", ".modules_to_save.", ".token_adapter."];
-/// Some versions of PEFT store a layer's old weights beside those that they trained.
-const UNTRAINED: &str = ".original_module.";
-
-/// A tensor with the same values that lies on the host, and so outlives a lost device.
-async fn stored(tensor: Tensor) -> Result<Tensor> {
-    let bytes = Arc::new(tensor.to_bytes().await?);
-    Tensor::from_source(bytes, 0, tensor.shape(), tensor.dtype(), tensor.device())
-}
+const WRAPPERS: [&str; 4] =
+    [".base_layer.", ".modules_to_save.", ".token_adapter.", ".ln_tuning_layers."];
+/// Some versions of PEFT store a layer's old weights beside those that they trained. VeLoRA's and
+/// MonteCLoRA's own tensors serve only in training.
+const UNUSED: [&str; 3] = [".original_module.", ".lora_velora_embed", ".lora_monteclora_sampler."];
 
 /// Where a checkpoint has the tensor of this name. One that was saved without a head lacks the first
 /// part of every name.
@@ -94,6 +93,7 @@ impl LanguageModel {
         }
         let layout = self.layout.clone();
         adapter.unwrap_names();
+        let saved: BTreeSet<_> = adapter.tensors.keys().cloned().collect();
         if let Some(rows) = adapter.hand_over_weights(&mut weights, &layout)? {
             (self.dimensions.vocabulary, json["vocab_size"]) = (rows, json!(rows));
         }
@@ -102,11 +102,12 @@ impl LanguageModel {
         let weights = self.placed(&weights)?;
         let layers = self.rebuilt(weights.clone(), None)?.1;
         adapter.tensors = self.placed(&adapter.tensors)?;
-        adapter.keep_to_targets(&layers, &mut self.warnings)?;
+        let tied_head = adapter.tie_factors(&layers, &layout)?;
+        adapter.keep_to_targets(&layers, tied_head, &mut self.warnings)?;
         for layer in &layers {
             let shares_rows = layout.is_tied && layer.name == layout.head;
-            adapter.list_tokens(layer, shares_rows.then_some(&layout.embedding[..])).await?;
-            adapter.work_out_gain(layer).await?;
+            let is_saved = saved.contains(&name_of(&layer.name, "weight"));
+            adapter.prepare(layer, shares_rows.then_some(&layout.embedding[..]), is_saved).await?;
         }
         Ok(self.rebuilt(weights, Some(adapter))?.0)
     }
@@ -140,7 +141,7 @@ impl Adapter {
     fn unwrap_names(&mut self) {
         let plain = |name: String| WRAPPERS.iter().fold(name, |name, it| name.replace(it, "."));
         let named = std::mem::take(&mut self.tensors).into_iter();
-        let trained = named.filter(|(name, _)| !name.contains(UNTRAINED));
+        let trained = named.filter(|(name, _)| !UNUSED.iter().any(|it| name.contains(it)));
         self.tensors.extend(trained.map(|(name, tensor)| (plain(name), tensor)));
     }
 
@@ -156,7 +157,8 @@ impl Adapter {
         let places = ends.each_ref().map(|it| place_of(it, weights).unwrap_or(it.clone()));
         for name in weights.keys().filter_map(|it| it.strip_suffix(".weight")).chain([head]) {
             let end = format!(".{name}.weight");
-            if self.settings.saves_whole(name) && !self.tensors.keys().any(|it| it.ends_with(&end))
+            if self.settings.always_saves_whole(name)
+                && !self.tensors.keys().any(|it| it.ends_with(&end))
             {
                 return Err(
                     self.refusal(format!("it lacks {name}, which is in its modules_to_save"))
@@ -200,19 +202,47 @@ impl Adapter {
         Ok(vocabulary)
     }
 
+    /// With `ensure_weight_tying`, a tied head has the matrices of its embedding, though it is not
+    /// among the targets. Gives the name of such a head.
+    fn tie_factors<'a>(
+        &mut self,
+        layers: &[Adaptable],
+        layout: &'a Layout,
+    ) -> Result<Option<&'a str>> {
+        let named = |name: &str| layers.iter().find(|it| it.name == name);
+        let (Some(embedding), Some(head)) = (named(&layout.embedding), named(&layout.head)) else {
+            return Ok(None);
+        };
+        let is_asked =
+            self.settings.has("ensure_weight_tying") && self.settings.targets(&embedding.name);
+        let own = factors(embedding).map(|it| self.part(embedding, it));
+        let (true, [Some(down), Some(up)]) = (is_asked && layout.is_tied, own) else {
+            return Ok(None);
+        };
+        for (part, tensor) in factors(head).into_iter().zip([up, down]) {
+            self.tensors.entry(name_of(&head.name, part)).or_insert(tensor.transpose(0, -1)?);
+        }
+        Ok(Some(&layout.head))
+    }
+
     /// Every tensor must belong to a layer. As in PEFT, only the layers that the config names change.
-    fn keep_to_targets(&mut self, layers: &[Adaptable], warnings: &mut Warnings) -> Result<()> {
+    fn keep_to_targets(
+        &mut self,
+        layers: &[Adaptable],
+        tied_head: Option<&str>,
+        warnings: &mut Warnings,
+    ) -> Result<()> {
         let mut left = std::mem::take(&mut self.tensors);
+        if self.settings.kind == Kind::Vera {
+            self.tensors.extend(SHARED.into_iter().filter_map(|it| left.remove_entry(it)));
+        }
         let (mut passed_over, mut lacking) = (None, None);
         for layer in layers {
             let mut take = |part: &str| left.remove_entry(&name_of(&layer.name, part));
-            let optional = [("use_dora", MAGNITUDE), ("lora_bias", BIAS)];
-            let optional = optional.iter().filter(|it| self.settings.has(it.0)).map(|it| it.1);
-            let parts: Vec<_> = match self.settings.json["peft_type"] == "IA3" {
-                true => take(SCALES).into_iter().collect(),
-                false => factors(layer).into_iter().chain(optional).filter_map(&mut take).collect(),
-            };
-            match (self.settings.targets(&layer.name), parts.is_empty()) {
+            let parts: Vec<_> =
+                self.settings.parts(layer).into_iter().filter_map(&mut take).collect();
+            let is_target = self.settings.targets(&layer.name) || tied_head == Some(&layer.name);
+            match (is_target, parts.is_empty()) {
                 (true, false) => self.tensors.extend(parts),
                 (true, true) => lacking = lacking.or(Some(&layer.name)),
                 (false, false) => passed_over = passed_over.or(Some(&layer.name)),
@@ -236,36 +266,6 @@ impl Adapter {
         if let Some(layer) = lacking.filter(|_| self.settings.has("target_modules")) {
             let doubt = format!("it has no tensors for some target_modules, such as {layer}");
             warnings.add(&self.name, doubt);
-        }
-        Ok(())
-    }
-
-    /// Lists the tokens of a layer's trained rows. A head that is tied has those of its embedding.
-    async fn list_tokens(&mut self, layer: &Adaptable, tied_to: Option<&str>) -> Result<()> {
-        let rows_of = |name| Some((name, self.tensors.get(&name_of(name, ROWS))?.clone()));
-        let Some((owner, rows)) = rows_of(&layer.name).or(tied_to.and_then(rows_of)) else {
-            return Ok(());
-        };
-        let (tokens, count) =
-            (self.settings.trained_tokens(owner), layer.shape()[usize::from(layer.is_embedding)]);
-        if tokens.is_empty() || tokens.iter().any(|&it| it as usize >= count) {
-            let problem = format!("its trainable_token_indices do not fit the {count} of {owner}");
-            return Err(self.refusal(problem));
-        }
-        let ids = tokens.iter().map(|it| it.cast_signed()).collect();
-        let ids = stored(Tensor::from_vec(ids, tokens.len(), rows.device())?).await?;
-        let names = [TOKENS, ROWS].map(|part| name_of(&layer.name, part));
-        self.tensors.extend(names.into_iter().zip([ids, rows]));
-        Ok(())
-    }
-
-    /// DoRA gives each row of the changed weight a length of its own.
-    async fn work_out_gain(&mut self, layer: &Adaptable) -> Result<()> {
-        if let (Some(Change::LowRank(change)), Some(magnitude)) =
-            (self.change(layer)?, self.part(layer, MAGNITUDE))
-        {
-            let gain = stored(magnitude.div(change.row_lengths(&layer.weight)?)?).await?;
-            self.tensors.insert(name_of(&layer.name, GAIN), gain);
         }
         Ok(())
     }

@@ -1,27 +1,27 @@
 //! What an adapter does to one linear layer or embedding.
 
-use super::{Adapter, name_of};
+use super::{
+    Adapter,
+    kind::{BIAS, FACTORS, GAIN, Kind, LOHA, LOKR, MAGNITUDE, ROTATIONS, ROWS, SCALES, TOKENS},
+    name_of,
+};
 use crate::{DType, Result, Tensor, models::weights::Adaptable};
-
-// The ends of the names of a layer's tensors.
-pub(super) const BIAS: &str = "lora_B.bias";
-pub(super) const MAGNITUDE: &str = "lora_magnitude_vector";
-pub(super) const ROWS: &str = "trainable_tokens_delta";
-pub(super) const SCALES: &str = "ia3_l";
-// These two are in no file, and are worked out once.
-pub(super) const GAIN: &str = "gain";
-pub(super) const TOKENS: &str = "trainable_tokens";
-
-/// The ends of the names of a layer's two matrices.
-pub(super) fn factors(layer: &Adaptable) -> [&'static str; 2] {
-    match layer.is_embedding {
-        true => ["lora_embedding_A", "lora_embedding_B"],
-        false => ["lora_A.weight", "lora_B.weight"],
-    }
-}
 
 pub(in crate::models) enum Change {
     LowRank(LowRank),
+    /// LoHa adds the product, element by element, of two changes of low rank.
+    Hadamard {
+        pairs: [[Tensor; 2]; 2],
+        scale: f64,
+    },
+    /// LoKr adds the Kronecker product of two matrices. Each is given as the factors that an input
+    /// passes in turn.
+    Kronecker {
+        sides: [Vec<Tensor>; 2],
+        scale: f64,
+    },
+    /// OFT's matrix for each block of the inputs.
+    RotatedInputs(Tensor),
     /// IA3's factor for each input.
     ScaledInputs(Tensor),
     /// Its factor for each output.
@@ -48,45 +48,93 @@ impl Adapter {
         self.tensors.get(&name_of(&layer.name, part)).cloned()
     }
 
-    pub fn change(&self, layer: &Adaptable) -> Result<Option<Change>> {
-        let ([outputs, inputs], (rank, scale)) =
-            (layer.shape(), self.settings.rank_and_scale(&layer.name));
-        let needed = |part: &str, shape: &[usize], by: &str| match self.part(layer, part) {
+    /// A part that must be there, with the shape that the settings in `by` give it.
+    pub(super) fn needed(
+        &self,
+        layer: &Adaptable,
+        part: &str,
+        shape: &[usize],
+        by: &str,
+    ) -> Result<Tensor> {
+        match self.part(layer, part) {
             Some(tensor) if tensor.shape() == shape && tensor.dtype().is_float() => Ok(tensor),
             _ => Err(self.refusal(format!(
                 "{} needs a {part} of shape {shape:?}, by the adapter's {by}; check that the \
                  adapter was trained for this model",
                 layer.name
             ))),
-        };
+        }
+    }
+
+    /// Whether it has any of the tensors that its kind gives a layer.
+    pub(super) fn changes(&self, layer: &Adaptable) -> bool {
+        self.settings.parts(layer).iter().any(|it| self.part(layer, it).is_some())
+    }
+
+    pub fn change(&self, layer: &Adaptable) -> Result<Option<Change>> {
+        let ([outputs, inputs], (rank, scale)) =
+            (layer.shape(), self.settings.rank_and_scale(&layer.name));
+        let needed = |part: &str, shape: &[usize], by: &str| self.needed(layer, part, shape, by);
         if let Some(tokens) = self.part(layer, TOKENS) {
             let shape = [tokens.numel(), if layer.is_embedding { outputs } else { inputs }];
             let rows = needed(ROWS, &shape, "trainable_token_indices")?;
             return Ok(Some(Change::Rows { tokens, rows }));
         }
-        if let Some(scales) = self.part(layer, SCALES) {
-            let by = "feedforward_modules";
-            return Ok(Some(match scales.shape() {
-                [1, _] => Change::ScaledInputs(needed(SCALES, &[1, inputs], by)?.select(0, 0)?),
-                _ => Change::ScaledOutputs(needed(SCALES, &[outputs, 1], by)?.select(1, 0)?),
-            }));
-        }
-        let [down, up] = factors(layer);
-        if self.part(layer, down).or(self.part(layer, up)).is_none() {
+        if !self.changes(layer) {
             return Ok(None);
         }
-        let if_set = |key: &str, part| {
-            self.settings.has(key).then(|| needed(part, &[outputs], key)).transpose()
-        };
-        if_set("use_dora", MAGNITUDE)?;
-        Ok(Some(Change::LowRank(LowRank {
-            down: needed(down, &[rank, inputs], "r and rank_pattern")?,
-            up: needed(up, &[outputs, rank], "r and rank_pattern")?,
-            up_bias: if_set("lora_bias", BIAS)?,
-            scale,
-            gain: self.part(layer, GAIN),
-        })))
+        Ok(Some(match self.settings.kind {
+            Kind::Ia3 => {
+                let by = "feedforward_modules";
+                match self.part(layer, SCALES).as_ref().map(Tensor::shape) {
+                    Some([1, _]) => {
+                        Change::ScaledInputs(needed(SCALES, &[1, inputs], by)?.select(0, 0)?)
+                    }
+                    _ => Change::ScaledOutputs(needed(SCALES, &[outputs, 1], by)?.select(1, 0)?),
+                }
+            }
+            Kind::LoHa => {
+                let [first, second] = LOHA.map(|it| self.pair(layer, it, rank, layer.shape()));
+                Change::Hadamard { pairs: [first?, second?], scale }
+            }
+            Kind::LoKr => Change::Kronecker { sides: self.kronecker_sides(layer, rank)?, scale },
+            Kind::Oft => return Ok(self.part(layer, ROTATIONS).map(Change::RotatedInputs)),
+            _ => {
+                let if_set = |key: &str, part| {
+                    self.settings.has(key).then(|| needed(part, &[outputs], key)).transpose()
+                };
+                if_set("use_dora", MAGNITUDE)?;
+                let [down, up] = match FACTORS.map(|it| self.part(layer, it)) {
+                    // AdaLoRA may have pruned them all.
+                    [Some(down), _] if down.numel() == 0 => return Ok(None),
+                    [Some(down), Some(up)] => [down, up],
+                    _ => self.plain_factors(layer)?,
+                };
+                let (up_bias, gain) = (if_set("lora_bias", BIAS)?, self.part(layer, GAIN));
+                Change::LowRank(LowRank { down, up, up_bias, scale, gain })
+            }
+        }))
     }
+
+    fn kronecker_sides(&self, layer: &Adaptable, rank: usize) -> Result<[Vec<Tensor>; 2]> {
+        let side = |[whole, down, up]: [&str; 3], shape: [usize; 2]| match self.part(layer, whole) {
+            Some(_) => Ok(vec![self.needed(layer, whole, &shape, "decompose_factor")?]),
+            None => self.pair(layer, [down, up], rank, shape).map(Vec::from),
+        };
+        // The first side's tensors say how the outputs and the inputs were divided.
+        let ([whole, down, up], [outputs, inputs]) = (LOKR[0], layer.shape());
+        let divisor = |part: &str, dim: usize, of: usize| {
+            let tensor = self.part(layer, whole).or(self.part(layer, part));
+            let size = tensor.and_then(|it| it.shape().get(dim).copied());
+            size.filter(|&it| of.is_multiple_of(it)).unwrap_or(1)
+        };
+        let [rows, columns] = [divisor(up, 0, outputs), divisor(down, 1, inputs)];
+        Ok([side(LOKR[0], [rows, columns])?, side(LOKR[1], [outputs / rows, inputs / columns])?])
+    }
+}
+
+fn through(x: Tensor, factors: &[Tensor]) -> Result<Tensor> {
+    factors.iter().try_fold(x, |x, factor| x.linear(factor, None))
 }
 
 impl LowRank {
@@ -119,6 +167,22 @@ impl Change {
                 let y = change.finish(x.linear(weight, before)?, x.linear(&change.down, None)?)?;
                 after.into_iter().try_fold(y, |y, bias| y.add(bias))
             }
+            Self::Hadamard { pairs: [[down, up], second], scale } => {
+                // Each component of the first scales the inputs and the outputs of the second.
+                let each = through(x.mul(*scale)?.unsqueeze(-2)?.mul(down)?, second)?;
+                x.linear(weight, bias)?.add(each.mul(up.transpose(0, 1)?)?.sum(-2, false)?)
+            }
+            Self::Kronecker { sides: [outer, inner], scale } => {
+                let table = x.mul(*scale)?.unflatten(-1, [outer[0].size(1)?, inner[0].size(1)?])?;
+                let table = through(through(table, inner)?.transpose(-2, -1)?, outer)?;
+                x.linear(weight, bias)?.add(table.transpose(-2, -1)?.flatten(-2, -1)?)
+            }
+            Self::RotatedInputs(rotations) => {
+                let (inputs, size) = (x.size(-1)?, rotations.size(1)?);
+                let blocks = x.reshape([x.numel() / inputs, inputs / size, size])?;
+                let turned = blocks.transpose(0, 1)?.matmul(rotations)?.transpose(0, 1)?;
+                turned.reshape(x.shape())?.linear(weight, bias)
+            }
             Self::ScaledInputs(scales) => x.mul(scales)?.linear(weight, bias),
             Self::ScaledOutputs(scales) => x.linear(weight, bias)?.mul(scales),
             Self::Rows { tokens, rows } => {
@@ -134,6 +198,9 @@ impl Change {
             Self::LowRank(change) => {
                 let components = ids.embedding(&change.down.transpose(0, 1)?)?;
                 change.finish(usual, components.to_dtype(DType::F32)?)
+            }
+            Self::Hadamard { .. } | Self::Kronecker { .. } | Self::RotatedInputs(_) => {
+                unreachable!("these kinds have no parts for an embedding")
             }
             Self::ScaledInputs(scales) => usual.mul(ids.embedding(&scales.unsqueeze(1)?)?),
             Self::ScaledOutputs(scales) => usual.mul(scales),

@@ -3,7 +3,13 @@
 mod apply;
 mod base;
 mod change;
+mod kind;
+mod low_rank;
+mod prepare;
+mod rotation;
 mod settings;
+mod start;
+mod subspace;
 mod tokenizer;
 
 use std::{
@@ -62,7 +68,7 @@ impl Adapter {
             let [outputs, inputs] = layer.shape();
             let down = init::uniform([rank, inputs], (inputs as f64).sqrt().recip(), device)?;
             let up = Tensor::zeros([outputs, rank], DType::F32, device)?;
-            let names = change::factors(layer).map(|part| name_of(&layer.name, part));
+            let names = kind::factors(layer).map(|part| name_of(&layer.name, part));
             tensors.extend(names.into_iter().zip([down, up]));
         }
         let settings = Arc::new(Settings::plain(rank, 2.0 * rank as f64));
@@ -75,7 +81,7 @@ impl Adapter {
         layer: &Adaptable,
         parameters: &BTreeMap<String, Parameter>,
     ) -> Option<Adaptation> {
-        let [down, up] = change::factors(layer).map(|part| {
+        let [down, up] = kind::factors(layer).map(|part| {
             let weight = parameters.get(&name_of(&layer.name, part))?.clone();
             Some(Linear { weight, bias: None })
         });

@@ -9,7 +9,12 @@ use serde::{
 use serde_json::Value;
 use tokenizers::utils::SysRegex;
 
-use super::{CONFIG, refusal};
+use super::{
+    CONFIG,
+    kind::{KINDS, Kind},
+    refusal,
+    start::Start,
+};
 use crate::{
     Result,
     formats::{Files, read_json},
@@ -20,23 +25,29 @@ use crate::{
     },
 };
 
-const KINDS: [&str; 3] = ["LORA", "IA3", "TRAINABLE_TOKENS"];
+const MERGE: &str = "have PEFT merge it into the model";
 
 /// Settings that change what an adapter computes in a way that we do not, if they are set.
-const UNSUPPORTED: [&str; 5] =
-    ["alora_invocation_tokens", "arrow_config", "target_parameters", "use_bdlora", "use_qalora"];
+const UNSUPPORTED: [(&str, &str); 3] = [
+    ("alora_invocation_tokens", "run this adapter with PEFT"),
+    ("arrow_config", "use one of the adapters that it routes among"),
+    ("kasa_config", MERGE),
+];
 
-/// The other ways to start an adapter take it out of the model's own weights.
-const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+/// These ways to start an adapter leave the model's own weights as they are.
+const PLAIN_STARTS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
 
 #[derive(Default)]
 pub(in crate::models) struct Settings {
+    pub(super) kind: Kind,
+    pub(super) start: Option<Start>,
     pub(super) rank: usize,
     pub(super) alpha: f64,
     rank_pattern: Patterns,
     alpha_pattern: Patterns,
     targets: Option<Modules>,
     excluded: Option<Modules>,
+    parameters: Option<Modules>,
     /// The whole file, for the settings that need no preparation.
     pub(super) json: Value,
 }
@@ -125,41 +136,77 @@ impl Settings {
         let refuse = |problem: String| refusal(files.name(), problem);
         let lacking = || refuse(format!("it has no {CONFIG}; name the folder of a LoRA adapter"));
         let json: Value = read_json(files, CONFIG).await?.ok_or_else(lacking)?;
-        check_is_supported(&json).map_err(refuse)?;
-        let number = |key: &str| json.get(key).map_or(Some(8.0), Value::as_f64);
-        let (Some(rank @ 1.0..), Some(alpha)) = (number("r"), number("lora_alpha")) else {
+        let (kind, start) = form_of(&json).map_err(refuse)?;
+        let number = |key: &str, usual: f64| json.get(key).map_or(Some(usual), Value::as_f64);
+        let (rank, alpha) = match kind {
+            Kind::AdaLora => (number("init_r", 12.0), number("lora_alpha", 8.0)),
+            Kind::LoHa | Kind::LoKr => (number("r", 8.0), number("alpha", 8.0)),
+            // These have no scale.
+            Kind::Vera => (number("r", 256.0), number("r", 256.0)),
+            Kind::Miss => (number("r", 64.0), number("r", 64.0)),
+            Kind::Oft => (Some(1.0), Some(1.0)),
+            _ => (number("r", 8.0), number("lora_alpha", 8.0)),
+        };
+        let (Some(rank @ 1.0..), Some(alpha)) = (rank, alpha) else {
             return Err(refuse(format!("its {CONFIG} needs a positive r, and a lora_alpha")));
         };
-        let ordered: Ordered = read_json(files, CONFIG).await?.unwrap_or_default();
+        // AdaLoRA's rank_pattern lists what was pruned, which its tensors show too.
+        let ordered: Ordered = match kind {
+            Kind::Lora | Kind::LoHa | Kind::LoKr => {
+                read_json(files, CONFIG).await?.unwrap_or_default()
+            }
+            _ => Ordered::default(),
+        };
         Ok(Self {
+            kind,
+            start,
             rank: rank as usize,
             alpha,
             rank_pattern: ordered.rank_pattern.unwrap_or_default(),
             alpha_pattern: ordered.alpha_pattern.unwrap_or_default(),
             targets: Modules::of(&json, "target_modules").map_err(refuse)?,
             excluded: Modules::of(&json, "exclude_modules").map_err(refuse)?,
+            parameters: Modules::of(&json, "target_parameters").map_err(refuse)?,
             json,
         })
     }
 
     /// A layer's rank, and the factor on the product of its two matrices.
     pub(super) fn rank_and_scale(&self, layer: &str) -> (usize, f64) {
-        let rank = self.rank_pattern.find(layer).unwrap_or(self.rank as f64);
-        let divisor = if self.has("use_rslora") { rank.sqrt() } else { rank };
-        (rank as usize, self.alpha_pattern.find(layer).unwrap_or(self.alpha) / divisor)
+        let name = if self.targets_weight(layer) { &format!("{layer}.weight") } else { layer };
+        let rank = self.rank_pattern.find(name).unwrap_or(self.rank as f64);
+        let divisor = match self.kind {
+            Kind::AdaLora => rank + 1e-5,
+            _ if self.has("use_rslora") => rank.sqrt(),
+            _ => rank,
+        };
+        (rank as usize, self.alpha_pattern.find(name).unwrap_or(self.alpha) / divisor)
+    }
+
+    pub(super) fn count(&self, key: &str, usual: usize) -> usize {
+        self.json[key].as_u64().map_or(usual, |it| it as usize)
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
         is_set(&self.json[key])
     }
 
-    /// Whether PEFT gives this layer a low-rank change, or scales it.
+    /// Whether PEFT changes this layer, other than by a copy or by single rows.
     pub(super) fn targets(&self, layer: &str) -> bool {
+        self.targets_weight(layer) || self.targets_module(layer)
+    }
+
+    /// Whether `target_parameters` has this layer's weight.
+    pub(super) fn targets_weight(&self, layer: &str) -> bool {
+        self.parameters.as_ref().is_some_and(|it| it.include(&format!("{layer}.weight")))
+    }
+
+    fn targets_module(&self, layer: &str) -> bool {
         let blocks = items(&self.json["layers_to_transform"]);
         let is_in_blocks = blocks.is_empty()
             || items(&self.json["target_modules"]).iter().any(|it| it == layer)
             || block_of(layer).is_some_and(|block| blocks.iter().any(|it| it == block));
-        self.json["peft_type"] != "TRAINABLE_TOKENS"
+        !matches!(self.kind, Kind::Tokens | Kind::Norms)
             && is_in_blocks
             && self.targets.as_ref().is_none_or(|it| it.include(layer))
             && !self.excluded.as_ref().is_some_and(|it| it.include(layer))
@@ -168,9 +215,19 @@ impl Settings {
 
     /// Whether the adapter has its own copy of this layer, or of a module around it.
     pub(super) fn saves_whole(&self, layer: &str) -> bool {
-        let mut modules = layer.match_indices('.').map(|(at, _)| &layer[..at]).chain([layer]);
+        self.before_saved_names(layer).next().is_some()
+    }
+
+    /// Whether it has that with any version of PEFT. Only older ones took `norm` for `layernorm`.
+    pub(super) fn always_saves_whole(&self, layer: &str) -> bool {
+        self.before_saved_names(layer).any(|it| it.is_empty() || it.ends_with('.'))
+    }
+
+    /// What comes before each of `modules_to_save` that ends the layer's name, or a module's around it.
+    fn before_saved_names<'a>(&'a self, layer: &'a str) -> impl Iterator<Item = &'a str> {
+        let modules = layer.match_indices('.').map(|(at, _)| &layer[..at]).chain([layer]);
         let ends = || items(&self.json["modules_to_save"]).iter().filter_map(Value::as_str);
-        modules.any(|module| ends().any(|end| module.ends_with(end)))
+        modules.flat_map(move |module| ends().filter_map(|end| module.strip_suffix(end)))
     }
 
     /// The tokens whose rows in this layer were trained.
@@ -199,16 +256,34 @@ impl Settings {
     }
 }
 
-fn check_is_supported(json: &Value) -> Result<(), String> {
-    let start = json["init_lora_weights"].as_str();
-    let (key, advice) = if !KINDS.iter().any(|&it| json["peft_type"] == it) {
-        ("peft_type", "LORA, IA3 and TRAINABLE_TOKENS are")
-    } else if start.is_some_and(|it| !PLAIN_STARTS.contains(&it.to_lowercase().as_str())) {
-        ("init_lora_weights", "have PEFT convert it to plain LoRA, or merge it into the model")
-    } else if let Some(key) = UNSUPPORTED.into_iter().find(|key| is_set(&json[key])) {
-        (key, "run this adapter with PEFT")
-    } else {
-        return Ok(());
+/// Refuses the forms whose effect we cannot work out from the files.
+fn form_of(json: &Value) -> Result<(Kind, Option<Start>), String> {
+    let refuse =
+        |key: &str, advice: &str| Err(format!("{key} = {} is not supported; {advice}", json[key]));
+    let Some((_, kind)) = KINDS.into_iter().find(|it| json["peft_type"] == it.0) else {
+        let names = KINDS.map(|it| it.0).join(", ");
+        return refuse("peft_type", &format!("{names} are, so {MERGE} if it can"));
     };
-    Err(format!("{key} = {} is not supported; {advice}", json[key]))
+    if let Some((key, advice)) = UNSUPPORTED.into_iter().find(|it| is_set(&json[it.0])) {
+        return refuse(key, advice);
+    }
+    if kind == Kind::Miss && json["init_weights"] == "bat" {
+        return refuse("init_weights", MERGE);
+    }
+    let name = json["init_lora_weights"].as_str().filter(|_| kind == Kind::Lora);
+    let start = match name.map(str::to_lowercase).as_deref() {
+        Some("pissa") => Some(Start::Principal),
+        Some("olora") => Some(Start::FirstColumns),
+        Some(other) if !PLAIN_STARTS.contains(&other) => {
+            let advice = "it changed the model's weights in a way that the files do not tell, so \
+                          have PEFT convert it to plain LoRA, or merge it into the model";
+            return refuse("init_lora_weights", advice);
+        }
+        _ => None,
+    };
+    let mut clashes = ["layer_replication", "target_parameters"].into_iter();
+    match clashes.find(|key| start.is_some() && is_set(&json[key])) {
+        Some(key) => refuse(key, &format!("it clashes with init_lora_weights, so {MERGE}")),
+        None => Ok((kind, start)),
+    }
 }
