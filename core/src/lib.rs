@@ -89,7 +89,7 @@ pub use ir::graph::CustomItem;
 pub use storage::{ByteSource, Spill, TierStats};
 pub use tensor::{
     AttentionOptions, ClassOptions, ConvOptions, CustomGradient, CustomOp, Index, Indices, Int,
-    Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reduction, Resize, Rest,
+    Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reading, Reduction, Resize, Rest,
     RunningStats, ScatterReduce, Tensor, Unique, autocast, autograd, eval, step,
 };
 #[cfg(feature = "compile")]

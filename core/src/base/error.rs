@@ -1,5 +1,8 @@
 //! The one error type.
 
+use std::fmt;
+
+use super::Site;
 use crate::ByteSize;
 
 /// The result of anything that can fail.
@@ -7,9 +10,35 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure. Its message names the cause and, where there is one, the remedy.
 // One pointer, since nearly every line of an op can return it.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct Error(Box<ErrorKind>);
+#[derive(Clone)]
+pub struct Error(Box<Failure>);
+
+#[derive(Clone)]
+struct Failure {
+    kind: ErrorKind,
+    /// If it came when an op ran, and not at its call: the ops that can have caused it.
+    suspects: Vec<Site>,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Failure { kind, suspects } = &*self.0;
+        write!(f, "{kind}")?;
+        for (at, site) in suspects.iter().enumerate() {
+            write!(f, "{} in {site}", if at == 0 { "," } else { ", or" })?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut tuple = f.debug_tuple("Error");
+        self.0.suspects.iter().fold(tuple.field(self.kind()), |it, site| it.field(site)).finish()
+    }
+}
+
+impl std::error::Error for Error {}
 
 /// What went wrong.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -106,14 +135,14 @@ pub enum ErrorKind {
 impl From<ErrorKind> for Error {
     #[cold]
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new(kind))
+        Self(Box::new(Failure { kind, suspects: Vec::new() }))
     }
 }
 
 impl Error {
     /// What went wrong, for a program to act on.
     pub fn kind(&self) -> &ErrorKind {
-        &self.0
+        &self.0.kind
     }
 
     /// An [`ErrorKind::File`], for those who implement a [`ByteSource`](crate::ByteSource).
@@ -138,6 +167,23 @@ impl Error {
             return ErrorKind::Data(violation.message()).into();
         }
         ErrorKind::Index { index: index.into(), size }.into()
+    }
+
+    /// Names those of the lookups that can have met this bad index. Each comes with its table's rows.
+    pub(crate) fn blaming(mut self, lookups: impl IntoIterator<Item = (Site, usize)>) -> Self {
+        const MOST: usize = 4;
+        let rows = match self.kind() {
+            ErrorKind::Index { size, .. } => *size,
+            ErrorKind::Data(_) => 1,
+            _ => return self,
+        };
+        let suspects = &mut self.0.suspects;
+        for (site, _) in lookups.into_iter().filter(|it| it.1 == rows) {
+            // A backward pass checks again what the forward one did.
+            let is_new = !suspects.contains(&site) && (site.has_location() || suspects.is_empty());
+            suspects.extend((is_new && suspects.len() < MOST).then_some(site));
+        }
+        self
     }
 
     /// Whether the same work would fail again, on any device.

@@ -6,6 +6,7 @@ pub(crate) mod function;
 mod precision;
 pub(crate) mod quantised;
 mod random;
+mod site;
 mod size;
 mod sync;
 #[cfg(feature = "geometric")]
@@ -18,6 +19,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use precision::MatmulPrecision;
 pub use quantised::BlockFormat;
 pub use random::RngState;
+pub(crate) use site::Site;
 pub use size::ByteSize;
 pub(crate) use size::{KIB, MIB};
 pub use sync::{BoxFuture, Shareable};

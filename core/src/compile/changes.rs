@@ -9,7 +9,7 @@ use super::{
 use crate::{
     DType, Device, Error, Result, Tensor,
     base::atomically,
-    device::{Node, NodeView, replay::Results},
+    device::{Node, NodeView, Verdict, replay::Results},
     ir::graph::Layout,
 };
 
@@ -43,18 +43,22 @@ pub(super) struct Changes<'a, 'b> {
     device: &'b Device,
     list: Vec<Change>,
     /// The members of the optimizer whose steps were counted.
-    updated: &'b [usize],
+    updated: Arc<[usize]>,
+    /// The optimizer was told that the step may turn out void.
+    is_open: bool,
     pub results: Arc<Results>,
     pub returned: Vec<Tensor>,
 }
 
 impl<'a, 'b> Changes<'a, 'b> {
-    /// `forms` has the dtype and length of each of the program's results.
+    /// `forms` has the dtype and length of each of the program's results. `doubt` is for those that are
+    /// returned: the cells hold good values whatever the verdict is.
     pub fn new(
         state: &'b mut State<'a>,
         outputs: &[Output],
         forms: &[(DType, usize)],
         device: &'b Device,
+        doubt: Option<Verdict>,
     ) -> Self {
         let (mut list, mut fallbacks) = (Vec::new(), Vec::new());
         for &Output { slot, ref value, is_new_gradient: adds } in outputs {
@@ -78,8 +82,13 @@ impl<'a, 'b> Changes<'a, 'b> {
         }
         // They are younger than their fallbacks, as a node must be than its operands.
         let unfinished = Error::invalid(OP, "the call that was to compute this tensor failed");
-        let nodes = forms.iter().map(|&(dtype, len)| Node::lacking(unfinished.clone(), dtype, len));
-        let nodes: Vec<_> = nodes.collect();
+        let mut is_cell = vec![false; forms.len()];
+        fallbacks.iter().for_each(|it| is_cell[it.0] = true);
+        let node = |(at, &(dtype, len)): (usize, _)| {
+            let doubt = doubt.clone().filter(|_| !is_cell[at]);
+            Node::lacking(unfinished.clone(), dtype, len, doubt)
+        };
+        let nodes: Vec<_> = forms.iter().enumerate().map(node).collect();
         let tensor = |output: &Output| {
             output.value.as_ref().map(|(place, layout, dtype)| match place {
                 Some(at) => Tensor::showing(nodes[*at].clone(), layout.clone(), device),
@@ -90,10 +99,10 @@ impl<'a, 'b> Changes<'a, 'b> {
         let values = outputs.iter().filter(|it| it.slot.is_some()).map(tensor);
         list.iter_mut().zip(values).for_each(|(change, value)| change.value = value);
         let results = Arc::new(Results { nodes, fallbacks, has_failed: false.into() });
-        Self { state, device, list, updated: &[], results, returned }
+        Self { state, device, list, updated: Arc::default(), is_open: false, results, returned }
     }
 
-    pub fn apply(&mut self, updated: &'b [usize]) -> Result<()> {
+    pub fn apply(&mut self, updated: &Arc<[usize]>, verdict: Option<Verdict>) -> Result<()> {
         for Change { slot, value, adds, .. } in &self.list {
             match (*slot, value.clone()) {
                 (Slot::Gradient(at), Some(grad)) if *adds => {
@@ -102,15 +111,19 @@ impl<'a, 'b> Changes<'a, 'b> {
                 (slot, value) => self.state.put(slot, value),
             }
         }
-        self.updated = updated;
+        self.updated = updated.clone();
         self.count_steps(1);
+        if let (Some(optimizer), Some(verdict)) = (&mut self.state.optimizer, verdict) {
+            optimizer.open_steps.push((verdict, updated.clone()));
+            self.is_open = true;
+        }
         Ok(())
     }
 
     fn count_steps(&mut self, by: i64) {
         let optimizer = self.state.optimizer.as_mut().filter(|_| !self.updated.is_empty());
         let Some(optimizer) = optimizer else { return };
-        for &at in self.updated {
+        for &at in self.updated.iter() {
             let steps = &mut optimizer.members[at].state.steps;
             *steps = steps.saturating_add_signed(by);
         }
@@ -140,6 +153,9 @@ impl<'a, 'b> Changes<'a, 'b> {
             }
         }
         self.count_steps(-1);
+        if let Some(optimizer) = self.state.optimizer.as_mut().filter(|_| self.is_open) {
+            optimizer.open_steps.pop();
+        }
     }
 }
 

@@ -6,11 +6,12 @@ use rustc_hash::FxHashSet;
 use web_time::Instant;
 
 use super::{
-    recording::{Draft, OP, Recording, exclusive},
+    draft::Draft,
+    recording::{OP, Recording, exclusive},
     state::{Cells, Signature, State},
 };
 use crate::{
-    Device, Error, Result, Tensor,
+    Device, Error, Result, Scalar, Tensor,
     base::require,
     nn::{Buffer, Module},
     optim::Optimizer,
@@ -33,8 +34,12 @@ pub struct Compiled<F> {
 /// Has a function traced once for each set of input shapes. A later call runs that program, and builds
 /// no graph. Random ops draw afresh each time, just as they would without it.
 ///
-/// Whatever changes must be an input, or a parameter or buffer of its [state](Compiled::with_state).
-/// Any other tensor or number that the function uses is a constant. It cannot read a tensor.
+/// Whatever changes must be an input, a [scalar](Compiled::call_with), or a parameter or buffer of its
+/// [state](Compiled::with_state). Any other tensor or number that the function uses is a constant. It
+/// cannot read a tensor.
+///
+/// A call does not wait for a GPU. So if an index that the GPU has computed is out of range, the
+/// device's next read reports it. That call, and all that were made behind it, change no state.
 ///
 /// ```
 /// use coracle::{Device, Reduction, Tensor, compile, nn::*, optim::*};
@@ -73,7 +78,31 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
 
     /// Runs the function. No gradient flows through its results, so call `backward` within it.
     pub async fn call(&mut self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        self.run(None, inputs).await
+        self.call_with(inputs.iter().copied().cloned().collect(), &[]).await
+    }
+
+    /// A [`call`](Self::call) with numbers that may change freely. The function gets them after its
+    /// inputs, as 0-d tensors.
+    ///
+    /// It takes the inputs over. One that nothing else holds may be updated in place.
+    ///
+    /// ```
+    /// # use coracle::{DType, Device, Tensor, compile};
+    /// # pollster::block_on(async {
+    /// let mut write = compile(|it| Ok(vec![it[0].slice_scatter_at(&it[2].reshape(1)?, 0, &it[1])?]));
+    /// let mut list = vec![Tensor::zeros(3, DType::F32, &Device::cpu())?];
+    /// for at in 0..3 {
+    ///     list = write.call_with(list, &[at.into(), (0.5 * f64::from(at)).into()]).await?;
+    /// }
+    /// assert_eq!((list[0].to_vec::<f32>().await?, write.compilations()), (vec![0., 0.5, 1.], 1));
+    /// # Ok::<(), coracle::Error>(()) }).unwrap();
+    /// ```
+    pub async fn call_with(
+        &mut self,
+        inputs: Vec<Tensor>,
+        scalars: &[Scalar],
+    ) -> Result<Vec<Tensor>> {
+        self.run(None, inputs, scalars).await
     }
 
     /// Runs the function and [`Optimizer::step_and_zero_grad`] as one program. The optimizer's
@@ -84,23 +113,36 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
         optimizer: &mut Optimizer,
         inputs: &[&Tensor],
     ) -> Result<Vec<Tensor>> {
-        self.run(Some(optimizer), inputs).await.map_err(|error| optimizer.explain(error))
+        self.step_with(optimizer, inputs.iter().copied().cloned().collect(), &[]).await
+    }
+
+    /// A [`step`](Self::step) that takes what [`call_with`](Self::call_with) does.
+    pub async fn step_with(
+        &mut self,
+        optimizer: &mut Optimizer,
+        inputs: Vec<Tensor>,
+        scalars: &[Scalar],
+    ) -> Result<Vec<Tensor>> {
+        self.run(Some(optimizer), inputs, scalars).await.map_err(|error| optimizer.explain(error))
     }
 
     async fn run(
         &mut self,
         optimizer: Option<&mut Optimizer>,
-        given: &[&Tensor],
+        given: Vec<Tensor>,
+        scalars: &[Scalar],
     ) -> Result<Vec<Tensor>> {
+        scope::refuse_reading()?;
         let mut state = State::new(&self.cells, optimizer);
-        let (inputs, device) = prepared(given, &state)?;
-        let signature = state.signature(&inputs, device.as_ref());
+        state.device = device_of(&given, &state)?;
+        let inputs = prepared(given)?;
+        let signature = state.signature(&inputs, scalars);
         let recording = match self.recordings.iter().rposition(|it| it.0 == signature) {
             Some(at) => self.recordings.remove(at).1,
             None => {
                 let started = Instant::now();
                 let draft = Draft::of(&mut self.function, &inputs, &state, &signature)?;
-                let recording = draft.finish(device).await?;
+                let recording = draft.finish(state.device.clone()).await?;
                 self.compilations += 1;
                 self.compile_time += started.elapsed();
                 recording
@@ -111,33 +153,34 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
         }
         self.recordings.push((signature, recording));
         let (_, recording) = &self.recordings[self.recordings.len() - 1];
-        let outcome = recording.run(&inputs, &mut state).await;
+        let outcome = recording.run(inputs, scalars, &mut state).await;
         self.compile_time += recording.replay.take_compile_time();
         outcome
     }
 }
 
-/// The inputs as a program takes them, and the device if they or the state have one.
-fn prepared(given: &[&Tensor], state: &State<'_>) -> Result<(Vec<Tensor>, Option<Device>)> {
-    scope::refuse_reading()?;
-    let cells = state.slots().into_iter().filter_map(|slot| state.get(slot));
-    let mut devices =
-        given.iter().map(|it| it.device().clone()).chain(cells.map(|it| it.device().clone()));
-    let device = devices.next();
-    if let (Some(device), Some(other)) = (&device, devices.find(|it| Some(it) != device.as_ref())) {
-        return Err(Error::invalid(
-            OP,
-            format!("it runs on one device, and has {device} and {other}"),
-        ));
+/// That of the inputs and the cells, if there are any.
+fn device_of(inputs: &[Tensor], state: &State<'_>) -> Result<Option<Device>> {
+    let cells: Vec<_> = state.slots().into_iter().filter_map(|slot| state.get(slot)).collect();
+    let mut devices = inputs.iter().chain(&cells).map(Tensor::device);
+    let Some(device) = devices.next() else { return Ok(None) };
+    match devices.find(|&it| it != device) {
+        Some(other) => {
+            Err(Error::invalid(OP, format!("it runs on one device, and has {device} and {other}")))
+        }
+        None => Ok(Some(device.clone())),
     }
+}
+
+/// The inputs as a program takes them.
+fn prepared(given: Vec<Tensor>) -> Result<Vec<Tensor>> {
     require!(
         !is_recording() || given.iter().all(|it| !it.requires_grad()),
         OP,
         "no gradient flows back to its inputs; detach them, or take the gradient within the function"
     );
     let mut seen = FxHashSet::default();
-    let inputs = given.iter().map(|it| exclusive(&it.detach(), &mut seen));
-    Ok((inputs.collect::<Result<_>>()?, device))
+    given.into_iter().map(|it| exclusive(it.detach(), &mut seen)).collect()
 }
 
 impl<F> Compiled<F> {

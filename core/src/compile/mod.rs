@@ -5,6 +5,7 @@
 
 mod changes;
 mod compiled;
+mod draft;
 mod recording;
 mod state;
 

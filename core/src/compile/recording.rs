@@ -2,34 +2,34 @@
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{
     changes::{Changes, Output},
-    state::{Signature, Slot, State, is_on_host},
+    state::{Slot, State, is_on_host},
 };
 use crate::{
-    DType, Device, Error, Result, Tensor,
-    base::{atomically, require},
+    DType, Device, Result, Scalar, Tensor,
+    base::{KIB, atomically},
     device::{
-        Node, NodeView, Template,
+        Lookups, Node, NodeView, Verdict,
         replay::{Call, Feed, Replay},
     },
     ir::graph::Layout,
-    optim::Optimizer,
-    tensor::{
-        HostCheck,
-        scope::{Scope, stand_in},
-    },
+    tensor::HostCheck,
 };
 
 pub(super) const OP: &str = "compile";
 
-pub(super) type Function<'a> = dyn FnMut(&[Tensor]) -> Result<Vec<Tensor>> + 'a;
+/// A loop that reads nothing still hears of a bad index after so many calls.
+const MAX_OPEN_CALLS: usize = 64;
+/// A run cannot be cancelled or tried again once it has overwritten a cell. That is not worth it
+/// for a buffer as small as a running mean, which changes early in a run.
+const MIN_BYTES_IN_PLACE: u64 = 32 * KIB;
 
 /// Where an input of the program comes from.
 #[derive(Clone)]
-enum Source {
+pub(super) enum Source {
     Input(usize),
     Cell(Slot),
     /// A tensor that the function found elsewhere, or made from the host's data.
@@ -38,180 +38,57 @@ enum Source {
 
 /// An argument of the program that each replay sets afresh.
 #[derive(Clone, Copy)]
-enum Variable {
+pub(super) enum Variable {
     /// A draw, and a half of its key.
     Key(usize, usize),
     /// A member of the optimizer, and one of its factors.
     Factor(usize, usize),
+    /// A scalar, and one of its words.
+    Word(usize, usize),
+    /// A scalar that is a position, and the stride that makes it an offset.
+    Multiple(usize, usize),
+    /// That of the call's late checks.
+    FirstCode,
 }
 
-/// What calling the function left.
-pub(super) struct Draft {
-    scope: Scope,
-    stand_ins: Vec<(Tensor, Source)>,
-    /// The function's results, and then the cells' new values. A gradient may be cleared.
-    outputs: Vec<(Option<Slot>, Option<Tensor>)>,
-    variables: FxHashMap<u64, Variable>,
-    updated: Vec<usize>,
+/// A check of indices that the host has at each call.
+pub(super) enum Check {
+    /// An input, and the view of it that is checked.
+    Input(usize, Layout, HostCheck),
+    /// A scalar, and how many elements show it.
+    Scalar(usize, usize, HostCheck),
 }
 
 pub(super) struct Recording {
     pub replay: Arc<Replay>,
-    device: Device,
-    sources: Vec<Source>,
-    outputs: Vec<Output>,
+    pub device: Device,
+    pub sources: Vec<Source>,
+    pub outputs: Vec<Output>,
     /// The dtype and length of each of the program's results.
-    results: Vec<(DType, usize)>,
-    arguments: Vec<u32>,
-    variables: Vec<(usize, Variable)>,
-    draws: usize,
+    pub results: Vec<(DType, usize)>,
+    pub arguments: Vec<u32>,
+    /// Each with its place among the arguments.
+    pub variables: Vec<(usize, Variable)>,
+    pub draws: usize,
     /// The members of the optimizer that a step changes.
-    updated: Vec<usize>,
-    /// Each with the input that it is for, and its view of that.
-    checks: Vec<(usize, Layout, HostCheck)>,
-}
-
-impl Draft {
-    /// Calls the function with stand-ins in place of the inputs, and twins in place of all cells.
-    pub fn of(
-        function: &mut Function<'_>,
-        inputs: &[Tensor],
-        state: &State<'_>,
-        signature: &Signature,
-    ) -> Result<Self> {
-        let mut scope = Scope::new(OP);
-        let given: Vec<_> = inputs.iter().map(|it| scope.stand_in(it)).collect();
-        let on_host = given.iter().zip(inputs).filter(|it| is_on_host(it.1));
-        scope.on_host = on_host.map(|it| it.0.node().id).collect();
-        let mut stand_ins: Vec<_> = given.iter().cloned().zip((0..).map(Source::Input)).collect();
-        let (twin, slots) = (state.twin(&mut scope, signature), state.slots());
-        let cell = |&slot: &Slot| Some((twin.get(slot)?, Source::Cell(slot)));
-        stand_ins.extend(slots.iter().filter_map(cell));
-        let before: Vec<_> = slots.iter().map(|&slot| twin.node_in(slot)).collect();
-
-        let (results, scope) = scope.run(|| function(&given))?;
-        let keys = scope.keys.iter().enumerate();
-        let keys = keys.flat_map(|(draw, key)| {
-            [0, 1].map(|half| (key[half].node().id, Variable::Key(draw, half)))
-        });
-        let (variables, outputs) =
-            (keys.collect(), results.into_iter().map(|it| (None, Some(it))).collect());
-        let mut draft = Self { scope, stand_ins, outputs, variables, updated: Vec::new() };
-        if let Some(optimizer) = &state.optimizer {
-            draft.update(optimizer, &twin)?;
-        }
-        let changed = slots.into_iter().zip(before).filter(|it| twin.node_in(it.0) != it.1);
-        draft.outputs.extend(changed.map(|(slot, _)| (Some(slot), twin.get(slot))));
-        // Each result needs a buffer that the program fills, and no two cells share one.
-        let mut in_cells = FxHashSet::default();
-        for (slot, output) in &mut draft.outputs {
-            let Some(output) = output else { continue };
-            let dense = output.detach().contiguous()?;
-            let is_own = (dense.node().id > draft.scope.start.node && dense.node().is_pending())
-                && (slot.is_none() || in_cells.insert(dense.node().id));
-            *output = if is_own { dense } else { dense.copy()? };
-        }
-        Ok(draft)
-    }
-
-    /// Adds the optimizer's step.
-    fn update(&mut self, optimizer: &Optimizer, twin: &State<'_>) -> Result<()> {
-        for (at, (member, parameter)) in optimizer.members.iter().zip(&twin.parameters).enumerate()
-        {
-            let (value, Some(grad)) = (parameter.tensor(), parameter.grad()) else {
-                continue;
-            };
-            let slots = (0..member.rule.state_names().len()).map(|it| Slot::Moment(at, it));
-            let like_value = |_| stand_in(OP, value.shape(), DType::F32, value.device());
-            let mut moments: Vec<_> = slots.clone().map(like_value).collect();
-            self.stand_ins.extend(moments.iter().cloned().zip(slots.clone().map(Source::Cell)));
-            let factors = [0, 1, 2].map(|factor| {
-                let constant = Tensor::constant(0, &[], DType::F32, value.device());
-                self.variables.insert(constant.node().id, Variable::Factor(at, factor));
-                constant
-            });
-            parameter.set(&member.rule.update(&value, &grad, &mut moments, &factors)?)?;
-            parameter.zero_grad();
-            self.outputs.extend(slots.map(Some).zip(moments.into_iter().map(Some)));
-            self.updated.push(at);
-        }
-        require!(
-            !self.updated.is_empty(),
-            OP,
-            "no parameter has a gradient; call backward in the function"
-        );
-        Ok(())
-    }
-
-    /// Evaluates, once and for all, what the function takes from outside.
-    pub async fn finish(self, device: Option<Device>) -> Result<Recording> {
-        let values: Vec<_> = self.outputs.iter().filter_map(|it| it.1.as_ref()).collect();
-        let device = device.or(values.first().map(|it| it.device().clone()));
-        let device =
-            device.ok_or_else(|| Error::invalid(OP, "the function takes and gives nothing"))?;
-        for value in &values {
-            require!(
-                *value.device() == device,
-                OP,
-                "it runs on {device} alone, and gives {value:?}"
-            );
-        }
-        let roots: Vec<_> = values.iter().filter(|it| it.numel() > 0).map(|it| it.node()).collect();
-        let outside = Template::surroundings(OP, &roots, self.scope.start.node)?;
-        device.eval(&outside.iter().collect::<Vec<_>>()).await?;
-        let stand_ins = self.stand_ins.iter().filter(|it| it.0.numel() > 0);
-        let nodes = stand_ins.clone().map(|it| it.0.node().clone()).collect();
-        let (replay, lowered) =
-            device.lower(roots.iter().map(|&it| it.clone()).collect(), nodes).await?;
-
-        let sources: FxHashMap<_, _> =
-            stand_ins.map(|(it, source)| (it.node().id, source.clone())).collect();
-        let places: FxHashMap<u64, usize> = lowered.results.iter().copied().zip(0..).collect();
-        let mut results = vec![(DType::F32, 0); places.len()];
-        roots.iter().for_each(|root| results[places[&root.id]] = (root.dtype, root.len));
-        let form =
-            |it: &Tensor| (places.get(&it.node().id).copied(), it.layout().clone(), it.dtype());
-        let source =
-            |node: Arc<Node>| sources.get(&node.id).cloned().unwrap_or(Source::Constant(node));
-        let variable = |&(id, at): &(u64, usize)| Some((at, *self.variables.get(&id)?));
-        let check = |(view, check): (NodeView, HostCheck)| match sources[&view.node.id] {
-            Source::Input(at) => (at, view.layout, check),
-            _ => unreachable!("only inputs are checked on the host"),
-        };
-        let is_traced = |slot: &Slot| {
-            self.stand_ins.iter().any(|it| matches!(it.1, Source::Cell(cell) if cell == *slot))
-        };
-        let output = |(slot, value): &(Option<Slot>, Option<Tensor>)| Output {
-            slot: *slot,
-            value: value.as_ref().map(form),
-            is_new_gradient: slot
-                .is_some_and(|it| matches!(it, Slot::Gradient(_)) && !is_traced(&it)),
-        };
-        Ok(Recording {
-            replay: Arc::new(replay),
-            device,
-            outputs: self.outputs.iter().map(output).collect(),
-            results,
-            variables: lowered.constants.iter().filter_map(variable).collect(),
-            sources: lowered.inputs.into_iter().map(source).collect(),
-            arguments: lowered.arguments,
-            draws: self.scope.keys.len(),
-            updated: self.updated,
-            checks: self.scope.checks.into_iter().map(check).collect(),
-        })
-    }
+    pub updated: Arc<[usize]>,
+    pub checks: Vec<Check>,
+    /// Those that it checks late, if there are any.
+    pub lookups: Option<Lookups>,
 }
 
 /// Dense, and in a node that no other input of the program is.
-pub(super) fn exclusive(value: &Tensor, seen: &mut FxHashSet<u64>) -> Result<Tensor> {
+pub(super) fn exclusive(value: Tensor, seen: &mut FxHashSet<u64>) -> Result<Tensor> {
     let dense = value.contiguous()?;
     if seen.insert(dense.node().id) { Ok(dense) } else { dense.copy() }
 }
 
 impl Recording {
     fn feeds(&self, inputs: &[Tensor], state: &State<'_>) -> Result<Vec<Feed>> {
-        let mut seen: FxHashSet<_> = inputs.iter().map(|it| it.node().id).collect();
-        let feed = |source: &Source| {
+        let mut seen = FxHashSet::with_capacity_and_hasher(self.sources.len(), Default::default());
+        seen.extend(inputs.iter().map(|it| it.node().id));
+        let mut feeds = Vec::with_capacity(self.sources.len());
+        for source in &self.sources {
             let (node, may_be_computed) = match source {
                 Source::Input(at) => (inputs[*at].node().clone(), !is_on_host(&inputs[*at])),
                 Source::Constant(node) if seen.insert(node.id) => (node.clone(), false),
@@ -221,27 +98,42 @@ impl Recording {
                     (whole.copy()?.node().clone(), false)
                 }
                 Source::Cell(slot) => {
-                    let value = match (state.get(*slot), slot) {
-                        (Some(value), _) => value,
-                        (None, &Slot::Moment(at, _)) => {
-                            let like = state.parameters[at].tensor();
-                            Tensor::zeros(like.shape(), DType::F32, &self.device)?
-                        }
-                        // Another thread has cleared it since the call began.
-                        (None, &Slot::Gradient(at)) => state.parameters[at].tensor().zeros_like(),
-                        (None, _) => unreachable!("parameters and buffers always have a value"),
-                    };
-                    (exclusive(&value, &mut seen)?.node().clone(), true)
+                    (exclusive(self.value_of(*slot, state)?, &mut seen)?.node().clone(), true)
                 }
             };
-            let is_spent = matches!(source, Source::Cell(Slot::Parameter(_) | Slot::Moment(..)));
-            Ok(Feed { node, is_spent, may_be_computed })
-        };
-        self.sources.iter().map(feed).collect()
+            feeds.push(Feed { is_spent: self.may_overwrite(source, &node), node, may_be_computed });
+        }
+        Ok(feeds)
     }
 
-    fn arguments(&self, state: &State<'_>) -> Vec<u32> {
+    fn value_of(&self, slot: Slot, state: &State<'_>) -> Result<Tensor> {
+        match (state.get(slot), slot) {
+            (Some(value), _) => Ok(value),
+            (None, Slot::Moment(at, _)) => {
+                Tensor::zeros(state.parameters[at].tensor().shape(), DType::F32, &self.device)
+            }
+            // Another thread has cleared it since the call began.
+            (None, Slot::Gradient(at)) => Ok(state.parameters[at].tensor().zeros_like()),
+            (None, _) => unreachable!("the other cells always have a value"),
+        }
+    }
+
+    /// It does so only if nothing else holds the node by then.
+    fn may_overwrite(&self, source: &Source, node: &Node) -> bool {
+        let is_large = || node.dtype.bytes(node.len) >= MIN_BYTES_IN_PLACE;
+        match source {
+            Source::Input(_) => node.value().is_none_or(|it| it.source.is_none()),
+            Source::Cell(Slot::Parameter(_) | Slot::Moment(..)) => true,
+            Source::Cell(Slot::Gradient(_) | Slot::Buffer(_)) => {
+                !self.replay.may_fail && is_large()
+            }
+            Source::Cell(Slot::Flag) | Source::Constant(_) => false,
+        }
+    }
+
+    fn arguments(&self, scalars: &[Scalar], state: &State<'_>, first_code: u32) -> Vec<u32> {
         let keys: Vec<_> = (0..self.draws).map(|_| self.device.next_random_key()).collect();
+        let bits = |at: usize| scalars[at].bits(scalars[at].dtype()).unwrap_or_default();
         let mut arguments = self.arguments.clone();
         for &(at, variable) in &self.variables {
             arguments[at] = match variable {
@@ -249,6 +141,9 @@ impl Recording {
                 Variable::Factor(member, factor) => {
                     state.optimizer.as_ref().map_or(0, |it| it.factors(member)[factor])
                 }
+                Variable::Word(scalar, word) => (bits(scalar) >> (32 * word)) as u32,
+                Variable::Multiple(scalar, factor) => bits(scalar) as u32 * factor as u32,
+                Variable::FirstCode => first_code,
             };
         }
         arguments
@@ -256,35 +151,69 @@ impl Recording {
 
     /// Which node each cell that it reads holds.
     fn versions(&self, state: &State<'_>) -> Vec<Option<u64>> {
-        let version =
-            |it: &Source| if let Source::Cell(slot) = it { state.node_in(*slot) } else { None };
-        self.sources.iter().map(version).collect()
+        let version = |it: &Source| {
+            if let Source::Cell(slot) = it { Some(state.node_in(*slot)) } else { None }
+        };
+        self.sources.iter().filter_map(version).collect()
+    }
+
+    fn check(&self, inputs: &[Tensor], scalars: &[Scalar]) -> Result<()> {
+        self.checks.iter().try_for_each(|check| match check {
+            Check::Input(at, layout, rule) => {
+                let view = NodeView { node: inputs[*at].node().clone(), layout: layout.clone() };
+                rule.run(&view).map(drop)
+            }
+            Check::Scalar(at, count, rule) => rule.run_on(scalars[*at], *count),
+        })
+    }
+
+    /// Whether it must hear how the calls before it went. Only late checks hold an update back.
+    fn must_settle(&self) -> bool {
+        match self.lookups {
+            Some(_) => self.device.open_calls() >= MAX_OPEN_CALLS,
+            None => self.outputs.iter().any(|it| it.slot.is_some()),
+        }
     }
 
     /// The inputs are [`exclusive`]. If it fails before it has begun to overwrite the cells, they are
     /// left as they were.
-    pub async fn run(&self, inputs: &[Tensor], state: &mut State<'_>) -> Result<Vec<Tensor>> {
-        for (at, layout, check) in &self.checks {
-            check.run(&NodeView { node: inputs[*at].node().clone(), layout: layout.clone() })?;
+    pub async fn run(
+        &self,
+        inputs: Vec<Tensor>,
+        scalars: &[Scalar],
+        state: &mut State<'_>,
+    ) -> Result<Vec<Tensor>> {
+        self.check(&inputs, scalars)?;
+        if self.must_settle() {
+            self.device.settle().await?;
         }
-        let arguments = self.arguments(state);
-        let (versions, feeds) = atomically(|| (self.versions(state), self.feeds(inputs, state)));
+        state.device = Some(self.device.clone());
+        let (versions, feeds) = atomically(|| (self.versions(state), self.feeds(&inputs, state)));
         let mut feeds = feeds?;
-        let pending: Vec<_> =
-            feeds.iter().map(|it| &it.node).filter(|it| it.value().is_none()).collect();
+        let pending: Vec<_> = feeds.iter().map(|it| &it.node).filter(|it| !it.is_ready()).collect();
         self.device.eval(&pending).await?;
 
         let (mut changes, ticket) = atomically(|| -> Result<_> {
             if self.versions(state) != versions {
-                feeds = self.feeds(inputs, state)?;
+                feeds = self.feeds(&inputs, state)?;
             }
-            let mut changes = Changes::new(state, &self.outputs, &self.results, &self.device);
+            state.optimizer.iter_mut().for_each(|it| it.uncount_void_steps());
+            let open = self.lookups.as_ref().map(|it| self.device.open_call(it));
+            let arguments =
+                self.arguments(scalars, state, open.as_ref().map_or(0, |it| it.first_code));
+            let verdict = open.as_ref().map(|it| it.verdict.clone());
+            let doubt = verdict.clone().or(Verdict::gravest(feeds.iter().map(|it| &*it.node)));
+            let mut changes =
+                Changes::new(state, &self.outputs, &self.results, &self.device, doubt);
             let (replay, results) = (self.replay.clone(), changes.results.clone());
             // It is queued first, so whoever reads a cell from here on waits for the run.
             let ticket = self.device.replay(Call { replay, inputs: feeds, arguments, results });
-            changes.apply(&self.updated)?;
+            changes.apply(&self.updated, verdict)?;
+            open.into_iter().for_each(|it| self.device.expect_verdict(it));
             Ok((changes, ticket))
         })?;
+        // The run may overwrite those that nothing else holds.
+        drop(inputs);
         ticket.await.map(|()| std::mem::take(&mut changes.returned))
     }
 }

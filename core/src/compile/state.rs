@@ -3,7 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use crate::{
-    DType, Device, MatmulPrecision, Tensor,
+    DType, Device, MatmulPrecision, Scalar, Tensor,
+    ir::graph::{Dims, Layout},
     nn::{Buffer, Mode, Module, Parameter, modes},
     optim::{Optimizer, Rule},
     tensor::{
@@ -28,6 +29,8 @@ pub(super) enum Slot {
     Buffer(usize),
     /// A member of the optimizer, and a tensor of its state.
     Moment(usize, usize),
+    /// The device's, in which late checks leave a bad index.
+    Flag,
 }
 
 /// The cells of one call.
@@ -38,12 +41,15 @@ pub(super) struct State<'a> {
     buffers: Vec<Buffer>,
     modes: &'a [Mode],
     pub optimizer: Option<&'a mut Optimizer>,
+    /// That of the inputs and the cells, once it is known.
+    pub device: Option<Device>,
 }
 
 /// All that a trace depends on. A call with another is traced anew.
 #[derive(PartialEq)]
 pub(super) struct Signature {
-    inputs: Vec<(Vec<usize>, DType, bool)>,
+    inputs: Vec<(Dims, DType, bool)>,
+    pub scalars: Vec<DType>,
     /// Each with whether it is trained, and whether it has a gradient.
     parameters: Vec<(Parameter, bool, bool)>,
     rules: Option<Vec<Rule>>,
@@ -72,7 +78,7 @@ impl<'a> State<'a> {
         parameters.extend(cells.parameters.iter().filter(|it| seen.insert(it.identity())).cloned());
         let buffers = cells.buffers.iter().map(|it| it.1.clone());
         let buffers = buffers.filter(|it| seen.insert(it.identity())).collect();
-        Self { parameters, buffers, modes: &cells.modes, optimizer }
+        Self { parameters, buffers, modes: &cells.modes, optimizer, device: None }
     }
 
     /// Twins of its cells that hold stand-ins, as the function of a scope is to see them.
@@ -93,16 +99,17 @@ impl<'a> State<'a> {
             buffers: self.buffers.iter().map(Buffer::identity).zip(buffers.clone()).collect(),
             modes: self.modes.iter().map(Mode::identity).collect(),
         });
-        State { parameters, buffers, modes: &[], optimizer: None }
+        State { parameters, buffers, modes: &[], optimizer: None, device: None }
     }
 
-    pub fn signature(&self, inputs: &[Tensor], device: Option<&Device>) -> Signature {
+    pub fn signature(&self, inputs: &[Tensor], scalars: &[Scalar]) -> Signature {
         let parameters = self.parameters.iter();
         Signature {
             inputs: inputs
                 .iter()
                 .map(|it| (it.shape().into(), it.dtype(), is_on_host(it)))
                 .collect(),
+            scalars: scalars.iter().map(|it| it.dtype()).collect(),
             parameters: parameters
                 .map(|it| (it.clone(), it.requires_grad(), it.grad().is_some()))
                 .collect(),
@@ -111,12 +118,12 @@ impl<'a> State<'a> {
             settings: (
                 is_recording(),
                 of_product(DType::F32),
-                device.map(|it| (it.clone(), it.matmul_precision())),
+                self.device.as_ref().map(|it| (it.clone(), it.matmul_precision())),
             ),
         }
     }
 
-    /// Each cell once, but for the optimizer's state.
+    /// Each cell once, but for the optimizer's state and the flag.
     pub fn slots(&self) -> Vec<Slot> {
         let parameters =
             (0..self.parameters.len()).flat_map(|at| [Slot::Parameter(at), Slot::Gradient(at)]);
@@ -130,6 +137,9 @@ impl<'a> State<'a> {
             Slot::Buffer(at) => Some(self.buffers[at].latest()),
             Slot::Moment(member, at) => {
                 self.optimizer.as_ref()?.members[member].state.tensors.get(at).cloned()
+            }
+            Slot::Flag => {
+                self.device.as_ref().map(|it| Tensor::showing(it.flag(), Layout::dense(&[2]), it))
             }
         }
     }
@@ -154,7 +164,8 @@ impl<'a> State<'a> {
             }
             (Slot::Parameter(at), Some(value)) => self.parameters[at].put(value),
             (Slot::Buffer(at), Some(value)) => self.buffers[at].put(value),
-            (_, None) => unreachable!("parameters and buffers always have a value"),
+            (Slot::Flag, Some(value)) => value.device().set_flag(value.node().clone()),
+            (_, None) => unreachable!("the other cells always have a value"),
         }
     }
 }

@@ -71,6 +71,9 @@ async fn copy(source: &Arc<Node>, from: &Device, to: &Device) -> Result<Value> {
     let root = source.clone();
     from.submit(|engine| Box::pin(async move { engine.perform(Work::Eval(&[&root])).await }))
         .await?;
+    if source.doubt.is_some() {
+        from.settle().await?;
+    }
     let (value, mut shards) = (source.evaluated()?, Vec::new());
     for shard in &value.shards {
         let home = match shard.home() {

@@ -2,7 +2,10 @@
 
 use std::{
     collections::hash_map::Entry,
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, AtomicU64},
+    },
 };
 
 use rustc_hash::FxHashMap;
@@ -30,6 +33,7 @@ pub(super) struct Status {
     pub stats: Mutex<Stats>,
     pub deferred: Backlog,
     pub is_destroyed: AtomicBool,
+    pub ops_built: AtomicU64,
 }
 
 fn target_of(runner: &Runner) -> Target {
@@ -49,8 +53,9 @@ pub(super) struct Engine {
 
 impl Engine {
     pub fn new(runner: Runner) -> Self {
-        let (stats, deferred, is_destroyed, programs, counts) = Default::default();
-        let status = Status { target: target_of(&runner).into(), stats, deferred, is_destroyed };
+        let (stats, deferred, is_destroyed, ops_built, programs, counts) = Default::default();
+        let status =
+            Status { target: target_of(&runner).into(), stats, deferred, is_destroyed, ops_built };
         let engine = Self { status: Arc::new(status), runner, programs, counts, evals: 0 };
         engine.publish_stats();
         engine
@@ -94,7 +99,7 @@ impl Engine {
         };
         let (job, last_used) = entry.get_mut();
         *last_used = self.evals;
-        run(job, &mut trace, &mut self.runner).await?;
+        run(job, &mut trace, &mut self.runner).await.map_err(|it| it.blaming(trace.lookups()))?;
         self.counts.dispatches += job.compiled.dispatches;
         if self.counts.programs_built > built_before {
             self.forget_old_programs();

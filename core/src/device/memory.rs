@@ -1,6 +1,6 @@
 //! The controls of a device's memory.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::Ordering};
 
 use super::{Device, recovery::Work};
 use crate::{ByteSize, ByteSource, DeviceKind, Result, Stats, base::lock, device::Node};
@@ -11,7 +11,8 @@ impl Device {
         let (stats, pool) = (*lock(&self.0.status.stats), &self.0.pool);
         let [host, spill] = self.0.tiers.stats();
         let allocated = stats.allocated + pool.allocated();
-        Stats { in_use: pool.leased(), allocated, host, spill, ..stats }
+        let ops_built = self.0.status.ops_built.load(Ordering::Relaxed);
+        Stats { in_use: pool.leased(), allocated, host, spill, ops_built, ..stats }
     }
 
     /// Starts the peaks of all tiers afresh, from what they hold now.

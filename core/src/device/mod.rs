@@ -6,11 +6,13 @@ mod engine;
 #[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
 mod gpu;
 mod job;
+mod late;
 mod lazy;
 mod memory;
 mod pace;
 mod placement;
 mod queue;
+mod read;
 mod recovery;
 #[cfg(feature = "compile")]
 pub(crate) mod replay;
@@ -23,13 +25,15 @@ use std::{
 
 pub(crate) use deferred::Deferred;
 use engine::{Engine, Status};
-#[cfg(feature = "compile")]
-pub(crate) use lazy::Template;
+pub(crate) use late::Verdict;
 pub(crate) use lazy::{Node, NodeView, Trace};
 pub use placement::log_placement;
 pub(crate) use placement::note_placement;
 use queue::{Queue, Ticket};
+pub(crate) use read::Read;
 use recovery::Work;
+#[cfg(feature = "compile")]
+pub(crate) use {late::Lookups, lazy::Template};
 
 use crate::{
     BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, MatmulPrecision, Result,
@@ -37,7 +41,7 @@ use crate::{
     base::lock,
     executor::{Controls, Runner, cpu::Cpu},
     ir::Target,
-    storage::{Pool, Shard, Tiers},
+    storage::{Pool, Tiers},
 };
 
 /// A CPU or a GPU. Cloning it gives another handle to the same device.
@@ -57,6 +61,7 @@ struct Shared {
     random: Mutex<RngState>,
     precision: Mutex<MatmulPrecision>,
     receiver: OnceLock<crossing::Receiver>,
+    ledger: Mutex<late::Ledger>,
     queue: Queue,
     /// Only the work at the front of the queue locks it.
     engine: Arc<futures::lock::Mutex<Engine>>,
@@ -141,6 +146,7 @@ impl Device {
             random: Mutex::default(),
             precision: Mutex::default(),
             receiver: OnceLock::new(),
+            ledger: Mutex::default(),
             queue: Queue::new(engine.runner.controls.clone()),
             engine: Arc::new(engine.into()),
         }))
@@ -156,9 +162,11 @@ impl Device {
         self.in_turn(|engine| engine.runner.executor.hasten()).await;
     }
 
-    /// Waits until all the work sent so far has finished.
+    /// Waits until all the work sent so far has finished. Like a read, it reports a bad index that a
+    /// [compiled](crate::compile) call has met.
     pub async fn synchronize(&self) -> Result<()> {
-        self.perform(Work::Synchronize).await
+        self.perform(Work::Synchronize).await?;
+        self.settle().await
     }
 
     /// Measures its peak in f32 FLOP/s, with a kernel that does nothing but multiply and add. That
@@ -249,6 +257,10 @@ impl Device {
         self
     }
 
+    pub(crate) fn count_op(&self) {
+        self.0.status.ops_built.fetch_add(1, Ordering::Relaxed);
+    }
+
     pub(crate) fn defer(&self, node: impl Deferred + 'static) {
         lock(&self.0.status.deferred).push(Box::new(node));
     }
@@ -262,12 +274,6 @@ impl Device {
             Box::pin(async move { engine.eval_with_deferred(&Vec::from_iter(&roots)).await })
         })
         .await
-    }
-
-    pub(crate) async fn download(&self, shards: &[Arc<Shard>]) -> Result<Vec<u8>> {
-        let shards = shards.to_vec();
-        self.submit(|engine| Box::pin(async move { engine.perform(Work::Read(&shards)).await }))
-            .await
     }
 }
 

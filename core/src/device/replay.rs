@@ -20,10 +20,10 @@ use super::{
 };
 use crate::{
     Error, Result,
-    base::{atomically, lock},
+    base::{Site, atomically, lock},
     device::{Node, NodeView, Trace},
     executor::Operands,
-    ir::graph::{Graph, Input, NodeId, Origin},
+    ir::graph::{Graph, Input, NodeId, Op, Origin},
     storage::{Cuts, Shard, Value},
 };
 
@@ -37,6 +37,10 @@ pub(crate) struct Replay {
     graph: Mutex<Graph>,
     inputs: Vec<NodeId>,
     results: Vec<NodeId>,
+    /// Those whose bad index fails a run halfway.
+    lookups: Vec<(Site, usize)>,
+    /// Its data can make a run fail halfway.
+    pub may_fail: bool,
     /// Each with the forms of its inputs, and the recoveries before it. The last was used last.
     jobs: Mutex<Vec<(Vec<Form>, u64, Job)>>,
     compile_time: Mutex<Duration>,
@@ -48,8 +52,8 @@ pub(crate) struct Lowered {
     pub inputs: Vec<Arc<Node>>,
     pub results: Vec<u64>,
     pub arguments: Vec<u32>,
-    /// For each constant, its node's id and its argument.
-    pub constants: Vec<(u64, usize)>,
+    /// For each computed node, its id and the place of its first argument.
+    pub first_arguments: Vec<(u64, usize)>,
 }
 
 /// An input of one call.
@@ -81,7 +85,7 @@ pub(crate) struct Call {
 impl Drop for Call {
     fn drop(&mut self) {
         let Results { nodes, fallbacks, has_failed } = &*self.results;
-        if nodes.iter().any(|it| it.value().is_none()) {
+        if nodes.iter().any(|it| !it.is_ready()) {
             fallbacks.iter().for_each(|(at, before)| nodes[*at].set_copy_of(before.clone()));
             has_failed.store(true, SeqCst);
         }
@@ -129,29 +133,32 @@ impl Replay {
             .zip(errors.into_iter().flatten())
             .for_each(|(node, it)| node.set_error(it));
 
-        let (mut graph, Trace { nodes, operands: Operands { arguments, .. } }) = traced?;
+        let (mut graph, trace) = traced?;
+        let lookups = trace.lookups().collect();
+        let may_fail = graph.nodes.iter().any(|it| it.op().is_some_and(Op::may_fail));
+        let Trace { nodes, operands: Operands { arguments, .. } } = trace;
         let wanted: FxHashSet<u64> = roots.iter().map(|it| it.id).collect();
-        let (mut inputs, mut results, mut constants) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut inputs, mut results, mut first_arguments) = (Vec::new(), Vec::new(), Vec::new());
         let mut stored = FxHashSet::default();
         for (at, (traced, node)) in graph.nodes.iter_mut().zip(&nodes).enumerate() {
             traced.kept = wanted.contains(&node.id) && stored.insert(node.id);
             results.extend(traced.kept.then_some(at));
             match traced.origin {
                 Origin::Input(..) => inputs.push(at),
-                Origin::Computed { first_argument, .. } if traced.is_generated() => {
-                    constants.push((node.id, first_argument as usize));
+                Origin::Computed { first_argument, .. } => {
+                    first_arguments.push((node.id, first_argument as usize));
                 }
-                Origin::Computed { .. } => {}
             }
         }
         let lowered = Lowered {
             inputs: inputs.iter().map(|&at| nodes[at].clone()).collect(),
             results: results.iter().map(|&at| nodes[at].id).collect(),
             arguments,
-            constants,
+            first_arguments,
         };
         let (jobs, compile_time) = Default::default();
-        Ok((Self { graph: graph.into(), inputs, results, jobs, compile_time }, lowered))
+        let graph = graph.into();
+        Ok((Self { graph, inputs, results, lookups, may_fail, jobs, compile_time }, lowered))
     }
 }
 
@@ -160,7 +167,7 @@ impl Engine {
         // The caller may not have put the results into their cells yet.
         atomically(|| ());
         let nodes = call.inputs.iter().map(|it| &it.node);
-        let pending: Vec<_> = nodes.filter(|it| it.value().is_none()).collect();
+        let pending: Vec<_> = nodes.filter(|it| !it.is_ready()).collect();
         if !pending.is_empty() {
             self.perform(Work::Eval(&pending)).await?;
         }
@@ -202,7 +209,7 @@ impl Engine {
         self.counts.dispatches += if outcome.is_ok() { job.compiled.dispatches } else { 0 };
         *lock(&replay.compile_time) += self.runner.stats().compile_time.saturating_sub(shader_time);
         lock(&replay.jobs).push((forms, self.counts.recoveries, job));
-        outcome
+        outcome.map_err(|it| it.blaming(replay.lookups.iter().copied()))
     }
 
     /// It takes the job out of the list, for as long as that runs.

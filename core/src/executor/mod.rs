@@ -20,7 +20,7 @@ mod residency;
 mod runner;
 mod transfer;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(feature = "faults")]
 pub use self::faults::Fault;
@@ -98,6 +98,15 @@ impl Binding {
     }
 }
 
+/// Bytes that are on their way from a GPU. Waiting for them needs no executor.
+pub(crate) struct Delivery(Mutex<BoxFuture<'static, Result<Vec<u8>>>>);
+
+impl Delivery {
+    pub fn arrival(self) -> BoxFuture<'static, Result<Vec<u8>>> {
+        self.0.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 /// The candidate that a dispatch was made to take.
 #[cfg(feature = "check")]
 pub(crate) struct Taken {
@@ -162,6 +171,14 @@ pub(crate) trait Executor: Shareable {
 
     /// Starts to read the first bytes of a buffer.
     fn download<'a>(&'a mut self, from: &'a Lease, bytes: u64) -> BoxFuture<'a, Result<()>>;
+
+    /// Sends off the first bytes of some buffers, end to end, if it has a way for so many.
+    fn post<'a>(
+        &'a mut self,
+        _parts: &'a [(Arc<Lease>, u64)],
+    ) -> BoxFuture<'a, Result<Option<Delivery>>> {
+        Box::pin(std::future::ready(Ok(None)))
+    }
 
     /// The oldest download, if it has arrived or the caller `waits` for it.
     fn collect(&mut self, waits: bool) -> BoxFuture<'_, Result<Option<Vec<u8>>>>;

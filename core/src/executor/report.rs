@@ -91,12 +91,16 @@ pub struct Stats {
     pub dispatches: u64,
     /// Batches of commands sent to the GPU.
     pub submits: u64,
+    /// Ops that were added to the graph. A warm call of a compiled function adds none.
+    pub ops_built: u64,
     /// Graphs that were compiled, as opposed to replayed.
     pub programs_built: u64,
     /// Shaders that were compiled.
     pub pipelines_built: u64,
     /// Buffers that were allocated for tensors, as opposed to reused.
     pub buffers_created: u64,
+    /// Sets of buffers that were bound for a kernel, as opposed to reused.
+    pub bind_groups_built: u64,
     /// Time spent waiting for the shader compiler.
     pub compile_time: Duration,
     /// Time that the autotuner took, with the compilation of what it tried.

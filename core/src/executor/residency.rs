@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{Runner, transfer::Transfer};
+use super::{Delivery, Runner, transfer::Transfer};
 use crate::{
     ErrorKind, Result,
     storage::{Lease, Shard, Tiers, Value, allocation_size, reserved},
@@ -157,6 +157,17 @@ impl Runner {
             }
         }
         Ok(())
+    }
+
+    /// Starts to read some shards, if they are small and on a GPU alone.
+    pub async fn post(&mut self, shards: &[Arc<Shard>]) -> Result<Option<Delivery>> {
+        let part =
+            |it: &Arc<Shard>| Some((it.resident().filter(|_| it.home().is_none())?, it.bytes));
+        let Some(parts) = shards.iter().map(part).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        self.begin()?;
+        self.executor.post(&parts).await
     }
 
     /// The bytes of some shards, wherever they are.

@@ -4,7 +4,10 @@ use super::{
     Aggregation, checks,
     grouping::{Grouping, by_rows},
 };
-use crate::{DType, Result, Tensor, base::require};
+use crate::{
+    DType, Result, Tensor,
+    base::{Site, require},
+};
 
 /// The edges of a graph, along which messages go from sources to targets. It sorts them once, so keep
 /// it while the graph stays the same.
@@ -21,12 +24,15 @@ pub struct Edges {
 
 impl Edges {
     /// `edge_index` is [2, edges]: the sources, and then the targets.
+    #[track_caller]
     pub fn new(edge_index: &Tensor, nodes: usize) -> Result<Self> {
         Self::between(edge_index, nodes, nodes)
     }
 
     /// From one set of nodes to another.
+    #[track_caller]
     pub fn between(edge_index: &Tensor, sources: usize, targets: usize) -> Result<Self> {
+        let _site = Site::enter("Edges");
         Self::of_ends(
             checks::edge_index("Edges", edge_index, [sources, targets])?,
             [sources, targets],

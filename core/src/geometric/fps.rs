@@ -3,7 +3,7 @@
 use super::{Picks, checks, launch, runs_of};
 use crate::{
     DType, Error, Result, Tensor,
-    base::require,
+    base::{Site, require},
     ir::graph::{Farthest, Geometric},
 };
 
@@ -54,7 +54,9 @@ impl FpsOptions {
 /// go to the lower index, and no point is picked twice. The product is in f32, as in torch_cluster.
 ///
 /// In the padded form, up to one -1 for each example follows all the picks.
+#[track_caller]
 pub fn fps(x: &Tensor, ratio: f64, options: &FpsOptions) -> Result<Picks> {
+    let _site = Site::enter("fps");
     let (points, device) = (checks::points(OP, x)?.contiguous()?, x.device());
     let (count, dims) = (points.shape()[0], points.shape()[1]);
     let (is_share, ratio) = (ratio > 0.0 && ratio <= 1.0, ratio as f32);

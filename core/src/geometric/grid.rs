@@ -3,7 +3,7 @@
 use super::checks;
 use crate::{
     DType, Result, Tensor,
-    base::{Violation, require},
+    base::{Site, Violation, require},
 };
 
 const OP: &str = "grid_cluster";
@@ -38,7 +38,9 @@ impl GridOptions {
 /// varies fastest, and ids are not compacted.
 ///
 /// The eval fails if a point lies outside the grid, or if `i32` cannot number the cells.
+#[track_caller]
 pub fn grid_cluster(pos: &Tensor, size: &[f32], options: &GridOptions) -> Result<Tensor> {
+    let _site = Site::enter("grid_cluster");
     let (points, device) = (checks::points(OP, pos)?, pos.device());
     let (count, dims) = (points.shape()[0], points.shape()[1]);
     let by_axis = |name: &str, values: &[f32]| {

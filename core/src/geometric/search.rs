@@ -1,7 +1,11 @@
 //! Searches for neighbours.
 
 use super::{Edges, checks, parts, runs_of, tree::Forest};
-use crate::{DType, PadMode, Result, Tensor, base::require, ir::graph::Neighbours};
+use crate::{
+    DType, PadMode, Result, Tensor,
+    base::{Site, require},
+    ir::graph::Neighbours,
+};
 
 /// The settings of a search. Points are compared in f32. One with a NaN has no neighbour, and is none.
 #[derive(Clone, Debug, Default)]
@@ -217,28 +221,38 @@ fn search(
 }
 
 /// For each of the points `y`, the `k` nearest of `x`. Row 0 of the pairs indexes `y`, and row 1 `x`.
+#[track_caller]
 pub fn knn(x: &Tensor, y: &Tensor, k: usize, options: &SearchOptions) -> Result<Pairs> {
+    let _site = Site::enter("knn");
     search("knn", x, Some(y), k, None, options)
 }
 
 /// The `k` nearest of each point. The rows of the pairs are the neighbours and the centres.
+#[track_caller]
 pub fn knn_graph(x: &Tensor, k: usize, options: &SearchOptions) -> Result<Pairs> {
+    let _site = Site::enter("knn_graph");
     search("knn_graph", x, None, k, None, options)
 }
 
 /// Like [`knn`], for the points that are less than `r` away.
+#[track_caller]
 pub fn radius(x: &Tensor, y: &Tensor, r: f64, options: &SearchOptions) -> Result<Pairs> {
+    let _site = Site::enter("radius");
     search("radius", x, Some(y), options.max_neighbors.unwrap_or(32), Some(r), options)
 }
 
 /// Like [`knn_graph`], for the points that are less than `r` away.
+#[track_caller]
 pub fn radius_graph(x: &Tensor, r: f64, options: &SearchOptions) -> Result<Pairs> {
+    let _site = Site::enter("radius_graph");
     search("radius_graph", x, None, options.max_neighbors.unwrap_or(32), Some(r), options)
 }
 
 /// For each of the points `x`, the nearest of `y`. If its example has none, the padded form has -1
 /// and the compact one is an error.
+#[track_caller]
 pub fn nearest(x: &Tensor, y: &Tensor, options: &SearchOptions) -> Result<Picks> {
+    let _site = Site::enter("nearest");
     let (batch, batch_y) = (options.batch_y.clone(), options.batch.clone());
     let pairs =
         search("nearest", y, Some(x), 1, None, &SearchOptions { batch, batch_y, ..*options })?;

@@ -1,7 +1,7 @@
 //! Reductions over the rows that share an index.
 
 use super::{checks, grouping::Grouping};
-use crate::{Result, Tensor};
+use crate::{Result, Tensor, base::Site};
 
 /// How rows are combined. Where there are none, each gives 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +22,9 @@ pub struct Segments(Grouping);
 
 impl Segments {
     /// `index` is 1-d, in any order, and below `count`.
+    #[track_caller]
     pub fn new(index: &Tensor, count: usize) -> Result<Self> {
+        let _site = Site::enter("Segments");
         Grouping::new(&checks::segment_index("Segments", index, count)?, count, None, false)
             .map(Self)
     }
@@ -39,7 +41,9 @@ impl Segments {
 }
 
 /// Combines the nodes of each graph in a batch: from [nodes, ..] to [graphs, ..].
+#[track_caller]
 pub fn global_pool(x: &Tensor, batch: &Tensor, graphs: usize, how: Aggregation) -> Result<Tensor> {
+    let _site = Site::enter("global_pool");
     const OP: &str = "global_pool";
     let batch = checks::batch_vector(OP, batch, x.size(0)?, graphs)?;
     Grouping::new(&batch, graphs, None, true)?.reduce(OP, x, how)

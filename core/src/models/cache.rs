@@ -1,7 +1,7 @@
 //! The keys and values of the tokens so far.
 
 use super::Dimensions;
-use crate::{DType, Device, Result, Tensor};
+use crate::{AttentionOptions, DType, Device, Result, Tensor};
 
 /// The cache grows by this many tokens. Within a chunk no shape changes, so one program serves
 /// every step.
@@ -13,6 +13,8 @@ pub struct KvCache {
     /// Keys and values for each layer, as [batch, capacity, heads, head size].
     layers: Vec<[Tensor; 2]>,
     len: usize,
+    /// While a decode step is traced, the scalar that stands for `len`.
+    traced_len: Option<Tensor>,
 }
 
 impl KvCache {
@@ -20,7 +22,22 @@ impl KvCache {
     pub(super) fn new(dimensions: &Dimensions, batch: usize, devices: &[Device]) -> Result<Self> {
         let shape = [batch, 0, dimensions.key_heads, dimensions.head_size];
         let empty = |device| Tensor::zeros(shape, DType::F32, device).map(|it| [it.clone(), it]);
-        Ok(Self { layers: devices.iter().map(empty).collect::<Result<_>>()?, len: 0 })
+        let layers = devices.iter().map(empty).collect::<Result<_>>()?;
+        Ok(Self { layers, len: 0, traced_len: None })
+    }
+
+    /// One of the stand-ins that a compiled function gets for its tensors and its length.
+    pub(super) fn traced(tensors: &[Tensor], len: &Tensor) -> Self {
+        Self { layers: tensors.as_chunks().0.to_vec(), len: 0, traced_len: Some(len.clone()) }
+    }
+
+    /// Gives up its tensors, so that a call can update them in place.
+    pub(super) fn take_tensors(&mut self) -> impl Iterator<Item = Tensor> {
+        self.layers.drain(..).flatten()
+    }
+
+    pub(super) fn put_tensors(&mut self, tensors: &[Tensor]) {
+        self.layers.extend_from_slice(tensors.as_chunks().0);
     }
 
     /// How many tokens it holds.
@@ -72,10 +89,21 @@ impl KvCache {
         self.layers.len()
     }
 
+    /// Lets each new query see the keys up to its own.
+    pub(super) fn causal(&self) -> AttentionOptions {
+        match &self.traced_len {
+            Some(len) => AttentionOptions::causal_at(len),
+            None => AttentionOptions::causal_from(self.len),
+        }
+    }
+
     /// Stores a layer's new keys and values, and gives all of them.
     pub(super) fn store(&mut self, layer: usize, new: [&Tensor; 2]) -> Result<&[Tensor; 2]> {
         for (stored, new) in self.layers[layer].iter_mut().zip(new) {
-            *stored = stored.slice_scatter(new, 1, self.len)?;
+            *stored = match &self.traced_len {
+                Some(len) => stored.slice_scatter_at(new, 1, len)?,
+                None => stored.slice_scatter(new, 1, self.len)?,
+            };
         }
         Ok(&self.layers[layer])
     }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress};
-use crate::{ErrorKind, Result, Tensor, eval, require};
+use super::{
+    KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress, decoder::Boxed,
+};
+use crate::{DType, DeviceKind, ErrorKind, Result, Stats, Tensor, require, compile, eval};
 
 /// The caches of a batch grow together, and by less than a lone one, since each step may move them.
 const BATCH_CHUNK: usize = 64;
@@ -25,6 +27,9 @@ pub enum StopReason {
 /// Continues prompts. It keeps its cache between them, and computes only what a new prompt does
 /// not share with the text before.
 ///
+/// On a GPU it runs a step ahead: the token that is chosen there goes into the next step before the
+/// host has seen it.
+///
 /// It follows the penalties, bans and least lengths in the model's `generation_config.json`.
 #[derive(Debug)]
 pub struct Generator {
@@ -32,6 +37,13 @@ pub struct Generator {
     sampling: Sampling,
     /// Taken out during a step, so that one which fails or is dropped leaves none.
     cache: Option<KvCache>,
+    /// The logits after the last token, if that step was run ahead. The cache then has the token's
+    /// keys and values too, but does not count them yet.
+    ahead: Option<Tensor>,
+    /// [`Sampling::choose`], compiled.
+    chooser: Option<Boxed>,
+    /// What the pager had moved when the last step began.
+    traffic: u64,
     /// The prompt and the reply so far. The cache holds a prefix of them.
     tokens: Vec<u32>,
     /// The length at which the reply stops.
@@ -43,8 +55,18 @@ pub struct Generator {
 impl Generator {
     /// A generator with nothing to continue yet.
     pub fn new(model: LanguageModel, sampling: Sampling) -> Self {
-        let (tokens, stop_reason) = (Vec::new(), StopReason::MaxTokens);
-        Self { model, sampling, cache: None, tokens, stop_at: 0, stop_reason, prompt_len: 0 }
+        Self {
+            model,
+            sampling,
+            cache: None,
+            ahead: None,
+            chooser: None,
+            traffic: 0,
+            tokens: Vec::new(),
+            stop_at: 0,
+            stop_reason: StopReason::MaxTokens,
+            prompt_len: 0,
+        }
     }
 
     /// The model that it runs.
@@ -54,7 +76,7 @@ impl Generator {
 
     /// Changes how tokens are chosen, and keeps the cache.
     pub fn set_sampling(&mut self, sampling: Sampling) {
-        self.sampling = sampling;
+        (self.sampling, self.chooser) = (sampling, None);
     }
 
     /// Starts a reply of at most `max_tokens`. Returns how many of the prompt's tokens are cached.
@@ -73,7 +95,7 @@ impl Generator {
         let shared =
             self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
-        (self.tokens, self.prompt_len) = (prompt.to_vec(), prompt.len());
+        (self.tokens, self.prompt_len, self.ahead) = (prompt.to_vec(), prompt.len(), None);
         let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
         (self.stop_at, self.stop_reason) = match allowed <= full {
             true => (allowed, StopReason::MaxTokens),
@@ -121,17 +143,66 @@ impl Generator {
         Ok(are_done.into_iter().map(|is_done| if is_done { None } else { tokens.next() }).collect())
     }
 
-    /// The token that follows these logits, and the state of the draws after it.
-    fn choose(&self, logits: Tensor) -> Result<(Tensor, Sampling)> {
-        let (settings, mut sampling) = (&self.model.generation, self.sampling.clone());
+    fn constrained(&self, logits: Tensor) -> Result<Tensor> {
+        let settings = &self.model.generation;
         let progress = Progress {
             tokens: &self.tokens,
             prompt_len: self.prompt_len,
             is_last: self.tokens.len() + 1 == self.stop_at,
             end_tokens: &settings.end_tokens,
         };
-        let logits = settings.constraints.apply(logits, &progress)?;
-        Ok((sampling.choose(&logits, settings.narrowing)?, sampling))
+        settings.constraints.apply(logits, &progress)
+    }
+
+    /// The token that follows these logits, and the same as the next step takes it.
+    async fn choose(&mut self, logits: Tensor, uniform: f64) -> Result<(Tensor, Tensor)> {
+        let logits = self.constrained(logits)?;
+        let chooser = self.chooser.get_or_insert_with(|| {
+            let (sampling, usual) = (self.sampling.clone(), self.model.generation.narrowing);
+            compile(Box::new(move |inputs: &[Tensor]| {
+                let token = sampling.choose(&inputs[0], (&inputs[1]).into(), usual)?;
+                // The -1 of corrupt logits is reported once it is read, and is no bad index till then.
+                Ok(vec![token.clamp_min(0)?.reshape([1, 1])?, token])
+            }))
+        });
+        let mut results = chooser.call_with(vec![logits], &[uniform.into()]).await?;
+        Ok((results.remove(1), results.remove(0)))
+    }
+
+    /// Whether its steps take their tokens on the device. While a model is paged, the host must know a
+    /// token to bring in just its row of the embedding, and a step that is run in vain costs much.
+    fn keeps_tokens_on_device(&mut self) -> bool {
+        let Stats { paged_in, paged_out, .. } = self.model.device().stats();
+        let before = std::mem::replace(&mut self.traffic, paged_in + paged_out);
+        (before == self.traffic && self.tokens.len() > self.prompt_len)
+            && (self.model.device().info().kind != DeviceKind::Cpu && is_whole(&self.model))
+    }
+
+    /// A step with no other generator beside it. It gives the token and the state of the draws after it.
+    async fn step_alone(&mut self) -> Result<Choice> {
+        let on_device = self.keeps_tokens_on_device();
+        let (logits, mut cache) = match (self.ahead.take(), self.cache.take()) {
+            (Some(logits), Some(mut cache)) => {
+                cache.advance(1);
+                (logits, cache)
+            }
+            (_, cache) => {
+                self.cache = cache;
+                let (logits, mut caches) = catch_up(&mut [self], on_device).await?;
+                (logits, caches.remove(0))
+            }
+        };
+        let mut sampling = self.sampling.clone();
+        let row = logits.select(0, 0)?;
+        drop(logits);
+        let (token, fed) = self.choose(row, sampling.next_uniform()).await?;
+        let (token, mut ahead) = (token.read_later().await?, None);
+        let len = self.tokens.len();
+        if on_device && len + 1 < self.stop_at && len < cache.capacity() {
+            ahead = Some(self.model.architecture.decode(fed, &mut [&mut cache]).await?);
+            cache.truncate(len);
+        }
+        Ok(Choice { token: token.item().await?, sampling, cache, ahead })
     }
 
     fn push(&mut self, token: u32) {
@@ -145,10 +216,62 @@ impl Generator {
     }
 }
 
+/// What a step leaves for one generator.
+struct Choice {
+    token: i32,
+    sampling: Sampling,
+    cache: KvCache,
+    ahead: Option<Tensor>,
+}
+
+/// Whether all of it is on one device, as a compiled function must be.
+fn is_whole(model: &LanguageModel) -> bool {
+    model.block_devices().iter().all(|it| it == model.device())
+}
+
 /// Changes the generators only once it has all their tokens, except that they lose their caches.
 async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
-    let Some(model) = active.first().map(|it| it.model.clone()) else { return Ok(Vec::new()) };
-    if active.iter().any(|it| it.tokens.len() == it.prompt_len) {
+    let choices = match active {
+        [] => Vec::new(),
+        [alone] => vec![alone.step_alone().await?],
+        _ => step_together(active).await?,
+    };
+    let tokens = choices.iter().map(|it| u32::try_from(it.token));
+    let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
+    for ((generator, choice), &token) in active.iter_mut().zip(choices).zip(&tokens) {
+        (generator.cache, generator.ahead) = (Some(choice.cache), choice.ahead);
+        generator.sampling = choice.sampling;
+        generator.push(token);
+    }
+    Ok(tokens)
+}
+
+async fn step_together(active: &mut [&mut Generator]) -> Result<Vec<Choice>> {
+    active.iter_mut().for_each(|it| it.ahead = None);
+    let (logits, caches) = catch_up(active, false).await?;
+    let rows = logits.unbind(0)?;
+    drop(logits);
+    let mut samplings: Vec<_> = active.iter().map(|it| it.sampling.clone()).collect();
+    let each = active.iter().zip(rows).zip(&mut samplings).map(|((generator, row), sampling)| {
+        let (uniform, usual) = (sampling.next_uniform(), generator.model.generation.narrowing);
+        sampling.choose(&generator.constrained(row)?, uniform.into(), usual)
+    });
+    let chosen = Tensor::stack(&each.collect::<Result<Vec<_>>>()?, 0)?;
+    let outcomes = chosen.to_vec().await?.into_iter().zip(samplings).zip(caches);
+    Ok(outcomes
+        .map(|((token, sampling), cache)| Choice { token, sampling, cache, ahead: None })
+        .collect())
+}
+
+/// Runs the tokens that the generators' caches lack. It gives the logits after them, as [generators,
+/// vocabulary], and the caches.
+async fn catch_up(
+    active: &mut [&mut Generator],
+    on_device: bool,
+) -> Result<(Tensor, Vec<KvCache>)> {
+    let model = active[0].model.clone();
+    let has_prompt = active.iter().any(|it| it.tokens.len() == it.prompt_len);
+    if has_prompt {
         for device in model.block_devices().iter().chain([model.device()]) {
             device.hasten().await;
         }
@@ -167,30 +290,25 @@ async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
                 .await?;
         }
     }
-    // A long prompt goes in chunks, which bounds its activations.
-    while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > CHUNK) {
-        run(&model, &mut sequences, |left| if left > CHUNK { CHUNK } else { 0 })?;
-        eval(&sequences.iter().flat_map(|it| it.1.tensors()).collect::<Vec<_>>()).await?;
-    }
-    let last = run(&model, &mut sequences, |left| left)?;
-    let logits = model.architecture.logits(&last)?;
-    drop(last);
-    let caches: Vec<_> = sequences.into_iter().map(|(_, cache, _)| cache).collect();
-    let rows = logits.unbind(0)?;
-    drop(logits);
-
-    let choices = active.iter().zip(rows).map(|(generator, logits)| generator.choose(logits));
-    let (each, samplings): (Vec<_>, Vec<_>) = choices.collect::<Result<_>>()?;
-    let chosen = Tensor::stack(&each, 0)?;
-    drop(each);
-    let tokens = chosen.to_vec::<i32>().await?.into_iter().map(u32::try_from);
-    let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
-    let outcomes = caches.into_iter().zip(samplings).zip(&tokens);
-    for (generator, ((cache, sampling), &token)) in active.iter_mut().zip(outcomes) {
-        (generator.cache, generator.sampling) = (Some(cache), sampling);
-        generator.push(token);
-    }
-    Ok(tokens)
+    let lack_one = sequences.iter().all(|(tokens, cache, _)| tokens.len() == cache.len() + 1);
+    let logits = if lack_one && !has_prompt && is_whole(&model) {
+        let ids: Vec<_> = sequences.iter().map(|it| it.0[it.1.len()].cast_signed()).collect();
+        let tokens = match on_device {
+            // So it shares its program with the steps that are run ahead.
+            true => Tensor::full([1, 1], ids[0], DType::I32, model.device())?,
+            false => Tensor::from_slice(&ids, [1, ids.len()], model.device())?,
+        };
+        let mut caches: Vec<_> = sequences.iter_mut().map(|it| &mut it.1).collect();
+        model.architecture.decode(tokens, &mut caches).await?
+    } else {
+        // A long prompt goes in chunks, which bounds its activations.
+        while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > CHUNK) {
+            run(&model, &mut sequences, |left| if left > CHUNK { CHUNK } else { 0 })?;
+            eval(&sequences.iter().flat_map(|it| it.1.tensors()).collect::<Vec<_>>()).await?;
+        }
+        model.architecture.logits(&run(&model, &mut sequences, |left| left)?)?
+    };
+    Ok((logits, sequences.into_iter().map(|(_, cache, _)| cache).collect()))
 }
 
 /// Runs as many of the tokens that each cache lacks as `take` says, and gives the last hidden state

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{
     Dimensions, KvCache,
     adapter::{self, Adapter},
-    architecture::Network,
     cache::CHUNK,
     config::{Config, Warnings, items, refusal, refuse_classifier, warn_of_own_code},
+    decoder::Decoder,
     families::Family,
     generation::Generation,
     pass::{Pass, Sequence},
@@ -24,7 +24,7 @@ pub(super) const ORIGINAL: &str = "coracle_original";
 /// A model that predicts the next token. Cloning it shares the weights.
 #[derive(Clone)]
 pub struct LanguageModel {
-    pub(super) architecture: Arc<dyn Network>,
+    pub(super) architecture: Arc<Decoder>,
     pub(super) layout: Arc<Layout>,
     pub(super) blueprint: Arc<Blueprint>,
     pub(super) weights: Arc<BTreeMap<String, Tensor>>,
@@ -61,7 +61,7 @@ impl Blueprint {
             .filter(|&(_, tokens)| has_no_window && may_slide && tokens > 0)
     }
 
-    pub fn build(&self, store: &Store) -> Result<Arc<dyn Network>> {
+    pub fn build(&self, store: &Store) -> Result<Arc<Decoder>> {
         let network = (self.family.load)(&self.json, &store.root())?;
         let dimensions = network.dimensions();
         require!(
@@ -74,7 +74,7 @@ impl Blueprint {
             "load",
             "an architecture must call Weights::embedding_and_head"
         );
-        Ok(network)
+        Ok(Arc::new(Decoder::new(network)))
     }
 }
 
@@ -237,14 +237,7 @@ impl LanguageModel {
         tokens: &Tensor,
         sequences: Vec<Sequence<'_>>,
     ) -> Result<Tensor> {
-        let mut pass = Pass::new(sequences, &self.device);
-        let mut x = self.architecture.embed(tokens, &mut pass)?;
-        for (index, device) in self.block_devices.iter().enumerate() {
-            pass.enter_block(index, device);
-            x = self.architecture.block(index, &x.to(device)?, &mut pass)?;
-        }
-        pass.finish();
-        x.to(&self.device)
+        Pass::new(sequences, &self.device)?.run(&**self.architecture, tokens, &self.block_devices)
     }
 }
 

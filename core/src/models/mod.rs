@@ -27,6 +27,7 @@ mod cache;
 mod config;
 mod constraints;
 mod conversation;
+mod decoder;
 mod embedding;
 mod families;
 mod finetune;

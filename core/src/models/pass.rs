@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{KvCache, Rope, rope::Rotation};
+use super::{KvCache, Rope, architecture::Network};
 use crate::{AttentionOptions, Device, Error, Result, Tensor};
 
 /// A cache, and its number of new tokens. A sequence without a cache starts afresh, as in training.
@@ -15,46 +15,66 @@ pub(super) type Sequence<'a> = (Option<&'a mut KvCache>, usize);
 /// product with a weight, and attend apart.
 pub struct Pass<'a> {
     sequences: Vec<Sequence<'a>>,
-    /// That of the part of the model that is running.
-    device: Device,
+    /// They are on the host, so that only the rows of a table that they name are paged in.
+    positions: Tensor,
     /// The block that is running, until it has attended.
     block: Option<usize>,
-    /// Blocks with equal ropes share their tables.
-    rotations: Vec<(Rope, Rotation)>,
+    /// The cosines and sines at the positions. Blocks with equal ropes share them.
+    rotations: Vec<(Rope, [Tensor; 2])>,
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(sequences: Vec<Sequence<'a>>, device: &Device) -> Self {
-        Self { sequences, device: device.clone(), block: None, rotations: Vec::new() }
-    }
-
-    pub(super) fn enter_block(&mut self, block: usize, device: &Device) {
-        (self.block, self.device) = (Some(block), device.clone());
-    }
-
-    fn places(&self) -> Vec<usize> {
+    pub(super) fn new(sequences: Vec<Sequence<'a>>, device: &Device) -> Result<Self> {
         let range = |(cache, count): &Sequence<'_>| {
-            (cache.as_ref().map_or(0, |it| it.len())..).take(*count)
+            (cache.as_ref().map_or(0, |it| it.len() as i32)..).take(*count)
         };
-        self.sequences.iter().flat_map(range).collect()
+        let places: Vec<_> = sequences.iter().flat_map(range).collect();
+        Ok(Self::at(sequences, Tensor::from_slice(&places, places.len(), device)?))
+    }
+
+    pub(super) fn at(sequences: Vec<Sequence<'a>>, positions: Tensor) -> Self {
+        Self { sequences, positions, block: None, rotations: Vec::new() }
+    }
+
+    /// From tokens [batch, count] to [batch, count, width]. The caches have room for them, and count
+    /// them afterwards. `devices` has one for each block.
+    pub(super) fn run(
+        mut self,
+        network: &dyn Network,
+        tokens: &Tensor,
+        devices: &[Device],
+    ) -> Result<Tensor> {
+        let home = self.positions.device().clone();
+        let mut x = network.embed(tokens, &mut self)?;
+        for (index, device) in devices.iter().enumerate() {
+            (self.block, self.positions) = (Some(index), self.positions.to(device)?);
+            x = network.block(index, &x.to(device)?, &mut self)?;
+        }
+        for (cache, count) in self.sequences {
+            cache.into_iter().for_each(|cache| cache.advance(count));
+        }
+        x.to(&home)
     }
 
     /// For each token, its place in its sequence, as i32 of shape \[tokens\].
     pub fn positions(&self) -> Result<Tensor> {
-        let places: Vec<_> = self.places().into_iter().map(|at| at as i32).collect();
-        Tensor::from_slice(&places, places.len(), &self.device)
+        Ok(self.positions.clone())
     }
 
     /// Turns queries or keys of shape [batch, tokens, heads, head size] by their positions.
     pub fn rotate(&mut self, rope: &Rope, heads: &Tensor) -> Result<Tensor> {
-        let known = self.rotations.iter().position(|(it, _)| it == rope);
+        let is_known =
+            |(it, [cos, _]): &(Rope, [Tensor; 2])| it == rope && cos.device() == heads.device();
+        let known = self.rotations.iter().position(is_known);
         let at = known.unwrap_or(self.rotations.len());
         if known.is_none() {
-            self.rotations.push((rope.clone(), rope.at(&self.places(), &self.device)?));
+            let reach =
+                |(cache, count): &Sequence<'_>| cache.as_ref().map_or(*count, |it| it.capacity());
+            let reach = self.sequences.iter().map(reach).max().unwrap_or_default();
+            self.rotations.push((rope.clone(), rope.at(&self.positions, reach)?));
         }
-        let (_, rotation) = &mut self.rotations[at];
-        rotation.follow(heads)?;
-        rotation.apply(heads)
+        let (_, [cos, sin]) = &self.rotations[at];
+        heads.rope(cos, sin)
     }
 
     /// Causal attention to the new keys and values and to those before, once in a block. It takes the
@@ -71,24 +91,17 @@ impl<'a> Pass<'a> {
         for (cache, count) in &mut self.sequences {
             let [query, key, value] = heads.map(|it| it.narrow(1, start, *count));
             let (query, new) = (query?.transpose(1, 2)?, [key?, value?]);
-            let (position, [keys, values]) = match cache {
-                Some(cache) => (cache.len(), cache.store(layer, new.each_ref())?),
-                None => (0, &new),
+            let (causal, [keys, values]) = match cache {
+                Some(cache) => (cache.causal(), cache.store(layer, new.each_ref())?),
+                None => (AttentionOptions::causal(), &new),
             };
             let (keys, values) = (keys.transpose(1, 2)?, values.transpose(1, 2)?);
-            let options = configure(AttentionOptions::causal_from(position));
+            let options = configure(causal);
             let result = query.scaled_dot_product_attention(&keys, &values, &options)?;
             mixed.push(result.transpose(1, 2)?.flatten(2, 3)?);
             start += *count as isize;
         }
         if mixed.len() == 1 { Ok(mixed.remove(0)) } else { Tensor::cat(&mixed, 1) }
-    }
-
-    /// Counts the new tokens as part of the caches.
-    pub(super) fn finish(self) {
-        for (cache, count) in self.sequences {
-            cache.into_iter().for_each(|cache| cache.advance(count));
-        }
     }
 }
 

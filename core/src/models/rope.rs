@@ -1,6 +1,9 @@
 //! The frequencies of rotary position embedding, with the scalings that stretch a context.
 
-use std::f64::consts::TAU;
+use std::{
+    f64::consts::TAU,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -44,19 +47,21 @@ struct Parameters {
 }
 
 /// Rotary position embedding, which [`Pass::rotate`](super::Pass::rotate) applies.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Rope {
     /// Radians per position, for each pair of a head.
     frequencies: Vec<f32>,
     amplitude: f64,
     context: usize,
+    /// One for each device that it has run on, as [positions, cosines and then sines].
+    tables: Arc<Mutex<Vec<Tensor>>>,
 }
 
-/// The tables for some positions.
-pub(super) struct Rotation {
-    cos: Tensor,
-    /// For each half of a head, with the sign that it needs there.
-    sin: Tensor,
+impl PartialEq for Rope {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.frequencies, self.amplitude, self.context)
+            == (&other.frequencies, other.amplitude, other.context)
+    }
 }
 
 impl Rope {
@@ -158,6 +163,7 @@ impl Rope {
         Ok(Self {
             context: context.max(stretched as usize),
             frequencies,
+            tables: Arc::default(),
             amplitude: match kind {
                 "yarn" => given.yarn_amplitude(factor),
                 "longrope" => given.attention_factor.unwrap_or(1.0),
@@ -171,22 +177,33 @@ impl Rope {
         self.context
     }
 
-    pub(super) fn at(&self, positions: &[usize], device: &Device) -> Result<Rotation> {
-        // The angle is rounded to f32, as it was when the models were trained.
-        let angles = positions
-            .iter()
-            .flat_map(|&at| self.frequencies.iter().map(move |it| f64::from(at as f32 * it)));
-        let (sin, cos): (Vec<_>, _) = angles
-            .map(f64::sin_cos)
-            .map(|(sin, cos)| ((sin * self.amplitude) as f32, (cos * self.amplitude) as f32))
-            .unzip();
-        let (count, pairs) = (positions.len(), self.frequencies.len());
-        let signed =
-            sin.chunks(pairs).flat_map(|row| row.iter().map(|it| -it).chain(row.iter().copied()));
-        Ok(Rotation {
-            cos: Tensor::from_vec(cos, [count, 1, 1, pairs], device)?,
-            sin: Tensor::from_vec(signed.collect(), [count, 1, 2, pairs], device)?,
-        })
+    /// The cosines and sines, as [positions, 1, pairs], for positions below `reach`.
+    pub(super) fn at(&self, positions: &Tensor, reach: usize) -> Result<[Tensor; 2]> {
+        let rows = positions.embedding(&self.table(reach, positions.device())?)?;
+        let rows = rows.unflatten(1, [2, self.frequencies.len()])?;
+        Ok([rows.narrow(1, 0, 1)?, rows.narrow(1, 1, 1)?])
+    }
+
+    /// It is computed on the host, since a GPU's sine is accurate only for small angles. It stays on the
+    /// device, and doubles when it must grow.
+    fn table(&self, reach: usize, device: &Device) -> Result<Tensor> {
+        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(table) =
+            tables.iter().find(|it| it.device() == device && it.shape()[0] >= reach)
+        {
+            return Ok(table.clone());
+        }
+        let (count, mut values) = (reach.next_power_of_two(), Vec::new());
+        for position in 0..count {
+            // The angle is rounded to f32, as it was when the models were trained.
+            let angles = self.frequencies.iter().map(|it| f64::from(position as f32 * it));
+            let row = angles.clone().map(f64::cos).chain(angles.map(f64::sin));
+            values.extend(row.map(|it| (it * self.amplitude) as f32));
+        }
+        let table = Tensor::from_vec(values, [count, 2 * self.frequencies.len()], device)?;
+        tables.retain(|it| it.device() != device);
+        tables.push(table.clone());
+        Ok(table)
     }
 }
 
@@ -199,20 +216,5 @@ impl Parameters {
             }
             _ => growth(1.0),
         })
-    }
-}
-
-impl Rotation {
-    /// Moves to the device of `x`.
-    pub fn follow(&mut self, x: &Tensor) -> Result<()> {
-        (self.cos, self.sin) = (self.cos.to(x.device())?, self.sin.to(x.device())?);
-        Ok(())
-    }
-
-    /// Turns heads of shape [batch, tokens, heads, head size]. It is [`Tensor::rope`] in fewer ops,
-    /// which shows in the time that building a decode step takes.
-    pub fn apply(&self, heads: &Tensor) -> Result<Tensor> {
-        let halves = heads.unflatten(-1, [2, -1])?;
-        halves.mul(&self.cos)?.add(halves.flip(-2)?.mul(&self.sin)?)?.flatten(-2, -1)
     }
 }

@@ -1,7 +1,7 @@
 //! Choosing a token from logits, on the device: only the token is read back.
 
 use super::generation::Narrowing;
-use crate::{Result, RngState, Tensor, require};
+use crate::{Operand, Result, RngState, Tensor, require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
 ///
@@ -56,20 +56,29 @@ impl Sampling {
         self.temperature == 0.0
     }
 
+    /// The number in [0, 1) that the next choice takes.
+    pub(super) fn next_uniform(&mut self) -> f64 {
+        if self.is_greedy() { 0.0 } else { (self.state.next_u64() >> 40) as f64 / f64::from(1 << 24) }
+    }
+
     /// Chooses from 1-d logits. It gives -1 if they are corrupt. `usual` is the model's own narrowing.
-    pub(super) fn choose(&mut self, logits: &Tensor, usual: Narrowing) -> Result<Tensor> {
+    pub(super) fn choose(
+        &self,
+        logits: &Tensor,
+        uniform: Operand<'_>,
+        usual: Narrowing,
+    ) -> Result<Tensor> {
         let highest = logits.amax(0, false)?;
         let token = if self.is_greedy() {
             logits.argmax(0, false)?
         } else {
-            let uniform = (self.state.next_u64() >> 40) as f64 / f64::from(1 << 24);
             self.draw(&logits.sub(&highest)?, uniform, usual)?
         };
         highest.isfinite()?.where_cond(token, -1)
     }
 
     /// The highest of `logits` is 0, and `uniform` is in [0, 1).
-    fn draw(&self, logits: &Tensor, uniform: f64, usual: Narrowing) -> Result<Tensor> {
+    fn draw(&self, logits: &Tensor, uniform: Operand<'_>, usual: Narrowing) -> Result<Tensor> {
         let count = logits.numel();
         let top_k = self.narrowing.top_k.or(usual.top_k).filter(|&it| it >= 1.0);
         let kept = top_k.map_or(count, |it| count.min(it as usize));
@@ -133,13 +142,15 @@ mod tests {
             let (mut counts, total) = ([0; 5], weights.iter().sum::<i32>());
             for step in 0..10 * total {
                 let uniform = (f64::from(step) + 0.5) / f64::from(10 * total);
-                counts[read(sampling.draw(&logits, uniform, usual).unwrap()) as usize] += 1;
+                counts[read(sampling.draw(&logits, uniform.into(), usual).unwrap()) as usize] += 1;
             }
             assert_eq!(counts, weights.map(|it| 10 * it), "{sampling:?}");
 
             let mut counts = [0; 5];
-            (0..20_000)
-                .for_each(|_| counts[read(sampling.choose(&logits, usual).unwrap()) as usize] += 1);
+            for _ in 0..20_000 {
+                let uniform = sampling.next_uniform().into();
+                counts[read(sampling.choose(&logits, uniform, usual).unwrap()) as usize] += 1;
+            }
             for (count, expected) in counts.into_iter().zip(weights.map(|it| 20_000 * it / total)) {
                 assert!(
                     i32::abs(count - expected) <= expected.min(250),
@@ -147,6 +158,9 @@ mod tests {
                 );
             }
         }
-        assert_eq!(read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN]), free).unwrap()), -1);
+        assert_eq!(
+            read(at(1.0).top_k(1).choose(&on_cpu(&[0.0, f32::NAN]), 0.5.into(), free).unwrap()),
+            -1
+        );
     }
 }

@@ -83,6 +83,7 @@ impl Embedding {
 }
 
 impl Layer for Embedding {
+    #[track_caller]
     fn forward(&self, indices: &Tensor) -> Result<Tensor> {
         let vectors = indices.embedding(&self.weight.tensor())?;
         match self.padding_idx {

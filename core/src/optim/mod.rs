@@ -25,6 +25,7 @@ mod step;
 pub use clip::{clip_grad_norm, clip_grad_value};
 pub use optimizer::{Optimizer, OptimizerState, ParameterState};
 use rules::Factors;
+pub(crate) use rules::Terms;
 pub use rules::{Adam, AdamW, Rule, Sgd};
 pub use scaler::GradScaler;
 pub use schedule::Schedule;

@@ -1,9 +1,11 @@
 //! Applies rules to groups of parameters.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
 use super::{Factors, Rule, Schedule, step::Step};
-use crate::{DType, Error, Result, Tensor, base::require, nn::Parameter};
+use crate::{DType, Error, Result, Tensor, base::require, device::Verdict, nn::Parameter};
 
 /// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +30,8 @@ pub struct Optimizer {
     rates: Vec<f64>,
     pub(crate) steps: u64,
     schedule: Schedule,
+    /// The counted steps that may turn out void on the GPU, each with the members that it updates.
+    pub(crate) open_steps: Vec<(Verdict, Arc<[usize]>)>,
 }
 
 /// All that an [`Optimizer`] has learnt. Its rules and schedule are not part of it.
@@ -84,6 +88,7 @@ impl Optimizer {
             rates: Vec::new(),
             steps: 0,
             schedule: Schedule::constant(),
+            open_steps: Vec::new(),
         };
         optimizer.add_group(parameters, rule)?;
         Ok(optimizer)
@@ -120,7 +125,7 @@ impl Optimizer {
 
     /// The learning rate of a group's next step, or `None` if there is no such group.
     pub fn lr(&self, group: usize) -> Option<f64> {
-        Some(self.rates.get(group)? * self.schedule.factor(self.steps))
+        Some(self.rates.get(group)? * self.schedule.factor(self.steps()))
     }
 
     /// Sets a group's learning rate, which the schedule then scales. It compiles nothing.
@@ -132,7 +137,21 @@ impl Optimizer {
 
     /// How many steps it has taken.
     pub fn steps(&self) -> u64 {
-        self.steps
+        self.steps - self.void_steps().count() as u64
+    }
+
+    fn void_steps(&self) -> impl Iterator<Item = &[usize]> {
+        self.open_steps.iter().filter(|it| it.0.has_failed()).map(|it| &*it.1)
+    }
+
+    /// Takes the steps that met a bad index, and those that were queued behind them, off the counts.
+    pub(crate) fn uncount_void_steps(&mut self) {
+        for (verdict, updated) in self.open_steps.extract_if(.., |it| it.0.outcome().is_some()) {
+            if verdict.has_failed() {
+                self.steps -= 1;
+                updated.iter().for_each(|&at| self.members[at].state.steps -= 1);
+            }
+        }
     }
 
     /// Those of all groups, in the order in which they were added.
@@ -147,15 +166,15 @@ impl Optimizer {
 
     /// Its state. While that is held, the next step cannot work in place.
     pub fn state(&self) -> OptimizerState {
-        let of = |Member { rule, state, .. }: &Member| {
-            let names = rule.state_names().iter().map(|&name| name.into());
-            ParameterState {
-                steps: state.steps,
-                tensors: names.zip(state.tensors.clone()).collect(),
-            }
+        let of = |(at, Member { rule, state, .. }): (usize, &Member)| {
+            let steps =
+                state.steps - self.void_steps().filter(|it| it.contains(&at)).count() as u64;
+            let names = if steps == 0 { &[] } else { rule.state_names() };
+            let names = names.iter().map(|&name| name.into());
+            ParameterState { steps, tensors: names.zip(state.tensors.clone()).collect() }
         };
-        let parameters = self.members.iter().map(of).collect();
-        OptimizerState { steps: self.steps, learning_rates: self.rates.clone(), parameters }
+        let parameters = self.members.iter().enumerate().map(of).collect();
+        OptimizerState { steps: self.steps(), learning_rates: self.rates.clone(), parameters }
     }
 
     /// Takes the state of an optimizer that was built in the same way. On an error nothing is changed.
@@ -182,7 +201,7 @@ impl Optimizer {
         }
         self.members.iter_mut().zip(states).for_each(|(member, state)| member.state = state);
         self.rates.clone_from(&state.learning_rates);
-        self.steps = state.steps;
+        (self.steps, self.open_steps) = (state.steps, Vec::new());
         Ok(())
     }
 

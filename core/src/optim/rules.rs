@@ -6,6 +6,20 @@ use crate::{Result, Tensor, base::require};
 /// The numbers of a rule that change from step to step. A compiled step takes them as arguments.
 pub(crate) type Factors<T> = [T; 3];
 
+/// What an update takes besides the parameter, its gradient and its state.
+pub(crate) struct Terms<'a> {
+    pub factors: Factors<Tensor>,
+    /// While this is false on the device, the update changes nothing.
+    pub is_taken: Option<&'a Tensor>,
+}
+
+impl Terms<'_> {
+    /// It is applied to each result as that is made, so that all stay in one kernel.
+    fn if_taken(&self, new: Tensor, old: &Tensor) -> Result<Tensor> {
+        self.is_taken.map_or_else(|| Ok(new.clone()), |it| it.where_cond(&new, old))
+    }
+}
+
 /// Stochastic gradient descent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
@@ -52,19 +66,20 @@ impl Sgd {
         &self,
         [value, grad]: [&Tensor; 2],
         state: &mut [Tensor],
-        factors: &Factors<Tensor>,
+        terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let [lr, share, _] = factors;
+        let [lr, share, _] = &terms.factors;
         let mut direction = with_decay(grad, value, self.weight_decay)?;
         if let [velocity] = state {
-            *velocity = velocity.mul(self.momentum)?.add(direction.mul(share)?)?;
+            let new = velocity.mul(self.momentum)?.add(direction.mul(share)?)?;
+            *velocity = terms.if_taken(new, velocity)?;
             direction = if self.nesterov {
                 direction.add(velocity.mul(self.momentum)?)?
             } else {
                 velocity.clone()
             };
         }
-        value.sub(direction.mul(lr)?)
+        terms.if_taken(value.sub(direction.mul(lr)?)?, value)
     }
 }
 
@@ -92,19 +107,19 @@ impl Moments {
         &self,
         [value, grad]: [&Tensor; 2],
         state: &mut [Tensor],
-        factors: &Factors<Tensor>,
+        terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let [rate, correction, kept_share] = factors;
+        let [rate, correction, kept_share] = &terms.factors;
         let grad =
             with_decay(grad, value, if self.is_decoupled { 0.0 } else { self.weight_decay })?;
         for ((average, new), beta) in
             state.iter_mut().zip([grad.clone(), grad.square()?]).zip(self.betas)
         {
-            *average = average.mul(beta)?.add(new.mul(1.0 - beta)?)?;
+            *average = terms.if_taken(average.mul(beta)?.add(new.mul(1.0 - beta)?)?, average)?;
         }
         let spread = state[1].sqrt()?.mul(correction)?.add(self.eps)?;
         let kept = if self.is_decoupled { value.mul(kept_share)? } else { value.clone() };
-        kept.sub(state[0].mul(rate)?.div(spread)?)
+        terms.if_taken(kept.sub(state[0].mul(rate)?.div(spread)?)?, value)
     }
 }
 
@@ -217,14 +232,14 @@ impl Rule {
         value: &Tensor,
         grad: &Tensor,
         state: &mut [Tensor],
-        factors: &Factors<Tensor>,
+        terms: &Terms<'_>,
     ) -> Result<Tensor> {
         // As the end of the gradient's own kernel, the update could not work in place.
         grad.node().keep_unfused();
         let operands = [&value.detach().widened()?, &grad.widened()?];
         match &self.0 {
-            Kind::Sgd(rule) => rule.update(operands, state, factors),
-            Kind::Adam(rule) => rule.update(operands, state, factors),
+            Kind::Sgd(rule) => rule.update(operands, state, terms),
+            Kind::Adam(rule) => rule.update(operands, state, terms),
         }
     }
 }

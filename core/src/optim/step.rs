@@ -3,7 +3,7 @@
 //! The cells get their new values at once, as lazy graph, since the old ones can be overwritten only
 //! when nothing else holds them. A step that fails goes back to those, if they are all still there.
 
-use super::{Optimizer, optimizer::Member};
+use super::{Optimizer, Terms, optimizer::Member};
 use crate::{
     DType, Device, Error, ErrorKind, Result, Tensor, base::atomically, eval, tensor::WeakTensor,
 };
@@ -55,6 +55,11 @@ pub(super) struct Step<'a> {
 impl<'a> Step<'a> {
     pub async fn take(optimizer: &'a mut Optimizer, clears: bool) -> Result<()> {
         crate::tensor::scope::refuse_reading()?;
+        // Nothing holds this step back on the device, so a compiled call before it must have gone well.
+        for member in &optimizer.members {
+            member.parameter.tensor().device().settle().await?;
+        }
+        optimizer.uncount_void_steps();
         // What other threads gather from here on is for the next step.
         let grads = atomically(|| {
             let grads = optimizer.members.iter().map(|member| member.parameter.grad()).collect();
@@ -96,7 +101,8 @@ impl<'a> Step<'a> {
                 [grad, &value].into_iter().chain(&moments).map(Tensor::downgrade).collect();
             let zeros = Tensor::constant(0, value.shape(), DType::F32, device);
             moments.resize(member.rule.state_names().len(), zeros);
-            member.parameter.set(&member.rule.update(&value, grad, &mut moments, &factors)?)?;
+            let terms = Terms { factors, is_taken: None };
+            member.parameter.set(&member.rule.update(&value, grad, &mut moments, &terms)?)?;
 
             let value = member.parameter.tensor();
             self.updated.push(Before { member: at, tensors, replaced_by: value.node().id });

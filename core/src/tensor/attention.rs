@@ -1,6 +1,8 @@
 //! Attention, and rotary position embedding.
 
-use super::{Tensor, attention_blocks::Definition, attention_gradient, dims::broadcast_shapes};
+use super::{
+    Tensor, attention_blocks::Definition, attention_gradient, dims::broadcast_shapes, scope,
+};
 use crate::{
     DType, Result,
     base::require,
@@ -16,6 +18,8 @@ const MAX_FUSED_HEAD_SIZE: usize = 256;
 pub struct AttentionOptions {
     scale: Option<f32>,
     position: Option<usize>,
+    /// It takes the place of `position`.
+    held_position: Option<Tensor>,
     window: Option<usize>,
     mask: Option<Tensor>,
     dropout: f64,
@@ -31,6 +35,13 @@ impl AttentionOptions {
     /// a run-time value, so a new one compiles nothing.
     pub fn causal_from(position: usize) -> Self {
         Self { position: Some(position), ..Self::default() }
+    }
+
+    /// Like [`causal_from`](Self::causal_from), for a position that a 0-d tensor of integers holds.
+    /// The queries must lie among the keys. If the position is a scalar of a
+    /// [compiled](crate::Compiled::call_with) function this is just as fast. Otherwise it is a mask.
+    pub fn causal_at(position: &Tensor) -> Self {
+        Self { held_position: Some(position.clone()), ..Self::causal() }
     }
 
     /// Limits a causal query to the last `window` of its keys.
@@ -60,6 +71,27 @@ impl AttentionOptions {
 pub(super) struct Sight {
     pub position: usize,
     pub window: usize,
+}
+
+impl Sight {
+    /// One that hides nothing, and a mask that hides what this does from a position that a tensor holds.
+    fn as_mask(
+        self,
+        position: &Tensor,
+        [tokens, keys]: [usize; 2],
+        mask: Option<Tensor>,
+    ) -> Result<(Self, Option<Tensor>)> {
+        let [token, key] =
+            [2, 3].map(|axis| Tensor::positions(&[1, 1, tokens, keys], axis, position.device()));
+        let age = token?.add(position)?.sub(key?)?;
+        let is_seen = age.ge(0)?.logical_and(&age.lt(self.window as i64)?)?;
+        let mask = match mask {
+            None => is_seen,
+            Some(mask) if mask.dtype() == DType::Bool => mask.logical_and(&is_seen)?,
+            Some(mask) => is_seen.where_cond(mask, f32::NEG_INFINITY)?,
+        };
+        Ok((Self { position: keys, window: keys }, Some(mask)))
+    }
 }
 
 impl Tensor {
@@ -119,6 +151,13 @@ impl Tensor {
             "a window must be positive, and needs causal queries whose positions are among the {keys} keys"
         );
         let scale = options.scale.unwrap_or(1.0 / (size as f32).sqrt());
+        let position = options.held_position.as_ref().map(|position| {
+            require!(tokens <= keys, OP, "{tokens} queries cannot lie among {keys} keys");
+            position.valid_position(OP, keys - tokens)
+        });
+        let position = position.transpose()?;
+        let has_gradient = operands.iter().any(|it| it.requires_grad());
+        let scalar = position.as_ref().and_then(scope::scalar_number).filter(|_| !has_gradient);
 
         let mask = options.mask.as_ref().map(|mask| {
             let scores = [&batch[..], &[heads, tokens, keys]].concat();
@@ -146,18 +185,23 @@ impl Tensor {
         let has_kernel = target.fusion
             && DType::F32.bytes(keys * size) <= target.max_whole_bytes
             && (mask.is_none() && options.dropout == 0.0)
-            && key.numel() > 0
+            && (key.numel() > 0 && position.is_some() == scalar.is_some())
             && (key.dtype() == value.dtype() && key.dtype().blocks().is_none())
             && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3]);
         let result = match has_kernel {
             true => {
                 let fused = query.attend_fused(&key, &value, scale, sight)?;
+                scalar.into_iter().for_each(|scalar| scope::link(&fused, 1, scalar, 1));
                 let (saved, result) = ([query, key, value], fused.clone());
                 fused.record_jointly(&saved.clone().each_ref(), move |pull| {
                     attention_gradient::gradients(pull, &saved, &result, (scale, sight))
                 })
             }
             false => {
+                let (sight, mask) = match position {
+                    Some(position) => sight.as_mask(&position, [tokens, keys], mask)?,
+                    None => (sight, mask),
+                };
                 let operands: Vec<_> = [query, key, value].into_iter().chain(mask).collect();
                 Definition { scale, sight, dropout: options.dropout }.attend(&operands)?
             }
@@ -219,10 +263,8 @@ impl Tensor {
             self.shape()
         );
         let halves = self.unflatten(-1, [2, cos.size(-1)?])?;
-        let is_second = Self::positions(halves.shape(), self.ndim() - 1, &self.0.device)?.eq(1)?;
-        let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?;
-        let turned =
-            halves.mul(cos.unsqueeze(-2)?)?.add(is_second.where_cond(&crossed, crossed.neg()?)?)?;
-        turned.flatten(-2, -1)
+        let signs = Self::arange(2, &self.0.device)?.mul(2)?.sub(1)?.unsqueeze(1)?;
+        let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?.mul(signs)?;
+        halves.mul(cos.unsqueeze(-2)?)?.add(crossed)?.flatten(-2, -1)
     }
 }

@@ -118,6 +118,9 @@ impl Tensor {
             ByteSize(most)
         );
         let mut dense = self.detach().contiguous()?;
+        if dense.node().doubt.is_some() {
+            self.device().settle().await?;
+        }
         loop {
             dense.eval().await?;
             if dense.node().evaluated()?.shards.len() > 1 {

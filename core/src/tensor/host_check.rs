@@ -16,6 +16,13 @@ impl HostCheck {
         Self(Box::new(rule))
     }
 
+    /// For a view of so many elements that all show one number.
+    #[cfg(feature = "compile")]
+    pub fn run_on(&self, number: Scalar, count: usize) -> Result<()> {
+        let number = number.as_i64().unwrap_or_default().clamp(i32::MIN.into(), i32::MAX.into());
+        self.0(&mut std::iter::repeat_n(number as i32, count))
+    }
+
     /// Says whether the host has the elements.
     pub fn run(&self, view: &NodeView) -> Result<bool> {
         let value = view.node.value().filter(|it| matches!(it.dtype, DType::I32 | DType::I64));

@@ -1,16 +1,18 @@
 //! Reading by index. An index that is out of range is an error: at the call if the indices came
-//! from the host, and otherwise from the eval.
+//! from the host, and otherwise from the eval, or from a read after a compiled call.
 
-use super::{HostCheck, Tensor, dims::broadcast_shapes, scatter::Bins};
+use super::{HostCheck, Tensor, dims::broadcast_shapes, scatter::Bins, scope};
 use crate::{
     DType, ErrorKind, Result, Shareable,
-    base::require,
+    base::{Site, require},
     ir::graph::{Fold, Op},
 };
 
 impl Tensor {
     /// The positions of one dimension that a 1-d `index` lists.
+    #[track_caller]
     pub fn index_select(&self, dim: isize, index: &Self) -> Result<Self> {
+        let _site = Site::enter("index_select");
         let (x, axis) = self.with_axis("index_select", dim)?;
         require!(
             index.ndim() <= 1 && (self.ndim() > 0 || index.numel() == 1),
@@ -23,7 +25,9 @@ impl Tensor {
     }
 
     /// For each of these indices, that row of `weight`. Only those rows are paged in.
+    #[track_caller]
     pub fn embedding(&self, weight: &Self) -> Result<Self> {
+        let _site = Site::enter("embedding");
         let shape = weight.shape();
         require!(shape.len() == 2, "embedding", "the weight has shape {shape:?}, and must be 2-d");
         let picked = weight.checked_pick("embedding", 0, &self.along(0, 2)?)?;
@@ -32,7 +36,9 @@ impl Tensor {
 
     /// Each element comes from its own position, but with `index` in place of that along `dim`. The
     /// result has the shape of `index`.
+    #[track_caller]
     pub fn gather(&self, dim: isize, index: &Self) -> Result<Self> {
+        let _site = Site::enter("gather");
         let (x, axis) = self.with_axis("gather", dim)?;
         if index.numel() == 0 {
             return Ok(Self::zeros(index.shape(), self.dtype().computed(), &self.0.device)?
@@ -45,7 +51,9 @@ impl Tensor {
 
     /// Like [`gather`](Self::gather), but the other dimensions broadcast, and negative indices
     /// count from the end. With no `dim`, both tensors are flattened.
+    #[track_caller]
     pub fn take_along_dim(&self, indices: &Self, dim: impl Into<Option<isize>>) -> Result<Self> {
+        let _site = Site::enter("take_along_dim");
         const OP: &str = "take_along_dim";
         let Some(dim) = dim.into() else {
             return self.flatten(0, -1)?.take_along_dim(&indices.flatten(0, -1)?, 0);
@@ -64,7 +72,9 @@ impl Tensor {
     }
 
     /// A 1 at each of these indices, in a new last dimension of zeros. The result is `i32`.
+    #[track_caller]
     pub fn one_hot(&self, num_classes: usize) -> Result<Self> {
+        let _site = Site::enter("one_hot");
         let classes = self.valid_indices("one_hot", num_classes, None)?;
         classes.unsqueeze(-1)?.eq(Self::arange(num_classes, &self.0.device)?)?.to_dtype(DType::I32)
     }
@@ -107,6 +117,12 @@ impl Tensor {
 
     fn pick_as(&self, op: &'static str, axis: usize, index: &Self, checked: bool) -> Result<Self> {
         let (rows, row_stride) = (self.shape()[axis], self.0.view.layout.strides[axis]);
+        let site = (!checked).then(|| Site::current(op));
+        if let Some(site) = site
+            && let Some(harmless) = scope::check_late(index, rows, site)?
+        {
+            return self.pick_as(op, axis, &harmless, true);
+        }
         let shape = self.shape_with(axis, index.shape()[axis]);
         super::dims::intermediate_count(op, &shape)?;
         let table = self.with_layout(self.0.view.layout.slice(axis, 0, 1, 1).broadcast(&shape));
@@ -119,6 +135,7 @@ impl Tensor {
             &shape,
             self.dtype(),
         )?;
+        site.into_iter().for_each(|site| _ = picked.node().site.set(site));
         let index = index.clone();
         Ok(picked.record(&[self], move |grad, _| {
             // The gradient may be read though the result never is.
@@ -140,6 +157,17 @@ impl Tensor {
         let indices =
             ignored.map_or(Ok(indices.clone()), |it| indices.eq(it)?.where_cond(0, &indices))?;
         if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
+    }
+
+    /// This 0-d index as `i32`, with a check that it is at most `last`.
+    pub(super) fn valid_position(&self, op: &'static str, last: usize) -> Result<Self> {
+        require!(
+            self.ndim() == 0,
+            op,
+            "the position has shape {:?}, and must be 0-d",
+            self.shape()
+        );
+        self.valid_indices(op, last + 1, None)
     }
 
     /// These indices as `i32`, checked, with negative ones counted from `size`.

@@ -2,10 +2,10 @@
 
 use std::borrow::Borrow;
 
-use super::{Span, Tensor, dims::element_count, promote::promote};
+use super::{Span, Tensor, dims::element_count, promote::promote, scope};
 use crate::{
     Error, Result,
-    base::require,
+    base::{Site, require},
     device::Node,
     ir::graph::{Dims, Layout, Op},
 };
@@ -27,6 +27,39 @@ impl Tensor {
         );
         let window = Layout::dense(self.shape()).slice(axis, start, source.shape()[axis], 1);
         self.written("slice_scatter", window, source)
+    }
+
+    /// Like [`slice_scatter`](Self::slice_scatter), from a position that a 0-d tensor of integers holds.
+    /// If that is a scalar of a [compiled](crate::Compiled::call_with) function, only the window is
+    /// written. Otherwise the whole tensor is.
+    #[track_caller]
+    pub fn slice_scatter_at(&self, source: &Self, dim: isize, start: &Self) -> Result<Self> {
+        const OP: &str = "slice_scatter_at";
+        let _site = Site::enter(OP);
+        let (axis, shape) = (self.axis(OP, dim)?, self.shape());
+        require!(
+            agree_except(shape, source.shape(), axis) && source.shape()[axis] <= shape[axis],
+            OP,
+            "shape {:?} does not fit into {shape:?} along dimension {dim}",
+            source.shape()
+        );
+        let (count, dense) = (source.shape()[axis], Layout::dense(shape));
+        let start = start.valid_position(OP, shape[axis] - count)?;
+        if source.numel() == 0 {
+            return self.slice_scatter(source, dim, 0);
+        }
+        let has_gradient = self.requires_grad() || source.requires_grad();
+        if let Some(scalar) = scope::scalar_number(&start).filter(|_| !has_gradient) {
+            // The kernel counts on the alignment of this window, and none is less aligned than the second.
+            let window = dense.slice(axis, usize::from(count < shape[axis]), count, 1);
+            let result = self.written(OP, window, source)?;
+            scope::link(&result, 0, scalar, dense.strides[axis] as usize);
+            return Ok(result);
+        }
+        let row = Self::arange(shape[axis], self.device())?.sub(start)?.along(axis, shape.len())?;
+        let is_inside = row.ge(0)?.logical_and(&row.lt(count as i64)?)?;
+        let source = source.to_dtype(self.dtype().computed())?;
+        is_inside.where_cond(source.pick(axis, &row.clamp(0, count as i64 - 1)?)?, self)
     }
 
     /// Joins tensors along a dimension that they have. One of shape `[0]` fits any others.

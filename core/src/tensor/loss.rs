@@ -1,7 +1,10 @@
 //! Losses. They are computed in f32, and their results have the input's dtype.
 
 use super::{Tensor, promote::Yields};
-use crate::{DType, Result, base::require};
+use crate::{
+    DType, Result,
+    base::{Site, require},
+};
 
 /// What becomes of the elements' losses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -151,17 +154,22 @@ impl Tensor {
 
     /// The mean cross-entropy of logits [N, C, ..] with classes [N, ..], or with probabilities of the
     /// logits' shape. N may be left out if no more dimensions follow.
+    #[track_caller]
     pub fn cross_entropy(&self, target: &Self) -> Result<Self> {
         self.cross_entropy_with(target, &ClassOptions::default())
     }
 
     /// [`cross_entropy`](Self::cross_entropy) with settings.
+    #[track_caller]
     pub fn cross_entropy_with(&self, target: &Self, options: &ClassOptions) -> Result<Self> {
+        let _site = Site::enter("cross_entropy");
         self.class_loss("cross_entropy", target, options, |logits| logits.log_softmax(1))
     }
 
     /// [`cross_entropy_with`](Self::cross_entropy_with) for log-probabilities in place of logits.
+    #[track_caller]
     pub fn nll_loss(&self, target: &Self, options: &ClassOptions) -> Result<Self> {
+        let _site = Site::enter("nll_loss");
         self.class_loss("nll_loss", target, options, |it| Ok(it.clone()))
     }
 

@@ -26,6 +26,8 @@ mod host_check;
 mod index;
 mod interpolate;
 mod join;
+#[cfg(feature = "compile")]
+pub(crate) mod late_check;
 mod loss;
 mod matmul;
 mod norm;
@@ -71,7 +73,7 @@ pub use loss::{ClassOptions, Reduction};
 pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use promote::Operand;
-pub use read::eval;
+pub use read::{Reading, eval};
 pub use scatter::ScatterReduce;
 pub use slicing::{Index, Indices, NewAxis, Rest, step};
 pub use variable_size::Unique;
@@ -210,6 +212,7 @@ impl Tensor {
         if len == 0 {
             return Ok(Self::constant(0, shape, dtype, device));
         }
+        device.count_op();
         let operands = operands.iter().map(|operand| operand.0.view.clone()).collect();
         let node = Node::pending(op, operands, arguments, dtype.computed(), len);
         if len > MAX_ELEMENTS {

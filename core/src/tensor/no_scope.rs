@@ -2,6 +2,7 @@
 
 use crate::{
     Device, Result, Tensor,
+    base::Site,
     device::{Deferred, NodeView},
     tensor::{
         HostCheck,
@@ -23,6 +24,16 @@ pub(crate) fn random_key(_: &Device) -> Option<[Tensor; 2]> {
 
 pub(crate) fn postpones(_: &NodeView, _: HostCheck) -> bool {
     false
+}
+
+pub(crate) fn scalar_number(_: &Tensor) -> Option<usize> {
+    None
+}
+
+pub(crate) fn link(_: &Tensor, _: usize, _: usize, _: usize) {}
+
+pub(crate) fn check_late(_: &Tensor, _: usize, _: Site) -> Result<Option<Tensor>> {
+    Ok(None)
 }
 
 pub(crate) fn use_parameter(_: usize, _: bool) -> Result<Option<Parameter>> {

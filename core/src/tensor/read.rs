@@ -1,14 +1,73 @@
 //! Evaluating tensors, reading them, and sending them to other devices.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use super::{Tensor, scope};
 use crate::{
     DType, Device, Element, Error, Result, Scalar,
     base::require,
-    device::{Node, note_placement},
-    storage::{READ_BYTES, Sink, Value, reserved},
+    device::{Node, Read, note_placement},
+    storage::{Home, READ_BYTES, Sink, Value, reserved},
 };
+
+/// A read that has begun, from [`Tensor::read_later`]. Dropping it is harmless.
+#[must_use]
+pub struct Reading {
+    /// While it is held, no run overwrites it.
+    tensor: Tensor,
+    /// There is none for what the host has already.
+    read: Option<Read>,
+}
+
+impl Reading {
+    /// Waits for what [`Tensor::to_vec`] gives.
+    pub async fn to_vec<T: Element>(self) -> Result<Vec<T>> {
+        let dtype = self.tensor.dtype();
+        Ok(T::from_bytes(&converted(self.into_bytes().await?, dtype, T::DTYPE)?))
+    }
+
+    /// Waits for what [`Tensor::item`] gives.
+    pub async fn item<T: Element>(self) -> Result<T> {
+        self.tensor.require_one_element()?;
+        Ok(self.to_vec().await?[0])
+    }
+
+    async fn into_bytes(self) -> Result<Vec<u8>> {
+        let Self { tensor, read } = self;
+        if let Some(read) = read {
+            let data = read.finish().await?;
+            return tensor.node().check_doubt().map(|()| data);
+        }
+        let bytes = tensor.dtype().bytes(tensor.numel());
+        let mut data = reserved(bytes)?;
+        if let Some(source) = tensor.place_in_source() {
+            source.append_to(&mut data, bytes).await?;
+        }
+        Ok(data)
+    }
+}
+
+impl fmt::Debug for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Reading({:?})", self.tensor)
+    }
+}
+
+fn converted(bytes: Vec<u8>, dtype: DType, wanted: DType) -> Result<Vec<u8>> {
+    if dtype == wanted {
+        return Ok(bytes);
+    }
+    let mut converted = reserved(wanted.bytes(bytes.len() / dtype.size()))?;
+    for element in bytes.chunks_exact(dtype.size()) {
+        let number = Scalar::decode(element, dtype);
+        let inexact = || {
+            let message = format!("the {dtype} {number} is no {wanted}; cast it with to_dtype");
+            Error::invalid("to_vec", message)
+        };
+        converted.extend(&number.encode_exactly(wanted).ok_or_else(inexact)?[..wanted.size()]);
+    }
+    Ok(converted)
+}
 
 /// Evaluates several tensors together, so that each device runs one program for all of them.
 pub async fn eval(tensors: &[&Tensor]) -> Result<()> {
@@ -99,62 +158,68 @@ impl Tensor {
 
     /// The elements in row-major order, as any type that holds each of them exactly.
     pub async fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        Ok(T::from_bytes(&self.to_bytes_as(T::DTYPE).await?))
-    }
-
-    async fn to_bytes_as(&self, wanted: DType) -> Result<Vec<u8>> {
-        let dtype = self.dtype().computed();
-        let bytes = self.detach().to_dtype(dtype)?.to_bytes().await?;
-        if dtype == wanted {
-            return Ok(bytes);
-        }
-        let mut converted = reserved(wanted.bytes(self.numel()))?;
-        for element in bytes.chunks_exact(dtype.size()) {
-            let number = Scalar::decode(element, dtype);
-            let inexact = || {
-                let message = format!("the {dtype} {number} is no {wanted}; cast it with to_dtype");
-                Error::invalid("to_vec", message)
-            };
-            converted.extend(&number.encode_exactly(wanted).ok_or_else(inexact)?[..wanted.size()]);
-        }
-        Ok(converted)
+        self.read_later().await?.to_vec().await
     }
 
     /// The only element, as any type that holds it exactly.
     pub async fn item<T: Element>(&self) -> Result<T> {
-        require!(
-            self.numel() == 1,
-            "item",
-            "shape {:?} does not have exactly one element",
-            self.shape()
-        );
+        self.require_one_element()?;
         Ok(self.to_vec().await?[0])
+    }
+
+    fn require_one_element(&self) -> Result<()> {
+        let shape = self.shape();
+        require!(self.numel() == 1, "item", "shape {shape:?} does not have exactly one element");
+        Ok(())
     }
 
     /// The elements as little-endian bytes, in row-major order.
     pub async fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.start_read().await?.into_bytes().await
+    }
+
+    /// Evaluates it and starts to read it, but does not wait for a GPU. So the next step can be
+    /// submitted before this one's result is looked at, and the GPU never idles.
+    ///
+    /// ```
+    /// # use coracle::{Device, Tensor};
+    /// # pollster::block_on(async {
+    /// let x = Tensor::arange(4, &Device::auto().await?)?;
+    /// let sum = x.sum((), false)?.read_later().await?;
+    /// x.mul(2)?.eval().await?;
+    /// assert_eq!(sum.item::<i32>().await?, 6);
+    /// # Ok::<(), coracle::Error>(()) }).unwrap();
+    /// ```
+    ///
+    /// A device has room for eight such reads at once, of 1,000 bytes each. Any other is made when its
+    /// result is asked for, and so waits for all the work before that.
+    pub async fn read_later(&self) -> Result<Reading> {
+        self.detach().to_dtype(self.dtype().computed())?.start_read().await
+    }
+
+    async fn start_read(&self) -> Result<Reading> {
         scope::refuse_reading()?;
-        if self.numel() == 0 {
-            return Ok(Vec::new());
-        }
         let (dtype, layout) = (self.dtype(), &self.0.view.layout);
         let block = dtype.block_len();
         require!(
-            block == 1 || (layout.is_dense() && (layout.offset | layout.len()) % block == 0),
+            (block == 1 || self.numel() == 0)
+                || (layout.is_dense() && (layout.offset | layout.len()) % block == 0),
             "to_bytes",
             "this view does not show whole {dtype} blocks in order; cast it to f32"
         );
-        if let Some(source) = self.0.view.node.value().and_then(|value| value.source.clone())
-            && layout.is_dense()
-        {
-            let bytes = dtype.bytes(layout.len());
-            let mut data = reserved(bytes)?;
-            source.skip(dtype.bytes(layout.offset)).append_to(&mut data, bytes).await?;
-            return Ok(data);
+        if self.numel() == 0 || self.place_in_source().is_some() {
+            return Ok(Reading { tensor: self.clone(), read: None });
         }
-        let dense = self.readable()?;
-        dense.eval().await?;
-        self.0.device.download(&dense.node().evaluated()?.shards).await
+        let tensor = self.readable()?;
+        tensor.eval().await?;
+        let read = self.0.device.start_read(&tensor.node().evaluated()?.shards).await;
+        Ok(Reading { tensor, read: Some(read) })
+    }
+
+    /// Where its elements start, if they lie in order on the host or in a file.
+    fn place_in_source(&self) -> Option<Home> {
+        let layout = Some(&self.0.view.layout).filter(|it| it.is_dense())?;
+        Some(self.node().value()?.source.as_ref()?.skip(self.dtype().bytes(layout.offset)))
     }
 
     /// Dense, and not in an app's buffer, which may not allow copies from it.
@@ -171,6 +236,7 @@ impl Tensor {
         }
         let dense = self.readable()?;
         dense.eval().await?;
+        self.0.device.settle().await?;
         for shard in &dense.node().evaluated()?.shards {
             let Some(home) = shard.home() else {
                 sink(&self.0.device.download(std::slice::from_ref(shard)).await?)?;

@@ -6,7 +6,7 @@
 use super::{Operand, Tensor, promote::Yields, tape::is_recording};
 use crate::{
     DType, Result,
-    base::require,
+    base::{Site, require},
     ir::graph::{Fold, Layout},
 };
 
@@ -181,12 +181,14 @@ impl Bins {
 impl Tensor {
     /// Writes each element of `src` to its own position, but with `index` in place of that along
     /// `dim`. Of several that go to one place, the last stays. `src` may be a number.
+    #[track_caller]
     pub fn scatter<'a>(
         &self,
         dim: isize,
         index: &Self,
         src: impl Into<Operand<'a>>,
     ) -> Result<Self> {
+        let _site = Site::enter("scatter");
         let src = src.into().into_tensor(|number| {
             Self::filled("scatter", index.shape(), number, self.dtype().computed(), &self.0.device)
         })?;
@@ -196,7 +198,9 @@ impl Tensor {
     }
 
     /// Like [`scatter`](Self::scatter), but it adds.
+    #[track_caller]
     pub fn scatter_add(&self, dim: isize, index: &Self, src: &Self) -> Result<Self> {
+        let _site = Site::enter("scatter_add");
         self.scatter_with("scatter_add", dim, index, src, |bins, base, source| {
             base.add(bins.fold(Fold::Sum, source)?)
         })
@@ -204,6 +208,7 @@ impl Tensor {
 
     /// Like [`scatter`](Self::scatter), but it combines the values that go to one place, and with
     /// `include_self` the one that is there.
+    #[track_caller]
     pub fn scatter_reduce(
         &self,
         dim: isize,
@@ -212,13 +217,16 @@ impl Tensor {
         reduce: ScatterReduce,
         include_self: bool,
     ) -> Result<Self> {
+        let _site = Site::enter("scatter_reduce");
         self.scatter_with("scatter_reduce", dim, index, src, |bins, base, source| {
             bins.reduce(base, source, reduce, include_self)
         })
     }
 
     /// Adds position `i` of `source` along `dim` to position `index[i]`.
+    #[track_caller]
     pub fn index_add(&self, dim: isize, index: &Self, source: &Self) -> Result<Self> {
+        let _site = Site::enter("index_add");
         const OP: &str = "index_add";
         let ((base, axis), (rows, _)) = (self.with_axis(OP, dim)?, source.with_axis(OP, 0)?);
         require!(

@@ -5,12 +5,14 @@ use std::{cell::RefCell, sync::Arc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
-    DType, Device, Error, Result, Tensor,
+    DType, Device, DeviceKind, Error, Result, Tensor,
+    base::Site,
     device::{Deferred, Node, NodeView},
     ir::graph::Layout,
     tensor::{
         HostCheck,
         cells::{Buffer, Parameter},
+        late_check::LateChecks,
         tape::Step,
     },
 };
@@ -42,6 +44,15 @@ pub(crate) struct Declared {
     pub modes: FxHashSet<usize>,
 }
 
+/// An argument of a node that each call sets from one of its scalars.
+pub(crate) struct Link {
+    pub node: u64,
+    /// Its place among the node's arguments.
+    pub argument: usize,
+    pub scalar: usize,
+    pub factor: usize,
+}
+
 pub(crate) struct Scope {
     pub op: &'static str,
     pub start: Start,
@@ -53,6 +64,10 @@ pub(crate) struct Scope {
     /// The stand-ins for indices that the host will have, and the checks that wait for those.
     pub on_host: Vec<u64>,
     pub checks: Vec<(NodeView, HostCheck)>,
+    /// The nodes of a compiled function's scalars.
+    pub scalars: Vec<u64>,
+    pub links: Vec<Link>,
+    pub late: Option<LateChecks>,
     /// Not every call that causes one can return it.
     fault: Option<Error>,
 }
@@ -77,7 +92,7 @@ pub(crate) fn stand_in(op: &'static str, shape: &[usize], dtype: DType, device: 
     match Layout::dense(shape) {
         layout if layout.len() == 0 => Tensor::constant(0, shape, dtype, device),
         layout => Tensor::showing(
-            Node::lacking(unreadable(op), dtype.computed(), layout.len()),
+            Node::lacking(unreadable(op), dtype.computed(), layout.len(), None),
             layout,
             device,
         ),
@@ -94,6 +109,9 @@ impl Scope {
             borrowed: Vec::new(),
             on_host: Vec::new(),
             checks: Vec::new(),
+            scalars: Vec::new(),
+            links: Vec::new(),
+            late: None,
             fault: None,
         }
     }
@@ -180,6 +198,39 @@ pub(crate) fn postpones(view: &NodeView, check: HostCheck) -> bool {
         let owner = scopes.iter_mut().find(|it| it.on_host.contains(&view.node.id));
         owner.map(|it| it.checks.push((view.clone(), check))).is_some()
     })
+}
+
+/// Calls `work` on the scope of a compiled function, unless a branch or a loop is open within it.
+/// Those copy their nodes, and the copies would be unknown to it.
+fn in_compiled<T>(work: impl FnOnce(&mut Scope) -> Option<T>) -> Option<T> {
+    SCOPES.with_borrow_mut(|scopes| match &mut scopes[..] {
+        [scope] if scope.declared.is_some() => work(scope),
+        _ => None,
+    })
+}
+
+/// Which scalar of the function that is being compiled this is, if it is one.
+pub(crate) fn scalar_number(tensor: &Tensor) -> Option<usize> {
+    in_compiled(|scope| scope.scalars.iter().position(|&it| it == tensor.node().id))
+}
+
+/// Has an argument of a result's node be a scalar times a factor.
+pub(crate) fn link(result: &Tensor, argument: usize, scalar: usize, factor: usize) {
+    let link = Link { node: result.node().id, argument, scalar, factor };
+    in_compiled(|scope| Some(scope.links.extend([link])));
+}
+
+/// In a function that is compiled for a GPU, has a later read tell of a bad index, and gives
+/// indices that are all in range.
+pub(crate) fn check_late(index: &Tensor, rows: usize, site: Site) -> Result<Option<Tensor>> {
+    let is_wanted = rows > 0 && index.device().info().kind != DeviceKind::Cpu;
+    let Some((op, late)) = in_compiled(|it| is_wanted.then(|| (it.op, it.late.take()))) else {
+        return Ok(None);
+    };
+    let mut late = late.map_or_else(|| LateChecks::new(op, index.device()), Ok)?;
+    let harmless = late.add(index, rows, site);
+    in_compiled(|scope| scope.late.replace(late));
+    harmless.map(Some)
 }
 
 /// The twin that this thread is to use in place of a parameter, if any.

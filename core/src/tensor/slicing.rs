@@ -3,7 +3,10 @@
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
 use super::{Int, Tensor};
-use crate::{Error, Result, base::require};
+use crate::{
+    Error, Result,
+    base::{Site, require},
+};
 
 /// What [`Tensor::i`] does with one dimension. Integers, ranges and tensors convert to it.
 #[derive(Clone, Debug)]
@@ -107,7 +110,9 @@ impl Tensor {
     /// assert_eq!(x.i((Rest, step(1.., 2)))?.shape(), [4, 5, 3]); // x[..., 1::2]
     /// # Ok::<(), coracle::Error>(())
     /// ```
+    #[track_caller]
     pub fn i(&self, indices: impl Indices) -> Result<Self> {
+        let _site = Site::enter("index");
         self.indexed(indices.into_list())
     }
 

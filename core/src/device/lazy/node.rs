@@ -1,7 +1,7 @@
 //! Nodes, which tensors share.
 
 use std::sync::{
-    Arc, Mutex, MutexGuard,
+    Arc, Mutex, MutexGuard, OnceLock,
     atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
 };
 
@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 
 use crate::{
     DType, Device, Error, Result,
-    base::lock,
+    base::{Site, lock},
+    device::Verdict,
     ir::graph::{Layout, Op},
     storage::Value,
 };
@@ -23,6 +24,10 @@ pub(crate) struct Node {
     pub id: u64,
     /// It is pending, and behind it is an op that [may fail](Op::may_fail).
     may_fail: bool,
+    /// Where it was called, if it is itself such an op.
+    pub site: OnceLock<Site>,
+    /// It comes of a call that may yet turn out to have met a bad index.
+    pub doubt: Option<Verdict>,
     /// It is not fused into its users.
     pub(super) stands_alone: AtomicBool,
     /// Users with a higher id compute it afresh, and so it is never stored for them.
@@ -75,15 +80,16 @@ impl Node {
         len: usize,
     ) -> Arc<Self> {
         let may_fail = op.may_fail() || operands.iter().any(|operand| operand.node.may_fail());
+        let doubt = Verdict::gravest(operands.iter().map(|operand| &*operand.node));
         let state = State::Pending { op, operands, arguments: arguments.into() };
-        Self::new(state, dtype, len, may_fail)
+        Self::new(state, dtype, len, may_fail, doubt)
     }
 
     /// `source` shows all of its node, in order.
     pub fn copying(source: &NodeView, from: Device, to: Device) -> Arc<Self> {
         let crossing = Box::new(Crossing { source: vec![source.clone()], from, to });
         let Self { dtype, len, .. } = *source.node;
-        Self::new(State::Crossing(crossing), dtype, len, source.node.may_fail())
+        Self::new(State::Crossing(crossing), dtype, len, source.node.may_fail(), None)
     }
 
     pub fn crossing(&self) -> Option<Crossing> {
@@ -116,21 +122,29 @@ impl Node {
 
     pub fn ready(value: Value) -> Arc<Self> {
         let (dtype, len) = (value.dtype, value.len);
-        Self::new(State::Ready(Arc::new(value)), dtype, len, false)
+        Self::new(State::Ready(Arc::new(value)), dtype, len, false, None)
     }
 
     /// One with no data, whose eval gives this error.
     #[cfg(feature = "compile")]
-    pub fn lacking(error: Error, dtype: DType, len: usize) -> Arc<Self> {
-        Self::new(State::Lost(error), dtype, len, false)
+    pub fn lacking(error: Error, dtype: DType, len: usize, doubt: Option<Verdict>) -> Arc<Self> {
+        Self::new(State::Lost(error), dtype, len, false, doubt)
     }
 
-    fn new(state: State, dtype: DType, len: usize, may_fail: bool) -> Arc<Self> {
+    fn new(
+        state: State,
+        dtype: DType,
+        len: usize,
+        may_fail: bool,
+        doubt: Option<Verdict>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             dtype,
             len,
             id: Self::next_id(),
             may_fail,
+            site: OnceLock::new(),
+            doubt,
             stands_alone: false.into(),
             forgotten_after: u64::MAX.into(),
             places: Default::default(),
@@ -145,7 +159,20 @@ impl Node {
 
     /// Whether evaluating it can fail on its data, as on a bad index.
     pub fn may_fail(&self) -> bool {
-        self.may_fail && self.value().is_none()
+        self.may_fail && !self.is_ready()
+    }
+
+    /// Its site and the rows of its table, if it is a pending lookup that may fail.
+    pub fn lookup(&self) -> Option<(Site, usize)> {
+        match *self.state() {
+            State::Pending { op: Op::Gather { rows, .. }, .. } => Some((*self.site.get()?, rows)),
+            _ => None,
+        }
+    }
+
+    /// Fails if its data is known to be worthless.
+    pub fn check_doubt(&self) -> Result<()> {
+        self.doubt.as_ref().and_then(Verdict::outcome).cloned().unwrap_or(Ok(()))
     }
 
     pub fn keep_unfused(&self) {
@@ -178,10 +205,14 @@ impl Node {
     /// The data of a node that an eval has seen to, unless it has been lost since.
     pub fn evaluated(&self) -> Result<Arc<Value>> {
         match &*self.state() {
-            State::Ready(value) => Ok(value.clone()),
+            State::Ready(value) => self.check_doubt().map(|()| value.clone()),
             State::Lost(error) => Err(error.clone()),
             State::Pending { .. } | State::Crossing(_) => unreachable!("an eval stores its roots"),
         }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(*self.state(), State::Ready(_))
     }
 
     #[cfg(feature = "compile")]

@@ -103,6 +103,7 @@ impl Template {
             }
             let copy = Node::pending(op.clone(), operands, arguments, node.dtype, node.len);
             copy.stands_alone.store(node.stands_alone.load(Relaxed), Relaxed);
+            node.site.get().iter().for_each(|site| _ = copy.site.set(**site));
             copies.insert(node.id, copy);
         }
         copies

@@ -11,7 +11,7 @@ use std::{
 use super::{Node, NodeView, node::State};
 use crate::{
     Error, ErrorKind, Result,
-    base::require,
+    base::{Site, require},
     executor::Operands,
     ir::graph::{Edge, Graph, Input, MAX_ELEMENTS, NodeId, Op, Origin, TracedNode},
 };
@@ -149,6 +149,7 @@ impl Trace {
             // Only work that an eval takes along gets here, once its copy has failed.
             State::Crossing(_) => Err(Error::invalid("to", "a copy has not arrived")),
             State::Ready(value) => {
+                visit.0.check_doubt()?;
                 let input = Input {
                     index: self.operands.inputs.len(),
                     shard: 0,
@@ -204,6 +205,11 @@ impl Trace {
                 traced.operands.iter().for_each(|edge| owners[first_place(edge.node)] += 1);
             }
         }
+    }
+
+    /// Its lookups that may fail, for [`Error::blaming`].
+    pub fn lookups(&self) -> impl Iterator<Item = (Site, usize)> {
+        self.nodes.iter().filter_map(|it| it.lookup())
     }
 
     /// Call it before a run overwrites these inputs. If the run fails, nothing computes on what

@@ -7,6 +7,9 @@ use crate::base::{KIB, MIB};
 pub(super) const STAGING_BUFFERS: usize = 3;
 /// The GPU fills one of these while the host empties the other.
 pub(super) const READBACK_BUFFERS: usize = 2;
+/// So many small reads can be on their way at once, each of up to so many bytes.
+pub(super) const MAILBOXES: usize = 8;
+pub(super) const MAILBOX_BYTES: u64 = KIB;
 /// The kernel parameters of one submit.
 pub(super) const PARAMS_BYTES: u64 = 64 * KIB;
 /// What one kernel may read of them.
@@ -30,7 +33,8 @@ impl Budget {
     /// Everything besides tensors.
     pub fn overhead(self) -> u64 {
         let params = (STAGING_BUFFERS as u64 + 1) * PARAMS_BYTES + PARAMS_BINDING_BYTES;
-        WGPU_BYTES + RING_BUFFERS * self.staging_bytes() + params + FLAG_BYTES
+        let small = MAILBOXES as u64 * MAILBOX_BYTES + FLAG_BYTES;
+        WGPU_BYTES + RING_BUFFERS * self.staging_bytes() + params + small
     }
 
     /// wgpu takes memory from the driver in blocks, and the default ones are up to 256 MiB.

@@ -1,10 +1,8 @@
 //! The wgpu device, its errors, and waiting for it without blocking.
 
-use std::{
-    sync::{Arc, Mutex},
-    task::{self, Poll, Waker},
-};
+use std::sync::{Arc, Mutex};
 
+use futures::{FutureExt, future::Shared};
 use web_time::Instant;
 use wgpu::{Buffer, BufferUsages, ErrorFilter, SubmissionIndex};
 
@@ -19,8 +17,9 @@ pub(crate) struct Context {
     pub is_ours: bool,
     /// The first failure. It is kept for good: after one, any buffer may hold anything.
     fault: Arc<Mutex<Option<Failure>>>,
-    /// The verdicts of error scopes. A browser gives them late.
-    verdicts: Mutex<Vec<Verdict>>,
+    /// Each records the verdicts of some error scopes, which a browser gives late. Several reads may
+    /// wait for one.
+    verdicts: Mutex<Vec<Shared<BoxFuture<'static, ()>>>>,
     #[cfg(not(target_arch = "wasm32"))]
     poller: super::poller::Poller,
 }
@@ -34,6 +33,10 @@ struct Failure {
 fn record(fault: &Mutex<Option<Failure>>, message: String, is_loss: bool) -> Error {
     let error = ErrorKind::Device(message).into();
     lock(fault).get_or_insert(Failure { error, is_loss }).error.clone()
+}
+
+fn first_failure(fault: &Mutex<Option<Failure>>) -> Result<()> {
+    lock(fault).as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
 }
 
 fn record_error(fault: &Mutex<Option<Failure>>, error: &wgpu::Error) {
@@ -76,7 +79,15 @@ impl Context {
     /// Makes wgpu calls, and keeps their errors for [`Self::check`] and [`Self::settle`].
     pub fn guarded<T>(&self, calls: impl FnOnce() -> T) -> T {
         let (value, verdicts) = self.scoped(calls);
-        lock(&self.verdicts).extend(verdicts);
+        let fault = self.fault.clone();
+        let mut recorded: BoxFuture<'static, ()> = Box::pin(async move {
+            for verdict in verdicts {
+                verdict.await.iter().for_each(|error| record_error(&fault, error));
+            }
+        });
+        if (&mut recorded).now_or_never().is_none() {
+            lock(&self.verdicts).push(recorded.shared());
+        }
         value
     }
 
@@ -91,33 +102,25 @@ impl Context {
         Ok(value)
     }
 
-    /// Collects the verdicts that are in, and is ready when all are.
-    fn poll_verdicts(&self, task: &mut task::Context<'_>) -> Poll<()> {
-        let mut verdicts = lock(&self.verdicts);
-        verdicts.retain_mut(|verdict| {
-            let outcome = verdict.as_mut().poll(task);
-            if let Poll::Ready(Some(error)) = &outcome {
-                record_error(&self.fault, error);
-            }
-            outcome.is_pending()
-        });
-        if verdicts.is_empty() { Poll::Ready(()) } else { Poll::Pending }
-    }
-
     /// Returns any failure that is known by now.
     pub fn check(&self) -> Result<()> {
-        let _ = self.poll_verdicts(&mut task::Context::from_waker(Waker::noop()));
-        lock(&self.fault).as_ref().map_or(Ok(()), |failure| Err(failure.error.clone()))
+        lock(&self.verdicts).retain(|verdict| verdict.clone().now_or_never().is_none());
+        first_failure(&self.fault)
     }
 
     pub fn is_lost(&self) -> bool {
         lock(&self.fault).as_ref().is_some_and(|failure| failure.is_loss)
     }
 
-    /// Waits for every verdict. Data may reach the user only after this.
-    pub async fn settle(&self) -> Result<()> {
-        std::future::poll_fn(|task| self.poll_verdicts(task)).await;
-        self.check()
+    /// Waits for every verdict on the calls so far. Data may reach the user only after this.
+    pub fn settle(&self) -> impl Future<Output = Result<()>> + use<> {
+        let (verdicts, fault) = (lock(&self.verdicts).clone(), self.fault.clone());
+        async move {
+            for verdict in verdicts {
+                verdict.await;
+            }
+            first_failure(&fault)
+        }
     }
 
     /// Records a failure that was seen elsewhere, and returns the first one.

@@ -15,6 +15,7 @@ mod kernels;
 mod launch;
 #[cfg(feature = "faults")]
 mod listing;
+mod mailbox;
 mod mappable;
 mod open;
 #[cfg(not(target_arch = "wasm32"))]
@@ -47,7 +48,7 @@ pub(crate) use self::{
 };
 #[cfg(feature = "check")]
 use super::Taken;
-use super::{Binding, Compiled, Executor, Pace};
+use super::{Binding, Compiled, Delivery, Executor, Pace};
 use crate::{
     BoxFuture, DeviceOptions, Error, Result, Stats,
     ir::{Target, plan::Step},
@@ -214,6 +215,20 @@ impl Executor for Gpu {
         Box::pin(self.queue.download(&self.context, from.on_gpu(), bytes))
     }
 
+    fn post<'a>(
+        &'a mut self,
+        parts: &'a [(Arc<Lease>, u64)],
+    ) -> BoxFuture<'a, Result<Option<Delivery>>> {
+        Box::pin(async {
+            let delivery = self.queue.post(&self.context, parts).await?;
+            if delivery.is_some() {
+                self.downloaded += parts.iter().map(|it| it.1).sum::<u64>();
+                self.tuner.note_download();
+            }
+            Ok(delivery)
+        })
+    }
+
     fn collect(&mut self, waits: bool) -> BoxFuture<'_, Result<Option<Vec<u8>>>> {
         Box::pin(self.queue.collect(&self.context, waits))
     }
@@ -275,6 +290,7 @@ impl Executor for Gpu {
             downloaded: self.downloaded,
             submits: self.queue.submits,
             pipelines_built: self.pipelines.count,
+            bind_groups_built: self.pipelines.bind_groups_built,
             compile_time: self.pipelines.compile_time,
             tuning_time: self.tuner.time,
             kernels_tuned: self.tuner.count,

@@ -26,6 +26,7 @@ pub(super) struct Pipeline {
 #[derive(Default)]
 pub(super) struct Pipelines {
     pub count: u64,
+    pub bind_groups_built: u64,
     pub compile_time: Duration,
     #[cfg(feature = "faults")]
     pub planted: Option<[String; 2]>,
@@ -137,6 +138,7 @@ impl Pipelines {
         }
         let key = (pipeline.writable, buffers.iter().map(|&(id, _)| id).collect());
         let create = || {
+            self.bind_groups_built += 1;
             let size = NonZeroU64::new(PARAMS_BINDING_BYTES);
             let params = wgpu::BufferBinding { buffer: uniforms, offset: 0, size };
             let storage = buffers.iter().map(|(_, buffer)| buffer.as_entire_binding());

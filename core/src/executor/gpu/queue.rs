@@ -1,18 +1,21 @@
 //! Batches uploads and dispatches into submits, and reads results back.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use web_time::Instant;
 use wgpu::{BindGroup, Buffer, BufferUsages, ComputePipeline, SubmissionIndex};
 
 use super::{
-    budget::{Budget, FLAG_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES, STAGING_BUFFERS},
+    budget::{
+        Budget, FLAG_BYTES, MAILBOX_BYTES, PARAMS_BINDING_BYTES, PARAMS_BYTES, STAGING_BUFFERS,
+    },
     context::Context,
+    mailbox::Mailboxes,
     readback::Readback,
     staging::Staging,
     throttle::Piece,
 };
-use crate::{AllocatorPeaks, Result};
+use crate::{AllocatorPeaks, Result, executor::Delivery, storage::Lease};
 
 /// The GPU starts on a batch while the host records the next.
 const DISPATCHES_PER_SUBMIT: usize = 128;
@@ -41,6 +44,7 @@ pub(super) struct Queue {
     /// A submit's parameters go at its start, and data after them.
     staging: Staging,
     readback: Readback,
+    mailboxes: Mailboxes,
     /// Those that may still be running, newest first.
     pub recent_submits: [Option<SubmissionIndex>; STAGING_BUFFERS + 1],
     staged_bytes: u64,
@@ -61,6 +65,7 @@ impl Queue {
             uniforms: created[0].clone(),
             flag: created[1].clone(),
             readback: Readback::new(context, budget.staging_bytes()).await?,
+            mailboxes: Mailboxes::new(context).await?,
             recent_submits: Default::default(),
             effort: 0,
             submits: 0,
@@ -250,6 +255,27 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// Sends off the first bytes of some buffers, if a mailbox is free and holds them.
+    pub async fn post(
+        &mut self,
+        context: &Arc<Context>,
+        parts: &[(Arc<Lease>, u64)],
+    ) -> Result<Option<Delivery>> {
+        if parts.iter().map(|it| it.1.next_multiple_of(4)).sum::<u64>() > MAILBOX_BYTES {
+            return Ok(None);
+        }
+        let Some(mut mailbox) = self.mailboxes.take(context).await? else { return Ok(None) };
+        let mut at = 0;
+        for (lease, bytes) in parts {
+            let (from, to) = ((lease.on_gpu().clone(), 0), (mailbox.buffer().clone(), at));
+            self.commands.push(Command::Copy { from, to, bytes: bytes.next_multiple_of(4) });
+            at += bytes.next_multiple_of(4);
+        }
+        self.submit(context).await?;
+        let lengths = parts.iter().map(|it| it.1 as usize).collect();
+        Ok(Some(mailbox.send_off(context, lengths, self.recent_submits[0].clone())))
     }
 
     async fn send_readback(&mut self, context: &Context) -> Result<()> {
