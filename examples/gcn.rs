@@ -84,10 +84,11 @@ fn main() -> Result<()> {
         })
         .with_state(&model);
 
-        let (started, mut loss) = (Instant::now(), 0.0);
+        let (started, mut last) = (Instant::now(), Vec::new());
         for _ in 0..epochs {
-            loss = epoch.step(&mut optimizer, &[]).wait()?[0].item::<f32>().wait()?;
+            last = epoch.step(&mut optimizer, &[]).wait()?;
         }
+        let loss: f32 = last[0].item().wait()?;
         let each = started.elapsed().saturating_sub(epoch.compile_time()) / epochs;
         eprintln!(
             "compiled in {:.2?}; {:.2} ms an epoch",

@@ -3,7 +3,7 @@
 //!     cargo run --release --example regression [auto|cpu|gpu|gpu:N]
 
 use coracle::{
-    Device, DeviceOptions, Reduction, Result, Tensor,
+    Device, DeviceOptions, Reduction, Result, Tensor, compile,
     nn::{Layer, Linear, Module},
     optim::{Adam, Optimizer, Schedule},
 };
@@ -34,13 +34,16 @@ fn main() -> Result<()> {
         Network { hidden: Linear::new(1, 32, &device)?, output: Linear::new(32, 1, &device)? };
     let mut optimizer = Optimizer::new(network.parameters(), Adam::new(0.02))?
         .with_schedule(Schedule::cosine(STEPS, 0.0));
-    for step in 0..STEPS {
-        optimizer.zero_grad();
-        let loss = network.forward(&x)?.mse_loss(&y, Reduction::Mean)?;
+    let mut train = compile(|inputs| {
+        let loss = network.forward(&inputs[0])?.mse_loss(&inputs[1], Reduction::Mean)?;
         loss.backward()?;
-        optimizer.step().wait()?;
+        Ok(vec![loss])
+    })
+    .with_state(&network);
+    for step in 0..STEPS {
+        let results = train.step(&mut optimizer, &[&x, &y]).wait()?;
         if step % 100 == 0 {
-            println!("step {step:>3}: loss {:.4}", loss.item::<f32>().wait()?);
+            println!("step {step:>3}: loss {:.4}", results[0].item::<f32>().wait()?);
         }
     }
 

@@ -36,7 +36,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::{
     dataset::Images,
     network::Network,
-    run::Run,
+    run::{Run, Submitted},
     signals::{Listener, Signal},
 };
 
@@ -166,17 +166,26 @@ fn train(options: &Options, world: &World) -> Result<Option<Signal>> {
     while run.steps() < end && stop.is_none() {
         let (epoch, first) = (run.steps() / per_epoch, (run.steps() % per_epoch) as usize);
         let (started, mut next) = (Instant::now(), first);
+        // The loss of a step is waited for only once the next is submitted, so the GPU never idles.
+        let mut running = None;
+        let mut finish = |run: &mut Run<'_>, submitted: Option<Submitted>| -> Result<()> {
+            let Some(submitted) = submitted else { return Ok(()) };
+            let (step, loss) = run.finish(submitted).with_context(|| run.way_back())?;
+            report.iter_mut().try_for_each(|report| report.step(step, loss))
+        };
         for batch in training.epoch_from(epoch, first).take((end - run.steps()) as usize) {
-            let loss = run.step(&batch?).with_context(|| run.way_back())?;
+            let submitted = run.submit(batch?).with_context(|| run.way_back())?;
             next += 1;
-            report.iter_mut().try_for_each(|report| report.step(run.steps(), loss))?;
+            finish(&mut run, running.replace(submitted))?;
             stop = signals.heard(world);
             if stop.is_some() {
                 break;
             } else if run.steps().is_multiple_of(STEPS_PER_CHECKPOINT) {
+                finish(&mut run, running.take())?;
                 run.save()?;
             }
         }
+        finish(&mut run, running)?;
         let rate =
             (images_before(next) - images_before(first)) as f64 / started.elapsed().as_secs_f64();
         run.save()?;

@@ -1,10 +1,13 @@
 //! A network in training, with all that a checkpoint saves.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use anyhow::{Context, Result, ensure};
 use coracle::{
-    Checkpoint, Device, Tensor,
+    Checkpoint, Compiled, Device, Reading, Tensor, compile,
     nn::{Layer, Module},
     optim::{AdamW, Optimizer, Schedule},
 };
@@ -20,8 +23,20 @@ const CHECKPOINT: &str = "checkpoint.safetensors";
 const WEIGHTS: &str = "weights.safetensors";
 const PLOT: &str = "loss.svg";
 
+/// From images and labels to their loss. It leaves the gradients.
+type Backward = Compiled<Box<dyn FnMut(&[Tensor]) -> coracle::Result<Vec<Tensor>>>>;
+
+/// A step that the GPU may still be working on.
+pub struct Submitted {
+    step: u64,
+    /// A rank with no example has none.
+    loss: Option<Reading>,
+    examples: usize,
+}
+
 pub struct Run<'a> {
-    pub network: Network,
+    pub network: Rc<Network>,
+    backward: Backward,
     pub seed: u64,
     world: &'a World,
     optimizer: DataParallel<'a>,
@@ -79,7 +94,15 @@ impl<'a> Run<'a> {
         }
         let saved = optimizer.steps();
         let optimizer = DataParallel::new(world, &network, optimizer, ParallelOptions::default())?;
+        let network = Rc::new(network);
+        let own = network.clone();
+        let backward: Backward = compile(Box::new(move |inputs: &[Tensor]| {
+            let loss = own.forward(&inputs[0])?.cross_entropy(&inputs[1])?;
+            loss.backward()?;
+            Ok(vec![loss])
+        }));
         Ok(Self {
+            backward: backward.with_state(&*network),
             network,
             seed,
             world,
@@ -106,18 +129,26 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Takes this rank's share of a batch, and gives the loss of the whole.
-    pub fn step(&mut self, [images, labels]: &[Tensor; 2]) -> Result<f32> {
-        let count = labels.numel();
-        let loss =
-            (count > 0).then(|| self.network.forward(images)?.cross_entropy(labels)).transpose()?;
-        loss.iter().try_for_each(Tensor::backward)?;
-        self.optimizer.step(count)?;
+    /// Takes this rank's share of a batch.
+    pub fn submit(&mut self, batch: [Tensor; 2]) -> Result<Submitted> {
+        let examples = batch[1].numel();
+        let loss = if examples == 0 {
+            self.optimizer.step(0).map(|()| None)?
+        } else {
+            let results =
+                self.optimizer.step_with(&mut self.backward, batch.into(), &[], examples)?;
+            Some(results[0].read_later().wait()?)
+        };
+        Ok(Submitted { step: self.steps(), loss, examples })
+    }
+
+    /// Waits for a step, and gives its number and the loss of the whole batch.
+    pub fn finish(&mut self, Submitted { step, loss, examples }: Submitted) -> Result<(u64, f32)> {
         let own: f32 = loss.map_or(Ok(0.0), |it| it.item().wait())?;
-        let loss = self.world.mean(own.into(), count) as f32;
+        let loss = self.world.mean(own.into(), examples) as f32;
         ensure!(loss.is_finite(), "its loss is {loss}");
         self.losses.push(loss);
-        Ok(loss)
+        Ok((step, loss))
     }
 
     /// Every rank calls it, and rank 0 writes.
@@ -127,14 +158,14 @@ impl<'a> Run<'a> {
             ensure!(is_finite, "{}: it left weights that are not finite", self.way_back());
         }
         self.saved = self.steps();
-        let Some(checkpoint) = self.optimizer.checkpoint(&self.network)? else { return Ok(()) };
+        let Some(checkpoint) = self.optimizer.checkpoint(&*self.network)? else { return Ok(()) };
         let losses: String = self.losses.iter().map(|loss| format!("{loss} ")).collect();
         let checkpoint = checkpoint
             .with_note("seed", self.seed)
             .with_note("batch size", self.batch_size)
             .with_note("losses", losses);
         save_checkpoint(self.folder.join(CHECKPOINT), &checkpoint)?;
-        save_checkpoint(self.folder.join(WEIGHTS), &Checkpoint::of(&self.network))?;
+        save_checkpoint(self.folder.join(WEIGHTS), &Checkpoint::of(&*self.network))?;
         Ok(write_atomically(self.folder.join(PLOT), plot::svg(&self.losses).as_bytes())?)
     }
 }

@@ -10,7 +10,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use coracle::{
-    ByteSize, DType, Device, DeviceChoice,
+    ByteSize, DType, Device, DeviceChoice, compile,
     nn::{Layer, Module},
     optim::{Adam, Optimizer},
 };
@@ -50,13 +50,16 @@ fn main() -> Result<()> {
 
     let network = UNet::new(&device)?;
     let mut optimizer = Optimizer::new(network.parameters(), Adam::new(1e-2))?;
-    for step in 1..=steps {
-        let (before, started) = (device.stats(), Instant::now());
+    let mut train = compile(|_| {
         let [volume, classes] = volumes::scan(side, &device)?;
         let loss = network.forward(&volume)?.cross_entropy(&classes)?;
         loss.backward()?;
-        optimizer.step_and_zero_grad().wait()?;
-        let loss = loss.item::<f32>().wait()?;
+        Ok(vec![loss])
+    })
+    .with_state(&network);
+    for step in 1..=steps {
+        let (before, started) = (device.stats(), Instant::now());
+        let loss = train.step(&mut optimizer, &[]).wait()?[0].item::<f32>().wait()?;
         if let (1, Some(line)) = (step, device.stats().paging_since(&before)) {
             eprintln!("{line}");
         }

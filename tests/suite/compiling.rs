@@ -119,7 +119,7 @@ fn a_warm_step_builds_nothing_and_works_in_place(choice: DeviceChoice) -> Outcom
         Outcome::Ok((
             it.programs_built,
             it.pipelines_built,
-            it.buffers_created,
+            (it.buffers_created, it.ops_built),
             it.downloaded,
             train.compile_time(),
         ))
@@ -141,6 +141,21 @@ fn a_warm_step_builds_nothing_and_works_in_place(choice: DeviceChoice) -> Outcom
     let before = device.stats().peak;
     (0..3).try_for_each(|_| halve.call(&[]).wait().map(drop))?;
     assert!(device.stats().peak - before < 5 << 20);
+
+    // So are large buffers, and gradients that add up.
+    let total = Buffer::new(Tensor::zeros(1 << 20, DType::F32, &device)?);
+    let mut add = compile(|_| {
+        total.set(&total.tensor().add(1)?)?;
+        large.tensor().square()?.sum((), false)?.backward().map(|()| vec![])
+    })
+    .with_state(&large)
+    .with_state(&total);
+    (0..2).try_for_each(|_| add.call(&[]).wait().map(drop))?;
+    device.release_memory(None);
+    let before = device.stats().allocated;
+    (0..3).try_for_each(|_| add.call(&[]).wait().map(drop))?;
+    assert!(device.stats().allocated - before < 1 << 20);
+    assert_eq!(total.tensor().amin((), false)?.item::<f32>().wait()?, 5.);
     Ok(())
 }
 
@@ -199,7 +214,8 @@ fn a_bad_batch_changes_nothing(choice: DeviceChoice) -> Outcome {
     for steps in 0..2 {
         let before = state()?;
         for bad in [Tensor::from_vec(vec![7; 12], 12, &device)?, labels.add(7)?] {
-            assert_refused(train.step(&mut optimizer, &[&ids, &bad]).wait(), &["out of range"]);
+            let loss = train.step(&mut optimizer, &[&ids, &bad]).wait();
+            assert_refused(loss.and_then(|it| it[0].item::<f32>().wait()), &["out of range"]);
         }
         assert!(state()? == before && optimizer.steps() == steps);
         assert_eq!(optimizer.state().parameters[0].tensors.len(), steps as usize);

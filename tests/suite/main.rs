@@ -48,8 +48,10 @@ mod random;
 mod real_models;
 mod resnet;
 mod rows;
+mod running_ahead;
 mod runtime;
 mod safetensors;
+mod scalars;
 mod self_test;
 mod shaders;
 mod splitting;
@@ -103,6 +105,8 @@ fn main() -> std::process::ExitCode {
         collating::register,
         control_flow::register,
         compiling::register,
+        scalars::register,
+        running_ahead::register,
         onnx::register,
         onnx_cases::register,
         resnet::register,

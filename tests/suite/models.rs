@@ -84,14 +84,16 @@ fn warm_steps(tiny: &Tiny, setup: Setup) -> Outcome {
     let device = open(setup.options());
     let run =
         |tiny, count| Outcome::Ok(steps(&mut greedy(&load(tiny, &device)?), &[1, 2, 3, 4], count)?);
-    let stats: Vec<Stats> = run(tiny, 101)?.into_iter().map(|(_, stats)| stats).collect();
-    assert_eq!(stats[100].programs_built - stats[0].programs_built, 1);
+    let stats: Vec<Stats> = run(tiny, 102)?.into_iter().map(|(_, stats)| stats).collect();
+    // One is the step. On a GPU another puts the first token there.
+    let programs = if setup == Setup::Cpu { 1 } else { 2 };
+    assert_eq!(stats[100].programs_built - stats[0].programs_built, programs);
     assert_eq!(stats[100].pipelines_built, stats[1].pipelines_built);
     assert_eq!(stats[100].buffers_created, stats[1].buffers_created);
-    // Only the token and its rotation go up.
-    assert!(stats[100].uploaded - stats[99].uploaded <= 128);
+    // Only the token and its position go up.
+    assert!(stats[100].uploaded - stats[99].uploaded <= 8);
 
-    let one_layer = run(&shallow, 3)?;
+    let one_layer = run(&shallow, 4)?;
     let per_layer = (stats[100].dispatches - stats[99].dispatches)
         - (one_layer[2].1.dispatches - one_layer[1].1.dispatches);
     assert!(per_layer <= 12, "a layer takes {per_layer} dispatches");

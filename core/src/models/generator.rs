@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress, decoder::Boxed,
 };
-use crate::{DType, DeviceKind, ErrorKind, Result, Stats, Tensor, require, compile, eval};
+use crate::{DType, DeviceKind, ErrorKind, Result, Stats, Tensor, compile, eval, require};
 
 /// The caches of a batch grow together, and by less than a lone one, since each step may move them.
 const BATCH_CHUNK: usize = 64;

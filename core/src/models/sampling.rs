@@ -58,7 +58,11 @@ impl Sampling {
 
     /// The number in [0, 1) that the next choice takes.
     pub(super) fn next_uniform(&mut self) -> f64 {
-        if self.is_greedy() { 0.0 } else { (self.state.next_u64() >> 40) as f64 / f64::from(1 << 24) }
+        if self.is_greedy() {
+            0.0
+        } else {
+            (self.state.next_u64() >> 40) as f64 / f64::from(1 << 24)
+        }
     }
 
     /// Chooses from 1-d logits. It gives -1 if they are corrupt. `usual` is the model's own narrowing.

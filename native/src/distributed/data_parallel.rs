@@ -1,7 +1,7 @@
 //! An optimizer whose gradients are averaged over the ranks.
 
 use coracle::{
-    ByteSize, Checkpoint, DType, Error, ErrorKind, Result,
+    ByteSize, Checkpoint, Compiled, DType, Error, ErrorKind, Result, Scalar, Tensor,
     nn::{Buffer, Module, Parameter},
     optim::{Optimizer, ParameterState},
 };
@@ -156,6 +156,23 @@ impl<'a> DataParallel<'a> {
     pub fn step(&mut self, count: usize) -> Result<()> {
         self.average(count)?;
         self.update()
+    }
+
+    /// Calls a compiled function that ends in `backward`, takes a [`step`](Self::step), and returns the
+    /// function's results. On one rank the two are one program, as in [`Compiled::step_with`]. On several
+    /// the gradients travel once all are computed.
+    pub fn step_with<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>>(
+        &mut self,
+        function: &mut Compiled<F>,
+        inputs: Vec<Tensor>,
+        scalars: &[Scalar],
+        count: usize,
+    ) -> Result<Vec<Tensor>> {
+        if self.world.size() == 1 && count > 0 {
+            return function.step_with(&mut self.optimizer, inputs, scalars).wait();
+        }
+        let results = function.call_with(inputs, scalars).wait()?;
+        self.step(count).map(|()| results)
     }
 
     /// A [`step`](Self::step) that first shows `decide` the averaged gradients, to clip them or to

@@ -1,10 +1,14 @@
 //! Whole language models: generating, paging and training.
 
-use std::time::Instant;
+use std::{
+    future::poll_fn,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::Result;
 use coracle::{
-    BlockFormat, ByteSize, DeviceKind, Tensor,
+    BlockFormat, ByteSize, DeviceKind, Tensor, compile,
     models::{Finetuning, Generator, LanguageModel, Sampling},
     nn::Module,
     optim::{AdamW, Optimizer},
@@ -115,40 +119,54 @@ impl Report<'_> {
         let tokens = Tensor::from_vec(tokens.collect(), [batch, length], &self.device)?;
         let tuning = Finetuning::lora(&model, 8)?;
         let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(1e-4))?;
-        let seconds = self.seconds(|| {
-            tuning.loss(&tokens, &tokens)?.backward()?;
-            optimizer.step_and_zero_grad().wait()
-        })?;
+        let backward = |it: &[Tensor]| tuning.loss(&it[0], &it[0])?.backward().map(|()| Vec::new());
+        let mut train = compile(backward).with_state(&tuning);
+        let seconds = self.seconds(|| train.step(&mut optimizer, &[&tokens]).wait().map(drop))?;
         let label = format!("LoRA of rank 8, on {batch} x {length} tokens");
         self.record("training_tokens_per_s", &label, tokens.numel() as f64 / seconds, "tokens/s")
     }
 
-    /// From building the graph of a decode step to its last submit, beside the part of that in which
-    /// wgpu records the dispatches. Neither has the submits themselves, in which a driver may wait.
+    /// What the host does for a token, beside the part of that in which wgpu records the dispatches:
+    /// in a generator, and in plain lazy code.
     pub(super) fn host_time(&mut self) -> Result<()> {
         if self.device.info().kind == DeviceKind::Cpu {
             return Ok(());
         }
         let model = self.synthetic(SyntheticModel::narrow())?;
-        let (mut cache, mut whole, mut recording) = (model.new_cache(1)?, Vec::new(), Vec::new());
-        for _ in 0..100 {
-            let before = self.device.stats();
-            let seconds = self.time(|| {
-                let token = Tensor::from_vec(vec![1i32], [1, 1], &self.device)?;
-                let best = model.forward(&token, &mut cache).wait()?.argmax(-1, false)?;
-                best.eval().wait()
-            })?;
+        let mut generator = Generator::new(model.clone(), Sampling::greedy());
+        generator.start(&[1], usize::MAX)?;
+        let [whole, recording] =
+            self.host_times(async || generator.next_token().await.map(drop))?;
+        self.record("decode_host_us", "host time of a decode step", whole, "µs")?;
+        self.record("decode_recording_us", "of that, wgpu recording it", recording, "µs")?;
+
+        let mut cache = model.new_cache(1)?;
+        let [whole, _] = self.host_times(async || {
+            let token = Tensor::from_vec(vec![1i32], [1, 1], model.device())?;
+            let best = model.forward(&token, &mut cache).await?.argmax(-1, false)?;
+            best.item::<i32>().await.map(drop)
+        })?;
+        self.record("lazy_decode_host_us", "host time of that step as lazy code", whole, "µs")
+    }
+
+    /// The medians, in µs, of the time in which a step keeps this thread busy, and of wgpu's recording.
+    /// Neither has the submits themselves, in which a driver may wait.
+    fn host_times(&self, mut step: impl AsyncFnMut() -> coracle::Result<()>) -> Result<[f64; 2]> {
+        let (mut whole, mut recording) = (Vec::new(), Vec::new());
+        for _ in 0..200 {
+            let (before, mut step, mut busy) = (self.device.stats(), pin!(step()), Duration::ZERO);
+            let timed = poll_fn(|task| {
+                let started = Instant::now();
+                let progress = step.as_mut().poll(task);
+                busy += started.elapsed();
+                progress
+            });
+            timed.wait()?;
             let after = self.device.stats();
-            whole.push(seconds - (after.submit_time - before.submit_time).as_secs_f64());
+            whole.push(busy.saturating_sub(after.submit_time - before.submit_time).as_secs_f64());
             recording.push((after.recording_time - before.recording_time).as_secs_f64());
             self.device.synchronize().wait()?;
         }
-        self.record("decode_host_us", "host time of a decode step", 1e6 * median(whole), "µs")?;
-        self.record(
-            "decode_recording_us",
-            "of that, wgpu recording it",
-            1e6 * median(recording),
-            "µs",
-        )
+        Ok([whole, recording].map(|it| 1e6 * median(it)))
     }
 }

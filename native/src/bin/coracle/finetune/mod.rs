@@ -5,6 +5,7 @@ mod data;
 mod folder;
 mod health;
 mod prepare;
+mod progress;
 mod results;
 mod room;
 mod signals;
@@ -12,10 +13,9 @@ mod trainer;
 
 use std::{fmt, path::PathBuf, time::Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use coracle::Checkpoint;
+use anyhow::{Context, Result, anyhow, bail};
+use coracle::{Checkpoint, DeviceKind};
 use coracle_native::{SummaryWriter, distributed, save_checkpoint};
-use indicatif::HumanDuration;
 use serde_json::json;
 
 use self::{
@@ -23,6 +23,7 @@ use self::{
     data::Example,
     folder::{CHECKPOINT, RunFolder, unused_name},
     health::Health,
+    progress::Progress,
     results::Results,
     signals::{Listener, Signal},
     trainer::Trainer,
@@ -126,33 +127,33 @@ impl Run<'_> {
         }
         let (signals, mut diverged_at) = (Listener::start()?, None);
 
-        let (mut losses, mut uploaded_last_step, started) = (Vec::new(), 0, Instant::now());
+        let (mut progress, mut uploaded_last_step) = (Progress::start(log, last), 0);
+        let is_on_gpu = self.trainer.device.info().kind != DeviceKind::Cpu;
         for step in done + 1..=last {
             let batch =
                 self.examples.by_ref().take(self.batch_size).collect::<Result<Vec<_>, _>>()?;
-            let (before, step_started) = (devices.stats(), Instant::now());
-            let loss = self.trainer.step(&batch)?;
-            let (after, seconds) = (devices.stats(), step_started.elapsed().as_secs_f32());
-            ensure!(loss.is_finite(), "the loss of step {step} is {loss}; lower --lr");
-            losses.push(loss);
+            let before = devices.stats();
+            let (loss, after) = (self.trainer.step(&batch), devices.stats());
+            progress.catch_up()?;
+            progress.running = Some((step, loss?));
             uploaded_last_step = after.uploaded - before.uploaded;
             // The first step of a run has no optimizer state to move yet.
             if step > 1 || last == 1 {
                 note_paging(&before, &after);
             }
-            let left = HumanDuration(
-                started.elapsed().mul_f64((last - step) as f64 / losses.len() as f64),
-            );
-            note(format!("step {step}/{last}: loss {loss:.4}, {seconds:.2} s, {left} left"));
-            if let Some(log) = &mut log {
-                log.add_scalar("train/loss", loss, step as u64)?;
-                log.add_scalar("train/seconds", seconds, step as u64)?;
+            // Otherwise the step is all but over, and the next would only hold up its line.
+            let is_worth_running_ahead = (is_on_gpu && self.trainer.backward.is_some())
+                && (step > done + 1 && after.paging_since(&before).is_none());
+            let is_due = step == last || step % arguments.checkpoint_every == 0;
+            if is_due || !is_worth_running_ahead {
+                progress.catch_up()?;
             }
             let signal = if step < last { signals.heard(world) } else { None };
-            let is_end = step == last || signal.is_some();
-            if step % arguments.checkpoint_every != 0 && !is_end {
+            if !is_due && signal.is_none() {
                 continue;
             }
+            progress.catch_up()?;
+            let is_end = step == last || signal.is_some();
             match self.health.symptom(&self.trainer)? {
                 None => {
                     diverged_at = None;
@@ -174,6 +175,7 @@ impl Run<'_> {
             if let Some(signal) = signal {
                 return Ok(Some(Stopped(signal, step)));
             }
+            progress.step_started = Instant::now();
         }
         if world.rank() > 0 {
             return Ok(None);
@@ -188,13 +190,13 @@ impl Run<'_> {
             return print_line(out).map(|()| None);
         }
         let traffic = json!({ "buckets": traffic.buckets, "reduced": traffic.reduced, "broadcast": traffic.broadcast });
-        let result = json!({ "losses": losses, "steps": last, "out": out, "ranks": world.size(), "traffic": traffic });
+        let result = json!({ "losses": progress.losses, "steps": last, "out": out, "ranks": world.size(), "traffic": traffic });
         devices.print_result(result, uploaded_last_step).map(|()| None)
     }
 
     /// Every rank takes part, and rank 0 gets it.
     fn checkpoint(&mut self) -> Result<Option<Checkpoint>> {
-        let checkpoint = self.trainer.optimizer.checkpoint(&self.trainer.tuning)?;
+        let checkpoint = self.trainer.optimizer.checkpoint(&*self.trainer.tuning)?;
         Ok(checkpoint.map(|it| self.folder.with_notes(it, self.trainer.scaler.as_ref())))
     }
 

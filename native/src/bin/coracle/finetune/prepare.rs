@@ -2,6 +2,7 @@
 //! here, before any training.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use coracle::{
@@ -24,7 +25,7 @@ use super::{
     health::Health,
     results::{Ending, Results},
     room,
-    trainer::Trainer,
+    trainer::{Trainer, compiled_backward},
 };
 use crate::{arguments::Finetune, devices::Devices, input, output::note, setup};
 
@@ -141,8 +142,20 @@ impl<'a> Run<'a> {
         }
         let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width);
         let device = model.device().clone();
-        let trainer =
-            Trainer { world, tuning, optimizer, device, micro_batch, width, dtype, scaler };
+        let is_alone = world.size() == 1 && model.block_devices().iter().all(|it| *it == device);
+        let tuning = Rc::new(tuning);
+        let backward = (is_alone && scaler.is_none()).then(|| compiled_backward(&tuning, dtype));
+        let trainer = Trainer {
+            world,
+            tuning,
+            backward,
+            optimizer,
+            device,
+            micro_batch,
+            width,
+            dtype,
+            scaler,
+        };
         let examples = Box::new(examples.stream(seed, done * batch_size)?);
         Ok(Self { arguments, folder, results, trainer, health, best, examples, batch_size })
     }

@@ -1,9 +1,11 @@
 //! One step of training.
 
+use std::rc::Rc;
+
 use anyhow::{Result, ensure};
 use coracle::{
-    DType, Device, Tensor, autocast, autograd::no_grad, models::Finetuning, nn::Module,
-    optim::GradScaler,
+    Compiled, DType, Device, Reading, Tensor, autocast, autograd::no_grad, compile,
+    models::Finetuning, nn::Module, optim::GradScaler,
 };
 use coracle_native::{
     Wait,
@@ -12,9 +14,42 @@ use coracle_native::{
 
 use super::data::{self, Example};
 
+/// From a micro-batch and the number of the whole batch's targets to its share of the loss. It adds
+/// to the gradients.
+type Backward = Compiled<Box<dyn FnMut(&[Tensor]) -> coracle::Result<Vec<Tensor>>>>;
+
+pub fn compiled_backward(tuning: &Rc<Finetuning>, dtype: DType) -> Backward {
+    let own = tuning.clone();
+    let backward: Backward = compile(Box::new(move |inputs: &[Tensor]| {
+        let loss = autocast(dtype, || own.loss(&inputs[0], &inputs[1]))?.div(&inputs[2])?;
+        loss.backward()?;
+        Ok(vec![loss])
+    }));
+    backward.with_state(&**tuning)
+}
+
+/// The mean loss of a batch's targets, however it is cut between ranks and into micro-batches.
+pub enum Loss {
+    Known(f32),
+    /// The share of each micro-batch. The GPU may still be working on them.
+    Coming(Vec<Reading>),
+}
+
+impl Loss {
+    pub fn wait(self) -> coracle::Result<f32> {
+        match self {
+            Self::Known(loss) => Ok(loss),
+            Self::Coming(shares) => shares.into_iter().map(|it| it.item::<f32>().wait()).sum(),
+        }
+    }
+}
+
 pub struct Trainer<'a> {
     pub world: &'a World,
-    pub tuning: Finetuning,
+    pub tuning: Rc<Finetuning>,
+    /// There is none where the host has a part in each step: it sends gradients to other ranks while
+    /// the backward pass runs, copies between devices, or tries a smaller scale for the loss.
+    pub backward: Option<Backward>,
     pub optimizer: DataParallel<'a>,
     /// Where the model takes its tokens.
     pub device: Device,
@@ -35,9 +70,25 @@ impl Trainer<'_> {
         examples.iter().skip(self.world.rank()).step_by(self.world.size()).cloned().collect()
     }
 
-    /// Returns the mean loss of the batch's targets, however it is cut between ranks and into
-    /// micro-batches.
-    pub fn step(&mut self, batch: &[Example]) -> Result<f32> {
+    pub fn step(&mut self, batch: &[Example]) -> Result<Loss> {
+        let Some(backward) = &mut self.backward else {
+            return self.step_with_host(batch).map(Loss::Known);
+        };
+        let targets = batch.iter().map(Example::targets).sum();
+        let (mut parts, mut shares) = (batch.chunks(self.micro_batch).peekable(), Vec::new());
+        while let Some(part) = parts.next() {
+            let inputs = data::tensors(part, self.width, &self.device)?.into();
+            let scalars = [(targets as f64).into()];
+            let results = match parts.peek() {
+                Some(_) => backward.call_with(inputs, &scalars).wait()?,
+                None => self.optimizer.step_with(backward, inputs, &scalars, targets)?,
+            };
+            shares.push(results[0].read_later().wait()?);
+        }
+        Ok(Loss::Coming(shares))
+    }
+
+    fn step_with_host(&mut self, batch: &[Example]) -> Result<f32> {
         let own = self.share_of(batch);
         let targets = own.iter().map(Example::targets).sum();
         loop {
