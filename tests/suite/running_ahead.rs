@@ -121,9 +121,9 @@ fn a_decode_step_is_a_replay_and_is_submitted_ahead() -> Outcome {
             assert_eq!(built(before), built(after), "{name}");
             assert_eq!((waiting.dispatches, waiting.submits), (after.dispatches, after.submits));
             assert_eq!(dispatches(step), dispatches(&warm[0]));
-            // The position goes up, and the token and the flag come down.
+            // The position goes up, and the token comes down.
             assert_eq!(after.uploaded - before.uploaded, 4);
-            assert_eq!(after.downloaded - before.downloaded, 12);
+            assert_eq!(after.downloaded - before.downloaded, 4);
         }
     }
     Ok(())

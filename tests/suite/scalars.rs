@@ -1,6 +1,9 @@
 //! The scalars of a compiled function, and the ops that take a position from one.
 
-use coracle::{AttentionOptions, DType, Device, Result, Scalar, Tensor, compile, cond};
+use coracle::{
+    AttentionOptions, DType, Device, DeviceChoice, DeviceOptions, Result, Scalar, Tensor, compile,
+    cond,
+};
 use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
@@ -9,15 +12,15 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
-    suite.add_on(Setup::BOTH, they_change_with_no_new_trace);
+    suite.add_on_both(they_change_with_no_new_trace);
     suite.add_on(Setup::ALL, a_window_is_written_at_a_scalar);
     suite.add_on(Setup::ALL, attention_starts_at_a_scalar);
-    suite.add_on(Setup::BOTH, inputs_are_overwritten_unless_they_are_held);
+    suite.add_on_both(inputs_are_overwritten_unless_they_are_held);
     suite.add(&[], a_position_may_be_any_tensor_and_passes_gradients);
 }
 
-fn they_change_with_no_new_trace(setup: Setup) -> Outcome {
-    let device = open(setup.options());
+fn they_change_with_no_new_trace(choice: DeviceChoice) -> Outcome {
+    let device = open(DeviceOptions::new(choice));
     let x = Tensor::from_slice(&[1f32, 2., 3.], 3, &device)?;
     let mut function = compile(|it| {
         let [x, scale, row, is_on, long] = it else { unreachable!() };
@@ -44,8 +47,7 @@ fn they_change_with_no_new_trace(setup: Setup) -> Outcome {
     Ok(())
 }
 
-fn a_window_is_written_at_a_scalar(setup: Setup) -> Outcome {
-    let device = setup.shared();
+fn a_window_is_written_at_a_scalar(device: &Device) -> Outcome {
     // Some rows are a multiple of four elements apart, as vector stores need, and some are not.
     for (shape, dim, count) in
         [([2, 6, 8], 1, 2), ([2, 5, 3], 1, 1), ([1, 2, 16], 2, 4), ([3, 1, 4], 0, 3)]
@@ -53,7 +55,7 @@ fn a_window_is_written_at_a_scalar(setup: Setup) -> Outcome {
         let mut part = shape;
         part[dim] = count;
         let [base, source] =
-            [(shape, 1), (part, 2)].map(|(it, seed)| Array::random(&it, seed).on(&device));
+            [(shape, 1), (part, 2)].map(|(it, seed)| Array::random(&it, seed).on(device));
         let (inputs, last) = (vec![base?, source?], shape[dim] - count);
         let mut write =
             compile(|it| Ok(vec![it[0].slice_scatter_at(&it[1].exp()?, dim as isize, &it[2])?]));
@@ -73,12 +75,11 @@ fn a_window_is_written_at_a_scalar(setup: Setup) -> Outcome {
     Ok(())
 }
 
-fn attention_starts_at_a_scalar(setup: Setup) -> Outcome {
-    let device = setup.shared();
+fn attention_starts_at_a_scalar(device: &Device) -> Outcome {
     // No kernel takes the second size of head.
     for (size, tokens, window) in [(8, 1, None), (8, 3, Some(2)), (6, 2, Some(4))] {
         let heads = [[1, 4, tokens, size], [1, 2, 9, size], [1, 2, 9, size]].into_iter().zip(1..);
-        let heads = heads.map(|(shape, seed)| Array::random(&shape, seed).on(&device));
+        let heads = heads.map(|(shape, seed)| Array::random(&shape, seed).on(device));
         let heads = heads.collect::<Result<Vec<_>>>()?;
         let attend = |it: &[Tensor], options: AttentionOptions| {
             it[0].scaled_dot_product_attention(&it[1], &it[2], &options.window(window))
@@ -95,9 +96,9 @@ fn attention_starts_at_a_scalar(setup: Setup) -> Outcome {
     Ok(())
 }
 
-fn inputs_are_overwritten_unless_they_are_held(setup: Setup) -> Outcome {
+fn inputs_are_overwritten_unless_they_are_held(choice: DeviceChoice) -> Outcome {
     const BYTES: u64 = 4 << 20;
-    let device = open(setup.options());
+    let device = open(DeviceOptions::new(choice));
     let mut write =
         compile(|it| Ok(vec![it[0].slice_scatter_at(&it[1].add(1)?.reshape(1)?, 0, &it[1])?]));
     let mut list = vec![Tensor::zeros(1 << 20, DType::I32, &device)?];
