@@ -112,3 +112,59 @@ fn names_from_root(tokens: Vec<TokenTree>, depth: usize, names: &mut Vec<String>
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    const ROOT: &str = "mod base; mod ir; mod tensor;
+        pub use base::Error;
+        pub use {half::f16, tensor::{Tensor, eval}};";
+
+    /// What the check says of a small core with one more file.
+    fn verdict(file: &str, text: &str) -> String {
+        let source = tempfile::tempdir().unwrap();
+        let sound = [("lib.rs", ROOT), ("tensor/mod.rs", "use crate::{Error, ir::Node};")];
+        for (file, text) in sound.into_iter().chain([(file, text)]) {
+            let path = source.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        super::check(source.path()).err().map(|it| it.to_string()).unwrap_or_default()
+    }
+
+    #[test]
+    fn imports_from_the_same_or_an_earlier_layer_pass() {
+        for (file, text) in [
+            ("ir/mod.rs", "use crate::{Error, base::size, f16, require}; use super::base;"),
+            ("ir/plan.rs", "use super::tensor; pub(in crate::ir) struct Plan;"),
+            ("ir/mod.rs", "mod tests { use super::tensor; }"),
+            ("ir/mod.rs", "/// See [`crate::Tensor`].\npub(crate) struct Node;"),
+        ] {
+            assert_eq!(verdict(file, text), "", "{text}");
+        }
+    }
+
+    #[test]
+    fn an_import_from_a_later_layer_is_named_however_it_is_written() {
+        for (file, text, name) in [
+            ("ir/mod.rs", "use crate::tensor::Tensor;", "tensor"),
+            ("ir/mod.rs", "use crate::{Error, Tensor};", "Tensor"),
+            ("ir/mod.rs", "use crate::*;", "*"),
+            ("ir/mod.rs", "use super::tensor;", "tensor"),
+            ("ir/plan.rs", "use super::super::{base, eval};", "eval"),
+            ("ir/mod.rs", "mod tests { use super::super::Tensor; }", "Tensor"),
+            ("ir/mod.rs", "fn run() { assert!(coracle::eval(&[])); }", "eval"),
+            ("base/mod.rs", "macro_rules! node { () => { $crate::ir::Node }; }", "ir"),
+        ] {
+            let verdict = verdict(file, text);
+            assert!(verdict.ends_with(&format!(" imports crate::{name}")), "{text}: {verdict}");
+            assert_eq!(verdict.lines().count(), 2, "{text}: {verdict}");
+        }
+    }
+
+    #[test]
+    fn a_folder_must_be_a_layer() {
+        assert!(verdict("helpers/mod.rs", "").ends_with("is in no layer"));
+    }
+}

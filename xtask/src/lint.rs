@@ -13,7 +13,15 @@ use crate::{
 
 const MAX_CRATES: usize = 130;
 
+/// It needs none of the drivers that the tests do.
+pub fn run_alone() -> Result<()> {
+    std::env::set_current_dir(root())?;
+    tools::rust()?;
+    check()
+}
+
 pub fn check() -> Result<()> {
+    run(&mut cargo("test --locked --quiet --package xtask"))?;
     layers::check(&root().join("core/src"))?;
     let [ruff, mypy] = tools::python_linters()?;
     tools::node_modules("wasm")?;
@@ -24,6 +32,7 @@ pub fn check() -> Result<()> {
     run(&mut command(tools::actionlint()?, ".github/workflows/ci.yml"))?;
     run(&mut web::node_tool("biome ci --error-on-warnings .."))?;
     check_dependencies()?;
+    // The workspace has tests/outsider, which holds `models` and `onnx` to the public API.
     // The build for the CPU alone has the code that stands in for MPI.
     let mpi = if cfg!(target_os = "linux") { tools::open_mpi().map(|_| WITH_MPI)? } else { "" };
     for what in [

@@ -23,6 +23,7 @@ use anyhow::{Context, Result, bail};
 use crate::web::Build;
 
 const USAGE: &str = "usage: cargo xtask test [--full] [--only STAGE,...]
+       cargo xtask lint
        cargo xtask dist
        cargo xtask conformance FILE [--device D] [--only TEXT]
        cargo xtask bench [--rounds N] [--only TEXT]
@@ -42,6 +43,7 @@ fn run() -> Result<()> {
         ["test", "--full"] => test::run_all(true, None),
         ["test", "--only", stages] => test::run_all(false, Some(stages)),
         ["test", "--full", "--only", stages] => test::run_all(true, Some(stages)),
+        ["lint"] => lint::run_alone(),
         ["dist"] => dist::release(),
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         ["bench", ..] => bench::run_all(&arguments[1..]),
