@@ -1,6 +1,6 @@
 //! The random generator.
 
-use coracle::{DType, Device, Result, Tensor};
+use coracle::{DType, Device, Result, RngState, Tensor};
 use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
@@ -12,6 +12,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], draws_have_their_distributions);
     suite.add(&[Need::Gpu], every_device_gives_the_same_stream);
     suite.add(&[], ranges_and_identities);
+    suite.add(&[], a_borrowed_stream_leaves_the_devices_as_it_was);
 }
 
 const COUNT: usize = 40_000;
@@ -90,5 +91,17 @@ fn ranges_and_identities() -> Outcome {
     assert_eq!(Tensor::linspace(1.0, 2.0, 3, &device)?.to_vec::<f32>().wait()?, [1.0, 1.5, 2.0]);
     assert_eq!(Tensor::eye(2, DType::U8, &device)?.to_vec::<u8>().wait()?, [1, 0, 0, 1]);
     assert_refused(Tensor::arange_by(0, 1, 0, &device), &["do not lead"]);
+    Ok(())
+}
+
+fn a_borrowed_stream_leaves_the_devices_as_it_was() -> Outcome {
+    let device = open(Setup::Cpu.options());
+    let draw = || Tensor::rand(4, &device);
+    device.manual_seed(7);
+    let (want, before) = (Array::read(&draw()?)?, device.rng_state());
+    let again = device.with_rng_state(RngState { seed: 7, draws: 0 }, draw)?;
+    want.assert_is(&again, 0.0, "the draw");
+    device.with_rng_state(RngState { seed: 8, draws: 5 }, draw)?;
+    assert_eq!(device.rng_state(), before);
     Ok(())
 }
