@@ -49,6 +49,11 @@ impl Tiny {
         Self::parse(include_str!("../python/tiny_bert.json")).expect("the record is valid")
     }
 
+    /// A model of the family that `examples/olmo` adds.
+    pub fn olmo() -> Self {
+        Self::parse(include_str!("../python/tiny_olmo.json")).expect("the record is valid")
+    }
+
     fn parse(line: &str) -> serde_json::Result<Self> {
         let mut record: Value = serde_json::from_str(line)?;
         Ok(Self {

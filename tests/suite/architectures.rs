@@ -1,4 +1,5 @@
-//! A family of models from outside the crate, which is that of `examples/olmo`, against plain loops.
+//! A family of models from outside the crate, which is that of `examples/olmo`, against transformers
+//! and plain loops.
 
 #[path = "../../examples/olmo/family.rs"]
 mod family;
@@ -32,6 +33,7 @@ use crate::{
 
 pub fn register(suite: &mut Suite) {
     models::register::<Olmo2>();
+    suite.add(&[], it_gives_the_logits_of_transformers);
     suite.add_on_both(it_generates_under_a_budget);
     suite.add_on_both(it_is_quantised_and_trains_an_adapter);
     suite.add(&[], it_loads_from_gguf_and_is_split);
@@ -218,6 +220,15 @@ fn batch(device: &Device) -> Result<[Tensor; 2]> {
     Ok([ids(&TEXT[..TEXT.len() - 1], device)?, ids(&TEXT[1..], device)?])
 }
 
+fn it_gives_the_logits_of_transformers() -> Outcome {
+    let (tiny, device) = (Tiny::olmo(), Device::cpu());
+    let (model, shape) = (load(&tiny, &device)?, vec![1, tiny.tokens.len(), tiny.logits[0].len()]);
+    let tokens = Tensor::from_slice(&tiny.tokens, &shape[..2], &device)?;
+    let logits = model.forward(&tokens, &mut model.new_cache(1)?).wait()?.narrow(2, 0, shape[2])?;
+    Array { shape, values: tiny.logits.concat() }.assert_is(&logits, 1e-4, "the logits");
+    Ok(())
+}
+
 fn it_generates_under_a_budget(choice: DeviceChoice) -> Outcome {
     let (tiny, budget) = (tiny(2048), ByteSize::mib(2));
     assert!(tiny.weight_bytes() > budget.0);
@@ -252,7 +263,7 @@ fn it_is_quantised_and_trains_an_adapter(choice: DeviceChoice) -> Outcome {
     let (tuning, [tokens, targets]) = (Finetuning::lora(&model, 2)?, batch(&device)?);
     assert_eq!(tuning.parameters().len(), 2 * 7 * 2);
     let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(1e-2))?;
-    for _ in 0..2 {
+    for _ in 0..10 {
         optimizer.zero_grad();
         tuning.loss(&tokens, &targets)?.backward()?;
         optimizer.step().wait()?;

@@ -43,6 +43,7 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         ensure!(train("cpu", "--device cpu")? >= 89.0, "two epochs reach less than 89%");
         ensure!(train("gpu", "--device gpu --steps 60")? >= 70.0, "it does not learn on the GPU");
     }
+    check_own_family(&runs, &prepare)?;
     check_pretrained(full, &runs, &prepare)?;
     check_graphs(full, &runs, prepare)
 }
@@ -83,6 +84,19 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
         );
     }
     ensure!(gcn("--device cpu --epochs 60")? >= 70.0, "the GCN does not learn");
+    Ok(())
+}
+
+/// A quantised model with random weights learns a text through its adapter, and then recites it.
+fn check_own_family(runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
+    const TEXT: &str = "A coracle floats.";
+    let model = runs.join("olmo");
+    run(cargo("run --locked --example tiny_olmo").arg(&model))?;
+    let flags = "--device gpu --gpu-memory 2MiB --quantize q8_0 --steps 120 --max-tokens 12";
+    let mut olmo = prepare(cargo(&format!("run --quiet --locked --example olmo -- {flags}")));
+    olmo.args([&TEXT[..5], "--learn", TEXT, "--model"]).arg(model);
+    let printed = output(&mut olmo).context("the example olmo failed")?;
+    ensure!(printed == TEXT, "the example olmo recites {printed:?}, and not {TEXT:?}");
     Ok(())
 }
 

@@ -126,11 +126,8 @@ impl Bert {
     pub fn hidden_states(&self, tokens: &Tensor, is_real: &Tensor) -> Result<Tensor> {
         let x = self.words.forward(tokens)?;
         let x = x.add(self.segments.tensor().select(0, 0)?)?;
-        let x = self.norm.forward(&x.add(self.positions.tensor().narrow(
-            0,
-            0,
-            tokens.size(1)?,
-        )?)?)?;
+        let positions = self.positions.tensor().narrow(0, 0, tokens.size(1)?)?;
+        let x = self.norm.forward(&x.add(positions)?)?;
         let options = AttentionOptions::default().mask(&is_real.unsqueeze(1)?.unsqueeze(1)?);
         self.blocks.iter().try_fold(x, |x, block| block.forward(&x, &options))
     }
