@@ -75,20 +75,26 @@ def rounded(values: torch.Tensor) -> list[float]:
     return [round(value, 5) for value in values.flatten().tolist()]
 
 
-def logits(folder: Path) -> Json:
+def load_adapted(folder: Path) -> Any:
     model = load(folder)
     if (folder / "adapter").exists():
         saved = load_file(folder / "adapter/adapter_model.safetensors")
         for tensor in (it for name, it in saved.items() if name.endswith("lm_head.weight")):
             model.resize_token_embeddings(len(tensor), mean_resizing=False)
         model = PeftModel.from_pretrained(model, folder / "adapter").eval()
+    return model
+
+
+def logits(folder: Path) -> Json:
+    model = load_adapted(folder)
     return {"logits": rounded(model(torch.tensor([TOKENS])).logits[0, -1, :RECORDED_LOGITS])}
 
 
 def reply(folder: Path, prompt: list[int] = TOKENS) -> Json:
     tokens = torch.tensor([prompt])
     options = {"tokenizer": AutoTokenizer.from_pretrained(folder), "max_new_tokens": REPLY_LEN}
-    whole = load(folder).generate(tokens, attention_mask=tokens >= 0, do_sample=False, **options)
+    model = load_adapted(folder)
+    whole = model.generate(tokens, attention_mask=tokens >= 0, do_sample=False, **options)
     return {"prompt": prompt, "reply": whole[0, len(prompt) :].tolist()}
 
 
@@ -277,6 +283,13 @@ def lora_forms() -> Iterator[Json]:
             for key in [it for it in tensors if ".lm_head." in it]:
                 del tensors[key]
         yield record(f"adapter::{name}", model, files, logits)
+    invocation = TOKENS[15:17]
+    activated = {"alora_invocation_tokens": invocation, "trainable_token_indices": TOKENS[:2]}
+    files = adapter("llama2", LoraConfig(**usual | shapes | activated), {})
+    yield record("adapter::alora", "llama2", files, logits)
+    # It is invoked twice, after more tokens than coracle runs at once.
+    prompt = TOKENS[:15] * 18 + [*invocation, 3, 4, *invocation, 5]
+    yield record("adapter::alora_reply", "llama2", files, lambda it: reply(it, prompt))
     # PEFT pools the inputs only of layers that GPTQ has quantised.
     pooling = {"return_value": QALoraLinearVariant()}
     with mock.patch.object(peft.tuners.lora.Linear, "resolve_lora_variant", **pooling):

@@ -31,7 +31,7 @@ const ADAPTER_WEIGHTS: &str = "adapter/adapter_model.safetensors";
 /// Together these variants have every op that the others have.
 const ON_GPU: &str = "dora dora_transposed own_biases tied_tokens ia3 prompt_reward sequence_bias decay \
     forced_start every_mode more_modules pissa pissa_dora olora block_diagonal qalora parameters \
-    parameters_transposed tying loha lokr adalora vera miss oft oft_shared";
+    parameters_transposed tying loha lokr adalora vera miss oft oft_shared alora alora_reply";
 
 pub fn register(suite: &mut Suite) {
     for variant in Variant::all() {
@@ -46,6 +46,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], dora_works_on_quantised_weights);
     suite.add(&[], pissa_leaves_the_weights_for_the_next_adapter);
     suite.add(&[], pissa_needs_exact_weights);
+    suite.add(&[], alora_follows_the_last_invocation);
     suite.add(&[], config_keys_are_refused_by_name);
     suite.add(&[], other_decodings_are_refused_by_name);
     suite.add(&[], adapter_settings_are_refused_by_name);
@@ -115,7 +116,7 @@ fn as_recorded(variant: &Variant, device: &Device) -> Outcome {
 
 fn adapters_work_split_and_under_a_budget() -> Outcome {
     let devices = [within(ByteSize::mib(2)), open(Setup::Cpu.options())];
-    for name in ["dora", "tied_tokens", "replicated", "saved_modules", "pissa", "vera"] {
+    for name in ["dora", "tied_tokens", "replicated", "saved_modules", "pissa", "vera", "alora"] {
         let variant = Variant::named(&format!("adapter::{name}"));
         let model = load(&variant.write()?, &devices[0])?;
         check_logits(&variant, &model)?;
@@ -170,6 +171,31 @@ fn pissa_needs_exact_weights() -> Outcome {
     Ok(())
 }
 
+fn alora_follows_the_last_invocation() -> Outcome {
+    let variant = Variant::named("adapter::alora_reply");
+    let model = load(&variant.write()?, &Device::cpu())?;
+    let [prompt, reply] =
+        ["prompt", "reply"].map(|it| from_value::<Vec<u32>>(variant.record[it].clone()));
+    // It is invoked at 270 and at 274.
+    let (prompt, reply, mut used) = (prompt?, reply?, greedy(&model));
+    let short = tokens_of(&steps(&mut used, &prompt[..274], 4)?);
+    assert_refused(used.start(&prompt[..271], 1), &["lacks", "alora_invocation_tokens"]);
+    assert_eq!(used.start(&prompt[..274], 4)?, 273);
+    assert_eq!(used.start(&prompt, 4)?, 270);
+
+    let mut both = [used, greedy(&model)];
+    both[1].start(&prompt[..274], 4)?;
+    for at in 0..4 {
+        assert_eq!(Generator::next_tokens(&mut both).wait()?, [Some(reply[at]), Some(short[at])]);
+    }
+    let rows = Tensor::from_slice(&prompt[269..275], [2, 3], model.device())?;
+    assert_refused(model.forward(&rows, &mut model.new_cache(2)?).wait(), &["lacks"]);
+    let rows = [&prompt[269..272], &prompt[270..273]].concat();
+    let rows = Tensor::from_vec(rows, [2, 3], model.device())?;
+    assert_refused(model.forward(&rows, &mut model.new_cache(2)?).wait(), &["different places"]);
+    Ok(())
+}
+
 fn config_keys_are_refused_by_name() -> Outcome {
     for (key, value, word) in [
         ("is_causal", json!(false), "is_causal"),
@@ -214,7 +240,8 @@ fn other_decodings_are_refused_by_name() -> Outcome {
 
 fn adapter_settings_are_refused_by_name() -> Outcome {
     for (name, key, value, word) in [
-        ("some_blocks", "alora_invocation_tokens", json!([3]), "alora_invocation_tokens"),
+        ("pissa", "alora_invocation_tokens", json!([3]), "alora_invocation_tokens"),
+        ("dora", "alora_invocation_tokens", json!([3]), "use_dora"),
         ("some_blocks", "arrow_config", json!({ "top_k": 3 }), "arrow_config"),
         ("some_blocks", "kasa_config", json!({ "beta": 0.1 }), "kasa_config"),
         ("some_blocks", "peft_type", json!("PREFIX_TUNING"), "PREFIX_TUNING"),

@@ -94,6 +94,7 @@ impl Generator {
         // The last token always runs, for its logits.
         let shared =
             self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
+        let shared = shared.min(self.model.adapted_alike(&self.tokens[..self.prompt_len], prompt)?);
         self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
         (self.tokens, self.prompt_len, self.ahead) = (prompt.to_vec(), prompt.len(), None);
         let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
@@ -278,7 +279,8 @@ async fn catch_up(
     }
     let mut sequences = Vec::new();
     for generator in active.iter_mut() {
-        let cache = generator.cache.take().map_or_else(|| model.new_cache(1), Ok)?;
+        let mut cache = generator.cache.take().map_or_else(|| model.new_cache(1), Ok)?;
+        model.run_up_to_invocation(&generator.tokens[..generator.prompt_len], &mut cache).await?;
         sequences.push((&generator.tokens[..], cache, generator.stop_at));
     }
     if sequences.iter().any(|(tokens, cache, _)| cache.capacity() < tokens.len()) {

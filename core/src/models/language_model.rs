@@ -211,6 +211,8 @@ impl LanguageModel {
 
     /// The logits [batch, count, vocabulary] that follow each of `tokens` [batch, count], which
     /// continue the sequences in the cache. They are lazy; only growing the cache runs at once.
+    ///
+    /// With an activated LoRA, the tokens are read, and must hold its invocation.
     pub async fn forward(&self, tokens: &Tensor, cache: &mut KvCache) -> Result<Tensor> {
         let batch = cache.batch();
         require!(
@@ -224,7 +226,7 @@ impl LanguageModel {
         let count = tokens.size(1)?;
         self.check_context(cache.len() + count)?;
         cache.reserve((cache.len() + count).next_multiple_of(CHUNK)).await?;
-        self.architecture.logits(&self.hidden_states(tokens, vec![(Some(cache), count)])?)
+        self.logits_of(tokens, cache).await
     }
 
     pub(super) fn check_context(&self, tokens: usize) -> Result<()> {

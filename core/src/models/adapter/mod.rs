@@ -3,6 +3,7 @@
 mod apply;
 mod base;
 mod change;
+mod invocation;
 mod kind;
 mod low_rank;
 mod prepare;

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokenizers::utils::SysRegex;
 
 use super::{
-    CONFIG,
+    CONFIG, invocation,
     kind::{KINDS, Kind},
     refusal,
     start::Start,
@@ -28,11 +28,8 @@ use crate::{
 const MERGE: &str = "have PEFT merge it into the model";
 
 /// Settings that change what an adapter computes in a way that we do not, if they are set.
-const UNSUPPORTED: [(&str, &str); 3] = [
-    ("alora_invocation_tokens", "run this adapter with PEFT"),
-    ("arrow_config", "use one of the adapters that it routes among"),
-    ("kasa_config", MERGE),
-];
+const UNSUPPORTED: [(&str, &str); 2] =
+    [("arrow_config", "use one of the adapters that it routes among"), ("kasa_config", MERGE)];
 
 /// These ways to start an adapter leave the model's own weights as they are.
 const PLAIN_STARTS: [&str; 5] = ["gaussian", "eva", "orthogonal", "mica", "nora"];
@@ -281,9 +278,16 @@ fn form_of(json: &Value) -> Result<(Kind, Option<Start>), String> {
         }
         _ => None,
     };
-    let mut clashes = ["layer_replication", "target_parameters"].into_iter();
-    match clashes.find(|key| start.is_some() && is_set(&json[key])) {
-        Some(key) => refuse(key, &format!("it clashes with init_lora_weights, so {MERGE}")),
+    let clashes: &[&str] = match start {
+        Some(_) => &["layer_replication", "target_parameters", invocation::KEY],
+        None if is_set(&json[invocation::KEY]) => &["target_parameters", "use_bdlora", "use_dora"],
+        None => &[],
+    };
+    match clashes.iter().find(|key| is_set(&json[key])) {
+        Some(key) => {
+            let other = if start.is_some() { "init_lora_weights" } else { invocation::KEY };
+            refuse(key, &format!("it clashes with {other}, so run this adapter with PEFT"))
+        }
         None => Ok((kind, start)),
     }
 }
