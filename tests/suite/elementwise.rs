@@ -1,6 +1,6 @@
 //! Scalar functions, dtypes and broadcasting.
 
-use coracle::{DType, Device, Result, Tensor, bf16, f16};
+use coracle::{DType, Device, Result, Tensor, autograd::grad, bf16, f16};
 use coracle_native::Wait;
 use coracle_tests::{
     array::{Array, Random},
@@ -11,6 +11,7 @@ use coracle_tests::{
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, long_runs_with_and_without_vectors);
     suite.add_on(Setup::FUSED, unary_functions);
+    suite.add_on(Setup::FUSED, slopes_of_unary_functions);
     suite.add_on(Setup::BOTH, poles_at_whole_numbers);
     suite.add_on(Setup::ALL, broadcasting_and_comparisons);
     suite.add_on(Setup::FUSED, narrow_dtypes_at_odd_lengths);
@@ -23,9 +24,11 @@ pub fn register(suite: &mut Suite) {
 pub const DTYPES: [DType; 7] =
     [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U32, DType::U8, DType::Bool];
 
+/// A name, the op, and the exact function.
+type Case = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(f64) -> f64);
+
 /// A shader compiler reasons about the range of what was an integer.
 fn poles_at_whole_numbers(device: &Device) -> Outcome {
-    type Case = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(f64) -> f64);
     let cases: [Case; 8] = [
         ("log", Tensor::log, f64::ln),
         ("log2", Tensor::log2, f64::log2),
@@ -46,26 +49,39 @@ fn poles_at_whole_numbers(device: &Device) -> Outcome {
     Ok(())
 }
 
+const UNARY_FUNCTIONS: &[Case] = &[
+    ("neg", Tensor::neg, |x| -x),
+    ("relu", Tensor::relu, |x| x.max(0.0)),
+    ("exp", |x| x.minimum(9)?.exp(), |x| x.min(9.0).exp()),
+    ("log", |x| x.abs()?.add(0.5)?.log(), |x| (x.abs() + 0.5).ln()),
+    ("sqrt", |x| x.abs()?.sqrt(), |x| x.abs().sqrt()),
+    ("rsqrt", |x| x.square()?.add(1)?.rsqrt(), |x| (x * x + 1.0).powf(-0.5)),
+    ("tanh", Tensor::tanh, f64::tanh),
+    ("sigmoid", Tensor::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+    ("silu", Tensor::silu, |x| x / (1.0 + (-x).exp())),
+    ("gelu_tanh", Tensor::gelu_tanh, |x| {
+        x * (1.0 + (0.797_884_560_803 * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
+    }),
+];
+
 fn unary_functions(device: &Device) -> Outcome {
-    type Case = (&'static str, fn(&Tensor) -> Result<Tensor>, fn(f64) -> f64);
-    let cases: [Case; 10] = [
-        ("neg", Tensor::neg, |x| -x),
-        ("relu", Tensor::relu, |x| x.max(0.0)),
-        ("exp", |x| x.minimum(9)?.exp(), |x| x.min(9.0).exp()),
-        ("log", |x| x.abs()?.add(0.5)?.log(), |x| (x.abs() + 0.5).ln()),
-        ("sqrt", |x| x.abs()?.sqrt(), |x| x.abs().sqrt()),
-        ("rsqrt", |x| x.square()?.add(1)?.rsqrt(), |x| (x * x + 1.0).powf(-0.5)),
-        ("tanh", Tensor::tanh, f64::tanh),
-        ("sigmoid", Tensor::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
-        ("silu", Tensor::silu, |x| x / (1.0 + (-x).exp())),
-        ("gelu_tanh", Tensor::gelu_tanh, |x| {
-            x * (1.0 + (0.797_884_560_803 * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
-        }),
-    ];
     let mut x = Array::random(&[1031], 1).map(|it| 8.0 * it);
     x.values[..4].copy_from_slice(&[0.0, 1e-4, 500.0, -500.0]);
-    for (name, ours, exact) in cases {
+    for &(name, ours, exact) in UNARY_FUNCTIONS {
         x.map(exact).assert_is(&ours(&x.on(device)?)?, 3e-6, name);
+    }
+    Ok(())
+}
+
+fn slopes_of_unary_functions(device: &Device) -> Outcome {
+    const STEP: f64 = 1e-6;
+    // None is zero, where some have a kink.
+    let x = Array::from_fn(&[64], |at| (at[0] as f64 - 31.5) / 8.0);
+    for &(name, ours, exact) in UNARY_FUNCTIONS {
+        let leaf = x.on(device)?.with_grad()?;
+        let slopes = grad(&ours(&leaf)?.sum((), false)?, &[&leaf])?;
+        let wanted = x.map(|it| (exact(it + STEP) - exact(it - STEP)) / (2.0 * STEP));
+        wanted.assert_is(&slopes[0], 1e-5, name);
     }
     Ok(())
 }

@@ -1,4 +1,7 @@
 //! Ops on each element. Operands broadcast, and their dtypes are promoted.
+//!
+//! Most are made from the table of scalar functions. One that JS offers with other parameters is written
+//! out here.
 
 use super::{Operand, Tensor, promote::Yields};
 use crate::{
@@ -6,134 +9,63 @@ use crate::{
     base::{Lane, function::Function, require},
 };
 
-macro_rules! unary {
-    ($($(#[$doc:meta])* $name:ident: $function:ident -> $yields:ident;)*) => {$(
-        $(#[$doc])*
-        pub fn $name(&self) -> Result<Self> {
-            Self::map(stringify!($name), Function::$function, Yields::$yields, &[self.into()])
+macro_rules! functions {
+    ($($arity:ident {$(
+        $($(#[$doc:meta])+ $method:ident $operands:tt -> $yields:ident;)*
+        $name:ident $code:tt => $gradients:tt
+    )+})+) => {
+        impl Tensor {
+            $($($(method! { $(#[$doc])+ $method $operands $name $yields })*)+)+
         }
-    )*};
+    };
 }
 
-macro_rules! binary {
-    ($($(#[$doc:meta])* $name:ident($a:ident, $b:ident): $function:ident($x:ident, $y:ident) -> $yields:ident;)*) => {$(
-        $(#[$doc])*
-        pub fn $name<'a>(&self, $b: impl Into<Operand<'a>>) -> Result<Self> {
-            let $a = self;
-            Self::map(stringify!($name), Function::$function, Yields::$yields, &[$x.into(), $y.into()])
+macro_rules! method {
+    ($(#[$doc:meta])+ $method:ident(x) $function:ident $yields:ident) => {
+        $(#[$doc])+
+        pub fn $method(&self) -> Result<Self> {
+            Self::map(stringify!($method), Function::$function, Yields::$yields, &[self.into()])
         }
-    )*};
+    };
+    ($(#[$doc:meta])+ $method:ident($a:ident, $b:ident) $function:ident $yields:ident) => {
+        $(#[$doc])+
+        pub fn $method<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
+            let operands = in_order!($a, $b: self.into(), other.into());
+            Self::map(stringify!($method), Function::$function, Yields::$yields, &operands)
+        }
+    };
 }
+
+macro_rules! in_order {
+    (x, other: $x:expr, $other:expr) => {
+        [$x, $other]
+    };
+    (other, x: $x:expr, $other:expr) => {
+        [$other, $x]
+    };
+}
+
+include!("../base/function/table.rs");
 
 impl Tensor {
-    unary! {
-        /// `-x`
-        neg: Neg -> Same;
-        /// The absolute value.
-        abs: Abs -> Same;
-        /// `e^x`
-        exp: Exp -> Float;
-        /// The natural logarithm.
-        log: Log -> Float;
-        /// The square root.
-        sqrt: Sqrt -> Float;
-        /// `1 / sqrt(x)`
-        rsqrt: Rsqrt -> Float;
-        /// The hyperbolic tangent.
-        tanh: Tanh -> Float;
-        /// `1 / (1 + e^-x)`
-        sigmoid: Sigmoid -> Float;
-        /// The error function.
-        erf: Erf -> Float;
-        /// `1 - erf(x)`
-        erfc: Erfc -> Float;
-        /// `2^x`
-        exp2: Exp2 -> Float;
-        /// `e^x - 1`, accurate near zero.
-        expm1: Expm1 -> Float;
-        /// `log(1 + x)`, accurate near zero.
-        log1p: Log1p -> Float;
-        /// The logarithm to base 2.
-        log2: Log2 -> Float;
-        /// The sine.
-        sin: Sin -> Float;
-        /// The cosine.
-        cos: Cos -> Float;
-        /// The tangent.
-        tan: Tan -> Float;
-        /// The inverse sine.
-        asin: Asin -> Float;
-        /// The inverse cosine.
-        acos: Acos -> Float;
-        /// The hyperbolic sine.
-        sinh: Sinh -> Float;
-        /// The hyperbolic cosine.
-        cosh: Cosh -> Float;
-        /// The inverse hyperbolic sine.
-        asinh: Asinh -> Float;
-        /// The inverse hyperbolic cosine.
-        acosh: Acosh -> Float;
-        /// The inverse hyperbolic tangent.
-        atanh: Atanh -> Float;
-        /// Rounds down.
-        floor: Floor -> Same;
-        /// Rounds up.
-        ceil: Ceil -> Same;
-        /// Rounds towards zero.
-        trunc: Trunc -> Same;
-        /// Rounds to the nearest whole number, and ties to the even one.
-        round: Round -> Same;
-        /// -1, 0 or 1.
-        sign: Sign -> Same;
-        /// `max(x, 0)`
-        relu: Relu -> Same;
+    /// `self / other`. Integers give floats.
+    pub fn div<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
+        Self::map("div", Function::Div, Yields::Float, &[self.into(), other.into()])
     }
 
-    binary! {
-        /// `self + other`
-        add(x, other): Add(x, other) -> Same;
-        /// `self - other`
-        sub(x, other): Sub(x, other) -> Same;
-        /// `other - self`
-        rsub(x, other): Sub(other, x) -> Same;
-        /// `self * other`
-        mul(x, other): Mul(x, other) -> Same;
-        /// `self / other`. Integers give floats.
-        div(x, other): Div(x, other) -> Float;
-        /// `other / self`. Integers give floats.
-        rdiv(x, other): Div(other, x) -> Float;
-        /// The larger of the two, or NaN if either is.
-        maximum(x, other): Maximum(x, other) -> Same;
-        /// The smaller of the two, or NaN if either is.
-        minimum(x, other): Minimum(x, other) -> Same;
-        /// `self` to the power `other`.
-        pow(x, other): Pow(x, other) -> Same;
-        /// The angle of the point `(other, self)`.
-        atan2(x, other): Atan2(x, other) -> Float;
-        /// `sqrt(self² + other²)`
-        hypot(x, other): Hypot(x, other) -> Float;
-        /// `self & other`
-        bitwise_and(x, other): And(x, other) -> Same;
-        /// `self | other`
-        bitwise_or(x, other): Or(x, other) -> Same;
-        /// `self ^ other`
-        bitwise_xor(x, other): Xor(x, other) -> Same;
-        /// `self << other`. A count that is negative, or at least the width, shifts every bit out.
-        bitwise_left_shift(x, other): Shl(x, other) -> Same;
-        /// `self >> other`, which keeps the sign. A count that is negative, or at least the width, shifts every bit out.
-        bitwise_right_shift(x, other): Shr(x, other) -> Same;
-        /// `self == other`
-        eq(x, other): Eq(x, other) -> Bool;
-        /// `self != other`
-        ne(x, other): Ne(x, other) -> Bool;
-        /// `self < other`
-        lt(x, other): Lt(x, other) -> Bool;
-        /// `self <= other`
-        le(x, other): Le(x, other) -> Bool;
-        /// `self > other`
-        gt(x, other): Lt(other, x) -> Bool;
-        /// `self >= other`
-        ge(x, other): Le(other, x) -> Bool;
+    /// `other / self`. Integers give floats.
+    pub fn rdiv<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
+        Self::map("rdiv", Function::Div, Yields::Float, &[other.into(), self.into()])
+    }
+
+    /// `self` to the power `other`.
+    pub fn pow<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
+        Self::map("pow", Function::Pow, Yields::Same, &[self.into(), other.into()])
+    }
+
+    /// Rounds to the nearest whole number, and ties to the even one.
+    pub fn round(&self) -> Result<Self> {
+        Self::map("round", Function::Round, Yields::Same, &[self.into()])
     }
 
     /// `x * x`

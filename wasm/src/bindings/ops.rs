@@ -28,12 +28,12 @@ macro_rules! words {
 }
 
 macro_rules! ops {
-    ($(
+    (const $rows:ident; $(
         $(#[doc = $doc:literal])*
         $($name:ident),+ ($($parameters:tt)*) -> $result:ty
         $(= $body:expr)? $(=> |$method:ident| $wrapper:expr)?;
     )*) => {
-        static ROWS: &[&[Op]] = &[$(
+        const $rows: &[&[Op]] = &[$(
             row!([$($name)+] ($($parameters)*) $result, ($($body)?) ($($method $wrapper)?))
         ),*];
     };
@@ -88,7 +88,8 @@ pub fn call_op(
     let integers: Vec<i64> = numbers.iter().map(|&number| number as i64).collect();
     let (tensors, device) = (handles::tensors(tensors), device.map(handles::get::<Device>));
     let mut arguments = Arguments::new(numbers, &integers, &tensors, device.as_deref());
-    recorded(is_recording, || ROWS[row][place](&mut arguments))
+    let ops = SCALAR_ROWS.get(row).unwrap_or_else(|| &ROWS[row - SCALAR_ROWS.len()]);
+    recorded(is_recording, || ops[place](&mut arguments))
 }
 
 /// JS keeps track of `noGrad`, and says at each call whether it is in one.

@@ -31,7 +31,35 @@ words! {
     Approximation { "none" => Approximation::None, "tanh" => Approximation::Tanh, }
 }
 
+// The methods in core's table of scalar functions need no row here.
+macro_rules! functions {
+    (
+        unary {$(
+            $($(#[$doc1:meta])+ $unary:ident $operands1:tt -> $yields1:ident;)*
+            $name1:ident $code1:tt => $gradients1:tt
+        )+}
+        binary {$(
+            $($(#[$doc2:meta])+ $binary:ident $operands2:tt -> $yields2:ident;)*
+            $name2:ident $code2:tt => $gradients2:tt
+        )+}
+        ternary $ternary:tt
+    ) => {
+        functions!([$($($unary)*)+] [$($($binary)*)+]);
+    };
+    ([$($unary:ident)+] [$($binary:ident)+]) => {
+        ops! {
+            const SCALAR_ROWS;
+            $($unary),+ (x: &Tensor) -> Tensor;
+            $($binary),+ (x: &Tensor, other: Operand) -> Tensor;
+        }
+    };
+}
+
+include!("../../../core/src/base/function/table.rs");
+
 ops! {
+    const ROWS;
+
     // Making tensors
 
     zeros, ones(shape: &[i64]; dtype: DType = "f32", device: &Device) -> Tensor;
@@ -55,12 +83,9 @@ ops! {
 
     // Elementwise
 
-    abs, acos, acosh, asin, asinh, atan, atanh, ceil, cos, cosh, erf, erfc, exp, exp2, expm1, floor,
-    frac, log, log10, log1p, log2, neg, reciprocal, rsqrt, sigmoid, sign, sin, sinh, sqrt, square,
-    tan, tanh, trunc, isfinite, isinf, isnan, logical_not, bitwise_not(x: &Tensor) -> Tensor;
-    add, sub, rsub, mul, remainder, fmod, floor_divide, atan2, maximum, minimum, hypot, logaddexp,
-    eq, ne, lt, le, gt, ge, bitwise_and, bitwise_or, bitwise_xor, bitwise_left_shift,
-    bitwise_right_shift(x: &Tensor, other: Operand) -> Tensor;
+    atan, frac, log10, reciprocal, square, isfinite, isinf, isnan, logical_not,
+    bitwise_not(x: &Tensor) -> Tensor;
+    remainder, fmod, floor_divide, logaddexp(x: &Tensor, other: Operand) -> Tensor;
     logical_and, logical_or, logical_xor(x: &Tensor, other: &Tensor) -> Tensor;
     div(x: &Tensor, other: Operand; rounding_mode: Rounding = "none") -> Tensor =
         match rounding_mode {
@@ -91,7 +116,7 @@ ops! {
 
     // Activations
 
-    relu, silu, mish, hardswish, hardsigmoid, logsigmoid(x: &Tensor) -> Tensor;
+    silu, mish, hardswish, hardsigmoid, logsigmoid(x: &Tensor) -> Tensor;
     gelu(x: &Tensor; approximate: Approximation = "none") -> Tensor = match approximate {
         Approximation::None => x.gelu(),
         Approximation::Tanh => x.gelu_tanh(),

@@ -26,12 +26,12 @@ macro_rules! words {
 }
 
 macro_rules! ops {
-    ($(
+    (const $rows:ident; $(
         $(#[doc = $doc:literal])*
         $($name:ident),+ ($($($parameter:ident: $type:ty $(= $default:expr)?),*);*) -> $result:ty
         $(= $body:expr)? $(=> |$method:ident| $wrapper:expr)?;
     )*) => {
-        const ROWS: &[Row] = &[$(Row {
+        const $rows: &[Row] = &[$(Row {
             doc: &[$($doc),*],
             names: &[$(stringify!($name)),+],
             parameters: &[$(&[$(Parameter {
@@ -45,6 +45,11 @@ macro_rules! ops {
 }
 
 include!("../../../wasm/src/bindings/table.rs");
+
+/// In the order by which `call_op` numbers them.
+fn all_rows() -> impl Iterator<Item = &'static Row> {
+    SCALAR_ROWS.iter().chain(ROWS)
+}
 
 fn camel_case(name: &str) -> String {
     let mut words = name.trim_start_matches("r#").split('_');
@@ -62,7 +67,8 @@ fn translate(rust_type: &str) -> (String, String) {
         let (name, encoder) = translate(inner);
         return (format!("{name} | null"), format!("to.optional({encoder})"));
     }
-    let (name, encoder) = match rust_type {
+    // A type that a macro wrote prints with a space.
+    let (name, encoder) = match rust_type.replace("& ", "&").as_str() {
         "&Tensor" => ("Tensor", "tensor"),
         "&[Tensor]" => ("Tensor | readonly Tensor[]", "tensors"),
         "&Device" => ("Device", "device"),
@@ -179,7 +185,7 @@ export const ROWS: readonly to.Row[] = [
     // The conformance runner passes arguments by name.
     let mut signatures = Vec::new();
 
-    for (number, row) in ROWS.iter().enumerate() {
+    for (number, row) in all_rows().enumerate() {
         let names: Vec<_> = row.names.iter().map(|name| camel_case(name)).collect();
         let [positional, options] =
             [row.parameters[0], row.options()].map(|it| joined(it, Parameter::description, ", "));
@@ -213,5 +219,5 @@ export const ROWS: readonly to.Row[] = [
 
 /// Whether the table has a row for this method.
 pub fn has_row(method: &str) -> bool {
-    ROWS.iter().any(|row| row.names.contains(&method))
+    all_rows().any(|row| row.names.contains(&method))
 }
