@@ -2,7 +2,8 @@
 //!
 //! A kernel file is not a whole module. It names constants (tile sizes), fields of `params`
 //! (lengths) and hooks (`load_*`, `store`), which the runtime defines in a prelude for the dtypes,
-//! layouts and fused work at hand. [`Variant::source`] joins the pieces.
+//! layouts and fused work at hand. A line such as `// Parts: cascade, team` asks for files of
+//! `wgsl/parts` beyond those that all kernels get. [`Variant::source`] joins the pieces.
 //!
 //! This crate serves `coracle` alone, and its interface may change with any release.
 
@@ -79,35 +80,8 @@ macro_rules! kernels {
     };
 }
 
-kernels! {
-    ELEMENTWISE = "elementwise";
-    TRANSPOSE = "transpose";
-    REDUCE = "reduce" + CASCADE + TEAM;
-    NORM = "norm" + CASCADE + TEAM + ROWS;
-    SOFTMAX = "softmax" + CASCADE + TEAM + ROWS;
-    GATHER = "gather";
-    MATVEC = "matvec" + TEAM;
-    MATVEC_ACROSS = "matvec_across";
-    MATMUL_WORKGROUP = "matmul_workgroup";
-    MATMUL_THREAD = "matmul_thread";
-    MATMUL_COOPERATIVE = "matmul_cooperative";
-    CONVOLVE_DIRECT = "convolve_direct";
-    ATTENTION_TILES = "attention_tiles" + ATTENTION;
-    ATTENTION_WORKGROUP = "attention_workgroup" + ATTENTION;
-    ATTENTION_THREAD = "attention_thread" + ATTENTION;
-    ATTENTION_BACKWARD = "attention_backward";
-    ATTENTION_MERGE = "attention_merge";
-    SCAN = "scan";
-    SORT = "sort";
-    SEARCH = "search";
-    POOL = "pool" + CASCADE;
-    UNPOOL = "unpool";
-    NEIGHBOURS = "neighbours";
-    FARTHEST = "farthest" + TEAM;
-    AGGREGATE = "aggregate" + CASCADE;
-    EDGE_DOTS = "edge_dots" + CASCADE;
-    PEAK = "peak";
-}
+// `build.rs` lists the files.
+include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
 /// The WGSL that decodes the array `buffer`, for a block format such as `q4_k`.
 pub fn block_reader(format: &str, buffer: &str) -> String {

@@ -4,6 +4,8 @@
 // The binding holds only `rows` of the table, from `first_row` on; the others are left to the
 // dispatches of their shards. With HAS_BLOCKS, whole blocks of edges were folded before, so that a
 // hub takes no thread long.
+//
+// Parts: cascade
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

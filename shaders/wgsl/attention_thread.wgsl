@@ -1,6 +1,8 @@
 // Attention for software adapters. A thread owns QUERIES queries and one part of the keys, and keeps a
 // running softmax over them, so no score is stored. Loading a key costs more than using it, so the
 // more queries share it the better.
+//
+// Parts: attention
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

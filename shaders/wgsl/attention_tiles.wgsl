@@ -4,6 +4,8 @@
 // Its threads are 8 x 8. A row of them shares four queries, so scores, weights and totals are vectors
 // with one component for each. First each thread scores four keys, and then it adds up the values for
 // every eighth quad of the head.
+//
+// Parts: attention
 
 const TILE = 32u;
 

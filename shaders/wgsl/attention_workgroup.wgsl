@@ -3,6 +3,8 @@
 //
 // It walks the keys in tiles of 64 with a running softmax. First each thread scores one key. Then
 // the threads regroup into SHIFTS shifts, each as wide as a head, and add up the values.
+//
+// Parts: attention
 
 const TILE_KEYS = 64u;
 const SHIFTS = TILE_KEYS / HEAD_QUADS;

@@ -2,6 +2,8 @@
 //
 // The bindings hold only some rows of the tables. An edge with another row gives 0, and is left to the
 // dispatch that has both.
+//
+// Parts: cascade
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

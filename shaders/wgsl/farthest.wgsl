@@ -3,6 +3,8 @@
 //
 // The state is each point's distance from those picked, and then the picks. A distance is the bits of
 // its square, and -1 once the point is picked itself.
+//
+// Parts: team
 
 // A distance and its point.
 alias Partial = vec2<i32>;

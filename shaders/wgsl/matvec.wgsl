@@ -3,6 +3,8 @@
 // A workgroup works on one row of the result. A team owns four columns of it, and the same four of
 // the twin if there is one. Its members take turns along the depth, STEP steps at a time. One
 // of the files `parts/dots_*` says how those are loaded and multiplied.
+//
+// Parts: team
 
 // Indexed [product or twin][column].
 alias Partial = mat2x4<f32>;

@@ -1,5 +1,7 @@
 // Scales each row to a mean square of one, after taking off its mean if CENTERED.
 // A team owns one row. The weight and bias are fused work in `store`.
+//
+// Parts: cascade, team, rows
 
 // A count, a mean, and the sum of the squared distances from that. E[x²] - E[x]² would cancel when
 // the mean is large.

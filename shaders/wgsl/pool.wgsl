@@ -1,5 +1,7 @@
 // Sums each window of a plane, or if FINDS_LARGEST gives the place of its largest element in the
 // plane. A thread owns one window.
+//
+// Parts: cascade
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

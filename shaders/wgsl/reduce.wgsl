@@ -1,5 +1,7 @@
 // Folds the middle dimension of [outer, length, inner] into [outer, parts, inner].
 // A team owns one result: the fold of `part_size` steps along the length.
+//
+// Parts: cascade, team
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

@@ -7,13 +7,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if index >= params.count {
         return;
     }
-    let row = index / params.values * params.length;
-    let key = sort_key(load_second(index));
+    let row = index / params.sharing * params.length;
+    let key = sort_key(load_value(index));
     var low = 0u;
     var high = params.length;
     while low < high {
         let middle = low + (high - low) / 2u;
-        let other = sort_key(load_first(row + middle));
+        let other = sort_key(load_sorted(row + middle));
         if other < key || (RIGHT == 1u && other == key) {
             low = middle + 1u;
         } else {

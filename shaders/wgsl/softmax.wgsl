@@ -1,4 +1,6 @@
 // Softmax of each row, which a team owns. One pass finds both the maximum and the denominator.
+//
+// Parts: cascade, team, rows
 
 // The highest value so far, and the sum of the exponentials of all values less that one.
 alias Partial = vec2<f32>;

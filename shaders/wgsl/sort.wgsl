@@ -3,7 +3,7 @@
 // and finds by bisection how many of the places before it come from the left run.
 
 fn key_at(row: u32, place: u32) -> u32 {
-    return sort_key(load_first(row + u32(load_second(row + place)))) ^ params.flip;
+    return sort_key(load_element(row + u32(load_position(row + place)))) ^ params.flip;
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)
@@ -33,5 +33,5 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let candidates = vec2(left + low, right + before - low);
     let takes_left = before - low == right_size
         || (low < left_size && key_at(row, candidates.x) <= key_at(row, candidates.y));
-    store(index, load_second(row + select(candidates.y, candidates.x, takes_left)));
+    store(index, load_position(row + select(candidates.y, candidates.x, takes_left)));
 }

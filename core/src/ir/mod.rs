@@ -2,6 +2,7 @@
 //! its memory.
 
 pub(crate) mod graph;
+pub(crate) mod items;
 pub(crate) mod plan;
 pub(crate) mod program;
 mod target;

@@ -1,7 +1,14 @@
 //! Sorting and searching. NaN counts as larger than any number, and every sort is stable.
 
 use super::{Tensor, promote::promote};
-use crate::{DType, Result, base::require, ir::graph::Routine};
+use crate::{
+    DType, Result,
+    base::require,
+    ir::{
+        graph::Routine,
+        items::{Search, Sort},
+    },
+};
 
 impl Tensor {
     /// The positions that put a dimension in order.
@@ -16,20 +23,21 @@ impl Tensor {
         let keys = x.detach().transpose(axis as isize, -1)?.widened()?.contiguous()?;
         let (shape, len) = (keys.shape(), x.shape()[axis]);
         let sort = |run, operands: &[&Self]| {
+            let kernel = Sort { len, run, descending }.into();
             Self::routine(
                 "sort",
-                Routine::Sort { len, run, descending },
+                Routine::Items { kernel, sharing: 1 },
                 operands,
                 shape,
                 DType::I32,
             )
         };
         let order = if self.0.device.target().has_strong_threads {
-            sort(None, &[&keys])?
+            sort(len, &[&keys])?
         } else {
             let mut runs = (0..).map(|pass| 1usize << pass).take_while(|&run| run < len);
             let unsorted = Self::positions(shape, shape.len() - 1, &self.0.device)?;
-            runs.try_fold(unsorted, |order, run| sort(Some(run), &[&keys, &order]))?
+            runs.try_fold(unsorted, |order, run| sort(run, &[&keys, &order]))?
         };
         order.transpose(axis as isize, -1)?.reshaped(self.shape())
     }
@@ -79,7 +87,8 @@ impl Tensor {
         if dtype == DType::I64 {
             return self.bisect(values, right);
         }
-        let routine = Routine::Search { len, values: values.numel() / (self.numel() / len), right };
+        let sharing = values.numel() / (self.numel() / len);
+        let routine = Routine::Items { kernel: Search { len, right }.into(), sharing };
         let operands = [&self.to_dtype(dtype)?, &values.to_dtype(dtype)?];
         Self::routine("searchsorted", routine, &operands, values.shape(), DType::I32)
     }

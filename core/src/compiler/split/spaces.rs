@@ -4,7 +4,10 @@ use super::{
     Splitter,
     tiles::{Dim, Space, Tile},
 };
-use crate::ir::graph::{Dims, Edge, Layout, Op, Routine};
+use crate::ir::{
+    graph::{Dims, Edge, Layout, Op, Routine},
+    items::Description,
+};
 
 /// The same elements with a dimension of size 1 at `at`.
 fn lacking(layout: &Layout, at: usize) -> Layout {
@@ -113,28 +116,21 @@ impl Space {
     }
 
     fn routine(routine: &Routine, operands: &[Edge], count: usize) -> Self {
-        let over = |shape: &[usize]| {
-            Self::elementwise(operands.iter().map(|it| as_dense(it, shape)).collect())
-        };
         match *routine {
             Routine::Scan { len, inner, part_size, .. } => {
-                let mut space = over(&[count / len / inner, len, inner]);
+                let shape = [count / len / inner, len, inner];
+                let mut space =
+                    Self::elementwise(operands.iter().map(|it| as_dense(it, &shape)).collect());
                 space.dims[1].multiple = part_size;
                 space
             }
-            Routine::Sort { len, .. } => {
-                let mut space = over(&[count / len, len]);
-                space.dims.truncate(1);
-                space
-            }
-            Routine::Search { len, values, .. } => {
-                let shape = [count / values, values, 1];
-                let sorted = as_dense(&operands[0], &[shape[0], 1, len]);
-                Self::new(
-                    kept(&shape[..2]),
-                    vec![sorted, as_dense(&operands[1], &shape)],
-                    Layout::dense(&shape),
-                )
+            Routine::Items { kernel, sharing } => {
+                let Description { operands: runs, results: (len, _), .. } = kernel.describe();
+                let shape = [count / len / sharing, sharing, len];
+                let views = operands.iter().zip(runs).map(|(edge, run)| {
+                    as_dense(edge, &[shape[0], if run.is_shared { 1 } else { sharing }, run.len])
+                });
+                Self::new(kept(&shape[..2]), views.collect(), Layout::dense(&shape))
             }
             Routine::Pool { ref window, .. } => Self::pooling(window, false, operands, count),
             Routine::Unpool(ref window) => Self::pooling(window, true, operands, count),
@@ -214,8 +210,8 @@ impl Splitter<'_> {
             }
             Op::Routine(routine) => match &mut **routine {
                 Routine::Scan { len, inner, .. } => (*len, *inner) = (sizes[1], sizes[2]),
-                Routine::Search { values, .. } => *values = sizes[1],
-                Routine::Sort { .. } | Routine::AttentionBackward(_) => {}
+                Routine::Items { sharing, .. } => *sharing = sizes[1],
+                Routine::AttentionBackward(_) => {}
                 #[cfg(feature = "geometric")]
                 Routine::Geometric(it) => super::geometric::narrow(it, tile),
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {

@@ -6,6 +6,7 @@ use super::{CustomCall, Patches, Window};
 use crate::{
     MatmulPrecision, Scalar,
     base::{Lane, function::Function},
+    ir::items::ItemKernel,
 };
 
 /// What a node computes.
@@ -86,19 +87,10 @@ pub(crate) enum Routine {
         inner: usize,
         part_size: usize,
     },
-    /// The positions that put each row in order; equal elements keep theirs. With a `run`, it only
-    /// merges pairs of sorted runs of the positions in the second operand.
-    Sort {
-        len: usize,
-        run: Option<usize>,
-        descending: bool,
-    },
-    /// For each of `values` elements in a row of the second operand, its place in that row of the
-    /// first, which is sorted.
-    Search {
-        len: usize,
-        values: usize,
-        right: bool,
+    /// So many neighbouring items share the runs that the kernel calls shared.
+    Items {
+        kernel: ItemKernel,
+        sharing: usize,
     },
     /// The sum of each window, or the place of its largest element in the plane.
     Pool {

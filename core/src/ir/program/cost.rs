@@ -28,8 +28,7 @@ impl Dispatch {
             Kernel::Attention(_) | Kernel::AttentionMerge(_) => "attention",
             Kernel::Routine { routine, .. } => match routine {
                 Routine::Scan { .. } => "scan",
-                Routine::Sort { .. } => "sort",
-                Routine::Search { .. } => "searchsorted",
+                Routine::Items { kernel, .. } => kernel.describe().name,
                 Routine::Pool { .. } | Routine::Unpool(_) => "pooling",
                 Routine::AttentionBackward(_) => "attention",
                 #[cfg(feature = "geometric")]
@@ -72,8 +71,8 @@ impl Dispatch {
             Kernel::AttentionMerge(it) => product(&[it.count, it.parts, 2 * ACCESS]),
             Kernel::Routine { routine, count, .. } => match routine {
                 Routine::Scan { .. } => product(&[*count, 4 * ACCESS]),
-                Routine::Sort { len, .. } | Routine::Search { len, .. } => {
-                    product(&[*count, 2 + len.ilog2() as usize, 2 * ACCESS])
+                Routine::Items { kernel, .. } => {
+                    product(&[*count, kernel.describe().reads, ACCESS])
                 }
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {
                     product(&[*count, window.taps(), ACCESS])

@@ -44,6 +44,7 @@ impl Display for Kernel {
             }
             Self::Attention(it) => write!(f, "attention {} on {} keys", it.queries(), it.keys),
             Self::Routine { routine, count, .. } => match routine {
+                Routine::Items { kernel, .. } => write!(f, "{} {count}", kernel.describe().name),
                 Routine::Pool { window, .. } => write!(f, "pool {count}x{}", window.taps()),
                 Routine::Unpool(window) => write!(f, "unpool {count}x{}", window.taps()),
                 Routine::AttentionBackward(it) => {

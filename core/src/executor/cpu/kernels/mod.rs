@@ -8,9 +8,9 @@ mod custom;
 mod gather;
 #[cfg(feature = "geometric")]
 mod geometric;
+mod items;
 mod matmul;
 mod norm;
-mod order;
 mod patches;
 mod pool;
 mod reduce;
@@ -70,20 +70,18 @@ fn run_routine(
     let (first, second, lane) =
         (words(&operands[0]), operands.get(1).map(words), operands[0].dtype.lane());
     let task = Task { first, second, lane, count, epilogue, machine };
+    let all = || operands.iter().map(words).collect::<Vec<_>>();
     match *routine {
         Routine::Scan { fold, len, inner, part_size } => {
             scan::run(&task, fold, [len, inner, part_size]);
         }
-        Routine::Sort { len, descending, .. } => order::sort(&task, len, descending),
-        Routine::Search { len, values, right } => order::search(&task, len, values, right),
+        Routine::Items { kernel, sharing } => items::run(&task, kernel, sharing, &all()),
         Routine::Pool { window, finds_largest: true } => pool::find_largest(&task, &window),
         Routine::Pool { window, .. } => pool::sum(&task, &window),
         Routine::Unpool(window) => pool::unpool(&task, &window),
         Routine::AttentionBackward(_) => unreachable!("its target does not offer this"),
         #[cfg(feature = "geometric")]
-        Routine::Geometric(kernel) => {
-            geometric::run(kernel, &task, &operands.iter().map(words).collect::<Vec<_>>());
-        }
+        Routine::Geometric(kernel) => geometric::run(kernel, &task, &all()),
     }
 }
 
@@ -106,12 +104,25 @@ impl Task<'_> {
         cost: usize,
         fill: impl Fn(usize, &mut [T]) + Sync,
     ) {
+        self.for_runs_with(len, cost, |(): &mut (), run, results| fill(run, results));
+    }
+
+    /// The same, with scratch space that a thread keeps from run to run.
+    fn for_runs_with<S: Default, T: bytemuck::Pod>(
+        &self,
+        len: usize,
+        cost: usize,
+        fill: impl Fn(&mut S, usize, &mut [T]) + Sync,
+    ) {
         for_ranges(self.count / len, cost.saturating_mul(len), &|runs| {
+            let mut scratch = S::default();
             let (mut writer, mut results) = (Writer::new(self.machine, self.epilogue), Vec::new());
             for runs in pieces(runs, BLOCK.div_ceil(len)) {
                 results.clear();
                 results.resize(runs.len() * len, T::zeroed());
-                runs.clone().zip(results.chunks_mut(len)).for_each(|(run, out)| fill(run, out));
+                for (run, out) in runs.clone().zip(results.chunks_mut(len)) {
+                    fill(&mut scratch, run, out);
+                }
                 writer.write(runs.start * len, &results);
             }
         });

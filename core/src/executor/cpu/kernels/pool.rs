@@ -89,8 +89,8 @@ pub(super) fn find_largest(task: &Task<'_>, window: &Window) {
     let (taps, size) = (Taps::of(window), window.inputs());
     // The first of equal numbers wins, but the last NaN.
     let flip = |key: u32| if key == u32::MAX { 0 } else { u32::MAX };
-    task.for_runs(window.outputs(), window.taps(), |plane, places: &mut [u32]| {
-        let mut ranks = vec![0u64; size];
+    task.for_runs_with(window.outputs(), window.taps(), |ranks: &mut Vec<u64>, plane, places| {
+        ranks.resize(size, 0);
         vectorised(
             #[inline(always)]
             || {

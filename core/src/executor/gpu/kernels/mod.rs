@@ -9,6 +9,7 @@ mod elementwise;
 mod gather;
 #[cfg(feature = "geometric")]
 mod geometric;
+mod items;
 mod matmul;
 mod matrices;
 mod matvec;

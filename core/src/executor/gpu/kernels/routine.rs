@@ -29,17 +29,8 @@ pub(super) fn shader(
             shader.combine_hook(fold, lane);
             (Kernel::SCAN, lane, count / len * len.div_ceil(part_size))
         }
-        Routine::Sort { len, run, descending } => {
-            shader.param("length", len);
-            shader.param("run", run.expect("a GPU sorts in passes"));
-            shader.param("flip", if descending { u32::MAX as usize } else { 0 });
-            (Kernel::SORT, Lane::I32, count)
-        }
-        Routine::Search { len, values, right } => {
-            shader.param("length", len);
-            shader.param("values", values);
-            shader.constant("RIGHT", right.into());
-            (Kernel::SEARCH, Lane::I32, count)
+        Routine::Items { kernel, sharing } => {
+            return super::items::shader(kernel, sharing, operands, count, epilogue, style);
         }
         Routine::Pool { window, finds_largest } => {
             shader.window_hook(&window);
@@ -75,10 +66,5 @@ pub(super) fn shader(
     }
     let result = shader.wgsl_type(result);
     shader.define("result", format!("alias Result = {result};"));
-    if matches!(routine, Routine::Sort { .. } | Routine::Search { .. }) {
-        let lane = shader.wgsl_type(lane);
-        let key = format!("fn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}");
-        shader.define("sort_key", key);
-    }
     shader.finish(kernel, threads.div_ceil(size))
 }
