@@ -178,22 +178,21 @@ fn under_random_budgets(seeds: std::ops::Range<u64>, choice: DeviceChoice) -> Ou
             }
             _ => x.eval().wait().and_then(|()| device.evict_idle().wait()),
         });
-        match got.and_then(|got| Ok([Array::read(&got[0])?, Array::read(&got[1])?])) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::Budget { op: "sort" | "searchsorted", .. }
-                ) => {}
-            got => {
-                for (got, want) in got.map_err(|it| format!("{seed}: {it}"))?.iter().zip(plain(
-                    seed,
-                    true,
-                    &Device::cpu(),
-                )?) {
-                    got.assert_is(&want, 0.0, seed);
-                }
-                paged += usize::from(device.stats().paging_since(&before).is_some());
-            }
+        let read = |got: [Tensor; 2]| Ok([Array::read(&got[0])?, Array::read(&got[1])?]);
+        let mut got = got.and_then(read);
+        paged += usize::from(got.is_ok() && device.stats().paging_since(&before).is_some());
+        // A row is sorted whole. If it does not fit, the budget that the error names must do.
+        let mut budget = device.stats().budget;
+        while let Err(error) = &got
+            && let ErrorKind::Budget { op: "sort" | "searchsorted", sufficient, .. } = *error.kind()
+        {
+            assert!(Some(sufficient.0) > budget, "{seed}: {error}");
+            budget = Some(sufficient.0);
+            got = plain(seed, true, &open(budgeted(choice, sufficient))).and_then(read);
+        }
+        let wanted = plain(seed, true, &Device::cpu())?;
+        for (got, want) in got.map_err(|it| format!("{seed}: {it}"))?.iter().zip(wanted) {
+            got.assert_is(&want, 0.0, seed);
         }
     }
     assert!(2 * paged >= seeds.count(), "only {paged} programs were paged");

@@ -132,6 +132,7 @@ fn plans_fit_their_room_and_lose_no_data() {
         assert!(!whole.is_paged);
         simulate(&program, &whole);
         let least = paged(&program, 0, 0).unwrap_err().bytes;
+        assert_eq!(paged(&program, least - 1, 0).unwrap_err().bytes, least);
         for (share, work_per_byte) in [(0, 0), (1, 9), (2, 0), (4, 9), (7, 9), (8, 0)] {
             let room = least + whole.bytes.saturating_sub(least) * share / 8;
             let plan = paged(&program, room, work_per_byte).unwrap();
@@ -157,6 +158,9 @@ fn a_chain_of_layers_moves_only_what_does_not_fit() {
     let room = 32 * WEIGHT + 4 * 256;
     let plan = paged(&program, room, 0).unwrap();
     // Two slots take turns, so that one is filled while the other is read.
+    let mut slots = plan.slots.clone();
+    slots.sort();
+    assert_eq!(slots, [256, 256, WEIGHT, WEIGHT]);
     assert_eq!((plan.uploads, plan.downloads), (70 * WEIGHT, 0));
     let Bounds { least, lru } = Bounds::of(&program, room);
     assert_eq!((least.div_ceil(WEIGHT), lru / WEIGHT), (68, 100));
