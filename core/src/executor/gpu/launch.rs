@@ -12,7 +12,7 @@ use super::{
     shader::{Bound, Shader},
     throttle::Piece,
     trial::is_repeatable,
-    tuner::{Rhythm, class_of},
+    tuner::{DueTrial, Rhythm, class_of},
 };
 use crate::{
     Result,
@@ -26,8 +26,8 @@ pub(super) struct Launch {
     bindings: Vec<Bound>,
     params: Vec<Word>,
     whole: Piece,
-    /// It is the default among several candidates, which nobody has timed.
-    pub is_untried: bool,
+    /// Present if it was built as the default among several candidates, which nobody had timed.
+    trial: Option<DueTrial>,
 }
 
 /// One for each dispatch of a program.
@@ -42,13 +42,11 @@ pub(crate) struct Launches {
 impl Launch {
     pub fn new(pipeline: Arc<Pipeline>, shader: Shader, effort: u64) -> Self {
         let Shader { bindings, params, grid, .. } = shader;
-        Self {
-            pipeline,
-            bindings,
-            params,
-            whole: Piece { first: 0, grid, effort },
-            is_untried: false,
-        }
+        Self { pipeline, bindings, params, whole: Piece { first: 0, grid, effort }, trial: None }
+    }
+
+    pub fn is_untried(&self) -> bool {
+        self.trial.as_ref().is_some_and(|it| !it.is_done())
     }
 
     /// Faster and wrong: it leaves out half of the work.
@@ -65,7 +63,6 @@ impl Gpu {
         let chosen = class.as_ref().and_then(|class| self.tuner.choice(class, &all));
         #[cfg(feature = "check")]
         let chosen = self.forced_candidate.as_ref().map(|it| all[it.0 % all.len()]).or(chosen);
-        let is_open = class.is_some_and(|it| chosen.is_none() && !self.tuner.has_passed_over(&it));
         let mut candidate = chosen.unwrap_or(all[0]);
         let mut shader = shader_for(dispatch, candidate, &self.abilities)?;
         if self.is_refused(candidate, &shader) {
@@ -81,8 +78,9 @@ impl Gpu {
             taken.push(super::Taken { name, among: all.len() });
         }
         let pipeline = self.pipelines.get(&self.context, &shader.variant, &shader.writable);
-        let is_untried = is_open && candidate == all[0] && is_repeatable(dispatch);
-        Ok(Launch { is_untried, ..Launch::new(pipeline, shader, dispatch.effort()) })
+        let is_open = chosen.is_none() && candidate == all[0] && is_repeatable(dispatch);
+        let trial = class.filter(|_| is_open).map(|class| self.tuner.trial_of(class));
+        Ok(Launch { trial, ..Launch::new(pipeline, shader, dispatch.effort()) })
     }
 
     /// A driver may offer a feature, and yet not compile a kernel that uses it. Only natively is that

@@ -245,7 +245,7 @@ impl Executor for Gpu {
             for index in steps.iter().filter_map(Step::dispatch) {
                 let launch = &compiled.launches.list[index];
                 // A trial would overrun a time slice, and its reads must not get among the pager's.
-                if launch.is_untried
+                if launch.is_untried()
                     && self.tunes()
                     && pace.slice.is_none()
                     && !self.queue.is_reading()

@@ -88,11 +88,13 @@ impl Gpu {
         let mut trial = Trial { gpu: self, dispatch, buffers, arguments };
         let best = trial.fastest(default, &all, deadline).await;
         self.pipelines.compile_time = compile_time;
-        match best {
-            Ok(Some(best)) => self.tuner.record(class_of(dispatch, &all), best),
-            _ => self.tuner.pass_over(class_of(dispatch, &all)),
+        let class = class_of(dispatch, &all);
+        self.tuner.trial_of(class.clone()).mark_done();
+        if let Ok(Some(best)) = best {
+            self.tuner.record(class, best);
+            // Launches that were built with the default are good as long as it wins.
+            self.generation += u64::from(best != all[0]);
         }
-        self.generation += 1;
         self.tuner.time += started.elapsed();
         best.map(drop)
     }

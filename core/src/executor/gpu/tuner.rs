@@ -3,9 +3,16 @@
 //! Only a *steady* program is tuned: one that has been run and read from twice just before, as in a
 //! loop that decodes or trains. So no first result waits for the tuner.
 
-use std::{fmt::Write, time::Duration};
+use std::{
+    fmt::Write,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use web_time::Instant;
 
 use super::{cache::Shelf, kernels::Candidate};
@@ -29,8 +36,8 @@ pub(super) struct Tuner {
     /// The best candidate as it prints, by [`class_of`] a dispatch.
     choices: FxHashMap<String, String>,
     shelf: Option<Shelf>,
-    /// Classes whose trial led to nothing. Another process may try them again.
-    passed_over: FxHashSet<String>,
+    /// A class gets one trial. If that leads to nothing, another process may try it again.
+    trials: FxHashMap<String, DueTrial>,
     /// How long steady loops have run, and when one last took a turn.
     loop_time: Duration,
     last_turn: Option<Instant>,
@@ -41,6 +48,20 @@ pub(super) struct Tuner {
     has_run_since_read: bool,
     is_running: bool,
     may_try: bool,
+}
+
+/// Whether a class has had its trial. All its launches share one, so none is rebuilt to learn that.
+#[derive(Clone, Default)]
+pub(super) struct DueTrial(Arc<AtomicBool>);
+
+impl DueTrial {
+    pub fn is_done(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_done(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 /// How regularly a program has run.
@@ -90,12 +111,8 @@ impl Tuner {
         candidates.iter().copied().find(|it| format!("{it:?}") == *name)
     }
 
-    pub fn pass_over(&mut self, class: String) {
-        self.passed_over.insert(class);
-    }
-
-    pub fn has_passed_over(&self, class: &str) -> bool {
-        self.passed_over.contains(class)
+    pub fn trial_of(&mut self, class: String) -> DueTrial {
+        self.trials.entry(class).or_default().clone()
     }
 
     pub fn record(&mut self, class: String, best: Candidate) {
