@@ -116,14 +116,16 @@ def main() -> None:
     folder = output([binary, "download", MODEL]).strip()
     converter = str(Path(__file__).parent.parent / "tests/python/to_gguf.py")
     with tempfile.TemporaryDirectory() as scratch:
+        whole = f"{scratch}/whole.gguf"
         cases = [("f16", "gpu"), ("q4_0", "gpu"), ("q8_0", "cpu"), ("f32", "cpu")]
         for kind, device in cases:
             if options.only not in (heading := f"SmolLM2-135M in {kind} on the {device}"):
                 continue
             print(f"\n{heading}")
             model = f"{scratch}/{kind}.gguf"
-            output([sys.executable, converter, folder, f"{scratch}/whole.gguf"])
-            output(["llama-quantize", f"{scratch}/whole.gguf", model, kind])
+            if not Path(whole).exists():
+                output([sys.executable, converter, folder, whole])
+            output(["llama-quantize", whole, model, kind])
             text = check_agreement(binary, model, device)
             peer = {"llama.cpp": partial(llama_bench, model, device)}
             if kind == "f32":

@@ -25,6 +25,7 @@ mod quantised;
 mod replace;
 mod saving;
 mod spill;
+mod sync;
 mod tensorboard;
 
 pub use cache::CacheFolder;
@@ -36,8 +37,8 @@ pub use mapped::MappedFile;
 #[cfg(feature = "models")]
 pub use model::LocalModel;
 pub use saving::{
-    load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy, write_atomically,
-    write_atomically_with,
+    draft_bytes, load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy,
+    write_atomically, write_atomically_with,
 };
 pub use spill::SpillFile;
 pub use tensorboard::SummaryWriter;

@@ -1,7 +1,7 @@
 //! Saving and loading by path.
 
 use std::{
-    fs::{self, File},
+    fs::{self, DirEntry, File},
     io::{self, Write},
     path::Path,
     sync::{
@@ -60,12 +60,22 @@ pub fn write_atomically_with(
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
+fn drafts(folder: &Path) -> impl Iterator<Item = DirEntry> {
+    let is_draft = |name: &str| name.starts_with(".coracle-") && name.ends_with(".incomplete");
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter(move |it| it.file_name().to_str().is_some_and(is_draft))
+}
+
+/// The bytes that writers which were killed left in a folder. The next save there removes them.
+#[doc(hidden)]
+pub fn draft_bytes(folder: &Path) -> u64 {
+    drafts(folder).filter_map(|it| Some(it.metadata().ok()?.len())).sum()
+}
+
 /// Those of writers that were killed. A live one locks its draft before it writes to it.
 fn remove_abandoned_drafts(folder: &Path) {
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let is_draft = |name: &str| name.starts_with(".coracle-") && name.ends_with(".incomplete");
-        if entry.file_name().to_str().is_some_and(is_draft)
-            && entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
+    for entry in drafts(folder) {
+        if entry.metadata().is_ok_and(|it| it.is_file() && it.len() > 0)
             && File::open(entry.path()).is_ok_and(|file| file.try_lock_shared().is_ok())
         {
             let _ = fs::remove_file(entry.path());

@@ -8,10 +8,12 @@ use std::{
     io::{self, Read, Seek, SeekFrom, Write},
     ops::Range,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use coracle::{BoxFuture, ByteSource, Error, Result, Spill};
+
+use crate::sync::lock;
 
 const BLOCK: u64 = 4096;
 
@@ -38,10 +40,6 @@ struct Extent {
     store: Arc<Store>,
     start: u64,
     len: u64,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl SpillFile {

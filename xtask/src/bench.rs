@@ -25,7 +25,8 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
         tools::use_driver(command, driver.as_deref());
         run(command)
     };
-    if !arguments.iter().any(|it| it == "--only") {
+    let only = arguments.iter().skip_while(|it| *it != "--only").nth(1);
+    if only.is_none() {
         on_driver(&mut command(coracle, "bench --device gpu"))?;
     }
     let workers =
@@ -38,7 +39,9 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
             .and_then(|it| Some(("LD_LIBRARY_PATH", it.ancestors().nth(4)?.join("lib")))),
     );
     on_driver(kernels.args(arguments))?;
-    run(&mut command(&python, "tests/python/resnet.py target/tmp"))?;
+    if only.is_none_or(|text| "onnx ResNet-18".contains(text)) {
+        run(&mut command(&python, "tests/python/resnet.py target/tmp"))?;
+    }
     on_driver(
         command(peers, "bench/onnx_models.py --resnet target/tmp/resnet18.onnx").args(arguments),
     )?;

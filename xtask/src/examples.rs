@@ -1,6 +1,6 @@
 //! Checks that the examples do what they say.
 
-use std::{env, ffi::OsStr, fs, io::Cursor, path::Path, process::Command};
+use std::{ffi::OsStr, fs, io::Cursor, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
@@ -71,10 +71,10 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
     }
     ensure!(fs::read_to_string(runs.join("pointnet.svg"))?.contains("<circle"), "it drew no point");
 
-    let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
+    let Some(folder) = skipped::reference_folder() else {
         return skipped::note("the example gcn", NO_REFERENCE);
     };
-    let cora = Path::new(&folder).join("data/cora.npz");
+    let cora = folder.join("data/cora.npz");
     let gcn = |flags: &str| last_percentage(example(&format!("gcn -- {flags} --data")).arg(&cora));
     if full {
         ensure!(gcn("--device cpu --runs 5")? >= 81.0, "the GCN averages less than 81%");
@@ -101,7 +101,7 @@ fn check_own_family(runs: &Path, prepare: impl Fn(Command) -> Command) -> Result
 }
 
 fn check_pretrained(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
-    if env::var_os("CORACLE_REFERENCE_DIR").is_none_or(|it| it.is_empty()) {
+    if skipped::reference_folder().is_none() {
         return skipped::note("the examples that download a model", NO_REFERENCE);
     }
     let answer = |call: &str, subject: &OsStr, word: &str| {

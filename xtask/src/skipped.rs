@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    env,
     fs::{self, File},
     io::Write,
     path::PathBuf,
@@ -16,6 +17,11 @@ use crate::shell::root;
 
 pub const NO_REFERENCE: &str = "CORACLE_REFERENCE_DIR is not set";
 pub const NOT_FULL: &str = "it runs under --full";
+
+/// The folder of reference data. Checks that need it are skipped without it.
+pub fn reference_folder() -> Option<PathBuf> {
+    env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()).map(Into::into)
+}
 
 pub fn log() -> PathBuf {
     root().join("target/tmp/checks.log")

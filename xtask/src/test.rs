@@ -200,7 +200,7 @@ impl Checks {
     }
 
     fn conformance(&self) -> Result<()> {
-        let Some(folder) = env::var_os("CORACLE_REFERENCE_DIR").filter(|it| !it.is_empty()) else {
+        let Some(folder) = skipped::reference_folder() else {
             return skipped::note("the stage conformance", NO_REFERENCE);
         };
         let sample = if self.is_full { "--every 5" } else { "--every 29" };
@@ -216,11 +216,11 @@ impl Checks {
         for (arguments, driver) in
             on_newest.map(|it| (it, self.newest())).into_iter().chain(on_older)
         {
-            let cases = Path::new(&folder).join("conformance/ops.jsonl.gz");
+            let cases = folder.join("conformance/ops.jsonl.gz");
             run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
         }
         for device in ["cpu", "gpu"] {
-            let cases = Path::new(&folder).join("conformance/ops-more.jsonl.gz");
+            let cases = folder.join("conformance/ops-more.jsonl.gz");
             let mut family = self.prepare(conformance(), self.newest());
             run(family.arg(cases).args(["--device", device, "--only", "i64/"]))?;
         }

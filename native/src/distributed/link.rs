@@ -1,10 +1,6 @@
 //! Every call to MPI. Its errors are fatal to the job, as they are by default.
 
-use std::{
-    ffi::c_int,
-    mem::ManuallyDrop,
-    sync::{Mutex, PoisonError},
-};
+use std::{ffi::c_int, mem::ManuallyDrop, sync::Mutex};
 
 use bytemuck::Pod;
 use coracle::{DType, Error, Result};
@@ -17,6 +13,7 @@ use mpi::{
 };
 
 use super::{ReduceOp, collectives::MAX_MESSAGE_BYTES, launcher::Launch, world::Place};
+use crate::sync::lock;
 
 pub(super) struct Link {
     /// Dropping it would wait for the other ranks, which after an error never come.
@@ -83,7 +80,7 @@ impl Link {
     }
 
     fn call<T>(&self, work: impl FnOnce(&SimpleCommunicator) -> T) -> T {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.turn);
         work(&SimpleCommunicator::world())
     }
 

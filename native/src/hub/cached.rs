@@ -3,9 +3,12 @@
 //! Other programs fetch only what they read themselves, so a file that is not in a snapshot may
 //! well be on the hub.
 
-use std::{collections::BTreeSet, fs};
+use std::collections::BTreeSet;
 
-use coracle::{formats::SafeTensors, models::optional_files};
+use coracle::{
+    formats::{SafeTensors, read_json},
+    models::optional_files,
+};
 use serde_json::Value;
 
 use super::{CONFIG, TOKENIZER, WEIGHTS, cache::Repository, integrity};
@@ -122,7 +125,6 @@ impl<'a> Cached<'a> {
     }
 
     fn json(&self, file: &str) -> Value {
-        let text = fs::read_to_string(self.folder.path().join(file)).unwrap_or_default();
-        serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default()
+        read_json(&self.folder, file).wait().ok().flatten().unwrap_or_default()
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
 use coracle::{
@@ -18,7 +18,7 @@ use super::{
     client::{Client, Description},
     download, gguf, stays_inside,
 };
-use crate::{Folder, Wait};
+use crate::{Folder, Wait, sync::lock};
 
 impl Hub {
     /// Returns the snapshot of the main branch.
@@ -91,7 +91,7 @@ struct Fetching<'a> {
 
 impl Fetching<'_> {
     fn asked(&self) -> MutexGuard<'_, BTreeMap<String, Presence>> {
-        self.asked.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.asked)
     }
 
     fn need(&self, file: &str) -> Result<()> {

@@ -5,11 +5,13 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::{
-        Mutex, PoisonError,
+        Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::{Duration, SystemTime},
 };
+
+use crate::sync::lock;
 
 /// An ONNX model may have a file for each tensor, and a process may get as few as 256 handles. The
 /// files beyond these are watched by their paths.
@@ -86,7 +88,7 @@ impl Watch {
     }
 
     pub fn has_changed(&self) -> io::Result<bool> {
-        let mut last_seen = self.last_seen.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_seen = lock(&self.last_seen);
         let Some(before) = *last_seen else { return Ok(true) };
         let mut now = self.state_if_same(before)?;
         if now.is_none() {

@@ -12,14 +12,16 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use coracle::{
     Device, Tensor,
-    formats::{Files, SafeTensors},
+    formats::{Files, SafeTensors, read_json},
     models::{Finetuning, Tokenizer},
     nn::Module,
 };
-use coracle_native::{MappedFile, Wait, load_checkpoint, write_atomically, write_atomically_with};
+use coracle_native::{
+    MappedFile, Wait, draft_bytes, load_checkpoint, write_atomically, write_atomically_with,
+};
 use serde_json::{Map, Value, json};
 
-use super::{folder::CHECKPOINT, room::drafts_in};
+use super::folder::CHECKPOINT;
 use crate::output::note;
 
 const GENERATION: &str = "generation_config.json";
@@ -100,16 +102,12 @@ impl Results {
 
     /// Adds to what ends the base's replies.
     pub fn end_replies_at(&mut self, ending: Ending, base: &dyn Files) -> Result<()> {
-        let parse = |bytes: &[u8]| {
-            let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-            serde_json::from_slice::<Map<String, Value>>(json)
-        };
-        let mut settings = match self.small_files.get(GENERATION) {
-            Some(own) => parse(own)?,
+        let read = |file| read_json::<Map<String, Value>>(base, file).wait();
+        let mut settings = match read(GENERATION)? {
+            Some(own) => own,
             // Once there is such a file, transformers takes nothing from config.json.
             None => {
-                let source = base.open("config.json").wait()?.context("there is no config.json")?;
-                let mut config = parse(&source.read(0..source.size()).wait()?)?;
+                let mut config = read("config.json")?.context("there is no config.json")?;
                 config.retain(|key, _| {
                     key.ends_with("_token_id") || OLDER_SETTINGS.contains(&key.as_str())
                 });
@@ -195,7 +193,7 @@ impl Results {
         let file = SafeTensors::open(Arc::new(MappedFile::open(self.weights_path())?)).wait()?;
         let is_older = match file.metadata().get(MAKER).and_then(|it| it.split_once(' ')) {
             Some((hash, made_at)) => hash == self.run_hash && made_at.parse::<usize>()? < step,
-            None => is_version_1 && drafts_in(&self.folder) > 0,
+            None => is_version_1 && draft_bytes(&self.folder) > 0,
         };
         let cpu = Device::cpu();
         let saved = load_checkpoint(self.folder.join(CHECKPOINT), &cpu)?.state_dict();

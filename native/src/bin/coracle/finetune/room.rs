@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use anyhow::{Result, ensure};
 use coracle::{models::Finetuning, nn::Module};
+use coracle_native::draft_bytes;
 use indicatif::HumanBytes;
 
 use super::{best::Best, folder::CHECKPOINT, results::Results};
@@ -14,14 +15,6 @@ const ENTRY_BYTES: u64 = 200;
 const LOG_BYTES_PER_STEP: u64 = 128;
 /// People who mean to stop a run by hand give it more steps than it will take.
 const MOST_LOGGED_STEPS: u64 = 10_000;
-
-/// The bytes that writers which were killed left behind. The next save removes them.
-pub fn drafts_in(folder: &Path) -> u64 {
-    let is_draft = |name: &str| name.starts_with(".coracle-") && name.ends_with(".incomplete");
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let drafts = entries.filter(|it| it.file_name().to_str().is_some_and(is_draft));
-    drafts.filter_map(|it| Some(it.metadata().ok()?.len())).sum()
-}
 
 /// The most bytes by which some saves grow a folder. A file is written whole before the one that it
 /// replaces is removed, and the best save stays beside the last. `old` has the sizes of the checkpoint
@@ -62,7 +55,7 @@ pub fn check(
     let Some(disk) = fs4::statvfs(out).ok().filter(|it| it.total_space() > 0) else {
         return Ok(());
     };
-    let free = disk.available_space().saturating_add(drafts_in(out));
+    let free = disk.available_space().saturating_add(draft_bytes(out));
     ensure!(
         needed <= free,
         "the run needs {} of space in {}, and that disk has {} free; make room, or pass another --out",
