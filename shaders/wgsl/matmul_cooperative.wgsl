@@ -8,8 +8,8 @@
 // they fetch, and if any is out of range the workgroup starts over, with each line scaled by a power
 // of two.
 
-const FRAGMENTS = 4u;
-const QUARTER = FRAGMENTS * SIDE;
+// A subgroup owns 4 x 4 fragments.
+const QUARTER = 4u * SIDE;
 const TILE = 2u * QUARTER;
 const TILE_DEPTH = 2u * SIDE;
 // The padding spreads the rows of a fragment over the banks, and keeps them aligned to 16 bytes.
@@ -41,7 +41,7 @@ fn keep(block: mat4x4<f32>, first_line: u32, first_step: u32) -> vec4<u32> {
 fn rescale(thread: u32) -> bool {
     for (var line = thread; line < 2u * TILE; line += WORKGROUP_SIZE) {
         let exponent = atomicLoad(&largest[line]) >> 23u;
-        if IS_HALF == 1u && exponent != 0u && (exponent < 119u || exponent > 141u) {
+        if exponent != 0u && (exponent < 119u || exponent > 141u) {
             scales[line] = bitcast<f32>(clamp(268u - exponent, 1u, 253u) << 23u);
             atomicStore(&strays, 1u);
         }

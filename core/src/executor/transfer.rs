@@ -6,7 +6,7 @@ use super::{Operands, Runner};
 use crate::{
     Result,
     ir::program::{Dispatch, Kernel},
-    storage::{Home, Lease, READ_BYTES},
+    storage::{Home, Lease, pieces},
 };
 
 pub(super) struct Transfer {
@@ -52,9 +52,8 @@ impl Transfer {
 impl Runner {
     pub(super) async fn upload(&mut self, transfer: &Transfer, to: &Lease) -> Result<()> {
         for range in &transfer.ranges {
-            for start in range.clone().step_by(READ_BYTES) {
-                let data =
-                    transfer.home.read(start..range.end.min(start + READ_BYTES as u64)).await?;
+            for piece in pieces(range.clone()) {
+                let (start, data) = (piece.start, transfer.home.read(piece).await?);
                 self.executor.upload(&data, to, start).await?;
                 self.uploaded += data.len() as u64;
             }

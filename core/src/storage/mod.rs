@@ -7,6 +7,8 @@ mod source;
 mod tiers;
 mod value;
 
+use std::ops::Range;
+
 pub(crate) use cuts::Cuts;
 pub(crate) use host::{HostBytes, HostMemory, no_room, reserved};
 pub(crate) use pool::{Lease, Memory, Pool, allocation_size};
@@ -18,3 +20,9 @@ pub(crate) use value::{Home, Shard, Value};
 
 /// A source is read in pieces of this size, so that one which is not mapped is never held twice.
 pub(crate) const READ_BYTES: usize = 8 << 20;
+
+/// Cuts a range of a source into the pieces in which it is read.
+pub(crate) fn pieces(bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let end = bytes.end;
+    bytes.step_by(READ_BYTES).map(move |start| start..end.min(start + READ_BYTES as u64))
+}

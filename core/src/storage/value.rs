@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use super::{ByteSource, Cuts, Lease, READ_BYTES};
+use super::{ByteSource, Cuts, Lease, pieces};
 use crate::{DType, Error, ErrorKind, Result, base::lock};
 
 /// A dense array of elements, held as a list of shards.
@@ -64,8 +64,8 @@ impl Home {
     }
 
     pub async fn append_to(&self, data: &mut Vec<u8>, bytes: u64) -> Result<()> {
-        for start in (0..bytes).step_by(READ_BYTES) {
-            data.extend_from_slice(&self.read(start..bytes.min(start + READ_BYTES as u64)).await?);
+        for piece in pieces(0..bytes) {
+            data.extend_from_slice(&self.read(piece).await?);
         }
         self.source.check_unchanged()
     }

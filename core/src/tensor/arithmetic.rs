@@ -169,8 +169,7 @@ impl Tensor {
         };
         let infinite =
             self.gt(0)?.where_cond(posinf.unwrap_or(largest), neginf.unwrap_or(-largest))?;
-        let replacement =
-            self.isnan()?.where_cond(nan, infinite)?.to_dtype(self.dtype().computed())?;
+        let replacement = self.isnan()?.where_cond(nan, infinite)?.cast_like(self)?;
         self.isfinite()?.where_cond(self, replacement)
     }
 }

@@ -117,6 +117,6 @@ impl Tensor {
                 })
             },
         );
-        Ok((result.to_dtype(self.dtype().computed())?, stats))
+        Ok((result.cast_like(self)?, stats))
     }
 }

@@ -134,7 +134,7 @@ impl Tensor {
     /// `value` where the bool `mask` is true, and this tensor elsewhere.
     pub fn masked_fill<'a>(&self, mask: &Self, value: impl Into<Operand<'a>>) -> Result<Self> {
         let value = value.into().into_tensor(|number| self.full_like(number))?;
-        mask.where_cond(value.to_dtype(self.dtype().computed())?, self)
+        mask.where_cond(value.cast_like(self)?, self)
     }
 
     /// Whether both are non-zero.

@@ -130,7 +130,7 @@ impl Tensor {
             };
             x.resampled(axis, (0..ends[1]).map(|at| taps(mode, at, ends, step)).collect())
         });
-        resized?.to_dtype(self.dtype().computed())
+        resized?.cast_like(self)
     }
 
     /// The means of windows that cover the last two dimensions evenly, as many as `output_size`. A
@@ -155,7 +155,7 @@ impl Tensor {
             let window = |at| taps(Interpolation::Area, at, [plane[side], sizes[side]], 0.0);
             x.resampled(self.ndim() - 2 + side, (0..sizes[side]).map(window).collect())
         });
-        pooled?.to_dtype(self.dtype().computed())
+        pooled?.cast_like(self)
     }
 
     /// Weighted sums along a dimension, for a filter that [`interpolate`](Self::interpolate) lacks.

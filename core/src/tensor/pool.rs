@@ -194,7 +194,7 @@ impl Tensor {
                 .windows(&window, (-1).into())?;
             (values, places.pick(2, &taps)?)
         };
-        Ok((values.to_dtype(self.dtype().computed())?.reshaped(&shape)?, places.reshaped(&shape)?))
+        Ok((values.cast_like(self)?.reshaped(&shape)?, places.reshaped(&shape)?))
     }
 
     fn avg_pool(&self, op: &'static str, dims: usize, options: &PoolOptions) -> Result<Self> {
@@ -216,7 +216,7 @@ impl Tensor {
                 Self::from_vec(counts.collect(), axis.output, &self.0.device)?.along(at, dims)?,
             )?;
         }
-        sums.reshaped(&shape)?.div(divisor)?.to_dtype(self.dtype().computed())
+        sums.reshaped(&shape)?.div(divisor)?.cast_like(self)
     }
 
     /// For each window of [planes, elements], the element at its place, or with no places the sum.

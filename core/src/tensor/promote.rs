@@ -182,6 +182,11 @@ impl Tensor {
         Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
     }
 
+    /// In the dtype that an op gives for this input: its own, or f32 if it is quantised.
+    pub(crate) fn cast_like(&self, input: &Self) -> Result<Self> {
+        self.to_dtype(input.dtype().computed())
+    }
+
     /// In the dtype that kernels compute it in.
     pub(crate) fn widened(&self) -> Result<Self> {
         self.to_dtype(self.dtype().lane().dtype())
@@ -218,7 +223,7 @@ impl Tensor {
         compute: impl FnOnce(Self) -> Result<Self>,
     ) -> Result<Self> {
         self.require_float(op)?;
-        compute(self.to_dtype(DType::F32)?)?.to_dtype(self.dtype().computed())
+        compute(self.to_dtype(DType::F32)?)?.cast_like(self)
     }
 
     pub(crate) fn require_float(&self, op: &'static str) -> Result<()> {

@@ -98,9 +98,7 @@ impl Tensor {
     /// 1 with the probability that each element gives, and otherwise 0. One outside 0 to 1 gives NaN.
     pub fn bernoulli(&self) -> Result<Self> {
         self.require_float("bernoulli")?;
-        let drawn = Self::rand(self.shape(), &self.0.device)?
-            .lt(self)?
-            .to_dtype(self.dtype().computed())?;
+        let drawn = Self::rand(self.shape(), &self.0.device)?.lt(self)?.cast_like(self)?;
         Ok(self.ge(0)?.logical_and(&self.le(1)?)?.where_cond(drawn, f32::NAN)?.ignoring(&[self]))
     }
 

@@ -7,7 +7,7 @@ use crate::{
     DType, Device, Element, Error, Result, Scalar,
     base::require,
     device::{Node, Read, note_placement},
-    storage::{Home, READ_BYTES, Sink, Value, reserved},
+    storage::{Home, READ_BYTES, Sink, Value, pieces, reserved},
 };
 
 /// A read that has begun, from [`Tensor::read_later`]. Dropping it is harmless.
@@ -242,8 +242,8 @@ impl Tensor {
                 sink(&self.0.device.download(std::slice::from_ref(shard)).await?)?;
                 continue;
             };
-            for start in (0..shard.bytes).step_by(READ_BYTES) {
-                sink(&home.read(start..shard.bytes.min(start + READ_BYTES as u64)).await?)?;
+            for piece in pieces(0..shard.bytes) {
+                sink(&home.read(piece).await?)?;
             }
             home.source.check_unchanged()?;
         }

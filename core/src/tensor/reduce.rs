@@ -21,7 +21,7 @@ impl Tensor {
 
     fn total(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
         let terms = self.as_terms()?;
-        terms.fold(op, fold, dims, keepdim)?.to_dtype(terms.dtype().computed())
+        terms.fold(op, fold, dims, keepdim)?.cast_like(&terms)
     }
 
     /// With integers and bools as `i64`.
@@ -33,19 +33,17 @@ impl Tensor {
     pub fn mean(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
         self.require_float("mean")?;
         let count = self.reduced_count("mean", &dims)?;
-        self.fold("mean", Fold::Sum, &dims, keepdim)?
-            .div(count as f64)?
-            .to_dtype(self.dtype().computed())
+        self.fold("mean", Fold::Sum, &dims, keepdim)?.div(count as f64)?.cast_like(self)
     }
 
     /// The largest element, or NaN if any is. Ties share the gradient.
     pub fn amax(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amax", Fold::Max, &dims, keepdim)?.to_dtype(self.dtype().computed())
+        self.fold("amax", Fold::Max, &dims, keepdim)?.cast_like(self)
     }
 
     /// The smallest element, or NaN if any is.
     pub fn amin(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amin", Fold::Min, &dims, keepdim)?.to_dtype(self.dtype().computed())
+        self.fold("amin", Fold::Min, &dims, keepdim)?.cast_like(self)
     }
 
     /// Where the largest element first occurs along a dimension. NaN counts as largest.

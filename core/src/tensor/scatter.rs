@@ -240,9 +240,7 @@ impl Tensor {
         let size = base.shape()[axis];
         let bins =
             Bins::new(&index.valid_indices(OP, size, None)?.along(axis, base.ndim())?, axis, size)?;
-        base.add(bins.fold(Fold::Sum, &rows)?)?
-            .to_dtype(self.dtype().computed())?
-            .reshaped(self.shape())
+        base.add(bins.fold(Fold::Sum, &rows)?)?.cast_like(self)?.reshaped(self.shape())
     }
 
     /// Has `combine` work on the parts of this tensor and of `src` that the index covers.
@@ -270,7 +268,7 @@ impl Tensor {
         let source = src.with_axis(op, 0)?.0.corner(op, index.shape(), None)?;
         let size = base.shape()[axis];
         let bins = Bins::new(&index.valid_indices(op, size, None)?, axis, size)?;
-        let combined = combine(&bins, &covered, &source)?.to_dtype(self.dtype().computed())?;
+        let combined = combine(&bins, &covered, &source)?.cast_like(self)?;
         if combined.shape() == base.shape() {
             return combined.reshaped(self.shape());
         }

@@ -76,7 +76,7 @@ impl Tensor {
         let size = minlength.max(largest.map_or(0, |largest| largest + 1));
         let ones = values.ones_like();
         let weights = weights.map(Self::as_terms).transpose()?.unwrap_or(ones);
-        Bins::new(&values, 0, size)?.fold(Fold::Sum, &weights)?.to_dtype(weights.dtype().computed())
+        Bins::new(&values, 0, size)?.fold(Fold::Sum, &weights)?.cast_like(&weights)
     }
 
     /// [`repeat_interleave`](Self::repeat_interleave) with a count for each position, or one for all.

@@ -30,7 +30,7 @@ fn least(timeline: &Timeline<'_>, room: u64) -> u64 {
             clean += if uses.iter().any(|it| it.writes) { 0 } else { buffer.bytes };
         }
     }
-    let temporaries = timeline.pressure(&|buffer| !timeline.outlasts(buffer));
+    let temporaries = timeline.pressure();
     let excess = (inputs + temporaries.into_iter().max().unwrap_or(0)).saturating_sub(room);
     excess + excess.saturating_sub(clean)
 }

@@ -55,10 +55,10 @@ impl<'a> Timeline<'a> {
         self.program.buffers[buffer].role != Role::Temporary
     }
 
-    /// The bytes in use at each time if nothing moves, counting only some buffers.
-    pub fn pressure(&self, counts: &dyn Fn(BufferId) -> bool) -> Vec<u64> {
+    /// The bytes of the temporaries that are in use at each time, if nothing moves.
+    pub fn pressure(&self) -> Vec<u64> {
         let mut changes = vec![0u64; self.order.len() + 1];
-        for (buffer, uses) in self.uses.iter().enumerate().filter(|it| counts(it.0)) {
+        for (buffer, uses) in self.uses.iter().enumerate().filter(|it| !self.outlasts(it.0)) {
             if let (Some(first), Some(last)) = (uses.first(), uses.last()) {
                 changes[first.time] = changes[first.time].wrapping_add(self.bytes(buffer));
                 changes[last.time + 1] = changes[last.time + 1].wrapping_sub(self.bytes(buffer));
@@ -70,7 +70,7 @@ impl<'a> Timeline<'a> {
 
     /// The time at which the temporaries take most.
     pub fn peak(&self) -> usize {
-        let pressure = self.pressure(&|buffer| !self.outlasts(buffer));
+        let pressure = self.pressure();
         (0..pressure.len()).max_by_key(|&time| pressure[time]).unwrap_or(0)
     }
 
