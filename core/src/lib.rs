@@ -86,7 +86,7 @@ pub use executor::{Fault, gpu::ShaderListing};
 pub use formats::Checkpoint;
 pub use half::{bf16, f16};
 pub use ir::graph::CustomItem;
-pub use storage::{ByteSource, Spill, TierStats};
+pub use storage::{ByteSource, Spill, TierStats, reserved};
 pub use tensor::{
     AttentionOptions, ClassOptions, ConvOptions, CustomGradient, CustomOp, Index, Indices, Int,
     Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reading, Reduction, Resize, Rest,

@@ -73,6 +73,8 @@ test("downloads", async (t) => {
     );
     assert.ok(reports.length > 3 && reports.every((it, at) => it.done >= (reports[at - 1]?.done ?? 0)));
     assert.equal(server.requests.at(-1).headers.authorization, "Bearer x");
+    const asked = server.requests.filter((it) => it.method === "HEAD").map((it) => it.path);
+    assert.deepEqual(asked, [...new Set(asked)], "a file was asked for twice");
     assert.equal((await visit({}, {}, await open())).bytes, 0);
     assert.equal((await visit({ isDown: true })).bytes, 0);
 

@@ -25,7 +25,24 @@ async function train(options) {
 
 async function spillFolders() {
   const names = await Array.fromAsync((await navigator.storage.getDirectory()).keys());
-  return names.filter((name) => name.startsWith("coracle-spill")).length;
+  return names.filter((name) => name.startsWith("coracle-spill"));
+}
+
+/** Gives how often opening the device turned to the storage, and the bytes that then spilled. */
+async function spillOnNewDevice() {
+  const { Device, randn } = await import("/coracle/index.js");
+  const { getDirectory } = StorageManager.prototype;
+  let uses = 0;
+  navigator.storage.getDirectory = () => {
+    uses++;
+    return getDirectory.call(navigator.storage);
+  };
+  const device = await Device.open({ device: "cpu", hostMemory: "1MiB" });
+  const x = randn([1024], { device });
+  await x.eval();
+  const usesBefore = uses;
+  await device.evictIdle();
+  return [usesBefore, device.stats().spill.inUse];
 }
 
 function assertClose(got, want) {
@@ -57,17 +74,16 @@ test("the spill holds what wasm memory may not, and leaves nothing behind", asyn
     assertClose(losses, want);
     assert.ok(stats.spill.inUse > 2 ** 20 && stats.host.peak <= 2 ** 21, JSON.stringify(stats));
   }
-  const openDevice = async () =>
-    void (await (await import("/coracle/index.js")).Device.open({ device: "cpu" }));
   // The folders of a tab that is alive stay.
-  await other.evaluate(openDevice);
-  await other.waitForTimeout(300);
-  assert.ok((await other.evaluate(spillFolders)) >= 1);
+  const folders = await other.evaluate(spillFolders);
+  const left = async () => (await other.evaluate(spillFolders)).filter((it) => folders.includes(it));
+  assert.deepEqual(await other.evaluate(spillOnNewDevice), [0, 4096]);
+  assert.ok((await left()).length >= 1);
   assert.ok(Number.isFinite(await page.evaluate(() => run[0].parameters()[0].sum().item())));
   await page.close();
-  for (let tries = 0; (await other.evaluate(spillFolders)) > 0; tries++) {
+  for (let tries = 0; (await left()).length > 0; tries++) {
     assert.ok(tries < 100, "the folders of a closed tab are still there");
-    await other.evaluate(openDevice);
     await other.waitForTimeout(100);
+    await other.evaluate(spillOnNewDevice);
   }
 });

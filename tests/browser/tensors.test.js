@@ -61,16 +61,24 @@ test("with a real GPU it takes that, and the kernels for hardware", async (t) =>
   const page = await open();
   const result = await page.evaluate(async () => {
     Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+    const { requestAdapter } = GPU.prototype;
+    let requests = 0;
+    navigator.gpu.requestAdapter = (options) => {
+      requests++;
+      return requestAdapter.call(navigator.gpu, options);
+    };
     const { init, ones } = await import("/coracle/index.js");
     return [
       (await init()).kind,
+      // One chooses the wasm file, and wgpu makes the other.
+      requests,
       await ones([40, 40])
         .matmul(ones([40, 40]))
         .sum()
         .item(),
     ];
   });
-  assert.deepEqual([result, wasmFiles(server)], [["gpu", 64000], ["/coracle/gpu.wasm"]]);
+  assert.deepEqual([result, wasmFiles(server)], [["gpu", 2, 64000], ["/coracle/gpu.wasm"]]);
 });
 
 test("buffers are destroyed by dispose, and else by the collector's finalizers", async (t) => {
@@ -96,7 +104,7 @@ test("disposing of the device rejects the reads that wait for it, and a loss giv
   const page = await (await browse(t)).open();
   const outcomes = await page.evaluate(async () => {
     const { Device, full, loadSafetensors, randn, saveSafetensors } = await import("/coracle/index.js");
-    const outcomes = new Set();
+    const outcomes = {};
     for (const fromOutside of [true, false]) {
       // Each wait of a paged run gets its turn to be the one that is cut short.
       for (const [target, name] of [
@@ -118,19 +126,28 @@ test("disposing of the device rejects the reads that wait for it, and a loss giv
         };
         const result = full([2, 1024], 2.0, { device, dtype: "f32" }).linear(tensors.w);
         const reads = await Promise.allSettled([result.data(), result.data()]);
-        for (const { reason, value } of [...reads, ...(await Promise.allSettled([result.data()]))])
-          outcomes.add(
-            `${fromOutside ? "lost" : "disposed"}: ${reason?.kind ?? value.every((it) => it === 3072)}`,
-          );
-        if (fromOutside) outcomes.add(`${await tensors.w.sum().item()} after ${device.stats().recoveries}`);
+        reads.push(...(await Promise.allSettled([result.data()])));
+        const told = reads.map(({ reason, value }) => reason?.kind ?? value.every((it) => it === 3072));
+        if (fromOutside) told.push(await tensors.w.sum().item(), device.stats().recoveries);
+        outcomes[`${fromOutside ? "lost" : "disposed"} at ${name}`] = told;
       }
     }
-    return [
-      [...outcomes].filter((it) => it !== "lost: lost").sort(),
-      (await randn([3], { device: await Device.open({ device: "gpu" }) }).data()).length,
-    ];
+    return [outcomes, (await randn([3], { device: await Device.open({ device: "gpu" }) }).data()).length];
   });
-  assert.deepEqual(outcomes, [["1572864 after 1", "disposed: device", "lost: true"], 3]);
+  const [recovered, refused] = [[true, true, true, 1572864, 1], Array(3).fill("device")];
+  assert.deepEqual(outcomes, [
+    {
+      "lost at mapAsync": recovered,
+      "lost at submit": recovered,
+      "lost at popErrorScope": recovered,
+      "lost at arrayBuffer": recovered,
+      "disposed at mapAsync": refused,
+      "disposed at submit": refused,
+      "disposed at popErrorScope": refused,
+      "disposed at arrayBuffer": refused,
+    },
+    3,
+  ]);
 });
 
 test("a tensor at offset 2^32 + 16 of a file", async (t) => {
@@ -214,6 +231,24 @@ test("an exception in the middle of wasm rejects all reads, and none hangs", asy
     return [...(await Promise.all([read(), read()])), await read()];
   });
   assert.deepEqual(messages, ["broken", "broken", "broken"]);
+});
+
+test("an exception at the start of a step rejects the reads too", async (t) => {
+  const page = await (await browse(t)).open();
+  const messages = await page.evaluate(async () => {
+    const { init, nn, ones, optim } = await import("/coracle/index.js");
+    await init({ device: "gpu" });
+    const weight = new nn.Parameter(ones([3]));
+    weight.sum().backward();
+    const { createBuffer } = GPUDevice.prototype;
+    GPUDevice.prototype.createBuffer = () => {
+      GPUDevice.prototype.createBuffer = createBuffer;
+      throw new Error("broken");
+    };
+    const outcomes = await Promise.allSettled([new optim.SGD([weight], { lr: 1 }).step(), weight.data()]);
+    return outcomes.map(({ reason }) => reason?.message);
+  });
+  assert.deepEqual(messages, ["broken", "broken"]);
 });
 
 test("a panic is thrown with its message, and rejects all reads", async (t) => {

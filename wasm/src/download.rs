@@ -5,7 +5,7 @@ use wasm_bindgen::prelude::*;
 use web_sys::{Blob, ReadableStreamDefaultReader, ReadableStreamReadResult, Response};
 
 use crate::{
-    js::{Thrown, describe, settled, settled_within, sleep},
+    js::{Thrown, describe, ignore, settled_within, sleep},
     request::{Client, PATIENCE_SECONDS, discard},
 };
 
@@ -97,8 +97,7 @@ struct Body {
 
 impl Drop for Body {
     fn drop(&mut self) {
-        let cancelled = self.reader.cancel();
-        wasm_bindgen_futures::spawn_local(async { drop(settled::<JsValue>(cancelled).await) });
+        ignore(self.reader.cancel());
     }
 }
 

@@ -12,6 +12,19 @@ pub(crate) async fn settled<T: JsCast>(promise: impl JsCast) -> Thrown<T> {
     Ok(JsFuture::from(promise.unchecked_into::<Promise>()).await?.unchecked_into())
 }
 
+/// A promise, and the functions that fulfil and reject it.
+pub(crate) fn pending_promise() -> (Promise, Function, Function) {
+    let mut settlers = None;
+    let promise = Promise::new(&mut |resolve, reject| settlers = Some((resolve, reject)));
+    let (resolve, reject) = settlers.expect("a promise runs its executor at once");
+    (promise, resolve, reject)
+}
+
+/// Keeps the browser from reporting that a promise which nobody waits for was rejected.
+pub(crate) fn ignore(promise: impl JsCast + 'static) {
+    wasm_bindgen_futures::spawn_local(async { drop(settled::<JsValue>(promise).await) });
+}
+
 #[wasm_bindgen]
 extern "C" {
     #[wasm_bindgen(js_name = setTimeout)]

@@ -4,7 +4,7 @@ use js_sys::{Function, Object, Promise, Reflect};
 use wasm_bindgen::prelude::*;
 use web_sys::AbortSignal;
 
-use crate::js::{Thrown, feature, settled};
+use crate::js::{Thrown, feature, pending_promise, settled};
 
 #[wasm_bindgen]
 extern "C" {
@@ -25,13 +25,6 @@ pub(crate) struct Lock {
     release: Function,
 }
 
-/// A promise, and the function that fulfils it.
-fn pending() -> (Promise, Function) {
-    let mut fulfil = None;
-    let promise = Promise::new(&mut |resolve, _| fulfil = Some(resolve));
-    (promise, fulfil.expect("a promise runs its executor at once"))
-}
-
 impl Lock {
     /// Waits for whoever holds the lock.
     pub async fn acquire(name: &str, signal: Option<&AbortSignal>) -> Thrown<Self> {
@@ -48,7 +41,8 @@ impl Lock {
     async fn request(name: &str, option: &str, value: &JsValue) -> Thrown<(Self, bool)> {
         let locks: LockManager =
             feature("navigator.locks").ok_or("the browser has no Web Locks")?.unchecked_into();
-        let ((granted, grant), (released, release)) = (pending(), pending());
+        let (granted, grant, _) = pending_promise();
+        let (released, release, _) = pending_promise();
         let lock = Self { release };
         let holder = Closure::once_into_js(move |held: JsValue| {
             grant.call1(&JsValue::NULL, &held).map(|_| released)

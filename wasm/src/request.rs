@@ -4,7 +4,7 @@ use js_sys::{Promise, Reflect};
 use wasm_bindgen::prelude::*;
 use web_sys::{AbortSignal, Headers, RequestCache, RequestInit, Response};
 
-use crate::js::{Thrown, property, settled, settled_within, sleep};
+use crate::js::{Thrown, ignore, property, settled_within, sleep};
 
 #[wasm_bindgen]
 extern "C" {
@@ -56,8 +56,7 @@ fn is_token(header: &str) -> bool {
 
 pub(crate) fn discard(response: &Response) {
     if let Some(body) = response.body() {
-        let cancelled = body.cancel();
-        wasm_bindgen_futures::spawn_local(async { drop(settled::<JsValue>(cancelled).await) });
+        ignore(body.cancel());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The origin private file system as a place for data that fits neither the GPU nor wasm memory.
 //!
 //! Each spill has a folder, and holds a Web Lock of that name. So a folder whose lock is free is
-//! left over from a tab that is gone, and the next spill of the site removes it.
+//! left over from a tab that is gone, and is removed when the site next begins to spill.
 
 use std::{
     borrow::Cow,
@@ -58,6 +58,7 @@ async fn remove_abandoned() -> Thrown<()> {
 
 impl Folder {
     async fn create() -> Thrown<Rc<Self>> {
+        let _ = remove_abandoned().await;
         let name = format!("{PREFIX}{}", (Math::random() * 9e15) as u64);
         let lock = Lock::acquire(&name, None).await?;
         Ok(Rc::new(Self {
@@ -69,9 +70,8 @@ impl Folder {
 }
 
 impl OpfsSpill {
-    /// It stores nothing until that is needed, and removes what closed tabs left behind.
+    /// It leaves the storage alone until data spills, and then removes what closed tabs left behind.
     pub fn new() -> Self {
-        spawn_local(async { drop(remove_abandoned().await) });
         Self::default()
     }
 

@@ -48,17 +48,3 @@ export function options(name: string, value: unknown, keys: readonly string[]): 
     refuse(`${name}: the options`, "an object", value);
   for (const key of Object.keys(value as object)) oneOf(`${name}: an option`, key, keys);
 }
-
-/** `kB`, `MB` and so on are powers of 1000; `KiB`, and a bare `k`, are powers of 1024. */
-export function bytes(name: string, value: unknown): number | undefined {
-  if (value === undefined || value === Infinity) return undefined;
-  if (typeof value === "number" && value >= 0) return value;
-  const match =
-    typeof value === "string" &&
-    /^\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?b?)|b?)\s*$/.exec(value.toLowerCase());
-  if (!match) return refuse(name, 'a number of bytes, or a size such as "512MiB" or "4GB"', value);
-  const [, amount, prefix, unit] = match;
-  return Math.round(
-    Number(amount) * (unit === "b" ? 1000 : 1024) ** (prefix ? "kmgt".indexOf(prefix) + 1 : 0),
-  );
-}

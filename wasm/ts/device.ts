@@ -112,6 +112,16 @@ async function checkWebGpu(mayBeSoftware: boolean): Promise<void> {
   );
 }
 
+function checkSize(wasm: Wasm, name: string, value: unknown): number {
+  if (typeof value === "number" && value >= 0) return value;
+  const parsed = typeof value === "string" ? wasm.parseSize(value) : undefined;
+  return parsed ?? check.refuse(name, 'a number of bytes, or a size such as "512MiB" or "4GB"', value);
+}
+
+function finite(bytes: number | undefined): number | undefined {
+  return bytes === Infinity ? undefined : bytes;
+}
+
 /** A GPU or the CPU. */
 export class Device extends Resource {
   readonly name: string;
@@ -136,28 +146,26 @@ export class Device extends Resource {
     check.options("Device.open", options, DEVICE_OPTIONS);
     const { device = "auto", wasmFolder } = options;
     check.oneOf("device", device, ["auto", "gpu", "cpu"]);
-    const gpuMemory = check.bytes("gpuMemory", options.gpuMemory);
-    const hostMemory = check.bytes("hostMemory", options.hostMemory);
     const autotune = check.flag("autotune", options.autotune ?? true);
-    if (device !== "cpu") {
-      try {
-        await checkWebGpu(device === "gpu");
-        const wasm = await modules.gpu(wasmFolder);
-        return new Device(
-          wasm,
-          await wasm.openGpu(
-            options.gpuMemory === Infinity ? Infinity : gpuMemory,
-            hostMemory ?? HOST_MEMORY,
-            autotune,
-          ),
-        );
-      } catch (error) {
-        if (device === "gpu" || (error as CoracleError).kind === "file") throw error;
-        console.warn(`coracle: running on the CPU, since ${(error as Error).message}`);
-      }
+    const budgets = (wasm: Wasm) =>
+      (["gpuMemory", "hostMemory"] as const).map((key) =>
+        options[key] === undefined ? undefined : checkSize(wasm, key, options[key]),
+      );
+    const fallBack = (error: Error): undefined => {
+      if (device === "gpu") throw error;
+      console.warn(`coracle: running on the CPU, since ${error.message}`);
+    };
+    if (device !== "cpu" && (await checkWebGpu(device === "gpu").then(() => true, fallBack))) {
+      const wasm = await modules.gpu(wasmFolder);
+      const [gpuMemory, hostMemory] = budgets(wasm);
+      const handle = await wasm
+        .openGpu(gpuMemory, finite(hostMemory) ?? HOST_MEMORY, autotune)
+        .catch(fallBack);
+      if (handle !== undefined) return new Device(wasm, handle);
     }
     const wasm = await modules.cpu(wasmFolder);
-    return new Device(wasm, wasm.openCpu(hostMemory));
+    const [, hostMemory] = budgets(wasm);
+    return new Device(wasm, wasm.openCpu(finite(hostMemory)));
   }
 
   stats(): Stats {
@@ -173,7 +181,7 @@ export class Device extends Resource {
 
   /** Changes the budget for the device's own memory, and evicts what no longer fits. */
   async setBudget(budget: number | string): Promise<void> {
-    await this.wasm.setBudget(this.handle, check.bytes("setBudget: the budget", budget ?? null) ?? Infinity);
+    await this.wasm.setBudget(this.handle, checkSize(this.wasm, "setBudget: the budget", budget));
   }
 
   /** Takes every tensor that is not pinned off the device. They return when they are next used. */

@@ -79,9 +79,8 @@ export class GradScaler {
 
   /** Takes a step if all gradients are finite, and says whether they were. */
   async step(optimizer: AnyOptimizer): Promise<boolean> {
-    const checked = checkOptimizer("step", optimizer);
-    const { wasm, handle } = checked;
-    const [isTaken, factor] = await checked.stepping(wasm.takeScaledStep(this.#handleIn(wasm), handle));
+    const { wasm, handle } = checkOptimizer("step", optimizer);
+    const [isTaken, factor] = await wasm.takeScaledStep(this.#handleIn(wasm), handle);
     this.factor = factor;
     return isTaken;
   }

@@ -57,7 +57,6 @@ export abstract class Optimizer<Options = unknown> extends Resource {
   /** Makes the rule of a group, whose settings go over those of the first. */
   readonly #rule: (options: unknown) => number;
   readonly #parameters: Parameter[];
-  #isStepping = false;
 
   protected constructor(
     parameters: Iterable<Parameter>,
@@ -81,13 +80,6 @@ export abstract class Optimizer<Options = unknown> extends Resource {
     this.device = device;
     this.#rule = rule;
     this.#parameters = list;
-  }
-
-  /** @internal */
-  override get handle(): number {
-    if (this.#isStepping)
-      throw new CoracleError("invalid", "the optimizer is in the middle of a step; await that first");
-    return super.handle;
   }
 
   /** Adds parameters with settings of their own, and returns the group's number. The first is 0. */
@@ -134,25 +126,12 @@ export abstract class Optimizer<Options = unknown> extends Resource {
    * from a checkpoint.
    */
   async step(): Promise<void> {
-    await this.stepping(this.wasm.takeStep(this.handle, false));
+    await this.wasm.takeStep(this.handle, false);
   }
 
   /** A step that also clears the gradients. Under a budget, each then goes as soon as it is used. */
   async stepAndZeroGrad(): Promise<void> {
-    await this.stepping(this.wasm.takeStep(this.handle, true));
-  }
-
-  /**
-   * Refuses every other call until a step has ended.
-   * @internal
-   */
-  async stepping<Result>(step: Promise<Result>): Promise<Result> {
-    this.#isStepping = true;
-    try {
-      return await step;
-    } finally {
-      this.#isStepping = false;
-    }
+    await this.wasm.takeStep(this.handle, true);
   }
 
   /** A whole step of training, which leaves no tensor behind. It gives the loss before the update. */

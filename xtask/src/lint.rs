@@ -17,10 +17,10 @@ const MAX_CRATES: usize = 130;
 pub fn run_alone() -> Result<()> {
     std::env::set_current_dir(root())?;
     tools::rust()?;
-    check()
+    check(false)
 }
 
-pub fn check() -> Result<()> {
+pub fn check(is_full: bool) -> Result<()> {
     run(&mut cargo("test --locked --quiet --package xtask"))?;
     layers::check(&root().join("core/src"))?;
     let [ruff, mypy] = tools::python_linters()?;
@@ -41,7 +41,7 @@ pub fn check() -> Result<()> {
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
     }
-    web::clippy()?;
+    web::clippy(is_full)?;
     run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
     methods::check()
 }

@@ -24,8 +24,11 @@ const SAMPLE: &[&str] =
 type Stage = (&'static str, fn(&Checks) -> Result<()>);
 
 /// These change which build of the command there is.
-const FIRST_STAGES: &[Stage] =
-    &[("lint", |_| lint::check()), ("tests", Checks::all_tests), ("mpi", cluster::check)];
+const FIRST_STAGES: &[Stage] = &[
+    ("lint", |it| lint::check(it.is_full)),
+    ("tests", Checks::all_tests),
+    ("mpi", cluster::check),
+];
 
 /// It mostly waits, or keeps to one core, so it runs beside the next stages.
 const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];

@@ -15,7 +15,8 @@ pub(crate) fn no_room(bytes: u64) -> Error {
 }
 
 /// An empty list with room for so many bytes. Running out of them is common in a browser.
-pub(crate) fn reserved(bytes: u64) -> Result<Vec<u8>> {
+#[doc(hidden)]
+pub fn reserved(bytes: u64) -> Result<Vec<u8>> {
     let mut list = Vec::new();
     let size = usize::try_from(bytes).map_err(|_| no_room(bytes))?;
     list.try_reserve_exact(size).map_err(|_| no_room(bytes))?;

@@ -10,7 +10,8 @@ mod value;
 use std::ops::Range;
 
 pub(crate) use cuts::Cuts;
-pub(crate) use host::{HostBytes, HostMemory, no_room, reserved};
+pub use host::reserved;
+pub(crate) use host::{HostBytes, HostMemory, no_room};
 pub(crate) use pool::{Lease, Memory, Pool, allocation_size};
 pub(crate) use source::check_sources;
 pub use source::{ByteSource, Sink};

@@ -347,9 +347,10 @@ export const CHECKS = {
     );
     first.weight.sum().mul(3).backward();
     near(await optim.clipGradNorm(model.parameters(), 1).item(), 6);
-    const stepping = optimizer.step();
+    const [stepping, stepAgain] = [optimizer.step(), optimizer.step()];
     await refused(() => optimizer.zeroGrad(), "invalid", /middle of a step/);
     model.zeroGrad();
+    await refused(() => stepAgain, "invalid", /middle of a step/);
     await stepping;
     near(await first.weight.toArray(), [-0.25, -0.25, -0.25, -0.25]);
   },

@@ -13,7 +13,7 @@ use wasm_bindgen::prelude::*;
 use super::{
     handles::{self, get, insert},
     ops::recorded,
-    results::{Output, promise, started},
+    results::{Output, promise_now},
     training::{SharedOptimizer, parameters},
 };
 use crate::js::Thrown;
@@ -101,7 +101,7 @@ pub fn call_compiled(
     let inputs: Vec<_> =
         inputs.into_iter().map(|it| if is_recording { it } else { it.detach() }).collect();
     // It is traced now, while the flags of JS are as they were at the call.
-    promise(started(async move {
+    promise_now(async move {
         let (mut compiled, inputs) =
             (function.compiled.lock().await, inputs.iter().collect::<Vec<_>>());
         let results = match optimizer {
@@ -109,5 +109,5 @@ pub fn call_compiled(
             None => compiled.call(&inputs).await?,
         };
         Ok((results, compiled.compilations() as u32, compiled.compile_time().as_secs_f64() * 1e3))
-    }))
+    })
 }

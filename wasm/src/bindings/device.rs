@@ -18,6 +18,11 @@ fn size(bytes: Option<f64>) -> Option<ByteSize> {
     bytes.map(|bytes| ByteSize(bytes as u64))
 }
 
+#[wasm_bindgen(js_name = parseSize)]
+pub fn parse_size(text: &str) -> Option<f64> {
+    text.parse().ok().map(|ByteSize(bytes)| bytes as f64)
+}
+
 fn options(host_budget: Option<f64>) -> DeviceOptions {
     DeviceOptions::new(DeviceChoice::Auto)
         .host_memory(size(host_budget))

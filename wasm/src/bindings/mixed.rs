@@ -8,8 +8,7 @@ use wasm_bindgen::prelude::*;
 use super::{
     handles::{get, insert, tensor},
     ops::{self, recorded},
-    results::{promise, started},
-    training::{SharedOptimizer, between_steps},
+    training::{between_steps, stepping},
 };
 use crate::js::Thrown;
 
@@ -53,10 +52,10 @@ pub fn unscale(scaler: u32, optimizer: u32) -> Thrown<()> {
 /// Whether the step was taken, and the next factor.
 #[wasm_bindgen(js_name = takeScaledStep, unchecked_return_type = "Promise<[boolean, number]>")]
 pub fn take_scaled_step(scaler: u32, optimizer: u32) -> Promise {
-    let (scaler, optimizer) = (get::<SharedScaler>(scaler), get::<SharedOptimizer>(optimizer));
-    promise(started(async move {
+    let scaler = get::<SharedScaler>(scaler);
+    stepping(optimizer, async move |optimizer| {
         let mut scaler = scaler.lock().await;
-        let is_taken = scaler.step(&mut *optimizer.lock().await).await?;
+        let is_taken = scaler.step(optimizer).await?;
         Ok((JsValue::from(is_taken), scaler.state().0))
-    }))
+    })
 }

@@ -67,15 +67,17 @@ pub fn load_language_model(
     })
 }
 
-/// Two folders, of which the second has the weights.
+/// The two folders of one load, of which the second has the weights.
 struct Layered {
     settings: Rc<Box<dyn Files>>,
     weights: Rc<Box<dyn Files>>,
+    /// Several readers want `config.json`, and each opening would ask the server.
+    opened: RefCell<BTreeMap<String, Option<Arc<dyn ByteSource>>>>,
 }
 
 impl Layered {
     fn new(settings: u32, weights: u32) -> Self {
-        Self { settings: get(settings), weights: get(weights) }
+        Self { settings: get(settings), weights: get(weights), opened: RefCell::default() }
     }
 }
 
@@ -85,11 +87,15 @@ impl Files for Layered {
     }
 
     fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
-        if file.contains(".safetensors") && !file.contains('/') {
-            self.weights.open(file)
-        } else {
-            self.settings.open(file)
-        }
+        Box::pin(async move {
+            if let Some(known) = self.opened.borrow().get(file) {
+                return Ok(known.clone());
+            }
+            let has_weights = file.contains(".safetensors") && !file.contains('/');
+            let found = if has_weights { &self.weights } else { &self.settings }.open(file).await?;
+            self.opened.borrow_mut().insert(file.into(), found.clone());
+            Ok(found)
+        })
     }
 
     fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {

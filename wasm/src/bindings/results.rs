@@ -1,16 +1,16 @@
 //! Results and errors, as JS gets them.
 
-use std::{
-    cell::OnceCell,
-    task::{Context, Waker},
-};
+use std::cell::OnceCell;
 
 use coracle::{BoxFuture, Error, ErrorKind, Result, Tensor};
-use futures::future::maybe_done;
+use futures::TryFutureExt;
 use js_sys::{Array, Function, Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
-use super::{console, handles, tasks};
+use super::{
+    console, handles,
+    tasks::{self, Start},
+};
 
 thread_local! {
     static MAKE_ERROR: OnceCell<Function> = const { OnceCell::new() };
@@ -65,21 +65,19 @@ pub(super) struct Later<T>(pub BoxFuture<'static, Result<T>>);
 pub(super) fn promise<T: Output + 'static>(
     work: impl Future<Output = Result<T>> + 'static,
 ) -> Promise {
-    let work: BoxFuture<'static, _> = Box::pin(futures::TryFutureExt::map_ok(work, T::into_js));
     // A read can be refused only while the trace lasts.
     #[cfg(feature = "extra-bindings")]
-    let work = if super::control::is_tracing() { Box::pin(started(work)) } else { work };
-    tasks::spawn(work)
+    let start = if super::control::is_tracing() { Start::Now } else { Start::Soon };
+    #[cfg(not(feature = "extra-bindings"))]
+    let start = Start::Soon;
+    tasks::spawn(Box::pin(work.map_ok(T::into_js)), start)
 }
 
-/// Runs work up to its first wait now, and not once JS has gone on.
-pub(super) fn started<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
-    let mut work = Box::pin(maybe_done(work));
-    let _ = work.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-    async move {
-        work.as_mut().await;
-        work.as_mut().take_output().unwrap_throw()
-    }
+/// For work that must see things as they are at the call.
+pub(super) fn promise_now<T: Output + 'static>(
+    work: impl Future<Output = Result<T>> + 'static,
+) -> Promise {
+    tasks::spawn(Box::pin(work.map_ok(T::into_js)), Start::Now)
 }
 
 pub(super) fn array(items: &[JsValue]) -> JsValue {

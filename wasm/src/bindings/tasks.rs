@@ -6,10 +6,12 @@
 use std::{cell::OnceCell, future::poll_fn, task::Poll};
 
 use coracle::{BoxFuture, Result};
+use futures::FutureExt;
 use js_sys::{Function, Promise, Set};
 use wasm_bindgen::{closure::ScopedClosure, prelude::*};
 
 use super::results::thrown;
+use crate::js::pending_promise;
 
 thread_local! {
     /// The functions that reject the pending promises.
@@ -44,12 +46,18 @@ pub(super) fn fail_all(cause: &JsValue) {
     }
 }
 
-pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>) -> Promise {
-    let mut settlers = None;
-    let promise = Promise::new(&mut |resolve, reject| settlers = Some((resolve, reject)));
-    let (resolve, reject) = settlers.unwrap_throw();
+#[derive(PartialEq)]
+pub(super) enum Start {
+    /// It runs up to its first wait within the call.
+    Now,
+    /// Once JS has gone on. By then `tidy` has freed the intermediate tensors, so they need not be stored.
+    Soon,
+}
+
+pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>, start: Start) -> Promise {
+    let (promise, resolve, reject) = pending_promise();
     PENDING.with(|pending| pending.add(&reject));
-    wasm_bindgen_futures::spawn_local(poll_fn(move |task| {
+    let mut task = poll_fn(move |task| {
         let _ = match catching(|| work.as_mut().poll(task)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(value))) => resolve.call1(&JsValue::NULL, &value),
@@ -63,6 +71,10 @@ pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>) -> Promise {
         };
         PENDING.with(|pending| pending.delete(&reject));
         Poll::Ready(())
-    }));
+    });
+    let is_done = start == Start::Now && (&mut task).now_or_never().is_some();
+    if !is_done {
+        wasm_bindgen_futures::spawn_local(task);
+    }
     promise
 }

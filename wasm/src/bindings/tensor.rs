@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use coracle::{ByteSize, Device, ErrorKind, Tensor};
+use coracle::{Device, Tensor, reserved};
 use js_sys::{Promise, Uint8Array};
 use wasm_bindgen::prelude::*;
 
@@ -15,15 +15,9 @@ use crate::js::Thrown;
 
 #[wasm_bindgen(js_name = tensorFromBytes)]
 pub fn tensor_from_bytes(data: &Uint8Array, shape: &[f64], dtype: u32, device: u32) -> Thrown<u32> {
-    let (mut bytes, len) = (Vec::new(), data.length() as usize);
     // wasm-bindgen's own copy would end the module if memory ran out.
-    bytes.try_reserve_exact(len).map_err(|_| {
-        thrown(
-            ErrorKind::OutOfMemory(format!("cannot allocate {} of memory", ByteSize(len as u64)))
-                .into(),
-        )
-    })?;
-    bytes.resize(len, 0);
+    let mut bytes = reserved(data.length().into()).map_err(thrown)?;
+    bytes.resize(data.length() as usize, 0);
     data.copy_to(&mut bytes);
     let shape: Vec<i64> = shape.iter().map(|&size| size as i64).collect();
     let device = get::<Device>(device);

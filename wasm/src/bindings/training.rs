@@ -10,9 +10,9 @@ use wasm_bindgen::prelude::*;
 
 use super::{
     handles::{self, get, insert, tensor},
-    results::{promise, started, thrown},
+    results::{Output, promise_now, thrown},
 };
-use crate::js::Thrown;
+use crate::js::{Thrown, settled};
 
 /// Locked during a step.
 pub(super) type SharedOptimizer = futures::lock::Mutex<Optimizer>;
@@ -39,6 +39,11 @@ pub fn set_cell(cell: u32, value: u32) -> Thrown<()> {
 #[wasm_bindgen(js_name = setRequiresGrad)]
 pub fn set_requires_grad(parameter: u32, requires_grad: bool) {
     get::<Parameter>(parameter).set_requires_grad(requires_grad);
+}
+
+#[wasm_bindgen(js_name = zeroParameterGrad)]
+pub fn zero_parameter_grad(parameter: u32) {
+    get::<Parameter>(parameter).zero_grad();
 }
 
 pub(super) fn parameters(handles: &[u32]) -> Vec<Parameter> {
@@ -73,11 +78,29 @@ pub fn new_optimizer(
     Ok(insert(SharedOptimizer::new(optimizer.with_schedule(schedule))))
 }
 
+fn busy() -> Error {
+    Error::invalid("optimizer", "it is in the middle of a step; await that first")
+}
+
+/// Starts a step with the gradients as they are at the call, and refuses other calls until it ends.
+pub(super) fn stepping<T: Output + 'static>(
+    optimizer: u32,
+    step: impl AsyncFnOnce(&mut Optimizer) -> Result<T> + 'static,
+) -> Promise {
+    let optimizer = get::<SharedOptimizer>(optimizer);
+    promise_now(async move {
+        let mut optimizer = optimizer.try_lock().ok_or_else(busy)?;
+        let outcome = step(&mut optimizer).await;
+        // The CPU ends a step within the call. A missing `await` must show there as it does on a GPU.
+        let _ = settled::<JsValue>(Promise::resolve(&JsValue::UNDEFINED)).await;
+        outcome
+    })
+}
+
 pub(super) fn between_steps<T>(
     optimizer: u32,
     work: impl FnOnce(&mut Optimizer) -> Result<T>,
 ) -> Thrown<T> {
-    let busy = || Error::invalid("optimizer", "it is in the middle of a step; await that first");
     let optimizer = get::<SharedOptimizer>(optimizer);
     optimizer.try_lock().ok_or_else(busy).and_then(|mut it| work(&mut it)).map_err(thrown)
 }
@@ -112,12 +135,12 @@ pub fn zero_grad(optimizer: u32) -> Thrown<()> {
 
 #[wasm_bindgen(js_name = takeStep, unchecked_return_type = "Promise<void>")]
 pub fn take_step(optimizer: u32, clears: bool) -> Promise {
-    let optimizer = get::<SharedOptimizer>(optimizer);
-    // It takes the gradients as they are at the call.
-    promise(started(async move {
-        let mut optimizer = optimizer.lock().await;
-        if clears { optimizer.step_and_zero_grad().await } else { optimizer.step().await }
-    }))
+    stepping(
+        optimizer,
+        async move |it| {
+            if clears { it.step_and_zero_grad().await } else { it.step().await }
+        },
+    )
 }
 
 /// `work` returns the handles of its results, and does not throw.

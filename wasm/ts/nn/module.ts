@@ -121,7 +121,7 @@ export class Module implements Disposable {
   }
 
   zeroGrad(): void {
-    for (const parameter of this.parameters()) if (parameter.requiresGrad) parameter.setGrad(null);
+    for (const { wasm, handle } of this.parameters()) wasm.zeroParameterGrad(handle);
   }
 
   /** Frees its parameters and buffers. */

@@ -127,12 +127,14 @@ impl Build {
     }
 }
 
-/// It sees each module with the core that it ships with, which the quick build does not.
-pub fn clippy() -> Result<()> {
+/// One pass sees all the code. Only `each_module` sees them with the cores that they ship with.
+pub fn clippy(each_module: bool) -> Result<()> {
+    let features = MODULES.map(|(_, feature)| format!("coracle-wasm/{feature}")).join(",");
+    let all = format!("clippy -p coracle-wasm --lib --features {features} {}", select_pages());
     let module =
         |(_, feature)| Build::Quick.lean_cargo(&format!("clippy {}", select_module(feature)));
-    let pages = Build::Quick.cargo(&format!("clippy {}", select_pages()));
-    let mut commands = MODULES.map(module).into_iter().chain([pages]);
+    let modules = MODULES.into_iter().filter(|_| each_module).map(module);
+    let mut commands = [Build::Quick.cargo(&all)].into_iter().chain(modules);
     commands.try_for_each(|mut clippy| run(clippy.args(["--", "-D", "warnings"])))
 }
 

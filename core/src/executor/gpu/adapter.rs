@@ -23,7 +23,8 @@ async fn find() -> Vec<Adapter> {
 #[cfg(target_arch = "wasm32")]
 async fn find() -> Vec<Adapter> {
     // Outside a page or a worker, as in Node, making an instance panics.
-    if !wgpu::util::is_browser_webgpu_supported().await {
+    let is_here = |scope: &str| js_sys::Reflect::has(&js_sys::global(), &scope.into()) == Ok(true);
+    if !is_here("Window") && !is_here("WorkerGlobalScope") {
         return Vec::new();
     }
     let instance = Instance::new(InstanceDescriptor::new_without_display_handle());
