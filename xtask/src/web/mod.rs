@@ -49,10 +49,9 @@ pub fn build(build: Build) -> Result<()> {
         fs::create_dir_all(folder)?;
     }
     ops::generate(Path::new(GENERATED))?;
-    for (name, feature) in module::MODULES {
-        let (module, glue) = (build.module(name, feature)?, Path::new(GENERATED));
+    for ((name, _), module) in module::MODULES.into_iter().zip(build.modules()?) {
         for file in ["js", "d.ts"].map(|extension| format!("{name}.{extension}")) {
-            fs::copy(module.join(&file), glue.join(&file))?;
+            fs::copy(module.join(&file), Path::new(GENERATED).join(&file))?;
         }
         fs::copy(module.join(format!("{name}_bg.wasm")), format!("{PACKAGE}/{name}.wasm"))?;
     }

@@ -4,6 +4,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     process::Command,
+    thread,
 };
 
 use anyhow::Result;
@@ -16,12 +17,12 @@ use crate::{
     tools::{WASM, hidden_paths},
 };
 
-/// The package's wasm files, and the feature of `coracle-wasm` that makes each.
+/// The package's wasm files, and the feature of `coracle-wasm` that makes each. The slowest is first.
 pub(super) const MODULES: [(&str, &str); 4] = [
-    ("cpu", "cpu-bindings"),
-    ("gpu", "gpu-bindings"),
-    ("extras", "extra-bindings"),
     ("models", "model-bindings"),
+    ("extras", "extra-bindings"),
+    ("gpu", "gpu-bindings"),
+    ("cpu", "cpu-bindings"),
 ];
 
 /// The Rust programs behind example pages.
@@ -73,8 +74,20 @@ impl Build {
         command
     }
 
-    /// Returns the folder that has `{name}_bg.wasm` and its glue.
-    pub(super) fn module(self, name: &str, feature: &str) -> Result<PathBuf> {
+    /// Returns for each of the [`MODULES`] the folder that has `{name}_bg.wasm` and its glue.
+    pub(super) fn modules(self) -> Result<Vec<PathBuf>> {
+        // Most of the work keeps to one core, so one module is finished while the next compiles.
+        thread::scope(|scope| {
+            let mut finishing = Vec::new();
+            for (name, feature) in MODULES {
+                let built = self.compile_module(feature)?;
+                finishing.push(scope.spawn(move || self.finish_module(name, &built)));
+            }
+            finishing.into_iter().map(|it| it.join().expect("no thread panics")).collect()
+        })
+    }
+
+    fn compile_module(self, feature: &str) -> Result<Vec<u8>> {
         let mut compile =
             self.cargo(&format!("rustc {} --crate-type cdylib", select_module(feature)));
         if self == Self::Small {
@@ -82,9 +95,13 @@ impl Build {
             compile.args(["--features", "tracing/release_max_level_warn"]);
         }
         run(&mut compile)?;
-        self.unless_done(name, "coracle_wasm.wasm", |input, folder| {
+        Ok(fs::read(self.target().join("coracle_wasm.wasm"))?)
+    }
+
+    fn finish_module(self, name: &str, built: &[u8]) -> Result<PathBuf> {
+        self.unless_done(name, built, |folder| {
             // The TypeScript finds the file, and wasm-opt needs the functions' names.
-            bindgen(input, name)?.omit_default_module_path(true).generate(folder)?;
+            bindgen(name, built)?.omit_default_module_path(true).generate(folder)?;
             let module = folder.join(format!("{name}_bg.wasm"));
             match self {
                 Self::Small => run(node_tool(WASM_OPT).arg(&module).arg("-o").arg(&module)),
@@ -97,31 +114,35 @@ impl Build {
     pub(super) fn pages(self) -> Result<Vec<PathBuf>> {
         run(&mut self.cargo(&format!("build {}", select_pages())))?;
         let bind = |name: &&str| {
-            self.unless_done(name, &format!("examples/{name}.wasm"), |input, folder| {
-                let mut bindgen = bindgen(input, name)?;
+            let built = fs::read(self.target().join(format!("examples/{name}.wasm")))?;
+            self.unless_done(name, &built, |folder| {
+                let mut bindgen = bindgen(name, &built)?;
                 bindgen.omit_default_module_path(false).remove_name_section(true).generate(folder)
             })
         };
         PAGES.iter().map(bind).collect()
     }
 
-    /// Has `finish` fill a folder from a file that cargo built, unless it has done so from the same bytes.
+    fn target(self) -> PathBuf {
+        root().join("target").join(WASM).join(self.profile())
+    }
+
+    /// Has `finish` fill a folder from what cargo built, unless it has done so from the same bytes.
     fn unless_done(
         self,
         name: &str,
-        built: &str,
-        finish: impl FnOnce(&Path, &Path) -> Result<()>,
+        built: &[u8],
+        finish: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let target = root().join("target").join(WASM).join(self.profile());
-        let (input, folder) = (target.join(built), target.join("bound").join(name));
+        let folder = self.target().join("bound").join(name);
         let done = folder.with_extension("input");
         let modified = |file: &Path| fs::metadata(file).and_then(|it| it.modified()).ok();
         let is_current = modified(&done) > modified(&root().join(file!()));
-        if !is_current || fs::read(&done)? != fs::read(&input)? {
+        if !is_current || fs::read(&done)? != built {
             let _ = (fs::remove_file(&done), fs::remove_dir_all(&folder));
             fs::create_dir_all(&folder)?;
-            finish(&input, &folder)?;
-            fs::write(done, fs::read(input)?)?;
+            finish(&folder)?;
+            fs::write(done, built)?;
         }
         Ok(folder)
     }
@@ -146,8 +167,8 @@ fn select_pages() -> String {
     format!("-p coracle-examples --example {}", PAGES.join(" --example "))
 }
 
-fn bindgen(input: &Path, name: &str) -> Result<Bindgen> {
+fn bindgen(name: &str, built: &[u8]) -> Result<Bindgen> {
     let mut bindgen = Bindgen::new();
-    bindgen.input_path(input).out_name(name).web(true)?.typescript(true);
+    bindgen.input_bytes(name, built.into()).out_name(name).web(true)?.typescript(true);
     Ok(bindgen)
 }
