@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { test } from "node:test";
 import { runAll } from "./page/checks.js";
 import { browse } from "./support/chromium.js";
-import { temporaryFolder } from "./support/machine.js";
+import { NEEDS_FULL, temporaryFolder } from "./support/machine.js";
 import { writeWeights } from "./support/tiny.js";
 
 async function runChecks(options) {
@@ -148,6 +148,23 @@ test("disposing of the device rejects the reads that wait for it, and a loss giv
     },
     3,
   ]);
+});
+
+test("a result larger than wasm memory leaves the module usable", NEEDS_FULL, async (t) => {
+  const { open } = await browse(t);
+  for (const device of ["cpu", "gpu"]) {
+    const page = await open();
+    const outcome = await page.evaluate(async (device) => {
+      const { init, ones, zeros } = await import("/coracle/index.js");
+      await init({ device });
+      const huge = zeros([2 ** 30]).add(1);
+      // Whether it fits depends on the room for the spill.
+      const error = await huge.eval().catch((it) => it);
+      return [error instanceof Error && error.name !== "CoracleError", await ones([3]).sum().item()];
+    }, device);
+    assert.deepEqual(outcome, [false, 3]);
+    await page.close();
+  }
 });
 
 test("a tensor at offset 2^32 + 16 of a file", async (t) => {

@@ -7,7 +7,7 @@ use crate::{
     DType, Device, Element, Error, Result, Scalar,
     base::require,
     device::{Node, Read, note_placement},
-    storage::{Home, READ_BYTES, Sink, Value, pieces, reserved},
+    storage::{Home, READ_BYTES, Sink, Value, no_room, pieces, reserved},
 };
 
 /// A read that has begun, from [`Tensor::read_later`]. Dropping it is harmless.
@@ -210,6 +210,9 @@ impl Tensor {
         if self.numel() == 0 || self.place_in_source().is_some() {
             return Ok(Reading { tensor: self.clone(), read: None });
         }
+        // In a browser no list holds 2 GiB, so that much is not worth computing.
+        let bytes = dtype.bytes(self.numel());
+        isize::try_from(bytes).map_err(|_| no_room(bytes))?;
         let tensor = self.readable()?;
         tensor.eval().await?;
         let read = self.0.device.start_read(&tensor.node().evaluated()?.shards).await;

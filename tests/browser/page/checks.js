@@ -119,7 +119,7 @@ export const CHECKS = {
       .add(1)
       .data()
       .catch((error) => error);
-    same([huge.name, await x.sum().item()], ["CoracleError", 6]);
+    same([huge.name, huge.kind, await x.sum().item()], ["CoracleError", "out-of-memory", 6]);
   },
 
   async "gradients of first and second order"({ tensor, grad, noGrad }) {
