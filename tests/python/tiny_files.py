@@ -278,7 +278,7 @@ def lora_forms() -> Iterator[Json]:
     for name, model, keys in cases:
         files = adapter(model, LoraConfig(**usual | keys), {})
         if name == "tying":
-            # They are the embedding's tensors again, and so cannot have values from their own names.
+            # They are the embedding's tensors again, and so cannot have values from their names.
             tensors = files["adapter/adapter_model.safetensors"]
             for key in [it for it in tensors if ".lm_head." in it]:
                 del tensors[key]

@@ -44,6 +44,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add(&[Need::Gpu], adapters_work_split_and_under_a_budget);
     suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], dora_works_on_quantised_weights);
+    suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], adapters_act_in_compiled_steps);
     suite.add(&[], pissa_leaves_the_weights_for_the_next_adapter);
     suite.add(&[], pissa_needs_exact_weights);
     suite.add(&[], alora_follows_the_last_invocation);
@@ -146,6 +147,20 @@ fn dora_works_on_quantised_weights(device: &Device) -> Outcome {
     let wanted = Array::read(&last_logits(&variant, &load(&folder, device)?)?)?;
     let adapted = quantised.with_adapter(&Folder::new(folder.path().join("adapter"))).wait()?;
     wanted.assert_is(&last_logits(&variant, &adapted)?, 1e-4, "quantised");
+    Ok(())
+}
+
+fn adapters_act_in_compiled_steps(device: &Device) -> Outcome {
+    for name in ["pissa", "parameters", "loha", "lokr", "oft"] {
+        let model = load(&Variant::named(&format!("adapter::{name}")).write()?, device)?;
+        let prompt = [5, 99, 7];
+        let reply = tokens_of(&steps(&mut greedy(&model), &prompt, 6)?);
+        let whole: Vec<_> = prompt.iter().chain(&reply[..5]).map(|it| it.cast_signed()).collect();
+        let whole = Tensor::from_vec(whole, [1, 8], device)?;
+        let logits = model.forward(&whole, &mut model.new_cache(1)?).wait()?;
+        let best = logits.argmax(-1, false)?.to_vec::<i32>().wait()?;
+        assert_eq!(json!(best[2..]), json!(reply), "{name}");
+    }
     Ok(())
 }
 
@@ -253,6 +268,7 @@ fn adapter_settings_are_refused_by_name() -> Outcome {
         ("qalora", "qalora_group_size", json!(0), "qalora_group_size"),
         ("qalora", "use_qalora", json!(false), "lora_A.weight"),
         ("block_diagonal", "use_bdlora", json!({ "nblocks": 3 }), "use_bdlora"),
+        ("adalora", "lora_alpha", json!(0), "lora_alpha"),
         ("vera", "r", json!(4), "vera_A"),
         ("miss", "init_weights", json!("bat"), "bat"),
         ("loha", "r", json!(2), "hada_w1_b"),

@@ -136,7 +136,10 @@ impl Settings {
         let (kind, start) = form_of(&json).map_err(refuse)?;
         let number = |key: &str, usual: f64| json.get(key).map_or(Some(usual), Value::as_f64);
         let (rank, alpha) = match kind {
-            Kind::AdaLora => (number("init_r", 12.0), number("lora_alpha", 8.0)),
+            // With any other alpha, PEFT scales by each layer's rank after pruning.
+            Kind::AdaLora => {
+                (number("init_r", 12.0), number("lora_alpha", 8.0).filter(|&it| it > 0.0))
+            }
             Kind::LoHa | Kind::LoKr => (number("r", 8.0), number("alpha", 8.0)),
             // These have no scale.
             Kind::Vera => (number("r", 256.0), number("r", 256.0)),
