@@ -203,6 +203,25 @@ fn training() -> Outcome {
         .with_state(&model);
         let loss = train.step(&mut optimizer, &[&images, &labels]).await?;
 
+        let mut running = None;
+        for _ in 0..3 {
+            let results = train.step(&mut optimizer, &[&images, &labels]).await?;
+            if let Some(earlier) = running.replace(results[0].read_later().await?) {
+                println!("loss {}", earlier.item::<f32>().await?);
+            }
+        }
+
+        let rows = Tensor::arange(3, &device)?.reshape([3, 1])?.split(1, 0)?;
+        let mut cache = Tensor::zeros([4, 1], DType::I32, &device)?;
+        let mut append = compile(|inputs| {
+            let [cache, row, position] = inputs else { unreachable!() };
+            Ok(vec![cache.slice_scatter_at(row, 0, position)?])
+        });
+        for (position, row) in (0..).zip(rows) {
+            cache = append.call_with(vec![cache, row], &[position.into()]).await?.remove(0);
+        }
+        assert_eq!(cache.to_vec::<i32>().await?, [0, 1, 2, 0]);
+
         loss[0].item::<f32>().await
     };
     assert!(compiled.wait()? < before);

@@ -44,11 +44,11 @@ const STAGES: &[Stage] = &[
     }),
     ("older-driver", Checks::older_drivers),
     ("conformance", Checks::conformance),
-    ("macos-windows", |_| cross::check_other_systems()),
-    ("ppc64le", cross::test_on_power),
 ];
 
 const SLOW_STAGES: &[Stage] = &[
+    ("macos-windows", |_| cross::check_other_systems()),
+    ("ppc64le", cross::test_on_power),
     ("sizes", |_| web::build(web::Build::Small).and_then(|()| web::check_sizes())),
     ("validation", validation::check),
     ("msrv", |_| packages::check_oldest_rust()),

@@ -217,7 +217,10 @@ pub(crate) fn scalar_number(tensor: &Tensor) -> Option<usize> {
 /// Has an argument of a result's node be a scalar times a factor.
 pub(crate) fn link(result: &Tensor, argument: usize, scalar: usize, factor: usize) {
     let link = Link { node: result.node().id, argument, scalar, factor };
-    in_compiled(|scope| Some(scope.links.extend([link])));
+    in_compiled(|scope| {
+        scope.links.push(link);
+        Some(())
+    });
 }
 
 /// In a function that is compiled for a GPU, has a later read tell of a bad index, and gives

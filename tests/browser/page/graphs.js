@@ -221,6 +221,14 @@ export async function compiling(c, device) {
     "invalid",
     /not in the state/,
   );
+  const write = c.compile((list, at, scale) => list.sliceScatterAt(x.mul(scale), 0, at));
+  const written = await write.call(await write.call(c.zeros([3, 2]), 2, 0.5), 0, -1.5);
+  same([await flat(written), write.compilations], [[-1.5, -1.5, 0, 0, 0.5, 0.5], 1]);
+  await refused(() => write.call(2, written, 0.5), "TypeError", /each input must be a Tensor/);
+  // The device computes the second index, which is past the end.
+  const pick = c.compile((at) => written.indexSelect(0, at.add(1)));
+  await refused(async () => (await pick.call(c.tensor([0, 2], { dtype: "i32" }))).data(), "index", /index 3/);
+  same(await flat(await pick.call(c.tensor([1, 0], { dtype: "i32" }))), [0.5, 0.5, 0, 0]);
   await refused(() => c.compile(async (it) => it), "TypeError", /async/);
   await refused(() => c.compile(() => 3).call(x), "TypeError", /each result must be a Tensor/);
   same(await Promise.all((await c.compile((it) => [it.neg(), it.sum()]).call(x)).map(flat)), [[-1, -1], [2]]);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use coracle::{
-    Compiled, Error, Result, Tensor, compile,
+    Compiled, Error, Result, Scalar, Tensor, compile,
     nn::{Buffer, Mode, Module},
 };
 use futures::lock::Mutex;
@@ -83,12 +83,19 @@ pub fn new_compiled(function: Function, trained: &[u32], buffers: &[u32], flags:
     insert(CompiledFunction { compiled: compiled.into(), modes })
 }
 
+/// A whole number is an integer, as it is for an op.
+fn scalar(number: f64) -> Scalar {
+    let is_whole = (number as i32 as f64).to_bits() == number.to_bits();
+    if is_whole { (number as i32).into() } else { number.into() }
+}
+
 /// It gives the results, the number of compilations, and their milliseconds.
 #[wasm_bindgen(js_name = callCompiled, unchecked_return_type = "Promise<[number[], number, number]>")]
 pub fn call_compiled(
     function: u32,
     optimizer: Option<u32>,
     inputs: &[u32],
+    scalars: &[f64],
     flags: &[u8],
     is_recording: bool,
 ) -> Promise {
@@ -100,13 +107,15 @@ pub fn call_compiled(
     let inputs = handles::tensors(inputs);
     let inputs: Vec<_> =
         inputs.into_iter().map(|it| if is_recording { it } else { it.detach() }).collect();
+    let scalars: Vec<_> = scalars.iter().copied().map(scalar).collect();
     // It is traced now, while the flags of JS are as they were at the call.
     promise_now(async move {
-        let (mut compiled, inputs) =
-            (function.compiled.lock().await, inputs.iter().collect::<Vec<_>>());
+        let mut compiled = function.compiled.lock().await;
         let results = match optimizer {
-            Some(optimizer) => compiled.step(&mut *optimizer.lock().await, &inputs).await?,
-            None => compiled.call(&inputs).await?,
+            Some(optimizer) => {
+                compiled.step_with(&mut *optimizer.lock().await, inputs, &scalars).await?
+            }
+            None => compiled.call_with(inputs, &scalars).await?,
         };
         Ok((results, compiled.compilations() as u32, compiled.compile_time().as_secs_f64() * 1e3))
     })

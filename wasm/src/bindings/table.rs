@@ -170,6 +170,8 @@ ops! {
     index(x: &Tensor, indices: Vec<Index>) -> Tensor = x.i(indices);
     /// A copy in which `source` takes the place of what lies from `start` on.
     slice_scatter(x: &Tensor, source: &Tensor, dim: isize, start: usize) -> Tensor;
+    /// The same from a position that a 0-d tensor holds, such as a scalar of a compiled function.
+    slice_scatter_at(x: &Tensor, source: &Tensor, dim: isize, start: &Tensor) -> Tensor;
     cat, stack(tensors: &[Tensor], dim: isize = 0) -> Tensor;
     split(x: &Tensor, size: usize, dim: isize = 0) -> Vec<Tensor>;
     split_with_sizes(x: &Tensor, sizes: Vec<usize>, dim: isize = 0) -> Vec<Tensor> =
@@ -285,13 +287,15 @@ ops! {
         let resize = size.map_or_else(|| Resize::by(scale_factor), Resize::to);
         x.interpolate(&resize, aligning(mode, align_corners))
     };
-    /// In a bool mask, true means attend. With `isCausal` the first query stands at `position`.
+    /// In a bool mask, true means attend. With `isCausal` the first query stands at `position`, and with
+    /// `causalAt` at what that 0-d tensor holds.
     scaled_dot_product_attention(
         query: &Tensor, key: &Tensor, value: &Tensor;
         attn_mask: Option<&Tensor>, dropout_p: f64 = 0, is_causal: bool = false,
-        position: usize = 0, window: Option<usize>, scale: Option<f32>
+        position: usize = 0, causal_at: Option<&Tensor>, window: Option<usize>, scale: Option<f32>
     ) -> Tensor = {
         let options = if is_causal { AttentionOptions::causal_from(position) } else { Default::default() };
+        let options = causal_at.map_or(options, AttentionOptions::causal_at);
         let options = attn_mask.into_iter().fold(options, AttentionOptions::mask);
         let options = scale.into_iter().fold(options, AttentionOptions::scale);
         query.scaled_dot_product_attention(key, value, &options.window(window).dropout(dropout_p))

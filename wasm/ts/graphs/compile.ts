@@ -16,6 +16,9 @@ export interface CompileOptions {
   device?: Device;
 }
 
+/** Tensors, and then any numbers, which the function gets as 0-d tensors. */
+type Given<Inputs> = { [At in keyof Inputs]: Inputs[At] | number };
+
 type AnyOptimizer = Pick<Optimizer<never>, "parameters">;
 
 function moduleOf(state: NonNullable<CompileOptions["state"]>): Module {
@@ -84,12 +87,12 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
   }
 
   /** Runs the function. No gradient flows through its results, so call `backward` within it. */
-  call(...inputs: Inputs): Promise<Result> {
+  call(...inputs: Given<Inputs>): Promise<Result> {
     return this.#run(undefined, inputs);
   }
 
   /** Runs the function and the optimizer's `stepAndZeroGrad` as one program. */
-  async step(optimizer: AnyOptimizer, ...inputs: Inputs): Promise<Result> {
+  async step(optimizer: AnyOptimizer, ...inputs: Given<Inputs>): Promise<Result> {
     if (!(optimizer instanceof Optimizer))
       check.refuse("step: its first argument", "an optimizer", optimizer);
     // Or else a change of their modules' modes would go unnoticed.
@@ -101,9 +104,12 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
     return this.#run(optimizer.handle, inputs);
   }
 
-  async #run(optimizer: number | undefined, inputs: Inputs): Promise<Result> {
+  async #run(optimizer: number | undefined, inputs: readonly unknown[]): Promise<Result> {
     if (this.#isRunning) throw new CoracleError("invalid", "compile: a call is running; await that first");
-    const handles = Uint32Array.from(inputs, (it) => handleOn("compile: each input", this.device, it));
+    const count = inputs.filter((it) => typeof it !== "number").length;
+    const handleOf = (it: unknown) => handleOn("compile: each input", this.device, it);
+    const handles = Uint32Array.from(inputs.slice(0, count), handleOf);
+    const scalars = Float64Array.from(inputs.slice(count) as number[]);
     const flags = Uint8Array.from([recording.isOn, ...this.#modules.map((it) => it.training)], Number);
     this.#isRunning = true;
     try {
@@ -111,6 +117,7 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
         this.handle,
         optimizer,
         handles,
+        scalars,
         flags,
         recording.isOn,
       );
@@ -130,8 +137,8 @@ export class Compiled<Inputs extends Tensor[], Result> extends OnDevice {
 
 /**
  * Has a function traced once for each set of input shapes. A later call runs that program, and builds no
- * graph. Whatever changes must be an input or in the state; any other tensor or number is a constant. The
- * function cannot read a tensor.
+ * graph. Whatever changes must be an input, a number after the inputs, or in the state; any other tensor or
+ * number is a constant. The function cannot read a tensor.
  */
 // biome-ignore lint/suspicious/noConfusingVoidType: a function may only change its state
 export function compile<Inputs extends Tensor[], Result extends Tensors | void>(
