@@ -76,10 +76,12 @@ messages[1].content is defined, 'tool_calls' in messages[0], messages[-1]['conte
 1 ~ 2 + 'a' ~ 3, not 1 + -1, 1 + 1 not in [1] + [3], 1 + 1 if 0 % 2 else 2 + 2, 1 + 1 >= 2 + 0
 1 is not none ~ 'a', 1 is in [1] ~ '', {'a' ~ 1: {1: 1 + 1}}, s[1 + 1:2 + 3], '+}}\'%}' ~ "~\\" ~ 1
 dict(a=1 + 1, **{'if': 2}).if + 1, range(*[1] + [3]) | list, s | length + 1, 1 and 'a' + 'b' or 1
-data['z'][1:][::2], s[-3:-1 or none], [[1]][0][0], data.z.0, data['q'], none[0], data.z[99], (1, 2)[1:]
+data['z'][1:][::2], s[-3:-1 or none], [[1]][0][0], data.z.0, data['q'], none[0], data.z[99]
+(1, 2)[1:]
 '<' | safe + '<', '"' + '<' | safe + "'", '<' | e + '&' | e, '<' | safe ~ '<' + '>', ['<' | safe]
 ' <' | safe | trim + '<', '<' | safe | string + '<', 'a' | safe | upper + '<', 'a' | e * 2 + '<'
-'a\nb' | safe | indent + '<', 'a' | safe | center(3) + '<', 'a b c' | e | truncate(3, end='>', leeway=0)
+'a\nb' | safe | indent + '<', 'a' | safe | center(3) + '<'
+'a b c' | e | truncate(3, end='>', leeway=0)
 'a' | safe | replace('a', '<') + '<', ['a' | safe, '<'] | join + '<', 'a' | safe | title + '<'
 'A' | e | lower + '<', 'a' | e | capitalize + '<', 'ab' | e | reverse + '<', 'a' | e | default + '<'
 ('a b' | e).split(), ('a' | e).replace('a', '<'), (',' | e).join(['<', 1]), ('a' | e).partition('a')
@@ -90,10 +92,13 @@ data['z'][1:][::2], s[-3:-1 or none], [[1]][0][0], data.z.0, data['q'], none[0],
 '%4s|%-4s|%.1s|%04s|%*d|%.*f' % ('é', 'é', 'éa', none, -3, 1, 1, 0.25), '%c%3c' % (233, 'é')
 '%d %i %+.3d % d %#x %#06X %o %-05d|%ld' % (-2.7, true, 7, 7, 255, 255, -8, 7, 1e20)
 '%e %.0E %#.0f %g %g %G %#g %.0g %08.2f %f' % (1, 25, 2.5, 1e-5, 1e5, 1e16, 1.5, 0, -1.005, 1e22)
-'{} {} {!r} {a[1]} {b.x} {{}}'.format(1e-5, data.z, 'é', a=[1, 1e16], b=data.a), '{1}{0}'.format(1, 2)
+'{} {} {!r} {a[1]} {b.x} {{}}'.format(1e-5, data.z, 'é', a=[1, 1e16], b=data.a)
+'{1}{0}'.format(1, 2)
 '{:é^4}|{:3}|{:3}|{:03}|{:{}.{}}|{!s:>5}|{:2}'.format('é', 'é', 1, 'a', 0.126, 6, 2, none, true)
-'{:,} {:08,} {:_x} {:#b} {:=+5} {:c} {:<04} {:09,.1f}'.format(1234567, 12, 2 ** 20, 5, 1, 97, 1, -1234.5)
-'{:.3} {:.3} {:.2} {:.1} {:9} {:,} {:#} {:.1%}'.format(100.0, 10.0, 0.0, 1.0, 1e-5, 1e15, 1e16, 0.1234)
+'{:,} {:08,} {:_x} {:#b}'.format(1234567, 12, 2 ** 20, 5)
+'{:=+5} {:c} {:<04} {:09,.1f}'.format(1, 97, 1, -1234.5)
+'{:.3} {:.3} {:.2} {:.1}'.format(100.0, 10.0, 0.0, 1.0)
+'{:9} {:,} {:#} {:.1%}'.format(1e-5, 1e15, 1e16, 0.1234)
 """
 
 TEMPLATES = [
@@ -107,8 +112,10 @@ TEMPLATES = [
     "{% macro show(x, end='.') %}\n {{ x }}{{ end }}{{ eos_token }}\n{% endmacro %}{{ show(none) }}"
     "{% set text %} {{ 1e-7 }} {% endset %}{{ text | trim }}{% filter upper %}a{% endfilter %}",
     "{# {{ ' #}1 + {{- 1 + 1 -}} {% raw %}{{ a + b }}{%- endraw %}{%+ if 3 % 2-%} a ~ b {% endif %}"
-    "{% set recursive = 1 %}{% for a in [1] + [recursive + 1] if a % 2 recursive %}{{a~a}}{% endfor %}",
-    "{% autoescape true %}{% set a = '<' %}{{ a }}{{ a | safe ~ a }}{{ a ~ 1e-5 }}{% endautoescape %}",
+    "{% set recursive = 1 %}{% for a in [1] + [recursive + 1] if a % 2 recursive %}"
+    "{{a~a}}{% endfor %}",
+    "{% autoescape true %}{% set a = '<' %}{{ a }}{{ a | safe ~ a }}"
+    "{{ a ~ 1e-5 }}{% endautoescape %}",
     "{% macro m(a='<' + '<') %}{{ a }}{% endmacro %}{% set b %}<{% endset %}{{ m() + b + '<' }}",
     "{% set comma = joiner() %}{% set c = cycler('a', 'b') %}"
     "{% for key, it in data.a.items() %}{{ comma() }}{{ key }}{{ c.next() }}{% endfor %}",

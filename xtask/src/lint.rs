@@ -21,7 +21,7 @@ pub fn run_alone() -> Result<()> {
 }
 
 pub fn check(is_full: bool) -> Result<()> {
-    run(&mut cargo("test --locked --quiet --package xtask"))?;
+    run(&mut cargo("test --locked --quiet --profile quick --package xtask"))?;
     layers::check(&root().join("core/src"))?;
     let [ruff, mypy] = tools::python_linters()?;
     tools::node_modules("wasm")?;
