@@ -137,7 +137,8 @@ test("disposing of the device rejects the reads that wait for it, and a loss giv
   const [recovered, refused] = [[true, true, true, 1572864, 1], Array(3).fill("device")];
   assert.deepEqual(outcomes, [
     {
-      "lost at mapAsync": recovered,
+      // The result was computed by then, and the GPU had its only copy.
+      "lost at mapAsync": ["lost", "lost", "lost", 1572864, 1],
       "lost at submit": recovered,
       "lost at popErrorScope": recovered,
       "lost at arrayBuffer": recovered,
@@ -257,15 +258,17 @@ test("an exception at the start of a step rejects the reads too", async (t) => {
     await init({ device: "gpu" });
     const weight = new nn.Parameter(ones([3]));
     weight.sum().backward();
-    const { createBuffer } = GPUDevice.prototype;
-    GPUDevice.prototype.createBuffer = () => {
-      GPUDevice.prototype.createBuffer = createBuffer;
+    const { pushErrorScope } = GPUDevice.prototype;
+    GPUDevice.prototype.pushErrorScope = () => {
+      GPUDevice.prototype.pushErrorScope = pushErrorScope;
       throw new Error("broken");
     };
-    const outcomes = await Promise.allSettled([new optim.SGD([weight], { lr: 1 }).step(), weight.data()]);
-    return outcomes.map(({ reason }) => reason?.message);
+    const step = new optim.SGD([weight], { lr: 1 }).step();
+    const wasWithinCall = GPUDevice.prototype.pushErrorScope === pushErrorScope;
+    const outcomes = await Promise.allSettled([step, weight.data()]);
+    return [wasWithinCall, ...outcomes.map(({ reason }) => reason?.message)];
   });
-  assert.deepEqual(messages, ["broken", "broken"]);
+  assert.deepEqual(messages, [true, "broken", "broken"]);
 });
 
 test("a panic is thrown with its message, and rejects all reads", async (t) => {
