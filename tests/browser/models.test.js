@@ -8,6 +8,7 @@ import { loadModel } from "../../wasm/pkg/models.js";
 import { browse } from "./support/chromium.js";
 import {
   hubModel,
+  IS_FULL,
   NEEDS_FULL,
   NEEDS_REFERENCE,
   native,
@@ -188,8 +189,8 @@ async function checkSmolLm2(t, device, lines) {
 const shortest = () =>
   referenceLines(SMOLLM2).sort((a, b) => a.prompt_tokens.length - b.prompt_tokens.length)[0];
 
-test("SmolLM2 in 64 MiB of the CPU, twice", NEEDS_REFERENCE, (t) =>
-  checkSmolLm2(t, "cpu", [shortest(), referenceLines(SMOLLM2)[0]]),
+test(`SmolLM2 in 64 MiB of the CPU, ${IS_FULL ? "twice" : "once"}`, NEEDS_REFERENCE, (t) =>
+  checkSmolLm2(t, "cpu", IS_FULL ? [shortest(), referenceLines(SMOLLM2)[0]] : [shortest()]),
 );
 
 test("SmolLM2 in 64 MiB of WebGPU, on every prompt", { skip: NEEDS_REFERENCE.skip || NEEDS_FULL.skip }, (t) =>
