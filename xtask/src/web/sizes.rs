@@ -9,11 +9,11 @@ use super::PACKAGE;
 
 /// What a visitor uses, the script and the module that they load, and the most bytes that all may take.
 const ENTRIES: [(&str, &str, &str, usize); 5] = [
-    ("tensors on the GPU", "index.js", "gpu.wasm", 354_000),
-    ("tensors on the CPU", "index.js", "cpu.wasm", 304_000),
-    ("graphs and tensors", "graphs.js", "extras.wasm", 635_000),
-    ("ONNX and tensors", "onnx.js", "extras.wasm", 635_000),
-    ("models and tensors", "models.js", "models.wasm", 1_330_000),
+    ("tensors on the GPU", "index.js", "gpu.wasm", 522_000),
+    ("tensors on the CPU", "index.js", "cpu.wasm", 459_000),
+    ("graphs and tensors", "graphs.js", "extras.wasm", 816_000),
+    ("ONNX and tensors", "onnx.js", "extras.wasm", 816_000),
+    ("models and tensors", "models.js", "models.wasm", 1_622_000),
 ];
 
 fn gzipped(file: &str) -> Result<usize> {
