@@ -9,7 +9,7 @@ mod family;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use coracle::{
-    BlockFormat, ByteSize, Device, DeviceChoice, Tensor,
+    BlockFormat, ByteSize, Device, DeviceChoice, Tensor, compile,
     models::{self, Finetuning, Generator, LanguageModel, Sampling, Tokenizer},
     nn::Module,
     optim::{AdamW, Optimizer},
@@ -52,10 +52,14 @@ fn learn(model: &LanguageModel, text: &[u32], steps: usize) -> Result<LanguageMo
 
     let tuning = Finetuning::lora(model, 8)?;
     let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(1e-3))?;
-    for step in 1..=steps {
-        let loss = tuning.loss(&tokens, &targets)?.div(count as f64)?;
+    let mut train = compile(|inputs| {
+        let loss = tuning.loss(&inputs[0], &inputs[1])?.div(count as f64)?;
         loss.backward()?;
-        optimizer.step_and_zero_grad().wait()?;
+        Ok(vec![loss])
+    })
+    .with_state(&tuning);
+    for step in 1..=steps {
+        let loss = train.step(&mut optimizer, &[&tokens, &targets]).wait()?.remove(0);
         eprintln!("step {step}: loss {:.3}", loss.item::<f32>().wait()?);
     }
     Ok(tuning.model()?)
