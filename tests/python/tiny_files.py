@@ -274,6 +274,7 @@ def lora_forms() -> Iterator[Json]:
             {"target_modules": [], "target_parameters": ["c_proj.weight"]},
         ),
         ("tying", "llama3", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("tying_unheeded", "gpt2", {"target_modules": ["wte"], "ensure_weight_tying": True}),
     ]
     for name, model, keys in cases:
         files = adapter(model, LoraConfig(**usual | keys), {})
@@ -320,6 +321,8 @@ def other_adapters() -> Iterator[Json]:
     for name, config, edits in cases:
         files = adapter("llama_biases", config, edits)
         yield record(f"adapter::{name}", "llama_biases", files, logits)
+    files = adapter("llama3", peft.LNTuningConfig(target_modules=["norm", "embed_tokens"]), {})
+    yield record("adapter::norms_tied", "llama3", files, logits)
 
 
 def embedder(pooling: Json, *more: str) -> Json:

@@ -271,6 +271,8 @@ fn adapter_settings_are_refused_by_name() -> Outcome {
         ("adalora", "lora_alpha", json!(0), "lora_alpha"),
         ("vera", "r", json!(4), "vera_A"),
         ("miss", "init_weights", json!("bat"), "bat"),
+        ("miss", "r", json!(100_000), "at most"),
+        ("alora", "alora_invocation_tokens", json!("<go>"), "alora_invocation_tokens"),
         ("loha", "r", json!(2), "hada_w1_b"),
         ("lokr", "r", json!(2), "lokr_w2_b"),
         ("oft", "block_share", json!(true), "block_share"),
@@ -344,9 +346,11 @@ fn doubts_are_warnings() -> Outcome {
     let endless = llama_with(json!({ "config.json": { "eos_token_id": 7 }, GENERATION: {} }))?;
     assert_mentions(&endless.warnings()[0], &["no eos_token_id"]);
     assert_eq!(endless.end_tokens(), [0; 0]);
-    for (name, word) in
-        [("config::biases_of_others", "bias"), ("adapter::fewer_blocks_later", "layers.1")]
-    {
+    for (name, word) in [
+        ("config::biases_of_others", "bias"),
+        ("adapter::fewer_blocks_later", "layers.1"),
+        ("adapter::oft", "before PEFT 0.18"),
+    ] {
         let model = load(&Variant::named(name).write()?, &Device::cpu())?;
         assert_mentions(&model.warnings()[0], &[word]);
     }

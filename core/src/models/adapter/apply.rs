@@ -91,6 +91,12 @@ impl LanguageModel {
             self.block_devices = blocks.iter().map(|&it| self.block_devices[it].clone()).collect();
             (self.dimensions.layers, adapter.is_built_in) = (blocks.len(), true);
         }
+        // PEFT has written its version since that change.
+        if adapter.settings.has("use_cayley_neumann") && !adapter.settings.has("peft_version") {
+            let doubt = "it is from before PEFT 0.18, which changed what use_cayley_neumann computes; \
+                         it is applied as PEFT now would, so train it again";
+            self.warnings.add(&adapter.name, doubt.to_owned());
+        }
         let layout = self.layout.clone();
         adapter.unwrap_names();
         let saved: BTreeSet<_> = adapter.tensors.keys().cloned().collect();
@@ -169,7 +175,8 @@ impl Adapter {
         let mut new_ends = ends.each_ref().map(|it| self.tensors.remove(&format!("{PREFIX}{it}")));
         if layout.is_tied {
             // A copy leaves the other of the two as it was, and any other change reaches both.
-            let is_copy = [embedding, head].map(|layer| self.settings.saves_whole(layer));
+            let is_copy = [embedding, head]
+                .map(|layer| self.settings.kind == Kind::Norms || self.settings.saves_whole(layer));
             let old = places.iter().find_map(|it| weights.get(it).cloned());
             for (own, other) in [(0, 1), (1, 0)] {
                 if new_ends[own].is_some() && new_ends[other].is_none() {
@@ -213,8 +220,7 @@ impl Adapter {
         let (Some(embedding), Some(head)) = (named(&layout.embedding), named(&layout.head)) else {
             return Ok(None);
         };
-        let is_asked =
-            self.settings.has("ensure_weight_tying") && self.settings.targets(&embedding.name);
+        let is_asked = self.settings.ties_targets() && self.settings.targets(&embedding.name);
         let own = factors(embedding).map(|it| self.part(embedding, it));
         let (true, [Some(down), Some(up)]) = (is_asked && layout.is_tied, own) else {
             return Ok(None);

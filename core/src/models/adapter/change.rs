@@ -167,6 +167,14 @@ impl Change {
                 let y = change.finish(x.linear(weight, before)?, x.linear(&change.down, None)?)?;
                 after.into_iter().try_fold(y, |y, bias| y.add(bias))
             }
+            // For many tokens, the change of the weight is smaller than the tokens times the rank.
+            Self::Hadamard { pairs, scale }
+                if x.numel() * pairs[0][0].size(0)? > weight.numel() =>
+            {
+                let [first, second] =
+                    pairs.each_ref().map(|[down, up]| up.to_dtype(DType::F32)?.matmul(down));
+                x.linear(weight, bias)?.add(x.linear(&first?.mul(second?)?.mul(*scale)?, None)?)
+            }
             Self::Hadamard { pairs: [[down, up], second], scale } => {
                 // Each component of the first scales the inputs and the outputs of the second.
                 let each = through(x.mul(*scale)?.unsqueeze(-2)?.mul(down)?, second)?;

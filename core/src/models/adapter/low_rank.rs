@@ -133,11 +133,18 @@ impl Adapter {
         let ([outputs, inputs], rank) = (layer.shape(), self.settings.rank);
         let is_mini = self.settings.json["init_weights"] == "mini";
         let width = if is_mini { self.settings.count("mini_r", 1).max(1) } else { outputs };
+        if rank > inputs || !outputs.is_multiple_of(width) {
+            return Err(self.refusal(format!(
+                "its r must be at most the {inputs} inputs of {}, and its mini_r must divide the \
+                 {outputs} outputs",
+                layer.name
+            )));
+        }
         let block = self.needed(layer, MISS, &[rank, width], "r and mini_r")?;
         let down = Tensor::eye(rank, DType::F32, block.device())?;
         Ok([
             down.repeat([1, inputs.div_ceil(rank)])?.narrow(1, 0, inputs)?,
-            block.transpose(0, 1)?.repeat([outputs.div_ceil(width), 1])?.narrow(0, 0, outputs)?,
+            block.transpose(0, 1)?.repeat([outputs / width, 1])?,
         ])
     }
 }

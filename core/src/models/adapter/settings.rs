@@ -136,7 +136,7 @@ impl Settings {
         let (kind, start) = form_of(&json).map_err(refuse)?;
         let number = |key: &str, usual: f64| json.get(key).map_or(Some(usual), Value::as_f64);
         let (rank, alpha) = match kind {
-            // With any other alpha, PEFT scales by each layer's rank after pruning.
+            // With an alpha that is not positive, PEFT scales by each layer's rank after pruning.
             Kind::AdaLora => {
                 (number("init_r", 12.0), number("lora_alpha", 8.0).filter(|&it| it > 0.0))
             }
@@ -194,6 +194,16 @@ impl Settings {
     /// Whether PEFT changes this layer, other than by a copy or by single rows.
     pub(super) fn targets(&self, layer: &str) -> bool {
         self.targets_weight(layer) || self.targets_module(layer)
+    }
+
+    /// Whether `ensure_weight_tying` acts on the targets. PEFT looks for these two bare names alone.
+    pub(super) fn ties_targets(&self) -> bool {
+        let is_named = |name: &str| match &self.targets {
+            Some(Modules::Whole(pattern)) => matches(pattern, name),
+            Some(Modules::Ends(ends)) => ends.iter().any(|it| it.rsplit('.').next() == Some(name)),
+            None => false,
+        };
+        self.has("ensure_weight_tying") && (is_named("embed_tokens") || is_named("lm_head"))
     }
 
     /// Whether `target_parameters` has this layer's weight.
@@ -266,6 +276,9 @@ fn form_of(json: &Value) -> Result<(Kind, Option<Start>), String> {
     };
     if let Some((key, advice)) = UNSUPPORTED.into_iter().find(|it| is_set(&json[it.0])) {
         return refuse(key, advice);
+    }
+    if is_set(&json[invocation::KEY]) {
+        parse::<Vec<u32>>(invocation::KEY, &json[invocation::KEY])?;
     }
     if kind == Kind::Miss && json["init_weights"] == "bat" {
         return refuse("init_weights", MERGE);

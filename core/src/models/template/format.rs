@@ -47,6 +47,7 @@ pub fn with_percent(state: &State<'_, '_>, pattern: &Value, given: &Value) -> Re
             Some(conversion @ ('s' | 'r' | 'a')) => {
                 let is_escaped = pattern.is_safe() && !(value.is_safe() && conversion == 's');
                 let text = converted(&value, conversion)?;
+                state.consume_fuel(text.len() as u64 / 8)?;
                 value = if is_escaped { markup::escape(&text) } else { text }.into();
                 field = field.for_text();
             }
@@ -171,6 +172,8 @@ impl Braces<'_> {
         if let Some(conversion) = conversion.chars().next() {
             value = converted(&value, conversion)?.into();
         }
+        // A precision may cut most of it off.
+        state.consume_fuel(value.as_str().map_or(0, str::len) as u64 / 8)?;
         let shown = match self.fill(state, layout, true)?.as_str() {
             "" => text(&value)?,
             layout => Field::parse(layout)?.show(state, &value)?,

@@ -18,7 +18,7 @@ pub fn call(
     arguments: &[Value],
 ) -> Result<Value, Error> {
     if method == operators::SUBSCRIPT {
-        return operators::subscript(value, arguments);
+        return operators::subscript(state, value, arguments);
     }
     if let Some(text) = value.as_str() {
         if method == "format" {

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use minijinja::{AutoEscape, Environment, Error, Expression, State, Value};
+use minijinja::{AutoEscape, Environment, Error, Expression, State, Value, value::ValueKind};
 
 use super::{format, invalid, markup, printing::text};
 
@@ -62,11 +62,15 @@ fn remainder(state: &State<'_, '_>, a: &Value, b: &Value) -> Result<Value, Error
 }
 
 /// Each part of the subscript is a list, which is empty if a slice leaves that part out.
-pub fn subscript(value: &Value, parts: &[Value]) -> Result<Value, Error> {
+pub fn subscript(state: &State<'_, '_>, value: &Value, parts: &[Value]) -> Result<Value, Error> {
     let part = |at: usize| {
         let given = parts.get(at).and_then(|it| it.try_iter().ok()?.next());
         given.unwrap_or(Value::from(()))
     };
+    // A range or another lazy list is walked from its start.
+    if value.kind() == ValueKind::Iterable {
+        state.consume_fuel(value.len().unwrap_or_default() as u64 / 2)?;
+    }
     let result = match parts {
         [_] => value.get_item(&part(0))?,
         _ => usual(&SLICE, &[value, &part(0), &part(1), &part(2)])?,
