@@ -3,7 +3,7 @@
 //!     cargo run --release --example custom_op [auto|cpu|gpu|gpu:N]
 
 use coracle::{
-    CustomGradient, CustomOp, DType, Device, DeviceOptions, Reduction, Result, Tensor,
+    CustomGradient, CustomOp, DType, Device, DeviceOptions, Reduction, Result, Tensor, compile,
     nn::Parameter,
     optim::{Adam, Optimizer},
 };
@@ -44,9 +44,12 @@ fn main() -> Result<()> {
 
     let a = Parameter::new(Tensor::from_slice(&[1f32, 1.], [2], &device)?)?;
     let mut optimizer = Optimizer::new(vec![a.clone()], Adam::new(0.02))?;
-    for _ in 0..150 {
+    let mut train = compile(|_| {
         snake.apply(&[&x, &a.tensor()])?.mse_loss(&y, Reduction::Mean)?.backward()?;
-        optimizer.step_and_zero_grad().wait()?;
+        Ok(vec![])
+    });
+    for _ in 0..150 {
+        train.step(&mut optimizer, &[]).wait()?;
     }
     let found = a.tensor().to_vec::<f32>().wait()?;
     println!("the frequencies are {hidden:?}, and it found {found:.3?}");

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use coracle::{
-    ByteSize, ByteSource, Checkpoint, Device, DeviceOptions, Reduction, Result, Tensor,
+    ByteSize, ByteSource, Checkpoint, Device, DeviceOptions, Reduction, Result, Tensor, compile,
     nn::{Layer, Linear, Module},
     optim::{Adam, Optimizer},
 };
@@ -54,10 +54,14 @@ pub async fn train(
     }
 
     let x = Tensor::linspace(-3.0, 3.0, 16, &device)?.unsqueeze(1)?;
-    for _ in 0..STEPS {
+    let mut train = compile(|_| {
         let loss = network.forward(&x)?.mse_loss(&x.sin()?, Reduction::Mean)?;
         loss.backward()?;
-        optimizer.step_and_zero_grad().await?;
+        Ok(vec![loss])
+    })
+    .with_state(&network);
+    for _ in 0..STEPS {
+        let loss = train.step(&mut optimizer, &[]).await?.remove(0);
         say(&format!("step {}: loss {:.5}", optimizer.steps(), loss.item::<f32>().await?));
     }
     let stats = device.stats();

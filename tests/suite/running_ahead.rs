@@ -8,7 +8,7 @@ use std::{
 use coracle::{
     DType, Device, DeviceChoice, DeviceOptions, ErrorKind, Fault, Result, Stats, Tensor, compile,
     models::{Finetuning, Generator, Sampling},
-    nn::{BatchNorm, Embedding, Layer, Linear, Module, Sequential},
+    nn::{BatchNorm, Buffer, Embedding, Layer, Linear, Module, Sequential},
     optim::{AdamW, Optimizer, Rule, Schedule, Sgd},
 };
 use coracle_native::Wait;
@@ -30,6 +30,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_training_step_is_a_replay_and_waits_for_no_loss);
     suite.add(&[Need::Gpu], a_late_error_voids_its_step_and_those_behind_it);
     suite.add(&[Need::Gpu], a_late_error_reaches_whatever_comes_next);
+    suite.add(&[Need::Gpu], a_late_error_harms_no_buffer_and_no_other_copy);
     suite.add(&[Need::Gpu], late_checks_outlast_the_loss_of_the_device);
 }
 
@@ -105,7 +106,6 @@ fn a_decode_step_is_a_replay_and_is_submitted_ahead() -> Outcome {
         generator.start(&[1, 2, 3], 14)?;
         let mut each = Vec::new();
         while !generator.is_done() {
-            device.synchronize().wait()?;
             let (before, mut token) = (device.stats(), pin!(generator.next_token()));
             // One poll takes it up to its first wait, which is for the token.
             let polled = token.as_mut().poll(&mut Context::from_waker(Waker::noop()));
@@ -121,9 +121,9 @@ fn a_decode_step_is_a_replay_and_is_submitted_ahead() -> Outcome {
             assert_eq!(built(before), built(after), "{name}");
             assert_eq!((waiting.dispatches, waiting.submits), (after.dispatches, after.submits));
             assert_eq!(dispatches(step), dispatches(&warm[0]));
-            // The position goes up, and the token comes down.
+            // The position goes up, and the token and the flag come down.
             assert_eq!(after.uploaded - before.uploaded, 4);
-            assert_eq!(after.downloaded - before.downloaded, 4);
+            assert_eq!(after.downloaded - before.downloaded, 12);
         }
     }
     Ok(())
@@ -274,6 +274,25 @@ fn a_late_error_reaches_whatever_comes_next() -> Outcome {
     for grad in model.parameters().iter().filter_map(|it| it.grad()) {
         assert_eq!(grad.abs()?.amax((), false)?.item::<f32>().wait()?, 0.);
     }
+    Ok(())
+}
+
+fn a_late_error_harms_no_buffer_and_no_other_copy() -> Outcome {
+    let device = open(gpu());
+    let table = Tensor::from_slice(&[1, 10, 100], 3, &device)?;
+    let mut pick = compile(|it| Ok(vec![table.index_select(0, &it[0])?.sum((), false)?]));
+    let total = Buffer::new(Tensor::zeros((), DType::I64, &device)?);
+    let mut add = |class| {
+        let sum = pick.call(&[&classes(class, &device)?]).wait()?.remove(0);
+        total.set(&total.tensor().add(&sum)?)?;
+        total.tensor().eval().wait().map(|()| sum)
+    };
+    let sums = [0, 1, 3, 2].map(&mut add);
+    let [Ok(_), Ok(good), Ok(_), Ok(_)] = &sums else { panic!("{sums:?}") };
+    assert_eq!(good.to(&Device::cpu())?.item::<i64>().wait()?, 121);
+    assert_refused(device.synchronize().wait(), &["index 3"]);
+    add(2)?;
+    assert_eq!(total.tensor().item::<i64>().wait()?, 112 + 121 + 211);
     Ok(())
 }
 

@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::ALL, a_window_is_written_at_a_scalar);
     suite.add_on(Setup::ALL, attention_starts_at_a_scalar);
     suite.add_on_both(inputs_are_overwritten_unless_they_are_held);
+    suite.add(&[], it_keeps_as_many_traces_as_it_is_told);
     suite.add(&[], a_position_may_be_any_tensor_and_passes_gradients);
 }
 
@@ -146,5 +147,14 @@ fn a_position_may_be_any_tensor_and_passes_gradients() -> Outcome {
     let past = base.slice_scatter_at(&part, 2, &computed.add(2)?)?;
     assert_refused(past.eval().wait(), &["index 4 is out of range", "slice_scatter_at"]);
     assert_refused(base.slice_scatter_at(&part, 2, &seen), &["0-d"]);
+    Ok(())
+}
+
+fn it_keeps_as_many_traces_as_it_is_told() -> Outcome {
+    let mut negate = compile(|it| Ok(vec![it[0].neg()?])).keeping(2);
+    for (len, compilations) in [(1, 1), (2, 2), (1, 2), (3, 3), (1, 3), (2, 4)] {
+        negate.call(&[&Tensor::arange(len, &Device::cpu())?]).wait()?;
+        assert_eq!(negate.compilations(), compilations);
+    }
     Ok(())
 }

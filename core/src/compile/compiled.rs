@@ -18,8 +18,7 @@ use crate::{
     tensor::{scope, tape::is_recording},
 };
 
-/// Past so many, the trace that was used longest ago is dropped.
-const MAX_RECORDINGS: usize = 64;
+const USUAL_TRACES: usize = 64;
 
 /// A function that is traced at its first call, and replayed by later ones.
 pub struct Compiled<F> {
@@ -27,6 +26,7 @@ pub struct Compiled<F> {
     cells: Cells,
     /// The last was used last.
     recordings: Vec<(Signature, Recording)>,
+    most_traces: usize,
     compilations: usize,
     compile_time: Duration,
 }
@@ -63,7 +63,14 @@ pub struct Compiled<F> {
 /// ```
 pub fn compile<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>>(function: F) -> Compiled<F> {
     let (cells, recordings, compile_time) = Default::default();
-    Compiled { function, cells, recordings, compilations: 0, compile_time }
+    Compiled {
+        function,
+        cells,
+        recordings,
+        most_traces: USUAL_TRACES,
+        compilations: 0,
+        compile_time,
+    }
 }
 
 impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
@@ -74,6 +81,13 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
         self.cells.add(module);
         self.recordings.clear();
         self
+    }
+
+    /// Has it keep so many traces, in place of 64, and at least one. Past that, the one that was used
+    /// longest ago is dropped.
+    #[must_use]
+    pub fn keeping(self, traces: usize) -> Self {
+        Self { most_traces: traces.max(1), ..self }
     }
 
     /// Runs the function. No gradient flows through its results, so call `backward` within it.
@@ -148,9 +162,7 @@ impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>>> Compiled<F> {
                 recording
             }
         };
-        if self.recordings.len() == MAX_RECORDINGS {
-            self.recordings.remove(0);
-        }
+        self.recordings.drain(..(self.recordings.len() + 1).saturating_sub(self.most_traces));
         self.recordings.push((signature, recording));
         let (_, recording) = &self.recordings[self.recordings.len() - 1];
         let outcome = recording.run(inputs, scalars, &mut state).await;

@@ -187,6 +187,7 @@ impl Recording {
         if self.must_settle() {
             self.device.settle().await?;
         }
+        self.device.tell()?;
         state.device = Some(self.device.clone());
         let (versions, feeds) = atomically(|| (self.versions(state), self.feeds(&inputs, state)));
         let mut feeds = feeds?;

@@ -54,7 +54,9 @@ pub(super) struct Signature {
     parameters: Vec<(Parameter, bool, bool)>,
     rules: Option<Vec<Rule>>,
     modes: Vec<bool>,
-    settings: (bool, DType, Option<(Device, MatmulPrecision)>),
+    settings: (bool, DType),
+    /// With the largest operand of a kernel that cannot be split, which follows the budget.
+    device: Option<(Device, MatmulPrecision, u64)>,
 }
 
 /// Whether these are indices that the host can check.
@@ -115,11 +117,11 @@ impl<'a> State<'a> {
                 .collect(),
             rules: self.optimizer.as_ref().map(|it| it.settings().0),
             modes: self.modes.iter().map(Mode::is_training).collect(),
-            settings: (
-                is_recording(),
-                of_product(DType::F32),
-                self.device.as_ref().map(|it| (it.clone(), it.matmul_precision())),
-            ),
+            settings: (is_recording(), of_product(DType::F32)),
+            device: self
+                .device
+                .as_ref()
+                .map(|it| (it.clone(), it.matmul_precision(), it.target().max_whole_bytes)),
         }
     }
 

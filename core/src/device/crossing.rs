@@ -72,7 +72,9 @@ async fn copy(source: &Arc<Node>, from: &Device, to: &Device) -> Result<Value> {
     from.submit(|engine| Box::pin(async move { engine.perform(Work::Eval(&[&root])).await }))
         .await?;
     if source.doubt.is_some() {
-        from.settle().await?;
+        from.await_verdicts().await?;
+        // Its readers get the error from the copy. That of another call is left for the next read.
+        source.check_doubt().inspect_err(|_| _ = from.tell())?;
     }
     let (value, mut shards) = (source.evaluated()?, Vec::new());
     for shard in &value.shards {

@@ -1,7 +1,7 @@
 //! Bad indices that a GPU finds after the compiled call that had them has returned.
 //!
-//! Such a call takes the device's *flag*, a tensor of two words, and gives the next one. The first bad
-//! index puts the code of its check and itself there, and from then on no call changes a cell. A read
+//! Such a call takes the device's *flag*, a tensor of two words, and gives the next one. The first check
+//! that fails puts its code and a bad index there, and from then on no call changes a cell. A read
 //! takes the latest flag along, and so gives a *verdict* on all calls up to that.
 
 use std::{
@@ -26,9 +26,19 @@ pub(crate) struct Verdict {
     outcome: Arc<OnceLock<Result<()>>>,
 }
 
+impl PartialEq for Verdict {
+    fn eq(&self, other: &Self) -> bool {
+        self.number == other.number
+    }
+}
+
 impl Verdict {
     pub fn outcome(&self) -> Option<&Result<()>> {
         self.outcome.get()
+    }
+
+    pub fn has_passed(&self) -> bool {
+        matches!(self.outcome(), Some(Ok(())))
     }
 
     pub fn has_failed(&self) -> bool {
@@ -39,7 +49,7 @@ impl Verdict {
     /// the latest stands for all.
     pub fn gravest<'a>(nodes: impl Iterator<Item = &'a Node>) -> Option<Self> {
         let doubts = nodes.filter_map(|node| node.doubt.as_ref());
-        let doubts = doubts.filter(|it| !matches!(it.outcome(), Some(Ok(()))));
+        let doubts = doubts.filter(|it| !it.has_passed());
         doubts.max_by_key(|it| (it.has_failed(), it.number)).cloned()
     }
 }
@@ -64,6 +74,8 @@ pub(super) struct Ledger {
     flag: Option<Arc<Node>>,
     /// Oldest first.
     open: VecDeque<OpenCall>,
+    /// A bad index that was found, and that the user has not heard of.
+    untold: Option<Error>,
     #[cfg(feature = "compile")]
     codes_used: u32,
 }
@@ -75,17 +87,17 @@ impl Ledger {
         self.flag = None;
     }
 
-    fn judge(&mut self, last: &Verdict, [code, index]: [u32; 2]) -> Result<()> {
+    fn judge(&mut self, last: &Verdict, [code, index]: [u32; 2]) {
         while let Some(call) = self.open.front().filter(|_| last.outcome().is_none()) {
             if let Some(lookup) = call.lookup(code) {
                 let error = Error::bad_index(index.cast_signed(), lookup.1).blaming([lookup]);
                 self.fail(&error);
-                return Err(error);
+                self.untold.get_or_insert(error);
+                return;
             }
             let _ = call.verdict.outcome.set(Ok(()));
             self.open.pop_front();
         }
-        Ok(())
     }
 }
 
@@ -103,11 +115,15 @@ impl Device {
         Some(Question { last: ledger.open.back()?.verdict.clone(), flag: ledger.flag.clone()? })
     }
 
-    /// Takes the bytes of the flag. It returns a bad index, unless another read has done so.
-    pub(super) fn answer(&self, question: &Question, flag: &[u8]) -> Result<()> {
-        atomically(|| {
-            lock(&self.0.ledger).judge(&question.last, bytemuck::pod_read_unaligned(flag))
-        })
+    /// Takes the bytes of the flag.
+    pub(super) fn answer(&self, question: &Question, flag: &[u8]) {
+        let flag = bytemuck::pod_read_unaligned(flag);
+        atomically(|| lock(&self.0.ledger).judge(&question.last, flag));
+    }
+
+    /// Returns a bad index that was found, once. Only call it where the error reaches the user.
+    pub(crate) fn tell(&self) -> Result<()> {
+        lock(&self.0.ledger).untold.take().map_or(Ok(()), Err)
     }
 
     /// For a flag that went down with the device, and with it what the open calls computed.
@@ -118,8 +134,13 @@ impl Device {
     }
 
     /// Waits for the verdict on every call so far.
-    pub(crate) async fn settle(&self) -> Result<()> {
+    pub(super) async fn await_verdicts(&self) -> Result<()> {
         if self.question().is_some() { self.download(&[]).await.map(drop) } else { Ok(()) }
+    }
+
+    /// Does that, and [tells](Self::tell) of a bad index.
+    pub(crate) async fn settle(&self) -> Result<()> {
+        self.await_verdicts().await.and_then(|()| self.tell())
     }
 }
 

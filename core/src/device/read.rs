@@ -42,11 +42,11 @@ impl Device {
         match bytes.await {
             Ok(bytes) => self.answer(question, &bytes),
             Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) => {
-                self.give_up(question, &error);
-                Ok(())
+                self.give_up(question, &error)
             }
-            Err(error) => Err(error),
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 }
 
@@ -73,7 +73,8 @@ impl Read {
             && let Ok(mut data) = delivery.arrival().await
         {
             let flag = data.split_off(shards.iter().map(|it| it.bytes as usize).sum());
-            return question.map_or(Ok(()), |it| device.answer(&it, &flag)).map(|()| data);
+            question.iter().for_each(|it| device.answer(it, &flag));
+            return Ok(data);
         }
         if let Some(question) = question {
             device.ask_in_turn(&question).await?;

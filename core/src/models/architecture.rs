@@ -10,6 +10,9 @@ use crate::{Result, Shareable, Tensor};
 /// layers. Once it is [registered](super::register), [`LanguageModel`](super::LanguageModel) loads
 /// it, and it generates, pages, spreads over devices, runs quantised, takes adapters and trains.
 ///
+/// The decode step is [compiled](crate::compile) with no state. So `embed`, `block` and `logits` must be
+/// pure functions of their tensors, whose layers come from [`Weights`], and cannot read a tensor.
+///
 /// `examples/olmo` in the repository is a whole one.
 pub trait Architecture: Shareable + Sized + 'static {
     /// The settings of config.json. An adapter may change `vocab_size` and `num_hidden_layers`.

@@ -8,6 +8,9 @@ use std::{
 use super::{KvCache, Pass, architecture::Network};
 use crate::{Compiled, Device, Result, Scalar, Shareable, Tensor, compile};
 
+/// Each size of cache and of batch has one. Caches only grow, and a paged program is large.
+const MAX_TRACES: usize = 8;
+
 pub(super) trait Function: FnMut(&[Tensor]) -> Result<Vec<Tensor>> + Shareable {}
 impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>> + Shareable> Function for F {}
 
@@ -49,7 +52,8 @@ impl Decoder {
         let known = self.idle().pop();
         let mut step = known.unwrap_or_else(|| {
             let network = self.network.clone();
-            compile(Box::new(move |inputs: &[Tensor]| trace(&*network, inputs)))
+            let step: Boxed = compile(Box::new(move |inputs: &[Tensor]| trace(&*network, inputs)));
+            step.keeping(MAX_TRACES)
         });
         let results = step.call_with(inputs, &lengths).await;
         self.idle().push(step);

@@ -11,7 +11,7 @@ use std::sync::{
 use crate::{
     DType, Result, Tensor,
     base::{atomically, lock, require},
-    device::{Deferred, Node},
+    device::{Deferred, Node, Verdict},
     tensor::{autograd::gather, scope},
 };
 
@@ -155,8 +155,23 @@ pub struct Buffer(Arc<Mutex<Values>>);
 #[derive(Debug)]
 struct Values {
     latest: Tensor,
-    /// The last one that is known to compute.
-    sound: Tensor,
+    /// Those to go back to, oldest first. They were computed, but all after the first come of compiled
+    /// calls that may yet turn out void.
+    earlier: Vec<Tensor>,
+}
+
+impl Values {
+    fn roll_back(&mut self) {
+        let sound = self.earlier.iter().rfind(|it| it.node().check_doubt().is_ok());
+        self.latest = sound.unwrap_or(&self.earlier[0]).clone();
+    }
+
+    fn remember(&mut self, value: Tensor) {
+        self.earlier.pop_if(|last| last.node().doubt == value.node().doubt);
+        self.earlier.push(value);
+        let is_certain = |it: &Tensor| it.node().doubt.as_ref().is_none_or(Verdict::has_passed);
+        self.earlier.drain(..self.earlier.iter().rposition(is_certain).unwrap_or(0));
+    }
 }
 
 impl Deferred for Weak<Mutex<Values>> {
@@ -170,8 +185,7 @@ impl Deferred for Weak<Mutex<Values>> {
 
     fn roll_back(&self) {
         if let Some(values) = self.upgrade() {
-            let mut values = lock(&values);
-            values.latest = values.sound.clone();
+            lock(&values).roll_back();
         }
     }
 }
@@ -179,7 +193,7 @@ impl Deferred for Weak<Mutex<Values>> {
 impl Buffer {
     /// Starts from this value.
     pub fn new(value: Tensor) -> Self {
-        Self(Arc::new(Mutex::new(Values { latest: value.detach(), sound: value.detach() })))
+        Self(Arc::new(Mutex::new(Values { latest: value.detach(), earlier: vec![value.detach()] })))
     }
 
     /// Its value.
@@ -188,7 +202,11 @@ impl Buffer {
     }
 
     pub(crate) fn latest(&self) -> Tensor {
-        lock(&self.0).latest.clone()
+        let mut values = lock(&self.0);
+        if values.latest.node().check_doubt().is_err() {
+            values.roll_back();
+        }
+        values.latest.clone()
     }
 
     /// For a value that is known to fit, and that no eval need take along.
@@ -213,8 +231,8 @@ impl Buffer {
         atomically(|| {
             let mut values = lock(&cell.0);
             let before = std::mem::replace(&mut values.latest, value.clone());
-            if before.node().value().is_some() {
-                values.sound = before;
+            if before.node().is_ready() {
+                values.remember(before);
             }
         });
         scope::defer(value.device(), Arc::downgrade(&cell.0));

@@ -36,6 +36,7 @@ impl Reading {
         let Self { tensor, read } = self;
         if let Some(read) = read {
             let data = read.finish().await?;
+            tensor.device().tell()?;
             return tensor.node().check_doubt().map(|()| data);
         }
         let bytes = tensor.dtype().bytes(tensor.numel());

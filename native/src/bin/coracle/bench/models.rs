@@ -165,8 +165,8 @@ impl Report<'_> {
             let after = self.device.stats();
             whole.push(busy.saturating_sub(after.submit_time - before.submit_time).as_secs_f64());
             recording.push((after.recording_time - before.recording_time).as_secs_f64());
-            self.device.synchronize().wait()?;
         }
+        self.device.synchronize().wait()?;
         Ok([whole, recording].map(|it| 1e6 * median(it)))
     }
 }
