@@ -96,7 +96,8 @@ fn warm_steps(tiny: &Tiny, setup: Setup) -> Outcome {
     let one_layer = run(&shallow, 4)?;
     let per_layer = (stats[100].dispatches - stats[99].dispatches)
         - (one_layer[2].1.dispatches - one_layer[1].1.dispatches);
-    assert!(per_layer <= 12, "a layer takes {per_layer} dispatches");
+    let most = if tiny.name == "llama3" { 10 } else { 12 };
+    assert!(per_layer <= most, "a layer takes {per_layer} dispatches");
     Ok(())
 }
 

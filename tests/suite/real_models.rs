@@ -44,7 +44,8 @@ fn first_line(model: &str) -> Outcome<Value> {
     Ok(lines()?.into_iter().find(|line| line["model"] == model).ok_or("no line has the model")?)
 }
 
-/// Checks a line, and returns the counts before and after its last step.
+/// Checks a line, and returns the counts before and after its last step but one. On a GPU the last
+/// has been run ahead.
 fn reproduce(line: &Value, device: &Device) -> Outcome<[Stats; 2]> {
     let text = |key: &str| line[key].as_str().unwrap_or_default();
     let folder = Hub::from_env().open(text("model"))?;
@@ -58,7 +59,7 @@ fn reproduce(line: &Value, device: &Device) -> Outcome<[Stats; 2]> {
     assert_eq!(model.warnings(), [""; 0]);
     let steps = steps(&mut greedy(&model), &prompt, 16)?;
     assert_eq!(json!(tokens_of(&steps)), line["tokens"], "{}", text("model"));
-    Ok([2, 1].map(|back| steps[steps.len() - back].1))
+    Ok([3, 2].map(|back| steps[steps.len() - back].1))
 }
 
 fn every_line(options: DeviceOptions) -> Outcome {

@@ -34,7 +34,6 @@ const FIRST_STAGES: &[Stage] = &[
 const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];
 
 const STAGES: &[Stage] = &[
-    ("subgroups", Checks::other_subgroup_widths),
     ("amd", |_| match cross::CAN_EMULATE {
         true => run(&mut amd_stats()?),
         false => skipped::note("the stage amd", cross::NEEDS_EMULATION),
@@ -42,11 +41,12 @@ const STAGES: &[Stage] = &[
     ("examples", |checks| {
         examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))
     }),
-    ("older-driver", Checks::older_drivers),
     ("conformance", Checks::conformance),
 ];
 
 const SLOW_STAGES: &[Stage] = &[
+    ("subgroups", Checks::other_subgroup_widths),
+    ("older-driver", Checks::older_drivers),
     ("macos-windows", |_| cross::check_other_systems()),
     ("ppc64le", cross::test_on_power),
     ("sizes", |_| web::build(web::Build::Small).and_then(|()| web::check_sizes())),

@@ -263,8 +263,11 @@ impl Tensor {
             self.shape()
         );
         let halves = self.unflatten(-1, [2, cos.size(-1)?])?;
-        let signs = Self::arange(2, &self.0.device)?.mul(2)?.sub(1)?.unsqueeze(1)?;
-        let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?.mul(signs)?;
-        halves.mul(cos.unsqueeze(-2)?)?.add(crossed)?.flatten(-2, -1)
+        // It has the whole shape, and so is computed within the one kernel.
+        let is_second = Self::positions(halves.shape(), self.ndim() - 1, &self.0.device)?.eq(1)?;
+        let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?;
+        let turned =
+            halves.mul(cos.unsqueeze(-2)?)?.add(is_second.where_cond(&crossed, crossed.neg()?)?)?;
+        turned.flatten(-2, -1)
     }
 }
