@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use super::Site;
 use crate::ByteSize;
@@ -11,7 +11,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A failure. Its message names the cause and, where there is one, the remedy.
 // One pointer, since nearly every line of an op can return it.
 #[derive(Clone)]
-pub struct Error(Box<Failure>);
+pub struct Error(Arc<Failure>);
 
 #[derive(Clone)]
 struct Failure {
@@ -135,7 +135,7 @@ pub enum ErrorKind {
 impl From<ErrorKind> for Error {
     #[cold]
     fn from(kind: ErrorKind) -> Self {
-        Self(Box::new(Failure { kind, suspects: Vec::new() }))
+        Self(Arc::new(Failure { kind, suspects: Vec::new() }))
     }
 }
 
@@ -177,7 +177,7 @@ impl Error {
             ErrorKind::Data(_) => 1,
             _ => return self,
         };
-        let suspects = &mut self.0.suspects;
+        let suspects = &mut Arc::make_mut(&mut self.0).suspects;
         for (site, _) in lookups.into_iter().filter(|it| it.1 == rows) {
             // A backward pass checks again what the forward one did.
             let is_new = !suspects.contains(&site) && (site.has_location() || suspects.is_empty());

@@ -2,12 +2,11 @@
 
 use std::{fmt, time::Duration};
 
-use rustc_hash::FxHashSet;
 use web_time::Instant;
 
 use super::{
     draft::Draft,
-    recording::{OP, Recording, exclusive},
+    recording::{OP, Recording},
     state::{Cells, Signature, State},
 };
 use crate::{
@@ -191,8 +190,7 @@ fn prepared(given: Vec<Tensor>) -> Result<Vec<Tensor>> {
         OP,
         "no gradient flows back to its inputs; detach them, or take the gradient within the function"
     );
-    let mut seen = FxHashSet::default();
-    given.into_iter().map(|it| exclusive(it.detach(), &mut seen)).collect()
+    given.into_iter().map(|it| it.with_step(None).contiguous()).collect()
 }
 
 impl<F> Compiled<F> {

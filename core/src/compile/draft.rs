@@ -12,7 +12,7 @@ use super::{
 use crate::{
     DType, Device, Error, Result, Tensor,
     base::require,
-    device::{Node, NodeView, Template},
+    device::{NodeView, Template},
     optim::{Optimizer, Terms},
     tensor::{
         HostCheck,
@@ -184,20 +184,22 @@ impl Draft {
         let roots: Vec<_> = values.iter().filter(|it| it.numel() > 0).map(|it| it.node()).collect();
         let outside = Template::surroundings(OP, &roots, self.scope.start.node)?;
         device.eval(&outside.iter().collect::<Vec<_>>()).await?;
+        // A call does not look at its constants, so none may be in doubt.
+        if outside.iter().any(|it| it.doubt.is_some()) {
+            device.settle().await?;
+        }
         let stand_ins = self.stand_ins.iter().filter(|it| it.0.numel() > 0);
         let nodes = stand_ins.clone().map(|it| it.0.node().clone()).collect();
         let (replay, lowered) =
             device.lower(roots.iter().map(|&it| it.clone()).collect(), nodes).await?;
 
         let sources: FxHashMap<_, _> =
-            stand_ins.map(|(it, source)| (it.node().id, source.clone())).collect();
+            stand_ins.map(|(it, source)| (it.node().id, *source)).collect();
         let places: FxHashMap<u64, usize> = lowered.results.iter().copied().zip(0..).collect();
         let mut results = vec![(DType::F32, 0); places.len()];
         roots.iter().for_each(|root| results[places[&root.id]] = (root.dtype, root.len));
         let form =
             |it: &Tensor| (places.get(&it.node().id).copied(), it.layout().clone(), it.dtype());
-        let source =
-            |node: Arc<Node>| sources.get(&node.id).cloned().unwrap_or(Source::Constant(node));
         let variables = lowered.first_arguments.iter().flat_map(|&(id, first)| {
             let own = self.variables.get(&id).into_iter().flatten();
             own.map(move |&(argument, variable)| (first + argument, variable))
@@ -224,7 +226,8 @@ impl Draft {
             outputs: self.outputs.iter().map(output).collect(),
             results,
             variables: variables.collect(),
-            sources: lowered.inputs.into_iter().map(source).collect(),
+            sources: lowered.inputs.iter().map(|id| sources[id]).collect(),
+            constants: lowered.constants,
             arguments: lowered.arguments,
             draws: self.scope.keys.len(),
             updated: self.updated.into(),

@@ -27,13 +27,11 @@ const MAX_OPEN_CALLS: usize = 64;
 /// for a buffer as small as a running mean, which changes early in a run.
 const MIN_BYTES_IN_PLACE: u64 = 32 * KIB;
 
-/// Where an input of the program comes from.
-#[derive(Clone)]
+/// Where an input that each call gives comes from.
+#[derive(Clone, Copy)]
 pub(super) enum Source {
     Input(usize),
     Cell(Slot),
-    /// A tensor that the function found elsewhere, or made from the host's data.
-    Constant(Arc<Node>),
 }
 
 /// An argument of the program that each replay sets afresh.
@@ -63,6 +61,8 @@ pub(super) struct Recording {
     pub replay: Arc<Replay>,
     pub device: Device,
     pub sources: Vec<Source>,
+    /// The ids of the nodes that the function found elsewhere, or made from the host's data.
+    pub constants: FxHashSet<u64>,
     pub outputs: Vec<Output>,
     /// The dtype and length of each of the program's results.
     pub results: Vec<(DType, usize)>,
@@ -77,30 +77,22 @@ pub(super) struct Recording {
     pub lookups: Option<Lookups>,
 }
 
-/// Dense, and in a node that no other input of the program is.
-pub(super) fn exclusive(value: Tensor, seen: &mut FxHashSet<u64>) -> Result<Tensor> {
-    let dense = value.contiguous()?;
-    if seen.insert(dense.node().id) { Ok(dense) } else { dense.copy() }
-}
-
 impl Recording {
+    /// Each is dense, and in a node that no other input of the program is.
     fn feeds(&self, inputs: &[Tensor], state: &State<'_>) -> Result<Vec<Feed>> {
         let mut seen = FxHashSet::with_capacity_and_hasher(self.sources.len(), Default::default());
-        seen.extend(inputs.iter().map(|it| it.node().id));
         let mut feeds = Vec::with_capacity(self.sources.len());
         for source in &self.sources {
-            let (node, may_be_computed) = match source {
-                Source::Input(at) => (inputs[*at].node().clone(), !is_on_host(&inputs[*at])),
-                Source::Constant(node) if seen.insert(node.id) => (node.clone(), false),
-                Source::Constant(node) => {
-                    let whole =
-                        Tensor::showing(node.clone(), Layout::dense(&[node.len]), &self.device);
-                    (whole.copy()?.node().clone(), false)
-                }
+            let (mut node, may_be_computed) = match *source {
+                Source::Input(at) => (inputs[at].node().clone(), !is_on_host(&inputs[at])),
                 Source::Cell(slot) => {
-                    (exclusive(self.value_of(*slot, state)?, &mut seen)?.node().clone(), true)
+                    (self.value_of(slot, state)?.contiguous()?.node().clone(), true)
                 }
             };
+            if self.constants.contains(&node.id) || !seen.insert(node.id) {
+                let whole = Tensor::showing(node.clone(), Layout::dense(&[node.len]), &self.device);
+                node = whole.copy()?.node().clone();
+            }
             feeds.push(Feed { is_spent: self.may_overwrite(source, &node), node, may_be_computed });
         }
         Ok(feeds)
@@ -127,7 +119,7 @@ impl Recording {
             Source::Cell(Slot::Gradient(_) | Slot::Buffer(_)) => {
                 !self.replay.may_fail && is_large()
             }
-            Source::Cell(Slot::Flag) | Source::Constant(_) => false,
+            Source::Cell(Slot::Flag) => false,
         }
     }
 
@@ -175,7 +167,7 @@ impl Recording {
         }
     }
 
-    /// The inputs are [`exclusive`]. If it fails before it has begun to overwrite the cells, they are
+    /// The inputs are dense. If it fails before it has begun to overwrite the cells, they are
     /// left as they were.
     pub async fn run(
         &self,

@@ -99,7 +99,8 @@ impl Engine {
         };
         let (job, last_used) = entry.get_mut();
         *last_used = self.evals;
-        run(job, &mut trace, &mut self.runner).await.map_err(|it| it.blaming(trace.lookups()))?;
+        let outcome = run(job, |at| &trace.nodes[at], &mut trace.operands, &mut self.runner).await;
+        outcome.map_err(|it| it.blaming(trace.lookups()))?;
         self.counts.dispatches += job.compiled.dispatches;
         if self.counts.programs_built > built_before {
             self.forget_old_programs();

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Node, Trace};
+use super::Node;
 use crate::{
-    ByteSize, Error, ErrorKind, Result,
+    ByteSize, Error, ErrorKind, Result, Shareable,
     base::MIB,
     compiler::{Linkage, Needs, Outcome, Planned, compile},
-    executor::{Compiled, Runner},
-    ir::graph::{Graph, NodeId},
+    executor::{Compiled, Operands, Runner},
+    ir::graph::{Graph, NodeId, Origin},
     storage::{Cuts, Value},
 };
 
@@ -23,12 +23,29 @@ pub(super) struct Job {
 impl Job {
     fn new(Planned { program, plan, linkage }: Planned, graph: &Graph, room: u64) -> Self {
         let compiled = Compiled::new(program, plan);
-        let inputs: Vec<_> =
-            (0..graph.nodes.len()).filter(|&it| graph.nodes[it].op().is_none()).collect();
+        let mut inputs = vec![0; graph.nodes.len()];
+        for (at, node) in graph.nodes.iter().enumerate() {
+            if let Origin::Input(input, _) = node.origin {
+                inputs[input.index] = at;
+            }
+        }
         let overwritten = (0..compiled.overwrites.len()).filter(|&it| compiled.overwrites[it]);
         let spent =
             overwritten.filter_map(|it| Some(inputs[compiled.program.input(it)?.index])).collect();
         Self { compiled, linkage, spent, room }
+    }
+
+    /// The most that a run claims which is given only its first so many inputs, if it can be.
+    #[cfg(feature = "compile")]
+    pub fn bytes_of_partial_run(&self, inputs: usize) -> Option<u64> {
+        let Compiled { program, plan, .. } = &self.compiled;
+        let is_claimed = |&buffer: &usize| {
+            plan.places[buffer] == crate::ir::plan::Place::Resident
+                && program.input(buffer).is_none_or(|it| it.index < inputs)
+        };
+        let own = (0..plan.places.len()).filter(is_claimed).map(|it| program.buffers[it].bytes);
+        (!plan.is_paged && self.linkage.recuts.is_empty())
+            .then(|| own.chain(plan.slots.iter().copied()).sum())
     }
 
     pub fn suits(&self, room: u64, arguments: &[u32]) -> bool {
@@ -43,30 +60,35 @@ impl Job {
     }
 }
 
-/// Runs a job, and stores its results in the nodes of the trace.
-pub(super) async fn run(job: &mut Job, trace: &mut Trace, runner: &mut Runner) -> Result<()> {
+/// Runs a job, and stores its results. `node_at` gives the nodes of its graph's inputs and results.
+pub(super) async fn run<'a>(
+    job: &mut Job,
+    node_at: impl Fn(NodeId) -> &'a Arc<Node> + Shareable,
+    operands: &mut Operands,
+    runner: &mut Runner,
+) -> Result<()> {
     for (node, input, cuts) in &job.linkage.recuts {
-        trace.operands.inputs[input.index] = recut(&trace.nodes[*node], cuts, runner).await?;
+        operands.inputs[input.index] = recut(node_at(*node), cuts, runner).await?;
     }
-    let run = runner.run(&mut job.compiled, &trace.operands, || trace.give_up(&job.spent)).await?;
+    // If the run fails, nothing computes on what is left of the inputs that it overwrites.
+    let give_up = || {
+        let reason = "a run failed while it updated it in place; resume from a checkpoint";
+        let error = Error::from(ErrorKind::Lost(reason.into()));
+        job.spent.iter().for_each(|&node| node_at(node).set_error(error.clone()));
+    };
+    let run = runner.run(&mut job.compiled, operands, give_up).await?;
     for (node, cuts, outcomes) in &job.linkage.results {
-        let Node { dtype, len, .. } = *trace.nodes[*node];
+        let Node { dtype, len, .. } = **node_at(*node);
         let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
             Outcome::Buffer(it) => runner.result(&run, it, dtype.bytes(cuts.range(at).len())),
             Outcome::Moved(input) => {
-                let shard = trace.operands.inputs[input.index].shards[input.shard].clone();
+                let shard = operands.inputs[input.index].shards[input.shard].clone();
                 shard.set_user_pin(false);
                 shard
             }
         };
         let shards = outcomes.iter().enumerate().map(shard).collect();
-        trace.nodes[*node].set_value(Value {
-            dtype,
-            len,
-            source: None,
-            cuts: cuts.clone(),
-            shards,
-        });
+        node_at(*node).set_value(Value { dtype, len, source: None, cuts: cuts.clone(), shards });
     }
     Ok(())
 }

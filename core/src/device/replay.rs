@@ -33,23 +33,40 @@ const MAX_JOBS: usize = 4;
 /// All of an input that a program depends on.
 type Form = (Input, Cuts, bool);
 
+/// A job, and what it is good for.
+struct Known {
+    job: Job,
+    forms: Vec<Form>,
+    /// Those before it was made.
+    recoveries: u64,
+    /// What a partial run of it claims, if it can have one.
+    partial_bytes: Option<u64>,
+    /// Those of the device when it last ran. While there is no other, its constants lie where they did.
+    evictions: Option<u64>,
+}
+
 pub(crate) struct Replay {
     graph: Mutex<Graph>,
+    /// Those that a call gives, and then the constants.
     inputs: Vec<NodeId>,
-    results: Vec<NodeId>,
+    constants: Vec<Arc<Node>>,
+    /// For a node of the graph that is an input or a result, its place among those.
+    places: Vec<usize>,
     /// Those whose bad index fails a run halfway.
     lookups: Vec<(Site, usize)>,
     /// Its data can make a run fail halfway.
     pub may_fail: bool,
-    /// Each with the forms of its inputs, and the recoveries before it. The last was used last.
-    jobs: Mutex<Vec<(Vec<Form>, u64, Job)>>,
+    /// The last was used last.
+    jobs: Mutex<Vec<Known>>,
     compile_time: Mutex<Duration>,
 }
 
 /// What tracing leaves besides a [`Replay`].
 pub(crate) struct Lowered {
-    /// In the order in which a call gives them.
-    pub inputs: Vec<Arc<Node>>,
+    /// The ids of the stand-ins that it uses, in the order in which a call gives their nodes.
+    pub inputs: Vec<u64>,
+    /// Those of its other inputs. A call must give none of them.
+    pub constants: FxHashSet<u64>,
     pub results: Vec<u64>,
     pub arguments: Vec<u32>,
     /// For each computed node, its id and the place of its first argument.
@@ -150,16 +167,45 @@ impl Replay {
                 }
             }
         }
+        let stand_ins: FxHashSet<u64> = stand_ins.iter().map(|it| it.id).collect();
+        let (given, constants): (Vec<_>, Vec<_>) =
+            inputs.into_iter().partition(|&at| stand_ins.contains(&nodes[at].id));
         let lowered = Lowered {
-            inputs: inputs.iter().map(|&at| nodes[at].clone()).collect(),
+            inputs: given.iter().map(|&at| nodes[at].id).collect(),
+            constants: constants.iter().map(|&at| nodes[at].id).collect(),
             results: results.iter().map(|&at| nodes[at].id).collect(),
             arguments,
             first_arguments,
         };
-        let (jobs, compile_time) = Default::default();
-        let graph = graph.into();
-        Ok((Self { graph, inputs, results, lookups, may_fail, jobs, compile_time }, lowered))
+        let (inputs, mut places) =
+            ([&given[..], &constants].concat(), vec![usize::MAX; nodes.len()]);
+        inputs.iter().chain(&results).enumerate().for_each(|(place, &at)| places[at] = place);
+        let constants = constants.iter().map(|&at| nodes[at].clone()).collect();
+        let (graph, (jobs, compile_time)) = (graph.into(), Default::default());
+        Ok((
+            Self { graph, inputs, constants, places, lookups, may_fail, jobs, compile_time },
+            lowered,
+        ))
     }
+}
+
+/// Adds an input to the operands, and returns its form.
+fn add_input(
+    operands: &mut Operands,
+    node: &Node,
+    is_spent: bool,
+    may_be_computed: bool,
+) -> Result<Form> {
+    let value = node.evaluated()?;
+    let (is_pinned, is_lent) = {
+        let copies = value.shards[0].copies();
+        (copies.is_pinned, copies.loans > 0)
+    };
+    let is_computed = may_be_computed || value.source.is_none();
+    let input = Input { index: operands.inputs.len(), shard: 0, is_computed, is_pinned };
+    let form = (input, value.cuts.clone(), !is_spent || is_lent);
+    operands.inputs.push(value);
+    Ok(form)
 }
 
 impl Engine {
@@ -183,41 +229,59 @@ impl Engine {
         Call { replay, inputs, arguments, results }: &Call,
     ) -> Result<()> {
         let results = &results.nodes;
-        let Some(any) = results.first() else { return Ok(()) };
-        // A run looks only at the nodes of its inputs and results.
-        let nodes = vec![any.clone(); lock(&replay.graph).nodes.len()];
-        let (mut trace, mut forms) = (
-            Trace {
-                nodes,
-                operands: Operands { arguments: arguments.clone(), inputs: Vec::new() },
-            },
-            Vec::new(),
-        );
-        for (index, (feed, &at)) in inputs.iter().zip(&replay.inputs).enumerate() {
-            let value = feed.node.evaluated()?;
-            let is_computed = feed.may_be_computed || value.source.is_none();
-            let input = Input { index, shard: 0, is_computed, is_pinned: value.is_pinned() };
-            forms.push((input, value.cuts.clone(), !feed.is_spent || value.is_lent()));
-            trace.operands.inputs.push(value);
-            trace.nodes[at] = feed.node.clone();
+        if results.is_empty() {
+            return Ok(());
         }
-        results.iter().zip(&replay.results).for_each(|(node, &at)| trace.nodes[at] = node.clone());
-
+        let mut operands = Operands { arguments: arguments.clone(), ..Operands::default() };
+        let given = inputs
+            .iter()
+            .map(|it| add_input(&mut operands, &it.node, it.is_spent, it.may_be_computed));
+        let mut forms = given.collect::<Result<Vec<_>>>()?;
         let shader_time = self.runner.stats().compile_time;
-        let mut job = self.job_of(replay, &forms, arguments)?;
-        let outcome = run(&mut job, &mut trace, &mut self.runner).await;
-        self.counts.dispatches += if outcome.is_ok() { job.compiled.dispatches } else { 0 };
+        let mut known = match self.partial_job(replay, &forms, arguments) {
+            Some(known) => known,
+            None => {
+                for node in &replay.constants {
+                    forms.push(add_input(&mut operands, node, false, false)?);
+                }
+                self.job_of(replay, forms, arguments)?
+            }
+        };
+        operands.is_partial = operands.inputs.len() < replay.inputs.len();
+        let node_at = |at: NodeId| match replay.places[at] {
+            place if place < inputs.len() => &inputs[place].node,
+            place if place < replay.inputs.len() => &replay.constants[place - inputs.len()],
+            place => &results[place - replay.inputs.len()],
+        };
+        let outcome = run(&mut known.job, node_at, &mut operands, &mut self.runner).await;
+        self.counts.dispatches += if outcome.is_ok() { known.job.compiled.dispatches } else { 0 };
         *lock(&replay.compile_time) += self.runner.stats().compile_time.saturating_sub(shader_time);
-        lock(&replay.jobs).push((forms, self.counts.recoveries, job));
+        known.evictions =
+            (outcome.is_ok() && self.runner.has_bound).then_some(self.runner.evictions);
+        lock(&replay.jobs).push(known);
         outcome.map_err(|it| it.blaming(replay.lookups.iter().copied()))
     }
 
-    /// It takes the job out of the list, for as long as that runs.
-    fn job_of(&mut self, replay: &Replay, forms: &[Form], arguments: &[u32]) -> Result<Job> {
+    /// A job that can run without a look at the constants, which are most of a model's inputs. Like
+    /// [`Self::job_of`], it takes the job out of the list for as long as that runs.
+    fn partial_job(&mut self, replay: &Replay, given: &[Form], arguments: &[u32]) -> Option<Known> {
         let (room, mut jobs) = (self.room(), lock(&replay.jobs));
-        jobs.retain(|it| it.1 == self.counts.recoveries);
-        if let Some(at) = jobs.iter().rposition(|it| it.0 == forms && it.2.suits(room, arguments)) {
-            return Ok(jobs.remove(at).2);
+        let at = jobs.iter().rposition(|it| {
+            (it.evictions == Some(self.runner.evictions) && it.forms.starts_with(given))
+                && it.job.suits(room, arguments)
+        })?;
+        let Known { job, partial_bytes, .. } = &jobs[at];
+        self.runner.allows_partial(&job.compiled, (*partial_bytes)?).then(|| jobs.remove(at))
+    }
+
+    fn job_of(&mut self, replay: &Replay, forms: Vec<Form>, arguments: &[u32]) -> Result<Known> {
+        let (room, mut jobs, recoveries) =
+            (self.room(), lock(&replay.jobs), self.counts.recoveries);
+        jobs.retain(|it| it.recoveries == recoveries);
+        if let Some(at) =
+            jobs.iter().rposition(|it| it.forms == forms && it.job.suits(room, arguments))
+        {
+            return Ok(jobs.remove(at));
         }
         if jobs.len() == MAX_JOBS {
             jobs.remove(0);
@@ -230,6 +294,7 @@ impl Engine {
         let job = job_for(&graph, arguments, &mut self.runner, room)?;
         self.counts.programs_built += 1;
         *lock(&replay.compile_time) += started.elapsed();
-        Ok(job)
+        let partial_bytes = job.bytes_of_partial_run(replay.inputs.len() - replay.constants.len());
+        Ok(Known { job, forms, recoveries, partial_bytes, evictions: None })
     }
 }

@@ -149,6 +149,15 @@ pub(crate) trait Executor: Shareable {
         done()
     }
 
+    /// Whether it remembers the bindings of this program's last run, so that the next may be *partial*:
+    /// it leaves out the inputs that are the same.
+    fn promise(&mut self, _: &Compiled) -> bool {
+        false
+    }
+
+    /// Shows it the bindings of a run that is neither paged nor in slices, before the first dispatch.
+    fn bind(&mut self, _: &Compiled, _: &[Binding], _is_partial: bool) {}
+
     /// Lets go of the buffers with these ids.
     fn forget(&mut self, _ids: Vec<u64>) {}
 

@@ -64,7 +64,9 @@ impl Runner {
             }
         }
         for mut copies in shards.iter().map(|shard| shard.copies()) {
-            copies.was_evicted |= copies.resident.take().is_some();
+            let was_resident = copies.resident.take().is_some();
+            copies.was_evicted |= was_resident;
+            self.evictions += u64::from(was_resident);
         }
         Ok(())
     }
@@ -103,14 +105,15 @@ impl Runner {
         self.executor.create(Vec::new(), self.pool.take_freed(), true).await.map(drop)
     }
 
-    /// Buffers of these sizes, for which idle shards make way.
-    pub(super) async fn lease(&mut self, sizes: &[u64]) -> Result<Vec<Arc<Lease>>> {
+    /// Buffers of these sizes, for which idle shards make way. The first so many are only for this run.
+    pub(super) async fn lease(&mut self, sizes: &[u64], slots: usize) -> Result<Vec<Arc<Lease>>> {
         let (limit, bytes) = (self.limit(), sizes.iter().sum());
         self.evict_down_to(limit.saturating_sub(bytes)).await?;
         if !self.tiers.has_room() && self.pool.leased() + bytes > limit {
             return Err(Tiers::no_room(self.pool.leased() + bytes - limit));
         }
-        let mut leases: Vec<_> = sizes.iter().map(|&bytes| self.pool.reuse(bytes)).collect();
+        let mut leases: Vec<_> =
+            (0..sizes.len()).map(|at| self.pool.reuse(sizes[at], at < slots)).collect();
         let mut lacking: Vec<_> = (0..sizes.len()).filter(|&at| leases[at].is_none()).collect();
         if !lacking.is_empty() {
             // Largest first, so that small buffers fill the gaps in wgpu's blocks.
@@ -145,7 +148,7 @@ impl Runner {
         value.shards.iter().for_each(|shard| shard.copies().last_run = self.runs);
         for shard in value.shards.iter().filter(|it| it.resident().is_none()) {
             let home = shard.home().ok_or_else(Shard::lost)?;
-            let lease = self.lease(&[allocation_size(shard.bytes)]).await?.remove(0);
+            let lease = self.lease(&[allocation_size(shard.bytes)], 0).await?.remove(0);
             self.upload(&Transfer::of(home, 0..shard.bytes), &lease).await?;
             self.executor.finish().await?;
             self.admit(shard, lease);
@@ -194,6 +197,7 @@ impl Runner {
 
     /// Nothing is on the device any more. What was pinned comes back when it is next used.
     pub fn forget_residents(&mut self) {
+        self.evictions += 1;
         self.residents.append(&mut self.pool.take_borrowers());
         self.resident_shards().iter().for_each(|shard| shard.copies().resident = None);
         self.pool.release(u64::MAX);

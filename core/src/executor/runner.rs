@@ -29,6 +29,10 @@ pub(crate) struct Runner {
     pub refused: Option<u64>,
     pub(super) residents: Vec<Weak<Shard>>,
     pub(super) pinned: Vec<Weak<Shard>>,
+    /// It rises whenever a shard leaves the device.
+    pub evictions: u64,
+    /// The executor was shown the bindings of the last run.
+    pub has_bound: bool,
     pub(super) runs: u64,
     pub(super) uploaded: u64,
     paged_in: u64,
@@ -44,6 +48,8 @@ pub(crate) struct Runner {
 pub(crate) struct Operands {
     pub inputs: Vec<Arc<Value>>,
     pub arguments: Vec<u32>,
+    /// The program has more inputs after these, and they lie where they did in its last run.
+    pub is_partial: bool,
 }
 
 /// Where the buffers of a run are.
@@ -61,7 +67,7 @@ pub(crate) struct Run<'a> {
 impl Run<'_> {
     fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
         let input = self.compiled.program.input(buffer)?;
-        Some(&self.operands.inputs[input.index].shards[input.shard])
+        Some(&self.operands.inputs.get(input.index)?.shards[input.shard])
     }
 
     /// Fails if a file that kernels read in place has changed.
@@ -88,6 +94,8 @@ impl Runner {
             refused: None,
             residents: Vec::new(),
             pinned: Vec::new(),
+            evictions: 0,
+            has_bound: false,
             runs: 0,
             uploaded: 0,
             paged_in: 0,
@@ -109,6 +117,13 @@ impl Runner {
             buffers_created: self.pool.created(),
             ..self.executor.stats()
         }
+    }
+
+    /// Whether a program's next run may be partial, if it claims at most so many bytes. It must evict
+    /// nothing, as it does not know all that it uses.
+    pub fn allows_partial(&mut self, compiled: &Compiled, bytes: u64) -> bool {
+        (self.pool.leased() + bytes <= self.limit() && self.controls.pace(true).slice.is_none())
+            && self.executor.promise(compiled)
     }
 
     /// Returns once the work is done, or queued on the GPU. Until it first writes to an input, a
@@ -136,6 +151,11 @@ impl Runner {
         let started = self.profile_plan(&run);
         let arrivals = self.claim(&mut run).await?;
         run.check_files()?;
+        let is_plain = !run.compiled.plan.is_paged && self.controls.pace(true).slice.is_none();
+        self.has_bound = is_plain || operands.is_partial;
+        if self.has_bound {
+            self.executor.bind(run.compiled, &run.bindings, operands.is_partial);
+        }
         for &buffer in &arrivals {
             self.controls.make_way(self.controls.pace(true)).await?;
             let home = run.homes[buffer].clone().ok_or_else(Shard::lost)?;
@@ -189,7 +209,9 @@ impl Runner {
         }
         let mut lacking = Vec::new();
         for buffer in 0..plan.places.len() {
-            if let Some(shard) = run.input(buffer).cloned() {
+            if let Some(input) = program.input(buffer) {
+                let Some(value) = run.operands.inputs.get(input.index) else { continue };
+                let shard = &value.shards[input.shard];
                 let mut copies = shard.copies();
                 copies.last_run = self.runs;
                 run.homes[buffer].clone_from(&copies.home);
@@ -203,7 +225,8 @@ impl Runner {
             lacking.extend((!is_streamed(&buffer)).then_some(buffer));
         }
         let own = lacking.iter().map(|&buffer| program.buffers[buffer].bytes);
-        run.slots = self.lease(&plan.slots.iter().copied().chain(own).collect::<Vec<_>>()).await?;
+        let sizes: Vec<_> = plan.slots.iter().copied().chain(own).collect();
+        run.slots = self.lease(&sizes, plan.slots.len()).await?;
         for (&buffer, lease) in lacking.iter().zip(run.slots.split_off(plan.slots.len())) {
             run.bindings[buffer] = Binding::Leased(lease);
         }

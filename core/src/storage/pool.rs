@@ -155,9 +155,12 @@ impl Pool {
     }
 
     /// An idle buffer of exactly this size. Its contents are stale.
-    pub fn reuse(&self, bytes: u64) -> Option<Arc<Lease>> {
+    ///
+    /// One that outlasts its run comes from the other end than a slot, and so takes no program's slots away.
+    pub fn reuse(&self, bytes: u64, is_slot: bool) -> Option<Arc<Lease>> {
         let mut state = lock(&self.0);
-        let idle = state.idle.get_mut(&bytes)?.pop_back()?;
+        let same_size = state.idle.get_mut(&bytes)?;
+        let idle = if is_slot { same_size.pop_back() } else { same_size.pop_front() }?;
         Some(self.lease(&mut state, (bytes, idle.id), idle.memory))
     }
 

@@ -10,7 +10,7 @@ use std::{
 
 use super::{Node, NodeView, node::State};
 use crate::{
-    Error, ErrorKind, Result,
+    Error, Result,
     base::{Site, require},
     executor::Operands,
     ir::graph::{Edge, Graph, Input, MAX_ELEMENTS, NodeId, Op, Origin, TracedNode},
@@ -210,14 +210,5 @@ impl Trace {
     /// Its lookups that may fail, for [`Error::blaming`].
     pub fn lookups(&self) -> impl Iterator<Item = (Site, usize)> {
         self.nodes.iter().filter_map(|it| it.lookup())
-    }
-
-    /// Call it before a run overwrites these inputs. If the run fails, nothing computes on what
-    /// is left of them.
-    pub fn give_up(&self, nodes: &[NodeId]) {
-        for &node in nodes {
-            let reason = "a run failed while it updated it in place; resume from a checkpoint";
-            self.nodes[node].set_error(ErrorKind::Lost(reason.into()).into());
-        }
     }
 }

@@ -22,10 +22,10 @@ use crate::{
 
 /// A dispatch with all but its buffers and run-time arguments worked out.
 pub(super) struct Launch {
-    pipeline: Arc<Pipeline>,
-    bindings: Vec<Bound>,
-    params: Vec<Word>,
-    whole: Piece,
+    pub pipeline: Arc<Pipeline>,
+    pub bindings: Vec<Bound>,
+    pub params: Vec<Word>,
+    pub whole: Piece,
     /// Present if it was built as the default among several candidates, which nobody had timed.
     trial: Option<DueTrial>,
 }
@@ -36,6 +36,9 @@ pub(crate) struct Launches {
     pub(super) list: Vec<Launch>,
     /// They are out of date once the GPU's is another.
     pub(super) generation: u64,
+    /// No other list of this GPU has it.
+    pub(super) id: u64,
+    pub(super) runs: u64,
     pub(super) rhythm: Rhythm,
 }
 

@@ -29,6 +29,7 @@ mod readback;
 mod shader;
 #[cfg_attr(target_arch = "wasm32", path = "staging_web.rs")]
 mod staging;
+mod tape;
 mod throttle;
 mod trial;
 mod tuner;
@@ -71,6 +72,8 @@ pub(crate) struct Gpu {
     is_unified: bool,
     /// It rises whenever the choice of kernels changes.
     generation: u64,
+    /// How many lists of launches it has made.
+    launch_lists: u64,
     /// Its place in each list, and what was taken so far.
     #[cfg(feature = "check")]
     forced_candidate: Option<(usize, Vec<Taken>)>,
@@ -161,8 +164,10 @@ impl Executor for Gpu {
                         controls.make_way(controls.pace(true)).await?;
                     }
                 }
-                launches.generation = self.generation;
+                self.launch_lists += 1;
+                (launches.generation, launches.id) = (self.generation, self.launch_lists);
             }
+            launches.runs += 1;
             if cfg!(feature = "autotune") && self.tuner.note_run(&mut launches.rhythm) {
                 self.pipelines.save();
             }
@@ -170,8 +175,17 @@ impl Executor for Gpu {
         })
     }
 
+    fn promise(&mut self, compiled: &Compiled) -> bool {
+        self.promise_tape(compiled)
+    }
+
+    fn bind(&mut self, compiled: &Compiled, bindings: &[Binding], is_partial: bool) {
+        self.load_tape(compiled, bindings, is_partial);
+    }
+
     fn forget(&mut self, ids: Vec<u64>) {
         if !ids.is_empty() {
+            self.queue.tapes.forget(&ids);
             self.pipelines.forget_buffers(ids);
         }
     }
@@ -242,6 +256,9 @@ impl Executor for Gpu {
         pace: Pace<'a>,
     ) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
+            if self.queue.tapes.is_playing {
+                return self.play(steps, arguments).await;
+            }
             for index in steps.iter().filter_map(Step::dispatch) {
                 let launch = &compiled.launches.list[index];
                 // A trial would overrun a time slice, and its reads must not get among the pager's.

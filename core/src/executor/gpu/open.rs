@@ -176,6 +176,7 @@ impl Gpu {
             is_unified: kind == DeviceKind::IntegratedGpu
                 && context.device.features().contains(Features::MAPPABLE_PRIMARY_BUFFERS),
             generation: 1,
+            launch_lists: 0,
             #[cfg(feature = "check")]
             forced_candidate: None,
             #[cfg(feature = "faults")]

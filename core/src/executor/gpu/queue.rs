@@ -13,6 +13,7 @@ use super::{
     mailbox::Mailboxes,
     readback::Readback,
     staging::Staging,
+    tape::Tapes,
     throttle::Piece,
 };
 use crate::{AllocatorPeaks, Result, executor::Delivery, storage::Lease};
@@ -24,14 +25,29 @@ pub(super) const KERNEL_USAGE: BufferUsages =
     BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 enum Command {
-    Copy { from: (Buffer, u64), to: (Buffer, u64), bytes: u64 },
-    Dispatch { pipeline: ComputePipeline, bindings: BindGroup, params_at: u32, grid: [u32; 2] },
+    Copy {
+        from: (Buffer, u64),
+        to: (Buffer, u64),
+        bytes: u64,
+    },
+    Dispatch {
+        pipeline: ComputePipeline,
+        bindings: BindGroup,
+        params_at: u32,
+        grid: [u32; 2],
+    },
+    /// A dispatch of the tape that is playing.
+    Taped {
+        dispatch: usize,
+        params_at: u32,
+    },
 }
 
 pub(super) struct Queue {
     pub uniforms: Buffer,
     /// Where kernels report a bad index.
     pub flag: Buffer,
+    pub tapes: Tapes,
     pub submits: u64,
     /// That of the dispatches that wait for the next submit.
     pub effort: u64,
@@ -67,6 +83,7 @@ impl Queue {
             readback: Readback::new(context, budget.staging_bytes()).await?,
             mailboxes: Mailboxes::new(context).await?,
             recent_submits: Default::default(),
+            tapes: Tapes::default(),
             effort: 0,
             submits: 0,
             recording_time: Duration::ZERO,
@@ -98,6 +115,7 @@ impl Queue {
     pub fn clear(&mut self) {
         self.forget_commands();
         self.readback.clear();
+        self.tapes.is_playing = false;
     }
 
     fn forget_commands(&mut self) {
@@ -140,24 +158,41 @@ impl Queue {
         params: impl ExactSizeIterator<Item = u32>,
         Piece { first, grid, effort }: Piece,
     ) -> Result<()> {
-        let is_full = 4 * (self.params.len() + params.len() + 1) as u64 > PARAMS_BYTES;
-        if is_full || self.dispatches == DISPATCHES_PER_SUBMIT {
+        if !self.has_room_for(params.len()) || self.dispatches >= DISPATCHES_PER_SUBMIT {
             self.submit(context).await?;
         }
         let params_at = 4 * self.params.len() as u32;
         self.effort += effort;
         self.params.push(first);
         self.params.extend(params);
-        // Dynamic offsets are multiples of 256 bytes.
-        self.params.resize(self.params.len().next_multiple_of(64), 0);
-        self.commands.push(Command::Dispatch {
+        self.end_dispatch(Command::Dispatch {
             pipeline: pipeline.clone(),
             bindings,
             params_at,
             grid,
         });
-        self.dispatches += 1;
         Ok(())
+    }
+
+    /// Whether the parameters of one more dispatch fit in this submit.
+    pub fn has_room_for(&self, words: usize) -> bool {
+        4 * (self.params.len() + words + 1) as u64 <= PARAMS_BYTES
+    }
+
+    /// Adds a dispatch of the tape that is playing. That is so quick that its submits are not cut short.
+    pub fn play(&mut self, dispatch: usize, arguments: &[u32]) {
+        let (tape, params_at) = (self.tapes.current(), 4 * self.params.len() as u32);
+        self.effort += tape.entries[dispatch].whole.effort;
+        self.params.push(0);
+        tape.write_params(dispatch, arguments, &mut self.params);
+        self.end_dispatch(Command::Taped { dispatch, params_at });
+    }
+
+    fn end_dispatch(&mut self, command: Command) {
+        // Dynamic offsets are multiples of 256 bytes.
+        self.params.resize(self.params.len().next_multiple_of(64), 0);
+        self.commands.push(command);
+        self.dispatches += 1;
     }
 
     pub async fn submit(&mut self, context: &Context) -> Result<()> {
@@ -202,20 +237,26 @@ impl Queue {
         }
         let mut pass = None;
         for command in &self.commands {
-            match command {
+            let (pipeline, bindings, params_at, grid) = match command {
                 Command::Copy { from, to, bytes } => {
                     pass = None;
                     encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *bytes);
+                    continue;
                 }
                 Command::Dispatch { pipeline, bindings, params_at, grid } => {
-                    let pass = pass.get_or_insert_with(|| {
-                        encoder.begin_compute_pass(&Default::default()).forget_lifetime()
-                    });
-                    pass.set_pipeline(pipeline);
-                    pass.set_bind_group(0, bindings, &[*params_at]);
-                    pass.dispatch_workgroups(grid[0], grid[1], 1);
+                    (pipeline, bindings, params_at, grid)
                 }
-            }
+                Command::Taped { dispatch, params_at } => {
+                    let entry = &self.tapes.current().entries[*dispatch];
+                    (&entry.pipeline, &entry.bindings, params_at, &entry.whole.grid)
+                }
+            };
+            let pass = pass.get_or_insert_with(|| {
+                encoder.begin_compute_pass(&Default::default()).forget_lifetime()
+            });
+            pass.set_pipeline(pipeline);
+            pass.set_bind_group(0, bindings, &[*params_at]);
+            pass.dispatch_workgroups(grid[0], grid[1], 1);
         }
         drop(pass);
         encoder

@@ -42,6 +42,15 @@ impl Throttle {
         self.backlog = 0;
     }
 
+    /// Whether one submit may have so much.
+    pub fn fits(&self, effort: u64) -> bool {
+        effort <= self.submit_effort
+    }
+
+    pub fn note_work(&mut self, effort: u64) {
+        self.backlog = self.backlog.min(self.submit_effort) + effort;
+    }
+
     fn adapt(&mut self, effort: u64, took: Duration, slice: Duration) {
         // Less than this says little, since the wait itself takes time.
         if effort >= self.slice_effort / 4 {
@@ -86,7 +95,7 @@ impl Gpu {
             }
             pace.go_on()?;
         }
-        self.throttle.backlog = self.throttle.backlog.min(submit_effort) + piece.effort;
+        self.throttle.note_work(piece.effort);
         Ok(piece)
     }
 }

@@ -160,6 +160,10 @@ impl Tuner {
         is_steady
     }
 
+    pub fn has_turn(&self) -> bool {
+        self.may_try
+    }
+
     /// Whether a trial may start now. A run gets one at most.
     pub fn take_turn(&mut self) -> bool {
         std::mem::take(&mut self.may_try)

@@ -54,6 +54,8 @@ impl Report<'_> {
             decode.push(
                 decode_tokens as f64 / (0..decode_tokens).map(|_| step()).sum::<Result<f64>>()?,
             );
+            // A step that was run ahead must not count for the next prompt.
+            self.device.synchronize().wait()?;
         }
         Ok([prefill, decode].map(|mut all| median(all.split_off(1))))
     }
