@@ -1,13 +1,15 @@
 //! The scalars of a compiled function, and the ops that take a position from one.
 
+use std::time::Duration;
+
 use coracle::{
-    AttentionOptions, DType, Device, DeviceChoice, DeviceOptions, Result, Scalar, Tensor, compile,
-    cond,
+    AttentionOptions, ByteSize, DType, Device, DeviceChoice, DeviceOptions, Result, Scalar, Tensor,
+    compile, cond,
 };
 use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
-    devices::{Setup, open},
+    devices::{Setup, budgeted, open},
     harness::{Outcome, Suite, assert_refused},
 };
 
@@ -16,6 +18,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::ALL, a_window_is_written_at_a_scalar);
     suite.add_on(Setup::ALL, attention_starts_at_a_scalar);
     suite.add_on_both(inputs_are_overwritten_unless_they_are_held);
+    suite.add_on_both(constants_may_move_between_calls);
     suite.add(&[], it_keeps_as_many_traces_as_it_is_told);
     suite.add(&[], a_position_may_be_any_tensor_and_passes_gradients);
 }
@@ -156,5 +159,32 @@ fn it_keeps_as_many_traces_as_it_is_told() -> Outcome {
         negate.call(&[&Tensor::arange(len, &Device::cpu())?]).wait()?;
         assert_eq!(negate.compilations(), compilations);
     }
+    Ok(())
+}
+
+/// A warm call does not look at its constants, and so must learn of all that moves them.
+fn constants_may_move_between_calls(choice: DeviceChoice) -> Outcome {
+    let device = open(budgeted(choice, ByteSize::mib(16)));
+    let table = Tensor::arange(1 << 18, &device)?.mul(2)?;
+    let mut function = compile(|it| Ok(vec![table.add(&it[0])?.add(&it[1])?.amax((), false)?]));
+    let (one, mut others) = (Tensor::from_slice(&[1], 1, &device)?, Vec::new());
+    for step in 0..24 {
+        match step {
+            3 => device.evict_idle().wait()?,
+            6 => device.release_memory(None),
+            9 => table.pin().wait()?,
+            12 => table.unpin(),
+            15 => device.set_time_slice(Duration::from_millis(1)),
+            16 => device.set_time_slice(None),
+            18.. => {
+                others.push(Tensor::arange(1 << 20, &device)?.add(step)?);
+                others[others.len() - 1].eval().wait()?;
+            }
+            _ => {}
+        }
+        let highest = function.call_with(vec![one.clone()], &[step.into()]).wait()?;
+        assert_eq!(highest[0].item::<i32>().wait()?, (1 << 19) - 1 + step);
+    }
+    assert!(device.stats().peak <= 16 << 20);
     Ok(())
 }
