@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    base::{Site, atomically, lock},
+    base::{KIB, Site, atomically, lock},
     device::{Node, NodeView, Trace},
     executor::Operands,
     ir::graph::{Graph, Input, NodeId, Op, Origin},
@@ -29,6 +29,10 @@ use crate::{
 
 /// Inputs are cut otherwise after a first paged step, and may be held elsewhere now and then.
 const MAX_JOBS: usize = 4;
+
+/// A paged plan fills its room to the brim. Without some to spare, a small program between two calls,
+/// such as a sampler, would have buffers freed and made again at every step.
+const MAX_HEADROOM: u64 = 16 * KIB;
 
 /// All of an input that a program depends on.
 type Form = (Input, Cuts, bool);
@@ -291,7 +295,9 @@ impl Engine {
             graph.nodes[at].origin = Origin::Input(*input, cuts.clone());
             graph.nodes[at].kept = *is_kept;
         }
-        let job = job_for(&graph, arguments, &mut self.runner, room)?;
+        let mut job_within = |room| job_for(&graph, arguments, &mut self.runner, room);
+        let job =
+            job_within(room - (room / 1024).min(MAX_HEADROOM)).or_else(|_| job_within(room))?;
         self.counts.programs_built += 1;
         *lock(&replay.compile_time) += started.elapsed();
         let partial_bytes = job.bytes_of_partial_run(replay.inputs.len() - replay.constants.len());

@@ -98,6 +98,7 @@ impl LanguageModel {
             self.warnings.add(&adapter.name, doubt.to_owned());
         }
         let layout = self.layout.clone();
+        adapter.keep_tied_originals(&layout);
         adapter.unwrap_names();
         let saved: BTreeSet<_> = adapter.tensors.keys().cloned().collect();
         if let Some(rows) = adapter.hand_over_weights(&mut weights, &layout)? {
@@ -144,6 +145,19 @@ fn restacked(
 }
 
 impl Adapter {
+    /// Beside its copy of one end of a tied model, LN tuning saves the original, which the other end uses.
+    fn keep_tied_originals(&mut self, Layout { embedding, head, is_tied, .. }: &Layout) {
+        if self.settings.kind != Kind::Norms || !is_tied {
+            return;
+        }
+        for (own, other) in [(embedding, head), (head, embedding)] {
+            let original = self.tensors.remove(&name_of(own, "base_layer.weight"));
+            if !self.tensors.contains_key(&name_of(other, "ln_tuning_layers.weight")) {
+                self.tensors.extend(original.map(|it| (name_of(other, "weight"), it)));
+            }
+        }
+    }
+
     fn unwrap_names(&mut self) {
         let plain = |name: String| WRAPPERS.iter().fold(name, |name, it| name.replace(it, "."));
         let named = std::mem::take(&mut self.tensors).into_iter();
