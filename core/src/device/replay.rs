@@ -295,9 +295,10 @@ impl Engine {
             graph.nodes[at].origin = Origin::Input(*input, cuts.clone());
             graph.nodes[at].kept = *is_kept;
         }
+        // With nowhere to put what is written back, every byte may be needed to keep it.
+        let headroom = if self.runner.tiers.has_room() { MAX_HEADROOM.min(room / 1024) } else { 0 };
         let mut job_within = |room| job_for(&graph, arguments, &mut self.runner, room);
-        let job =
-            job_within(room - (room / 1024).min(MAX_HEADROOM)).or_else(|_| job_within(room))?;
+        let job = job_within(room - headroom).or_else(|_| job_within(room))?;
         self.counts.programs_built += 1;
         *lock(&replay.compile_time) += started.elapsed();
         let partial_bytes = job.bytes_of_partial_run(replay.inputs.len() - replay.constants.len());
