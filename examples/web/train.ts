@@ -1,6 +1,16 @@
 // The training page.
 
-import { drawImage, init, loadCheckpoint, noGrad, optim, saveCheckpoint, type Tensor, tidy } from "coracle";
+import {
+  compile,
+  drawImage,
+  init,
+  loadCheckpoint,
+  noGrad,
+  optim,
+  saveCheckpoint,
+  type Tensor,
+  tidy,
+} from "coracle/graphs";
 import { CLASSES, Images, Network } from "./fashion-mnist.js";
 import { chosenDevice, element, query, show, showStatus } from "./page.js";
 
@@ -71,20 +81,33 @@ async function main(): Promise<void> {
   const losses: number[] = [];
   let [wantsToTrain, running] = [false, Promise.resolve()];
 
-  function batchLoss(): Tensor {
+  const learn = compile(
+    (pixels: Tensor, labels: Tensor) => {
+      const loss = network.forward(pixels).crossEntropy(labels);
+      loss.backward();
+      return loss;
+    },
+    { state: network },
+  );
+
+  /** Learns from the next batch, and gives its loss. */
+  async function step(): Promise<number> {
     const rows = Array.from(
       { length: BATCH_SIZE },
       (_, at) => (losses.length * BATCH_SIZE + at) % training.labels.length,
     );
     const [pixels, labels] = training.batch(rows);
-    return network.forward(pixels).crossEntropy(labels);
+    const loss = await learn.step(optimizer, pixels, labels);
+    const reading = loss.item();
+    for (const tensor of [pixels, labels, loss]) tensor.dispose();
+    return reading;
   }
 
   async function train(): Promise<void> {
     let [speed, lastPause] = [0, performance.now()];
     while (wantsToTrain) {
       const started = performance.now();
-      const loss = await optimizer.minimize(batchLoss);
+      const loss = await step();
       speed += ((1000 * BATCH_SIZE) / (performance.now() - started) - speed) / 5;
       losses.push(loss);
       if (losses.length % STEPS_PER_PREDICTION === 0) await predict();

@@ -270,6 +270,8 @@ test("mixed precision keeps a small gradient, and skips a step that overflows", 
   assert.equal(await layer.weight.grad().item(), 8);
   scaler.unscale(optimizer);
   assert.equal(await layer.weight.grad().item(), 1);
+  scaler.factor = 4;
+  assert.deepEqual([await scaler.step(optimizer), scaler.factor], [true, 4]);
   assert.throws(() => coracle.autocast("f16", () => assert.fail("thrown")), /thrown/);
   assert.throws(() => coracle.autocast("f16", async () => {}), /async function/);
   assert.equal(layer.forward(tensor([[1]])).dtype, "f32");

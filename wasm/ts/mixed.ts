@@ -57,6 +57,8 @@ export class GradScaler {
   /** What the next loss is multiplied by. */
   factor = 65536;
   #scaler: Scaler | undefined;
+  /** What the last loss was multiplied by. */
+  #lastFactor = this.factor;
 
   /** Only a loss or an optimizer tells which wasm module it belongs in. */
   #handleIn(wasm: Wasm): number {
@@ -68,6 +70,7 @@ export class GradScaler {
   scale(loss: Tensor): Tensor {
     const { wasm, handle, device } = checkTensor("scale: the loss", loss);
     const factor = check.number("GradScaler: factor", this.factor);
+    this.#lastFactor = factor;
     return Tensor.adopt(wasm.scaleLoss(this.#handleIn(wasm), factor, handle, recording.isOn), device);
   }
 
@@ -81,7 +84,8 @@ export class GradScaler {
   async step(optimizer: AnyOptimizer): Promise<boolean> {
     const { wasm, handle } = checkOptimizer("step", optimizer);
     const [isTaken, factor] = await wasm.takeScaledStep(this.#handleIn(wasm), handle);
-    this.factor = factor;
+    // One that the user has set since is for the next loss.
+    if (this.factor === this.#lastFactor) this.factor = factor;
     return isTaken;
   }
 }

@@ -224,6 +224,8 @@ export async function compiling(c, device) {
   const write = c.compile((list, at, scale) => list.sliceScatterAt(x.mul(scale), 0, at));
   const written = await write.call(await write.call(c.zeros([3, 2]), 2, 0.5), 0, -1.5);
   same([await flat(written), write.compilations], [[-1.5, -1.5, 0, 0, 0.5, 0.5], 1]);
+  const shifted = c.compile((it, number) => it.add(number)).call(c.tensor([1n]), 2 ** 40);
+  same((await flat(shifted)).map(Number), [2 ** 40 + 1]);
   await refused(() => write.call(2, written, 0.5), "TypeError", /each input must be a Tensor/);
   // The device computes the second index, which is past the end.
   const pick = c.compile((at) => written.indexSelect(0, at.add(1)));

@@ -85,8 +85,13 @@ pub fn new_compiled(function: Function, trained: &[u32], buffers: &[u32], flags:
 
 /// A whole number is an integer, as it is for an op.
 fn scalar(number: f64) -> Scalar {
-    let is_whole = (number as i32 as f64).to_bits() == number.to_bits();
-    if is_whole { (number as i32).into() } else { number.into() }
+    const MAX_SAFE_INTEGER: f64 = ((1u64 << 53) - 1) as f64;
+    let is_whole = (number as i64 as f64).to_bits() == number.to_bits();
+    if is_whole && number.abs() <= MAX_SAFE_INTEGER {
+        (number as i64).into()
+    } else {
+        number.into()
+    }
 }
 
 /// It gives the results, the number of compilations, and their milliseconds.

@@ -30,7 +30,7 @@ const ESBUILD: &str =
 
 /// A page finds the package in a folder beside it.
 const LINK_PACKAGE: &str = "--alias:coracle=./coracle/index.js \
-    --alias:coracle/models=./coracle/models.js --external:./coracle/* \
+    --alias:coracle/graphs=./coracle/graphs.js --alias:coracle/models=./coracle/models.js --external:./coracle/* \
     --alias:rust/portable=./rust/portable.js --alias:rust/check_page=./rust/check_page.js --external:./rust/*";
 
 /// One of the programs that `wasm/package.json` lists.
