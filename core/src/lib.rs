@@ -82,7 +82,10 @@ pub use executor::{
     Stats,
 };
 #[cfg(feature = "faults")]
-pub use executor::{Fault, gpu::ShaderListing};
+pub use executor::{
+    Fault,
+    gpu::{Chip, ShaderListing},
+};
 pub use formats::Checkpoint;
 pub use half::{bf16, f16};
 pub use ir::graph::CustomItem;

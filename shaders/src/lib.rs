@@ -33,12 +33,6 @@ const TEAM: &str = wgsl!("parts/team");
 pub const TEAM_TREE: &str = wgsl!("parts/team_tree");
 /// It needs subgroups.
 pub const TEAM_SUBGROUPS: &str = wgsl!("parts/team_subgroups");
-/// One of these three completes the prelude of [`Kernel::MATVEC`].
-pub const DOTS_QUADS: &str = wgsl!("parts/dots_quads");
-/// For quantised lines.
-pub const DOTS_RUNS: &str = wgsl!("parts/dots_runs");
-/// For quantised lines, with packed integer products.
-pub const DOTS_PACKED: &str = wgsl!("parts/dots_packed");
 /// For the preludes that have a [`block_reader`].
 pub const BLOCK_HELPERS: &str = wgsl!("blocks/helpers");
 /// These four complete a user's WGSL, once their words in capitals are filled in.
@@ -51,6 +45,9 @@ pub const CUSTOM_ELEMENTS: &str = wgsl!("parts/custom_elements");
 pub const CUSTOM_ITEMS: &str = wgsl!("parts/custom_items");
 const ROWS: &str = wgsl!("parts/rows");
 const ATTENTION: &str = wgsl!("parts/attention");
+const COLUMNS: &str = wgsl!("parts/columns");
+const POWERS: &str = wgsl!("parts/powers");
+const RESULTS: &str = wgsl!("parts/results");
 
 /// One kernel file, whose first lines describe it. These are constants and not an enum, so that a
 /// program links only those that it can launch.
@@ -99,9 +96,66 @@ pub fn block_reader(format: &str, buffer: &str) -> String {
     [wgsl!("blocks/common"), own].concat().replace("BUFFER", buffer)
 }
 
-/// The WGSL that multiplies runs of the operand `name`, which lies in `buffer`.
-pub fn run_multiplier(name: &str, buffer: &str) -> String {
-    wgsl!("parts/matrix_runs").replace("MATRIX", name).replace("BUFFER", buffer)
+/// The WGSL that declares an array in workgroup memory for matrix units, of `<name>_QUADS` quads.
+pub fn cells(name: &str, element: &str, are_scalars: bool) -> String {
+    let template =
+        if are_scalars { wgsl!("parts/cells_scalars") } else { wgsl!("parts/cells_quads") };
+    template.replace("ARRAY", name).replace("ELEMENT", element)
+}
+
+/// How a matrix-vector kernel multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dots {
+    /// Any right operand, through a [`MatrixLayout::loader`].
+    Quads,
+    /// Quantised runs, by f32.
+    Runs,
+    /// Quantised runs, by activations that [`Kernel::MATVEC_BYTES`] has rounded.
+    Bytes,
+}
+
+impl Dots {
+    /// The WGSL that loads the left operand, unless the kernel has that.
+    pub fn left(self) -> &'static str {
+        match self {
+            Self::Quads => wgsl!("parts/dots_quads"),
+            Self::Runs => wgsl!("parts/dots_runs"),
+            Self::Bytes => "",
+        }
+    }
+
+    /// The WGSL that multiplies by the operand `name`. Runs lie in `buffer`.
+    pub fn right(self, name: &str, buffer: &str) -> String {
+        let template = match self {
+            Self::Quads => wgsl!("parts/matrix_quads"),
+            Self::Runs => wgsl!("parts/matrix_runs"),
+            Self::Bytes => wgsl!("parts/matrix_bytes"),
+        };
+        template.replace("MATRIX", name).replace("BUFFER", buffer)
+    }
+}
+
+/// What a thread of [`Kernel::MATMUL_COOPERATIVE`] fetches of an operand at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    /// Eight 16-bit floats along a line.
+    Word,
+    /// A quantised run, or half of one.
+    Run,
+    /// Four steps on four lines, through a [`MatrixLayout::loader`].
+    Block,
+}
+
+impl Unit {
+    /// The WGSL that fetches the tiles of the operand `name`. Words and runs lie in `buffer`.
+    pub fn fetcher(self, name: &str, buffer: &str) -> String {
+        let own = match self {
+            Self::Word => wgsl!("parts/units_words"),
+            Self::Run => wgsl!("parts/units_runs"),
+            Self::Block => wgsl!("parts/units_blocks"),
+        };
+        [own, wgsl!("parts/units")].concat().replace("MATRIX", name).replace("BUFFER", buffer)
+    }
 }
 
 /// How a matmul operand lies in memory. A *line* is a row of the left operand or a column of the
@@ -139,12 +193,18 @@ pub struct Variant {
     /// The lines that enable extensions, which must come first.
     pub directives: &'static str,
     /// Its `u32` constants.
-    pub constants: Vec<(&'static str, u32)>,
+    pub constants: Vec<(String, u32)>,
     /// The WGSL that declares its bindings and hooks.
     pub prelude: String,
 }
 
 impl Variant {
+    /// Whether the compiler is to keep its indices within bounds, on a driver that guards buffers by itself.
+    /// The kernels for matrix units have no registers to spare for that, and no index that depends on data.
+    pub fn needs_bounds_checks(&self) -> bool {
+        !self.directives.contains("cooperative_matrix")
+    }
+
     /// The whole WGSL module. Its entry point is `main`.
     pub fn source(&self) -> String {
         if self.kernel.is_custom() {
@@ -181,6 +241,9 @@ mod tests {
                 bare.extend(found.map(String::from));
             }
         }
-        assert_eq!(bare, ["var sums: array<Sums, 16>;", "var right: array<Right, 4>;"]);
+        bare.retain(|it| {
+            !["Sums", "Left", "Right"].iter().any(|of| it.contains(&format!("<{of},")))
+        });
+        assert_eq!(bare, [""; 0]);
     }
 }

@@ -13,11 +13,11 @@
 use std::fmt::Write;
 
 /// Appends `text` to `out`, with its marked loops written out.
-pub(crate) fn expand(text: &str, constants: &[(&str, u32)], out: &mut String) {
+pub(crate) fn expand(text: &str, constants: &[(String, u32)], out: &mut String) {
     expand_lines(&text.lines().collect::<Vec<_>>(), constants, out);
 }
 
-fn expand_lines(mut lines: &[&str], constants: &[(&str, u32)], out: &mut String) {
+fn expand_lines(mut lines: &[&str], constants: &[(String, u32)], out: &mut String) {
     while let Some((line, rest)) = lines.split_first() {
         lines = rest;
         let Some(header) = line.strip_suffix("{ // unrolled") else {
@@ -40,10 +40,10 @@ fn expand_lines(mut lines: &[&str], constants: &[(&str, u32)], out: &mut String)
     }
 }
 
-fn parse_header<'a>(header: &'a str, constants: &[(&str, u32)]) -> Option<(&'a str, u32)> {
+fn parse_header<'a>(header: &'a str, constants: &[(String, u32)]) -> Option<(&'a str, u32)> {
     let (variable, rest) = header.trim().strip_prefix("for (var ")?.split_once(" = 0u;")?;
     let bound = rest.split_once(" < ")?.1.split_once(';')?.0;
-    let count = match constants.iter().find(|(name, _)| *name == bound) {
+    let count = match constants.iter().find(|(name, _)| name == bound) {
         Some(&(_, value)) => value,
         None => bound.strip_suffix('u')?.parse().ok()?,
     };
@@ -62,7 +62,7 @@ mod tests {
 for (var k = 0u; k < N; k++) {
 }";
         let mut out = String::new();
-        super::expand(text, &[("N", 2)], &mut out);
+        super::expand(text, &[("N".into(), 2)], &mut out);
         let pass = |i| format!("{{ const i = {i}u;\n  {{ const j = 0u;\n    f(i, j);\n  }}\n}}\n");
         assert_eq!(out, pass(0) + &pass(1) + "for (var k = 0u; k < N; k++) {\n}\n");
     }

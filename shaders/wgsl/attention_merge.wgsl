@@ -1,26 +1,28 @@
 // Joins the parts of attention that was split over the keys. Each part is `head_size` results and
-// then the log of their softmax's denominator. A thread owns one element of the result.
+// then the log of their softmax's denominator. A team owns one element of the result.
+//
+// Parts: team
+
+// The highest log so far, and relative to that the total weight and the weighted sum.
+alias Partial = vec3<f32>;
+
+fn combine(a: Partial, b: Partial) -> Partial {
+    let highest = max(a.x, b.x);
+    return vec3(highest, a.yz * exp(a.x - highest) + b.yz * exp(b.x - highest));
+}
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
-    let index = group_index(group) * WORKGROUP_SIZE + thread;
-    if index >= params.count {
-        return;
-    }
+    let own_index = group_index(group) * TEAMS + team_in_group(thread);
+    let index = min(own_index, params.count - 1u);
     let width = params.head_size + 1u;
-    let first = index / params.head_size * params.parts * width;
-    let end = first + params.parts * width;
-
-    var highest = LOWEST;
-    for (var part = first; part < end; part += width) {
-        highest = max(highest, load_input(part + params.head_size));
+    var joined = vec3(LOWEST, 0.0, 0.0);
+    for (var part = team_member(thread); part < params.parts; part += TEAM_SIZE) {
+        let start = (index / params.head_size * params.parts + part) * width;
+        joined = combine(joined, vec3(load_input(start + params.head_size), 1.0, load_input(start + index % params.head_size)));
     }
-    var sum = 0.0;
-    var total = 0.0;
-    for (var part = first; part < end; part += width) {
-        let weight = exp(load_input(part + params.head_size) - highest);
-        sum += weight * load_input(part + index % params.head_size);
-        total += weight;
+    joined = team_combine(thread, joined);
+    if own_index == index && team_member(thread) == 0u {
+        store(index, joined.z / joined.y);
     }
-    store(index, sum / total);
 }

@@ -2,7 +2,7 @@
 // running softmax over them, so no score is stored. Loading a key costs more than using it, so the
 // more queries share it the better.
 //
-// Parts: attention
+// Parts: powers, attention
 
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {

@@ -5,7 +5,7 @@
 // with one component for each. First each thread scores four keys, and then it adds up the values for
 // every eighth quad of the head.
 //
-// Parts: attention
+// Parts: powers, attention
 
 const TILE = 32u;
 

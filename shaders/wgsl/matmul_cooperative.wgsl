@@ -1,54 +1,46 @@
 // A matrix product on the matrix units of a GPU, in fragments of SIDE x SIDE. They multiply `Factor`s,
 // which are f16 or f32, and add up in f32.
 //
-// A workgroup owns a square of TILE x TILE results, and each of four subgroups a quarter of that. The
-// workgroup has four times the widest subgroup, so with narrower ones some repeat the work of others.
+// A workgroup owns a tile of results, and each of DOWN x ACROSS subgroups owns ROW_FRAGMENTS x COLUMN_FRAGMENTS
+// fragments of it. It is sized for the widest subgroups, so with narrower ones some repeat the work of others.
+// A thread fetches its part of the next factors while it works on these; see parts/units.wgsl.
 //
-// f16 has too little range for some data. So the threads note the largest magnitude of each line as
-// they fetch, and if any is out of range the workgroup starts over, with each line scaled by a power
-// of two.
+// The left operand is in range already. If IS_SCALED, each line on the right is scaled as it is fetched.
+//
+// Parts: powers, results
 
-// A subgroup owns 4 x 4 fragments.
-const QUARTER = 4u * SIDE;
-const TILE = 2u * QUARTER;
-const TILE_DEPTH = 2u * SIDE;
-// The padding spreads the rows of a fragment over the banks, and keeps them aligned to 16 bytes.
-const PITCH = TILE_DEPTH + 8u;
-const DEPTH_QUADS = TILE_DEPTH / 4u;
+const SUBGROUPS = DOWN * ACROSS;
+// In quads. The padding spreads the rows of a fragment over the banks, and keeps them aligned to 16 bytes.
+const PITCH = TILE_DEPTH / 4u + 2u;
+const STAGE = (lhs_TILE + rhs_TILE) * PITCH;
+const FRAGMENT = SIDE * SIDE;
 
-// The left operand's lines and then the right one's, each along the depth.
-var<workgroup> factors: array<Factor, 2u * TILE * PITCH>;
-var<workgroup> results: array<f32, 4u * SIDE * SIDE>;
-var<workgroup> largest: array<atomic<u32>, 2u * TILE>;
-var<workgroup> scales: array<f32, 2u * TILE>;
-var<workgroup> strays: atomic<u32>;
+// For each stage, the left operand's lines and then the right one's. With two, one is filled while the other is read.
+// parts/cells_quads.wgsl declares the array, and a quad is CELLS of its elements.
+const tiles_QUADS = STAGES * STAGE;
+// A fragment of results for each subgroup. Before that, the largest magnitudes that the threads have seen.
+var<workgroup> scratch: array<f32, max(SUBGROUPS * FRAGMENT, rhs_TILE * rhs_LINE_UNITS)>;
+var<workgroup> powers: array<i32, rhs_TILE>;
 var<workgroup> starts_over: u32;
 
-// Returns the largest magnitude of each of the four lines, as bits.
-fn keep(block: mat4x4<f32>, first_line: u32, first_step: u32) -> vec4<u32> {
-    var most = vec4(0u);
-    for (var k = 0u; k < 4u; k++) { // unrolled
-        most = max(most, bitcast<vec4<u32>>(block[k]) & vec4(0x7fffffffu));
-        for (var line = 0u; line < 4u; line++) { // unrolled
-            factors[(first_line + line) * PITCH + first_step + k] = Factor(block[k][line] * scales[first_line + line]);
-        }
-    }
-    return most;
-}
-
-// Sets the scales, and says whether any line needs one. Between 2^-8 and 2^15 the subnormals of f16
-// cost a line nothing that matters.
-fn rescale(thread: u32) -> bool {
-    for (var line = thread; line < 2u * TILE; line += WORKGROUP_SIZE) {
-        let exponent = atomicLoad(&largest[line]) >> 23u;
-        if exponent != 0u && (exponent < 119u || exponent > 141u) {
-            scales[line] = bitcast<f32>(clamp(268u - exponent, 1u, 253u) << 23u);
-            atomicStore(&strays, 1u);
+// Sets the power of each line by what was seen of it, and says whether any has changed.
+fn revise_powers(thread: u32) -> bool {
+    for (var own = 0u; own < rhs_FETCHES; own++) { // unrolled
+        let place = rhs_place(thread, own);
+        for (var line = 0u; line < rhs_UNIT_LINES; line++) { // unrolled
+            scratch[(place.x + line) * rhs_LINE_UNITS + place.y / rhs_UNIT_STEPS] = rhs_largest[own][line];
         }
     }
     workgroupBarrier();
-    if thread == 0u {
-        starts_over = atomicLoad(&strays);
+    for (var line = thread; line < rhs_TILE; line += WORKGROUP_SIZE) {
+        var largest = 0.0;
+        for (var unit = 0u; unit < rhs_LINE_UNITS; unit++) {
+            largest = max(largest, scratch[line * rhs_LINE_UNITS + unit]);
+        }
+        powers[line] = power_after_trying(largest);
+        if powers[line] != USUAL_POWER {
+            starts_over = 1u;
+        }
     }
     return workgroupUniformLoad(&starts_over) == 1u;
 }
@@ -59,95 +51,94 @@ fn main(
     @builtin(local_invocation_index) thread: u32,
     @builtin(subgroup_id) subgroup: u32,
 ) {
-    let row_tiles = ceil_div(params.lhs_lines, TILE);
-    let column_tiles = ceil_div(params.rhs_lines, TILE);
+    let row_tiles = ceil_div(params.lhs_lines, lhs_TILE);
+    let column_tiles = ceil_div(params.rhs_lines, rhs_TILE);
     let tile = group_index(group);
-    let corner = vec2(tile % row_tiles, tile / row_tiles % column_tiles) * TILE;
+    let corner = vec2(tile % row_tiles * lhs_TILE, tile / row_tiles % column_tiles * rhs_TILE);
     let batch = tile / row_tiles / column_tiles;
     if batch >= params.batches {
         return;
     }
     let lhs = lhs_address(batch);
     let rhs = rhs_address(batch);
-    let quarter = subgroup % 4u;
-    for (var line = thread; line < 2u * TILE; line += WORKGROUP_SIZE) {
-        atomicStore(&largest[line], 0u);
-        scales[line] = 1.0;
+    let own = first_of_subgroup(subgroup % SUBGROUPS);
+    for (var line = thread; line < rhs_TILE; line += WORKGROUP_SIZE) {
+        powers[line] = USUAL_POWER * i32(IS_SCALED);
     }
-    atomicStore(&strays, 0u);
+    if thread == 0u {
+        starts_over = 0u;
+    }
+    for (var unit = 0u; unit < lhs_FETCHES; unit++) { // unrolled
+        lhs_scales[unit] = vec4(1.0);
+    }
     workgroupBarrier();
 
-    var sums: array<Sums, 16>;
-    for (var attempt = 0u; attempt < 2u; attempt++) {
-        for (var at = 0u; at < 16u; at++) { // unrolled
+    var sums: array<Sums, FRAGMENTS>;
+    for (var attempt = 0u; attempt <= IS_SCALED; attempt++) {
+        for (var at = 0u; at < FRAGMENTS; at++) { // unrolled
             sums[at] = Sums();
         }
-        // A thread always fetches the same lines: FETCHES blocks of each operand.
-        var most = array<vec4<u32>, 2u * FETCHES>();
+        for (var unit = 0u; unit < rhs_FETCHES; unit++) { // unrolled
+            for (var line = 0u; line < rhs_UNIT_LINES; line++) { // unrolled
+                rhs_scales[unit][line] = two_to_the(powers[rhs_place(thread, unit).x + line]);
+            }
+        }
+        lhs_fetch_tile(thread, lhs, corner.x, 0u);
+        rhs_fetch_tile(thread, rhs, corner.y, 0u);
+        var stage = 0u;
         for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
-            for (var fetch = 0u; fetch < FETCHES; fetch++) { // unrolled
-                let line = (thread + fetch * WORKGROUP_SIZE) / DEPTH_QUADS * 4u;
-                let k = thread % DEPTH_QUADS * 4u;
-                var left = mat4x4<f32>();
-                var right = mat4x4<f32>();
-                if line < TILE {
-                    if tile_k + k < params.depth {
-                        left = lhs_block(lhs, corner.x + line, tile_k + k);
-                        right = rhs_block(rhs, corner.y + line, tile_k + k);
-                    }
-                    most[fetch] = max(most[fetch], keep(left, line, k));
-                    most[FETCHES + fetch] = max(most[FETCHES + fetch], keep(right, TILE + line, k));
-                }
-            }
+            lhs_keep_tile(thread, stage, tile_k);
+            rhs_keep_tile(thread, stage + lhs_TILE * PITCH, tile_k);
             workgroupBarrier();
-            for (var k = 0u; k < TILE_DEPTH; k += SIDE) {
-                var right: array<Right, 4>;
-                for (var across = 0u; across < 4u; across++) { // unrolled
-                    right[across] = coopLoad<Right>(&factors[(TILE + quarter % 2u * QUARTER + across * SIDE) * PITCH + k], PITCH);
-                }
-                for (var down = 0u; down < 4u; down++) { // unrolled
-                    let left = coopLoadT<Left>(&factors[(quarter / 2u * QUARTER + down * SIDE) * PITCH + k], PITCH);
-                    for (var across = 0u; across < 4u; across++) { // unrolled
-                        sums[down * 4u + across] = coopMultiplyAdd(left, right[across], sums[down * 4u + across]);
+            lhs_fetch_tile(thread, lhs, corner.x, tile_k + TILE_DEPTH);
+            rhs_fetch_tile(thread, rhs, corner.y, tile_k + TILE_DEPTH);
+            for (var first = 0u; first < TILE_DEPTH; first += STEPS * SIDE) {
+                for (var step = 0u; step < STEPS; step++) { // unrolled
+                    let quad = stage + (first + step * SIDE) / 4u;
+                    var right: array<Right, COLUMN_FRAGMENTS>;
+                    for (var across = 0u; across < COLUMN_FRAGMENTS; across++) { // unrolled
+                        right[across] = coopLoad<Right>(&tiles[(quad + (lhs_TILE + own.y + across * SIDE) * PITCH) * CELLS], PITCH * CELLS);
+                    }
+                    for (var down = 0u; down < ROW_FRAGMENTS; down++) { // unrolled
+                        let left = coopLoadT<Left>(&tiles[(quad + (own.x + down * SIDE) * PITCH) * CELLS], PITCH * CELLS);
+                        for (var across = 0u; across < COLUMN_FRAGMENTS; across++) { // unrolled
+                            sums[down * COLUMN_FRAGMENTS + across] = coopMultiplyAdd(left, right[across], sums[down * COLUMN_FRAGMENTS + across]);
+                        }
                     }
                 }
             }
-            workgroupBarrier();
-        }
-        if attempt == 1u || IS_HALF == 0u {
-            break;
-        }
-        for (var fetch = 0u; fetch < FETCHES; fetch++) { // unrolled
-            let first = (thread + fetch * WORKGROUP_SIZE) / DEPTH_QUADS * 4u;
-            for (var line = 0u; line < select(0u, 4u, first < TILE); line++) {
-                atomicMax(&largest[first + line], most[fetch][line]);
-                atomicMax(&largest[TILE + first + line], most[FETCHES + fetch][line]);
+            if STAGES == 1u {
+                workgroupBarrier();
+            } else {
+                stage = STAGE - stage;
             }
         }
-        workgroupBarrier();
-        if !rescale(thread) {
+        if attempt == IS_SCALED || !revise_powers(thread) {
             break;
         }
     }
 
-    for (var at = 0u; at < 16u; at++) {
-        for (var which = 0u; which < 16u; which++) { // unrolled
+    // WGSL cannot reach into a fragment, so each passes through memory. With a loop, the epilogue is compiled once.
+    let own_scratch = subgroup % SUBGROUPS * FRAGMENT;
+    for (var at = 0u; at < FRAGMENTS; at++) {
+        for (var which = 0u; which < FRAGMENTS; which++) { // unrolled
             if at == which {
-                coopStoreT(sums[which], &results[quarter * SIDE * SIDE], SIDE);
+                coopStoreT(sums[which], &scratch[own_scratch], SIDE);
             }
         }
         workgroupBarrier();
-        for (var element = thread; element < 4u * SIDE * SIDE; element += WORKGROUP_SIZE) {
-            let owner = element / (SIDE * SIDE);
-            let within = vec2(owner / 2u, owner % 2u) * QUARTER + vec2(at / 4u, at % 4u) * SIDE + vec2(element / SIDE, element) % SIDE;
-            let place = corner + within;
-            if place.x < params.lhs_lines && place.y < params.rhs_lines {
-                // In two even steps, since neither the scales' product nor either alone need be in range.
-                let power = 254 - i32((bitcast<u32>(scales[within.x]) >> 23u) + (bitcast<u32>(scales[TILE + within.y]) >> 23u));
-                let sum = ldexp(ldexp(results[element], power / 2), power - power / 2);
-                store((batch * params.lhs_lines + place.x) * params.rhs_lines + place.y, sum);
-            }
+        for (var first = thread * 4u; first < SUBGROUPS * FRAGMENT; first += WORKGROUP_SIZE * 4u) {
+            let fragment = vec2(at / COLUMN_FRAGMENTS, at % COLUMN_FRAGMENTS);
+            let place = first_of_subgroup(first / FRAGMENT) + fragment * SIDE + vec2(first / SIDE, first) % SIDE;
+            let four = vec4(scratch[first], scratch[first + 1u], scratch[first + 2u], scratch[first + 3u]);
+            let four_powers = vec4(powers[place.y], powers[place.y + 1u], powers[place.y + 2u], powers[place.y + 3u]);
+            store_results(batch, lhs, corner + place, four, four_powers * i32(IS_SCALED));
         }
         workgroupBarrier();
     }
+}
+
+// Its first row and column within the tile.
+fn first_of_subgroup(subgroup: u32) -> vec2<u32> {
+    return vec2(subgroup / ACROSS * ROW_FRAGMENTS, subgroup % ACROSS * COLUMN_FRAGMENTS) * SIDE;
 }

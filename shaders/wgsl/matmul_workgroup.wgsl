@@ -4,6 +4,8 @@
 // SIDE x SIDE, which share out the depth, so that a small product still fills the GPU. A thread
 // owns BLOCKS x BLOCKS blocks of 4x4, spread so that neighbouring threads read neighbouring vectors.
 // Each thread fetches one block of the next tile while it works on this one.
+//
+// Parts: powers, results
 
 const SQUARE = SIDE * SIDE;
 const TILE_QUADS = SIDE * BLOCKS;
@@ -91,16 +93,13 @@ fn store_blocks(thread: u32, batch: u32, corner: vec2<u32>, block: mat4x4<f32>) 
         shared_quads[quad / TILE_QUADS][quad % TILE_QUADS] = block[line];
     }
     workgroupBarrier();
-    for (var element = thread; element < SQUARE * 16u; element += 256u) {
-        var sum = 0.0;
+    for (var own = thread; own < SQUARE * 4u; own += 256u) {
+        var sums = vec4(0.0);
         for (var slice = 0u; slice < SLICES; slice++) { // unrolled
-            let quad = slice * SQUARE * 4u + element / 4u;
-            sum += shared_quads[quad / TILE_QUADS][quad % TILE_QUADS][element % 4u];
+            let quad = slice * SQUARE * 4u + own;
+            sums += shared_quads[quad / TILE_QUADS][quad % TILE_QUADS];
         }
-        let at = corner + vec2(element / (SIDE * 4u), element % (SIDE * 4u));
-        if at.x < params.lhs_lines && at.y < params.rhs_lines {
-            store((batch * params.lhs_lines + at.x) * params.rhs_lines + at.y, sum);
-        }
+        store_results(batch, lhs_address(batch), corner + vec2(own / SIDE, own % SIDE * 4u), sums, vec4(0));
     }
     workgroupBarrier();
 }

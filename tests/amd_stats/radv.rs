@@ -5,10 +5,17 @@ use std::collections::BTreeMap;
 use ash::{khr::pipeline_executable_properties as properties, vk};
 use coracle::ShaderListing;
 use coracle_tests::harness::Outcome;
-use naga::{back::spv, proc::BoundsCheckPolicies, valid};
+use naga::{
+    back::spv,
+    proc::{BoundsCheckPolicies, BoundsCheckPolicy},
+    valid,
+};
 
 /// Its Vulkan objects last until the process ends.
 pub struct Compiler {
+    pub has_matrix_units: bool,
+    /// The width of subgroups.
+    lanes: u32,
     device: ash::Device,
     properties: properties::Device,
     _entry: ash::Entry,
@@ -20,7 +27,8 @@ pub struct Compiled {
 }
 
 /// With the checks that wgpu adds for us on a driver that keeps buffer accesses in bounds by itself.
-fn spirv(source: &str) -> Outcome<Vec<u32>> {
+fn spirv(shader: &ShaderListing) -> Outcome<Vec<u32>> {
+    let source = &shader.source;
     let module = naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
     let info = valid::Validator::new(valid::ValidationFlags::all(), valid::Capabilities::all())
         .validate(&module)?;
@@ -30,7 +38,11 @@ fn spirv(source: &str) -> Outcome<Vec<u32>> {
         emit_int_div_checks: false,
         zero_initialize_workgroup_memory: spv::ZeroInitializeWorkgroupMemoryMode::None,
         bounds_check_policies: BoundsCheckPolicies {
-            index: naga::proc::BoundsCheckPolicy::Restrict,
+            index: if shader.checks_bounds {
+                BoundsCheckPolicy::Restrict
+            } else {
+                BoundsCheckPolicy::Unchecked
+            },
             ..Default::default()
         },
         ..Default::default()
@@ -39,7 +51,7 @@ fn spirv(source: &str) -> Outcome<Vec<u32>> {
 }
 
 impl Compiler {
-    pub fn open() -> Outcome<Self> {
+    pub fn open(lanes: usize) -> Outcome<Self> {
         // SAFETY: every structure outlives the call that it is passed to, and the loader is kept.
         unsafe {
             let entry = ash::Entry::load()?;
@@ -51,7 +63,13 @@ impl Compiler {
             let chip =
                 *instance.enumerate_physical_devices()?.first().ok_or("RADV offers no chip")?;
             let queues = [vk::DeviceQueueCreateInfo::default().queue_priorities(&[1.0])];
-            let extensions = [properties::NAME.as_ptr(), ash::ext::robustness2::NAME.as_ptr()];
+            let mut extensions =
+                vec![properties::NAME.as_ptr(), ash::ext::robustness2::NAME.as_ptr()];
+            let offered = instance.enumerate_device_extension_properties(chip)?;
+            let matrices = ash::khr::cooperative_matrix::NAME;
+            let has_matrix_units =
+                offered.iter().any(|it| it.extension_name_as_c_str() == Ok(matrices));
+            extensions.extend(has_matrix_units.then_some(matrices.as_ptr()));
             let features = vk::PhysicalDeviceFeatures::default().robust_buffer_access(true);
             let mut robust =
                 vk::PhysicalDeviceRobustness2FeaturesEXT::default().robust_buffer_access2(true);
@@ -65,6 +83,8 @@ impl Compiler {
                 .push_next(&mut reports);
             let device = instance.create_device(chip, &settings, None)?;
             Ok(Self {
+                has_matrix_units,
+                lanes: lanes as u32,
                 properties: properties::Device::new(&instance, &device),
                 device,
                 _entry: entry,
@@ -86,7 +106,7 @@ impl Compiler {
                 .stage_flags(vk::ShaderStageFlags::COMPUTE)
         };
         let bindings: Vec<_> = (0..=shader.storage_bindings as u32).map(binding).collect();
-        let (code, device) = (spirv(&shader.source)?, &self.device);
+        let (code, device) = (spirv(shader)?, &self.device);
         // SAFETY: naga has validated the module, and the layout is the one that it declares.
         unsafe {
             let sets = [device.create_descriptor_set_layout(
@@ -99,10 +119,13 @@ impl Compiler {
             )?;
             let module = device
                 .create_shader_module(&vk::ShaderModuleCreateInfo::default().code(&code), None)?;
+            let mut width = vk::PipelineShaderStageRequiredSubgroupSizeCreateInfo::default()
+                .required_subgroup_size(self.lanes);
             let stage = vk::PipelineShaderStageCreateInfo::default()
                 .stage(vk::ShaderStageFlags::COMPUTE)
                 .module(module)
-                .name(c"main");
+                .name(c"main")
+                .push_next(&mut width);
             let flags = vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR
                 | vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR;
             let settings =

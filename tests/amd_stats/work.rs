@@ -1,59 +1,66 @@
 //! Work of the usual sizes, which between it meets every hardware kernel. None of it is run.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use coracle::{
     AttentionOptions, BlockFormat, ConvOptions, DType, Device, MatmulPrecision, PoolOptions,
-    Result, ShaderListing, Tensor,
+    Result, Tensor,
     autograd::grad,
     geometric::{Aggregation, Edges, FpsOptions, SearchOptions, fps, knn},
 };
 
-pub const LARGE_MATMUL: &str = "matmul 4096, f32";
+const ODD: &str = "matmul, odd sizes";
 
-static DEVICE: LazyLock<Device> = LazyLock::new(ShaderListing::device);
+/// Whether its sizes let every result be stored as whole words.
+pub fn is_aligned(work: &str) -> bool {
+    !work.starts_with(ODD) && !work.starts_with("embedding")
+}
 
-fn stored(shape: &[usize], dtype: DType) -> Result<Tensor> {
+fn stored(shape: &[usize], dtype: DType, on: &Device) -> Result<Tensor> {
     let bytes = vec![0; dtype.bytes(shape.iter().product()) as usize];
-    Tensor::from_source(Arc::new(bytes), 0, shape, dtype, &DEVICE)
+    Tensor::from_source(Arc::new(bytes), 0, shape, dtype, on)
 }
 
-fn floats(shape: &[usize]) -> Result<Tensor> {
-    stored(shape, DType::F32)
-}
-
-fn products(add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+fn products(on: &Device, add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+    let floats = |shape: &[usize]| stored(shape, DType::F32, on);
     let (square, vector) = (floats(&[4096, 4096])?, floats(&[1, 4096])?);
-    add(LARGE_MATMUL, square.matmul(&floats(&[4096, 4096])?)?);
-    add("matmul, odd sizes", floats(&[2001, 999])?.matmul(&floats(&[999, 2003])?)?);
+    add("matmul 4096, f32", square.matmul(&floats(&[4096, 4096])?)?);
+    add(ODD, floats(&[2001, 999])?.matmul(&floats(&[999, 2003])?)?);
     add("matmul, split depth", floats(&[32, 8192])?.matmul(&floats(&[8192, 32])?)?);
     add("vector by columns", vector.matmul(&square)?);
     let blocks = BlockFormat::ALL.iter().copied().map(DType::Quantised);
     for dtype in [DType::F16, DType::BF16].into_iter().chain(blocks) {
-        let [gate, up] = [stored(&[4096, 4096], dtype)?, stored(&[4096, 4096], dtype)?];
+        let [gate, up] = [stored(&[4096, 4096], dtype, on)?, stored(&[4096, 4096], dtype, on)?];
         add(&format!("prefill, {dtype}"), square.linear(&gate, None)?.add(&square)?);
+        add(&format!("decode, {dtype}"), vector.linear(&gate, None)?.add(&vector)?);
         let gated = || vector.linear(&gate, None)?.silu()?.mul(vector.linear(&up, None)?);
         add(&format!("gated decode, {dtype}"), gated()?);
-        if let DType::Quantised(_) = dtype {
-            add(&format!("backward, {dtype}"), square.matmul(&gate)?);
-            DEVICE.set_matmul_precision(MatmulPrecision::Medium);
-            add(&format!("gated decode, {dtype}, medium"), gated()?);
-            DEVICE.set_matmul_precision(MatmulPrecision::Highest);
+        add(&format!("backward, {dtype}"), square.matmul(&gate)?);
+        if !matches!(dtype, DType::Quantised(_)) {
+            add(&format!("matmul 4096, {dtype}"), up.linear(&gate, None)?);
         }
-        add(&format!("embedding, {dtype}"), Tensor::arange(64, &DEVICE)?.embedding(&gate)?);
+        on.set_matmul_precision(MatmulPrecision::Highest);
+        add(&format!("prefill, {dtype}, highest"), square.linear(&gate, None)?.add(&square)?);
+        add(&format!("gated decode, {dtype}, highest"), gated()?);
+        on.set_matmul_precision(MatmulPrecision::Auto);
+        add(&format!("embedding, {dtype}"), Tensor::arange(64, on)?.embedding(&gate)?);
     }
     Ok(())
 }
 
-pub fn all() -> Result<Vec<(String, Tensor)>> {
+pub fn all(on: &Device) -> Result<Vec<(String, Tensor)>> {
+    let floats = |shape: &[usize]| stored(shape, DType::F32, on);
     let mut all = Vec::new();
     let mut add = |name: &str, tensor| all.push((name.to_owned(), tensor));
-    products(&mut add)?;
+    products(on, &mut add)?;
     for (size, tokens) in [(64, 1024), (128, 1024), (128, 1), (256, 1024)] {
-        let (query, keys) = (floats(&[1, 32, tokens, size])?, floats(&[1, 8, 4096, size])?);
-        let mixed =
-            query.scaled_dot_product_attention(&keys, &keys, &AttentionOptions::causal())?;
-        add(&format!("attention, {tokens} x {size}"), mixed);
+        for dtype in [DType::F32, DType::BF16] {
+            let query = floats(&[1, 32, tokens, size])?;
+            let keys = stored(&[1, 8, 4096, size], dtype, on)?;
+            let mixed =
+                query.scaled_dot_product_attention(&keys, &keys, &AttentionOptions::causal())?;
+            add(&format!("attention, {tokens} x {size}, {dtype}"), mixed);
+        }
     }
     for size in [64, 128] {
         let x = floats(&[1, 8, 1024, size])?.with_grad()?;
@@ -72,6 +79,11 @@ pub fn all() -> Result<Vec<(String, Tensor)>> {
         add(&format!("{name}, for the input"), grads.remove(0));
         add(name, y);
     }
+    let [halves, filters] =
+        [[32, 128, 56, 56], [128, 128, 3, 3]].map(|it| stored(&it, DType::BF16, on));
+    let y = halves?.conv2d(&filters?, None, &ConvOptions::default().padding(1))?;
+    add("convolution, bf16", y.relu()?);
+    add("elementwise, bf16", stored(&[4096, 1024], DType::BF16, on)?.silu()?);
     let pooled = images.max_pool2d(&PoolOptions::new(2))?;
     add("pooling and its gradient", grad(&pooled.sum((), false)?, &[&images])?.remove(0));
     let (x, weight) = (floats(&[4096, 1024])?, floats(&[1024])?);
@@ -82,17 +94,18 @@ pub fn all() -> Result<Vec<(String, Tensor)>> {
     add("sort", weight.narrow(0, 0, 2)?.argsort(0, false)?);
     add("scan", weight.cumsum(0)?);
     add("search", weight.searchsorted(&x, false)?);
-    geometric(&mut add)?;
+    geometric(on, &mut add)?;
     Ok(all)
 }
 
-fn geometric(add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+fn geometric(on: &Device, add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
+    let floats = |shape: &[usize]| stored(shape, DType::F32, on);
     let (points, x) = (floats(&[2, 3])?, floats(&[2, 128])?);
     let (cloud, options) = (floats(&[32, 3])?, SearchOptions::default());
     add("32 neighbours", knn(&cloud, &points, 32, &options)?.padded()?);
     add("farthest points", fps(&cloud, 0.5, &FpsOptions::default())?.padded()?);
     let (edges, weights) =
-        (Edges::new(&stored(&[2, 2], DType::I32)?, 2)?, floats(&[2])?.with_grad()?);
+        (Edges::new(&stored(&[2, 2], DType::I32, on)?, 2)?, floats(&[2])?.with_grad()?);
     let sums = edges.propagate(&x, Some(&weights), Aggregation::Sum)?;
     add("messages, for the weights", grad(&sums.sum((), false)?, &[&weights])?.remove(0));
     add("messages", sums);

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions, KernelStyle};
+use coracle::{ByteSize, Device, DeviceChoice, DeviceOptions, KernelStyle, MatmulPrecision};
 use coracle_native::{Wait, native_options};
 
 use crate::harness::Need;
@@ -73,7 +73,10 @@ pub fn budgeted(choice: DeviceChoice, budget: ByteSize) -> DeviceOptions {
     }
 }
 
-/// A device with counts of its own. It keeps to the default kernels.
+/// A device with counts of its own. It keeps to the default kernels, and to the precision of f32, at
+/// which tests compare. Those of other precisions set them.
 pub fn open(options: DeviceOptions) -> Device {
-    Device::open(options.autotune(false)).wait().expect("the device opens")
+    let device = Device::open(options.autotune(false)).wait().expect("the device opens");
+    device.set_matmul_precision(MatmulPrecision::Highest);
+    device
 }

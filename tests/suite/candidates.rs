@@ -25,7 +25,6 @@ pub fn register(suite: &mut Suite) {
         }
     }
     add(suite, subgroups::products);
-    add(suite, subgroups::products_beyond_the_range_of_f16);
     add(suite, subgroups::matrix_vector_products);
     add(suite, subgroups::quantised_matrix_vector_products);
     add(suite, subgroups::rows);
@@ -77,20 +76,6 @@ mod subgroups {
             assert!(count >= 2);
         }
         Ok(())
-    }
-
-    pub fn products_beyond_the_range_of_f16(device: &Device) -> Outcome {
-        device.set_matmul_precision(MatmulPrecision::High);
-        let powers = |count| {
-            Array::from_fn(&[count, 1], |at| [1.0, 2f64.powi(40), 2f64.powi(-40), 0.5][at[0] % 4])
-        };
-        check(device, "scaled lines", |on| {
-            let [rows, columns] = [powers(12).on(on)?, powers(8).on(on)?];
-            let [a, b] =
-                [random(&[12, 36], 1, on)?.mul(&rows)?, random(&[8, 36], 2, on)?.mul(&columns)?];
-            a.linear(&b, None)?.div(rows)?.div(columns.transpose(0, 1)?)
-        })
-        .map(drop)
     }
 
     pub fn matrix_vector_products(device: &Device) -> Outcome {

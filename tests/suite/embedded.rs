@@ -100,6 +100,15 @@ fn buffers_go_in_and_out_with_no_copy() -> Outcome {
     device.release_memory(None);
     assert_eq!(app.read(&own, 5)?, [5., 2., 3., 4., 99.]);
 
+    // Its last element lies in no whole quad.
+    let values: Vec<_> = (0..=1 << 16).map(|it| it as f32).collect();
+    let hardware = gpu().kernels(coracle::KernelStyle::Hardware).autotune(false);
+    let hardware = Device::from_wgpu(&app.gpu, &app.queue, &hardware).wait()?;
+    let long = app.buffer(&values, Usage::STORAGE);
+    let long = Tensor::from_wgpu_buffer(&long, values.len(), DType::F32, &hardware)?;
+    let sums = long.narrow(0, 0, 1 << 16)?.add(long.narrow(0, 1, 1 << 16)?)?;
+    assert_eq!(sums.to_vec::<f32>().wait()?.last(), Some(&131_071.0));
+
     // It need not be one that can be copied from.
     let plain = app.buffer(&[7., 8.], Usage::STORAGE);
     assert_eq!(

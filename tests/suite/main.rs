@@ -27,6 +27,7 @@ mod lean;
 mod loader;
 mod manual;
 mod matmul;
+mod matrix_units;
 mod memory;
 mod messages;
 mod model_files;
@@ -73,6 +74,7 @@ fn main() -> std::process::ExitCode {
         movement::register,
         rows::register,
         matmul::register,
+        matrix_units::register,
         attention::register,
         candidates::register,
         quantised::register,

@@ -1,14 +1,14 @@
 //! Each architecture against transformers, and what a decode step costs.
 
 use coracle::{
-    Device, Stats, Tensor,
+    DType, Device, MatmulPrecision, Stats, Tensor,
     models::{Generator, LanguageModel, Sampling},
 };
 use coracle_native::{Folder, Wait};
 use coracle_tests::{
     array::Array,
     devices::{Setup, open},
-    harness::{Outcome, Suite},
+    harness::{Need, Outcome, Suite},
     tiny::Tiny,
 };
 
@@ -27,6 +27,7 @@ pub fn register(suite: &mut Suite) {
         }
     }
     suite.add(&[], a_tied_checkpoint_may_hold_either_weight_or_both);
+    suite.add(&[Need::Gpu], a_16_bit_model_has_a_16_bit_cache_on_hardware);
     suite.add(&[], configs_may_leave_things_out);
     suite.add_on(Setup::FUSED, the_cache_grows_and_is_reused);
 }
@@ -60,7 +61,34 @@ fn logits(tiny: &Tiny, device: &Device) -> Outcome {
     check_logits(tiny, &load(tiny, device)?)
 }
 
+fn a_16_bit_model_has_a_16_bit_cache_on_hardware() -> Outcome {
+    let (tiny, device) = (Tiny::named("llama3"), open(Setup::GpuHardware.options()));
+    let model = load(&tiny, &device)?;
+    let cache_bytes = || -> Outcome<u64> {
+        let (tokens, mut cache) =
+            (Tensor::from_slice(&[1, 2], [1, 2], &device)?, model.new_cache(1)?);
+        model.forward(&tokens, &mut cache).wait()?.eval().wait()?;
+        device.release_memory(None);
+        let with_cache = device.stats().allocated;
+        drop(cache);
+        device.release_memory(None);
+        Ok(with_cache - device.stats().allocated)
+    };
+    let wide = cache_bytes()?;
+    device.set_matmul_precision(MatmulPrecision::Auto);
+    assert!(wide > 0 && 2 * cache_bytes()? == wide);
+    // A few steps of bf16, which has 8 bits.
+    check_logits_within(&tiny, &model, 0.5f64.powi(6))?;
+    assert_eq!(device.cache_dtype(DType::F32), DType::F32);
+    assert_eq!(Device::cpu().cache_dtype(DType::BF16), DType::F32);
+    Ok(())
+}
+
 pub fn check_logits(tiny: &Tiny, model: &LanguageModel) -> Outcome {
+    check_logits_within(tiny, model, 1e-4)
+}
+
+fn check_logits_within(tiny: &Tiny, model: &LanguageModel, tolerance: f64) -> Outcome {
     let (device, mut cache) = (model.device(), model.new_cache(1)?);
     for part in [0..13, 13..19, 19..20, 20..21] {
         let tokens = Tensor::from_slice(&tiny.tokens[part.clone()], [1, part.len()], device)?;
@@ -68,7 +96,7 @@ pub fn check_logits(tiny: &Tiny, model: &LanguageModel) -> Outcome {
         let got = model.forward(&tokens, &mut cache).wait()?.narrow(2, 0, shape[2])?;
         Array { shape, values: tiny.logits[part.clone()].concat() }.assert_is(
             &got,
-            1e-4,
+            tolerance,
             (&tiny.name, part),
         );
     }
@@ -96,7 +124,9 @@ fn warm_steps(tiny: &Tiny, setup: Setup) -> Outcome {
     let one_layer = run(&shallow, 4)?;
     let per_layer = (stats[100].dispatches - stats[99].dispatches)
         - (one_layer[2].1.dispatches - one_layer[1].1.dispatches);
-    let most = if tiny.name == "llama3" { 10 } else { 12 };
+    // A hardware GPU makes one dispatch of the products for queries, keys and values.
+    let joined = if setup == Setup::GpuHardware && tiny.name != "gpt2" { 2 } else { 0 };
+    let most = if tiny.name == "llama3" { 10 } else { 12 } - joined;
     assert!(per_layer <= most, "a layer takes {per_layer} dispatches");
     Ok(())
 }

@@ -33,7 +33,7 @@ fn each_level_keeps_its_bits(device: &Device) -> Outcome {
     // Large enough that matrix units are the default.
     let (a, b) = (full(&[512, 16]), full(&[16, 512]));
     let (wanted, magnitudes) = (product(&a, &b), product(&a.map(f64::abs), &b.map(f64::abs)));
-    for (name, bits) in [("highest", 20), ("high", 10), ("medium", 7)] {
+    for (name, bits) in [("auto", 20), ("highest", 20), ("high", 10), ("medium", 7)] {
         device.set_matmul_precision(name.parse()?);
         let got = a.on(device)?.matmul(&b.on(device)?)?;
         // What counts is the setting at the call.
@@ -48,6 +48,7 @@ fn each_level_keeps_its_bits(device: &Device) -> Outcome {
     let [huge, tiny] =
         [(&a, 120), (&b, -100)].map(|(it, power)| it.map(|x| x * 2f64.powi(power)).on(device));
     wanted.assert_is(&huge?.matmul(&tiny?)?.mul(0.5f64.powi(20))?, 4e-3, "far beyond f16");
+    assert_eq!(MatmulPrecision::default(), MatmulPrecision::Auto);
     assert_refused("low".parse::<MatmulPrecision>(), &["low", "medium"]);
     Ok(())
 }

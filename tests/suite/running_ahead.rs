@@ -6,7 +6,8 @@ use std::{
 };
 
 use coracle::{
-    DType, Device, DeviceChoice, DeviceOptions, ErrorKind, Fault, Result, Stats, Tensor, compile,
+    ByteSize, DType, Device, DeviceChoice, DeviceOptions, ErrorKind, Fault, Result, Stats, Tensor,
+    compile,
     models::{Finetuning, Generator, Sampling},
     nn::{BatchNorm, Buffer, Embedding, Layer, Linear, Module, Sequential},
     optim::{AdamW, Optimizer, Rule, Schedule, Sgd},
@@ -26,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(an_error_from_an_eval_names_its_op_and_line);
     suite.add(&[Need::Gpu], a_read_that_waits_holds_up_no_work);
     suite.add(&[Need::Gpu], a_decode_step_is_a_replay_and_is_submitted_ahead);
+    suite.add(&[Need::Gpu], the_constants_of_a_replay_are_not_taken_for_idle);
     suite.add(&[Need::Gpu], running_ahead_changes_no_reply);
     suite.add(&[Need::Gpu], a_training_step_is_a_replay_and_waits_for_no_loss);
     suite.add(&[Need::Gpu], a_late_error_voids_its_step_and_those_behind_it);
@@ -45,6 +47,28 @@ fn at_once<T>(future: impl Future<Output = T>) -> T {
 /// All that a replay does without.
 fn built(it: &Stats) -> [u64; 5] {
     [it.ops_built, it.programs_built, it.pipelines_built, it.buffers_created, it.bind_groups_built]
+}
+
+fn the_constants_of_a_replay_are_not_taken_for_idle() -> Outcome {
+    let device = open(gpu().gpu_memory(ByteSize::mib(8)));
+    let large = |seed| -> Outcome<Tensor> {
+        let tensor = Array::random(&[1 << 16], seed).on(&device)?.neg()?;
+        tensor.eval().wait()?;
+        Ok(tensor)
+    };
+    let (weights, x) = (large(1)?, Tensor::from_vec(vec![2f32], 1, &device)?);
+    let mut step = compile(|inputs| Ok(vec![weights.narrow(0, 0, 1)?.mul(&inputs[0])?]));
+    let mut run = |calls| (0..calls).try_for_each(|_| step.call(&[&x]).wait().map(drop));
+    run(4)?;
+    let idle = large(2)?;
+    run(300)?;
+    let mut others = Vec::new();
+    while idle.resident_bytes() > 0 {
+        assert!(weights.resident_bytes() > 0);
+        others.push(Tensor::full(1 << 14, 1, DType::F32, &device)?.neg()?);
+        others[others.len() - 1].eval().wait()?;
+    }
+    Ok(())
 }
 
 fn reads_may_wait_in_any_number_and_order(choice: DeviceChoice) -> Outcome {

@@ -41,8 +41,10 @@ fn the_gpu_passes_with_every_kernel() -> Outcome {
     let run: Vec<_> = passed.flat_map(|it| it.kernels.split([',', ' ', '('])).collect();
     let mut lacking = crate::shaders::kernels()?;
     lacking.retain(|kernel| !run.contains(&kernel.as_str()));
-    // The first only measures speed, and not every adapter has the second.
-    lacking.retain(|kernel| kernel != "peak" && kernel != "matmul_cooperative");
+    // The first only measures speed, and not every adapter has matrix units for the others.
+    let has_units = run.contains(&"narrow");
+    let needs_units = |kernel: &str| kernel == "narrow" || kernel.ends_with("_cooperative");
+    lacking.retain(|kernel| kernel != "peak" && (has_units || !needs_units(kernel)));
     assert!(lacking.is_empty() || !is_software, "it does not run {lacking:?}: {report}");
     Ok(())
 }

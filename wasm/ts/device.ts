@@ -90,7 +90,7 @@ export const HOST_MEMORY = 2 ** 30;
 /** @internal */
 export const DEVICE_OPTIONS = ["device", "gpuMemory", "hostMemory", "autotune", "wasmFolder"];
 
-const PRECISIONS = ["highest", "high", "medium"] as const;
+const PRECISIONS = ["auto", "highest", "high", "medium"] as const;
 
 /** So much is given back at once even by a loop. */
 const LARGE = 64 << 20;
@@ -194,7 +194,7 @@ export class Device extends Resource {
     this.wasm.manualSeed(this.handle, BigInt(check.count("the seed", seed)));
   }
 
-  /** The least precision of the products that are called from now on. At first it is `highest`, or f32. */
+  /** The least precision of the products that are called from now on. At first it is `auto`, which follows the dtypes. */
   setMatmulPrecision(level: (typeof PRECISIONS)[number]): void {
     check.oneOf("the precision", level, PRECISIONS);
     this.wasm.setMatmulPrecision(this.handle, PRECISIONS.indexOf(level));

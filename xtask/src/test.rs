@@ -23,19 +23,14 @@ const SAMPLE: &[&str] =
 
 type Stage = (&'static str, fn(&Checks) -> Result<()>);
 
-/// These change which build of the command there is.
-const FIRST_STAGES: &[Stage] = &[
-    ("lint", |it| lint::check(it.is_full)),
-    ("tests", Checks::all_tests),
-    ("mpi", cluster::check),
-];
-
 /// It mostly waits, or keeps to one core, so it runs beside the next stages.
 const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];
 
 const STAGES: &[Stage] = &[
-    ("amd", |_| match cross::CAN_EMULATE {
-        true => run(&mut amd_stats()?),
+    ("lint", |it| lint::check(it.is_full)),
+    ("tests", Checks::all_tests),
+    ("amd", |checks| match cross::CAN_EMULATE {
+        true => run(amd_stats()?.args((!checks.is_full).then_some("--defaults"))),
         false => skipped::note("the stage amd", cross::NEEDS_EMULATION),
     }),
     ("examples", |checks| {
@@ -43,6 +38,9 @@ const STAGES: &[Stage] = &[
     }),
     ("conformance", Checks::conformance),
 ];
+
+/// It changes which build of the command there is, so nothing runs beside it.
+const LAST_STAGES: &[Stage] = &[("mpi", cluster::check)];
 
 const SLOW_STAGES: &[Stage] = &[
     ("subgroups", Checks::other_subgroup_widths),
@@ -65,7 +63,7 @@ pub struct Checks {
 
 /// It takes paths from the caller's folder.
 fn program(name: &str) -> Command {
-    let mut command = cargo(&format!("run --quiet --locked --bin {name} --manifest-path"));
+    let mut command = cargo(&format!("run --quiet --locked --example {name} --manifest-path"));
     command.arg(root().join("Cargo.toml")).arg("--");
     command
 }
@@ -76,13 +74,13 @@ pub fn conformance() -> Command {
 
 pub fn amd_stats() -> Result<Command> {
     let mut command = program("amd-stats");
-    tools::use_driver(&mut command, Some(&tools::radv()?));
+    command.envs(tools::radv()?);
     Ok(command)
 }
 
 /// `only` names stages, with commas between them.
 pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
-    let all = [FIRST_STAGES, SIDE_STAGES, STAGES, SLOW_STAGES].concat();
+    let all = [STAGES, SIDE_STAGES, LAST_STAGES, SLOW_STAGES].concat();
     let names: Vec<_> = all.iter().map(|(name, _)| *name).collect();
     let usual = &names[..names.len() - if is_full { 0 } else { SLOW_STAGES.len() }];
     let wanted = only.map_or(usual.into(), |it| it.split(',').collect::<Vec<_>>());
@@ -106,13 +104,13 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
     let in_turn = |stages: &[Stage]| -> Vec<_> {
         stages.iter().filter(|(name, _)| wanted.contains(name)).map(run_stage).collect()
     };
-    let mut outcomes = in_turn(FIRST_STAGES);
+    let mut outcomes = Vec::new();
     thread::scope(|scope| {
         let beside = scope.spawn(|| in_turn(SIDE_STAGES));
         outcomes.extend(in_turn(STAGES));
         outcomes.extend(beside.join().expect("no stage panics"));
     });
-    outcomes.extend(in_turn(SLOW_STAGES));
+    outcomes.extend(in_turn(&[LAST_STAGES, SLOW_STAGES].concat()));
     let (times, failures): (Vec<_>, Vec<_>) = outcomes.into_iter().unzip();
     let failures: Vec<_> = failures.into_iter().flatten().collect();
     eprintln!("\nThe stages took: {}.", times.join(", "));

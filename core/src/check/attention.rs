@@ -10,6 +10,8 @@ pub(super) fn cases() -> Vec<Case> {
             .defaults_only(),
         Case::new("attention, one token", |on| attention([1, 1100, 8], false, on)),
         Case::new("attention, wide heads", |on| attention([1, 70, 64], false, on)).defaults_only(),
+        Case::new("attention on matrix units", |on| attention([260, 520, 16], false, on))
+            .rounded_to_f16(),
         Case::new("attention, backward", |on| attention([35, 45, 8], true, on)).defaults_only(),
     ]
 }

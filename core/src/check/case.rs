@@ -18,6 +18,7 @@ pub(super) struct Case {
     /// If not, it runs the default candidates alone: other cases have the rest.
     pub tries_all: bool,
     pub budget: Option<ByteSize>,
+    pub tolerance: f64,
 }
 
 impl Case {
@@ -26,7 +27,13 @@ impl Case {
         sample: impl Fn(&Device) -> Result<Sample> + Shareable + 'static,
     ) -> Self {
         let (name, sample) = (name.into(), Box::new(sample));
-        Self { name, sample, precision: MatmulPrecision::Highest, tries_all: true, budget: None }
+        let precision = MatmulPrecision::Highest;
+        Self { name, sample, precision, tries_all: true, budget: None, tolerance: TOLERANCE }
+    }
+
+    /// For one in which matrix units get factors that f16 cannot hold exactly.
+    pub fn rounded_to_f16(self) -> Self {
+        Self { precision: MatmulPrecision::High, tolerance: 0.5f64.powi(10), ..self }
     }
 
     pub fn defaults_only(self) -> Self {
@@ -53,7 +60,7 @@ impl Sample {
     }
 }
 
-pub(super) fn compare(got: &[f64], wanted: &[f64]) -> (Verdict, String) {
+pub(super) fn compare(got: &[f64], wanted: &[f64], tolerance: f64) -> (Verdict, String) {
     if got.len() != wanted.len() {
         return (Verdict::Failed, format!("{} elements, not {}", got.len(), wanted.len()));
     }
@@ -63,7 +70,7 @@ pub(super) fn compare(got: &[f64], wanted: &[f64]) -> (Verdict, String) {
     for (at, (&got, &wanted)) in got.iter().zip(wanted).enumerate() {
         let is_same = got == wanted || (got.is_nan() && wanted.is_nan());
         let error = if is_same { 0.0 } else { (got - wanted).abs() / scale };
-        if error.is_nan() || error > TOLERANCE {
+        if error.is_nan() || error > tolerance {
             return (
                 Verdict::Failed,
                 format!("element {at} is {}, not {}", got as f32, wanted as f32),

@@ -157,7 +157,7 @@ impl<F: FnMut(&str)> Session<'_, F> {
             self.device.set_matmul_precision(case.precision);
             let (values, taken) = self.with_candidate(place, &case.sample).await?;
             let (verdict, detail) = match values {
-                Ok([got, wanted]) => case::compare(&got, &wanted),
+                Ok([got, wanted]) => case::compare(&got, &wanted, case.tolerance),
                 Err(error) => (Verdict::Failed, error.to_string()),
             };
             self.record(&case.name, names(&taken, place), verdict, detail);

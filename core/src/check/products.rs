@@ -18,8 +18,8 @@ pub(super) fn cases() -> Vec<Case> {
     let mut all = vec![
         by_rows("matmul", [67, 40, 132]),
         Case {
-            precision: MatmulPrecision::High,
-            ..by_rows("matmul, high precision", [67, 40, 132])
+            precision: MatmulPrecision::Auto,
+            ..Case::new("matmul on matrix units", |on| halves([135, 232, 140], DType::BF16, on))
         },
         by_columns("matmul, odd sizes", [33, 35, 9]).defaults_only(),
         by_rows("matmul, split depth", [8, 2048, 8]).defaults_only(),
@@ -42,6 +42,10 @@ pub(super) fn cases() -> Vec<Case> {
     all.extend([
         Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, SMALL, 9, on))
             .defaults_only(),
+        Case::new("q4_0 on matrix units", |on| quantised(BlockFormat::Q4_0, SMALL, 1200, on))
+            .rounded_to_f16()
+            .defaults_only(),
+        Case::new("vector by three weights", three_weights).defaults_only(),
         Case::new("gradient", gradient).defaults_only(),
         Case { budget: Some(ByteSize::mib(3)), ..by_columns("paged weights", [1, 1024, 1024]) }
             .defaults_only(),
@@ -78,6 +82,18 @@ fn halves([rows, depth, columns]: [usize; 3], dtype: DType, on: &Device) -> Resu
     let stored = Arc::new(weights.iter().flat_map(bits).collect::<Vec<u8>>());
     let stored = Tensor::from_source(stored, 0, [columns, depth], dtype, on)?;
     Sample::of(x.on(on)?.linear(&stored, None)?, row_products(&x, &weights))
+}
+
+/// A hardware GPU makes one dispatch of them.
+fn three_weights(on: &Device) -> Result<Sample> {
+    let x = Data::random(&[1, 96], 1);
+    let (vector, all) = (x.on(on)?, [40, 12, 7].map(|rows| Data::random(&[rows, 96], rows as u64)));
+    // With the flips, each product has a buffer of its own, and does not write into the whole.
+    let flipped = all.iter().rev().map(|it| vector.linear(&it.on(on)?, None)?.flip(1));
+    Sample::of(
+        Tensor::cat(&flipped.collect::<Result<Vec<_>>>()?, 1)?.flip(1)?,
+        all.iter().flat_map(|it| row_products(&x, it)),
+    )
 }
 
 fn dequantised(format: BlockFormat, blocks: &[u8]) -> Vec<f64> {

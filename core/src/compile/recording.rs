@@ -177,14 +177,17 @@ impl Recording {
     ) -> Result<Vec<Tensor>> {
         self.check(&inputs, scalars)?;
         if self.must_settle() {
-            self.device.settle().await?;
+            self.device.settle().await?
+        } else {
+            self.device.tell()?
         }
-        self.device.tell()?;
         state.device = Some(self.device.clone());
         let (versions, feeds) = atomically(|| (self.versions(state), self.feeds(&inputs, state)));
         let mut feeds = feeds?;
         let pending: Vec<_> = feeds.iter().map(|it| &it.node).filter(|it| !it.is_ready()).collect();
-        self.device.eval(&pending).await?;
+        if !pending.is_empty() {
+            self.device.eval(&pending).await?;
+        }
 
         let (mut changes, ticket) = atomically(|| -> Result<_> {
             if self.versions(state) != versions {

@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 
 use super::{
+    join::join_products,
     lower::lower,
     plan::{self, Needs},
     split::{needs_splitting, split},
@@ -99,7 +100,7 @@ impl Draft {
     ) -> Result<Self> {
         let (recuts, capacity) = (recuts(graph, tile, source_tile), capacity(graph, tile));
         if recuts.is_empty() && !needs_splitting(graph, capacity) {
-            let program = lower(graph, target)?;
+            let program = join_products(lower(graph, target)?, &target);
             let whole = |&(node, buffer): &(NodeId, _)| {
                 (node, Cuts::at(&[graph.nodes[node].len]), vec![Outcome::Buffer(buffer)])
             };

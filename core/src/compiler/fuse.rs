@@ -64,7 +64,7 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
         Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
         Op::Gather { .. } | Op::Update => position == 1,
         Op::Attention { .. } => position == 0,
-        Op::Matmul(_) | Op::Convolve(_) | Op::Routine(_) | Op::Custom(_) => false,
+        Op::Matmul(_) | Op::Convolve(..) | Op::Routine(_) | Op::Custom(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
 }

@@ -3,13 +3,14 @@
 
 mod fit;
 mod fuse;
+mod join;
 mod lower;
 mod plan;
 mod split;
 
-pub(crate) use fit::{Linkage, Outcome, Planned, compile};
 #[cfg(feature = "faults")]
-pub(crate) use lower::lower;
+pub(crate) use self::{join::join_products, lower::lower};
+pub(crate) use fit::{Linkage, Outcome, Planned, compile};
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use plan::Bounds;
 pub(crate) use plan::Needs;

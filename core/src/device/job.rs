@@ -35,13 +35,13 @@ impl Job {
         Self { compiled, linkage, spent, room }
     }
 
-    /// The most that a run claims which is given only its first so many inputs, if it can be.
+    /// What a run claims besides its inputs, if it can do without a look at some of those.
     #[cfg(feature = "compile")]
-    pub fn bytes_of_partial_run(&self, inputs: usize) -> Option<u64> {
+    pub fn bytes_of_partial_run(&self) -> Option<u64> {
         let Compiled { program, plan, .. } = &self.compiled;
         let is_claimed = |&buffer: &usize| {
             plan.places[buffer] == crate::ir::plan::Place::Resident
-                && program.input(buffer).is_none_or(|it| it.index < inputs)
+                && program.input(buffer).is_none()
         };
         let own = (0..plan.places.len()).filter(is_claimed).map(|it| program.buffers[it].bytes);
         (!plan.is_paged && self.linkage.recuts.is_empty())
@@ -79,6 +79,15 @@ pub(super) async fn run<'a>(
     let run = runner.run(&mut job.compiled, operands, give_up).await?;
     for (node, cuts, outcomes) in &job.linkage.results {
         let Node { dtype, len, .. } = **node_at(*node);
+        let is_alike = |it: &&Arc<Value>| (it.dtype, it.len) == (dtype, len) && it.source.is_none();
+        if let [Outcome::Buffer(buffer)] = outcomes[..]
+            && let Some(value) = run.updated_in_place(buffer).filter(is_alike)
+        {
+            // Its old node has given it up. To make a value afresh shows in the time of a decode step.
+            value.shards[0].set_user_pin(false);
+            node_at(*node).share_value(value.clone());
+            continue;
+        }
         let shard = |(at, outcome): (usize, &Outcome)| match *outcome {
             Outcome::Buffer(it) => runner.result(&run, it, dtype.bytes(cuts.range(at).len())),
             Outcome::Moved(input) => {

@@ -24,7 +24,7 @@ use crate::{
     device::{Node, NodeView, Trace},
     executor::Operands,
     ir::graph::{Graph, Input, NodeId, Op, Origin},
-    storage::{Cuts, Shard, Value},
+    storage::{Cuts, Shard, Value, allocation_size},
 };
 
 /// Inputs are cut otherwise after a first paged step, and may be held elsewhere now and then.
@@ -33,6 +33,10 @@ const MAX_JOBS: usize = 4;
 /// A paged plan fills its room to the brim. Without some to spare, a small program between two calls,
 /// such as a sampler, would have buffers freed and made again at every step.
 const MAX_HEADROOM: u64 = 16 * KIB;
+
+/// A partial run does not mark its constants as used. With a full one after so many of the device's runs,
+/// the pager does not take them for idle.
+const MAX_UNSEEN_RUNS: u64 = 256;
 
 /// All of an input that a program depends on.
 type Form = (Input, Cuts, bool);
@@ -43,10 +47,12 @@ struct Known {
     forms: Vec<Form>,
     /// Those before it was made.
     recoveries: u64,
-    /// What a partial run of it claims, if it can have one.
+    /// What a partial run of it claims besides its inputs, if it can have one.
     partial_bytes: Option<u64>,
     /// Those of the device when it last ran. While there is no other, its constants lie where they did.
     evictions: Option<u64>,
+    /// The number of its last full run.
+    seen_in: u64,
 }
 
 pub(crate) struct Replay {
@@ -242,7 +248,7 @@ impl Engine {
             .map(|it| add_input(&mut operands, &it.node, it.is_spent, it.may_be_computed));
         let mut forms = given.collect::<Result<Vec<_>>>()?;
         let shader_time = self.runner.stats().compile_time;
-        let mut known = match self.partial_job(replay, &forms, arguments) {
+        let mut known = match self.partial_job(replay, &forms, &operands) {
             Some(known) => known,
             None => {
                 for node in &replay.constants {
@@ -262,20 +268,30 @@ impl Engine {
         *lock(&replay.compile_time) += self.runner.stats().compile_time.saturating_sub(shader_time);
         known.evictions =
             (outcome.is_ok() && self.runner.has_bound).then_some(self.runner.evictions);
+        known.seen_in = if operands.is_partial { known.seen_in } else { self.runner.runs };
         lock(&replay.jobs).push(known);
         outcome.map_err(|it| it.blaming(replay.lookups.iter().copied()))
     }
 
     /// A job that can run without a look at the constants, which are most of a model's inputs. Like
     /// [`Self::job_of`], it takes the job out of the list for as long as that runs.
-    fn partial_job(&mut self, replay: &Replay, given: &[Form], arguments: &[u32]) -> Option<Known> {
+    fn partial_job(
+        &mut self,
+        replay: &Replay,
+        given: &[Form],
+        operands: &Operands,
+    ) -> Option<Known> {
         let (room, mut jobs) = (self.room(), lock(&replay.jobs));
         let at = jobs.iter().rposition(|it| {
             (it.evictions == Some(self.runner.evictions) && it.forms.starts_with(given))
-                && it.job.suits(room, arguments)
+                && self.runner.runs - it.seen_in < MAX_UNSEEN_RUNS
+                && it.job.suits(room, &operands.arguments)
         })?;
         let Known { job, partial_bytes, .. } = &jobs[at];
-        self.runner.allows_partial(&job.compiled, (*partial_bytes)?).then(|| jobs.remove(at))
+        let shards = operands.inputs.iter().flat_map(|it| &it.shards);
+        let arriving = shards.filter(|it| it.copies().resident.is_none());
+        let bytes = (*partial_bytes)? + arriving.map(|it| allocation_size(it.bytes)).sum::<u64>();
+        self.runner.allows_partial(&job.compiled, bytes).then(|| jobs.remove(at))
     }
 
     fn job_of(&mut self, replay: &Replay, forms: Vec<Form>, arguments: &[u32]) -> Result<Known> {
@@ -301,7 +317,7 @@ impl Engine {
         let job = job_within(room - headroom).or_else(|_| job_within(room))?;
         self.counts.programs_built += 1;
         *lock(&replay.compile_time) += started.elapsed();
-        let partial_bytes = job.bytes_of_partial_run(replay.inputs.len() - replay.constants.len());
-        Ok(Known { job, forms, recoveries, partial_bytes, evictions: None })
+        let partial_bytes = job.bytes_of_partial_run();
+        Ok(Known { job, forms, recoveries, partial_bytes, evictions: None, seen_in: 0 })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Device;
 use crate::{
-    MatmulPrecision, RngState,
+    DType, MatmulPrecision, RngState,
     base::{atomically, lock},
 };
 
@@ -16,6 +16,13 @@ impl Device {
     /// What was last set.
     pub fn matmul_precision(&self) -> MatmulPrecision {
         *lock(&self.0.precision)
+    }
+
+    /// The dtype in which a model with weights of this one should keep its keys and values: bf16 if the
+    /// [precision](Self::set_matmul_precision) allows that and this device gains by it, and otherwise f32.
+    pub fn cache_dtype(&self, weights: DType) -> DType {
+        let allows = self.matmul_precision().of([DType::F32, weights]) == MatmulPrecision::Medium;
+        if allows && self.target().has_fast_workgroups { DType::BF16 } else { DType::F32 }
     }
 
     /// Restarts the generator behind this device's random ops and initialisers.

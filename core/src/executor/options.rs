@@ -80,6 +80,8 @@ pub struct DeviceOptions {
     /// A text in the kernels, and what replaces it.
     #[cfg(feature = "faults")]
     pub(crate) planted: Option<[String; 2]>,
+    #[cfg(feature = "faults")]
+    pub(crate) is_as_metal: bool,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
     pub(crate) autotune: bool,
@@ -101,6 +103,8 @@ impl DeviceOptions {
             submit_effort: None,
             #[cfg(feature = "faults")]
             planted: None,
+            #[cfg(feature = "faults")]
+            is_as_metal: false,
             fusion: true,
             kernels: None,
             autotune: true,
@@ -150,6 +154,12 @@ impl DeviceOptions {
     #[cfg(feature = "faults")]
     pub fn plant(self, right: &str, wrong: &str) -> Self {
         Self { planted: Some([right.into(), wrong.into()]), ..self }
+    }
+
+    /// Has any GPU run the form of the kernels that Metal gets.
+    #[cfg(feature = "faults")]
+    pub fn as_on_metal(self) -> Self {
+        Self { is_as_metal: true, ..self }
     }
 
     /// With fusion off, each primitive is a kernel of its own, and fused ops run as their

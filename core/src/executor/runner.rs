@@ -33,7 +33,7 @@ pub(crate) struct Runner {
     pub evictions: u64,
     /// The executor was shown the bindings of the last run.
     pub has_bound: bool,
-    pub(super) runs: u64,
+    pub runs: u64,
     pub(super) uploaded: u64,
     paged_in: u64,
     pub(super) paged_out: u64,
@@ -68,6 +68,14 @@ impl Run<'_> {
     fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
         let input = self.compiled.program.input(buffer)?;
         Some(&self.operands.inputs.get(input.index)?.shards[input.shard])
+    }
+
+    /// The input that is all of this buffer, if the run has overwritten that on the device.
+    pub fn updated_in_place(&self, buffer: BufferId) -> Option<&Arc<Value>> {
+        let Compiled { program, plan, overwrites, .. } = self.compiled;
+        let value = self.operands.inputs.get(program.input(buffer)?.index)?;
+        (overwrites[buffer] && plan.places[buffer] == Place::Resident && value.shards.len() == 1)
+            .then_some(value)
     }
 
     /// Fails if a file that kernels read in place has changed.

@@ -21,8 +21,10 @@ pub(crate) struct Target {
     pub parallelism: usize,
     /// Whether a piece of work may be as long as a row. If not, sorts and scans go in short steps.
     pub has_strong_threads: bool,
-    /// Whether it has a kernel for that, which beats matrix products.
-    pub has_attention_backward: bool,
+    /// Whether it runs the kernels for hardware GPUs, whose workgroups share the work on one result.
+    pub has_fast_workgroups: bool,
+    /// Whether it multiplies f16 much faster than f32.
+    pub has_matrix_units: bool,
     /// How many rows of a large matrix it reads well side by side, as a processor's prefetcher limits.
     pub max_streams: usize,
 }

@@ -7,37 +7,58 @@ use crate::{AttentionOptions, DType, Device, Result, Tensor};
 /// every step.
 pub(super) const CHUNK: usize = 256;
 
-/// What attention remembers of earlier tokens, in f32. It is updated in place.
+/// What attention remembers of earlier tokens, in the [dtype for that](Device::cache_dtype). It is updated in place.
 #[derive(Debug)]
 pub struct KvCache {
-    /// Keys and values for each layer, as [batch, capacity, heads, head size].
-    layers: Vec<[Tensor; 2]>,
+    /// For each layer [batch, 2 * capacity, heads, head size]: the keys, and then the values. Each tensor
+    /// costs the host time at every step, so they share one.
+    layers: Vec<Tensor>,
     len: usize,
-    /// While a decode step is traced, the scalar that stands for `len`.
-    traced_len: Option<Tensor>,
+    /// While a decode step is traced, the scalars that stand for its [`places`](Self::places).
+    traced_places: Option<[Tensor; 2]>,
+}
+
+fn capacity_of(layer: &Tensor) -> usize {
+    layer.shape()[1] / 2
+}
+
+/// A layer's keys and values.
+fn halves(layer: &Tensor) -> Result<[Tensor; 2]> {
+    let capacity = capacity_of(layer);
+    Ok([layer.narrow(1, 0, capacity)?, layer.narrow(1, capacity as isize, capacity)?])
 }
 
 impl KvCache {
     /// `devices` has one for each layer.
-    pub(super) fn new(dimensions: &Dimensions, batch: usize, devices: &[Device]) -> Result<Self> {
+    pub(super) fn new(
+        dimensions: &Dimensions,
+        weights: DType,
+        batch: usize,
+        devices: &[Device],
+    ) -> Result<Self> {
         let shape = [batch, 0, dimensions.key_heads, dimensions.head_size];
-        let empty = |device| Tensor::zeros(shape, DType::F32, device).map(|it| [it.clone(), it]);
+        let empty = |device: &Device| Tensor::zeros(shape, device.cache_dtype(weights), device);
         let layers = devices.iter().map(empty).collect::<Result<_>>()?;
-        Ok(Self { layers, len: 0, traced_len: None })
+        Ok(Self { layers, len: 0, traced_places: None })
     }
 
-    /// One of the stand-ins that a compiled function gets for its tensors and its length.
-    pub(super) fn traced(tensors: &[Tensor], len: &Tensor) -> Self {
-        Self { layers: tensors.as_chunks().0.to_vec(), len: 0, traced_len: Some(len.clone()) }
+    /// One of the stand-ins that a compiled function gets for its tensors and its places.
+    pub(super) fn traced(tensors: &[Tensor], places: &[Tensor; 2]) -> Self {
+        Self { layers: tensors.to_vec(), len: 0, traced_places: Some(places.clone()) }
+    }
+
+    /// Where the next key goes in each of its tensors, and the next value.
+    pub(super) fn places(&self) -> [usize; 2] {
+        [self.len, capacity_of(&self.layers[0]) + self.len]
     }
 
     /// Gives up its tensors, so that a call can update them in place.
     pub(super) fn take_tensors(&mut self) -> impl Iterator<Item = Tensor> {
-        self.layers.drain(..).flatten()
+        self.layers.drain(..)
     }
 
-    pub(super) fn put_tensors(&mut self, tensors: &[Tensor]) {
-        self.layers.extend_from_slice(tensors.as_chunks().0);
+    pub(super) fn put_tensors(&mut self, tensors: impl Iterator<Item = Tensor>) {
+        self.layers.extend(tensors);
     }
 
     /// How many tokens it holds.
@@ -56,24 +77,25 @@ impl KvCache {
     }
 
     pub(super) fn batch(&self) -> usize {
-        self.layers[0][0].shape()[0]
+        self.layers[0].shape()[0]
     }
 
     pub(super) fn capacity(&self) -> usize {
-        self.tensors().map(|tensor| tensor.shape()[1]).min().unwrap_or_default()
+        self.tensors().map(capacity_of).min().unwrap_or_default()
     }
 
     /// Makes room for `tokens` in all.
     pub(super) async fn reserve(&mut self, tokens: usize) -> Result<()> {
-        for tensor in self.layers.iter_mut().flatten().filter(|tensor| tensor.shape()[1] < tokens) {
+        for tensor in self.layers.iter_mut().filter(|it| capacity_of(it) < tokens) {
             let mut shape = tensor.shape().to_vec();
-            shape[1] = tokens;
-            let zeros = Tensor::zeros(shape, DType::F32, tensor.device())?;
+            shape[1] = 2 * tokens;
+            let zeros = Tensor::zeros(shape, tensor.dtype(), tensor.device())?;
             if self.len == 0 {
                 *tensor = zeros;
             } else {
                 // One tensor at a time, so that the cache is never held twice.
-                let grown = zeros.slice_scatter(tensor, 1, 0)?;
+                let [keys, values] = halves(tensor)?;
+                let grown = zeros.slice_scatter(&keys, 1, 0)?.slice_scatter(&values, 1, tokens)?;
                 grown.eval().await?;
                 *tensor = grown;
             }
@@ -82,7 +104,7 @@ impl KvCache {
     }
 
     pub(super) fn tensors(&self) -> impl Iterator<Item = &Tensor> {
-        self.layers.iter().flatten()
+        self.layers.iter()
     }
 
     pub(super) fn layers(&self) -> usize {
@@ -91,21 +113,25 @@ impl KvCache {
 
     /// Lets each new query see the keys up to its own.
     pub(super) fn causal(&self) -> AttentionOptions {
-        match &self.traced_len {
-            Some(len) => AttentionOptions::causal_at(len),
+        match &self.traced_places {
+            Some([len, _]) => AttentionOptions::causal_at(len),
             None => AttentionOptions::causal_from(self.len),
         }
     }
 
     /// Stores a layer's new keys and values, and gives all of them.
-    pub(super) fn store(&mut self, layer: usize, new: [&Tensor; 2]) -> Result<&[Tensor; 2]> {
-        for (stored, new) in self.layers[layer].iter_mut().zip(new) {
-            *stored = match &self.traced_len {
-                Some(len) => stored.slice_scatter_at(new, 1, len)?,
-                None => stored.slice_scatter(new, 1, self.len)?,
+    pub(super) fn store(&mut self, layer: usize, new: [&Tensor; 2]) -> Result<[Tensor; 2]> {
+        let stored = &mut self.layers[layer];
+        // The values go first, so that their product need not wait for the keys to be turned.
+        for half in [1, 0] {
+            *stored = match &self.traced_places {
+                Some(places) => stored.slice_scatter_at(new[half], 1, &places[half])?,
+                None => {
+                    stored.slice_scatter(new[half], 1, half * capacity_of(stored) + self.len)?
+                }
             };
         }
-        Ok(&self.layers[layer])
+        halves(stored)
     }
 
     pub(super) fn advance(&mut self, tokens: usize) {

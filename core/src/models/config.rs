@@ -21,7 +21,11 @@ pub(super) enum Config {
 }
 
 pub(super) fn refusal(files: &dyn Files, problem: impl Display) -> Error {
-    ErrorKind::Model(format!("{}: {problem}", files.name())).into()
+    refusal_of(files.name(), problem)
+}
+
+pub(super) fn refusal_of(name: &str, problem: impl Display) -> Error {
+    ErrorKind::Model(format!("{name}: {problem}")).into()
 }
 
 /// Whether Python would take it as true.

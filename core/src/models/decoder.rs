@@ -43,9 +43,10 @@ impl Decoder {
     /// The logits [sequences, vocabulary] after `tokens` [1, sequences]. The caches have room for them,
     /// and are on their device. If it fails, they are of no more use.
     pub async fn decode(&self, tokens: Tensor, caches: &mut [&mut KvCache]) -> Result<Tensor> {
-        let places: Vec<_> = caches.iter().map(|it| it.len() as i32).collect();
-        let lengths: Vec<_> = places.iter().copied().map(Scalar::from).collect();
-        let positions = Tensor::from_vec(places, caches.len(), tokens.device())?;
+        let places = caches.iter().flat_map(|it| it.places());
+        let places: Vec<_> = places.map(|it| Scalar::from(it as i32)).collect();
+        let lengths = caches.iter().map(|it| it.len() as i32).collect();
+        let positions = Tensor::from_vec(lengths, caches.len(), tokens.device())?;
         let mut inputs = vec![tokens, positions];
         inputs.extend(caches.iter_mut().flat_map(|it| it.take_tensors()));
 
@@ -55,27 +56,27 @@ impl Decoder {
             let step: Boxed = compile(Box::new(move |inputs: &[Tensor]| trace(&*network, inputs)));
             step.keeping(MAX_TRACES)
         });
-        let results = step.call_with(inputs, &lengths).await;
+        let results = step.call_with(inputs, &places).await;
         self.idle().push(step);
 
-        let mut results = results?;
-        let logits = results.remove(0);
-        let each = results.chunks(results.len() / caches.len());
-        for (cache, tensors) in caches.iter_mut().zip(each) {
-            cache.put_tensors(tensors);
+        let mut results = results?.into_iter();
+        let logits = results.next().expect("the logits come first");
+        let layers = results.len() / caches.len();
+        for cache in caches {
+            cache.put_tensors(results.by_ref().take(layers));
             cache.advance(1);
         }
         Ok(logits)
     }
 }
 
-/// From the tokens, their positions, the caches' tensors and their lengths to the logits and the
+/// From the tokens, their positions, the caches' tensors and their places to the logits and the
 /// caches' new tensors.
 fn trace(network: &dyn Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let (tokens, positions, layers) = (&inputs[0], &inputs[1], network.dimensions().layers);
-    let (stored, lengths) = inputs[2..].split_at(2 * layers * positions.numel());
-    let caches = stored.chunks(2 * layers).zip(lengths);
-    let mut caches: Vec<_> = caches.map(|(tensors, len)| KvCache::traced(tensors, len)).collect();
+    let (stored, places) = inputs[2..].split_at(layers * positions.numel());
+    let caches = stored.chunks(layers).zip(places.as_chunks().0);
+    let mut caches: Vec<_> = caches.map(|(tensors, at)| KvCache::traced(tensors, at)).collect();
 
     let pass = Pass::at(caches.iter_mut().map(|it| (Some(it), 1)).collect(), positions.clone());
     let devices: Vec<Device> = vec![tokens.device().clone(); layers];

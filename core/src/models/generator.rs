@@ -303,9 +303,10 @@ async fn catch_up(
         let mut caches: Vec<_> = sequences.iter_mut().map(|it| &mut it.1).collect();
         model.architecture.decode(tokens, &mut caches).await?
     } else {
-        // A long prompt goes in chunks, which bounds its activations.
-        while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > CHUNK) {
-            run(&model, &mut sequences, |left| if left > CHUNK { CHUNK } else { 0 })?;
+        // The sequences of a batch share one.
+        let chunk = (model.prompt_chunk_len() / sequences.len()).max(CHUNK);
+        while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > chunk) {
+            run(&model, &mut sequences, |left| if left > chunk { chunk } else { 0 })?;
             eval(&sequences.iter().flat_map(|it| it.1.tensors()).collect::<Vec<_>>()).await?;
         }
         model.architecture.logits(&run(&model, &mut sequences, |left| left)?)?
@@ -318,7 +319,7 @@ async fn catch_up(
 fn run(
     model: &LanguageModel,
     sequences: &mut [(&[u32], KvCache, usize)],
-    take: fn(usize) -> usize,
+    take: impl Fn(usize) -> usize,
 ) -> Result<Tensor> {
     let (mut ids, mut lasts, mut taken) = (Vec::new(), Vec::new(), Vec::new());
     for (tokens, cache, _) in sequences {

@@ -16,10 +16,15 @@ use super::{
     store::{Layout, Store},
     weights::Adaptable,
 };
-use crate::{Device, ErrorKind, Result, Tensor, formats::Files, require};
+use crate::{DType, Device, DeviceKind, ErrorKind, Result, Tensor, formats::Files, require};
 
 /// The key under which the config of a quantised copy has the name of its original.
 pub(super) const ORIGINAL: &str = "coracle_original";
+
+/// A large GPU needs so many tokens at once to be busy.
+const MAX_PROMPT_CHUNK: usize = 2048;
+/// The budget that allows one of them. The activations of the largest models take a tenth of that.
+const BUDGET_PER_TOKEN: u64 = 4 << 20;
 
 /// A model that predicts the next token. Cloning it shares the weights.
 #[derive(Clone)]
@@ -155,6 +160,17 @@ impl LanguageModel {
         self
     }
 
+    /// A longer prompt runs in chunks of so many tokens, which bounds its activations. That is 256, or on
+    /// a hardware GPU up to 2,048, as its budget allows.
+    pub fn prompt_chunk_len(&self) -> usize {
+        let allowed = |device: &Device| {
+            let budget =
+                device.stats().budget.filter(|_| device.info().kind < DeviceKind::SoftwareGpu);
+            (budget.unwrap_or(0) / BUDGET_PER_TOKEN).clamp(CHUNK as u64, MAX_PROMPT_CHUNK as u64)
+        };
+        1 << self.block_devices.iter().map(allowed).fold(allowed(&self.device), u64::min).ilog2()
+    }
+
     /// The number of logits.
     pub fn vocabulary_len(&self) -> usize {
         self.dimensions.vocabulary
@@ -206,7 +222,9 @@ impl LanguageModel {
 
     /// An empty cache for `batch` sequences of equal length.
     pub fn new_cache(&self, batch: usize) -> Result<KvCache> {
-        KvCache::new(&self.dimensions, batch, &self.block_devices)
+        let largest = self.weights.values().max_by_key(|it| it.numel());
+        let weights = largest.map_or(DType::F32, Tensor::dtype);
+        KvCache::new(&self.dimensions, weights, batch, &self.block_devices)
     }
 
     /// The logits [batch, count, vocabulary] that follow each of `tokens` [batch, count], which

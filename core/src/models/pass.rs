@@ -93,7 +93,7 @@ impl<'a> Pass<'a> {
             let (query, new) = (query?.transpose(1, 2)?, [key?, value?]);
             let (causal, [keys, values]) = match cache {
                 Some(cache) => (cache.causal(), cache.store(layer, new.each_ref())?),
-                None => (AttentionOptions::causal(), &new),
+                None => (AttentionOptions::causal(), new),
             };
             let (keys, values) = (keys.transpose(1, 2)?, values.transpose(1, 2)?);
             let options = configure(causal);

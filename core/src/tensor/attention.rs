@@ -236,9 +236,10 @@ impl Tensor {
         let query = self.permuted(&SWAP);
         let operands = [&query, &as_quads(key)?, &as_quads(value)?];
         let arguments = [scale.to_bits(), sight.position as u32, sight.window as u32];
+        let precision = self.device().matmul_precision().of([self.dtype(), key.dtype()]);
         let result = Self::compute(
             "attention",
-            Op::Attention { skipped: 0 },
+            Op::Attention { skipped: 0, precision },
             &operands,
             &arguments,
             query.shape(),

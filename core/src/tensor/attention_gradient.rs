@@ -28,7 +28,7 @@ pub(super) fn gradients(
     let (queries, target) = (heads / key_heads * tokens, result.device().target());
     let longest = queries.max(keys);
     // In a browser the kernel would not be worth its download.
-    let has_kernel = (cfg!(not(target_arch = "wasm32")) && target.has_attention_backward)
+    let has_kernel = (cfg!(not(target_arch = "wasm32")) && target.has_fast_workgroups)
         && (!is_recording() && result.numel() > 0 && head_size <= MAX_KERNEL_HEAD_SIZE)
         && longest <= target.max_serial_steps
         && DType::F32.bytes(longest * (2 * head_size + 4)) <= target.max_whole_bytes;

@@ -7,7 +7,7 @@ use super::{
     promote::promote,
 };
 use crate::{
-    Result,
+    MatmulPrecision, Result,
     base::require,
     ir::graph::{Axis, Dims, Op, Patches, Window},
 };
@@ -127,7 +127,7 @@ impl ConvOptions {
 /// output `y` [N, groups, F, outputs]. Each makes one of them from the other two, and its gradients
 /// are the other two products.
 #[derive(Clone, Copy)]
-struct Products(Window);
+struct Products(Window, MatmulPrecision);
 
 impl Products {
     /// `left` is [batch, groups, rows, depth], and `images` [batch, groups, images, channels * plane].
@@ -143,7 +143,8 @@ impl Products {
         if left.numel() == 0 || images.numel() == 0 {
             return Tensor::zeros(&shape[..], images.dtype(), images.device());
         }
-        let op = Op::Convolve(Box::new(Patches { window: self.0, transposed, sums_positions }));
+        let patches = Box::new(Patches { window: self.0, transposed, sums_positions });
+        let op = Op::Convolve(patches, self.1);
         Tensor::compute("convolution", op, &[&left, images], &[], &shape, images.dtype())
     }
 
@@ -241,24 +242,22 @@ impl Tensor {
             self.shape()
         );
         let window = options.window(op, plane, &given[2..], transposed)?;
-        let x = self.as_factor()?.widened()?.reshaped(&[
-            count,
-            groups,
-            channels / groups,
-            plane.iter().product(),
-        ])?;
-        let w = weight.as_factor()?.to_dtype(x.dtype())?.reshaped(&[
+        let (x, w) = (self.as_factor()?, weight.as_factor()?);
+        let products =
+            Products(window, self.device().matmul_precision().of([x.dtype(), w.dtype()]));
+        let x =
+            x.widened()?.reshaped(&[count, groups, channels / groups, plane.iter().product()])?;
+        let w = w.to_dtype(x.dtype())?.reshaped(&[
             groups,
             given[0] / groups,
             given[1],
             window.taps(),
         ])?;
         let (result, plane) = match transposed {
-            true => (
-                Products(window).input(&x, &w)?,
-                window.0[3 - dims..].iter().map(|it| it.input).collect(),
-            ),
-            false => (Products(window).output(&x, &w)?, window.output_shape(dims)),
+            true => {
+                (products.input(&x, &w)?, window.0[3 - dims..].iter().map(|it| it.input).collect())
+            }
+            false => (products.output(&x, &w)?, window.output_shape(dims)),
         };
         let result = result.flatten(1, 2)?.unflatten(2, &plane[..])?;
         let result =

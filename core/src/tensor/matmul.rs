@@ -66,7 +66,7 @@ impl Tensor {
         }
         let operands =
             [(&a, left), (&b, right)].map(|(it, sizes)| it.detach().broadcast(&batched(sizes)));
-        let op = Op::Matmul(self.device().matmul_precision());
+        let op = Op::Matmul(self.device().matmul_precision().of([a.dtype(), b.dtype()]));
         let product = Self::compute("matmul", op, &operands.each_ref(), &[], &shape, dtype)?;
         if !(a.requires_grad() || b.requires_grad()) {
             return Ok(product);

@@ -33,9 +33,10 @@ fn spread(bits: u32) -> vec4<u32> {
 // `head` is the first four words of a Q4_K or Q5_K block: two f16 factors, and then 6 bits for the
 // scale and 6 for the offset of each run. The first four runs have theirs in the low bits of a byte
 // of `head.y` and `head.z`. The others have the top bits of those, above a nibble of `head.w`.
-fn six_bit_scaling(head: vec4<u32>, run: u32) -> vec2<f32> {
-    let bytes = head.yzw >> vec3((run & 3u) * 8u);
-    let late = ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(15u)) | ((bytes.xy >> vec2(2u)) & vec2(0x30u));
-    let codes = select(bytes.xy & vec2(63u), late, (run & 4u) != 0u);
-    return decode_both_f16(head.x) * vec2<f32>(vec2<i32>(codes)) * vec2(1.0, -1.0);
+fn six_bit_scaling(head: vec4<u32>, pair: u32, odd: u32) -> vec2<f32> {
+    // These hold the bytes of both runs of the pair.
+    let bytes = head.yzw >> vec3((pair & 1u) * 16u);
+    let late = ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(0x0f0fu)) | ((bytes.xy >> vec2(2u)) & vec2(0x3030u));
+    let codes = (select(bytes.xy & vec2(0x3f3fu), late, (pair & 2u) != 0u) >> vec2(odd * 8u)) & vec2(0xffu);
+    return decode_factors_f16(head.x) * vec2<f32>(vec2<i32>(codes)) * vec2(1.0, -1.0);
 }

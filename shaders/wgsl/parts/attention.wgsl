@@ -2,6 +2,8 @@
 //
 // Queries and results are ordered [batch, token, head]. The keys may be cut into parts: then each
 // part gets its own result, followed by the log of its softmax's denominator.
+//
+// Needs the part `powers`.
 
 const HEAD_SIZE = HEAD_QUADS * 4u;
 
@@ -26,9 +28,8 @@ fn keys_of_tile(first: u32, count: u32, part: u32) -> vec2<u32> {
 }
 
 fn scaled_query(query: u32, quad: u32) -> vec4<f32> {
-    let at = query * HEAD_SIZE + quad * 4u;
-    let values = vec4(load_query(at), load_query(at + 1u), load_query(at + 2u), load_query(at + 3u));
-    return values * bitcast<f32>(params.scale);
+    let values = load_query(query * HEAD_SIZE + quad * 4u, 4u);
+    return values * two_to_the(-query_power(query * HEAD_SIZE)) * bitcast<f32>(params.scale);
 }
 
 fn result_start(query: u32, part: u32) -> u32 {
@@ -37,14 +38,11 @@ fn result_start(query: u32, part: u32) -> u32 {
 
 // `total` is at least 1 if any key was seen, and otherwise the sum is 0 too.
 fn store_weighted_mean(at: u32, sum: vec4<f32>, total: f32) {
-    let mean = sum / max(total, 1.0);
-    for (var component = 0u; component < 4u; component++) { // unrolled
-        store(at + component, mean[component]);
-    }
+    store_quad(at, 4u, sum / max(total, 1.0));
 }
 
 fn store_log_total(start: u32, highest: f32, total: f32) {
     if IN_PARTS == 1u {
-        store(start + HEAD_SIZE, highest + log(max(total, 1.0)));
+        store_quad(start + HEAD_SIZE, 1u, vec4(highest + log(max(total, 1.0))));
     }
 }

@@ -9,8 +9,6 @@ struct Left {
     sums: vec2<f32>,
 }
 
-alias HalfSum = vec4<f32>;
-
 fn load_left(base: u32, row: u32, k: u32) -> Left {
     var left = Left();
     for (var quad = 0u; quad < 8u; quad++) { // unrolled
@@ -18,12 +16,4 @@ fn load_left(base: u32, row: u32, k: u32) -> Left {
         left.sums[quad / 4u] += dot(left.quads[quad], vec4(1.0));
     }
     return left;
-}
-
-fn add_quad(sum: HalfSum, left: vec4<f32>, codes: u32) -> HalfSum {
-    return fma(left, bytes_as_floats(codes), sum);
-}
-
-fn scaled_half(sum: HalfSum, left: Left, part: u32, scaling: vec2<f32>) -> f32 {
-    return dot(scaling, vec2(dot(sum, vec4(1.0)), left.sums[part]));
 }

@@ -113,8 +113,8 @@ pub fn reset_peaks(device: u32) -> Promise {
 /// In the order of `PRECISIONS` in `ts/device.ts`.
 #[wasm_bindgen(js_name = setMatmulPrecision)]
 pub fn set_matmul_precision(device: u32, level: usize) {
-    use MatmulPrecision::{High, Highest, Medium};
-    get::<Device>(device).set_matmul_precision([Highest, High, Medium][level]);
+    use MatmulPrecision::{Auto, High, Highest, Medium};
+    get::<Device>(device).set_matmul_precision([Auto, Highest, High, Medium][level]);
 }
 
 #[wasm_bindgen(js_name = setTimeSlice)]

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::installers::{apt, conda, environment};
-use crate::shell::{command, on_path, run};
+use crate::shell::{command, on_path, output, run};
 
 fn manifest_of(driver: &str, prefix: &Path) -> Option<PathBuf> {
     let names = [format!("{driver}_icd.json"), format!("{driver}_icd.{}.json", env::consts::ARCH)];
@@ -25,13 +25,67 @@ pub fn use_driver(command: &mut Command, manifest: Option<&Path>) {
     }
 }
 
-/// The manifest of Mesa's driver for AMD GPUs.
-pub fn radv() -> Result<PathBuf> {
-    let find = || manifest_of("radeon", Path::new("/usr"));
-    if find().is_none() {
+/// The variables by which the loader finds Mesa's driver for AMD GPUs, in version 25. Debian 12 has that
+/// among its backports, which are unpacked here and not installed.
+pub fn radv() -> Result<Vec<(&'static str, PathBuf)>> {
+    const PACKAGES: &str = "mesa-vulkan-drivers libdrm2 libdrm-amdgpu1";
+    // The older version brings the libraries that both need.
+    if manifest_of("radeon", Path::new("/usr")).is_none() {
         apt("mesa-vulkan-drivers libvulkan1")?;
     }
-    find().context("install RADV, Mesa's Vulkan driver for AMD GPUs")
+    let folder = environment("radv", PACKAGES, |folder| {
+        let own = private_apt_folder(folder)?;
+        let mirror = debian_mirror(&own).context("amd-stats needs the apt sources of Debian 12")?;
+        fs::write(own.join("sources.list"), format!("deb {mirror} bookworm-backports main\n"))?;
+        for action in ["update".into(), format!("download {PACKAGES}")] {
+            let mut apt = private_apt(&own, &format!("-o Dir::Etc::SourceParts=- {action}"));
+            apt.arg("-o")
+                .arg(format!("Dir::Etc::SourceList={}", own.join("sources.list").display()));
+            run(apt.current_dir(own.join("archives")))?;
+        }
+        unpack_downloads(&own, folder)
+    })?;
+    let manifest = manifest_of("radeon", &folder.join("usr")).context("Mesa has no RADV")?;
+    let libraries = folder.join(format!("usr/lib/{}-linux-gnu", env::consts::ARCH));
+    Ok(vec![
+        ("VK_ICD_FILENAMES", manifest.clone()),
+        ("VK_DRIVER_FILES", manifest),
+        ("LD_LIBRARY_PATH", libraries),
+    ])
+}
+
+/// Where the system gets Debian 12's own packages.
+fn debian_mirror(own: &Path) -> Option<String> {
+    let mut list = private_apt(own, "indextargets --no-release-info --format $(REPO_URI)");
+    output(list.arg("Release: bookworm"))?.lines().next().map(Into::into)
+}
+
+/// With folders of its own, apt downloads and installs nothing.
+fn private_apt_folder(within: &Path) -> Result<PathBuf> {
+    let own = within.join("apt");
+    for folder in ["lists/partial", "archives/partial"] {
+        fs::create_dir_all(own.join(folder))?;
+    }
+    fs::write(own.join("status"), "")?;
+    Ok(own)
+}
+
+fn private_apt(own: &Path, arguments: &str) -> Command {
+    let mut apt = command("apt-get", &format!("-qq -o Debug::NoLocking=1 {arguments}"));
+    for (key, path) in [("State", own), ("Cache", own), ("State::status", &own.join("status"))] {
+        apt.arg("-o").arg(format!("Dir::{key}={}", path.display()));
+    }
+    apt
+}
+
+fn unpack_downloads(own: &Path, to: &Path) -> Result<()> {
+    for file in fs::read_dir(own.join("archives"))?.flatten().map(|it| it.path()) {
+        if file.extension().is_some_and(|it| it == "deb") {
+            let unpacked = command("dpkg", "-x").arg(&file).arg(to).status()?.success();
+            anyhow::ensure!(unpacked, "cannot unpack {}", file.display());
+        }
+    }
+    Ok(fs::remove_dir_all(own)?)
 }
 
 /// The manifests of the software Vulkan drivers, newest first. Off Linux there are none, and the
@@ -71,31 +125,14 @@ pub fn power_sysroot() -> Result<PathBuf> {
         apt("qemu-user")?;
     }
     environment("ppc64le-sysroot", PACKAGES, |sysroot| {
-        // With folders of its own, apt downloads for another machine and installs nothing.
-        let own = sysroot.join("apt");
-        for folder in ["lists/partial", "archives/partial"] {
-            fs::create_dir_all(own.join(folder))?;
-        }
-        fs::write(own.join("status"), "")?;
+        let own = private_apt_folder(sysroot)?;
         for action in ["update".into(), format!("install -y -d --no-install-recommends {PACKAGES}")]
         {
-            let options = "-qq -o APT::Architecture=ppc64el -o APT::Architectures=ppc64el -o Debug::NoLocking=1";
-            let mut apt = command("apt-get", &format!("{options} {action}"));
-            for (key, path) in
-                [("State", &own), ("Cache", &own), ("State::status", &own.join("status"))]
-            {
-                apt.arg("-o").arg(format!("Dir::{key}={}", path.display()));
-            }
-            run(&mut apt)
+            let machine = "-o APT::Architecture=ppc64el -o APT::Architectures=ppc64el";
+            run(&mut private_apt(&own, &format!("{machine} {action}")))
                 .context("the emulated tests need apt sources that have ppc64el, as Debian's do")?;
         }
-        for file in fs::read_dir(own.join("archives"))?.flatten().map(|it| it.path()) {
-            if file.extension().is_some_and(|it| it == "deb") {
-                let unpacked = command("dpkg", "-x").arg(&file).arg(sysroot).status()?.success();
-                anyhow::ensure!(unpacked, "cannot unpack {}", file.display());
-            }
-        }
-        fs::remove_dir_all(own)?;
+        unpack_downloads(&own, sysroot)?;
         // The loader's link is absolute, which would lead out of the sysroot.
         let folders = ["lib", "usr/lib"].map(|it| format!("{it}/powerpc64le-linux-gnu/ld64.so.2"));
         let loader = folders.iter().map(|it| sysroot.join(it)).find(|it| it.is_file());

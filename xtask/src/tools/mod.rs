@@ -8,6 +8,7 @@ mod installers;
 use std::{
     env, fs,
     path::{Path, PathBuf},
+    sync::Mutex,
 };
 
 use anyhow::{Context, Result};
@@ -22,7 +23,9 @@ pub const NPM: &str = if cfg!(windows) { "npm.cmd" } else { "npm" };
 
 /// Installs what a folder's package-lock.json lists, unless that is there.
 pub fn node_modules(folder: &str) -> Result<()> {
-    let folder = root().join(folder);
+    // Stages run side by side, and two may want the same folder.
+    static TURN: Mutex<()> = Mutex::new(());
+    let (_turn, folder) = (TURN.lock(), root().join(folder));
     let (lock, mark) =
         (fs::read(folder.join("package-lock.json"))?, folder.join("node_modules/.installed"));
     if fs::read(&mark).ok().as_ref() != Some(&lock) {

@@ -63,6 +63,12 @@ impl BlockFormat {
     pub const fn block_bytes(self) -> usize {
         [34, 18, 20, 22, 24, 144, 176, 210][self as usize]
     }
+
+    /// The highest code.
+    #[cfg(feature = "gpu")]
+    pub(crate) const fn top_code(self) -> usize {
+        [255, 15, 15, 31, 31, 15, 31, 63][self as usize]
+    }
 }
 
 impl fmt::Display for BlockFormat {

@@ -5,11 +5,11 @@
 
 use super::{LONG_SUM, Lowering};
 use crate::{
-    DType, MatmulPrecision, Result,
+    DType, Result,
     ir::{
         graph::{Edge, Fold, Layout, Op, TracedNode},
         program::{
-            Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding, View,
+            Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding, View, WORD,
         },
     },
 };
@@ -49,26 +49,35 @@ impl Lowering<'_> {
         twin: Option<&TracedNode>,
         epilogue: Epilogue,
     ) -> Result<()> {
-        let [lhs, rhs] = &node.operands[..] else { unreachable!("a matmul has two operands") };
-        let [(rows, line_stride), (depth, depth_stride)] = matrix_dims(&lhs.layout);
-        let batches: usize = lhs.layout.shape.iter().rev().skip(2).product();
+        let [left, rhs] = &node.operands[..] else { unreachable!("a matmul has two operands") };
+        let [(rows, line_stride), (depth, depth_stride)] = matrix_dims(&left.layout);
+        let batches: usize = left.layout.shape.iter().rev().skip(2).product();
         let columns = node.len / batches / rows;
-        let start = self.batch_starts(lhs)?;
+        let start = self.batch_starts(left)?;
         let lhs = Matrix { start, lines: rows, line_stride, depth_stride };
         let [(_, outer_stride), (_, inner_stride)] = matrix_dims(&rhs.layout);
         let patches =
-            if let Some(Op::Convolve(patches)) = node.op() { Some(**patches) } else { None };
+            if let Some(Op::Convolve(patches, _)) = node.op() { Some(**patches) } else { None };
         let (line_stride, depth_stride) =
             if patches.is_some() { (0, 0) } else { (inner_stride, outer_stride) };
         let rhs =
             Matrix { start: self.batch_starts(rhs)?, lines: columns, line_stride, depth_stride };
         let second = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
 
-        let precision = match node.op() {
-            Some(&Op::Matmul(precision)) => precision,
-            _ => MatmulPrecision::Highest,
+        let Some(&(Op::Matmul(precision) | Op::Convolve(_, precision))) = node.op() else {
+            unreachable!("it is a product")
         };
-        let whole = Matmul { lhs, rhs, twin: second, unfolding: None, batches, depth, precision };
+        let (narrowed, unfolding) = (None, None);
+        let mut whole =
+            Matmul { lhs, narrowed, rhs, twin: second, unfolding, batches, depth, precision };
+        if (self.target.has_matrix_units
+            && whole.suits_matrix_units()
+            && !whole.has_left_in_words())
+            && self.can_narrow([batches * rows, depth])
+        {
+            let (lhs, narrowed) = self.narrow_matrix(left)?;
+            (whole.lhs, whole.narrowed) = (lhs, Some(narrowed));
+        }
         if patches.is_none() && twin.is_none() {
             let for_speed = self.parts_for_speed(&whole).map(|parts| depth / parts);
             // With few results, those of the parts take less room than the factors.
@@ -116,13 +125,21 @@ impl Lowering<'_> {
     /// They are of equal length, and as aligned as the whole.
     fn parts_for_speed(&self, product: &Matmul) -> Option<usize> {
         let (rows, depth) = (product.lhs.lines, product.depth);
-        let side = if rows <= MAX_MATVEC_ROWS { 4 } else { 32 };
+        let side = match self.target.has_matrix_units && product.suits_matrix_units() {
+            _ if rows <= MAX_MATVEC_ROWS => 4,
+            true => 64,
+            false => 32,
+        };
         let tiles = product.batches * rows.div_ceil(side) * product.rhs.lines.div_ceil(side);
         let mut wanted = (self.target.parallelism / 4 / tiles).min(depth / MIN_PART);
         if rows <= MAX_MATVEC_ROWS && product.rhs.depth_stride >= LONG_ROW {
             wanted = wanted.max(depth / self.target.max_streams);
         }
-        let units = depth >> depth.trailing_zeros().min(5);
+        // The parts of a narrowed line must be whole words.
+        if product.narrowed.is_some() && !depth.is_multiple_of(WORD) {
+            return None;
+        }
+        let units = depth >> depth.trailing_zeros().min(6);
         let parts = (2..=wanted).rev().find(|&parts| units.is_multiple_of(parts))?;
         (!self.target.has_strong_threads && depth / parts <= self.target.max_serial_steps)
             .then_some(parts)

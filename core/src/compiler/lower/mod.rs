@@ -6,6 +6,7 @@ mod expression;
 mod gather;
 mod in_place;
 mod matmul;
+mod narrow;
 mod reduce;
 
 use rustc_hash::FxHashMap;
@@ -18,7 +19,8 @@ use crate::{
         Target,
         graph::{Edge, Graph, NodeId, Op, Origin, Word},
         program::{
-            Access, BufferId, Custom, Dispatch, Epilogue, Kernel, Norm, Program, Store, View,
+            Access, BufferId, Custom, Dispatch, Epilogue, Kernel, Narrowed, Norm, Program, Store,
+            View,
         },
     },
 };
@@ -36,6 +38,7 @@ pub(crate) fn lower(graph: &Graph, target: Target) -> Result<Program> {
         may_fail: graph.nodes.iter().any(|it| it.op().is_some_and(Op::may_fail)),
         users: graph.users(),
         buffers: FxHashMap::default(),
+        last_narrowed: None,
         program: Program::default(),
     };
     for group in &groups.groups {
@@ -53,6 +56,7 @@ struct Lowering<'a> {
     may_fail: bool,
     users: Vec<usize>,
     buffers: FxHashMap<NodeId, BufferId>,
+    last_narrowed: Option<(Edge, (Access, Narrowed))>,
     program: Program,
 }
 
@@ -129,10 +133,12 @@ impl Lowering<'_> {
                 );
                 Ok(())
             }
-            Op::Matmul(_) | Op::Convolve(_) => {
+            Op::Matmul(_) | Op::Convolve(..) => {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
-            Op::Attention { skipped } => self.attention(id, skipped, epilogue),
+            Op::Attention { skipped, precision } => {
+                self.attention(id, skipped, precision, epilogue)
+            }
             Op::Reduce { fold, len, inner } => {
                 let input = self.prologue(&node.operands[0])?;
                 self.reduce(input, fold, [node.len / inner, len, inner], epilogue)

@@ -79,7 +79,7 @@ impl Space {
             }
             Op::Matmul(_) => Self::product(&operands[0], &operands[1]),
             Op::Attention { .. } => Self::attention(&operands),
-            Op::Convolve(ref patches) => Self::convolution(patches, &operands[0], &operands[1]),
+            Op::Convolve(ref patches, _) => Self::convolution(patches, &operands[0], &operands[1]),
             Op::Routine(ref routine) => Self::routine(routine, &operands, len),
             Op::Custom(ref call) => {
                 let shape = &operands[0].layout.shape;
@@ -157,7 +157,7 @@ impl Splitter<'_> {
         copies: &mut Vec<(Edge, Edge)>,
     ) -> (Op, Vec<Edge>) {
         let mut op = op.clone();
-        if let Op::Convolve(patches) = &mut op {
+        if let Op::Convolve(patches, _) = &mut op {
             let operands = self.convolution(space, patches, tile, copies);
             return (op, operands);
         }
@@ -194,7 +194,7 @@ impl Splitter<'_> {
                 operands[0].layout = without(&operands[0].layout, last);
                 operands[1].layout = without(&operands[1].layout, last - 2);
             }
-            Op::Attention { skipped } => {
+            Op::Attention { skipped, .. } => {
                 *skipped = tile[1].start;
                 let query = &mut operands[0].layout;
                 query.shape[3] *= query.shape[2];

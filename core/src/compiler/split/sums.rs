@@ -53,7 +53,7 @@ impl Splitter<'_> {
             Op::Map { .. } if pieces.iter().all(|(window, _)| window.is_dense()) => 1,
             _ if node.len <= self.capacity => node.len,
             // Otherwise a spatial tile would write to the shard of every channel.
-            Op::Convolve(_) => self.capacity / 256,
+            Op::Convolve(..) => self.capacity / 256,
             _ => self.capacity / 8,
         };
         self.assemble(&pieces, node.dtype, node.len, shortest_run)

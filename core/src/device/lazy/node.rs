@@ -238,7 +238,11 @@ impl Node {
 
     /// Settles the node, which lets go of its operands.
     pub fn set_value(&self, value: Value) {
-        self.set_state(State::Ready(Arc::new(value)));
+        self.share_value(Arc::new(value));
+    }
+
+    pub fn share_value(&self, value: Arc<Value>) {
+        self.set_state(State::Ready(value));
     }
 
     /// Whatever needs the node fails from now on.

@@ -61,7 +61,8 @@ impl Executor for Cpu {
             // Not the number of threads, so that results do not depend on it.
             parallelism: 16,
             has_strong_threads: true,
-            has_attention_backward: false,
+            has_fast_workgroups: false,
+            has_matrix_units: false,
             max_streams: usize::MAX,
         }
     }

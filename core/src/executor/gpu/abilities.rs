@@ -8,9 +8,13 @@ use crate::KernelStyle;
 pub(crate) struct Abilities {
     pub style: KernelStyle,
     pub workgroup_bytes: usize,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub workgroup_threads: usize,
     /// The most lanes that a subgroup may have, if there are subgroups.
     pub subgroups: Option<usize>,
     pub has_packed_dot: bool,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub is_metal: bool,
     /// The side of the square cooperative matrices that multiply f16 into f32, and of those all in f32.
     #[cfg(not(target_arch = "wasm32"))]
     pub half_matrices: Option<usize>,
@@ -32,6 +36,19 @@ impl Abilities {
         adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices)
     }
 
+    /// The widest subgroup of a device that has cooperative matrices.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn lanes(&self) -> usize {
+        self.subgroups.expect("matrices come with subgroups")
+    }
+
+    pub fn has_matrix_units(&self) -> bool {
+        #[cfg(not(target_arch = "wasm32"))]
+        return self.style == KernelStyle::Hardware && self.half_matrices.is_some();
+        #[cfg(target_arch = "wasm32")]
+        false
+    }
+
     /// Only an adapter can tell which cooperative matrices there are.
     #[cfg_attr(target_arch = "wasm32", expect(unused_variables, reason = "browsers have none"))]
     pub fn of(
@@ -41,10 +58,18 @@ impl Abilities {
         style: KernelStyle,
     ) -> Self {
         let has_subgroups = device.features().contains(Features::SUBGROUP);
+        let is_metal = info.backend == wgpu::Backend::Metal;
+        // wgpu gives 64 for every GPU on Metal, and Apple's own have 32.
+        let lanes =
+            if is_metal && info.name.starts_with("Apple") { 32 } else { info.subgroup_max_size };
         Self {
             style,
+            #[cfg(not(target_arch = "wasm32"))]
+            is_metal,
             workgroup_bytes: device.limits().max_compute_workgroup_storage_size as usize,
-            subgroups: has_subgroups.then_some(info.subgroup_max_size as usize),
+            #[cfg(not(target_arch = "wasm32"))]
+            workgroup_threads: device.limits().max_compute_invocations_per_workgroup as usize,
+            subgroups: has_subgroups.then_some(lanes as usize),
             has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(),
             #[cfg(not(target_arch = "wasm32"))]
             half_matrices: adapter.and_then(|it| matrix_side(it, device, true)),

@@ -11,7 +11,9 @@ use crate::{
     base::{Lane, function::Function},
     ir::{
         graph::{Fold, Window, Word},
-        program::{Access, Epilogue, Expr, Instruction, Source, View},
+        program::{
+            Access, Epilogue, Expr, Instruction, Narrowed, Register, Source, Store, View, WORD,
+        },
     },
 };
 
@@ -81,7 +83,7 @@ impl ShaderBuilder {
         );
     }
 
-    fn address_of_index(&mut self, view: &View) -> String {
+    pub(super) fn address_of_index(&mut self, view: &View) -> String {
         let name = self.fresh_name("address");
         self.address_hook(&name, view);
         format!("{name}(index)")
@@ -132,10 +134,28 @@ impl ShaderBuilder {
         words
     }
 
+    /// Defines `name(address) -> i32`, the exponent by which the line at that address was scaled.
+    pub fn power_hook(&mut self, name: &str, narrowed: Option<(Narrowed, &Access)>) {
+        let value = narrowed.map_or("0".into(), |(Narrowed { pitch, powers }, access)| {
+            // It shares the binding through which the kernel reads the lines, whatever that holds.
+            let element = self.element_of(access.buffer).expect("the lines are bound first");
+            let words = self.bind(Bound::Buffer(access.buffer), element, false);
+            let [pitch, powers] = [pitch, powers].map(|it| self.unnamed_param(it));
+            let at = format!("({powers} + address / {pitch} * {WORD}u)");
+            let word = match element {
+                "vec4<u32>" => format!("{words}[{at} / 8u].x"),
+                "vec2<u32>" => format!("{words}[{at} / 4u].x"),
+                _ => format!("{words}[{at} / 2u]"),
+            };
+            format!("i32(unpack2x16float({word}).x)")
+        });
+        self.define(name, format!("fn {name}(address: u32) -> i32 {{\n    return {value};\n}}"));
+    }
+
     /// Defines `name(index)`, the value of a prologue.
     pub fn load_hook(&mut self, name: &str, expr: &Expr) {
         let (body, last, lane) =
-            (self.statements(expr, false), expr.last(), self.wgsl_type(expr.dtype().lane()));
+            (self.statements(expr, &[]), expr.last(), self.wgsl_type(expr.dtype().lane()));
         self.define(
             name,
             format!("fn {name}(index: u32) -> {lane} {{\n{body}    return v{last};\n}}"),
@@ -146,56 +166,18 @@ impl ShaderBuilder {
     /// threads store to one word.
     pub fn store_hook(&mut self, epilogue: &Epilogue, result: Lane, owns_words: bool) {
         let results = format!("result: {}", self.wgsl_type(result));
-        self.define_store(epilogue, &results, owns_words);
-    }
-
-    /// Defines `store(index, result, twin)`.
-    pub fn twin_store_hook(&mut self, epilogue: &Epilogue) {
-        self.define_store(epilogue, "result: f32, twin: f32", false);
-    }
-
-    fn define_store(&mut self, epilogue: &Epilogue, results: &str, owns_words: bool) {
         let mut stores = String::new();
         for store in &epilogue.stores {
             let (writer, address) =
                 (self.writer(&store.to, owns_words), self.address_of_index(&store.to.view));
-            let _ = writeln!(stores, "    {writer}({address}, v{});", store.value);
+            let _ = writeln!(stores, "    {writer}({address}, v{});", unrounded(epilogue, store));
         }
-        let body = self.statements(&epilogue.expr, false);
+        let body = self.statements(&epilogue.expr, &[]);
         self.define("store", format!("fn store(index: u32, {results}) {{\n{body}{stores}}}"));
     }
 
-    /// Defines `store(quad, result)`, which runs the epilogue for four neighbours with one access to
-    /// each buffer. All its loads and stores are dense, aligned and of 32-bit elements.
-    pub fn quad_store_hook(&mut self, epilogue: &Epilogue) {
-        let mut quad_of = |access: &Access, writable: bool| {
-            let quads = self.bind(Bound::Buffer(access.buffer), "vec4<u32>", writable);
-            format!("{quads}[({} >> 2u) + quad]", self.unnamed_param(access.view.offset))
-        };
-        let [mut before, mut within, mut after] = [const { String::new() }; 3];
-        for (number, store) in epilogue.stores.iter().enumerate() {
-            let _ = writeln!(before, "    var out{number}: vec4<u32>;");
-            let _ = writeln!(within, "    out{number}[part] = bitcast<u32>(v{});", store.value);
-            let _ = writeln!(after, "    {} = out{number};", quad_of(&store.to, true));
-        }
-        for (register, instruction) in epilogue.expr.instructions.iter().enumerate() {
-            if let Source::Load(access) = &instruction.source {
-                let _ = writeln!(before, "    let in{register} = {};", quad_of(access, false));
-            }
-        }
-        let body = self.statements(&epilogue.expr, true);
-        let text = format!(
-            "fn store(quad: u32, result: f32) {{
-{before}  for (var part = 0u; part < 4u; part++) {{ // unrolled
-    let index = quad * 4u + part;
-{body}{within}  }}
-{after}}}"
-        );
-        self.define("store", text);
-    }
-
     /// Defines a function that writes one element at an address, and returns its name.
-    fn writer(&mut self, to: &Access, owns_words: bool) -> String {
+    pub(super) fn writer(&mut self, to: &Access, owns_words: bool) -> String {
         let per_word = (4 / to.dtype.size()).max(1);
         let is_atomic = per_word > 1 && !owns_words;
         let words = self.bind(
@@ -265,14 +247,17 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
         name
     }
 
-    /// One `let v<register>` for each instruction. `has_quads` says that the loads are done already.
-    fn statements(&mut self, expr: &Expr, has_quads: bool) -> String {
+    /// One `let v<register>` for each instruction. `given` has the WGSL for some of them.
+    pub(super) fn statements(&mut self, expr: &Expr, given: &[(Register, String)]) -> String {
         let mut text = String::new();
         for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
+            if let Some((_, value)) = given.iter().find(|it| it.0 == register) {
+                let _ = writeln!(text, "    let v{register} = {value};");
+                continue;
+            }
             let lane = self.wgsl_type(dtype.lane());
             let value = match source {
                 Source::Result(which) => ["result", "twin"][*which].into(),
-                Source::Load(_) if has_quads => format!("bitcast<{lane}>(in{register}[part])"),
                 Source::Load(access) => {
                     let (address, reader) =
                         (self.address_of_index(&access.view), self.fresh_name("read"));
@@ -294,6 +279,21 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
             let _ = writeln!(text, "    let v{register} = {value};");
         }
         text
+    }
+}
+
+/// The register to store. A writer rounds to 16 bits by itself, so such a conversion before it is passed over.
+pub(super) fn unrounded(epilogue: &Epilogue, store: &Store) -> Register {
+    let instructions = &epilogue.expr.instructions;
+    match instructions[store.value] {
+        Instruction { source: Source::Convert(from), dtype }
+            if dtype == store.to.dtype
+                && dtype.is_float()
+                && instructions[from].dtype.is_float() =>
+        {
+            from
+        }
+        _ => store.value,
     }
 }
 

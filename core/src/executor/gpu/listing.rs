@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     KernelStyle, Result,
-    compiler::lower,
+    compiler::{join_products, lower},
     ir::{Target, graph::Graph},
 };
 
@@ -22,26 +22,44 @@ pub struct ShaderListing {
     pub is_default: bool,
     /// The whole WGSL module.
     pub source: String,
+    /// Whether its indices are kept within bounds.
+    pub checks_bounds: bool,
     /// Its storage bindings, which follow the uniform one.
     pub storage_bindings: usize,
 }
 
-impl ShaderListing {
-    pub(crate) fn target() -> Target {
-        super::open::target(&wgpu::Limits::default(), KernelStyle::Hardware, false)
-    }
+/// What the kernels are chosen for.
+#[derive(Clone, Copy, Debug)]
+pub struct Chip {
+    /// The width of its subgroups.
+    pub lanes: usize,
+    /// Whether it has cooperative matrices of 16 x 16 in f16.
+    pub has_matrix_units: bool,
+}
 
-    pub(crate) fn of(graph: &Graph) -> Result<Vec<Self>> {
-        let abilities = Abilities {
+impl Chip {
+    fn abilities(self) -> Abilities {
+        Abilities {
             style: KernelStyle::Hardware,
             workgroup_bytes: 64 << 10,
-            subgroups: Some(64),
+            workgroup_threads: 1024,
+            subgroups: Some(self.lanes),
             has_packed_dot: true,
-            half_matrices: None,
+            is_metal: false,
+            half_matrices: self.has_matrix_units.then_some(16),
             float_matrices: None,
-        };
-        let mut all = Vec::new();
-        for dispatch in &lower(graph, Self::target())?.dispatches {
+        }
+    }
+
+    pub(crate) fn target(self) -> Target {
+        super::open::target(&wgpu::Limits::default(), &self.abilities(), false)
+    }
+}
+
+impl ShaderListing {
+    pub(crate) fn of(graph: &Graph, chip: Chip) -> Result<Vec<Self>> {
+        let (abilities, target, mut all) = (chip.abilities(), chip.target(), Vec::new());
+        for dispatch in &join_products(lower(graph, target)?, &target).dispatches {
             for (place, candidate) in candidates(dispatch, &abilities).into_iter().enumerate() {
                 let shader = shader_for(dispatch, candidate, &abilities)?;
                 all.push(Self {
@@ -49,6 +67,7 @@ impl ShaderListing {
                     candidate: format!("{candidate:?}"),
                     is_default: place == 0,
                     source: shader.variant.source(),
+                    checks_bounds: shader.variant.needs_bounds_checks(),
                     storage_bindings: shader.bindings.len(),
                 });
             }

@@ -24,6 +24,7 @@ mod pipelines;
 mod platform;
 #[cfg(not(target_arch = "wasm32"))]
 mod poller;
+mod quads;
 mod queue;
 mod readback;
 mod shader;
@@ -37,7 +38,7 @@ mod tuner;
 use std::sync::Arc;
 
 #[cfg(feature = "faults")]
-pub use self::listing::ShaderListing;
+pub use self::listing::{Chip, ShaderListing};
 use self::{
     abilities::Abilities, budget::Budget, context::Context, pipelines::Pipelines, queue::Queue,
     throttle::Throttle, tuner::Tuner,

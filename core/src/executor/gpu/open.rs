@@ -77,7 +77,8 @@ async fn connect(
     Ok(Arc::new(Context::owning(device, queue)?))
 }
 
-pub(super) fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: bool) -> Target {
+pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: bool) -> Target {
+    let style = abilities.style;
     let max_buffer_bytes =
         limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
     Target {
@@ -94,7 +95,8 @@ pub(super) fn target(limits: &wgpu::Limits, style: KernelStyle, is_software: boo
         max_thread_steps: if is_software { CAPPED_STEPS } else { WATCHDOG_STEPS },
         parallelism: if style == KernelStyle::Hardware { 512 } else { 64 },
         has_strong_threads: false,
-        has_attention_backward: style == KernelStyle::Hardware,
+        has_fast_workgroups: style == KernelStyle::Hardware,
+        has_matrix_units: abilities.has_matrix_units(),
         max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
     }
 }
@@ -152,23 +154,27 @@ impl Gpu {
         let (is_software, kind) = (info.kind == DeviceKind::SoftwareGpu, kind_of(&info, options));
         let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
         let style = options.kernels.unwrap_or(usual_style);
-        let usual = target(&context.device.limits(), style, is_software);
+        let facts = adapter.map_or_else(|| context.device.adapter_info(), Adapter::get_info);
+        let abilities = Abilities::of(&context.device, &facts, adapter, style);
+        #[cfg(all(feature = "faults", not(target_arch = "wasm32")))]
+        let abilities =
+            Abilities { is_metal: abilities.is_metal || options.is_as_metal, ..abilities };
+        let usual = target(&context.device.limits(), &abilities, is_software);
         #[cfg(feature = "geometric")]
         let usual = match info.driver.split("Mesa ").nth(1).and_then(|it| it.get(..2)) {
             Some(major) if major >= "26" => Target { max_thread_steps: WATCHDOG_STEPS, ..usual },
             _ => usual,
         };
         let max_tile_bytes = usual.max_tile_bytes.min(options.tile_limit);
-        let facts = adapter.map_or_else(|| context.device.adapter_info(), Adapter::get_info);
         let cache = options.kernel_cache.clone().filter(|_| cfg!(feature = "autotune"));
         let shelf = cache.map(|it| Shelf::new(it, &facts));
         let tunes = cfg!(feature = "autotune") && options.autotune;
         let gpu = Self {
             queue: Queue::new(&context, Budget(budget), options.audit_allocator).await?,
-            pipelines: Pipelines::new(&context, shelf.clone(), is_software),
+            pipelines: Pipelines::new(&context, shelf.clone(), is_software, facts.backend),
             has_unreleased_buffers: false,
             checks_indices: false,
-            abilities: Abilities::of(&context.device, &facts, adapter, style),
+            abilities,
             target: Target { fusion: options.fusion, max_tile_bytes, ..usual },
             tuner: if tunes { Tuner::new(shelf) } else { Tuner::default() },
             throttle: Throttle::new(kind, options.submit_effort),

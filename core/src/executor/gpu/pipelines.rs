@@ -31,6 +31,8 @@ pub(super) struct Pipelines {
     #[cfg(feature = "faults")]
     pub planted: Option<[String; 2]>,
     max_bind_groups: usize,
+    /// The driver keeps accesses to buffers within bounds by itself.
+    guards_buffers: bool,
     /// The driver's own cache, and where that is kept.
     stored: Option<(wgpu::PipelineCache, Shelf)>,
     count_when_saved: u64,
@@ -42,9 +44,15 @@ pub(super) struct Pipelines {
 }
 
 impl Pipelines {
-    pub fn new(context: &Context, shelf: Option<Shelf>, is_software: bool) -> Self {
+    pub fn new(
+        context: &Context,
+        shelf: Option<Shelf>,
+        is_software: bool,
+        backend: wgpu::Backend,
+    ) -> Self {
         let has_cache = context.device.features().contains(wgpu::Features::PIPELINE_CACHE);
         let mut pipelines = Self::default();
+        pipelines.guards_buffers = backend == wgpu::Backend::Vulkan;
         pipelines.max_bind_groups =
             if is_software { MAX_SOFTWARE_BIND_GROUPS } else { MAX_BIND_GROUPS };
         pipelines.stored = shelf.filter(|_| has_cache).map(|shelf| {
@@ -119,7 +127,8 @@ impl Pipelines {
         #[cfg(feature = "faults")]
         let source =
             self.planted.iter().fold(source, |it, [right, wrong]| it.replace(right, wrong));
-        let raw = compile(&context.device, variant.kernel, source, &layout, cache);
+        let checks_bounds = variant.needs_bounds_checks() || !self.guards_buffers;
+        let raw = compile(&context.device, (variant.kernel, checks_bounds), source, &layout, cache);
         self.count += 1;
         self.compile_time += started.elapsed();
         Arc::new(Pipeline { raw, layout, writable: bits })
@@ -193,7 +202,7 @@ fn create_layout(device: &wgpu::Device, writable: &[bool]) -> BindGroupLayout {
 
 fn compile(
     device: &wgpu::Device,
-    kernel: Kernel,
+    (kernel, checks_bounds): (Kernel, bool),
     source: String,
     layout: &BindGroupLayout,
     cache: Option<&wgpu::PipelineCache>,
@@ -205,10 +214,12 @@ fn compile(
     let checks = wgpu::ShaderRuntimeChecks {
         force_loop_bounding: is_custom,
         int_div_checks: is_custom,
+        bounds_checks: checks_bounds,
         ..wgpu::ShaderRuntimeChecks::checked()
     };
     // SAFETY: every loop in our kernels counts up to a length, and no divisor is zero, since empty
-    // tensors never reach a kernel. Bounds checks stay on, and for a user's kernel all checks do.
+    // tensors never reach a kernel. Those that go without bounds checks index their own arrays by threads and
+    // constants alone, and the driver guards their buffers. For a user's kernel all checks stay on.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
     let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
         label: None,

@@ -65,6 +65,8 @@ pub(super) struct Queue {
     pub recent_submits: [Option<SubmissionIndex>; STAGING_BUFFERS + 1],
     staged_bytes: u64,
     params: Vec<u32>,
+    /// Those of each dispatch start at a multiple of so many words.
+    params_alignment: usize,
     commands: Vec<Command>,
     dispatches: usize,
 }
@@ -95,6 +97,8 @@ impl Queue {
             staging,
             staged_bytes: 0,
             params: Vec::new(),
+            params_alignment: context.device.limits().min_uniform_buffer_offset_alignment as usize
+                / 4,
             commands: Vec::new(),
             dispatches: 0,
         })
@@ -189,8 +193,7 @@ impl Queue {
     }
 
     fn end_dispatch(&mut self, command: Command) {
-        // Dynamic offsets are multiples of 256 bytes.
-        self.params.resize(self.params.len().next_multiple_of(64), 0);
+        self.params.resize(self.params.len().next_multiple_of(self.params_alignment), 0);
         self.commands.push(command);
         self.dispatches += 1;
     }

@@ -39,7 +39,7 @@ pub(super) struct ShaderBuilder {
     pub directives: &'static str,
     /// The kernel keeps the index modulo this in `current_column`.
     pub row_len: Option<usize>,
-    constants: Vec<(&'static str, u32)>,
+    constants: Vec<(String, u32)>,
     params: Vec<(String, Word)>,
     bindings: Vec<Binding>,
     /// Each defined once, by name.
@@ -48,8 +48,8 @@ pub(super) struct ShaderBuilder {
 
 impl ShaderBuilder {
     /// A value that is compiled into the pipeline.
-    pub fn constant(&mut self, name: &'static str, value: usize) {
-        self.constants.push((name, value as u32));
+    pub fn constant(&mut self, name: impl Into<String>, value: usize) {
+        self.constants.push((name.into(), value as u32));
     }
 
     /// A value that can differ between dispatches of the pipeline, as `params.<name>`.
@@ -77,6 +77,11 @@ impl ShaderBuilder {
             self.bindings.len() - 1
         });
         format!("buffer{index}")
+    }
+
+    /// The element of the first array that a buffer is bound as.
+    pub fn element_of(&self, buffer: BufferId) -> Option<&'static str> {
+        self.bindings.iter().find(|it| it.bound == Bound::Buffer(buffer)).map(|it| it.element)
     }
 
     /// Adds WGSL to the prelude, unless something of this name is there.

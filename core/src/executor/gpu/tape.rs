@@ -13,8 +13,11 @@ use crate::{
     ir::plan::Step,
 };
 
-/// A loop runs a few programs. The one that was played longest ago makes way.
-const MAX_TAPES: usize = 8;
+/// A loop runs a few programs, or one in many shapes. The one that was played longest ago makes way.
+const MAX_TAPES: usize = 128;
+/// So many stay whatever their length. The others stay while all have at most so many bind groups.
+const MIN_TAPES: usize = 8;
+const MAX_ENTRIES: usize = 1 << 13;
 
 pub(super) struct Entry {
     pub pipeline: ComputePipeline,
@@ -62,6 +65,14 @@ impl Tapes {
         let at = self.list.iter().rposition(|it| it.launches == compiled.launches.id)?;
         self.list[at..].rotate_left(1);
         self.list.last_mut()
+    }
+
+    fn push(&mut self, tape: Tape) {
+        self.list.push(tape);
+        let mut entries: usize = self.list.iter().map(|it| it.entries.len()).sum();
+        while self.list.len() > if entries > MAX_ENTRIES { MIN_TAPES } else { MAX_TAPES } {
+            entries -= self.list.remove(0).entries.len();
+        }
     }
 
     /// Drops those that would keep these buffers alive. A promised one is about to be bound to others.
@@ -192,8 +203,7 @@ impl Gpu {
         tape.wants_full_run = is_trial_due && is_partial;
         let tapes = &mut self.queue.tapes;
         tapes.is_playing = is_partial || !is_trial_due;
-        tapes.list.drain(..(tapes.list.len() + 1).saturating_sub(MAX_TAPES));
-        tapes.list.push(tape);
+        tapes.push(tape);
     }
 
     pub(super) async fn play(&mut self, steps: &[Step], arguments: &[u32]) -> Result<()> {

@@ -114,10 +114,13 @@ impl Trial<'_> {
             return Ok(None);
         }
         let mut best = (all[0], self.seconds(default, f64::INFINITY).await? / MARGIN);
-        let tolerance = match &self.dispatch.kernel {
-            Kernel::Matmul(it) if it.precision != MatmulPrecision::Highest => 2e-2,
-            _ => 1e-4,
+        let is_exact = match &self.dispatch.kernel {
+            Kernel::Matmul(it) => it.precision == MatmulPrecision::Highest,
+            Kernel::Joint(all) => all[0].0.precision == MatmulPrecision::Highest,
+            Kernel::Attention(it) => it.narrowed.is_none(),
+            _ => true,
         };
+        let tolerance = if is_exact { 1e-4 } else { 2e-2 };
         for &candidate in &all[1..] {
             if Instant::now() > deadline {
                 return Ok(None);

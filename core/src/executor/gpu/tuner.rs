@@ -78,6 +78,7 @@ pub(super) fn class_of(dispatch: &Dispatch, candidates: &[Candidate]) -> String 
         Kernel::Reduce(it) => &[it.outer, it.len, it.inner],
         Kernel::Norm(it) => &[it.rows, it.len],
         Kernel::Matmul(it) => &[it.batches, it.lhs.lines, it.depth, it.rhs.lines],
+        Kernel::Joint(all) => &[all.len(), all[0].0.lhs.lines, all[0].0.depth, all[0].0.rhs.lines],
         Kernel::Attention(it) => &[it.queries(), it.tokens, it.keys, it.head_size],
         _ => &[],
     };

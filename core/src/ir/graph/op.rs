@@ -58,9 +58,10 @@ pub(crate) enum Op {
     /// starts `skipped` tokens past that position.
     Attention {
         skipped: usize,
+        precision: MatmulPrecision,
     },
     /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
-    Convolve(Box<Patches>),
+    Convolve(Box<Patches>, MatmulPrecision),
     Routine(Box<Routine>),
     /// Its operands share their leading dimensions, and are dense within an item.
     Custom(Box<CustomCall>),

@@ -14,6 +14,11 @@ fn effort_of(expr: &Expr) -> usize {
     ACCESS * expr.loads().count() + 8 * expr.instructions.len()
 }
 
+/// Matrix units are at least so much faster.
+fn speedup(uses_matrix_units: bool) -> usize {
+    if uses_matrix_units { 4 } else { 1 }
+}
+
 impl Dispatch {
     pub fn name(&self) -> &'static str {
         match &self.kernel {
@@ -21,10 +26,11 @@ impl Dispatch {
             Kernel::Reduce(_) => "reduce",
             Kernel::Norm(it) if it.scaling == Scaling::Softmax => "softmax",
             Kernel::Norm(_) => "norm",
+            Kernel::Narrow(_) => "narrowing",
             Kernel::Gather(_) => "gather",
             Kernel::Custom(_) => "a custom op",
             Kernel::Matmul(it) if it.unfolding.is_some() => "convolution",
-            Kernel::Matmul(_) => "matmul",
+            Kernel::Matmul(_) | Kernel::Joint(_) => "matmul",
             Kernel::Attention(_) | Kernel::AttentionMerge(_) => "attention",
             Kernel::Routine { routine, .. } => match routine {
                 Routine::Scan { .. } => "scan",
@@ -60,14 +66,19 @@ impl Dispatch {
             Kernel::Elementwise { count } => product(&[*count, ending]),
             Kernel::Reduce(it) => product(&[it.outer, it.len, it.inner, effort_of(&it.input)]),
             Kernel::Norm(it) => product(&[it.rows, it.len, 2 * effort_of(&it.input) + ending]),
+            Kernel::Narrow(it) => product(&[it.lines, it.len, 2 * effort_of(&it.input)]),
             Kernel::Gather(it) => product(&[it.count, 4 * ACCESS + ending]),
             Kernel::Matmul(it) => {
                 let step = if it.twin.is_some() || it.unfolding.is_some() { 4 } else { 2 };
                 // With few rows, reading the right operand is what takes the time.
                 let rows = it.lhs.lines.max(16);
-                product(&[it.batches, rows, it.rhs.lines, step * it.depth + ending])
+                let steps = step * it.depth / speedup(it.narrowed.is_some());
+                product(&[it.batches, rows, it.rhs.lines, steps + ending])
             }
-            Kernel::Attention(it) => product(&[it.queries(), it.keys, it.head_size, 8]),
+            Kernel::Attention(it) => {
+                product(&[it.queries(), it.keys, it.head_size, 8 / speedup(it.narrowed.is_some())])
+            }
+            Kernel::Joint(all) => all.iter().map(|it| Self::of_product(it).effort()).sum(),
             Kernel::AttentionMerge(it) => product(&[it.count, it.parts, 2 * ACCESS]),
             Kernel::Routine { routine, count, .. } => match routine {
                 Routine::Scan { .. } => product(&[*count, 4 * ACCESS]),

@@ -35,6 +35,13 @@ impl View {
     pub fn is_all_aligned(&self) -> bool {
         self.aligned && self.runs.iter().all(|(_, stride)| stride % 4 == 0)
     }
+
+    /// Whether every address is known to be a multiple of `unit`.
+    pub fn is_multiple_of(&self, unit: usize) -> bool {
+        let strides = self.runs.iter().map(|run| run.1.unsigned_abs());
+        self.offset.argument.is_none()
+            && strides.chain([self.offset.fixed as usize]).all(|it| it.is_multiple_of(unit))
+    }
 }
 
 /// A view of a buffer.

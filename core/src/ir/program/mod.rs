@@ -9,12 +9,18 @@ use std::ops::Range;
 pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Store, View};
 
 use crate::{
-    MatmulPrecision,
+    DType, MatmulPrecision,
     ir::graph::{CustomCall, Fold, Input, NodeId, Patches, Routine, Scaling, Word},
 };
 
 /// A product with at most so many rows is a *matvec*, whose cost is reading the right operand.
 pub(crate) const MAX_MATVEC_ROWS: usize = 3;
+
+/// In multiply-adds. Less takes no longer than the dispatch that would narrow a factor.
+pub(crate) const MIN_WORK_FOR_MATRIX_UNITS: u64 = 1 << 22;
+
+/// So many 16-bit elements are one wide load.
+pub(crate) const WORD: usize = 8;
 
 /// A position in [`Program::buffers`].
 pub(crate) type BufferId = usize;
@@ -53,14 +59,23 @@ pub(crate) struct Dispatch {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Kernel {
-    Elementwise { count: usize },
+    Elementwise {
+        count: usize,
+    },
     Reduce(Reduce),
     Norm(Norm),
+    Narrow(Narrow),
     Gather(Gather),
     Matmul(Matmul),
+    /// Products of one vector, each with its own epilogue. That of the dispatch only lists their stores.
+    Joint(Vec<(Matmul, Epilogue)>),
     Attention(Attention),
     AttentionMerge(AttentionMerge),
-    Routine { routine: Routine, operands: Vec<Access>, count: usize },
+    Routine {
+        routine: Routine,
+        operands: Vec<Access>,
+        count: usize,
+    },
     Custom(Custom),
 }
 
@@ -93,6 +108,24 @@ pub(crate) struct Norm {
     pub epsilon: Word,
 }
 
+/// Makes f16 factors for the matrix units, of lines that are each scaled into range by a power of two.
+/// Its epilogue only names the buffer. `narrow.wgsl` describes what that holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Narrow {
+    pub input: Expr,
+    pub lines: usize,
+    pub len: usize,
+}
+
+/// Where a buffer that [`Narrow`] wrote has what, in elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Narrowed {
+    /// From one line to the next.
+    pub pitch: usize,
+    /// The exponent of the first line's power. The others follow, a word apart.
+    pub powers: usize,
+}
+
 /// Makes only the results whose row is among `held_rows`, the first of which `table` points into.
 #[derive(Clone, Debug)]
 pub(crate) struct Gather {
@@ -111,6 +144,8 @@ pub(crate) struct Gather {
 #[derive(Clone, Debug)]
 pub(crate) struct Matmul {
     pub lhs: Matrix,
+    /// Present if the left operand was narrowed. Its lines' powers are then taken off the results.
+    pub narrowed: Option<Narrowed>,
     pub rhs: Matrix,
     /// The start of a second right operand, laid out like the first. Only a matvec has one.
     pub twin: Option<Access>,
@@ -118,6 +153,7 @@ pub(crate) struct Matmul {
     pub unfolding: Option<Box<Unfolding>>,
     pub batches: usize,
     pub depth: usize,
+    /// It is never `Auto`.
     pub precision: MatmulPrecision,
 }
 
@@ -130,7 +166,7 @@ pub(crate) struct Unfolding {
 }
 
 /// A matmul operand. A *line* is a row of the left one, or a column of the right one.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Matrix {
     /// Maps a batch to its first element.
     pub start: Access,
@@ -146,6 +182,8 @@ pub(crate) struct Matrix {
 #[derive(Clone, Debug)]
 pub(crate) struct Attention {
     pub query: Expr,
+    /// Present if the queries were narrowed, for the matrix units.
+    pub narrowed: Option<Narrowed>,
     pub key: Heads,
     pub value: Heads,
     pub batches: usize,
@@ -197,6 +235,38 @@ impl Reduce {
     }
 }
 
+impl Matrix {
+    /// Whether every line is known to be contiguous, and to start at a multiple of `unit`.
+    pub fn has_lines_in(&self, unit: usize) -> bool {
+        self.depth_stride == 1
+            && self.line_stride.unsigned_abs().is_multiple_of(unit)
+            && self.start.view.is_multiple_of(unit)
+    }
+}
+
+impl Matmul {
+    /// Whether it may run on matrix units, and is large enough to gain by that.
+    pub fn suits_matrix_units(&self) -> bool {
+        let [rows, columns] = [self.lhs.lines, self.rhs.lines];
+        let work = [self.batches, rows, columns, self.depth].iter().map(|&it| it as u64).product();
+        (self.precision != MatmulPrecision::Highest && rows > MAX_MATVEC_ROWS)
+            && (self.depth >= 16 && (MIN_WORK_FOR_MATRIX_UNITS..).contains(&work))
+    }
+
+    /// Whether every line on the right is known to be quantised, and a row of whole units of so many elements.
+    pub fn has_right_in(&self, unit: usize) -> bool {
+        (self.rhs.start.dtype.blocks().is_some() && self.rhs.has_lines_in(unit))
+            && (self.depth.is_multiple_of(unit)
+                && self.twin.iter().all(|it| it.view.is_multiple_of(unit)))
+    }
+
+    /// Whether its left operand is f16 in whole words, as those take it.
+    pub fn has_left_in_words(&self) -> bool {
+        (self.lhs.start.dtype == DType::F16 && self.lhs.has_lines_in(WORD))
+            && (self.narrowed.is_some() || self.depth.is_multiple_of(WORD))
+    }
+}
+
 impl Attention {
     pub fn parts(&self) -> usize {
         self.keys.div_ceil(self.part_size)
@@ -218,6 +288,7 @@ impl Kernel {
             Self::Elementwise { .. } => (None, vec![]),
             Self::Reduce(Reduce { input, .. })
             | Self::Norm(Norm { input, .. })
+            | Self::Narrow(Narrow { input, .. })
             | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
             Self::Routine { operands, .. } => (None, operands.iter().collect()),
             Self::Custom(it) => (None, it.starts.iter().collect()),
@@ -225,12 +296,23 @@ impl Kernel {
             Self::Matmul(it) => {
                 (None, [&it.lhs.start, &it.rhs.start].into_iter().chain(&it.twin).collect())
             }
+            Self::Joint(all) => {
+                let rights = all
+                    .iter()
+                    .flat_map(|it| [&it.0.rhs.start].into_iter().chain(it.1.expr.loads()));
+                (None, [&all[0].0.lhs.start].into_iter().chain(rights).collect())
+            }
             Self::Attention(it) => (Some(&it.query), vec![&it.key.start, &it.value.start]),
         }
     }
 }
 
 impl Dispatch {
+    /// One of the products of a [`Kernel::Joint`], by itself.
+    fn of_product((matmul, epilogue): &(Matmul, Epilogue)) -> Self {
+        Self { kernel: Kernel::Matmul(matmul.clone()), epilogue: epilogue.clone() }
+    }
+
     /// The buffers that it reads, each once.
     pub fn reads(&self) -> Vec<BufferId> {
         let (prologue, mut accesses) = self.kernel.operands();

@@ -19,6 +19,10 @@ impl Display for Program {
 
 impl Display for Dispatch {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if let Kernel::Joint(all) = &self.kernel {
+            let each: Vec<_> = all.iter().map(|it| Self::of_product(it).to_string()).collect();
+            return f.write_str(&each.join(" beside "));
+        }
         let (prologue, accesses) = self.kernel.operands();
         let prologue = prologue.map(|expr| expr.describe(expr.last()));
         let operands: Vec<_> =
@@ -37,11 +41,13 @@ impl Display for Kernel {
             Self::Elementwise { count } => write!(f, "elementwise {count}"),
             Self::Reduce(it) => write!(f, "{:?} {}x{}x{}", it.fold, it.outer, it.len, it.inner),
             Self::Norm(it) => write!(f, "{:?} {}x{}", it.scaling, it.rows, it.len),
+            Self::Narrow(it) => write!(f, "narrow {}x{}", it.lines, it.len),
             Self::Gather(it) => write!(f, "gather {} from rows {:?}", it.count, it.held_rows),
             Self::Matmul(it) => {
                 let name = if it.unfolding.is_some() { "convolve" } else { "matmul" };
                 write!(f, "{name} {}x{}x{}x{}", it.batches, it.lhs.lines, it.depth, it.rhs.lines)
             }
+            Self::Joint(all) => write!(f, "{} matmuls of depth {}", all.len(), all[0].0.depth),
             Self::Attention(it) => write!(f, "attention {} on {} keys", it.queries(), it.keys),
             Self::Routine { routine, count, .. } => match routine {
                 Routine::Items { kernel, .. } => write!(f, "{} {count}", kernel.describe().name),

@@ -24,9 +24,9 @@ pub(super) use change::Change;
 use serde_json::{Value, json};
 use settings::Settings;
 
-use super::{adapted::Adaptation, placement::block_of, weights::Adaptable};
+use super::{adapted::Adaptation, config::refusal_of, placement::block_of, weights::Adaptable};
 use crate::{
-    DType, Device, Error, ErrorKind, Result, Tensor,
+    DType, Device, Error, Result, Tensor,
     formats::{Files, SafeTensors},
     nn::{Linear, Parameter, init},
 };
@@ -54,10 +54,6 @@ pub(super) async fn is_among(files: &dyn Files) -> Result<bool> {
 /// The name of one of the tensors that an adapter has for a layer.
 fn name_of(layer: &str, part: &str) -> String {
     format!("{PREFIX}{layer}.{part}")
-}
-
-fn refusal(name: &str, problem: impl Display) -> Error {
-    ErrorKind::Model(format!("{name}: {problem}")).into()
 }
 
 impl Adapter {
@@ -95,18 +91,18 @@ impl Adapter {
         let lacking = || {
             let advice =
                 "an adapter_model.bin is a pickle, and never read, so save it again with PEFT";
-            refusal(name, format!("it has no {WEIGHTS}; {advice}"))
+            refusal_of(name, format!("it has no {WEIGHTS}; {advice}"))
         };
         let file = SafeTensors::open(files.open(WEIGHTS).await?.ok_or_else(lacking)?).await?;
         let tensors = file.refusing_f64().load_all(device).await?;
         if tensors.is_empty() {
-            return Err(refusal(name, "it has no tensors"));
+            return Err(refusal_of(name, "it has no tensors"));
         }
         Ok(Self { name: name.into(), tensors, settings, is_built_in: false })
     }
 
     fn refusal(&self, problem: impl Display) -> Error {
-        refusal(&self.name, problem)
+        refusal_of(&self.name, problem)
     }
 
     /// `is_transposed` says that the model stores its weights as [inputs, outputs].

@@ -12,7 +12,7 @@ use tokenizers::utils::SysRegex;
 use super::{
     CONFIG, invocation,
     kind::{KINDS, Kind},
-    refusal,
+    refusal_of,
     start::Start,
 };
 use crate::{
@@ -130,7 +130,7 @@ impl Settings {
             rank_pattern: Option<Patterns>,
             alpha_pattern: Option<Patterns>,
         }
-        let refuse = |problem: String| refusal(files.name(), problem);
+        let refuse = |problem: String| refusal_of(files.name(), problem);
         let lacking = || refuse(format!("it has no {CONFIG}; name the folder of a LoRA adapter"));
         let json: Value = read_json(files, CONFIG).await?.ok_or_else(lacking)?;
         let (kind, start) = form_of(&json).map_err(refuse)?;

@@ -38,7 +38,9 @@ impl Adapter {
         }
         let device = layer.weight.device();
         let weight = match device.matmul_precision() {
-            MatmulPrecision::Highest => layer.weight.to_dtype(DType::F32)?,
+            MatmulPrecision::Auto | MatmulPrecision::Highest => {
+                layer.weight.to_dtype(DType::F32)?
+            }
             _ => layer.weight.to(&Device::cpu())?.to_dtype(DType::F32)?,
         };
         let turned = weight.transpose(0, 1)?;

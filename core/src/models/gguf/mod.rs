@@ -17,7 +17,7 @@ use super::{
     store::is_weight_of,
 };
 use crate::{
-    BlockFormat, BoxFuture, ByteSource, DType, Device, Error, ErrorKind, Result, Tensor,
+    BlockFormat, BoxFuture, ByteSource, DType, Device, Error, Result, Tensor,
     formats::{Files, Gguf, Sink, read_text},
 };
 
@@ -126,7 +126,7 @@ impl GgufModel {
     }
 
     fn refusal(&self, problem: impl Display) -> Error {
-        ErrorKind::Model(format!("{}: {problem}", self.file.name())).into()
+        super::config::refusal_of(self.file.name(), problem)
     }
 
     async fn text_of(&self, file: &str) -> Result<Option<String>> {

@@ -253,8 +253,8 @@ pub struct Placement {
     /// The folder for that file [default: a temporary folder that is on a disk]
     #[arg(long, value_name = "DIR")]
     pub spill_dir: Option<PathBuf>,
-    /// How exact matrix products must be: highest, high or medium
-    #[arg(long, value_name = "LEVEL", default_value = "highest")]
+    /// How exact matrix products must be: auto, highest, high or medium
+    #[arg(long, value_name = "LEVEL", default_value = "auto")]
     pub precision: MatmulPrecision,
     /// Keep to the default kernels, so that every run gives the same bits
     #[arg(long)]

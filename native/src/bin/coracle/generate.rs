@@ -16,9 +16,6 @@ use crate::{
     text,
 };
 
-/// A prefix of this length runs the same kernels as any longer prompt.
-const WARM_UP_TOKENS: usize = 256;
-
 pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Result<()> {
     let system_is_piped = usize::from(arguments.generation.system.as_deref() == Some(DASH));
     if let Some(file) = &arguments.prompts {
@@ -41,9 +38,9 @@ pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Resul
     let prompt = conversation.ask(&text, &tokenizer, model.context_len(), 0)?;
     if json {
         // The rates leave out loading and compilation, and drivers put off some of both until a
-        // kernel first runs.
+        // kernel first runs. One chunk runs the same kernels as any longer prompt.
         let mut rehearsal = Generator::new(model.clone(), sampling.clone());
-        let prefix = prompt[..prompt.len().min(WARM_UP_TOKENS)].to_vec();
+        let prefix = prompt[..prompt.len().min(model.prompt_chunk_len())].to_vec();
         let steps = Some(max_tokens.unwrap_or(2).min(2));
         Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, steps, false)?;
     }

@@ -41,6 +41,7 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
         Kernel::Routine { routine, operands, count } => {
             run_routine(routine, operands, *count, epilogue, machine)
         }
+        Kernel::Narrow(_) | Kernel::Joint(_) => unreachable!("these are for hardware GPUs"),
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
         Kernel::Custom(custom) => custom::run(custom, epilogue, machine)?,
         Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),

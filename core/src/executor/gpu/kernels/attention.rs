@@ -2,7 +2,7 @@
 
 use coracle_shaders::Kernel;
 
-use super::{Abilities, Candidate, Shader, ShaderBuilder, workgroup_size};
+use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
     base::Lane,
@@ -17,13 +17,15 @@ pub(super) fn candidates(attention: &Attention, abilities: &Abilities) -> Vec<Ca
         let queries = [8, 4].into_iter().find(|&it| it <= most).unwrap_or(1);
         return vec![Candidate::Registers(queries), Candidate::Registers(1)];
     }
-    let mut all = vec![Candidate::Teams(64)];
+    let mut all = vec![Candidate::Teams(256)];
     // A tile holds 32 queries, and over 5 KiB of weights and maxima.
     let fits = 32 * 4 * attention.head_size + 5376 <= abilities.workgroup_bytes;
     if fits && attention.head_size <= 128 && attention.tokens * attention.heads_per_key > 8 {
         let fills = attention.queries() * attention.parts() >= 32 * 128;
         all.insert(usize::from(!fills), Candidate::Tiles(32));
     }
+    #[cfg(not(target_arch = "wasm32"))]
+    all.splice(..0, super::attention_cooperative::candidates(attention, abilities));
     all
 }
 
@@ -31,6 +33,11 @@ pub(super) fn shader(
     attention: &Attention,
     epilogue: &Epilogue,
     candidate: Candidate,
+    #[cfg_attr(
+        target_arch = "wasm32",
+        expect(unused_variables, reason = "it has no matrix units")
+    )]
+    abilities: &Abilities,
 ) -> Result<Shader> {
     let mut shader = ShaderBuilder::default();
     shader.constant("HEAD_QUADS", attention.head_size / 4);
@@ -45,8 +52,9 @@ pub(super) fn shader(
     shader.param("scale", attention.scale);
     shader.param("position", attention.position);
     shader.param("window", attention.window);
-    shader.store_hook(epilogue, Lane::F32, false);
-    shader.load_hook("load_query", &attention.query);
+    shader.quad_store_hook(epilogue, attention.parts() == 1);
+    shader.quad_load_hook("load_query", &attention.query, true);
+    shader.power_hook("query_power", attention.narrowed.zip(attention.query.loads().next()));
     for (name, heads) in [("key", &attention.key), ("value", &attention.value)] {
         shader.param(format!("{name}_stride"), stride_word(heads.stride));
         shader.address_hook(&format!("{name}_address"), &heads.start.view);
@@ -64,7 +72,18 @@ pub(super) fn shader(
             shader.constant("QUERIES", queries);
             (Kernel::ATTENTION_THREAD, 8 * queries)
         }
-        _ => (Kernel::ATTENTION_WORKGROUP, 4),
+        #[cfg(not(target_arch = "wasm32"))]
+        Candidate::Flash { subgroups, keys } => super::attention_cooperative::declare(
+            attention,
+            &mut shader,
+            [subgroups, keys],
+            abilities,
+        ),
+        _ => {
+            shader.constant("QUARTER_QUADS", attention.head_size.div_ceil(16));
+            shader.constant("SHIFTS", (1024 / attention.head_size).min(16));
+            (Kernel::ATTENTION_WORKGROUP, 4)
+        }
     };
     let tiles = (attention.tokens * attention.heads_per_key).div_ceil(queries_per_group);
     shader.finish(kernel, attention.batches * attention.key_heads * attention.parts() * tiles)
@@ -76,14 +95,17 @@ pub(super) fn merge(
     style: KernelStyle,
 ) -> Result<Shader> {
     let size = workgroup_size(style);
+    // Few results take as long as one thread's loads, so a team shares those.
+    let is_shared = style == KernelStyle::Hardware && merge.parts > 2 && merge.count <= 1 << 15;
+    let teams = if is_shared { Teams::new(size, 8, true) } else { Teams::alone(size) };
     let mut shader = ShaderBuilder::default();
-    shader.constant("WORKGROUP_SIZE", size);
+    teams.declare(&mut shader, "");
     shader.param("count", merge.count);
     shader.param("parts", merge.parts);
     shader.param("head_size", merge.head_size);
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &merge.input);
-    shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(size))
+    shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(teams.per_group()))
 }
 
 #[cfg(not(target_arch = "wasm32"))]

@@ -58,16 +58,26 @@ pub(super) fn shader(
 }
 
 fn in_order(count: usize, epilogue: &Epilogue, style: KernelStyle) -> Result<Shader> {
-    let mut packed =
-        epilogue.stores.iter().map(|store| &store.to).filter(|to| to.dtype.size() < 4).peekable();
-    let owns_words =
-        packed.peek().is_some() && packed.all(|to| to.view.is_dense() && to.view.aligned);
-    let size = workgroup_size(style);
-    let mut accesses = epilogue.expr.loads().chain(epilogue.stores.iter().map(|store| &store.to));
-    let has_quads = count >= QUADS_FROM
-        && count.is_multiple_of(4)
-        && accesses.all(|it| it.dtype.size() == 4 && it.view.is_dense() && it.view.aligned);
-    let (count, usual_items) = if has_quads { (count / 4, 1) } else { (count, 4) };
+    let stores = || epilogue.stores.iter().map(|store| &store.to);
+    let packed: Vec<_> = stores().filter(|to| to.dtype.size() < 4).collect();
+    let is_dense = |it: &Access| it.view.is_dense() && it.view.aligned;
+    let has_quads = count.is_multiple_of(4)
+        && match style {
+            KernelStyle::Hardware => count >= QUADS_FROM || !packed.is_empty(),
+            KernelStyle::Software => {
+                count >= QUADS_FROM
+                    && epilogue
+                        .expr
+                        .loads()
+                        .chain(stores())
+                        .all(|it| it.dtype.size() == 4 && is_dense(it))
+            }
+        };
+    let owns_words = !has_quads && !packed.is_empty() && packed.into_iter().all(is_dense);
+    // A thread's items wait for each other's loads, which is all the time that a small dispatch takes.
+    let is_small = style == KernelStyle::Hardware && count < QUADS_FROM && !owns_words;
+    let usual_items = if has_quads || is_small { 1 } else { 4 };
+    let (count, size) = (if has_quads { count / 4 } else { count }, workgroup_size(style));
 
     let mut shader = ShaderBuilder::default();
     shader.constant("WORKGROUP_SIZE", size);
@@ -82,9 +92,12 @@ fn in_order(count: usize, epilogue: &Epilogue, style: KernelStyle) -> Result<Sha
         (usual_items, format!("{usual_items}u"))
     };
     shader.define("items", format!("fn items() -> u32 {{ return {text}; }}"));
-    match has_quads {
-        true => shader.quad_store_hook(epilogue),
-        false => shader.store_hook(epilogue, Lane::F32, owns_words),
+    if has_quads {
+        shader.quad_store_hook(epilogue, true);
+        let text = "fn store(quad: u32, result: f32) { store_quad(quad * 4u, 4u, vec4(result)); }";
+        shader.define("store", text.into());
+    } else {
+        shader.store_hook(epilogue, Lane::F32, owns_words);
     }
     shader.finish(Kernel::ELEMENTWISE, count.div_ceil(items * size))
 }

@@ -37,37 +37,56 @@ pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidat
     convolution::among(general, matmul, abilities.style)
 }
 
+fn with_sizes(matmul: &Matmul) -> ShaderBuilder {
+    let mut shader = ShaderBuilder::default();
+    shader.param("batches", matmul.batches);
+    shader.param("depth", matmul.depth);
+    shader
+}
+
+pub(super) fn joint(
+    products: &[(Matmul, Epilogue)],
+    candidate: Candidate,
+    style: KernelStyle,
+) -> Result<Shader> {
+    let products: Vec<_> = products.iter().map(|it| (&it.0, &it.1)).collect();
+    matvec::by_teams(&products, with_sizes(products[0].0), candidate, style)
+}
+
 pub(super) fn shader(
     matmul: &Matmul,
     epilogue: &Epilogue,
     candidate: Candidate,
     abilities: &Abilities,
 ) -> Result<Shader> {
-    let mut shader = ShaderBuilder::default();
-    shader.param("batches", matmul.batches);
-    shader.param("depth", matmul.depth);
-    let with_operands = |mut shader: ShaderBuilder| {
-        shader.store_hook(epilogue, Lane::F32, false);
-        shader.operand_hooks(matmul);
-        shader
-    };
+    let mut shader = with_sizes(matmul);
+    let has_whole_quads = matmul.rhs.lines.is_multiple_of(4);
     match candidate {
-        Candidate::Registers(side) => in_registers(matmul, with_operands(shader), side),
-        Candidate::Tiles(tile) => in_workgroup_memory(matmul, with_operands(shader), tile),
+        Candidate::Registers(side) => {
+            shader.store_hook(epilogue, Lane::F32, false);
+            in_registers(matmul, shader, side)
+        }
+        Candidate::Tiles(tile) => {
+            shader.quad_store_hook(epilogue, has_whole_quads);
+            in_workgroup_memory(matmul, shader, tile)
+        }
         #[cfg(not(target_arch = "wasm32"))]
-        Candidate::Cooperative { side, is_half } => {
-            super::cooperative::shader(matmul, with_operands(shader), (side, is_half), abilities)
+        Candidate::Cooperative(tiling) => {
+            shader.quad_store_hook(epilogue, has_whole_quads);
+            super::cooperative::shader(matmul, shader, tiling, abilities)
         }
         Candidate::Direct { rows, quads } => {
             convolution::direct(matmul, epilogue, shader, [rows, quads], abilities.style)
         }
         Candidate::Across => matvec::across(matmul, epilogue, shader),
-        _ => matvec::by_teams(matmul, epilogue, shader, candidate, abilities.style),
+        _ => matvec::by_teams(&[(matmul, epilogue)], shader, candidate, abilities.style),
     }
 }
 
 fn in_registers(matmul: &Matmul, mut shader: ShaderBuilder, side: usize) -> Result<Shader> {
     const THREADS: usize = 8;
+    shader.left_hooks(matmul);
+    shader.right_hooks("rhs", matmul, &matmul.rhs);
     shader.constant("WORKGROUP_SIZE", THREADS);
     shader.constant("ROW_BLOCKS", side / 4);
     shader.constant("COLUMN_BLOCKS", side / 4);
@@ -77,6 +96,9 @@ fn in_registers(matmul: &Matmul, mut shader: ShaderBuilder, side: usize) -> Resu
 fn in_workgroup_memory(matmul: &Matmul, mut shader: ShaderBuilder, tile: usize) -> Result<Shader> {
     let side = (tile / 4).min(16);
     let blocks = tile / 4 / side;
+    shader.left_hooks(matmul);
+    shader.right_hooks("rhs", matmul, &matmul.rhs);
+    shader.left_power_hook(matmul);
     shader.constant("SIDE", side);
     shader.constant("BLOCKS", blocks);
     shader.constant("SLICES", 256 / (side * side));

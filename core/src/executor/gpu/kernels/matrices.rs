@@ -62,9 +62,17 @@ impl ShaderBuilder {
         self.define(name, layout.loader(name));
     }
 
-    pub(super) fn operand_hooks(&mut self, matmul: &Matmul) {
+    pub(super) fn left_hooks(&mut self, matmul: &Matmul) {
         self.matrix_hooks("lhs", &matmul.lhs, matmul.left_layout());
-        self.matrix_hooks("rhs", &matmul.rhs, matmul.right_layout());
+    }
+
+    pub(super) fn left_power_hook(&mut self, matmul: &Matmul) {
+        self.power_hook("lhs_power", matmul.narrowed.map(|it| (it, &matmul.lhs.start)));
+    }
+
+    /// `matrix` is its right operand, or the twin of that.
+    pub(super) fn right_hooks(&mut self, name: &str, matmul: &Matmul, matrix: &Matrix) {
+        self.matrix_hooks(name, matrix, matmul.right_layout());
         if let Some(unfolding) = &matmul.unfolding {
             self.window_hook(&unfolding.patches.window);
             self.unfolding_constants(unfolding);

@@ -1,6 +1,8 @@
 //! Lists the ways to run a dispatch, and for one of them fills in what its kernel file leaves open.
 
 mod attention;
+#[cfg(not(target_arch = "wasm32"))]
+mod attention_cooperative;
 mod convolution;
 #[cfg(not(target_arch = "wasm32"))]
 mod cooperative;
@@ -13,6 +15,8 @@ mod items;
 mod matmul;
 mod matrices;
 mod matvec;
+#[cfg(not(target_arch = "wasm32"))]
+mod narrow;
 mod routine;
 mod rows;
 mod teams;
@@ -35,17 +39,20 @@ pub(super) enum Candidate {
     Teams(usize),
     /// A workgroup of this size shares a result, and combines it by subgroups.
     Subgroups(usize),
-    /// Teams of this size that multiply packed bytes.
-    PackedDot(usize),
+    /// Teams that multiply packed bytes, in a workgroup of so many threads.
+    PackedDot { team: usize, threads: usize },
     /// A thread owns neighbouring columns of a matrix-vector product.
     Across,
     /// A thread owns a tile with this side, or so many queries.
     Registers(usize),
     /// A workgroup owns a tile with this side, in its own memory.
     Tiles(usize),
-    /// On the matrix units, with fragments of this side.
+    /// A product on the matrix units.
     #[cfg(not(target_arch = "wasm32"))]
-    Cooperative { side: usize, is_half: bool },
+    Cooperative(cooperative::Tiling),
+    /// Attention on the matrix units, with so many subgroups and tiles of so many keys.
+    #[cfg(not(target_arch = "wasm32"))]
+    Flash { subgroups: usize, keys: usize },
     /// A convolution in which a thread owns so many rows, and quads of columns.
     Direct { rows: usize, quads: usize },
 }
@@ -72,8 +79,10 @@ pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Cand
         Kernel::Reduce(it) => rows::reduce_candidates(it, abilities),
         Kernel::Norm(it) => rows::norm_candidates(it, abilities),
         Kernel::Matmul(matmul) => matmul::candidates(matmul, abilities),
+        Kernel::Joint(products) => matvec::candidates(&products[0].0, abilities),
         Kernel::Attention(attention) => attention::candidates(attention, abilities),
         Kernel::Routine { .. }
+        | Kernel::Narrow(_)
         | Kernel::Gather(_)
         | Kernel::AttentionMerge(_)
         | Kernel::Custom(_) => {
@@ -97,10 +106,17 @@ pub(super) fn shader_for(
         Kernel::Routine { routine, operands, count } => {
             routine::shader(routine, operands, *count, epilogue, style)
         }
+        #[cfg(not(target_arch = "wasm32"))]
+        Kernel::Narrow(narrow) => narrow::shader(narrow, epilogue),
+        #[cfg(target_arch = "wasm32")]
+        Kernel::Narrow(_) => unreachable!("browsers have no matrix units"),
         Kernel::Custom(custom) => custom::shader(custom, epilogue, style),
         Kernel::Gather(gather) => gather::shader(gather, epilogue, style),
         Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, candidate, abilities),
-        Kernel::Attention(attention) => attention::shader(attention, epilogue, candidate),
+        Kernel::Joint(products) => matmul::joint(products, candidate, style),
+        Kernel::Attention(attention) => {
+            attention::shader(attention, epilogue, candidate, abilities)
+        }
         Kernel::AttentionMerge(merge) => attention::merge(merge, epilogue, style),
     }
 }

@@ -137,6 +137,7 @@ impl Report<'_> {
         let model = self.synthetic(SyntheticModel::narrow())?;
         let mut generator = Generator::new(model.clone(), Sampling::greedy());
         generator.start(&[1], usize::MAX)?;
+        // The model has no end token, so each of these is a step.
         let [whole, recording] =
             self.host_times(async || generator.next_token().await.map(drop))?;
         self.record("decode_host_us", "host time of a decode step", whole, "µs")?;
