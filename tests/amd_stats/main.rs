@@ -57,12 +57,14 @@ fn payload_of(kernel: &str) -> Option<(Payload, &'static str)> {
     }
 }
 
-/// Prints a row. Returns its faults, and the payload and the cost of its main loop.
-fn report_shader(
-    compiler: &Compiler,
-    work: &str,
-    shader: &ShaderListing,
-) -> Outcome<(Vec<String>, Option<(Payload, f64)>)> {
+struct Findings {
+    faults: Vec<String>,
+    /// What its main loop is for, and how many instructions that takes for each unit.
+    cost: Option<(Payload, f64)>,
+}
+
+/// Prints a row.
+fn report_shader(compiler: &Compiler, work: &str, shader: &ShaderListing) -> Outcome<Findings> {
     let Compiled { statistics, assembly } = compiler.compile(shader)?;
     let count = |key: &str| statistics.get(key).copied().ok_or(format!("RADV reports no {key}"));
     let spilled =
@@ -89,7 +91,7 @@ fn report_shader(
         .into_iter()
         .filter(|it| it.0)
         .map(|it| format!("{} {} in {work}", shader.kernel, it.1));
-    Ok((faults.collect(), cost))
+    Ok(Findings { faults: faults.collect(), cost })
 }
 
 fn report(name: &str, lanes: usize, takes_all: bool) -> Outcome {
@@ -107,7 +109,7 @@ fn report(name: &str, lanes: usize, takes_all: bool) -> Outcome {
         for shader in ShaderListing::behind(&tensor, chip)? {
             let is_new = (takes_all || shader.is_default) && seen.insert(shader.source.clone());
             if is_new || (shader.is_default && limit.is_some()) {
-                let (own, cost) = report_shader(&compiler, &work, &shader)?;
+                let Findings { faults: own, cost } = report_shader(&compiler, &work, &shader)?;
                 if shader.is_default {
                     faults.extend(own);
                     costs.extend(cost);

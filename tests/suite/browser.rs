@@ -23,7 +23,7 @@ fn chromium_compiles_every_shader() -> Outcome {
     let divergent = "@compute @workgroup_size(2) fn main(@builtin(local_invocation_index) i: u32) \
                      { if i == 0u { workgroupBarrier(); } }";
     // No browser has cooperative matrices, and all want subgroups enabled by a line that naga refuses.
-    shaders.retain(|_, kernel| kernel != "matmul_cooperative");
+    shaders.retain(|_, kernel| !crate::shaders::FOR_MATRIX_UNITS.contains(&kernel.as_str()));
     let for_browser = |source: &String| match source.contains("subgroupAdd") {
         true => format!("enable subgroups;\n{source}"),
         false => source.clone(),

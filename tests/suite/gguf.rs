@@ -32,6 +32,10 @@ pub fn register(suite: &mut Suite) {
         &[Need::Python, Need::LlamaCpp, Need::Reference, Need::Gpu],
         perplexity_is_that_of_llama_cpp,
     );
+    suite.add(
+        &[Need::Python, Need::LlamaCpp, Need::Reference, Need::Gpu],
+        the_default_precision_costs_next_to_no_perplexity,
+    );
 }
 
 /// GGUF has no keys for the sliding windows of the others.
@@ -302,6 +306,26 @@ fn perplexity(model: &LanguageModel, tokens: &[u32]) -> Outcome<f64> {
     let loss =
         logits.flatten(0, 1)?.cross_entropy_with(&ids.narrow(1, 65, 63)?.flatten(0, 1)?, &mean)?;
     Ok(f64::from(loss.item::<f32>().wait()?).exp())
+}
+
+fn the_default_precision_costs_next_to_no_perplexity() -> Outcome {
+    let scratch = tempfile::tempdir()?;
+    let [whole, file] = ["whole.gguf", "quantised.gguf"].map(|it| scratch.path().join(it));
+    let original = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    convert(original.path(), &whole)?;
+    run(Command::new(llama_cpp().join("llama-quantize")).args([&whole, &file]).arg("Q4_K_M"))?;
+    let text = fs::read_to_string(reference("data/shakespeare.txt"))?;
+    let tokens = Tokenizer::load(&original).wait()?.encode(&text[..8000])?;
+    let options = Setup::GpuHardware.options().webgpu_default_limits(false).autotune(false);
+    let gpu = Device::open(options).wait()?;
+    for files in [original, LocalModel::open(&file)?] {
+        let on =
+            |device: &Device| perplexity(&LanguageModel::load(&files, device).wait()?, &tokens);
+        let (got, wanted) = (on(&gpu)?, on(&Setup::Cpu.shared())?);
+        eprintln!("perplexity {got:.3} by default, and {wanted:.3} in f32");
+        assert!((got / wanted - 1.0).abs() < 0.005);
+    }
+    Ok(())
 }
 
 fn perplexity_is_that_of_llama_cpp() -> Outcome {

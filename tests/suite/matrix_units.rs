@@ -120,12 +120,14 @@ fn products_in_any_layout() -> Outcome {
         noise(&[shape[1], shape[0]], seed).tensor(dtype, on)?.transpose(0, 1)
     };
     // No size is a multiple of anything.
-    check_product(BF16, |on| {
-        Ok([
-            turned([133, 261], 1, DType::BF16, on)?,
-            noise(&[131, 261], 2).tensor(DType::BF16, on)?,
-        ])
-    })?;
+    let odd = |dtype, columns, on: &Device| -> Result<_> {
+        Ok([turned([133, 261], 1, dtype, on)?, noise(&[columns, 261], 2).tensor(DType::BF16, on)?])
+    };
+    check_product(F16, |on| odd(DType::F32, 131, on))?;
+    check_product(BF16, |on| odd(DType::BF16, 132, on))?;
+    // These results share words across rows. That takes atomics, which a shader for matrix units cannot have.
+    let inputs = |on: &Device| odd(DType::BF16, 131, on).map(Vec::from);
+    check_linear("matmul_workgroup", BF16, inputs, |it| it[0].linear(&it[1], None))?;
     // The result is in f16, and neither factor needs a copy.
     check_product(F16, |on| {
         Ok([
@@ -215,17 +217,16 @@ fn tiny_gradients_survive() -> Outcome {
 }
 
 fn convolutions_and_their_gradients() -> Outcome {
-    let pull = noise(&[2, 24, 27, 27], 3).map(|it| it * 1e-8);
-    let inputs = [noise(&[2, 16, 27, 27], 1), noise(&[24, 16, 3, 3], 2), pull];
     let layer =
         |x: &Tensor, weight: &Tensor| x.conv2d(weight, None, &ConvOptions::default().padding(1));
-    check_linear(
-        "matmul_cooperative",
-        BF16,
-        |on| in_bf16(&inputs, on),
-        |it| layer(&it[0], &it[1]),
-    )?;
-    check_linear("matmul_cooperative", BF16, |on| in_bf16(&inputs, on), |it| gradients(it, layer))
+    for (side, kernel) in [(26, "matmul_cooperative"), (27, "matmul_workgroup")] {
+        let pull = noise(&[2, 24, side, side], 3).map(|it| it * 1e-8);
+        let inputs = [noise(&[2, 16, side, side], 1), noise(&[24, 16, 3, 3], 2), pull];
+        check_linear(kernel, BF16, |on| in_bf16(&inputs, on), |it| layer(&it[0], &it[1]))?;
+        let backward = |it: &[Tensor]| gradients(it, layer);
+        check_linear("matmul_cooperative", BF16, |on| in_bf16(&inputs, on), backward)?;
+    }
+    Ok(())
 }
 
 /// The queries are exact in f16, so only the weights of the values are rounded.

@@ -9,7 +9,7 @@ use naga::{
     valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator},
 };
 
-use crate::shaders::recorded;
+use crate::shaders::{FOR_MATRIX_UNITS, recorded};
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::SpirvVal], every_shader_translates);
@@ -136,13 +136,12 @@ fn without_stray_layouts(words: &[u32]) -> Vec<u32> {
 }
 
 /// Says whether it is one that runs everywhere.
-fn translate(source: &str, spirv: &std::path::Path) -> Outcome<bool> {
+fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<bool> {
     let module = naga::front::wgsl::parse_str(source)?;
     let info = validated(&module, Capabilities::all())?;
     let (has_matrices, has_subgroups) =
-        (source.contains("coop_mat"), source.contains("subgroupAdd"));
+        (FOR_MATRIX_UNITS.contains(&kernel), source.contains("subgroupAdd"));
     to_msl(&module, &info)?;
-    // DX12 offers no cooperative matrices.
     if !has_matrices {
         to_hlsl(
             &module,
@@ -178,7 +177,7 @@ fn every_shader_translates() -> Outcome {
     let each = |half: usize| {
         let file = folder.path().join(format!("{half}.spv"));
         let outcome = |(source, kernel): &(String, String)| {
-            translate(source, &file).map_err(|error| format!("{kernel}: {error}"))
+            translate(source, kernel, &file).map_err(|error| format!("{kernel}: {error}"))
         };
         shaders.iter().skip(half).step_by(2).map(outcome).collect::<Vec<_>>()
     };

@@ -19,8 +19,8 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
 
     let coracle = Path::new("target/release/coracle");
     let devices = output(&mut command(coracle, "devices")).context("cannot list the devices")?;
-    let driver =
-        if devices.contains("GPU on") { None } else { tools::lavapipes()?.into_iter().next() };
+    let has_real_gpu = devices.contains("GPU on");
+    let driver = if has_real_gpu { None } else { tools::lavapipes()?.into_iter().next() };
     let on_driver = |command: &mut Command| {
         tools::use_driver(command, driver.as_deref());
         run(command)
@@ -47,5 +47,8 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
     )?;
     let others = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
+    if has_real_gpu {
+        run(command(&python, "bench/large_models.py").args(arguments).env("PATH", &path))?;
+    }
     on_driver(command(python, "bench/llama_cpp.py").args(arguments).env("PATH", path))
 }

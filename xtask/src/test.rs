@@ -23,12 +23,11 @@ const SAMPLE: &[&str] =
 
 type Stage = (&'static str, fn(&Checks) -> Result<()>);
 
-/// It mostly waits, or keeps to one core, so it runs beside the next stages.
-const SIDE_STAGES: &[Stage] = &[("browsers", Checks::in_browsers)];
+const STAGES: &[Stage] = &[("lint", |it| lint::check(it.is_full)), ("tests", Checks::all_tests)];
 
-const STAGES: &[Stage] = &[
-    ("lint", |it| lint::check(it.is_full)),
-    ("tests", Checks::all_tests),
+/// These mostly wait, or keep to one core, so they run beside those above.
+const SIDE_STAGES: &[Stage] = &[
+    ("browsers", Checks::in_browsers),
     ("amd", |checks| match cross::CAN_EMULATE {
         true => run(amd_stats()?.args((!checks.is_full).then_some("--defaults"))),
         false => skipped::note("the stage amd", cross::NEEDS_EMULATION),

@@ -14,10 +14,10 @@ pub fn register(suite: &mut Suite) {
 fn it_prints_a_report() -> Outcome {
     let run = || coracle(&["check", "--device", "cpu", "--only", "precision"]);
     let words =
-        [env!("CARGO_PKG_VERSION"), "cpu", "TF32, round down", "bias", "4 passed, 0 failed"];
+        [env!("CARGO_PKG_VERSION"), "cpu", "TF32, round down", "bias", "3 passed, 0 failed"];
     assert_mentions(&run().succeeds()?.0, &words);
     let report = run().json()?;
-    assert_eq!([&report["passed"], &report["failed"]], [4, 0]);
+    assert_eq!([&report["passed"], &report["failed"]], [3, 0]);
     assert!(report["device"]["backend"] == "cpu" && report["memory"]["peak"].is_u64());
     Ok(())
 }
@@ -38,12 +38,11 @@ fn it_fails_on_a_wrong_kernel() -> Outcome {
 
 /// Each plant is what a kernel would compute on a driver that flushes or assumes.
 fn it_fails_on_what_drivers_may_do() -> Outcome {
+    let flushed_factors = "- unpack2x16float((word & is_subnormal) | lift) => * vec2<f32>(vec2(lift & 0x400u, lift >> 16u) == vec2(0u))";
     for (only, plant) in [
-        ("subnormal scales of q6_k", "f32(magnitude) * 0x1p-24f => 0.0f"),
-        (
-            "subnormal f16",
-            "- unpack2x16float((word & is_subnormal) | lift) => * vec2<f32>(vec2(lift == 0u))",
-        ),
+        ("subnormal scales of q6_k", flushed_factors),
+        ("subnormal f16", flushed_factors),
+        ("subnormal f16", "f32(magnitude) * 0x1p-24f => 0.0f"),
         ("infinities", "magnitude_bits(a) == INFINITY_BITS) => false)"),
     ] {
         let run = || coracle(&["check", "--device", "gpu", "--only", only]);

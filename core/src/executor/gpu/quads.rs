@@ -35,6 +35,13 @@ fn whole_quad(Access { view, dtype, .. }: &Access) -> Option<&'static str> {
     .filter(|_| is_whole)
 }
 
+/// Whether some result is narrower than a word, and cannot be stored with its neighbours.
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) fn needs_atomics(epilogue: &Epilogue, are_whole: bool) -> bool {
+    let mut narrow = epilogue.stores.iter().filter(|it| it.to.dtype.size() < 4);
+    narrow.any(|it| !are_whole || whole_quad(&it.to).is_none())
+}
+
 /// The statements before, within and after the loop over a quad's parts.
 #[derive(Default)]
 struct Body {

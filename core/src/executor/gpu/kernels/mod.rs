@@ -89,8 +89,21 @@ pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Cand
             vec![Candidate::Plain]
         }
     };
+    #[cfg(not(target_arch = "wasm32"))]
+    let listed: Vec<_> = listed.into_iter().filter(|it| can_store(dispatch, *it)).collect();
     let first_mentions = listed.iter().enumerate().filter(|&(at, it)| !listed[..at].contains(it));
     first_mentions.map(|(_, &candidate)| candidate).collect()
+}
+
+/// Matrix units need Vulkan's memory model, under which naga's atomics take a feature that wgpu leaves off.
+#[cfg(not(target_arch = "wasm32"))]
+fn can_store(dispatch: &Dispatch, candidate: Candidate) -> bool {
+    let has_whole_quads = match (&dispatch.kernel, candidate) {
+        (Kernel::Matmul(it), Candidate::Cooperative(_)) => it.rhs.lines.is_multiple_of(4),
+        (Kernel::Attention(it), Candidate::Flash { .. }) => it.parts() == 1,
+        _ => return true,
+    };
+    !super::quads::needs_atomics(&dispatch.epilogue, has_whole_quads)
 }
 
 pub(super) fn shader_for(
