@@ -34,8 +34,8 @@ const tiles_QUADS = max(VALUES_END, FIRST_QUERY + QUERIES * PITCH);
 const scores_QUADS = QUERIES * SCORE_PITCH;
 const weights_QUADS = QUERIES * WEIGHT_PITCH;
 var<workgroup> partials: array<vec2<f32>, WORKGROUP_SIZE>;
-// The number of the last tile in which a weight was too large.
-var<workgroup> outgrown: u32;
+// The number of the last tile in which a weight was too large, four times over; see parts/cells_quads.wgsl.
+var<workgroup> outgrown: vec4<u32>;
 
 // A thread's quads of the next keys and values, as they were loaded.
 var<private> fetched_keys: array<StoredQuad, KEY_FETCHES>;
@@ -185,7 +185,7 @@ fn main(
     }
     workgroupBarrier();
     if thread == 0u {
-        outgrown = 0u;
+        outgrown = vec4(0u);
     }
 
     var sums: array<Sums, HEAD_FRAGMENTS>;
@@ -239,12 +239,12 @@ fn main(
                 highest = max(highest, largest_of(own_scores[own]));
             }
             if highest > shift && (shift == LOWEST || (highest - shift) * slope > MAX_LOG_WEIGHT) {
-                outgrown = tile_number;
+                outgrown = vec4(tile_number);
             }
             var added = weigh(row, member, shift, slope);
             workgroupBarrier();
 
-            if outgrown == tile_number {
+            if outgrown.x == tile_number {
                 let raised = max(shift, over_team(thread, vec2(0.0, highest)).y);
                 let decay = exp2((shift - raised) * slope);
                 shift = raised;

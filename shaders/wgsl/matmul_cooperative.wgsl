@@ -21,7 +21,8 @@ const tiles_QUADS = STAGES * STAGE;
 // A fragment of results for each subgroup. Before that, the largest magnitudes that the threads have seen.
 var<workgroup> scratch: array<f32, max(SUBGROUPS * FRAGMENT, rhs_TILE * rhs_LINE_UNITS)>;
 var<workgroup> powers: array<i32, rhs_TILE>;
-var<workgroup> starts_over: u32;
+// A flag, four times over; see parts/cells_quads.wgsl.
+var<workgroup> starts_over: vec4<u32>;
 
 // Sets the power of each line by what was seen of it, and says whether any has changed.
 fn revise_powers(thread: u32) -> bool {
@@ -39,10 +40,10 @@ fn revise_powers(thread: u32) -> bool {
         }
         powers[line] = power_after_trying(largest);
         if powers[line] != USUAL_POWER {
-            starts_over = 1u;
+            starts_over = vec4(1u);
         }
     }
-    return workgroupUniformLoad(&starts_over) == 1u;
+    return workgroupUniformLoad(&starts_over).x == 1u;
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)
@@ -66,7 +67,7 @@ fn main(
         powers[line] = USUAL_POWER * i32(IS_SCALED);
     }
     if thread == 0u {
-        starts_over = 0u;
+        starts_over = vec4(0u);
     }
     for (var unit = 0u; unit < lhs_FETCHES; unit++) { // unrolled
         lhs_scales[unit] = vec4(1.0);

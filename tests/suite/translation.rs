@@ -4,7 +4,7 @@ use std::{fs, process::Command};
 
 use coracle_tests::harness::{Need, Outcome, Suite, spirv_val};
 use naga::{
-    Block, Expression, Module, Statement, TypeInner,
+    AddressSpace, Block, Expression, Module, Statement, TypeInner,
     back::{hlsl, msl, spv},
     valid::{Capabilities, FunctionInfo, ModuleInfo, ValidationFlags, Validator},
 };
@@ -135,6 +135,16 @@ fn without_stray_layouts(words: &[u32]) -> Vec<u32> {
     header.iter().chain(all.into_iter().filter(|it| !is_stray(it)).flatten()).copied().collect()
 }
 
+/// See `parts/cells_quads.wgsl`.
+fn keeps_tiles_aligned(module: &Module) -> Outcome {
+    let mut shared =
+        module.global_variables.iter().filter(|it| it.1.space == AddressSpace::WorkGroup);
+    match shared.find(|it| module.types[it.1.ty].inner.size(module.to_ctx()) % 16 != 0) {
+        Some((_, it)) => Err(format!("{:?} is not a multiple of 16 bytes", it.name).into()),
+        None => Ok(()),
+    }
+}
+
 /// Says whether it is one that runs everywhere.
 fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<bool> {
     let module = naga::front::wgsl::parse_str(source)?;
@@ -142,6 +152,9 @@ fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<boo
     let (has_matrices, has_subgroups) =
         (FOR_MATRIX_UNITS.contains(&kernel), source.contains("subgroupAdd"));
     to_msl(&module, &info)?;
+    if source.contains("coop_mat") {
+        keeps_tiles_aligned(&module)?;
+    }
     if !has_matrices {
         to_hlsl(
             &module,

@@ -1,5 +1,8 @@
 // An array in workgroup memory that threads use by quads, and matrix units by *cells*. Here a cell is a quad, so
 // that it is surely one access.
+//
+// Matrix units need it aligned to 16 bytes, but NVIDIA's driver aligns it only to its element, and then reads the wrong
+// cells. So every workgroup variable beside it must fill a multiple of 16 bytes.
 
 var<workgroup> ARRAY: array<vec4<ELEMENT>, ARRAY_QUADS>;
 

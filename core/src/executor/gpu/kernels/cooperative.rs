@@ -30,9 +30,10 @@ const fn tiling(
     Tiling { subgroups, fragments, depth, stages, is_half: true }
 }
 
-/// The largest first, each with the fewest tiles for which it is the default. The third is left to the
-/// tuner, since AMD's compiler runs out of registers for it.
-const TILINGS: [(Tiling, usize); 5] = [
+/// The largest first, each with the fewest tiles for which it is the default. Those with 16 fragments suit
+/// NVIDIA, but are left to the tuner, since AMD's compiler runs out of registers for them.
+const TILINGS: [(Tiling, usize); 6] = [
+    (tiling([4, 2], [4, 4], 32, 1), usize::MAX),
     (tiling([2, 4], [4, 2], 64, 1), 100),
     (tiling([2, 4], [4, 2], 32, 2), 100),
     (tiling([2, 2], [4, 4], 32, 1), usize::MAX),

@@ -42,8 +42,8 @@ pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidat
     };
     let is_packed = abilities.has_packed_dot && matmul.precision == MatmulPrecision::Medium;
     if is_packed && matmul.has_right_in(2 * RUN) {
-        // With a member for each pair of runs, all of a line's loads are in flight at once.
-        let mut sizes = [[16, 64], [32, 256], [64, 256], [32, 128]];
+        // On an H200 it is best if a member has two pairs of runs or more, and a team is no wider than a warp.
+        let mut sizes = [[16, 64], [16, 128], [32, 256], [64, 256]];
         sizes.swap(0, [1024, 2048].partition_point(|&it| it < depth));
         let packed = sizes.map(|[team, threads]| PackedDot { team, threads });
         return [&packed[..], &[usual]].concat();
