@@ -1,4 +1,4 @@
-//! Copies the WGSL files without their comments, which every visitor of a web page would download, and
+//! Copies the WGSL files without their comments and most of their indents, which every visitor of a web page would download, and
 //! lists the kernels among them.
 
 use std::{env, fs, io, path::Path};
@@ -16,7 +16,7 @@ fn main() -> io::Result<()> {
                 continue;
             };
             let text = fs::read_to_string(file.path())?;
-            fs::write(Path::new(&out).join(file.path()), without_comments(&text))?;
+            fs::write(Path::new(&out).join(file.path()), compacted(&text))?;
             if folder == "wgsl" {
                 kernels.push(row(name, &text));
             }
@@ -27,9 +27,9 @@ fn main() -> io::Result<()> {
 }
 
 /// A comment at the end of a line stays, since it can mark a loop for unrolling.
-fn without_comments(text: &str) -> String {
+fn compacted(text: &str) -> String {
     let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-    code.flat_map(|it| [it, "\n"]).collect()
+    code.filter(|line| !line.is_empty()).map(|line| line.replace("    ", "\t") + "\n").collect()
 }
 
 /// A kernel's row for the macro `kernels!`.

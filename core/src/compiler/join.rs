@@ -16,7 +16,9 @@ const MAX_PASSED: usize = 2;
 type Product = (Matmul, Epilogue);
 
 pub(crate) fn join_products(mut program: Program, target: &Target) -> Program {
-    if !(target.fusion && target.has_fast_workgroups) {
+    // It is for language models, so a page without them need not download it.
+    let is_linked = cfg!(any(feature = "models", not(target_arch = "wasm32")));
+    if !(is_linked && target.fusion && target.has_fast_workgroups) {
         return program;
     }
     let mut done: Vec<Dispatch> = Vec::with_capacity(program.dispatches.len());

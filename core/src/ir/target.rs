@@ -28,3 +28,10 @@ pub(crate) struct Target {
     /// How many rows of a large matrix it reads well side by side, as a processor's prefetcher limits.
     pub max_streams: usize,
 }
+
+impl Target {
+    /// The same as the field, but a browser's build can see that it needs no code for them.
+    pub fn uses_matrix_units(&self) -> bool {
+        !cfg!(target_arch = "wasm32") && self.has_matrix_units
+    }
+}

@@ -38,7 +38,8 @@ impl Lowering<'_> {
             unreachable!("its operands have four dimensions")
         };
         let (queries, sharers) = (batches * tokens * heads, tokens * (heads / key_heads));
-        let is_narrowed = (self.target.has_matrix_units && precision != MatmulPrecision::Highest)
+        let is_narrowed = (self.target.uses_matrix_units()
+            && precision != MatmulPrecision::Highest)
             && (sharers >= FRAGMENT_SIDE && head_size.is_multiple_of(FRAGMENT_SIDE))
             && (2 * keys as u64 * node.len as u64 >= MIN_WORK_FOR_MATRIX_UNITS)
             && self.can_narrow([queries, head_size]);

@@ -70,7 +70,7 @@ impl Lowering<'_> {
         let (narrowed, unfolding) = (None, None);
         let mut whole =
             Matmul { lhs, narrowed, rhs, twin: second, unfolding, batches, depth, precision };
-        if (self.target.has_matrix_units
+        if (self.target.uses_matrix_units()
             && whole.suits_matrix_units()
             && !whole.has_left_in_words())
             && self.can_narrow([batches * rows, depth])
@@ -125,7 +125,7 @@ impl Lowering<'_> {
     /// They are of equal length, and as aligned as the whole.
     fn parts_for_speed(&self, product: &Matmul) -> Option<usize> {
         let (rows, depth) = (product.lhs.lines, product.depth);
-        let side = match self.target.has_matrix_units && product.suits_matrix_units() {
+        let side = match self.target.uses_matrix_units() && product.suits_matrix_units() {
             _ if rows <= MAX_MATVEC_ROWS => 4,
             true => 64,
             false => 32,

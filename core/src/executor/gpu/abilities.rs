@@ -30,7 +30,11 @@ impl Abilities {
         // refuses them, on which wgpu panics, and with 16 its compiler crashes.
         let may_ask = !cfg!(target_arch = "wasm32") && {
             let info = adapter.get_info();
-            !info.name.starts_with("llvmpipe") || info.subgroup_max_size == 8
+            // On an H200 they gave wrong results. `parts/cells_quads.wgsl` has the likely cause, but its
+            // remedy has not run there. Admit NVIDIA once `coracle check` passes on one of its GPUs.
+            const NVIDIA: u32 = 0x10de;
+            info.vendor != NVIDIA
+                && (!info.name.starts_with("llvmpipe") || info.subgroup_max_size == 8)
         };
         let matrices = if may_ask { matrices } else { Features::empty() };
         adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices)

@@ -136,6 +136,8 @@ impl ShaderBuilder {
 
     /// Defines `name(address) -> i32`, the exponent by which the line at that address was scaled.
     pub fn power_hook(&mut self, name: &str, narrowed: Option<(Narrowed, &Access)>) {
+        // Browsers have no matrix units, so nothing is narrowed there.
+        let narrowed = narrowed.filter(|_| !cfg!(target_arch = "wasm32"));
         let value = narrowed.map_or("0".into(), |(Narrowed { pitch, powers }, access)| {
             // It shares the binding through which the kernel reads the lines, whatever that holds.
             let element = self.element_of(access.buffer).expect("the lines are bound first");

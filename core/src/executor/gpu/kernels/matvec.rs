@@ -81,7 +81,7 @@ pub(super) fn by_teams(
     };
     teams.declare(&mut shader, "return mat2x4(subgroupAdd(value[0]), subgroupAdd(value[1]));");
     let (kernel, dots) = match candidate {
-        Candidate::PackedDot { .. } => {
+        Candidate::PackedDot { .. } if cfg!(feature = "quantised") => {
             shader.constant("CHUNK_PAIRS", CHUNK_PAIRS);
             (Kernel::MATVEC_BYTES, Dots::Bytes)
         }
