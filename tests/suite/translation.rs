@@ -139,7 +139,7 @@ fn without_stray_layouts(words: &[u32]) -> Vec<u32> {
 fn keeps_tiles_aligned(module: &Module) -> Outcome {
     let mut shared =
         module.global_variables.iter().filter(|it| it.1.space == AddressSpace::WorkGroup);
-    match shared.find(|it| module.types[it.1.ty].inner.size(module.to_ctx()) % 16 != 0) {
+    match shared.find(|it| !module.types[it.1.ty].inner.size(module.to_ctx()).is_multiple_of(16)) {
         Some((_, it)) => Err(format!("{:?} is not a multiple of 16 bytes", it.name).into()),
         None => Ok(()),
     }

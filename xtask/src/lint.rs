@@ -42,7 +42,8 @@ pub fn check(is_full: bool) -> Result<()> {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;
     }
     web::clippy(is_full)?;
-    run(cargo("doc --locked --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
+    run(cargo("doc --locked --no-deps --features coracle/ndarray")
+        .env("RUSTDOCFLAGS", "-D warnings"))?;
     methods::check()
 }
 

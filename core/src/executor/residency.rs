@@ -79,7 +79,7 @@ impl Runner {
             return Ok(());
         }
         let (mut idle, has_room) = (self.resident_shards(), self.tiers.has_room());
-        idle.sort_by_key(|shard| shard.copies().last_run);
+        idle.sort_by_cached_key(|shard| shard.copies().last_run);
         idle.retain(|shard| {
             let copies = shard.copies();
             let can_leave = !copies.is_pinned && (copies.home.is_some() || has_room);

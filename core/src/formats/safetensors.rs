@@ -264,7 +264,7 @@ fn check_extents(
     let mut by_offset: Vec<_> =
         entries.iter().map(|(tensor, entry)| (tensor, &entry.header)).collect();
     for end in [1, 0] {
-        by_offset.sort_by_key(|(_, header)| header.data_offsets[end]);
+        by_offset.sort_by_cached_key(|(_, header)| header.data_offsets[end]);
     }
     let mut end = 0;
     for (tensor, Header { dtype, shape, data_offsets: [from, to] }) in by_offset {

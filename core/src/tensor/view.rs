@@ -74,7 +74,7 @@ impl Tensor {
             &[self],
             move |grad, _| {
                 let mut back: Dims = (0..order.len()).collect();
-                back.sort_by_key(|&axis| order[axis]);
+                back.sort_by_cached_key(|&axis| order[axis]);
                 Ok(grad.permuted(&back))
             },
         )

@@ -41,7 +41,7 @@ impl Timeline<'_> {
                 excess = excess.saturating_sub(self.bytes(buffer));
             }
         }
-        timed.sort_by_key(|&(time, _)| time);
+        timed.sort_by_cached_key(|&(time, _)| time);
         timed.into_iter().map(|(_, dispatch)| dispatch).collect()
     }
 }

@@ -24,10 +24,10 @@ impl Packing {
         if prefetches {
             let early = stays.iter_mut().filter(|it| it.load.is_some() && it.can_start_early);
             early.for_each(|stay| stay.times.start -= 1);
-            stays.sort_by_key(|stay| stay.times.start);
+            stays.sort_by_cached_key(|stay| stay.times.start);
         }
         let mut by_end: Vec<usize> = (0..stays.len()).collect();
-        by_end.sort_by_key(|&stay| stays[stay].times.end);
+        by_end.sort_by_cached_key(|&stay| stays[stay].times.end);
         let [loose, choosy] = [false, true].map(|is_choosy| pack(&stays, &by_end, is_choosy));
         let total = |sizes: &[u64]| sizes.iter().sum::<u64>();
         let (slots, sizes) = if total(&choosy.1) < total(&loose.1) { choosy } else { loose };

@@ -149,7 +149,7 @@ impl Timeline<'_> {
                 timed.push((3 * times.end - 1, Step::Download(buffer)));
             }
         }
-        timed.sort_by_key(|&(time, _)| time);
+        timed.sort_by_cached_key(|&(time, _)| time);
         Plan { steps: timed.into_iter().map(|(_, step)| step).collect(), ..plan }
     }
 }

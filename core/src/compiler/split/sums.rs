@@ -76,7 +76,7 @@ impl Splitter<'_> {
         if tiles.len() > 1 {
             let larger =
                 usize::from(extent(&space.operands[1].layout) > extent(&space.operands[0].layout));
-            parts.sort_by_key(|(_, part, _)| space.operand_of(larger, part).layout.offset);
+            parts.sort_by_cached_key(|(_, part, _)| space.operand_of(larger, part).layout.offset);
         }
         let mut sums = vec![None; tiles.len()];
         if let (Op::Reduce { .. }, true) = (op, parts.len() > LEVEL) {

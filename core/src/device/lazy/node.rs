@@ -116,7 +116,7 @@ impl Node {
                 State::Ready(_) | State::Lost(_) => {}
             }
         }
-        found.sort_by_key(|node| node.id);
+        found.sort_by_cached_key(|node| node.id);
         found
     }
 

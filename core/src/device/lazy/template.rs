@@ -34,7 +34,7 @@ fn split_at(op: &'static str, roots: &[&Arc<Node>], start: u64) -> Result<[Vec<A
         }
         (if node.id > start { &mut inside } else { &mut outside }).push(node);
     }
-    inside.sort_by_key(|node| node.id);
+    inside.sort_by_cached_key(|node| node.id);
     Ok([inside, outside])
 }
 

@@ -126,7 +126,7 @@ impl Backward {
                 steps.push((step, state));
             }
         }
-        steps.sort_by_key(|(step, _)| step.id);
+        steps.sort_by_cached_key(|(step, _)| step.id);
         steps
     }
 
