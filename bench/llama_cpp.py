@@ -1,7 +1,8 @@
 """Times SmolLM2-135M on coracle and on llama.cpp, from the same GGUF files, and on the CPU on
 PyTorch too. All must continue a prompt with the same text.
 
-It needs llama.cpp's programs on the PATH, and the Python packages gguf, torch and transformers.
+It needs llama.cpp's programs on the PATH, and the Python packages gguf, torch and transformers. On
+the CPU the peer is a llama-bench that was built for this processor.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import tempfile
 import time
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from figures import Figures, compare, coracle
@@ -20,8 +22,24 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, CHECKED_TOKENS, REPEATS = "one, two, three, four, five, six,", 6, 3
-# The lengths of the prompt and of the reply.
-LENGTHS = {"gpu": (32, 8), "cpu": (128, 32)}
+
+
+class Case(NamedTuple):
+    kind: str
+    device: str
+    prompt: int = 128
+    reply: int = 32
+
+    @property
+    def repeats(self) -> int:
+        return REPEATS if self.prompt < 1000 else 1
+
+
+CASES = [
+    *(Case(kind, "gpu", 32, 8) for kind in ["f16", "q4_0"]),
+    *(Case(kind, "cpu", prompt) for prompt in [128, 6000] for kind in ["q8_0", "q4_0", "Q4_K_M"]),
+    Case("f32", "cpu"),
+]
 
 
 def output(command: list[str], **environment: str) -> str:
@@ -38,22 +56,23 @@ def placement(device: str) -> list[str]:
     return ["-ngl", "99"] if device == "gpu" else ["-ngl", "0", "-dev", "none", *threads]
 
 
-def llama_bench(model: str, device: str) -> Figures:
-    prompt, reply = LENGTHS[device]
-    command = ["llama-bench", "-m", model, "-o", "json", *placement(device)]
-    prefill, decode = json.loads(
-        output([*command, *f"-p {prompt} -n {reply} -r {REPEATS}".split()])
-    )
-    if device == "gpu" and not ("Vulkan" in decode["backends"] and decode["gpu_info"]):
-        raise SystemExit("llama.cpp did not run on a Vulkan adapter")
-    return {"prefill_tokens_per_s": prefill["avg_ts"], "decode_tokens_per_s": decode["avg_ts"]}
+def llama_bench(program: str, model: str, case: Case) -> Figures:
+    def rate(flags: str) -> float:
+        command = [program, "-m", model, "-o", "json", "-r", str(case.repeats), *flags.split()]
+        (row,) = json.loads(output([*command, *placement(case.device)]))
+        if case.device == "gpu" and not ("Vulkan" in row["backends"] and row["gpu_info"]):
+            raise SystemExit("llama.cpp did not run on a Vulkan adapter")
+        return float(row["avg_ts"])
+
+    return {
+        "prefill_tokens_per_s": rate(f"-p {case.prompt} -n 0"),
+        "decode_tokens_per_s": rate(f"-p 0 -n {case.reply} -d {case.prompt}"),
+    }
 
 
-def coracle_bench(binary: str, model: str, device: str) -> Figures:
-    prompt, reply = LENGTHS[device]
-    flags = (
-        f"--device {device} --repeats {REPEATS} --prompt-tokens {prompt} --decode-tokens {reply}"
-    )
+def coracle_bench(binary: str, model: str, case: Case) -> Figures:
+    flags = f"--device {case.device} --repeats {case.repeats}"
+    flags += f" --prompt-tokens {case.prompt} --decode-tokens {case.reply}"
     figures = coracle(binary, [model, *flags.split()])
     return {key: figures[key] for key in ["prefill_tokens_per_s", "decode_tokens_per_s"]}
 
@@ -85,7 +104,7 @@ def first_token(command: list[str]) -> Figures:
     return figures
 
 
-def pytorch_prefill(folder: str, expected: str) -> partial[Figures]:
+def pytorch_prefill(folder: str, expected: str, tokens: int) -> partial[Figures]:
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer(PROMPT, return_tensors="pt")
@@ -102,12 +121,13 @@ def pytorch_prefill(folder: str, expected: str) -> partial[Figures]:
                 rates.append(count / (time.perf_counter() - started))
         return {"prefill_tokens_per_s": sorted(rates)[REPEATS // 2]}
 
-    return partial(measure, LENGTHS["cpu"][0])
+    return partial(measure, tokens)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coracle", default="target/release/coracle")
+    parser.add_argument("--cpu-peer", required=True, help="a llama-bench for this processor")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", default="", help="a part of a heading, such as q4_0")
     options = parser.parse_args()
@@ -117,9 +137,10 @@ def main() -> None:
     converter = str(Path(__file__).parent.parent / "tests/python/to_gguf.py")
     with tempfile.TemporaryDirectory() as scratch:
         whole = f"{scratch}/whole.gguf"
-        cases = [("f16", "gpu"), ("q4_0", "gpu"), ("q8_0", "cpu"), ("f32", "cpu")]
-        for kind, device in cases:
-            if options.only not in (heading := f"SmolLM2-135M in {kind} on the {device}"):
+        for case in CASES:
+            kind, device = case.kind, case.device
+            heading = f"SmolLM2-135M in {kind} on the {device}, {case.prompt} tokens"
+            if options.only not in heading:
                 continue
             print(f"\n{heading}")
             model = f"{scratch}/{kind}.gguf"
@@ -127,11 +148,12 @@ def main() -> None:
                 output([sys.executable, converter, folder, whole])
             output(["llama-quantize", whole, model, kind])
             text = check_agreement(binary, model, device)
-            peer = {"llama.cpp": partial(llama_bench, model, device)}
+            program = options.cpu_peer if device == "cpu" else "llama-bench"
+            peer = {"llama.cpp": partial(llama_bench, program, model, case)}
             if kind == "f32":
-                peer = {"PyTorch": pytorch_prefill(folder, text)}
-            compare({"coracle": partial(coracle_bench, binary, model, device), **peer}, rounds)
-            if kind == "q4_0":
+                peer = {"PyTorch": pytorch_prefill(folder, text, case.prompt)}
+            compare({"coracle": partial(coracle_bench, binary, model, case), **peer}, rounds)
+            if (kind, device) == ("q4_0", "gpu"):
                 commands = completions(binary, model, device, 1)
                 compare({name: partial(first_token, it) for name, it in commands.items()}, rounds)
 

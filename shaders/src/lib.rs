@@ -45,8 +45,20 @@ pub const CUSTOM_ELEMENTS: &str = wgsl!("parts/custom_elements");
 pub const CUSTOM_ITEMS: &str = wgsl!("parts/custom_items");
 const ROWS: &str = wgsl!("parts/rows");
 const ATTENTION: &str = wgsl!("parts/attention");
+const ATTENTION_BACKWARD: &str = wgsl!("parts/attention_backward");
+/// One of these two completes the prelude of an attention kernel.
+pub const ATTENTION_PLAIN: &str = wgsl!("parts/attention_plain");
+/// It has masks, soft caps, dropout and sinks.
+pub const ATTENTION_EXTRAS: &str = wgsl!("parts/attention_extras");
+/// For the preludes of attention to keys in pages.
+pub const ATTENTION_PAGES: &str = wgsl!("parts/attention_pages");
 const COLUMNS: &str = wgsl!("parts/columns");
+/// For the preludes of matrix-vector kernels that take in a norm.
+pub const COLUMNS_NORM: &str = wgsl!("parts/columns_norm");
 const POWERS: &str = wgsl!("parts/powers");
+const RADIX: &str = wgsl!("parts/radix");
+const RANKS: &str = wgsl!("parts/ranks");
+const THRESHOLD: &str = wgsl!("parts/threshold");
 const RESULTS: &str = wgsl!("parts/results");
 
 /// One kernel file, whose first lines describe it. These are constants and not an enum, so that a
@@ -108,7 +120,7 @@ pub fn cells(name: &str, element: &str, are_scalars: bool) -> String {
 pub enum Dots {
     /// Any right operand, through a [`MatrixLayout::loader`].
     Quads,
-    /// Quantised runs, by f32.
+    /// Quantised runs, by one row of f32.
     Runs,
     /// Quantised runs, by activations that [`Kernel::MATVEC_BYTES`] has rounded.
     Bytes,
@@ -128,8 +140,8 @@ impl Dots {
     pub fn right(self, name: &str, buffer: &str) -> String {
         let template = match self {
             Self::Quads => wgsl!("parts/matrix_quads"),
-            Self::Runs => wgsl!("parts/matrix_runs"),
-            Self::Bytes => wgsl!("parts/matrix_bytes"),
+            Self::Runs => concat!(wgsl!("parts/matrix_starts"), wgsl!("parts/matrix_runs")),
+            Self::Bytes => concat!(wgsl!("parts/matrix_starts"), wgsl!("parts/matrix_bytes")),
         };
         template.replace("MATRIX", name).replace("BUFFER", buffer)
     }

@@ -40,6 +40,7 @@ var<workgroup> outgrown: vec4<u32>;
 // A thread's quads of the next keys and values, as they were loaded.
 var<private> fetched_keys: array<StoredQuad, KEY_FETCHES>;
 var<private> fetched_values: array<array<StoredQuad, 4>, VALUE_FETCHES>;
+var<private> extras: Extras;
 var<private> own_scores: array<vec4<f32>, OWN_QUADS>;
 // These are for the keys and for the values.
 var<private> powers: vec2<i32>;
@@ -60,7 +61,7 @@ fn value_place(thread: u32, own: u32) -> vec2<u32> {
 fn fetch_keys(thread: u32, start: u32, tile: u32, last_key: u32) {
     for (var own = 0u; own < KEY_FETCHES; own++) { // unrolled
         let place = key_place(thread, own);
-        fetched_keys[own] = fetch_key(start + min(tile + place.x, last_key) * params.key_stride + place.y * 4u);
+        fetched_keys[own] = fetch_key(start + slot_of(min(tile + place.x, last_key)) * params.key_stride + place.y * 4u);
     }
 }
 
@@ -69,7 +70,7 @@ fn fetch_values(thread: u32, start: u32, tile: u32, last_key: u32) {
         let place = value_place(thread, own);
         for (var next = 0u; next < 4u; next++) { // unrolled
             let key = min(tile + place.x + next, last_key);
-            fetched_values[own][next] = fetch_value(start + key * params.value_stride + place.y * 4u);
+            fetched_values[own][next] = fetch_value(start + slot_of(key) * params.value_stride + place.y * 4u);
         }
     }
 }
@@ -107,11 +108,13 @@ fn query_fragment(first_row: u32, d: u32) -> Left {
 }
 
 // Writes the weights of a thread's scores, and returns their total. A score of LOWEST is that of a hidden key.
-fn weigh(row: u32, member: u32, shift: f32, slope: f32) -> f32 {
+fn weigh(row: u32, member: u32, tile: u32, shift: f32, slope: f32) -> f32 {
     var total = vec4(0.0);
     for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
         let weight = select(exp2((own_scores[own] - shift) * slope), vec4(0.0), own_scores[own] == vec4(LOWEST));
-        weights_put(row * WEIGHT_PITCH + member * OWN_QUADS + own, vec4<f16>(weight));
+        let key = tile + (member * OWN_QUADS + own) * 4u;
+        let shares = vec4(kept(extras, key), kept(extras, key + 1u), kept(extras, key + 2u), kept(extras, key + 3u));
+        weights_put(row * WEIGHT_PITCH + member * OWN_QUADS + own, vec4<f16>(weight * shares));
         total += weight;
     }
     return dot(total, vec4(1.0));
@@ -158,7 +161,7 @@ fn main(
     }
     // Later queries see more keys, so they start first.
     let first_sharer = (query_tiles - 1u - query_tile) * QUERIES;
-    let scanned = keys_of_tile(first_sharer, QUERIES, part);
+    let scanned = enter_tile(key_head, first_sharer, QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
     let first_row = subgroup % SUBGROUPS * SIDE;
@@ -171,6 +174,7 @@ fn main(
     let visible_count = max(visible.x, visible.y) - visible.x;
     let scale = bitcast<f32>(params.scale);
     let own_power = query_power(query * HEAD_SIZE);
+    extras = extras_of(query);
 
     for (var own = 0u; own < QUERY_FETCHES; own++) { // unrolled
         let at = (thread + own * WORKGROUP_SIZE) % (QUERIES * HEAD_QUADS);
@@ -190,6 +194,7 @@ fn main(
 
     var sums: array<Sums, HEAD_FRAGMENTS>;
     // Scores stay as the matrix units give them until the shift is taken off, which is exact however large they are.
+    // Only if IS_ADJUSTED must they be scaled first.
     var slope = 0.0;
     var shift = LOWEST;
     var total = 0.0;
@@ -199,7 +204,8 @@ fn main(
         for (var d = 0u; d < HEAD_FRAGMENTS; d++) { // unrolled
             sums[d] = Sums();
         }
-        slope = unscaled(abs(scale) * LOG2_E, own_power + powers.x);
+        let own_scale = unscaled(abs(scale), own_power + powers.x);
+        slope = select(own_scale, 1.0, IS_ADJUSTED == 1u) * LOG2_E;
         shift = LOWEST;
         total = 0.0;
         if scanned.x >= scanned.y {
@@ -234,14 +240,19 @@ fn main(
             var highest = LOWEST;
             for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
                 let quad = member * OWN_QUADS + own;
-                let is_visible = tile + quad * 4u - visible.x + vec4(0u, 1u, 2u, 3u) < vec4(visible_count);
-                own_scores[own] = select(vec4(LOWEST), scores_get(row * SCORE_PITCH + quad), is_visible);
+                var is_visible = tile + quad * 4u - visible.x + vec4(0u, 1u, 2u, 3u) < vec4(visible_count);
+                var four = scores_get(row * SCORE_PITCH + quad) * select(1.0, own_scale, IS_ADJUSTED == 1u);
+                for (var lane = 0u; lane < 4u; lane++) { // unrolled
+                    is_visible[lane] &= !is_masked(extras, tile + quad * 4u + lane);
+                    four[lane] = adjusted(extras, tile + quad * 4u + lane, four[lane]);
+                }
+                own_scores[own] = select(vec4(LOWEST), four, is_visible);
                 highest = max(highest, largest_of(own_scores[own]));
             }
             if highest > shift && (shift == LOWEST || (highest - shift) * slope > MAX_LOG_WEIGHT) {
                 outgrown = vec4(tile_number);
             }
-            var added = weigh(row, member, shift, slope);
+            var added = weigh(row, member, tile, shift, slope);
             workgroupBarrier();
 
             if outgrown.x == tile_number {
@@ -249,7 +260,7 @@ fn main(
                 let decay = exp2((shift - raised) * slope);
                 shift = raised;
                 total *= decay;
-                added = weigh(row, member, shift, slope);
+                added = weigh(row, member, tile, shift, slope);
                 if tile > scanned.x {
                     for (var d = 0u; d < HEAD_FRAGMENTS; d++) { // unrolled
                         coopStoreT(sums[d], &scores[own_sums], SCORE_PITCH * CELLS);
@@ -277,7 +288,8 @@ fn main(
         }
     }
 
-    total = over_team(thread, vec2(total, 0.0)).x;
+    let top = select(shift * select(slope / LOG2_E, 1.0, IS_ADJUSTED == 1u), LOWEST, shift == LOWEST);
+    let ending = finished(query, part, top, over_team(thread, vec2(total, 0.0)).x);
     let start = result_start(query, part);
     let is_own = first_sharer + row < sharers;
     for (var at = 0u; at < HEAD_FRAGMENTS; at++) {
@@ -288,12 +300,12 @@ fn main(
         }
         workgroupBarrier();
         for (var quad = member; quad < select(0u, SIDE_QUADS, is_own); quad += TEAM) {
-            let mean = scores_get(row * SCORE_PITCH + quad) / max(total, 1.0);
+            let mean = scores_get(row * SCORE_PITCH + quad) * ending.z / max(ending.y, 1.0);
             store_quad(start + at * SIDE + quad * 4u, 4u, mean * two_to_the(-powers.y));
         }
         workgroupBarrier();
     }
     if is_own && member == 0u {
-        store_log_total(start, select(shift * slope / LOG2_E, LOWEST, shift == LOWEST), total);
+        store_notes(start, ending);
     }
 }

@@ -1,9 +1,9 @@
-// Joins the parts of attention that was split over the keys. Each part is `head_size` results and
-// then the log of their softmax's denominator. A team owns one element of the result.
+// Joins the parts of attention that was split over the keys. Each part is `head_size` results, its
+// highest score and the total of its weights. A team owns one element of the result.
 //
 // Parts: team
 
-// The highest log so far, and relative to that the total weight and the weighted sum.
+// The highest score so far, and relative to that the total weight and the weighted sum.
 alias Partial = vec3<f32>;
 
 fn combine(a: Partial, b: Partial) -> Partial {
@@ -15,14 +15,15 @@ fn combine(a: Partial, b: Partial) -> Partial {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let own_index = group_index(group) * TEAMS + team_in_group(thread);
     let index = min(own_index, params.count - 1u);
-    let width = params.head_size + 1u;
+    let width = params.head_size + 2u;
     var joined = vec3(LOWEST, 0.0, 0.0);
     for (var part = team_member(thread); part < params.parts; part += TEAM_SIZE) {
         let start = (index / params.head_size * params.parts + part) * width;
-        joined = combine(joined, vec3(load_input(start + params.head_size), 1.0, load_input(start + index % params.head_size)));
+        let total = load_input(start + params.head_size + 1u);
+        joined = combine(joined, vec3(load_input(start + params.head_size), total, total * load_input(start + index % params.head_size)));
     }
     joined = team_combine(thread, joined);
     if own_index == index && team_member(thread) == 0u {
-        store(index, joined.z / joined.y);
+        store(index, joined.z / max(joined.y, 1.0));
     }
 }

@@ -15,12 +15,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let scanned = keys_of_tile(first_sharer, WORKGROUP_SIZE * QUERIES, part);
+    let scanned = enter_tile(key_head, first_sharer, WORKGROUP_SIZE * QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
 
     var loaded = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
     var visible = array<vec2<u32>, QUERIES>();
+    var extras = array<Extras, QUERIES>();
     var highest = array<f32, QUERIES>();
     for (var own = 0u; own < QUERIES; own++) {
         let sharer = min(first_sharer + own * WORKGROUP_SIZE + thread, sharers - 1u);
@@ -29,14 +30,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             loaded[own][quad] = scaled_query(query, quad);
         }
         visible[own] = visible_keys(sharer / params.heads_per_key, part);
+        extras[own] = extras_of(query);
         highest[own] = LOWEST;
     }
     var sums = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
     var totals = array<f32, QUERIES>();
     for (var key = scanned.x; key < scanned.y; key++) {
+        let slot = slot_of(key);
         var products = array<vec4<f32>, QUERIES>();
         for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
-            let four = load_key(keys + key * params.key_stride + quad * 4u);
+            let four = load_key(keys + slot * params.key_stride + quad * 4u);
             for (var own = 0u; own < QUERIES; own++) { // unrolled
                 products[own] = fma(loaded[own][quad], four, products[own]);
             }
@@ -44,15 +47,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         var decays = array<f32, QUERIES>();
         var weights = array<f32, QUERIES>();
         for (var own = 0u; own < QUERIES; own++) { // unrolled
-            let is_visible = key >= visible[own].x && key < visible[own].y;
-            let score = select(LOWEST, dot(products[own], vec4(1.0)), is_visible);
+            let is_visible = key >= visible[own].x && key < visible[own].y && !is_masked(extras[own], key);
+            let score = select(LOWEST, adjusted(extras[own], key, dot(products[own], vec4(1.0))), is_visible);
             decays[own] = exp(min(highest[own] - score, 0.0));
             highest[own] = max(highest[own], score);
             weights[own] = select(0.0, exp(score - highest[own]), is_visible);
             totals[own] = totals[own] * decays[own] + weights[own];
+            weights[own] *= kept(extras[own], key);
         }
         for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
-            let four = load_value(values + key * params.value_stride + quad * 4u);
+            let four = load_value(values + slot * params.value_stride + quad * 4u);
             for (var own = 0u; own < QUERIES; own++) { // unrolled
                 sums[own][quad] = fma(vec4(weights[own]), four, sums[own][quad] * decays[own]);
             }
@@ -64,11 +68,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var own = 0u; own < QUERIES; own++) {
         let sharer = first_sharer + own * WORKGROUP_SIZE + thread;
         if sharer < sharers {
-            let start = result_start(query_index(key_head, sharer), part);
+            let query = query_index(key_head, sharer);
+            let start = result_start(query, part);
+            let ending = finished(query, part, highest[own], totals[own]);
             for (var quad = 0u; quad < HEAD_QUADS; quad++) {
-                store_weighted_mean(start + quad * 4u, results[own][quad], totals[own]);
+                store_weighted_mean(start + quad * 4u, results[own][quad], ending);
             }
-            store_log_total(start, highest[own], totals[own]);
+            store_notes(start, ending);
         }
     }
 }

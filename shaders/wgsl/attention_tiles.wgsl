@@ -17,6 +17,7 @@ var<workgroup> weights: array<array<vec4<f32>, 8>, TILE>;
 var<workgroup> partials: array<array<vec4<f32>, 8>, 8>;
 // For each row of threads, the first key that its queries see, and the end. Registers are short.
 var<workgroup> sights: array<array<vec4<u32>, 2>, 8>;
+var<workgroup> extras: array<array<Extras, 4>, 8>;
 
 @compute @workgroup_size(64)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
@@ -29,7 +30,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let scanned = keys_of_tile(first_sharer, TILE, part);
+    let scanned = enter_tile(key_head, first_sharer, TILE, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
     let row = thread / 8u;
@@ -42,7 +43,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     if column == 0u {
         for (var lane = 0u; lane < 4u; lane++) { // unrolled
-            let visible = visible_keys(min(first_sharer + row * 4u + lane, sharers - 1u) / params.heads_per_key, part);
+            let sharer = min(first_sharer + row * 4u + lane, sharers - 1u);
+            let visible = visible_keys(sharer / params.heads_per_key, part);
+            extras[row][lane] = extras_of(query_index(key_head, sharer));
             sights[row][0][lane] = visible.x;
             sights[row][1][lane] = visible.y;
         }
@@ -55,7 +58,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     var total = vec4(0.0);
     for (var tile = scanned.x; tile < scanned.y; tile += TILE) {
         let own_keys = tile + column + vec4(0u, 8u, 16u, 24u);
-        let key_starts = keys + min(own_keys, vec4(scanned.y - 1u)) * params.key_stride;
+        let loaded = min(own_keys, vec4(scanned.y - 1u));
+        let key_starts = keys + vec4(slot_of(loaded.x), slot_of(loaded.y), slot_of(loaded.z), slot_of(loaded.w)) * params.key_stride;
         // Indexed [own key][query].
         var scores = mat4x4<f32>();
         // With a constant bound, drivers unroll all of this and run out of registers.
@@ -74,6 +78,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         var is_visible = array<vec4<bool>, 4>();
         for (var own = 0u; own < 4u; own++) { // unrolled
             is_visible[own] = (vec4(own_keys[own]) >= sights[row][0]) & (vec4(own_keys[own]) < sights[row][1]);
+            for (var lane = 0u; lane < 4u; lane++) { // unrolled
+                is_visible[own][lane] &= !is_masked(extras[row][lane], own_keys[own]);
+                scores[own][lane] = adjusted(extras[row][lane], own_keys[own], scores[own][lane]);
+            }
             scores[own] = select(vec4(LOWEST), scores[own], is_visible[own]);
         }
         partials[column][row] = max(max(scores[0], scores[1]), max(scores[2], scores[3]));
@@ -86,9 +94,12 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let decay = exp(before - highest);
         total *= decay;
         for (var own = 0u; own < 4u; own++) { // unrolled
-            let weight = select(vec4(0.0), exp(scores[own] - highest), is_visible[own]);
-            weights[column + own * 8u][row] = weight;
+            var weight = select(vec4(0.0), exp(scores[own] - highest), is_visible[own]);
             total += weight;
+            for (var lane = 0u; lane < 4u; lane++) { // unrolled
+                weight[lane] *= kept(extras[row][lane], own_keys[own]);
+            }
+            weights[column + own * 8u][row] = weight;
         }
         workgroupBarrier();
 
@@ -101,7 +112,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
             let weight = weights[key][row];
             for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
                 let quad = min(column + own * 8u, HEAD_QUADS - 1u);
-                let value = load_value(values + (tile + key) * params.value_stride + quad * 4u);
+                let value = load_value(values + slot_of(tile + key) * params.value_stride + quad * 4u);
                 for (var lane = 0u; lane < 4u; lane++) { // unrolled
                     sums[own][lane] = fma(vec4(weight[lane]), value, sums[own][lane]);
                 }
@@ -118,14 +129,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     for (var lane = 0u; lane < 4u; lane++) { // unrolled
         let sharer = first_sharer + row * 4u + lane;
-        let start = result_start(query_index(key_head, sharer), part);
+        let query = query_index(key_head, min(sharer, sharers - 1u));
+        let start = result_start(query, part);
+        let ending = finished(query, part, highest[lane], total[lane]);
         for (var own = 0u; own < OWN_QUADS; own++) { // unrolled
             if sharer < sharers && column + own * 8u < HEAD_QUADS {
-                store_weighted_mean(start + (column + own * 8u) * 4u, sums[own][lane], total[lane]);
+                store_weighted_mean(start + (column + own * 8u) * 4u, sums[own][lane], ending);
             }
         }
         if sharer < sharers && column == 0u {
-            store_log_total(start, highest[lane], total[lane]);
+            store_notes(start, ending);
         }
     }
 }

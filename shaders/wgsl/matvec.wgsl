@@ -11,11 +11,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         return;
     }
     let place = place_of(group_index(group), thread);
-    let lhs = lhs_address(place.batch);
     let rights = right_starts(place.batch, place.column);
-    var sums = Partial();
     for (var k = team_member(thread) * STEP; k < params.depth; k += TEAM_SIZE * STEP) {
-        sums += dots(rights, place.column, k, load_left(lhs, place.row, k));
+        add_dots(rights, place.column, k, load_left(place, k));
     }
-    finish(thread, place, sums);
+    finish(thread, place);
 }

@@ -48,9 +48,11 @@ const LIMITS: [(&str, Payload, f64); 9] = [
 
 fn payload_of(kernel: &str) -> Option<(Payload, &'static str)> {
     match kernel {
-        "matmul_cooperative" | "attention_cooperative" => Some((Payload::Matrices, "v_wmma")),
+        "matmul_cooperative" | "attention_cooperative" | "attention_backward_cooperative" => {
+            Some((Payload::Matrices, "v_wmma"))
+        }
         "matvec_bytes" => Some((Payload::PackedDots, "weight")),
-        "matmul_workgroup" | "matvec" | "attention_tiles" | "attention_backward" => {
+        "matmul_workgroup" | "matvec" | "attention_tiles" | "attention_backward_tiles" => {
             Some((Payload::MultiplyAdds, "multiply-add"))
         }
         _ => None,
@@ -85,7 +87,7 @@ fn report_shader(compiler: &Compiler, work: &str, shader: &ShaderListing) -> Out
     println!("  {}", shader.candidate);
     let faults = [
         (spilled > 0, "spills"),
-        (has_atomics(&assembly) && work::is_aligned(work), "has atomics"),
+        (has_atomics(&assembly) && !work::may_have_atomics(work), "has atomics"),
     ];
     let faults = faults
         .into_iter()

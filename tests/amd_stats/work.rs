@@ -11,9 +11,9 @@ use coracle::{
 
 const ODD: &str = "matmul, odd sizes";
 
-/// Whether its sizes let every result be stored as whole words.
-pub fn is_aligned(work: &str) -> bool {
-    !work.starts_with(ODD) && !work.starts_with("embedding")
+/// Some sizes do not let every result be stored as a whole word, and sorts count digits in workgroup memory.
+pub fn may_have_atomics(work: &str) -> bool {
+    [ODD, "embedding", "radix"].iter().any(|it| work.starts_with(it))
 }
 
 fn stored(shape: &[usize], dtype: DType, on: &Device) -> Result<Tensor> {
@@ -35,6 +35,15 @@ fn products(on: &Device, add: &mut dyn FnMut(&str, Tensor)) -> Result<()> {
         add(&format!("decode, {dtype}"), vector.linear(&gate, None)?.add(&vector)?);
         let gated = || vector.linear(&gate, None)?.silu()?.mul(vector.linear(&up, None)?);
         add(&format!("gated decode, {dtype}"), gated()?);
+        if ["bf16", "q4_0", "q4_k", "q6_k"].contains(&dtype.name()) {
+            let batch = floats(&[16, 4096])?.rms_norm(4096, Some(&floats(&[4096])?), 1e-5)?;
+            add(&format!("16 tokens, {dtype}"), batch.linear(&gate, None)?);
+            let batch = floats(&[16, 4096])?;
+            add(
+                &format!("16 tokens, gated, {dtype}"),
+                batch.linear(&gate, None)?.silu()?.mul(batch.linear(&up, None)?)?,
+            );
+        }
         add(&format!("backward, {dtype}"), square.matmul(&gate)?);
         if !matches!(dtype, DType::Quantised(_)) {
             add(&format!("matmul 4096, {dtype}"), up.linear(&gate, None)?);
@@ -62,11 +71,50 @@ pub fn all(on: &Device) -> Result<Vec<(String, Tensor)>> {
             add(&format!("attention, {tokens} x {size}, {dtype}"), mixed);
         }
     }
-    for size in [64, 128] {
-        let x = floats(&[1, 8, 1024, size])?.with_grad()?;
+    let keys = stored(&[1, 4, 4096, 128], DType::BF16, on)?;
+    for heads in [28, 64] {
+        let mixed = floats(&[1, heads, 1, 128])?.scaled_dot_product_attention(
+            &keys,
+            &keys,
+            &AttentionOptions::default(),
+        )?;
+        add(&format!("attention, {heads} heads on 4"), mixed);
+    }
+    let (pool, table) =
+        (stored(&[256, 64, 8, 128], DType::BF16, on)?, stored(&[32, 16], DType::I32, on)?);
+    for tokens in [1, 256] {
+        let pool = pool
+            .reshape([-1, 8, 128])?
+            .with_rows(&Tensor::from_vec(vec![5, 2], 2, on)?, &floats(&[2, 8, 128])?)?
+            .reshape(pool.shape())?;
+        let mixed = floats(&[32, 32, tokens, 128])?.paged_attention(
+            &pool,
+            &pool,
+            &table,
+            &table.select(1, 0)?,
+            &AttentionOptions::default(),
+        )?;
+        add(&format!("attention to pages, {tokens}"), mixed);
+    }
+    for (size, dtype) in
+        [(64, DType::F32), (128, DType::F32), (64, DType::BF16), (128, DType::BF16)]
+    {
+        let x = stored(&[1, 8, 1024, size], dtype, on)?.with_grad()?;
+        if size == 64 {
+            let options = AttentionOptions::causal()
+                .mask(&floats(&[1024, 1024])?)
+                .soft_cap(30.0)
+                .sinks(&floats(&[8])?)
+                .dropout(0.1);
+            let mixed = x.scaled_dot_product_attention(&x, &x, &options)?;
+            add(
+                &format!("attention with extras, {dtype}"),
+                grad(&mixed.sum((), false)?, &[&x])?.remove(0),
+            );
+        }
         let mixed = x.scaled_dot_product_attention(&x, &x, &AttentionOptions::causal())?;
         add(
-            &format!("attention's gradient, {size}"),
+            &format!("attention's gradient, {size}, {dtype}"),
             grad(&mixed.sum((), false)?, &[&x])?.remove(0),
         );
     }
@@ -92,6 +140,17 @@ pub fn all(on: &Device) -> Result<Vec<(String, Tensor)>> {
     add("sums and maxima", x.amax(1, false)?.narrow(0, 0, 1024)?.add(x.sum(0, false)?)?);
     add("transpose", x.transpose(0, 1)?.gelu()?);
     add("sort", weight.narrow(0, 0, 2)?.argsort(0, false)?);
+    add("radix sort", x.flatten(0, 1)?.argsort(0, false)?);
+    add("radix selection", x.topk(50, 1, true)?.0.nucleus(0.9)?);
+    let leaf = x.with_grad()?;
+    add(
+        "a norm's gradient",
+        grad(
+            &leaf.layer_norm(1024, Some(&weight), None, 1e-5)?.mul(&x)?.sum((), false)?,
+            &[&leaf],
+        )?
+        .remove(0),
+    );
     add("scan", weight.cumsum(0)?);
     add("search", weight.searchsorted(&x, false)?);
     geometric(on, &mut add)?;

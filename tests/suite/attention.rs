@@ -90,6 +90,8 @@ fn masks_groups_and_head_sizes(device: &Device) -> Outcome {
         Case { size: 64, dtype: DType::BF16, position: Some(40), ..PLAIN },
         Case { size: 80, dtype: DType::F16, ..PLAIN },
         Case { size: 256, scale: 0.1, ..PLAIN },
+        Case { position: Some(140), tokens: 1, keys: 150, heads: [14, 2], ..PLAIN },
+        Case { position: Some(140), tokens: 2, keys: 150, heads: [19, 1], ..PLAIN },
     ];
     cases.into_iter().try_for_each(|case| check(case, device))
 }

@@ -35,7 +35,7 @@ pub fn register(suite: &mut Suite) {
 
 /// Returns how many candidates there were.
 #[track_caller]
-fn check(
+pub fn check(
     device: &Device,
     case: impl std::fmt::Debug,
     compute: impl Fn(&Device) -> Result<Tensor>,
@@ -65,7 +65,7 @@ mod subgroups {
         for (precision, [m, k, n], ways, dtype) in [
             (MatmulPrecision::Highest, [67, 40, 132], [Stored::Rows, Stored::Rows], DType::F32),
             (MatmulPrecision::High, [130, 35, 9], [Stored::Columns, Stored::Scattered], DType::F32),
-            (MatmulPrecision::Medium, [5, 72, 70], [Stored::Rows, Stored::Columns], DType::BF16),
+            (MatmulPrecision::Medium, [35, 72, 70], [Stored::Rows, Stored::Columns], DType::BF16),
         ] {
             device.set_matmul_precision(precision);
             let count = check(device, (precision, m, k, n), |on| {
@@ -79,9 +79,11 @@ mod subgroups {
     }
 
     pub fn matrix_vector_products(device: &Device) -> Outcome {
-        for (shape @ [m, k, n], way) in
-            [([1, 1032, 10], Stored::Columns), ([3, 37, 72], Stored::Rows)]
-        {
+        for (shape @ [m, k, n], way) in [
+            ([1, 1032, 10], Stored::Columns),
+            ([3, 37, 72], Stored::Rows),
+            ([19, 72, 70], Stored::Columns),
+        ] {
             check(device, shape, |on| {
                 let weight = |seed| stored(&Array::random(&[k, n], seed), way, DType::F16, on);
                 let x = random(&[m, k], 1, on)?;
@@ -95,14 +97,16 @@ mod subgroups {
     /// Each run of the vector is exact in signed bytes.
     pub fn quantised_matrix_vector_products(device: &Device) -> Outcome {
         device.set_matmul_precision(MatmulPrecision::Medium);
-        let bytes = Array::random(&[2, 768], 1);
+        let bytes = Array::random(&[19, 768], 1);
         let x = Array::from_fn(&bytes.shape, |at| match at[1] % 32 {
             5 => 127.0 / 512.0,
             _ => bytes.at(at).max(-0.99).mul_add(128.0, 0.0).round() / 512.0,
         });
-        for format in [BlockFormat::Q8_0, BlockFormat::Q6K] {
+        for (format, rows) in
+            [(BlockFormat::Q8_0, 2), (BlockFormat::Q6K, 2), (BlockFormat::Q4_0, 19)]
+        {
             check(device, format, |on| {
-                x.on(on)?.linear(&quantised(format, &[7, 768], 2, on)?, None)
+                x.on(on)?.narrow(0, 0, rows)?.linear(&quantised(format, &[7, 768], 2, on)?, None)
             })?;
         }
         Ok(())
@@ -124,6 +128,14 @@ mod subgroups {
         })?;
         check(device, "layer norm", |on| {
             plain.on(on)?.layer_norm(600, Some(&random(&[600], 2, on)?), None, 1e-5)
+        })?;
+        check(device, "gradients of norms", |on| {
+            let x = plain.on(on)?.with_grad()?;
+            let all = x
+                .layer_norm(600, None, None, 1e-5)?
+                .add(x.rms_norm(600, None, 1e-5)?)?
+                .add(x.softmax(1)?.mul(100)?)?;
+            Ok(grad(&all.mul(random(&[5, 600], 2, on)?)?.sum((), false)?, &[&x])?.remove(0))
         })?;
         check(device, "lone row", |on| random(&[1, 300], 1, on)?.rms_norm(300, None, 1e-5))?;
         check(device, "softmax", |on| odd.on(on)?.softmax(1)?.mul(100))?;

@@ -321,9 +321,12 @@ fn the_default_precision_costs_next_to_no_perplexity() -> Outcome {
     for files in [original, LocalModel::open(&file)?] {
         let on =
             |device: &Device| perplexity(&LanguageModel::load(&files, device).wait()?, &tokens);
-        let (got, wanted) = (on(&gpu)?, on(&Setup::Cpu.shared())?);
-        eprintln!("perplexity {got:.3} by default, and {wanted:.3} in f32");
-        assert!((got / wanted - 1.0).abs() < 0.005);
+        let wanted = on(&Setup::Cpu.shared())?;
+        for device in [&gpu, &Device::open(Setup::Cpu.options()).wait()?] {
+            let got = on(device)?;
+            eprintln!("perplexity {got:.3} by default on {device}, and {wanted:.3} in f32");
+            assert!((got / wanted - 1.0).abs() < 0.005);
+        }
     }
     Ok(())
 }

@@ -4,7 +4,9 @@ mod allocator;
 mod architectures;
 mod arrays;
 mod attention;
+mod attention_extras;
 mod autograd;
+mod batches;
 mod browser;
 mod candidates;
 mod collating;
@@ -38,6 +40,7 @@ mod networks;
 mod onnx;
 mod onnx_cases;
 mod pacing;
+mod pages;
 mod paging;
 mod pending;
 mod placement;
@@ -55,12 +58,14 @@ mod safetensors;
 mod scalars;
 mod self_test;
 mod shaders;
+mod sorts;
 mod splitting;
 mod sums;
 mod templates;
 mod text;
 mod threads;
 mod training;
+mod training_costs;
 mod translation;
 mod tuning;
 
@@ -76,6 +81,11 @@ fn main() -> std::process::ExitCode {
         matmul::register,
         matrix_units::register,
         attention::register,
+        attention_extras::register,
+        pages::register,
+        batches::register,
+        sorts::register,
+        training_costs::register,
         candidates::register,
         quantised::register,
         precision::register,

@@ -17,11 +17,11 @@ use coracle_tests::{
 
 const CHIP: Chip = Chip { lanes: 32, has_matrix_units: true };
 /// Rounding two factors to f16 costs each product at most so much of itself.
-const F16: f64 = 1.0 / 1024.0;
+pub const F16: f64 = 1.0 / 1024.0;
 /// The same, for a result that is then rounded to bf16.
 const BF16: f64 = 1.0 / 256.0 + F16;
 
-static GPU: LazyLock<Device> = LazyLock::new(|| {
+pub static GPU: LazyLock<Device> = LazyLock::new(|| {
     let device = open(Setup::GpuHardware.options().webgpu_default_limits(false));
     device.set_matmul_precision(MatmulPrecision::Auto);
     device
@@ -54,7 +54,7 @@ fn blocks(format: BlockFormat, shape: [usize; 2], reach: f32, on: &Device) -> Re
 }
 
 /// The default kernels of a GPU with matrix units.
-fn kernels(work: impl Fn(&Device) -> Result<Tensor>) -> Result<Vec<&'static str>> {
+pub fn kernels(work: impl Fn(&Device) -> Result<Tensor>) -> Result<Vec<&'static str>> {
     let all = ShaderListing::behind(&work(&ShaderListing::device(CHIP))?, CHIP)?;
     Ok(all.iter().filter(|it| it.is_default).map(|it| it.kernel).collect())
 }
@@ -102,6 +102,8 @@ fn the_dtypes_choose_the_kernels() -> Outcome {
         (256, [DType::F16, DType::F16], "highest", &["matmul_workgroup"]),
         (1, [DType::F32, q4], "auto", &["matvec_bytes"]),
         (1, [DType::F32, q4], "high", &["matvec"]),
+        (32, [DType::F32, q4], "auto", &["matvec_bytes"]),
+        (32, [DType::F32, DType::BF16], "auto", &["matvec"]),
     ] {
         let got = kernels(|on| {
             on.set_matmul_precision(precision.parse()?);
@@ -144,7 +146,7 @@ fn products_in_any_layout() -> Outcome {
     }
     // It is cut along its depth.
     check_product(F16, |on| {
-        Ok([noise(&[9, 8192], 1).on(on)?, noise(&[64, 8192], 2).tensor(DType::BF16, on)?])
+        Ok([noise(&[33, 8192], 1).on(on)?, noise(&[64, 8192], 2).tensor(DType::BF16, on)?])
     })
 }
 
@@ -153,12 +155,12 @@ fn products_by_every_format() -> Outcome {
         // With an odd number of blocks, every other row starts in the middle of a word.
         let depth = if format.block_len() == 32 { 800 } else { 768 };
         check_product(F16, |on| {
-            Ok([noise(&[8, depth], 1).on(on)?, blocks(format, [700, depth], 1.0, on)?])
+            Ok([noise(&[33, depth], 1).on(on)?, blocks(format, [700, depth], 1.0, on)?])
         })?;
     }
     check_product(F16, |on| {
         let weights = blocks(BlockFormat::Q4K, [700, 768], 1.0, on)?;
-        Ok([noise(&[8, 700], 1).on(on)?, weights.transpose(0, 1)?])
+        Ok([noise(&[33, 700], 1).on(on)?, weights.transpose(0, 1)?])
     })
 }
 
@@ -169,7 +171,7 @@ fn uneven(shape: [usize; 2], sizes: &[f64], seed: u64) -> Array {
 }
 
 fn lines_far_beyond_the_range_of_f16() -> Outcome {
-    let left = uneven([8, 800], &[1e5, 1e-8, 1.0, 0.0, 1e15, 1e-15], 1);
+    let left = uneven([33, 800], &[1e5, 1e-8, 1.0, 0.0, 1e15, 1e-15], 1);
     let right = uneven([700, 800], &[1.0, 1e5, 1e-8, 0.0, 1e-18, 1e18, 1e-3], 2);
     check_product(F16, |on| Ok([left.on(on)?, right.tensor(DType::BF16, on)?]))?;
     // The scales are subnormal, or the weights too large for f16.
@@ -190,7 +192,7 @@ fn what_is_not_finite_stays_in_its_lines() -> Outcome {
             _ => plain.at(at),
         })
     };
-    check_product(F16, |on| Ok([spoilt(8, 1).on(on)?, spoilt(700, 2).tensor(DType::BF16, on)?]))
+    check_product(F16, |on| Ok([spoilt(33, 1).on(on)?, spoilt(700, 2).tensor(DType::BF16, on)?]))
 }
 
 /// The gradients of a layer for its first two inputs, end to end. The third is that of its result.
@@ -298,15 +300,17 @@ fn a_hidden_infinite_key_changes_nothing() -> Outcome {
 fn the_form_for_metal_gives_the_same_bits() -> Outcome {
     let metal = open(Setup::GpuHardware.options().webgpu_default_limits(false).as_on_metal());
     metal.set_matmul_precision(MatmulPrecision::Auto);
-    let work = |on: &Device| -> Outcome<[Array; 2]> {
+    let work = |on: &Device| -> Outcome<[Array; 3]> {
         let weights = noise(&[700, 800], 2).tensor(DType::BF16, on)?;
-        let product = noise(&[8, 800], 1).on(on)?.linear(&weights, None)?;
+        let product = noise(&[33, 800], 1).on(on)?.linear(&weights, None)?;
         // The keys rise, so that the sums pass through memory too.
         let keys = Array::from_fn(&[2, 2, 130, 16], |at| (at[2] * at[3]) as f64)
             .tensor(DType::BF16, on)?;
-        let (queries, options) = (noise(&[2, 6, 101, 16], 1).on(on)?, AttentionOptions::default());
+        let (queries, options) =
+            (noise(&[2, 6, 101, 16], 1).on(on)?.with_grad()?, AttentionOptions::default());
         let mixed = queries.scaled_dot_product_attention(&keys, &keys, &options)?;
-        Ok([Array::read(&product)?, Array::read(&mixed)?])
+        let pulled = grad(&mixed.square()?.sum((), false)?, &[&queries])?.remove(0);
+        Ok([Array::read(&product)?, Array::read(&mixed)?, Array::read(&pulled)?])
     };
     assert!(work(&metal)? == work(&GPU)?);
     Ok(())

@@ -4,8 +4,8 @@ use std::{num::NonZeroU32, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use coracle::{
-    BlockFormat, ByteSize, DType, Device, DeviceChoice, DeviceOptions, Result, Tensor,
-    autograd::grad, formats::SafeTensors,
+    BlockFormat, ByteSize, DType, Device, DeviceChoice, DeviceOptions, MatmulPrecision, Result,
+    Tensor, autograd::grad, formats::SafeTensors,
 };
 use coracle_native::Wait;
 use coracle_tests::{
@@ -21,6 +21,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], blocks_are_those_of_the_gguf_package);
     suite.add_on(Setup::FUSED, vectors_by_every_format);
     suite.add_on(Setup::FUSED, products_embeddings_and_gradients);
+    suite.add(&[], the_cpu_multiplies_bytes_by_default);
     suite.add_on_both(shards_keep_blocks_whole);
     suite.add_on_both(weights_are_paged_as_they_are_stored);
     suite.add(&[], other_ops_read_f32_or_refuse);
@@ -109,6 +110,35 @@ fn products_embeddings_and_gradients(device: &Device) -> Outcome {
     Ok(())
 }
 
+fn the_cpu_multiplies_bytes_by_default() -> Outcome {
+    let device = open(Setup::Cpu.options());
+    // The last has more rows than are rounded at a time.
+    for (&format, rows) in BlockFormat::ALL.iter().zip([1, 2, 3, 4, 9, 1, 300, 1030]) {
+        let (weight, x) =
+            (quantised(format, &[70, 512], 2, &device)?, Array::random(&[rows, 512], 1));
+        // Each run is rounded to steps of 1/127 of its largest.
+        let mut rounded = x.clone();
+        for run in rounded.values.chunks_mut(32) {
+            let inverse = 127.0 / run.iter().fold(0f32, |most, it| most.max(it.abs() as f32));
+            run.iter_mut()
+                .for_each(|it| *it = f64::from((*it as f32 * inverse).round_ties_even() / inverse));
+        }
+        let gated = |x: &Array, precision| {
+            device.set_matmul_precision(precision);
+            let x = x.map(|it| it * 131_072.0).on(&device)?;
+            x.linear(&weight.narrow(0, 0, 35)?, None)?
+                .sub(x.linear(&weight.narrow(0, 35, 35)?, None)?)?
+                .div(131_072)
+        };
+        let has_bytes = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+        let wanted =
+            Array::read(&gated(if has_bytes { &rounded } else { &x }, MatmulPrecision::Highest)?)?;
+        wanted.assert_is(&gated(&x, MatmulPrecision::Auto)?, 1e-4, format);
+        assert_eq!(device.cache_dtype(weight.dtype()) == DType::BF16, has_bytes);
+    }
+    Ok(())
+}
+
 fn shards_keep_blocks_whole(choice: DeviceChoice) -> Outcome {
     for (format, tile) in [(BlockFormat::Q4_0, 40), (BlockFormat::Q6K, 400)] {
         let device = open(DeviceOptions::new(choice).tiles_of(NonZeroU32::new(tile).unwrap()));
@@ -138,7 +168,7 @@ fn weights_are_paged_as_they_are_stored(choice: DeviceChoice) -> Outcome {
 }
 
 fn other_ops_read_f32_or_refuse() -> Outcome {
-    let device = Device::cpu();
+    let device = Setup::Cpu.shared();
     let weight = quantised(BlockFormat::Q4_1, &[4, 64], 2, &device)?;
     let ops: [fn(&Tensor) -> Result<Tensor>; 13] = [
         |it| it.cumsum(1),

@@ -7,7 +7,8 @@ use tracing::{Event, Level, Subscriber, field::Field};
 use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 
 /// They run only beside matrix units, which neither a browser nor DX12 offers.
-pub const FOR_MATRIX_UNITS: [&str; 3] = ["narrow", "matmul_cooperative", "attention_cooperative"];
+pub const FOR_MATRIX_UNITS: [&str; 4] =
+    ["narrow", "matmul_cooperative", "attention_cooperative", "attention_backward_cooperative"];
 
 /// The kernel's name, by the source.
 static SHADERS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());

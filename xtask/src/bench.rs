@@ -49,6 +49,8 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
     let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
     if has_real_gpu {
         run(command(&python, "bench/large_models.py").args(arguments).env("PATH", &path))?;
+        run(command(tools::torch_for_gpus()?, "bench/pytorch_large.py").args(arguments))?;
     }
-    on_driver(command(python, "bench/llama_cpp.py").args(arguments).env("PATH", path))
+    let mut models = command(python, "bench/llama_cpp.py --cpu-peer");
+    on_driver(models.arg(tools::llama_bench_for_this_cpu()?).args(arguments).env("PATH", path))
 }

@@ -1,4 +1,4 @@
-//! Builds for other systems: type checks for macOS and Windows, and ppc64le under qemu.
+//! Builds for other systems: type checks for macOS and Windows, and ARM and ppc64le under qemu.
 
 use std::{fs, path::PathBuf, process::Command};
 
@@ -81,6 +81,22 @@ pub fn check_other_systems() -> Result<()> {
         run(&mut cargo(&format!("check --locked {what}")))?;
     }
     Ok(())
+}
+
+/// The CPU's products of bytes, with and without the instruction for those.
+pub fn test_neon() -> Result<()> {
+    const TARGET: &str = "aarch64-unknown-linux-gnu";
+    if !CAN_EMULATE {
+        return skipped::note("the stage neon", NEEDS_EMULATION);
+    }
+    tools::rust_target(TARGET)?;
+    let mut tests = cargo(&format!(
+        "test --locked --profile quick --target {TARGET} -p coracle --no-default-features --lib"
+    ));
+    for (key, value) in tools::arm_linker_and_emulator()? {
+        tests.arg("--config").arg(format!("target.{TARGET}.{key}={}", json!(value)));
+    }
+    run(tests.arg("cpu::bytes"))
 }
 
 pub fn test_on_power(checks: &Checks) -> Result<()> {

@@ -45,6 +45,7 @@ const SLOW_STAGES: &[Stage] = &[
     ("subgroups", Checks::other_subgroup_widths),
     ("older-driver", Checks::older_drivers),
     ("macos-windows", |_| cross::check_other_systems()),
+    ("neon", |_| cross::test_neon()),
     ("ppc64le", cross::test_on_power),
     ("sizes", |_| web::build(web::Build::Small).and_then(|()| web::check_sizes())),
     ("validation", validation::check),

@@ -1,5 +1,6 @@
 //! What every layer speaks of: dtypes, block formats, scalar functions, sizes and errors.
 
+mod build;
 mod dtype;
 mod error;
 pub(crate) mod function;
@@ -12,6 +13,7 @@ mod sync;
 #[cfg(feature = "geometric")]
 mod violation;
 
+pub(crate) use build::{IS_NATIVE, SERVES_MODELS};
 pub(crate) use dtype::Lane;
 pub use dtype::{DType, Element, Scalar};
 pub(crate) use error::require;

@@ -1,7 +1,7 @@
 //! Checks of attention and its gradient.
 
 use super::case::{Case, Data, Sample, dot, softmax};
-use crate::{AttentionOptions, Device, Result, autograd::Backward};
+use crate::{AttentionOptions, Device, Result, Tensor, autograd::Backward};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -13,7 +13,32 @@ pub(super) fn cases() -> Vec<Case> {
         Case::new("attention on matrix units", |on| attention([260, 520, 16], false, on))
             .rounded_to_f16(),
         Case::new("attention, backward", |on| attention([35, 45, 8], true, on)).defaults_only(),
+        Case::new("attention, backward on matrix units", |on| attention([260, 520, 16], true, on))
+            .rounded_to_f16(),
+        Case::new("attention to pages", in_pages).defaults_only(),
     ]
+}
+
+/// A new key goes into the pool, and two sequences then each see two of its four slots.
+fn in_pages(on: &Device) -> Result<Sample> {
+    let (query, mut pool) = (Data::random(&[2, 1, 1, 8], 1), Data::random(&[4, 1, 8], 2));
+    let list = |values: &[i32]| Tensor::from_slice(values, values.len(), on);
+    let stored = pool
+        .on(on)?
+        .with_rows(&list(&[3])?, &query.on(on)?.select(0, 0)?)?
+        .reshape([2, 2, 1, 8])?;
+    let (table, options) =
+        (list(&[1, 0])?.unsqueeze(1)?, AttentionOptions::default().scale(1.0).soft_cap(2.0));
+    let result =
+        query.on(on)?.paged_attention(&stored, &stored, &table, &list(&[1, 1])?, &options)?;
+    pool.values[24..].copy_from_slice(&query[..8]);
+    let mixed = query.rows().zip(pool.chunks(16).rev()).flat_map(|(query, page)| {
+        let weights = softmax(
+            &page.chunks(8).map(|key| 2.0 * (dot(query, key) / 2.0).tanh()).collect::<Vec<_>>(),
+        );
+        (0..8).map(move |at| dot(&weights, &[page[at], page[8 + at]]))
+    });
+    Sample::of(result, mixed)
 }
 
 /// One causal head, whose last token sees all keys.

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use super::Verdict;
-use crate::{ByteSize, DType, Device, MatmulPrecision, Result, Shareable, Tensor};
+use crate::{ByteSize, DType, Device, MatmulPrecision, Result, Shareable, Tensor, eval};
 
 /// As a share of the largest value in the result.
 const TOLERANCE: f64 = 2e-5;
@@ -52,6 +52,7 @@ impl Sample {
     /// What the device gives, and what it should.
     pub async fn values(self) -> Result<[Vec<f64>; 2]> {
         let mut got = Vec::new();
+        eval(&self.0.iter().collect::<Vec<_>>()).await?;
         for result in self.0 {
             let values = result.detach().to_dtype(DType::F32)?.to_vec::<f32>().await?;
             got.extend(values.into_iter().map(f64::from));

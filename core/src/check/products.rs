@@ -22,7 +22,7 @@ pub(super) fn cases() -> Vec<Case> {
             ..Case::new("matmul on matrix units", |on| halves([135, 232, 140], DType::BF16, on))
         },
         by_columns("matmul, odd sizes", [33, 35, 9]).defaults_only(),
-        by_rows("matmul, split depth", [8, 2048, 8]).defaults_only(),
+        by_rows("matmul, split depth", [36, 2048, 8]).defaults_only(),
         Case::new("matmul by f16 weights", |on| halves([67, 40, 132], DType::F16, on)),
         Case::new("vector by bf16 weights", |on| halves([1, 576, 72], DType::BF16, on))
             .defaults_only(),
@@ -40,8 +40,15 @@ pub(super) fn cases() -> Vec<Case> {
         });
     }
     all.extend([
-        Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, SMALL, 9, on))
+        Case::new("matmul by q4_0", |on| quantised(BlockFormat::Q4_0, SMALL, 35, on))
             .defaults_only(),
+        Case {
+            precision: MatmulPrecision::Medium,
+            ..Case::new("vectors by q4_0", |on| quantised(BlockFormat::Q4_0, SMALL, 19, on))
+        }
+        .defaults_only(),
+        Case::new("vectors after a norm", after_norm).defaults_only(),
+        Case::new("updates of many tensors", many_updates),
         Case::new("q4_0 on matrix units", |on| quantised(BlockFormat::Q4_0, SMALL, 1200, on))
             .rounded_to_f16()
             .defaults_only(),
@@ -94,6 +101,29 @@ fn three_weights(on: &Device) -> Result<Sample> {
         Tensor::cat(&flipped.collect::<Result<Vec<_>>>()?, 1)?.flip(1)?,
         all.iter().flat_map(|it| row_products(&x, it)),
     )
+}
+
+/// A hardware GPU makes one dispatch of both.
+fn after_norm(on: &Device) -> Result<Sample> {
+    let (mut x, gains, weights) =
+        (Data::random(&[5, 96], 1), Data::random(&[96], 2), Data::random(&[12, 96], 3));
+    let result =
+        x.on(on)?.rms_norm(96, Some(&gains.on(on)?), 1e-5)?.linear(&weights.on(on)?, None)?;
+    for row in x.values.chunks_mut(96) {
+        let size = (dot(row, row) / 96.0 + 1e-5).sqrt();
+        row.iter_mut().zip(&*gains).for_each(|(it, gain)| *it *= gain / size);
+    }
+    Sample::of(result, row_products(&x, &weights))
+}
+
+/// So it does of these, as of an optimizer's.
+fn many_updates(on: &Device) -> Result<Sample> {
+    let all = [1, 1500, 7, 300].map(|len| Data::random(&[len], len as u64));
+    let results = all.iter().map(|it| it.on(on)?.mul(it.len() as f64)).collect::<Result<_>>()?;
+    Ok(Sample(
+        results,
+        all.iter().flat_map(|data| data.iter().map(|it| it * data.len() as f64)).collect(),
+    ))
 }
 
 fn dequantised(format: BlockFormat, blocks: &[u8]) -> Vec<f64> {

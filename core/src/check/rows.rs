@@ -1,7 +1,7 @@
 //! Checks of the kernels that work on elements or rows.
 
 use super::case::{Case, Data, Sample, dot, noise, softmax};
-use crate::{DType, Device, Result, Tensor, bf16, f16};
+use crate::{DType, Device, Result, Tensor, autograd::grad, bf16, f16};
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -70,7 +70,22 @@ pub(super) fn cases() -> Vec<Case> {
             let x = Data::random(&[700], 1);
             Sample::of(x.on(on)?.cumsum(0)?, (1..=700).map(|end| x[..end].iter().sum()))
         }),
-        Case::new("sort and search", sort_and_search),
+        Case::new("sort and search", |on| sort_and_search(100, on)),
+        Case::new("long sort", |on| sort_and_search(2500, on)),
+        Case::new("top-k", |on| {
+            let x = Data::random(&[5000], 1);
+            let mut order: Vec<usize> = (0..x.len()).collect();
+            order.sort_by(|&a, &b| x[b].total_cmp(&x[a]));
+            Sample::of(x.on(on)?.topk(50, 0, true)?.1, order[..50].iter().map(|&it| it as f64))
+        }),
+        #[cfg(feature = "models")]
+        Case::new("top-p", |on| {
+            Sample::of(
+                Data::list(&[1.0, 3.0, 0.0, 5.0, 3.0]).on(on)?.nucleus(0.6)?,
+                [0.0, 1.0, 0.0, 1.0, 0.0],
+            )
+        }),
+        Case::new("gradient of a layer norm", norm_gradient),
         Case::new("64-bit integers", long_integers),
     ]
 }
@@ -112,8 +127,24 @@ fn standardised(row: &[f64]) -> Vec<f64> {
     centred.iter().map(|it| it / spread).collect()
 }
 
-fn sort_and_search(on: &Device) -> Result<Sample> {
-    let (x, sought) = (Data::random(&[100], 1), Data::random(&[30], 2));
+fn norm_gradient(on: &Device) -> Result<Sample> {
+    let (x, pulls) = (Data::random(&[3, 600], 1), Data::random(&[3, 600], 2));
+    let leaf = x.on(on)?.with_grad()?;
+    let loss = leaf.layer_norm(600, None, None, 1e-5)?.mul(pulls.on(on)?)?.sum((), false)?;
+    let wanted = x.rows().zip(pulls.rows()).flat_map(|(row, pulls)| {
+        let results = standardised(row);
+        let (mean, trend) = (pulls.iter().sum::<f64>() / 600.0, dot(pulls, &results) / 600.0);
+        let scale = dot(&results, &results) / dot(&results, row);
+        results
+            .into_iter()
+            .zip(pulls)
+            .map(move |(result, pull)| (pull - mean - result * trend) * scale)
+    });
+    Sample::of(grad(&loss, &[&leaf])?.remove(0), wanted)
+}
+
+fn sort_and_search(len: usize, on: &Device) -> Result<Sample> {
+    let (x, sought) = (Data::random(&[len], 1), Data::random(&[30], 2));
     let mut wanted = x.values.clone();
     wanted.sort_by(f64::total_cmp);
     wanted.extend(sought.iter().map(|value| x.iter().filter(|&it| it < value).count() as f64));

@@ -61,6 +61,13 @@ pub(crate) fn compile(
     let inputs = graph.nodes.iter().filter(|it| is_movable(&it.origin));
     if inputs.map(|it| it.dtype.bytes(it.len)).sum::<u64>() <= room {
         let draft = with_tiles(most, most)?;
+        #[cfg(not(target_arch = "wasm32"))]
+        if let Some(program) = super::many::join_elementwise(&draft.program, &target) {
+            let plan = plan::unpaged(&program);
+            if plan.bytes <= room {
+                return Ok(Ok(Draft { program, ..draft }.with(plan)));
+            }
+        }
         let plan = plan::unpaged(&draft.program);
         if plan.bytes <= room {
             return Ok(Ok(draft.with(plan)));
@@ -154,6 +161,9 @@ fn recuts(graph: &Graph, tile: u64, source_tile: u64) -> Vec<(NodeId, Input, Cut
             let mut strides = edge.layout.strides.clone();
             if let (Some(&Op::Gather { row_stride, .. }), 0) = (user.op(), position) {
                 strides.push(row_stride);
+            }
+            if let (Some(Op::Update), 3, 0) = (user.op(), user.operands.len(), position) {
+                strides.push(edge.layout.shape[1] as isize);
             }
             recuts.push((
                 edge.node,

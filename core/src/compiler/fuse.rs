@@ -13,7 +13,6 @@ use crate::{
     ir::{
         Target,
         graph::{Graph, NodeId, Op},
-        program::MAX_MATVEC_ROWS,
     },
 };
 
@@ -61,9 +60,11 @@ pub(crate) struct Groups {
 /// Whether the kernel reads this operand element by element, so that fused work can stand in.
 fn is_read_through_hook(op: &Op, position: usize) -> bool {
     match op {
-        Op::Map { .. } | Op::Reduce { .. } | Op::Norm { .. } => true,
-        Op::Gather { .. } | Op::Update => position == 1,
-        Op::Attention { .. } => position == 0,
+        Op::Map { .. } | Op::Reduce { .. } => true,
+        Op::Gather { .. } => position == 1,
+        Op::Update => position > 0,
+        Op::Attention(_) | Op::Norm { .. } => position == 0,
+        Op::AttentionBackward(_) => false,
         Op::Matmul(_) | Op::Convolve(..) | Op::Routine(_) | Op::Custom(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
@@ -162,9 +163,9 @@ fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
         return false;
     };
     let [a_node, b_node] = [a, b].map(|edge| &graph.nodes[edge.node]);
-    let &[.., rows, depth] = &left.layout.shape[..] else { return false };
+    let &[.., depth] = &left.layout.shape[..] else { return false };
     (left == other_left && precision == other_precision)
-        && (rows <= MAX_MATVEC_ROWS && depth <= target.max_serial_steps)
+        && (target.is_matvec(&left.layout, &a.layout) && depth <= target.max_serial_steps)
         && (a.layout == b.layout && a.aligned == b.aligned && a_node.dtype == b_node.dtype)
 }
 
@@ -189,12 +190,17 @@ impl Group {
         if is_anchor(op) {
             *(if self.anchor.is_none() { &mut group.anchor } else { &mut group.twin }) = Some(id);
             // One is set aside for partial results, or for the flag of bad indices.
-            group.other_bindings += 1;
+            // Attention's parts take the place of its results.
+            group.other_bindings += usize::from(!matches!(op, Op::Attention(_)));
         }
         for (position, edge) in node.operands.iter().enumerate() {
             if !is_read_through_hook(op, position) {
                 let is_written = matches!(op, Op::Gather { .. }) && position == 2;
-                group.other_bindings += usize::from(is_anchor(op) && !is_written);
+                // Values that lie with their keys share that binding.
+                let is_shared = matches!(op, Op::Attention(_))
+                    && position == 2
+                    && edge.node == node.operands[1].node;
+                group.other_bindings += usize::from(is_anchor(op) && !is_written && !is_shared);
             } else if !graph.nodes[edge.node].is_generated() && !group.leaves.contains(&edge.node) {
                 group.leaves.push(edge.node);
             }

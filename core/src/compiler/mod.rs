@@ -5,6 +5,8 @@ mod fit;
 mod fuse;
 mod join;
 mod lower;
+#[cfg(not(target_arch = "wasm32"))]
+mod many;
 mod plan;
 mod split;
 

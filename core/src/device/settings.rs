@@ -22,7 +22,10 @@ impl Device {
     /// [precision](Self::set_matmul_precision) allows that and this device gains by it, and otherwise f32.
     pub fn cache_dtype(&self, weights: DType) -> DType {
         let allows = self.matmul_precision().of([DType::F32, weights]) == MatmulPrecision::Medium;
-        if allows && self.target().has_fast_workgroups { DType::BF16 } else { DType::F32 }
+        let target = self.target();
+        let gains =
+            target.has_fast_workgroups || (target.multiplies_bytes && weights.blocks().is_some());
+        if allows && gains { DType::BF16 } else { DType::F32 }
     }
 
     /// Restarts the generator behind this device's random ops and initialisers.

@@ -1,7 +1,7 @@
 //! The keys and values of the tokens so far.
 
 use super::Dimensions;
-use crate::{AttentionOptions, DType, Device, Result, Tensor};
+use crate::{AttentionOptions, DType, Device, Result, Tensor, eval};
 
 /// The cache grows by this many tokens. Within a chunk no shape changes, so one program serves
 /// every step.
@@ -43,8 +43,8 @@ impl KvCache {
     }
 
     /// One of the stand-ins that a compiled function gets for its tensors and its places.
-    pub(super) fn traced(tensors: &[Tensor], places: &[Tensor; 2]) -> Self {
-        Self { layers: tensors.to_vec(), len: 0, traced_places: Some(places.clone()) }
+    pub(super) fn traced(tensors: &[Tensor], places: Option<&[Tensor; 2]>) -> Self {
+        Self { layers: tensors.to_vec(), len: 0, traced_places: places.cloned() }
     }
 
     /// Where the next key goes in each of its tensors, and the next value.
@@ -132,6 +132,52 @@ impl KvCache {
             };
         }
         halves(stored)
+    }
+
+    /// Like [`store`](Self::store), to the [rows](Self::rows_of) of some slots.
+    pub(super) fn store_at(
+        &mut self,
+        layer: usize,
+        rows: &Tensor,
+        new: [&Tensor; 2],
+    ) -> Result<[Tensor; 2]> {
+        let stored = &mut self.layers[layer];
+        for half in [1, 0] {
+            let (rows, new) = (rows.select(0, half as isize)?, new[half].squeeze(0)?);
+            *stored = stored.squeeze(0)?.with_rows(&rows, &new)?.unsqueeze(0)?;
+        }
+        halves(stored)
+    }
+
+    /// [2, slots]: where each of its tensors has the keys of these slots, and their values.
+    pub(super) fn rows_of(&self, slots: &[i32], device: &Device) -> Result<Tensor> {
+        let capacity = self.capacity() as i32;
+        let of_values = slots.iter().map(|it| it + capacity);
+        Tensor::from_vec(slots.iter().copied().chain(of_values).collect(), [2, slots.len()], device)
+    }
+
+    /// A new cache with a copy of these slots, of which the first `len` are its tokens.
+    pub(super) async fn gathered(&self, slots: &[i32], len: usize) -> Result<Self> {
+        let mut layers = Vec::new();
+        for layer in &self.layers {
+            layers
+                .push(layer.index_select(1, &self.rows_of(slots, layer.device())?.flatten(0, 1)?)?);
+        }
+        eval(&layers.iter().collect::<Vec<_>>()).await?;
+        Ok(Self { layers, len, traced_places: None })
+    }
+
+    /// Moves the tokens of another cache to these slots.
+    pub(super) async fn scatter(&mut self, slots: &[i32], other: Self) -> Result<()> {
+        for (at, layer) in other.layers.into_iter().enumerate() {
+            let ([keys, values], rows) = (halves(&layer)?, self.rows_of(slots, layer.device())?);
+            self.store_at(
+                at,
+                &rows,
+                [&keys.narrow(1, 0, slots.len())?, &values.narrow(1, 0, slots.len())?],
+            )?;
+        }
+        eval(&self.layers.iter().collect::<Vec<_>>()).await
     }
 
     pub(super) fn advance(&mut self, tokens: usize) {

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use super::{KvCache, Pass, architecture::Network};
+use super::{KvCache, Pass, architecture::Network, pass::Past, pool::Visit};
 use crate::{Compiled, Device, Result, Scalar, Shareable, Tensor, compile};
 
 /// Each size of cache and of batch has one. Caches only grow, and a paged program is large.
@@ -40,46 +40,66 @@ impl Decoder {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The logits [sequences, vocabulary] after `tokens` [1, sequences]. The caches have room for them,
-    /// and are on their device. If it fails, they are of no more use.
-    pub async fn decode(&self, tokens: Tensor, caches: &mut [&mut KvCache]) -> Result<Tensor> {
-        let places = caches.iter().flat_map(|it| it.places());
-        let places: Vec<_> = places.map(|it| Scalar::from(it as i32)).collect();
-        let lengths = caches.iter().map(|it| it.len() as i32).collect();
-        let positions = Tensor::from_vec(lengths, caches.len(), tokens.device())?;
-        let mut inputs = vec![tokens, positions];
-        inputs.extend(caches.iter_mut().flat_map(|it| it.take_tensors()));
+    /// The logits [1, vocabulary] after `token` [1, 1]. The cache has room for it, and is on its device.
+    /// If it fails, the cache is of no more use.
+    pub async fn decode(&self, token: Tensor, cache: &mut KvCache) -> Result<Tensor> {
+        let places = cache.places().map(|it| Scalar::from(it as i32));
+        let position = Tensor::from_vec(vec![cache.len() as i32], 1, token.device())?;
+        let logits = self.call([token, position], cache, Vec::new(), &places).await?;
+        cache.advance(1);
+        Ok(logits)
+    }
 
+    /// The same for `tokens` [1, sequences] in a pool.
+    pub async fn decode_pages(
+        &self,
+        tokens: Tensor,
+        pool: &mut KvCache,
+        visit: Visit,
+    ) -> Result<Tensor> {
+        self.call([tokens, visit.positions], pool, vec![visit.rows, visit.table], &[]).await
+    }
+
+    async fn call(
+        &self,
+        first: [Tensor; 2],
+        cache: &mut KvCache,
+        last: Vec<Tensor>,
+        scalars: &[Scalar],
+    ) -> Result<Tensor> {
+        let inputs = first.into_iter().chain(cache.take_tensors()).chain(last).collect();
         let known = self.idle().pop();
         let mut step = known.unwrap_or_else(|| {
             let network = self.network.clone();
             let step: Boxed = compile(Box::new(move |inputs: &[Tensor]| trace(&*network, inputs)));
             step.keeping(MAX_TRACES)
         });
-        let results = step.call_with(inputs, &places).await;
+        let results = step.call_with(inputs, scalars).await;
         self.idle().push(step);
 
         let mut results = results?.into_iter();
         let logits = results.next().expect("the logits come first");
-        let layers = results.len() / caches.len();
-        for cache in caches {
-            cache.put_tensors(results.by_ref().take(layers));
-            cache.advance(1);
-        }
+        cache.put_tensors(results);
         Ok(logits)
     }
 }
 
-/// From the tokens, their positions, the caches' tensors and their places to the logits and the
-/// caches' new tensors.
+/// From the tokens, their positions and the cache's tensors to the logits and the cache's new tensors. The last two
+/// inputs are the places of a lone cache, or the rows and the table of a visit.
 fn trace(network: &dyn Network, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let (tokens, positions, layers) = (&inputs[0], &inputs[1], network.dimensions().layers);
-    let (stored, places) = inputs[2..].split_at(layers * positions.numel());
-    let caches = stored.chunks(layers).zip(places.as_chunks().0);
-    let mut caches: Vec<_> = caches.map(|(tensors, at)| KvCache::traced(tensors, at)).collect();
-
-    let pass = Pass::at(caches.iter_mut().map(|it| (Some(it), 1)).collect(), positions.clone());
-    let devices: Vec<Device> = vec![tokens.device().clone(); layers];
-    let logits = network.logits(&pass.run(network, tokens, &devices)?.select(0, 0)?)?;
-    Ok([logits].into_iter().chain(caches.iter_mut().flat_map(KvCache::take_tensors)).collect())
+    let (tokens, positions) = (&inputs[0], &inputs[1]);
+    let (stored, last @ [rows, table]) =
+        inputs[2..].split_last_chunk().expect("two inputs follow the cache");
+    let is_alone = table.ndim() == 0;
+    let mut cache = KvCache::traced(stored, is_alone.then_some(last));
+    let visit = Visit {
+        positions: positions.clone(),
+        rows: rows.clone(),
+        table: table.clone(),
+        counts: vec![1; positions.numel()],
+    };
+    let past = if is_alone { Past::Cache(&mut cache) } else { Past::Pages(&mut cache, &visit) };
+    let devices: Vec<Device> = vec![tokens.device().clone(); stored.len()];
+    let hidden = Pass::at(past, positions.clone()).run(network, tokens, &devices)?;
+    Ok([network.logits(&hidden.select(0, 0)?)?].into_iter().chain(cache.take_tensors()).collect())
 }

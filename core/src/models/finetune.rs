@@ -124,7 +124,7 @@ impl Finetuning {
         );
         let model = &self.live;
         model.check_context(tokens.size(1)?)?;
-        let hidden = model.hidden_states(tokens, vec![(None, tokens.size(1)?)])?;
+        let hidden = model.hidden_states(tokens, None)?;
         let (hidden, targets) = (hidden.flatten(0, 1)?, targets.flatten(0, 1)?);
         let options = ClassOptions::default().reduction(Reduction::Sum);
         let loss = |hidden: &Tensor, targets: &Tensor| {

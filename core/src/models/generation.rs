@@ -43,7 +43,7 @@ const OTHER_DRAWS: [(&str, f64); 6] = [
 const UNMEANT_MAX_LENGTH: usize = 20;
 
 /// How a model's makers narrow its draws.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 pub(super) struct Narrowing {
     pub top_k: Option<f64>,
     pub top_p: Option<f64>,

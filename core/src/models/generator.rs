@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use super::{
-    KvCache, LanguageModel, Sampling, cache::CHUNK, constraints::Progress, decoder::Boxed,
+    KvCache, LanguageModel, Sampling,
+    batch::{self, Sequence},
+    cache::CHUNK,
+    constraints::Progress,
+    decoder::Boxed,
+    pool::Memory,
 };
 use crate::{DType, DeviceKind, ErrorKind, Result, Stats, Tensor, compile, eval, require};
-
-/// The caches of a batch grow together, and by less than a lone one, since each step may move them.
-const BATCH_CHUNK: usize = 64;
 
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +38,7 @@ pub struct Generator {
     model: LanguageModel,
     sampling: Sampling,
     /// Taken out during a step, so that one which fails or is dropped leaves none.
-    cache: Option<KvCache>,
+    cache: Option<Memory>,
     /// The logits after the last token, if that step was run ahead. The cache then has the token's
     /// keys and values too, but does not count them yet.
     ahead: Option<Tensor>,
@@ -102,7 +104,7 @@ impl Generator {
             true => (allowed, StopReason::MaxTokens),
             false => (full, StopReason::Context),
         };
-        Ok(self.cache.as_ref().map_or(0, KvCache::len))
+        Ok(self.cache.as_ref().map_or(0, Memory::len))
     }
 
     /// Whether the reply has no more tokens.
@@ -124,7 +126,8 @@ impl Generator {
     }
 
     /// The [`next_token`](Self::next_token) of each of several generators with clones of one model.
-    /// They run as one batch, so a weight that is paged in serves them all. For draws that differ,
+    /// They run as one batch, so a weight that is paged in serves them all, and prompts that start alike share
+    /// that part's work and memory. For draws that differ,
     /// give each a [fork](Sampling::fork) of one `Sampling`.
     pub async fn next_tokens(generators: &mut [Self]) -> Result<Vec<Option<u32>>> {
         let is_same =
@@ -176,21 +179,20 @@ impl Generator {
         let Stats { paged_in, paged_out, .. } = self.model.device().stats();
         let before = std::mem::replace(&mut self.traffic, paged_in + paged_out);
         (before == self.traffic && self.tokens.len() > self.prompt_len)
-            && (self.model.device().info().kind != DeviceKind::Cpu && is_whole(&self.model))
+            && (self.model.device().info().kind != DeviceKind::Cpu && self.model.is_whole())
     }
 
     /// A step with no other generator beside it. It gives the token and the state of the draws after it.
     async fn step_alone(&mut self) -> Result<Choice> {
         let on_device = self.keeps_tokens_on_device();
         let (logits, mut cache) = match (self.ahead.take(), self.cache.take()) {
-            (Some(logits), Some(mut cache)) => {
+            (Some(logits), Some(Memory::Own(mut cache))) => {
                 cache.advance(1);
                 (logits, cache)
             }
             (_, cache) => {
-                self.cache = cache;
-                let (logits, mut caches) = catch_up(&mut [self], on_device).await?;
-                (logits, caches.remove(0))
+                let mut cache = Memory::into_own(cache, &self.model).await?;
+                (self.catch_up(&mut cache, on_device).await?, cache)
             }
         };
         let mut sampling = self.sampling.clone();
@@ -200,10 +202,36 @@ impl Generator {
         let (token, mut ahead) = (token.read_later().await?, None);
         let len = self.tokens.len();
         if on_device && len + 1 < self.stop_at && len < cache.capacity() {
-            ahead = Some(self.model.architecture.decode(fed, &mut [&mut cache]).await?);
+            ahead = Some(self.model.architecture.decode(fed, &mut cache).await?);
             cache.truncate(len);
         }
-        Ok(Choice { token: token.item().await?, sampling, cache, ahead })
+        Ok(Choice { token: token.item().await?, sampling, cache: Memory::Own(cache), ahead })
+    }
+
+    /// Runs the tokens that the cache lacks, and gives the logits after them, as [1, vocabulary].
+    async fn catch_up(&self, cache: &mut KvCache, on_device: bool) -> Result<Tensor> {
+        let (model, device, len) = (&self.model, self.model.device(), self.tokens.len());
+        model.run_up_to_invocation(&self.tokens[..self.prompt_len], cache).await?;
+        cache.reserve(len.next_multiple_of(CHUNK)).await?;
+        let ids: Vec<_> = self.tokens[cache.len()..].iter().map(|it| it.cast_signed()).collect();
+        if let (&[id], true) = (&ids[..], len > self.prompt_len && model.is_whole()) {
+            let token = match on_device {
+                // So it shares its program with the steps that are run ahead.
+                true => Tensor::full([1, 1], id, DType::I32, device)?,
+                false => Tensor::from_vec(ids, [1, 1], device)?,
+            };
+            return model.architecture.decode(token, cache).await;
+        }
+        let run = |ids: &[i32], cache: &mut KvCache| {
+            model.hidden_states(&Tensor::from_slice(ids, [1, ids.len()], device)?, Some(cache))
+        };
+        let mut chunks = ids.chunks(model.prompt_chunk_len());
+        let last = chunks.next_back().expect("the last token always runs");
+        for chunk in chunks {
+            run(chunk, cache)?;
+            eval(&cache.tensors().collect::<Vec<_>>()).await?;
+        }
+        model.architecture.logits(&run(last, cache)?.select(0, 0)?.narrow(0, -1, 1)?)
     }
 
     fn push(&mut self, token: u32) {
@@ -221,17 +249,18 @@ impl Generator {
 struct Choice {
     token: i32,
     sampling: Sampling,
-    cache: KvCache,
+    cache: Memory,
     ahead: Option<Tensor>,
-}
-
-/// Whether all of it is on one device, as a compiled function must be.
-fn is_whole(model: &LanguageModel) -> bool {
-    model.block_devices().iter().all(|it| it == model.device())
 }
 
 /// Changes the generators only once it has all their tokens, except that they lose their caches.
 async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
+    if let Some(Generator { model, .. }) = active.iter().find(|it| it.tokens.len() == it.prompt_len)
+    {
+        for device in model.block_devices().iter().chain([model.device()]) {
+            device.hasten().await;
+        }
+    }
     let choices = match active {
         [] => Vec::new(),
         [alone] => vec![alone.step_alone().await?],
@@ -249,91 +278,50 @@ async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
 
 async fn step_together(active: &mut [&mut Generator]) -> Result<Vec<Choice>> {
     active.iter_mut().for_each(|it| it.ahead = None);
-    let (logits, caches) = catch_up(active, false).await?;
-    let rows = logits.unbind(0)?;
-    drop(logits);
+    let memories = active.iter_mut().map(|it| it.cache.take()).collect();
+    let sequences: Vec<_> = active
+        .iter()
+        .map(|it| Sequence { tokens: &it.tokens, prompt_len: it.prompt_len, stop_at: it.stop_at })
+        .collect();
+    let (logits, lease, pages) = batch::catch_up(&active[0].model, &sequences, memories).await?;
     let mut samplings: Vec<_> = active.iter().map(|it| it.sampling.clone()).collect();
-    let each = active.iter().zip(rows).zip(&mut samplings).map(|((generator, row), sampling)| {
-        let (uniform, usual) = (sampling.next_uniform(), generator.model.generation.narrowing);
-        sampling.choose(&generator.constrained(row)?, uniform.into(), usual)
-    });
-    let chosen = Tensor::stack(&each.collect::<Result<Vec<_>>>()?, 0)?;
-    let outcomes = chosen.to_vec().await?.into_iter().zip(samplings).zip(caches);
+    let tokens = choose_all(active, logits, &mut samplings)?.to_vec().await?;
+    lease.give_back();
+    let outcomes = tokens.into_iter().zip(samplings).zip(pages);
     Ok(outcomes
-        .map(|((token, sampling), cache)| Choice { token, sampling, cache, ahead: None })
+        .map(|((token, sampling), pages)| Choice {
+            token,
+            sampling,
+            cache: Memory::Pooled(pages),
+            ahead: None,
+        })
         .collect())
 }
 
-/// Runs the tokens that the generators' caches lack. It gives the logits after them, as [generators,
-/// vocabulary], and the caches.
-async fn catch_up(
-    active: &mut [&mut Generator],
-    on_device: bool,
-) -> Result<(Tensor, Vec<KvCache>)> {
-    let model = active[0].model.clone();
-    let has_prompt = active.iter().any(|it| it.tokens.len() == it.prompt_len);
-    if has_prompt {
-        for device in model.block_devices().iter().chain([model.device()]) {
-            device.hasten().await;
-        }
-    }
-    let mut sequences = Vec::new();
-    for generator in active.iter_mut() {
-        let mut cache = generator.cache.take().map_or_else(|| model.new_cache(1), Ok)?;
-        model.run_up_to_invocation(&generator.tokens[..generator.prompt_len], &mut cache).await?;
-        sequences.push((&generator.tokens[..], cache, generator.stop_at));
-    }
-    if sequences.iter().any(|(tokens, cache, _)| cache.capacity() < tokens.len()) {
-        let is_alone = sequences.len() == 1;
-        for (tokens, cache, stop_at) in &mut sequences {
-            let in_batch = (tokens.len() + BATCH_CHUNK).min(*stop_at);
-            cache
-                .reserve(if is_alone { tokens.len().next_multiple_of(CHUNK) } else { in_batch })
-                .await?;
-        }
-    }
-    let lack_one = sequences.iter().all(|(tokens, cache, _)| tokens.len() == cache.len() + 1);
-    let logits = if lack_one && !has_prompt && is_whole(&model) {
-        let ids: Vec<_> = sequences.iter().map(|it| it.0[it.1.len()].cast_signed()).collect();
-        let tokens = match on_device {
-            // So it shares its program with the steps that are run ahead.
-            true => Tensor::full([1, 1], ids[0], DType::I32, model.device())?,
-            false => Tensor::from_slice(&ids, [1, ids.len()], model.device())?,
-        };
-        let mut caches: Vec<_> = sequences.iter_mut().map(|it| &mut it.1).collect();
-        model.architecture.decode(tokens, &mut caches).await?
-    } else {
-        // The sequences of a batch share one.
-        let chunk = (model.prompt_chunk_len() / sequences.len()).max(CHUNK);
-        while sequences.iter().any(|(tokens, cache, _)| tokens.len() - cache.len() > chunk) {
-            run(&model, &mut sequences, |left| if left > chunk { chunk } else { 0 })?;
-            eval(&sequences.iter().flat_map(|it| it.1.tensors()).collect::<Vec<_>>()).await?;
-        }
-        model.architecture.logits(&run(&model, &mut sequences, |left| left)?)?
-    };
-    Ok((logits, sequences.into_iter().map(|(_, cache, _)| cache).collect()))
-}
-
-/// Runs as many of the tokens that each cache lacks as `take` says, and gives the last hidden state
-/// of each sequence that took any.
-fn run(
-    model: &LanguageModel,
-    sequences: &mut [(&[u32], KvCache, usize)],
-    take: impl Fn(usize) -> usize,
+/// A token for each row of the logits. Neighbours that choose alike do so together.
+fn choose_all(
+    active: &[&mut Generator],
+    logits: Tensor,
+    samplings: &mut [Sampling],
 ) -> Result<Tensor> {
-    let (mut ids, mut lasts, mut taken) = (Vec::new(), Vec::new(), Vec::new());
-    for (tokens, cache, _) in sequences {
-        let new = &tokens[cache.len()..];
-        let count @ 1.. = take(new.len()) else { continue };
-        ids.extend(new[..count].iter().map(|token| token.cast_signed()));
-        lasts.push(ids.len() as i32 - 1);
-        taken.push((Some(cache), count));
+    let (mut first, mut chosen) = (0, Vec::new());
+    for group in active.chunk_by(|a, b| a.sampling.is_like(&b.sampling)) {
+        let (mut rows, generation) =
+            (logits.narrow(0, first as isize, group.len())?, &group[0].model.generation);
+        let each = rows.unbind(0)?;
+        let constrained = group
+            .iter()
+            .zip(&each)
+            .map(|(it, row)| it.constrained(row.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        if !constrained.iter().zip(&each).all(|(new, row)| new.is(row)) {
+            rows = Tensor::stack(&constrained, 0)?;
+        }
+        let uniforms =
+            samplings[first..first + group.len()].iter_mut().map(|it| it.next_uniform() as f32);
+        let uniforms = Tensor::from_vec(uniforms.collect(), [group.len(), 1], logits.device())?;
+        chosen.push(group[0].sampling.choose(&rows, uniforms.into(), generation.narrowing)?);
+        first += group.len();
     }
-    let (total, count, device) = (ids.len(), lasts.len(), model.device());
-    let hidden =
-        model.hidden_states(&Tensor::from_vec(ids, [1, total], device)?, taken)?.select(0, 0)?;
-    match count == 1 || count == total {
-        true => hidden.narrow(0, -(count as isize), count),
-        false => hidden.index_select(0, &Tensor::from_vec(lasts, count, device)?),
-    }
+    Tensor::cat(&chosen, 0)
 }

@@ -12,7 +12,7 @@ use super::{
     decoder::Decoder,
     families::Family,
     generation::Generation,
-    pass::{Pass, Sequence},
+    pass::Pass,
     store::{Layout, Store},
     weights::Adaptable,
 };
@@ -251,13 +251,22 @@ impl LanguageModel {
         super::check_context(tokens, self.context_len())
     }
 
-    /// From tokens [batch, count] to [batch, count, width]. The caches have room for them.
+    /// From tokens [batch, count] to [batch, count, width]. The cache has room for them.
     pub(super) fn hidden_states(
         &self,
         tokens: &Tensor,
-        sequences: Vec<Sequence<'_>>,
+        cache: Option<&mut KvCache>,
     ) -> Result<Tensor> {
-        Pass::new(sequences, &self.device)?.run(&**self.architecture, tokens, &self.block_devices)
+        Pass::new(cache, tokens.size(1)?, &self.device)?.run(
+            &**self.architecture,
+            tokens,
+            &self.block_devices,
+        )
+    }
+
+    /// Whether all of it is on one device, as a compiled function must be.
+    pub(super) fn is_whole(&self) -> bool {
+        self.block_devices.iter().all(|it| *it == self.device)
     }
 }
 

@@ -22,6 +22,7 @@
 mod adapted;
 mod adapter;
 mod architecture;
+mod batch;
 mod bert;
 mod cache;
 mod config;
@@ -37,6 +38,7 @@ mod gguf;
 mod language_model;
 mod pass;
 mod placement;
+mod pool;
 mod resnet;
 mod rope;
 mod sampling;

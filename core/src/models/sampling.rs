@@ -65,48 +65,51 @@ impl Sampling {
         }
     }
 
-    /// Chooses from 1-d logits. It gives -1 if they are corrupt. `usual` is the model's own narrowing.
+    /// Whether the two differ only in their draws.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (self.temperature, self.narrowing) == (other.temperature, other.narrowing)
+    }
+
+    /// Chooses along the last dimension. It gives -1 where the logits are corrupt. `usual` is the model's own narrowing.
     pub(super) fn choose(
         &self,
         logits: &Tensor,
         uniform: Operand<'_>,
         usual: Narrowing,
     ) -> Result<Tensor> {
-        let highest = logits.amax(0, false)?;
+        let highest = logits.amax(-1, true)?;
         let token = if self.is_greedy() {
-            logits.argmax(0, false)?
+            logits.argmax(-1, false)?
         } else {
             self.draw(&logits.sub(&highest)?, uniform, usual)?
         };
-        highest.isfinite()?.where_cond(token, -1)
+        highest.squeeze(-1)?.isfinite()?.where_cond(token, -1)
     }
 
-    /// The highest of `logits` is 0, and `uniform` is in [0, 1).
+    /// The highest of each row of `logits` is 0, and `uniform` is in [0, 1). Only the `top_k` are ever sorted.
     fn draw(&self, logits: &Tensor, uniform: Operand<'_>, usual: Narrowing) -> Result<Tensor> {
-        let count = logits.numel();
+        let count = logits.size(-1)?;
         let top_k = self.narrowing.top_k.or(usual.top_k).filter(|&it| it >= 1.0);
         let kept = top_k.map_or(count, |it| count.min(it as usize));
-        let top_p = self.narrowing.top_p.or(usual.top_p).unwrap_or(1.0).min(1.0);
-        let (logits, tokens) = match kept < count || top_p < 1.0 {
-            true => logits.topk(kept, 0, true)?,
+        let (logits, tokens) = match kept < count {
+            true => logits.topk(kept, -1, true)?,
             false => (logits.clone(), Tensor::arange(count, logits.device())?),
         };
-        let weights = logits.mul(self.temperature.recip().clamp(1e-30, 1e30))?.exp()?;
-        // Rounding in the running sum must not give a token with no weight a chance.
-        let running_sum = |weights: &Tensor| weights.gt(0)?.where_cond(weights.cumsum(0)?, -1);
-        let mut running = running_sum(&weights)?;
-        let total = running.amax(0, false)?;
-        let mut total =
-            running.ge(total.mul(top_p)?)?.where_cond(&running, &total)?.amin(0, false)?;
-        if let Some(min_p) = usual.min_p.filter(|&it| it > 0.0) {
-            // The likeliest token has a weight of 1.
-            running = running_sum(&weights.ge(min_p.min(1.0))?.where_cond(&weights, 0)?)?;
-            total = total.minimum(running.amax(0, false)?)?;
+        // The likeliest token has a weight of 1.
+        let mut weights = logits.mul(self.temperature.recip().clamp(1e-30, 1e30))?.exp()?;
+        if let Some(top_p) = self.narrowing.top_p.or(usual.top_p).filter(|&it| it < 1.0) {
+            weights = weights.nucleus(top_p.max(0.0))?.where_cond(&weights, 0)?;
         }
+        if let Some(min_p) = usual.min_p.filter(|&it| it > 0.0) {
+            weights = weights.ge(min_p.min(1.0))?.where_cond(&weights, 0)?;
+        }
+        // Rounding in the running sum must not give a token with no weight a chance.
+        let running = weights.gt(0)?.where_cond(weights.cumsum(-1)?, -1)?;
+        let total = running.amax(-1, true)?;
         let is_past = running.gt(total.mul(uniform)?)?.logical_or(&running.ge(&total)?)?;
         let places = Tensor::arange(kept, logits.device())?;
-        let place = is_past.where_cond(&places, i32::MAX)?.amin(0, false)?;
-        places.eq(place)?.where_cond(tokens, -1)?.amax(0, false)
+        let place = is_past.where_cond(&places, i32::MAX)?.amin(-1, true)?;
+        places.eq(place)?.where_cond(tokens, -1)?.amax(-1, false)
     }
 }
 

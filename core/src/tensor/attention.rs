@@ -1,70 +1,18 @@
-//! Attention, and rotary position embedding.
+//! Attention: its checks, and the choice between its kernel and its definition.
 
 use super::{
-    Tensor, attention_blocks::Definition, attention_gradient, dims::broadcast_shapes, scope,
+    AttentionOptions, Tensor, attention_blocks::Definition, attention_gradient,
+    autocast::of_product, dims::broadcast_shapes, random::check_dropout, scope,
 };
 use crate::{
     DType, Result,
-    base::require,
-    ir::graph::{Dims, Op},
+    base::{IS_NATIVE, require},
+    ir::graph::{AttentionForm, Dims, Extras, Op},
 };
 
+const OP: &str = "scaled_dot_product_attention";
 /// The kernels keep a head in registers, or across one workgroup.
 const MAX_FUSED_HEAD_SIZE: usize = 256;
-
-/// The settings of [`Tensor::scaled_dot_product_attention`]. By default every query sees every key.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct AttentionOptions {
-    scale: Option<f32>,
-    position: Option<usize>,
-    /// It takes the place of `position`.
-    held_position: Option<Tensor>,
-    window: Option<usize>,
-    mask: Option<Tensor>,
-    dropout: f64,
-}
-
-impl AttentionOptions {
-    /// Query `t` sees the keys up to `t`, as with PyTorch's `is_causal`.
-    pub fn causal() -> Self {
-        Self::causal_from(0)
-    }
-
-    /// Query `t` sees the keys up to `position + t`, as when decoding with a cache. `position` is
-    /// a run-time value, so a new one compiles nothing.
-    pub fn causal_from(position: usize) -> Self {
-        Self { position: Some(position), ..Self::default() }
-    }
-
-    /// Like [`causal_from`](Self::causal_from), for a position that a 0-d tensor of integers holds.
-    /// The queries must lie among the keys. If the position is a scalar of a
-    /// [compiled](crate::Compiled::call_with) function this is just as fast. Otherwise it is a mask.
-    pub fn causal_at(position: &Tensor) -> Self {
-        Self { held_position: Some(position.clone()), ..Self::causal() }
-    }
-
-    /// Limits a causal query to the last `window` of its keys.
-    pub fn window(self, window: impl Into<Option<usize>>) -> Self {
-        Self { window: window.into(), ..self }
-    }
-
-    /// A bool mask is true where a query may see a key, and a float one is added to the scores. It
-    /// broadcasts to [batch.., heads, queries, keys]. A query that sees no key gives zeros.
-    pub fn mask(self, mask: &Tensor) -> Self {
-        Self { mask: Some(mask.clone()), ..self }
-    }
-
-    /// The probability with which each attention weight is dropped.
-    pub fn dropout(self, dropout: f64) -> Self {
-        Self { dropout, ..self }
-    }
-
-    /// What scores are multiplied by, in place of `1 / sqrt(head size)`.
-    pub fn scale(self, scale: f32) -> Self {
-        Self { scale: Some(scale), ..self }
-    }
-}
 
 /// Query `t` sees the last `window` keys up to key `position + t`, or up to the last key.
 #[derive(Clone, Copy)]
@@ -75,7 +23,7 @@ pub(super) struct Sight {
 
 impl Sight {
     /// One that hides nothing, and a mask that hides what this does from a position that a tensor holds.
-    fn as_mask(
+    pub fn as_mask(
         self,
         position: &Tensor,
         [tokens, keys]: [usize; 2],
@@ -106,7 +54,6 @@ impl Tensor {
         value: &Self,
         options: &AttentionOptions,
     ) -> Result<Self> {
-        const OP: &str = "scaled_dot_product_attention";
         let mismatch = || {
             format!(
                 "query {:?}, key {:?} and value {:?} must be [.., H, T, D], [.., G, S, D] and [.., G, S, E], \
@@ -123,7 +70,7 @@ impl Tensor {
         let batch = operands
             .iter()
             .try_fold(Dims::new(), |batch, it| broadcast_shapes(OP, &batch, &batch_of(it)))?;
-        let [query, key, value] = operands.map(|it| it.with_one_batch_dim(&batch));
+        let [query, key, value] = operands.map(|it| it.as_heads()?.with_one_batch_dim(&batch));
         let (query, key, value) = (query?, key?, value?);
         // A single head broadcasts, like any dimension of size 1.
         let spread = |it: Self, heads: usize| {
@@ -150,13 +97,13 @@ impl Tensor {
             OP,
             "a window must be positive, and needs causal queries whose positions are among the {keys} keys"
         );
-        let scale = options.scale.unwrap_or(1.0 / (size as f32).sqrt());
         let position = options.held_position.as_ref().map(|position| {
             require!(tokens <= keys, OP, "{tokens} queries cannot lie among {keys} keys");
             position.valid_position(OP, keys - tokens)
         });
         let position = position.transpose()?;
-        let has_gradient = operands.iter().any(|it| it.requires_grad());
+        let others = options.mask.iter().chain(&options.sinks);
+        let has_gradient = operands.into_iter().chain(others).any(Self::requires_grad);
         let scalar = position.as_ref().and_then(scope::scalar_number).filter(|_| !has_gradient);
 
         let mask = options.mask.as_ref().map(|mask| {
@@ -178,37 +125,37 @@ impl Tensor {
                 &batch
             })
         });
-        let mask = mask.transpose()?;
-
-        // The kernel takes all the keys of a head at once, and the definition can be split further.
-        let target = self.0.device.target();
-        let has_kernel = target.fusion
-            && DType::F32.bytes(keys * size) <= target.max_whole_bytes
-            && (mask.is_none() && options.dropout == 0.0)
-            && (key.numel() > 0 && position.is_some() == scalar.is_some())
-            && (key.dtype() == value.dtype() && key.dtype().blocks().is_none())
-            && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3]);
-        let result = match has_kernel {
+        let (mut sight, mut mask) = (sight, mask.transpose()?);
+        let has_kernel = query.has_attention_kernel(&key, &value, options);
+        if let Some(position) = position.filter(|_| scalar.is_none() || !has_kernel) {
+            (sight, mask) = sight.as_mask(&position, [tokens, keys], mask)?;
+        }
+        let extras = Extras { mask, ..query.attention_extras(options)? };
+        let definition = Definition::new(options, size, sight, &extras);
+        let all: Vec<_> = [query, key, value].into_iter().chain(extras.iter().cloned()).collect();
+        let result = match has_kernel && (IS_NATIVE || extras.mask.is_none()) {
             true => {
-                let fused = query.attend_fused(&key, &value, scale, sight)?;
+                let fused = Self::attend_fused(&all, definition, 0)?;
                 scalar.into_iter().for_each(|scalar| scope::link(&fused, 1, scalar, 1));
-                let (saved, result) = ([query, key, value], fused.clone());
-                fused.record_jointly(&saved.clone().each_ref(), move |pull| {
-                    attention_gradient::gradients(pull, &saved, &result, (scale, sight))
+                let (saved, result) = (all.clone(), fused.clone());
+                fused.record_jointly(&all.iter().collect::<Vec<_>>(), move |pull| {
+                    attention_gradient::gradients(pull, &saved, &result, definition)
                 })
             }
-            false => {
-                let (sight, mask) = match position {
-                    Some(position) => sight.as_mask(&position, [tokens, keys], mask)?,
-                    None => (sight, mask),
-                };
-                let operands: Vec<_> = [query, key, value].into_iter().chain(mask).collect();
-                Definition { scale, sight, dropout: options.dropout }.attend(&operands)?
-            }
+            false => definition.attend(&all)?,
         };
         let shape = [&batch[..], &result.shape()[1..]].concat();
         let ndim = operands.iter().map(|it| it.ndim()).max().unwrap_or_default();
         result.reshaped(&shape[shape.len() - ndim..])
+    }
+
+    /// As a factor, with its heads still where the kernel wants them.
+    fn as_heads(&self) -> Result<Self> {
+        match self.ndim() == 4 && self.dtype() == DType::F32 && of_product(DType::F32) != DType::F32
+        {
+            true => self.transpose(1, 2)?.as_factor()?.transpose(1, 2),
+            false => self.as_factor(),
+        }
     }
 
     pub(super) fn dims4(&self) -> [usize; 4] {
@@ -224,51 +171,86 @@ impl Tensor {
         self.expand([batch, last].concat())?.reshaped(&[&[batch.iter().product()], last].concat())
     }
 
-    fn attend_fused(&self, key: &Self, value: &Self, scale: f32, sight: Sight) -> Result<Self> {
-        // The kernel orders tokens before heads, as the projections around it do.
-        const SWAP: [usize; 4] = [0, 2, 1, 3];
-        let as_quads = |heads: &Self| {
-            let (heads, layout) = (heads.permuted(&SWAP), &heads.0.view.layout);
-            let is_aligned =
-                layout.offset.is_multiple_of(4) && layout.strides[..3].iter().all(|it| it % 4 == 0);
-            if is_aligned && layout.strides[3] == 1 { Ok(heads) } else { heads.copy() }
-        };
-        let query = self.permuted(&SWAP);
-        let operands = [&query, &as_quads(key)?, &as_quads(value)?];
-        let arguments = [scale.to_bits(), sight.position as u32, sight.window as u32];
-        let precision = self.device().matmul_precision().of([self.dtype(), key.dtype()]);
-        let result = Self::compute(
-            "attention",
-            Op::Attention { skipped: 0, precision },
-            &operands,
-            &arguments,
-            query.shape(),
-            self.dtype(),
-        )?;
-        Ok(result.permuted(&SWAP))
+    /// All are [batch, heads, length, head size].
+    pub(super) fn has_attention_kernel(
+        &self,
+        key: &Self,
+        value: &Self,
+        options: &AttentionOptions,
+    ) -> bool {
+        let ([.., keys, size], target) = (key.dims4(), self.0.device.target());
+        let is_plain = (options.mask.is_none() && options.sinks.is_none())
+            && (options.dropout == 0.0 && options.soft_cap.is_none());
+        // The kernel takes all the keys of a head at once, and the definition can be split further.
+        (target.fusion && DType::F32.bytes(keys * size) <= target.max_whole_bytes)
+            && (key.numel() > 0 && (IS_NATIVE || is_plain))
+            && (key.dtype() == value.dtype() && key.dtype().blocks().is_none())
+            && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3])
     }
 
-    /// Rotary position embedding: turns each pair `(x[i], x[i + n])` of a last dimension of size
-    /// `2n` by an angle. `cos` and `sin` end in `n`, and broadcast over the other dimensions.
-    ///
-    /// Compute the tables on the host, since a GPU's sine is accurate only for small angles.
-    pub fn rope(&self, cos: &Self, sin: &Self) -> Result<Self> {
+    /// The seeds and the sinks for these queries.
+    pub(super) fn attention_extras(&self, options: &AttentionOptions) -> Result<Extras<Self>> {
+        let ([batch, heads, tokens, _], mut extras) = (self.dims4(), Extras::NONE);
         require!(
-            cos.shape() == sin.shape()
-                && self.ndim() > 0
-                && cos.shape().last().map(|half| 2 * half).as_ref() == self.shape().last(),
-            "rope",
-            "cos {:?} and sin {:?} must both end in half the last size of {:?}",
-            cos.shape(),
-            sin.shape(),
-            self.shape()
+            options.soft_cap.is_none_or(|it| it > 0.0 && it.is_finite()),
+            OP,
+            "a soft cap must be positive and finite"
         );
-        let halves = self.unflatten(-1, [2, cos.size(-1)?])?;
-        // It has the whole shape, and so is computed within the one kernel.
-        let is_second = Self::positions(halves.shape(), self.ndim() - 1, &self.0.device)?.eq(1)?;
-        let crossed = halves.flip(-2)?.mul(sin.unsqueeze(-2)?)?;
-        let turned =
-            halves.mul(cos.unsqueeze(-2)?)?.add(is_second.where_cond(&crossed, crossed.neg()?)?)?;
-        turned.flatten(-2, -1)
+        check_dropout(options.dropout)?;
+        if options.dropout > 0.0 {
+            extras.seeds =
+                Some(Self::random_bits("dropout", &[batch, heads, tokens, 2], self.device())?);
+        }
+        if let Some(sinks) = &options.sinks {
+            let fits = sinks.shape() == [heads] && sinks.dtype().is_float();
+            require!(fits, OP, "the sinks {sinks:?} must be a float for each of the {heads} heads");
+            extras.sinks = Some(sinks.widened()?.reshaped(&[1, heads, 1, 1])?);
+        }
+        Ok(extras)
+    }
+
+    /// The operands are as the definition takes them.
+    pub(super) fn attend_fused(
+        operands: &[Self],
+        definition: Definition,
+        page_len: usize,
+    ) -> Result<Self> {
+        // The kernel orders tokens before heads, as the projections around it do.
+        const SWAP: [usize; 4] = [0, 2, 1, 3];
+        let (query, keys) = (&operands[0], operands[1].shape()[2]);
+        let mut swapped = Vec::new();
+        for (position, operand) in operands.iter().enumerate() {
+            let layout = &operand.0.view.layout;
+            let is_in_quads = (layout.offset.is_multiple_of(4) && layout.strides[3] == 1)
+                && layout.strides[..3].iter().all(|it| it % 4 == 0);
+            swapped.push(match position {
+                1 | 2 if is_in_quads => operand.permuted(&SWAP),
+                1 | 2 => operand.permuted(&SWAP).copy()?,
+                _ => {
+                    let is_mask = position == 3 && definition.extras.mask.is_some();
+                    let shape =
+                        query.shape_with(3, if is_mask { keys } else { operand.shape()[3] });
+                    operand.with_layout(layout.broadcast(&shape).permute(&SWAP))
+                }
+            });
+        }
+        let Definition { scale, sight, extras, .. } = definition;
+        let [cap, threshold, gain] = definition.adjustments();
+        let form = AttentionForm {
+            skipped: 0,
+            precision: query.device().matmul_precision().of([query.dtype(), operands[1].dtype()]),
+            extras,
+            is_capped: definition.soft_cap.is_some(),
+            page_len,
+        };
+        let result = Self::compute(
+            "attention",
+            Op::Attention(Box::new(form)),
+            &swapped.iter().collect::<Vec<_>>(),
+            &[scale.to_bits(), sight.position as u32, sight.window as u32, cap, threshold, gain],
+            swapped[0].shape(),
+            query.dtype(),
+        )?;
+        Ok(result.permuted(&SWAP))
     }
 }

@@ -2,12 +2,14 @@
 //! forwards and backwards, so its memory is linear in the length.
 
 use super::{
-    Tensor,
+    AttentionOptions, Tensor,
     attention::Sight,
     blocks::{block_sizes, in_blocks},
-    random::Dropping,
 };
-use crate::{DType, Result};
+use crate::{
+    DType, Result,
+    ir::graph::{DROPOUT_FACTORS, Extras},
+};
 
 /// Fewer would make thin matrix products.
 const BLOCK_QUERIES: usize = 256;
@@ -19,11 +21,40 @@ pub(super) struct Definition {
     pub scale: f32,
     pub sight: Sight,
     pub dropout: f64,
+    pub soft_cap: Option<f32>,
+    pub extras: Extras<()>,
 }
 
 impl Definition {
-    /// The operands are the queries, keys and values as [batch, heads, length, size], and then any
-    /// mask, which broadcasts to [batch, heads, tokens, keys].
+    pub fn new(
+        options: &AttentionOptions,
+        head_size: usize,
+        sight: Sight,
+        extras: &Extras<Tensor>,
+    ) -> Self {
+        let scale = options.scale.unwrap_or(1.0 / (head_size as f32).sqrt());
+        Self {
+            scale,
+            sight,
+            dropout: options.dropout,
+            soft_cap: options.soft_cap,
+            extras: extras.kinds(),
+        }
+    }
+
+    /// What the weights that dropout keeps are multiplied by.
+    pub fn gain(self) -> f32 {
+        if self.dropout < 1.0 { (1.0 / (1.0 - self.dropout)) as f32 } else { 0.0 }
+    }
+
+    /// The arguments that a kernel reads as its [`Adjustments`](crate::ir::graph::Adjustments).
+    pub fn adjustments(self) -> [u32; 3] {
+        let threshold = (self.dropout * f64::from(1 << 24)) as u32;
+        [self.soft_cap.unwrap_or_default().to_bits(), threshold, self.gain().to_bits()]
+    }
+
+    /// The operands are the queries, keys and values as [batch, heads, length, size], and then the
+    /// extras, which broadcast to [batch, heads, tokens, any].
     pub fn attend(self, operands: &[Tensor]) -> Result<Tensor> {
         let (query, value) = (&operands[0], &operands[2]);
         let ([batch, heads, tokens, _], [_, key_heads, keys, size]) =
@@ -33,8 +64,7 @@ impl Definition {
         let mut block = block_sizes(&groups, block_tokens.saturating_mul(keys), BLOCK_SCORES);
         let is_whole = block[..] == groups && block_tokens == tokens;
         if is_whole || query.numel() == 0 || value.numel() == 0 {
-            let dropping = Dropping::draw(self.dropout, query.device())?;
-            return self.attend_at_once(operands, &dropping)?.to_dtype(query.dtype().computed());
+            return self.attend_at_once(operands)?.to_dtype(query.dtype().computed());
         }
         block.push(block_tokens);
 
@@ -53,13 +83,12 @@ impl Definition {
         let result = in_blocks(&aligned, &block, &|operands, corner| {
             let position = (self.sight.position + corner[3]).min(keys);
             let own = Self { sight: Sight { position, ..self.sight }, ..self };
-            let dropping = Dropping::draw(self.dropout, query.device())?;
-            Tensor::recomputed(operands, move |it| own.attend_block(it, &dropping))
+            Tensor::recomputed(operands, move |it| own.attend_block(it))
         })?;
         result.reshaped(&[batch, heads, tokens, size])?.to_dtype(query.dtype().computed())
     }
 
-    fn attend_block(self, aligned: &[Tensor], dropping: &Dropping) -> Result<Tensor> {
+    fn attend_block(self, aligned: &[Tensor]) -> Result<Tensor> {
         let (shape, keys) = (aligned[0].shape(), aligned[1].shape()[4]);
         // A causal block leaves out the keys that come after it.
         let seen = (self.sight.position + shape[3]).min(keys);
@@ -68,16 +97,18 @@ impl Definition {
             let it =
                 it.reshaped(&[sizes[0], sizes[1] * sizes[2], sizes[3] * sizes[4], sizes[5]])?;
             let axis = if at == 3 { 3 } else { 2 };
-            let has_later_keys = at > 0 && it.shape()[axis] > seen;
+            let has_later_keys = (1..3 + usize::from(self.extras.mask.is_some())).contains(&at)
+                && it.shape()[axis] > seen;
             Ok(if has_later_keys { it.sliced(axis, 0, seen, 1) } else { it })
         };
         let operands = aligned.iter().enumerate().map(plain).collect::<Result<Vec<_>>>()?;
-        let result = self.attend_at_once(&operands, dropping)?;
+        let result = self.attend_at_once(&operands)?;
         result.reshaped(&[&shape[..4], &result.shape()[3..]].concat())
     }
 
-    fn attend_at_once(self, operands: &[Tensor], dropping: &Dropping) -> Result<Tensor> {
-        let ([query, key, value], mask) = ([0, 1, 2].map(|at| &operands[at]), operands.get(3));
+    fn attend_at_once(self, operands: &[Tensor]) -> Result<Tensor> {
+        let [query, key, value] = [0, 1, 2].map(|at| &operands[at]);
+        let Extras { mask, seeds, sinks, .. } = self.extras.filled(&operands[3..]);
         let ([batch, heads, tokens, size], [_, key_heads, keys, _]) = (query.dims4(), key.dims4());
         let Sight { position, window } = self.sight;
         // The queries that share a key head are rows of one product.
@@ -87,6 +118,9 @@ impl Definition {
             .matmul(&key.transpose(-2, -1)?)?
             .mul(self.scale)?
             .reshaped(&[batch, heads, tokens, keys])?;
+        if let Some(cap) = self.soft_cap {
+            scores = scores.div(cap)?.tanh()?.mul(cap)?;
+        }
         if position + 1 < keys || window < keys {
             let [token, key] =
                 [2, 3].map(|axis| Tensor::positions(scores.shape(), axis, query.device()));
@@ -94,20 +128,38 @@ impl Definition {
             let is_seen = age.ge(0)?.logical_and(&age.lt(window as i64)?)?;
             scores = is_seen.where_cond(scores, f32::NEG_INFINITY)?;
         }
-        let weights = match mask.filter(|_| keys > 0) {
-            None => scores.softmax(-1)?,
-            Some(mask) => {
-                let scores = if mask.dtype() == DType::Bool {
-                    mask.where_cond(scores, f32::NEG_INFINITY)?
-                } else {
-                    scores.add(mask)?
-                };
-                let highest = scores.detach().amax(-1, true)?;
-                let is_blind = highest.isinf()?.logical_and(&highest.lt(0)?)?;
-                is_blind.where_cond(0, is_blind.where_cond(0, scores)?.softmax(-1)?)?
-            }
-        };
-        let weights = dropping.apply(&weights)?.reshaped(&[batch, key_heads, rows, keys])?;
+        let mut is_blind = None;
+        if let Some(mask) = mask.filter(|_| keys > 0) {
+            scores = match mask.dtype() {
+                DType::Bool => mask.where_cond(scores, f32::NEG_INFINITY)?,
+                _ => scores.add(mask)?,
+            };
+            let highest = scores.detach().amax(-1, true)?;
+            let is_blind = is_blind.insert(highest.isinf()?.logical_and(&highest.lt(0)?)?);
+            scores = is_blind.where_cond(0, scores)?;
+        }
+        let mut weights = scores.softmax(-1)?;
+        if let Some(sinks) = sinks {
+            weights = weights.mul(scores.logsumexp(-1, true)?.sub(sinks)?.sigmoid()?)?;
+        }
+        if let Some(is_blind) = is_blind {
+            weights = is_blind.where_cond(0, weights)?;
+        }
+        if let Some(seeds) = seeds {
+            let is_dropped = draws(seeds, weights.shape())?.lt(self.adjustments()[1])?;
+            weights = is_dropped.where_cond(0, weights.mul(self.gain())?)?;
+        }
+        let weights = weights.reshaped(&[batch, key_heads, rows, keys])?;
         weights.matmul(value)?.reshaped(&[batch, heads, tokens, value.shape()[3]])
     }
+}
+
+/// 24 bits for each score, as the kernels draw them.
+fn draws(seeds: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let mut bits = Tensor::positions(shape, 3, seeds.device())?.to_dtype(DType::U32)?;
+    for (round, shift) in [16, 15].into_iter().enumerate() {
+        bits = bits.add(seeds.sliced(3, round, 1, 1))?.mul(DROPOUT_FACTORS[round])?;
+        bits = bits.bitwise_xor(bits.bitwise_right_shift(shift)?)?;
+    }
+    bits.mul(DROPOUT_FACTORS[2])?.bitwise_right_shift(8)
 }

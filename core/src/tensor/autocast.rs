@@ -1,15 +1,23 @@
 //! Mixed precision: products in 16 bits, from weights that stay f32.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
-use super::Tensor;
-use crate::{DType, Result, base::require};
+use super::{Tensor, WeakTensor};
+use crate::{
+    DType, Result,
+    base::{IS_NATIVE, require},
+};
+
+/// A layer's input is cast again after at most so many other casts: those of a few weights, and of an adapter's.
+const REMEMBERED_CASTS: usize = 8;
 
 thread_local! {
     static NARROW: Cell<Option<DType>> = const { Cell::new(None) };
+    /// The latest casts, each after the id of the node that it is all of. Layers with one input then save one copy of it.
+    static CASTS: RefCell<Vec<(u64, WeakTensor)>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Runs `work` so that on this thread matrix products and convolutions take their f32 operands as
+/// Runs `work` so that on this thread matrix products, convolutions and attention take their f32 operands as
 /// `dtype`, which is f16 or bf16, and give that. Losses and softmax give f32. With f32 it is off.
 ///
 /// The casts are recorded, so parameters and their gradients stay f32. Call `backward` outside, and
@@ -19,6 +27,7 @@ pub fn autocast<T>(dtype: DType, work: impl FnOnce() -> Result<T>) -> Result<T> 
     impl Drop for Restore {
         fn drop(&mut self) {
             NARROW.set(self.0);
+            CASTS.take();
         }
     }
     let is_known = matches!(dtype, DType::F16 | DType::BF16 | DType::F32);
@@ -35,11 +44,22 @@ pub(crate) fn of_product(dtype: DType) -> DType {
 impl Tensor {
     /// As the operand of a product.
     pub(super) fn as_factor(&self) -> Result<Self> {
-        self.to_dtype(if self.dtype() == DType::F32 {
-            of_product(DType::F32)
-        } else {
-            self.dtype()
-        })
+        let dtype = if self.dtype() == DType::F32 { of_product(DType::F32) } else { self.dtype() };
+        if !IS_NATIVE || dtype == self.dtype() || !self.0.view.layout.covers(self.node().len) {
+            return self.to_dtype(dtype);
+        }
+        let source = self.node().id;
+        let known = CASTS.with_borrow(|all| {
+            all.iter().filter(|it| it.0 == source).find_map(|it| it.1.upgrade())
+        });
+        let cast = known
+            .filter(|it| it.dtype() == dtype)
+            .map_or_else(|| self.detach().to_dtype(dtype), Ok)?;
+        CASTS.with_borrow_mut(|all| {
+            all.insert(0, (source, cast.downgrade()));
+            all.truncate(REMEMBERED_CASTS);
+        });
+        Ok(cast.reshaped(self.shape())?.record_stateless(&[self], |grad, _| grad.widened()))
     }
 
     /// As the operand of an op that needs the range of f32.

@@ -24,7 +24,7 @@ fn all_but_channels(x: &Tensor) -> Vec<usize> {
 
 /// The mean and the biased variance.
 fn moments(x: &Tensor, count: f64) -> Result<[Tensor; 2]> {
-    let (mean, deviations) = x.centred(&all_but_channels(x))?;
+    let (mean, deviations) = x.widened()?.centred(&all_but_channels(x))?;
     Ok([mean, channel_sum(&deviations.square()?)?.div(count)?])
 }
 
@@ -87,7 +87,7 @@ impl Tensor {
             self.shape()
         );
         let operands =
-            [self.widened()?, self.per_channel(OP, weight, 1)?, self.per_channel(OP, bias, 0)?];
+            [self.clone(), self.per_channel(OP, weight, 1)?, self.per_channel(OP, bias, 0)?];
         let saved = moments(&operands[0].detach(), count)?;
         let stats = RunningStats {
             mean: saved[0].flatten(0, -1)?,
@@ -102,7 +102,7 @@ impl Tensor {
                         normalized([&it[0], &it[1], &it[2]], &moments(&it[0], count)?, eps)
                     });
                 }
-                // Each use of the deviations computes them afresh, so that they are never stored.
+                // Each use of the deviations computes them afresh, so that only the input is stored, in its own dtype.
                 let ([x, weight, _], [mean, var], grad) = (&inputs, &saved, pull.grad);
                 let scale = var.add(eps)?.rsqrt()?;
                 let of_bias = channel_sum(grad)?;

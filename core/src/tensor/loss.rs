@@ -3,7 +3,7 @@
 use super::{Tensor, promote::Yields};
 use crate::{
     DType, Result,
-    base::{Site, require},
+    base::{IS_NATIVE, Site, require},
 };
 
 /// What becomes of the elements' losses.
@@ -163,14 +163,14 @@ impl Tensor {
     #[track_caller]
     pub fn cross_entropy_with(&self, target: &Self, options: &ClassOptions) -> Result<Self> {
         let _site = Site::enter("cross_entropy");
-        self.class_loss("cross_entropy", target, options, |logits| logits.log_softmax(1))
+        self.class_loss("cross_entropy", target, options, true)
     }
 
     /// [`cross_entropy_with`](Self::cross_entropy_with) for log-probabilities in place of logits.
     #[track_caller]
     pub fn nll_loss(&self, target: &Self, options: &ClassOptions) -> Result<Self> {
         let _site = Site::enter("nll_loss");
-        self.class_loss("nll_loss", target, options, |it| Ok(it.clone()))
+        self.class_loss("nll_loss", target, options, false)
     }
 
     fn class_loss(
@@ -178,7 +178,7 @@ impl Tensor {
         op: &'static str,
         target: &Self,
         options: &ClassOptions,
-        to_logs: fn(&Self) -> Result<Self>,
+        are_logits: bool,
     ) -> Result<Self> {
         let is_soft = target.dtype().is_float();
         let mut wanted = self.shape().to_vec();
@@ -202,12 +202,13 @@ impl Tensor {
         if self.ndim() == 1 {
             return self
                 .unsqueeze(0)?
-                .class_loss(op, &target.unsqueeze(0)?, options, to_logs)?
+                .class_loss(op, &target.unsqueeze(0)?, options, are_logits)?
                 .reshaped(&[]);
         }
 
         self.as_wide_operand()?.in_f32(op, |input| {
-            let (logs, classes) = (to_logs(&input)?, input.shape()[1]);
+            let (logs, classes) =
+                (if are_logits { input.log_softmax(1)? } else { input.clone() }, input.shape()[1]);
             let (weights, even_share) =
                 (logs.per_channel(op, options.weight.as_ref(), 1)?, smoothing / classes as f64);
             if is_soft {
@@ -224,7 +225,11 @@ impl Tensor {
                 Some(_) => weights.broadcast(logs.shape()).pick(1, &class)?.squeeze(1)?,
                 None => Self::ones((), DType::F32, &self.0.device)?,
             };
-            let mut gains = logs.pick(1, &class)?.squeeze(1)?.mul(&own_weight)?;
+            let picked = match IS_NATIVE && are_logits && smoothing == 0.0 && self.numel() > 0 {
+                true => self.log_softmax_at(&class)?,
+                false => logs.pick(1, &class)?,
+            };
+            let mut gains = picked.squeeze(1)?.mul(&own_weight)?;
             if smoothing > 0.0 {
                 gains = gains
                     .mul(1.0 - smoothing)?

@@ -5,6 +5,7 @@ mod arithmetic;
 mod attention;
 mod attention_blocks;
 mod attention_gradient;
+mod attention_options;
 pub(crate) mod autocast;
 pub mod autograd;
 mod batch_norm;
@@ -34,6 +35,7 @@ mod norm;
 mod operators;
 mod order;
 mod pad;
+mod pages;
 mod pool;
 mod promote;
 #[cfg(feature = "quantised")]
@@ -42,11 +44,13 @@ mod random;
 mod read;
 mod rearrange;
 mod reduce;
+mod rope;
 mod scan;
 mod scatter;
 #[cfg_attr(not(feature = "compile"), path = "no_scope.rs")]
 pub(crate) mod scope;
 mod slicing;
+mod sorts;
 mod statistics;
 pub(crate) mod tape;
 mod variable_size;
@@ -58,7 +62,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub use attention::AttentionOptions;
+pub use attention_options::AttentionOptions;
 pub use autocast::autocast;
 pub use batch_norm::RunningStats;
 #[cfg(feature = "gpu")]

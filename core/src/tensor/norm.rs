@@ -1,9 +1,9 @@
 //! Normalisation over the last dimensions.
 
-use super::{Ints, Tensor, dims::shape_from, promote::promote};
+use super::{Ints, Tensor, dims::shape_from, promote::promote, tape::is_recording};
 use crate::{
     DType, Result,
-    base::require,
+    base::{IS_NATIVE, require},
     ir::graph::{Op, Scaling},
 };
 
@@ -57,10 +57,8 @@ impl Tensor {
             );
             dtype = promote(dtype, parameter.dtype());
         }
-        let mut result = self.standardize(op, last.iter().product(), centered, eps)?;
-        if let Some(weight) = weight {
-            result = result.mul(weight)?;
-        }
+        let len = last.iter().product();
+        let mut result = self.standardized_times(op, len, centered, eps, weight)?;
         if let Some(bias) = bias {
             result = result.add(bias)?;
         }
@@ -85,8 +83,7 @@ impl Tensor {
         );
         self.in_f32(OP, |x| {
             let len = x.shape()[1..].iter().product::<usize>() / num_groups;
-            x.standardize(OP, len, true, eps)?
-                .mul(x.per_channel(OP, weight, 1)?)?
+            self.standardized_times(OP, len, true, eps, Some(&x.per_channel(OP, weight, 1)?))?
                 .add(x.per_channel(OP, bias, 0)?)
         })
     }
@@ -111,6 +108,28 @@ impl Tensor {
         values.to_dtype(DType::F32)?.along(1, self.ndim())
     }
 
+    /// The weight's gradient normalises once more, so that only this tensor is saved, in its own dtype.
+    fn standardized_times(
+        &self,
+        op: &'static str,
+        len: usize,
+        centered: bool,
+        eps: f32,
+        weight: Option<&Self>,
+    ) -> Result<Self> {
+        let plain = self.standardize(op, len, centered, eps)?;
+        let Some(weight) = weight else { return Ok(plain) };
+        let saved = [self.clone(), weight.clone()];
+        Ok(plain.detach().mul(weight.detach())?.record(&[&plain, weight], move |grad, operand| {
+            match operand {
+                0 => grad.mul(&saved[1]),
+                _ => grad
+                    .mul(saved[0].standardize(op, len, centered, eps)?)?
+                    .summed_to(saved[1].shape()),
+            }
+        }))
+    }
+
     /// Normalises each run of `len` elements, into f32.
     fn standardize(&self, op: &'static str, len: usize, centered: bool, eps: f32) -> Result<Self> {
         if self.numel() == 0 {
@@ -130,14 +149,26 @@ impl Tensor {
         let scaling = if centered { Scaling::Standard } else { Scaling::RootMeanSquare };
         let norm = Op::Norm { len, scaling };
         let result = Self::compute(op, norm, &[self], &[eps.to_bits()], self.shape(), DType::F32)?;
-        let (input, saved) = (self.clone(), result.clone());
-        Ok(result.record_jointly(&[self], move |pull| {
-            let (grad, result) = (pull.grad.reshaped(&rows)?, pull.result(&saved).reshaped(&rows)?);
+        let input = self.clone();
+        Ok(result.record(&[self], move |grad, _| {
+            if IS_NATIVE && !is_recording() {
+                return Self::compute(
+                    op,
+                    Op::Norm { len, scaling },
+                    &[grad, &input],
+                    &[eps.to_bits()],
+                    input.shape(),
+                    DType::F32,
+                );
+            }
+            let (grad, (scale, deviations)) =
+                (grad.reshaped(&rows)?, deviations_and_scale(&input)?);
+            let result = deviations.mul(&scale)?;
             let mut kept = grad.sub(result.mul(grad.mul(&result)?.mean(1, true)?)?)?;
             if centered {
                 kept = kept.sub(grad.mean(1, true)?)?;
             }
-            pull.each(|_| kept.mul(deviations_and_scale(&input)?.0)?.reshaped(input.shape()))
+            kept.mul(scale)?.reshaped(input.shape())
         }))
     }
 }

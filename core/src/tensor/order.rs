@@ -4,10 +4,7 @@ use super::{Tensor, promote::promote};
 use crate::{
     DType, Result,
     base::require,
-    ir::{
-        graph::Routine,
-        items::{Search, Sort},
-    },
+    ir::{graph::Routine, items::Search},
 };
 
 impl Tensor {
@@ -20,26 +17,17 @@ impl Tensor {
             let high = x.bitwise_right_shift(32)?.to_dtype(DType::I32)?.pick(axis, &by_low)?;
             return by_low.pick(axis, &high.argsort(dim, descending)?)?.reshaped(self.shape());
         }
-        let keys = x.detach().transpose(axis as isize, -1)?.widened()?.contiguous()?;
-        let (shape, len) = (keys.shape(), x.shape()[axis]);
-        let sort = |run, operands: &[&Self]| {
-            let kernel = Sort { len, run, descending }.into();
-            Self::routine(
-                "sort",
-                Routine::Items { kernel, sharing: 1 },
-                operands,
-                shape,
-                DType::I32,
-            )
-        };
-        let order = if self.0.device.target().has_strong_threads {
-            sort(len, &[&keys])?
-        } else {
-            let mut runs = (0..).map(|pass| 1usize << pass).take_while(|&run| run < len);
-            let unsorted = Self::positions(shape, shape.len() - 1, &self.0.device)?;
-            runs.try_fold(unsorted, |order, run| sort(run, &[&keys, &order]))?
-        };
-        order.transpose(axis as isize, -1)?.reshaped(self.shape())
+        x.along_rows(axis, |rows| rows.order_of_rows(descending, u32::MAX))?.reshaped(self.shape())
+    }
+
+    /// Has `work` see an axis as the last one of dense 32-bit elements.
+    pub(super) fn along_rows(
+        &self,
+        axis: usize,
+        work: impl FnOnce(&Self) -> Result<Self>,
+    ) -> Result<Self> {
+        work(&self.detach().transpose(axis as isize, -1)?.widened()?.contiguous()?)?
+            .transpose(axis as isize, -1)
     }
 
     /// The elements in order along a dimension, and where they were.
@@ -61,7 +49,10 @@ impl Tensor {
         if self.ndim() == 0 {
             return self.sort(dim, largest);
         }
-        let order = x.argsort(dim, largest)?.sliced(axis, 0, k, 1);
+        let order = match self.dtype() {
+            DType::I64 => x.argsort(dim, largest)?.sliced(axis, 0, k, 1),
+            _ => x.along_rows(axis, |rows| rows.first_of_rows(k, largest))?,
+        };
         Ok((x.pick(axis, &order)?, order))
     }
 

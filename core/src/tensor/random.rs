@@ -15,26 +15,13 @@ use crate::{
 /// The step between neighbouring uniform numbers.
 const UNIT: f64 = 1.0 / (1 << 24) as f64;
 
-/// One draw of dropout. It drops the same places each time that it is applied.
-#[derive(Clone)]
-pub(super) struct Dropping(Option<(f64, [Tensor; 2])>);
-
-impl Dropping {
-    pub fn draw(p: f64, device: &Device) -> Result<Self> {
-        require!(
-            (0.0..=1.0).contains(&p),
-            "dropout",
-            "the probability is {p}, and must be from 0 to 1"
-        );
-        Ok(Self((p > 0.0).then(|| (p, Tensor::random_key(device)))))
-    }
-
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let Some((p, ref key)) = self.0 else { return Ok(x.clone()) };
-        let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
-        let shares = Tensor::bits_of_key("dropout", x.shape(), key)?.as_share()?;
-        shares.lt(p)?.where_cond(0, x.mul(scale)?)
-    }
+pub(super) fn check_dropout(p: f64) -> Result<()> {
+    require!(
+        (0.0..=1.0).contains(&p),
+        "dropout",
+        "the probability is {p}, and must be from 0 to 1"
+    );
+    Ok(())
 }
 
 impl Tensor {
@@ -47,11 +34,8 @@ impl Tensor {
         })
     }
 
-    fn random_bits(op: &'static str, shape: &dyn Ints, device: &Device) -> Result<Self> {
-        Self::bits_of_key(op, &shape_from(op, shape)?, &Self::random_key(device))
-    }
-
-    fn bits_of_key(op: &'static str, shape: &[usize], [low, high]: &[Self; 2]) -> Result<Self> {
+    pub(super) fn random_bits(op: &'static str, shape: &dyn Ints, device: &Device) -> Result<Self> {
+        let (shape, [low, high]) = (&shape_from(op, shape)?, &Self::random_key(device));
         let counters = Self::arange(shape.iter().product(), low.device())?;
         let counters = counters.reshaped(shape)?.to_dtype(DType::U32)?;
         Self::map(op, Function::Threefry, Yields::Same, &[counters.into(), low.into(), high.into()])
@@ -105,7 +89,13 @@ impl Tensor {
     /// Zeroes each element with probability `p`, and scales the others by `1 / (1 - p)`.
     pub fn dropout(&self, p: f64) -> Result<Self> {
         self.require_float("dropout")?;
-        Dropping::draw(p, &self.0.device)?.apply(self)
+        check_dropout(p)?;
+        if p == 0.0 {
+            return Ok(self.clone());
+        }
+        let scale = if p < 1.0 { 1.0 / (1.0 - p) } else { 0.0 };
+        let shares = Self::random_bits("dropout", &self.shape(), self.device())?.as_share()?;
+        shares.lt(p)?.where_cond(0, self.mul(scale)?)
     }
 
     /// Draws positions of the last dimension, in proportion to these weights. It is async because

@@ -3,7 +3,8 @@
 use super::{Tensor, promote::Yields};
 use crate::{
     Result,
-    ir::graph::{Fold, Routine},
+    base::IS_NATIVE,
+    ir::graph::{Fold, Routine, SCAN_BY_THREADS},
 };
 
 impl Tensor {
@@ -47,7 +48,13 @@ impl Tensor {
     /// has this shape and is sorted along the axis.
     pub(super) fn scan(&self, fold: Fold, axis: usize, keys: Option<&Self>) -> Result<Self> {
         let (len, inner) = (self.shape()[axis], self.shape()[axis + 1..].iter().product());
-        let part_size = if self.0.device.target().has_strong_threads { 1024 } else { 32 };
+        let target = self.0.device.target();
+        let part_size =
+            match IS_NATIVE && target.has_fast_workgroups && inner == 1 && len > SCAN_BY_THREADS {
+                true => 2048,
+                false if target.has_strong_threads => 1024,
+                false => SCAN_BY_THREADS,
+            };
         let operands: Vec<_> = [self].into_iter().chain(keys).collect();
         let routine = Routine::Scan { fold, len, inner, part_size };
         let within =
@@ -61,14 +68,14 @@ impl Tensor {
             |all: &Self| all.sliced(axis, part_size - 1, (len - 1) / part_size, part_size as isize);
         let end_keys = keys.map(ends);
         let totals = ends(&within).scan(fold, axis, end_keys.as_ref())?;
-        let part =
-            Self::positions(self.shape(), axis, &self.0.device)?.div_trunc(part_size as i64)?;
-        let before = part.sub(1)?.relu()?;
-        let mut continues = part.gt(0)?;
+        // Each use has positions of its own, so that they are never stored.
+        let positions = || Self::positions(self.shape(), axis, &self.0.device);
+        let before = || positions()?.div_trunc(part_size as i64)?.sub(1)?.relu();
+        let mut continues = positions()?.ge(part_size as i64)?;
         if let Some((keys, end_keys)) = keys.zip(end_keys) {
-            continues = continues.logical_and(&end_keys.pick(axis, &before)?.eq(keys)?)?;
+            continues = continues.logical_and(&end_keys.pick(axis, &before()?)?.eq(keys)?)?;
         }
-        let carried = [totals.pick(axis, &before)?.into(), (&within).into()];
+        let carried = [totals.pick(axis, &before()?)?.into(), (&within).into()];
         continues.where_cond(Self::map("scan", fold.function(), Yields::Same, &carried)?, &within)
     }
 }

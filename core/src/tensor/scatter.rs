@@ -55,7 +55,10 @@ impl Bins {
             0 => (places.lt(0)?, None),
             1 => (places.eq(&index)?, None),
             _ => {
-                let (keys, order) = index.sort(dim, false)?;
+                let order = index.along_rows(axis, |rows| {
+                    rows.order_of_rows(false, size.saturating_sub(1) as u32)
+                })?;
+                let keys = index.pick(axis, &order)?;
                 let ends =
                     keys.transpose(dim, -1)?.searchsorted(&places.transpose(dim, -1)?, true)?;
                 let last = ends.transpose(dim, -1)?.sub(1)?.relu()?;

@@ -1,15 +1,19 @@
 // What the attention kernels share. A head is HEAD_QUADS vectors of four.
 //
 // Queries and results are ordered [batch, token, head]. The keys may be cut into parts: then each
-// part gets its own result, followed by the log of its softmax's denominator.
+// part gets its own result, followed by its highest score and the total of its weights.
+//
+// attention_extras.wgsl and attention_pages.wgsl describe the hooks for masks and for pages.
 //
 // Needs the part `powers`.
 
 const HEAD_SIZE = HEAD_QUADS * 4u;
 
+var<private> first_position: u32;
+
 // The keys of one part that a token sees, as (first, end). It may be empty.
 fn visible_keys(token: u32, part: u32) -> vec2<u32> {
-    let end = min(params.position + token + 1u, params.keys);
+    let end = min(first_position + token + 1u, params.keys);
     let first = end - min(end, params.window);
     return vec2(max(first, part * params.part_size), min(end, (part + 1u) * params.part_size));
 }
@@ -21,8 +25,9 @@ fn query_index(key_head: u32, sharer: u32) -> u32 {
     return (token * params.key_heads + key_head % params.key_heads) * params.heads_per_key + sharer % params.heads_per_key;
 }
 
-// The keys that any of `count` sharers from `first` on sees.
-fn keys_of_tile(first: u32, count: u32, part: u32) -> vec2<u32> {
+// A workgroup starts with this. It gives the keys that any of `count` sharers from `first` on sees.
+fn enter_tile(key_head: u32, first: u32, count: u32, part: u32) -> vec2<u32> {
+    first_position = params.position + enter_sequence(query_index(key_head, 0u));
     let last = min(first + count, params.tokens * params.heads_per_key) - 1u;
     return vec2(visible_keys(first / params.heads_per_key, part).x, visible_keys(last / params.heads_per_key, part).y);
 }
@@ -33,16 +38,16 @@ fn scaled_query(query: u32, quad: u32) -> vec4<f32> {
 }
 
 fn result_start(query: u32, part: u32) -> u32 {
-    return (query * params.parts + part) * (HEAD_SIZE + IN_PARTS);
+    return (query * params.parts + part) * (HEAD_SIZE + 2u * IN_PARTS);
 }
 
-// `total` is at least 1 if any key was seen, and otherwise the sum is 0 too.
-fn store_weighted_mean(at: u32, sum: vec4<f32>, total: f32) {
-    store_quad(at, 4u, sum / max(total, 1.0));
+// `ending` is from `finished`. Its total is at least 1 if any key was seen, and otherwise the sum is 0 too.
+fn store_weighted_mean(at: u32, sum: vec4<f32>, ending: vec3<f32>) {
+    store_quad(at, 4u, sum * ending.z / max(ending.y, 1.0));
 }
 
-fn store_log_total(start: u32, highest: f32, total: f32) {
+fn store_notes(start: u32, ending: vec3<f32>) {
     if IN_PARTS == 1u {
-        store_quad(start + HEAD_SIZE, 1u, vec4(highest + log(max(total, 1.0))));
+        store_quad(start + HEAD_SIZE, 2u, ending.xyxy);
     }
 }

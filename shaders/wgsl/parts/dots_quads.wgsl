@@ -2,8 +2,12 @@
 
 const STEP = 4u;
 
-alias Left = vec4<f32>;
+alias Left = array<vec4<f32>, ROWS>;
 
-fn load_left(base: u32, row: u32, k: u32) -> Left {
-    return lhs_quad(base, row, k);
+fn load_left(place: Place, k: u32) -> Left {
+    var left = Left();
+    for (var row = 0u; row < ROWS; row++) { // unrolled
+        left[row] = left_quad(place, row, k);
+    }
+    return left;
 }

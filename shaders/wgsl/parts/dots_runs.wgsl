@@ -9,10 +9,10 @@ struct Left {
     sums: vec2<f32>,
 }
 
-fn load_left(base: u32, row: u32, k: u32) -> Left {
+fn load_left(place: Place, k: u32) -> Left {
     var left = Left();
     for (var quad = 0u; quad < 8u; quad++) { // unrolled
-        left.quads[quad] = lhs_quad(base, row, k + quad * 4u);
+        left.quads[quad] = left_quad(place, 0u, k + quad * 4u);
         left.sums[quad / 4u] += dot(left.quads[quad], vec4(1.0));
     }
     return left;

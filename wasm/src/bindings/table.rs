@@ -292,12 +292,14 @@ ops! {
     scaled_dot_product_attention(
         query: &Tensor, key: &Tensor, value: &Tensor;
         attn_mask: Option<&Tensor>, dropout_p: f64 = 0, is_causal: bool = false,
-        position: usize = 0, causal_at: Option<&Tensor>, window: Option<usize>, scale: Option<f32>
+        position: usize = 0, causal_at: Option<&Tensor>, window: Option<usize>, scale: Option<f32>,
+        soft_cap: Option<f32>, sinks: Option<&Tensor>
     ) -> Tensor = {
         let options = if is_causal { AttentionOptions::causal_from(position) } else { Default::default() };
         let options = causal_at.map_or(options, AttentionOptions::causal_at);
         let options = attn_mask.into_iter().fold(options, AttentionOptions::mask);
         let options = scale.into_iter().fold(options, AttentionOptions::scale);
+        let options = sinks.into_iter().fold(options.soft_cap(soft_cap), AttentionOptions::sinks);
         query.scaled_dot_product_attention(key, value, &options.window(window).dropout(dropout_p))
     };
     /// Rotary position embedding, which pairs the two halves of the last dimension.

@@ -65,6 +65,17 @@ pub fn c_compiler(linux: Linux) -> Result<&'static str> {
     Ok(if linux == POWER { "powerpc64le-linux-gnu-" } else { "" })
 }
 
+/// Cargo's settings for 64-bit ARM.
+pub fn arm_linker_and_emulator() -> Result<[(&'static str, &'static str); 2]> {
+    if on_path("aarch64-linux-gnu-gcc").and(on_path("qemu-aarch64")).is_none() {
+        apt("gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user")?;
+    }
+    Ok([
+        ("linker", "aarch64-linux-gnu-gcc"),
+        ("runner", "qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu"),
+    ])
+}
+
 /// The flags that have that compiler take an old glibc before its own.
 pub fn old_glibc(linux: Linux) -> Result<Vec<String>> {
     let (package, folder) = linux.old_sysroot;

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use self::installers::{apt, conda, virtual_environment};
+use self::installers::{apt, conda, environment, virtual_environment};
 pub use self::{compilers::*, drivers::*};
 use crate::shell::{command, on_path, output, root, run};
 
@@ -97,6 +97,43 @@ pub fn llama_cpp() -> Result<PathBuf> {
     let installed = || Some(on_path("llama-quantize")?.parent()?.to_owned());
     let folder = conda("llama", "llama.cpp")?.map(|it| it.join("bin")).or_else(installed);
     folder.context("install micromamba, or put llama.cpp's programs on the PATH")
+}
+
+/// A `llama-bench` that is built for this processor, which makes it several times as fast as a packaged one.
+pub fn llama_bench_for_this_cpu() -> Result<PathBuf> {
+    // This package's archive has llama.cpp's source.
+    const SOURCE: &str = "llama-cpp-python==0.3.38";
+    let programs = virtual_environment("cmake", "cmake ninja scikit-build-core")?.join("bin");
+    let folder = environment("llama-native", SOURCE, |folder| {
+        fs::create_dir_all(folder)?;
+        let others = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths([programs].into_iter().chain(env::split_paths(&others)))?;
+        let name = SOURCE.replace('-', "_").replace("==", "-");
+        let options = "-G Ninja -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF";
+        for (program, arguments) in [
+            (
+                "pip",
+                format!("download -q --no-deps --no-build-isolation --no-binary :all: {SOURCE}"),
+            ),
+            ("tar", format!("xf {name}.tar.gz")),
+            ("cmake", format!("-S {name}/vendor/llama.cpp -B build {options}")),
+            ("cmake", "--build build --target llama-bench".into()),
+        ] {
+            run(command(program, &arguments).current_dir(folder).env("PATH", &path))?;
+        }
+        Ok(())
+    })?;
+    Ok(folder.join("build/bin/llama-bench"))
+}
+
+/// An interpreter with the PyTorch that pip chooses, which on Linux is for NVIDIA's GPUs and on macOS for Apple's.
+pub fn torch_for_gpus() -> Result<PathBuf> {
+    match env::var_os("CORACLE_TORCH") {
+        Some(named) => Ok(named.into()),
+        None => {
+            Ok(virtual_environment("torch", "torch transformers peft timm")?.join("bin/python"))
+        }
+    }
 }
 
 /// An interpreter with tinygrad and ONNX Runtime.

@@ -24,7 +24,7 @@ impl Decoded {
 }
 
 #[inline(always)]
-fn bytes<const N: usize>(block: &[u8], at: usize) -> &[u8; N] {
+pub(crate) fn bytes<const N: usize>(block: &[u8], at: usize) -> &[u8; N] {
     block[at..].first_chunk().expect("it lies in the block")
 }
 
@@ -50,6 +50,14 @@ fn nibbles(packed: &[u8; 16], fifth_bits: u32) -> [u8; RUN] {
     from_fn(|at| codes[at] | fifths[at])
 }
 
+/// The code of a run's scale (0) or offset (1) in a block of Q4_K or Q5_K.
+#[inline(always)]
+fn six_bits(block: &[u8], run: usize, which: usize) -> f32 {
+    let own = block[4 + 4 * which + run % 4];
+    let late = (block[12 + run % 4] >> (4 * which) & 15) | (own >> 6) << 4;
+    f32::from(if run < 4 { own & 63 } else { late })
+}
+
 impl BlockFormat {
     pub(crate) fn halves() -> &'static Halves {
         static ALL: LazyLock<Vec<f32>> =
@@ -57,47 +65,55 @@ impl BlockFormat {
         ALL.first_chunk().expect("it has every value")
     }
 
+    /// The scales and the offsets of run number `run` of one block.
+    #[inline(always)]
+    pub(crate) fn scaling(self, block: &[u8], run: usize, halves: &Halves) -> [[f32; 2]; 2] {
+        let float = |at| halves[usize::from(u16::from_le_bytes(*bytes(block, at)))];
+        let (scale, offset) = match self {
+            Self::Q8_0 => (float(0), -128.0 * float(0)),
+            Self::Q4_0 => (float(0), -8.0 * float(0)),
+            Self::Q5_0 => (float(0), -16.0 * float(0)),
+            Self::Q4_1 | Self::Q5_1 => (float(0), float(2)),
+            Self::Q4K | Self::Q5K => {
+                (float(0) * six_bits(block, run, 0), -(float(2) * six_bits(block, run, 1)))
+            }
+            Self::Q6K => {
+                let scale =
+                    |half: usize| float(208) * f32::from(block[192 + 2 * run + half].cast_signed());
+                return [[scale(0), scale(1)], [-32.0 * scale(0), -32.0 * scale(1)]];
+            }
+        };
+        [[scale; 2], [offset; 2]]
+    }
+
     /// Run number `run` of one block.
     #[inline(always)]
     pub(crate) fn decode(self, block: &[u8], run: usize, halves: &Halves) -> Decoded {
-        let float = |at| halves[usize::from(u16::from_le_bytes(*bytes(block, at)))];
         let word = |at| u32::from_le_bytes(*bytes(block, at));
-        let (codes, scale, offset) = match self {
-            Self::Q8_0 => (bytes(block, 2).map(|it| it ^ 0x80), float(0), -128.0 * float(0)),
-            Self::Q4_0 => (nibbles(bytes(block, 2), 0), float(0), -8.0 * float(0)),
-            Self::Q4_1 => (nibbles(bytes(block, 4), 0), float(0), float(2)),
-            Self::Q5_0 => (nibbles(bytes(block, 6), word(2)), float(0), -16.0 * float(0)),
-            Self::Q5_1 => (nibbles(bytes(block, 8), word(4)), float(0), float(2)),
+        let codes = match self {
+            Self::Q8_0 => bytes(block, 2).map(|it| it ^ 0x80),
+            Self::Q4_0 => nibbles(bytes(block, 2), 0),
+            Self::Q4_1 => nibbles(bytes(block, 4), 0),
+            Self::Q5_0 => nibbles(bytes(block, 6), word(2)),
+            Self::Q5_1 => nibbles(bytes(block, 8), word(4)),
             Self::Q4K | Self::Q5K => {
-                let [scale, offset] = [0, 1].map(|which| {
-                    let own = block[4 + 4 * which + run % 4];
-                    let late = (block[12 + run % 4] >> (4 * which) & 15) | (own >> 6) << 4;
-                    float(2 * which) * f32::from(if run < 4 { own & 63 } else { late })
-                });
                 let has_fifth = self == Self::Q5K;
                 let low: &[u8; RUN] = bytes(block, if has_fifth { 48 } else { 16 } + run / 2 * RUN);
                 let high: &[u8; RUN] = bytes(block, 16);
-                let code = |at: usize| {
+                from_fn(|at| {
                     (low[at] >> (run % 2 * 4) & 15) | (high[at] >> run & u8::from(has_fifth)) << 4
-                };
-                (from_fn(code), scale, -offset)
+                })
             }
             Self::Q6K => {
                 let low: &[u8; RUN] = bytes(block, run / 4 * 64 + run % 2 * RUN);
                 let high: &[u8; RUN] = bytes(block, 128 + run / 4 * RUN);
-                let code = |at: usize| {
+                from_fn(|at| {
                     (low[at] >> (run / 2 % 2 * 4) & 15) | (high[at] >> (run % 4 * 2) & 3) << 4
-                };
-                let scales =
-                    bytes(block, 192 + 2 * run).map(|it| float(208) * f32::from(it.cast_signed()));
-                return Decoded {
-                    codes: from_fn(code),
-                    scales,
-                    offsets: scales.map(|it| -32.0 * it),
-                };
+                })
             }
         };
-        Decoded { codes, scales: [scale; 2], offsets: [offset; 2] }
+        let [scales, offsets] = self.scaling(block, run, halves);
+        Decoded { codes, scales, offsets }
     }
 }
 

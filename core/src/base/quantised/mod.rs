@@ -9,6 +9,8 @@ mod decode;
 use std::{fmt, str::FromStr};
 
 pub(crate) use decode::{Decoded, for_format};
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+pub(crate) use decode::{Halves, bytes};
 
 use crate::{Error, Result};
 

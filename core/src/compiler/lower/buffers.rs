@@ -84,7 +84,7 @@ impl Lowering<'_> {
         };
         let (to, mut expr) = (self.temporary(node.dtype, node.len)?, Expr::default());
         let buffer = to.buffer;
-        let stores = vec![Store { value: expr.push(to.dtype, from), to }];
+        let stores = vec![Store::new(expr.push(to.dtype, from), to)];
         self.emit(Kernel::Elementwise { count: node.len }, Epilogue { expr, stores });
         Ok(buffer)
     }

@@ -58,6 +58,11 @@ impl Lowering<'_> {
         let [(_, outer_stride), (_, inner_stride)] = matrix_dims(&rhs.layout);
         let patches =
             if let Some(Op::Convolve(patches, _)) = node.op() { Some(**patches) } else { None };
+        let is_matvec = if patches.is_some() {
+            rows <= MAX_MATVEC_ROWS
+        } else {
+            self.target.is_matvec(&left.layout, &rhs.layout)
+        };
         let (line_stride, depth_stride) =
             if patches.is_some() { (0, 0) } else { (inner_stride, outer_stride) };
         let rhs =
@@ -67,13 +72,24 @@ impl Lowering<'_> {
         let Some(&(Op::Matmul(precision) | Op::Convolve(_, precision))) = node.op() else {
             unreachable!("it is a product")
         };
-        let (narrowed, unfolding) = (None, None);
-        let mut whole =
-            Matmul { lhs, narrowed, rhs, twin: second, unfolding, batches, depth, precision };
+        let (narrowed, norm, unfolding) = (None, None, None);
+        let mut whole = Matmul {
+            lhs,
+            narrowed,
+            rhs,
+            twin: second,
+            is_matvec,
+            norm,
+            unfolding,
+            batches,
+            depth,
+            precision,
+        };
         if (self.target.uses_matrix_units()
             && whole.suits_matrix_units()
             && !whole.has_left_in_words())
-            && self.can_narrow([batches * rows, depth])
+            && (self.can_narrow([batches * rows, depth])
+                && !epilogue.needs_atomics(whole.has_whole_quads()))
         {
             let (lhs, narrowed) = self.narrow_matrix(left)?;
             (whole.lhs, whole.narrowed) = (lhs, Some(narrowed));
@@ -107,6 +123,7 @@ impl Lowering<'_> {
                 lhs: whole.lhs.skip_depth(from),
                 rhs: whole.rhs.skip_depth(from),
                 twin: whole.twin.clone(),
+                norm: None,
                 unfolding: patches.map(|patches| {
                     Box::new(Unfolding {
                         patches,
@@ -126,7 +143,7 @@ impl Lowering<'_> {
     fn parts_for_speed(&self, product: &Matmul) -> Option<usize> {
         let (rows, depth) = (product.lhs.lines, product.depth);
         let side = match self.target.uses_matrix_units() && product.suits_matrix_units() {
-            _ if rows <= MAX_MATVEC_ROWS => 4,
+            _ if product.is_matvec => 4,
             true => 64,
             false => 32,
         };

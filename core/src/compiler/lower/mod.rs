@@ -14,13 +14,14 @@ use rustc_hash::FxHashMap;
 use self::expression::Fused;
 use crate::{
     Result,
+    base::{IS_NATIVE, SERVES_MODELS},
     compiler::fuse::{Group, fuse},
     ir::{
         Target,
         graph::{Edge, Graph, NodeId, Op, Origin, Word},
         program::{
-            Access, BufferId, Custom, Dispatch, Epilogue, Kernel, Narrowed, Norm, Program, Store,
-            View,
+            Access, BufferId, Custom, Dispatch, Epilogue, Kernel, Narrowed, Norm, Program, Shift,
+            Store, View,
         },
     },
 };
@@ -75,30 +76,30 @@ impl Lowering<'_> {
         let (mut stores, mut count) = (Vec::new(), root.len);
         let mut whole = group.also_stored.clone();
         if root.op() == Some(&Op::Update) {
-            let [window, update] = &root.operands[..] else {
-                unreachable!("an update has two operands")
-            };
-            let value = self.operand(&mut fused, update)?;
+            let (window, update) = (&root.operands[0], &root.operands[1]);
+            let (value, mut shift) = (self.operand(&mut fused, update)?, None);
+            if let Some(rows) = root.operands.get(2).filter(|_| SERVES_MODELS) {
+                let (rows, width) = (self.operand(&mut fused, rows)?, window.layout.shape[1]);
+                shift = Some(Shift { rows, width, len: root.len });
+            }
             let buffer = self.base_for_update(window.node)?;
             self.assign(group.root, buffer);
-            stores.push(Store {
-                value,
-                to: Access { buffer, dtype: root.dtype, view: view_of(window) },
-            });
+            let to = Access { buffer, dtype: root.dtype, view: view_of(window) };
+            stores.push(Store { value, to, shift });
             count = update.layout.len();
         } else if let (Some(Op::Gather { .. }), [_, _, base]) = (root.op(), &root.operands[..]) {
             let value = self.compute(&mut fused, group.root)?;
             let buffer = self.base_for_update(base.node)?;
             self.assign(group.root, buffer);
             let to = Access { buffer, dtype: root.dtype, view: View::dense(root.len) };
-            stores.push(Store { value, to });
+            stores.push(Store::new(value, to));
         } else {
             self.compute(&mut fused, group.root)?;
             whole.insert(0, group.root);
         }
         let mut spent = self.spent_inputs(group, &fused);
         for node in whole {
-            stores.push(Store { value: fused.registers[&node], to: self.place(node, &mut spent)? });
+            stores.push(Store::new(fused.registers[&node], self.place(node, &mut spent)?));
         }
         let epilogue = Epilogue { expr: fused.expr, stores };
         match group.anchor {
@@ -136,8 +137,9 @@ impl Lowering<'_> {
             Op::Matmul(_) | Op::Convolve(..) => {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
-            Op::Attention { skipped, precision } => {
-                self.attention(id, skipped, precision, epilogue)
+            Op::Attention(ref form) => self.attention(id, form, epilogue),
+            Op::AttentionBackward(ref pass) if IS_NATIVE => {
+                self.attention_backward(id, pass, epilogue)
             }
             Op::Reduce { fold, len, inner } => {
                 let input = self.prologue(&node.operands[0])?;
@@ -147,7 +149,11 @@ impl Lowering<'_> {
             Op::Norm { len, scaling } => {
                 let input = self.prologue(&node.operands[0])?;
                 let (rows, epsilon) = (node.len / len, self.argument(id, 0));
-                self.emit(Kernel::Norm(Norm { input, rows, len, scaling, epsilon }), epilogue);
+                let saved = node.operands.get(1).map(|it| self.access(it)).transpose()?;
+                self.emit(
+                    Kernel::Norm(Norm { input, rows, len, scaling, epsilon, saved }),
+                    epilogue,
+                );
                 Ok(())
             }
             _ => unreachable!("fusion makes anchors of these ops alone"),

@@ -28,7 +28,7 @@ fn add_dispatch(program: &mut Program, reads: &[usize], write: usize) {
     for &buffer in reads {
         epilogue.expr.push(DType::F32, Source::Load(access(buffer)));
     }
-    epilogue.stores.push(Store { value: 0, to: access(write) });
+    epilogue.stores.push(Store::new(0, access(write)));
     program.dispatches.push(Dispatch { kernel: Kernel::Elementwise { count: 1 }, epilogue });
 }
 

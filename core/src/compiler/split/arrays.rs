@@ -189,6 +189,30 @@ impl Splitter<'_> {
         self.assemble(&pieces, dtype, len, self.capacity / 8)
     }
 
+    /// An update whose data say where its rows go. Every shard is offered all of them.
+    pub(super) fn update_rows(&mut self, operands: &[Edge]) -> Array {
+        let mut space = Space::elementwise(operands[1..].into());
+        space.dims.truncate(1);
+        let updated = self.add(self.arrays[operands[0].node].clone());
+        let Array { dtype, cuts, .. } = self.arrays[updated].clone();
+        for tile in self.tiles(&space, space.whole(), false) {
+            let [source, rows] = [0, 1]
+                .map(|at| self.fetch(&space.operand_of(at, &tile), &|_, _| true, &mut Vec::new()));
+            for shard in 0..cuts.count() {
+                let (range, mut window) = (cuts.range(shard), operands[0].layout.clone());
+                (window.shape[0], window.offset) = (tile[0].len(), range.start.wrapping_neg());
+                let operands = vec![
+                    Edge::to(self.shard(updated, shard), window),
+                    source.clone(),
+                    rows.clone(),
+                ];
+                self.arrays[updated].shards[shard] =
+                    Some(self.computed(Op::Update, operands, dtype, range.len()));
+            }
+        }
+        self.arrays[updated].clone()
+    }
+
     /// The array that these pieces fill. Their runs become its shards, which saves copies, unless
     /// they are on average less than `shortest_run` long: each shard costs dispatches in later ops.
     pub(super) fn assemble(

@@ -18,7 +18,7 @@ use std::ops::RangeInclusive;
 use self::{arrays::Array, tiles::Space};
 use crate::{
     DType,
-    base::function::Function,
+    base::{SERVES_MODELS, function::Function},
     ir::graph::{Edge, Graph, Input, NodeId, Op, Origin, TracedNode},
     storage::Cuts,
 };
@@ -128,6 +128,7 @@ impl Splitter<'_> {
         }
         self.arrays[id] = match op {
             Op::Blank => return,
+            Op::Update if SERVES_MODELS && operands.len() == 3 => self.update_rows(&operands),
             Op::Update => self.update(&operands[0], &operands[1]),
             _ => {
                 let mut space = Space::of(op, operands, node.len);

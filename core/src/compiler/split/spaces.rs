@@ -4,9 +4,13 @@ use super::{
     Splitter,
     tiles::{Dim, Space, Tile},
 };
-use crate::ir::{
-    graph::{Dims, Edge, Layout, Op, Routine},
-    items::Description,
+use crate::{
+    base::IS_NATIVE,
+    ir::{
+        graph::{Dims, Edge, Layout, Op, Routine},
+        items::Description,
+        program::WORD,
+    },
 };
 
 /// The same elements with a dimension of size 1 at `at`.
@@ -63,7 +67,7 @@ impl Space {
                 Self::new(dims, operands, Layout::dense(&shape))
             }
             Op::Norm { len, .. } => {
-                let rows = ending_in(&mut operands[0].layout, len);
+                let rows = operands.iter_mut().fold(0, |_, it| ending_in(&mut it.layout, len));
                 let mut space = Self::elementwise(operands);
                 space.dims.truncate(rows);
                 space
@@ -78,7 +82,13 @@ impl Space {
                 Self::new(dims, operands, lacking(&result, last))
             }
             Op::Matmul(_) => Self::product(&operands[0], &operands[1]),
-            Op::Attention { .. } => Self::attention(&operands),
+            Op::Attention(_) => Self::attention(operands),
+            Op::AttentionBackward(ref pass) if IS_NATIVE => {
+                let heads = &operands[0].layout.shape[..2];
+                let (dims, result) =
+                    (kept(heads), Layout::dense(&[heads, &pass.result()].concat()));
+                Self::new(dims, operands, result)
+            }
             Op::Convolve(ref patches, _) => Self::convolution(patches, &operands[0], &operands[1]),
             Op::Routine(ref routine) => Self::routine(routine, &operands, len),
             Op::Custom(ref call) => {
@@ -103,15 +113,20 @@ impl Space {
     }
 
     /// Over [batch, tokens, key heads].
-    fn attention(operands: &[Edge]) -> Self {
-        let (mut query, key_heads) = (operands[0].clone(), operands[1].layout.shape[2]);
-        let Layout { shape, strides, .. } = &mut query.layout;
-        shape.insert(3, shape[2] / key_heads);
-        strides.insert(3, strides[2]);
-        (shape[2], strides[2]) = (key_heads, strides[2] * shape[3] as isize);
+    fn attention(mut operands: Vec<Edge>) -> Self {
+        let key_heads = operands[1].layout.shape[2];
+        for (position, Edge { layout, .. }) in operands.iter_mut().enumerate() {
+            if matches!(position, 1 | 2) {
+                *layout = lacking(layout, 1).permute(&[0, 1, 3, 2, 4]);
+                continue;
+            }
+            let Layout { shape, strides, .. } = layout;
+            shape.insert(3, shape[2] / key_heads);
+            strides.insert(3, strides[2]);
+            (shape[2], strides[2]) = (key_heads, strides[2] * shape[3] as isize);
+        }
+        let shape = &operands[0].layout.shape;
         let (dims, result) = (kept(&shape[..3]), Layout::dense(shape));
-        let heads = |it: &Edge| it.with(lacking(&it.layout, 1).permute(&[0, 1, 3, 2, 4]));
-        let operands = vec![query, heads(&operands[1]), heads(&operands[2])];
         Self { is_heavy: true, ..Self::new(dims, operands, result) }
     }
 
@@ -134,13 +149,6 @@ impl Space {
             }
             Routine::Pool { ref window, .. } => Self::pooling(window, false, operands, count),
             Routine::Unpool(ref window) => Self::pooling(window, true, operands, count),
-            Routine::AttentionBackward(ref pass) => {
-                let [queries, keys, results] = pass.shapes().map(|[rows, width]| rows * width);
-                let heads = count / results;
-                let operands = [(0, queries), (1, keys)]
-                    .map(|(at, len)| as_dense(&operands[at], &[heads, len]));
-                Self::new(kept(&[heads]), operands.into(), Layout::dense(&[heads, results]))
-            }
             #[cfg(feature = "geometric")]
             Routine::Geometric(ref it) => Self::geometric(it, operands, count),
         }
@@ -167,8 +175,16 @@ impl Splitter<'_> {
             let has_buffer = !node.is_generated() || node.len <= this.capacity;
             match op {
                 Op::Routine(_) => has_buffer && edge.layout.is_dense(),
-                Op::Attention { .. } => position == 0 || edge.aligned,
+                Op::Attention(_) if position < 3 => position == 0 || edge.aligned,
+                Op::Attention(_) => has_buffer,
+                // The rows are read in whole words, and are dense unless they are an extra's.
+                Op::AttentionBackward(_) if edge.layout.shape.len() == 4 => {
+                    let offset = edge.layout.offset.wrapping_add(this.argument(edge) as usize);
+                    has_buffer && edge.layout.is_dense() && offset.is_multiple_of(WORD)
+                }
+                Op::AttentionBackward(_) => has_buffer,
                 Op::Matmul(_) => has_buffer,
+                Op::Norm { .. } => has_buffer || position == 0,
                 Op::Gather { .. } => has_buffer || position == 1,
                 _ => true,
             }
@@ -194,24 +210,23 @@ impl Splitter<'_> {
                 operands[0].layout = without(&operands[0].layout, last);
                 operands[1].layout = without(&operands[1].layout, last - 2);
             }
-            Op::Attention { skipped, .. } => {
-                *skipped = tile[1].start;
-                let query = &mut operands[0].layout;
-                query.shape[3] *= query.shape[2];
-                query.strides[3] = if query.shape[3] > query.shape[2] {
-                    query.strides[3]
-                } else {
-                    query.strides[2]
-                };
-                *query = without(query, 2);
-                for heads in &mut operands[1..] {
-                    heads.layout = without(&heads.layout.permute(&[0, 1, 3, 2, 4]), 1);
+            Op::Attention(form) => {
+                form.skipped = tile[1].start;
+                for (position, Edge { layout, .. }) in operands.iter_mut().enumerate() {
+                    if matches!(position, 1 | 2) {
+                        *layout = without(&layout.permute(&[0, 1, 3, 2, 4]), 1);
+                        continue;
+                    }
+                    if layout.shape[3] == 1 {
+                        layout.strides[3] = layout.strides[2];
+                    }
+                    layout.shape[3] *= layout.shape[2];
+                    *layout = without(layout, 2);
                 }
             }
             Op::Routine(routine) => match &mut **routine {
                 Routine::Scan { len, inner, .. } => (*len, *inner) = (sizes[1], sizes[2]),
                 Routine::Items { sharing, .. } => *sharing = sizes[1],
-                Routine::AttentionBackward(_) => {}
                 #[cfg(feature = "geometric")]
                 Routine::Geometric(it) => super::geometric::narrow(it, tile),
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {

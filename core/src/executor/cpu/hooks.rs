@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use super::{
-    access::{convert, for_each_run, read_run, words_of, write_run},
+    access::{Run, convert, for_each_run, read_run, words_of, write_run},
     region::Region,
     simd::vectorised,
 };
@@ -21,7 +21,7 @@ use crate::{
     executor::Binding,
     ir::{
         graph::Word,
-        program::{Access, BufferId, Epilogue, Expr, Instruction, Source, View},
+        program::{Access, BufferId, Epilogue, Expr, Instruction, Shift, Source, View},
     },
 };
 
@@ -181,6 +181,23 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// What is left of a dense run within one row, once that is moved.
+fn shifted(
+    run: Run,
+    part: Range<usize>,
+    Shift { width, len, .. }: Shift,
+    rows: u32,
+) -> (Run, Range<usize>) {
+    // An address before the buffer has wrapped around in 32 bits.
+    let start = i64::from(run.address as i32) + i64::from(rows) * width as i64;
+    let [first, end] =
+        [0, len as i64].map(|edge| (edge - start).clamp(0, part.len() as i64) as usize);
+    (
+        Run { address: start.clamp(0, len as i64) as usize, ..run },
+        part.start + first..part.start + end,
+    )
+}
+
 /// Runs an epilogue. The kernel gives each index to exactly one writer.
 pub(super) struct Writer<'a> {
     interpreter: Interpreter<'a>,
@@ -210,7 +227,8 @@ impl<'a> Writer<'a> {
         let machine = self.interpreter.machine;
         let values = self.interpreter.run(indices.clone(), results);
         for store in &self.epilogue.stores {
-            let (to, values) = (&store.to, values[store.value]);
+            let (to, rows) = (&store.to, store.shift().map(|shift| (shift, values[shift.rows])));
+            let values = values[store.value];
             let region = machine.region(to.buffer);
             vectorised(
                 #[inline(always)]
@@ -220,16 +238,21 @@ impl<'a> Writer<'a> {
                         machine.arguments,
                         indices.clone(),
                         #[inline(always)]
-                        // SAFETY: these indices are this writer's alone, a stored view maps
-                        // different indices to different elements, and a stored value never
-                        // borrows from the buffer that it goes to.
-                        |run, part| unsafe {
-                            write_run(
-                                region,
-                                to.dtype,
-                                run,
-                                &values[words_of(part, to.dtype.lane())],
-                            );
+                        |mut run, mut part| {
+                            if let Some((shift, rows)) = rows {
+                                (run, part) = shifted(run, part.clone(), shift, rows[part.start]);
+                            }
+                            // SAFETY: these indices are this writer's alone, a stored view maps
+                            // different indices to different elements, and a stored value never
+                            // borrows from the buffer that it goes to.
+                            unsafe {
+                                write_run(
+                                    region,
+                                    to.dtype,
+                                    run,
+                                    &values[words_of(part, to.dtype.lane())],
+                                )
+                            };
                         },
                     );
                 },

@@ -2,6 +2,8 @@
 
 mod access;
 mod blocks;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod bytes;
 mod hooks;
 mod kernels;
 mod parallel;
@@ -49,6 +51,8 @@ impl Executor for Cpu {
         Target {
             fusion: self.fusion,
             max_bindings: 32,
+            #[cfg(not(target_arch = "wasm32"))]
+            max_joined_bindings: 32,
             max_buffer_bytes: u64::MAX,
             max_tile_bytes: self.tile_limit,
             max_whole_bytes: u64::MAX,
@@ -63,6 +67,7 @@ impl Executor for Cpu {
             has_strong_threads: true,
             has_fast_workgroups: false,
             has_matrix_units: false,
+            multiplies_bytes: kernels::multiplies_bytes(),
             max_streams: usize::MAX,
         }
     }

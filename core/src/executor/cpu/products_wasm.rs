@@ -100,6 +100,23 @@ fn tile(left: &[[f32; TILE_ROWS]], right: &[[[f32; 4]; 2]]) -> [[v128; 2]; TILE_
     [s0, s1, s2, s3]
 }
 
+/// The product of each query with each key, both of `size` elements, as [queries, keys].
+pub(super) fn score(queries: &[f32], keys: &[f32], size: usize, scores: &mut [f32]) {
+    for (query, scores) in queries.chunks(size).zip(scores.chunks_mut(keys.len() / size)) {
+        keys.chunks(size).zip(scores).for_each(|(key, score)| *score = dot(query, key));
+    }
+}
+
+/// Adds to each row of `sums` the values, of `size` elements, by that row of `weights`.
+pub(super) fn mix(weights: &[f32], values: &[f32], size: usize, sums: &mut [f32]) {
+    for (weights, sums) in weights.chunks(values.len() / size).zip(sums.chunks_mut(size)) {
+        values
+            .chunks(size)
+            .zip(weights)
+            .for_each(|(value, &weight)| add_scaled(sums, weight, value));
+    }
+}
+
 pub(super) fn multiply(
     left: &Floats<'_>,
     right: &Floats<'_>,

@@ -42,6 +42,12 @@ impl<'a> Region<'a> {
         first.wrapping_add(start)
     }
 
+    /// That of a byte, which need not lie in it.
+    #[inline(always)]
+    pub fn address_of(self, byte: usize) -> *const u8 {
+        self.bytes.cast::<u8>().wrapping_add(byte)
+    }
+
     #[inline(always)]
     pub fn slice<T: Pod>(self, start: usize, len: usize) -> &'a [T] {
         // SAFETY: `locate` checks bounds and alignment, and no other task writes these elements.

@@ -18,6 +18,18 @@ pub(super) fn vectorised<T>(loops: impl FnOnce() -> T) -> T {
     loops()
 }
 
+/// Asks for some bytes ahead of their use. Any address will do.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "it has no stable hint"))]
+pub(super) fn prefetch(start: *const u8, len: usize) {
+    #[cfg(target_arch = "x86_64")]
+    for at in (0..len).step_by(64) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: it is only a hint, and every such processor has it.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(at).cast()) };
+    }
+}
+
 /// Some lines of an operand of a matrix product. The slice spans them.
 pub(super) struct Floats<'a> {
     pub values: &'a [f32],

@@ -12,7 +12,8 @@ use crate::{
     ir::{
         graph::{Fold, Window, Word},
         program::{
-            Access, Epilogue, Expr, Instruction, Narrowed, Register, Source, Store, View, WORD,
+            Access, Epilogue, Expr, Instruction, Narrowed, Register, Shift, Source, Store, View,
+            WORD,
         },
     },
 };
@@ -83,7 +84,7 @@ impl ShaderBuilder {
         );
     }
 
-    pub(super) fn address_of_index(&mut self, view: &View) -> String {
+    pub fn address_of_index(&mut self, view: &View) -> String {
         let name = self.fresh_name("address");
         self.address_hook(&name, view);
         format!("{name}(index)")
@@ -172,14 +173,32 @@ impl ShaderBuilder {
         for store in &epilogue.stores {
             let (writer, address) =
                 (self.writer(&store.to, owns_words), self.address_of_index(&store.to.view));
-            let _ = writeln!(stores, "    {writer}({address}, v{});", unrounded(epilogue, store));
+            let write = format!("{writer}(address, v{});", unrounded(epilogue, store));
+            stores += &self.at_address(store, &address, |rows| format!("v{rows}"), &write);
         }
         let body = self.statements(&epilogue.expr, &[]);
         self.define("store", format!("fn store(index: u32, {results}) {{\n{body}{stores}}}"));
     }
 
+    /// The WGSL that runs `write` with `address` set to where a store goes. `read` gives that of a register.
+    pub(super) fn at_address(
+        &mut self,
+        store: &Store,
+        address: &str,
+        read: fn(Register) -> String,
+        write: &str,
+    ) -> String {
+        let Some(Shift { rows, width, len }) = store.shift() else {
+            return format!("    {{ let address = {address}; {write} }}\n");
+        };
+        let ([width, len], rows) = ([width, len].map(|it| self.unnamed_param(it)), read(rows));
+        format!(
+            "    {{ let address = {address} + u32({rows}) * {width}; if address < {len} {{ {write} }} }}\n"
+        )
+    }
+
     /// Defines a function that writes one element at an address, and returns its name.
-    pub(super) fn writer(&mut self, to: &Access, owns_words: bool) -> String {
+    pub fn writer(&mut self, to: &Access, owns_words: bool) -> String {
         let per_word = (4 / to.dtype.size()).max(1);
         let is_atomic = per_word > 1 && !owns_words;
         let words = self.bind(
@@ -250,7 +269,7 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     }
 
     /// One `let v<register>` for each instruction. `given` has the WGSL for some of them.
-    pub(super) fn statements(&mut self, expr: &Expr, given: &[(Register, String)]) -> String {
+    pub fn statements(&mut self, expr: &Expr, given: &[(Register, String)]) -> String {
         let mut text = String::new();
         for (register, Instruction { source, dtype }) in expr.instructions.iter().enumerate() {
             if let Some((_, value)) = given.iter().find(|it| it.0 == register) {

@@ -65,7 +65,7 @@ async fn connect(
     let descriptor = wgpu::DeviceDescriptor {
         required_limits: limits,
         required_features: features,
-        // SAFETY: this admits cooperative matrices alone, whose accesses are all to workgroup memory
+        // SAFETY: this admits cooperative matrices alone, whose accesses are all
         // at indices that are within bounds by construction.
         experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
         memory_hints: budget.memory_hints(),
@@ -85,6 +85,11 @@ pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: 
         fusion: true,
         // Metal shares 31 slots between all kinds of buffers.
         max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
+        #[cfg(not(target_arch = "wasm32"))]
+        max_joined_bindings: match limits.max_storage_buffers_per_shader_stage {
+            most @ 32.. => most.min(u128::BITS) as usize,
+            most => most.min(24) as usize,
+        },
         max_buffer_bytes,
         max_tile_bytes: max_buffer_bytes,
         max_whole_bytes: max_buffer_bytes,
@@ -97,6 +102,7 @@ pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: 
         has_strong_threads: false,
         has_fast_workgroups: style == KernelStyle::Hardware,
         has_matrix_units: abilities.has_matrix_units(),
+        multiplies_bytes: abilities.has_packed_dot && abilities.style == KernelStyle::Hardware,
         max_streams: if style == KernelStyle::Software { 32 } else { usize::MAX },
     }
 }

@@ -20,7 +20,7 @@ pub(super) struct Pipeline {
     pub raw: ComputePipeline,
     layout: BindGroupLayout,
     /// One bit for each storage binding.
-    writable: u32,
+    writable: u128,
 }
 
 #[derive(Default)]
@@ -38,9 +38,9 @@ pub(super) struct Pipelines {
     count_when_saved: u64,
     pipelines: FxHashMap<Variant, Arc<Pipeline>>,
     /// By the number of storage bindings, and which are writable.
-    layouts: FxHashMap<(usize, u32), BindGroupLayout>,
+    layouts: FxHashMap<(usize, u128), BindGroupLayout>,
     /// By which bindings are writable, and the ids of their buffers.
-    bind_groups: FxHashMap<(u32, SmallVec<[u64; 8]>), BindGroup>,
+    bind_groups: FxHashMap<(u128, SmallVec<[u64; 8]>), BindGroup>,
 }
 
 impl Pipelines {
@@ -120,7 +120,7 @@ impl Pipelines {
 
     fn build(&mut self, context: &Context, variant: &Variant, writable: &[bool]) -> Arc<Pipeline> {
         let started = web_time::Instant::now();
-        let bits = writable.iter().rev().fold(0, |bits, &bit| bits << 1 | u32::from(bit));
+        let bits = writable.iter().rev().fold(0, |bits, &bit| bits << 1 | u128::from(bit));
         let layout = self.layouts.entry((writable.len(), bits));
         let layout = layout.or_insert_with(|| create_layout(&context.device, writable)).clone();
         let (source, cache) = (variant.source(), self.stored.as_ref().map(|it| &it.0));

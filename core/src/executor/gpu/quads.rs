@@ -9,37 +9,18 @@ use super::{
 };
 use crate::{
     DType,
-    ir::program::{Access, Epilogue, Expr, Register, Source, View},
+    ir::program::{Access, Epilogue, Expr, Register, Shift, Source},
 };
-
-/// The stride between the elements of each quad, if they lie in one run.
-fn stride_within_quads(view: &View) -> Option<isize> {
-    match view.runs[..] {
-        [] => Some(0),
-        [(_, stride)] => Some(stride),
-        [.., (size, stride)] => size.is_multiple_of(4).then_some(stride),
-    }
-}
 
 /// The type that holds a quad, if each of them is one aligned piece of memory.
 fn whole_quad(Access { view, dtype, .. }: &Access) -> Option<&'static str> {
-    let outer = &view.runs[..view.runs.len().saturating_sub(1)];
-    let is_whole = (stride_within_quads(view) == Some(1) && view.aligned)
-        && outer.iter().all(|run| run.1 % 4 == 0);
     match dtype {
         DType::F32 | DType::I32 | DType::U32 => Some("vec4<u32>"),
         DType::F16 | DType::BF16 => Some("vec2<u32>"),
         DType::U8 | DType::Bool => Some("u32"),
         DType::I64 | DType::Quantised(_) => None,
     }
-    .filter(|_| is_whole)
-}
-
-/// Whether some result is narrower than a word, and cannot be stored with its neighbours.
-#[cfg(not(target_arch = "wasm32"))]
-pub(super) fn needs_atomics(epilogue: &Epilogue, are_whole: bool) -> bool {
-    let mut narrow = epilogue.stores.iter().filter(|it| it.to.dtype.size() < 4);
-    narrow.any(|it| !are_whole || whole_quad(&it.to).is_none())
+    .filter(|_| view.has_whole_quads())
 }
 
 /// The statements before, within and after the loop over a quad's parts.
@@ -107,7 +88,9 @@ impl ShaderBuilder {
             let address = self.address_of_index(&to.view);
             let Some(element) = whole_quad(to).filter(|_| are_whole) else {
                 let writer = self.writer(to, false);
-                let _ = writeln!(stores.within, "    {writer}({address}, v{value});");
+                let write = format!("{writer}(address, v{value});");
+                stores.within +=
+                    &self.at_address(store, &address, |rows| format!("v{rows}"), &write);
                 continue;
             };
             let (quads, out) =
@@ -124,7 +107,12 @@ impl ShaderBuilder {
             };
             let _ = writeln!(stores.before, "    var {out} = vec4(0u);");
             let _ = writeln!(stores.within, "    {out}[part] = {bits}(v{value});");
-            let _ = writeln!(stores.after, "    {quads}[{address} >> 2u] = {packed};");
+            if let Some(Shift { rows, .. }) = store.shift() {
+                let _ = writeln!(stores.before, "    var rows{rows} = 0;");
+                let _ = writeln!(stores.within, "    rows{rows} = v{rows};");
+            }
+            let write = format!("{quads}[address >> 2u] = {packed};");
+            stores.after += &self.at_address(store, &address, |rows| format!("rows{rows}"), &write);
         }
         let work = self.body_of(&epilogue.expr, are_whole);
         let parts: String =
@@ -158,7 +146,7 @@ impl ShaderBuilder {
         else {
             return None;
         };
-        let (stride, address) = (stride_within_quads(view)?, self.address_of_index(view));
+        let (stride, address) = (view.stride_within_quads()?, self.address_of_index(view));
         let own_address = match stride {
             0 => format!("in{register}"),
             1 => format!("in{register} + part"),

@@ -18,7 +18,7 @@ use crate::{
     executor::{Binding, Pace},
     ir::{
         graph::Word,
-        program::{Access, Dispatch, Kernel},
+        program::{Access, Dispatch, Kernel, Store},
     },
 };
 
@@ -36,8 +36,11 @@ fn bytes_of(access: &Access) -> u64 {
 /// Whether it can run many times with the same effect, which can be read back.
 pub(super) fn is_repeatable(dispatch: &Dispatch) -> bool {
     let reads = dispatch.reads();
-    dispatch.epilogue.stores.iter().map(|store| &store.to).all(|to| {
-        (to.view.is_dense() && to.view.offset == Word::from(0) && !reads.contains(&to.buffer))
+    dispatch.epilogue.stores.iter().all(|store @ Store { to, .. }| {
+        store.shift().is_none()
+            && (to.view.is_dense()
+                && to.view.offset == Word::from(0)
+                && !reads.contains(&to.buffer))
             && (bytes_of(to).is_multiple_of(4) && bytes_of(to) <= MAX_RESULT_BYTES)
     })
 }
@@ -118,6 +121,7 @@ impl Trial<'_> {
             Kernel::Matmul(it) => it.precision == MatmulPrecision::Highest,
             Kernel::Joint(all) => all[0].0.precision == MatmulPrecision::Highest,
             Kernel::Attention(it) => it.narrowed.is_none(),
+            Kernel::AttentionBackward(it) => !it.pass.is_narrowed,
             _ => true,
         };
         let tolerance = if is_exact { 1e-4 } else { 2e-2 };

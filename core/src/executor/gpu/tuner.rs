@@ -16,7 +16,10 @@ use rustc_hash::FxHashMap;
 use web_time::Instant;
 
 use super::{cache::Shelf, kernels::Candidate};
-use crate::ir::program::{Dispatch, Kernel};
+use crate::{
+    base::IS_NATIVE,
+    ir::program::{Dispatch, Kernel},
+};
 
 /// All the time that one device may spend on tuning. The next run goes on from the cache.
 const MAX_TIME: Duration = Duration::from_secs(10);
@@ -80,6 +83,9 @@ pub(super) fn class_of(dispatch: &Dispatch, candidates: &[Candidate]) -> String 
         Kernel::Matmul(it) => &[it.batches, it.lhs.lines, it.depth, it.rhs.lines],
         Kernel::Joint(all) => &[all.len(), all[0].0.lhs.lines, all[0].0.depth, all[0].0.rhs.lines],
         Kernel::Attention(it) => &[it.queries(), it.tokens, it.keys, it.head_size],
+        Kernel::AttentionBackward(it) if IS_NATIVE => {
+            &[1 << it.pass.number, it.heads, it.pass.queries, it.pass.keys, it.pass.head_size]
+        }
         _ => &[],
     };
     let mut class = String::from(dispatch.name());

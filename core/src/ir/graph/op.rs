@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{CustomCall, Patches, Window};
+use super::{AttentionForm, AttentionPass, CustomCall, Patches, Window};
 use crate::{
     MatmulPrecision, Scalar,
     base::{Lane, function::Function},
@@ -47,19 +47,20 @@ pub(crate) enum Op {
     },
     /// Operands `window` and `update`: the whole node that `window` is a view of, with `update`
     /// written where the view points.
+    ///
+    /// With a third operand all are [rows, width], and that one moves each row on by so many rows. What then
+    /// lies outside the node is left out.
     Update,
     /// Normalises runs of `len` elements. Argument: epsilon.
+    ///
+    /// With two operands it gives the gradient of the input. The first is that of the result, and the second is
+    /// the input, or for softmax the result.
     Norm {
         len: usize,
         scaling: Scaling,
     },
-    /// Queries [batch, tokens, heads, size] on keys and values [batch, keys, key heads, size].
-    /// Arguments: the scale, the position of the first token, and the window. A part of the queries
-    /// starts `skipped` tokens past that position.
-    Attention {
-        skipped: usize,
-        precision: MatmulPrecision,
-    },
+    Attention(Box<AttentionForm>),
+    AttentionBackward(Box<AttentionPass>),
     /// [batch.., m, k] by the patches of images [batch.., images, channels * plane].
     Convolve(Box<Patches>, MatmulPrecision),
     Routine(Box<Routine>),
@@ -77,59 +78,23 @@ pub(crate) enum Scaling {
     Softmax,
 }
 
+/// On a GPU, a part of a scan that is longer than this takes a workgroup, and must be contiguous.
+pub(crate) const SCAN_BY_THREADS: usize = 32;
+
 /// A kernel that reads dense operands wherever it likes. They are 32-bit, but for a scan's first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Routine {
     /// Running folds along the middle of [outer, len, inner]. They start afresh with each part, and
     /// wherever the second operand changes, if there is one.
-    Scan {
-        fold: Fold,
-        len: usize,
-        inner: usize,
-        part_size: usize,
-    },
+    Scan { fold: Fold, len: usize, inner: usize, part_size: usize },
     /// So many neighbouring items share the runs that the kernel calls shared.
-    Items {
-        kernel: ItemKernel,
-        sharing: usize,
-    },
+    Items { kernel: ItemKernel, sharing: usize },
     /// The sum of each window, or the place of its largest element in the plane.
-    Pool {
-        window: Window,
-        finds_largest: bool,
-    },
+    Pool { window: Window, finds_largest: bool },
     /// Adds a value to all of each window, or to the one place that the second operand names.
     Unpool(Window),
-    AttentionBackward(AttentionPass),
     #[cfg(feature = "geometric")]
     Geometric(super::Geometric),
-}
-
-/// One of the four passes of `attention_backward.wgsl`, which describes the operands. The sizes are
-/// those of one key head.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct AttentionPass {
-    pub number: usize,
-    pub queries: usize,
-    pub tokens: usize,
-    pub keys: usize,
-    pub head_size: usize,
-    pub position: usize,
-    pub window: usize,
-}
-
-impl AttentionPass {
-    /// The rows and the width of each operand, and of the result.
-    pub fn shapes(&self) -> [[usize; 2]; 3] {
-        let &Self { number, queries, keys, head_size, .. } = self;
-        let (width, result_width) =
-            if number == 0 { (head_size, 1) } else { (2 * head_size + 4, head_size) };
-        [
-            [queries, width],
-            [keys, 2 * head_size],
-            [if number < 2 { queries } else { keys }, result_width],
-        ]
-    }
 }
 
 impl Op {

@@ -18,6 +18,7 @@ impl Definition for Search {
             operands: vec![Run::shared("sorted", self.len), Run::own("value", 1)],
             results: (1, Lane::I32),
             threads: 1,
+            is_by_groups: false,
             reads: 2 * (2 + self.len.ilog2() as usize),
             params: vec![("length", self.len)],
             constants: vec![("RIGHT", self.right.into())],

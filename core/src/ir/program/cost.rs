@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{BufferId, Dispatch, Expr, Kernel};
 #[cfg(feature = "geometric")]
 use crate::ir::graph::Geometric;
-use crate::ir::graph::{Routine, Scaling};
+use crate::ir::graph::{AttentionPass, Routine, Scaling};
 
 /// A GPU does about so much arithmetic while it reads or writes one element.
 const ACCESS: usize = 40;
@@ -22,7 +22,7 @@ fn speedup(uses_matrix_units: bool) -> usize {
 impl Dispatch {
     pub fn name(&self) -> &'static str {
         match &self.kernel {
-            Kernel::Elementwise { .. } => "elementwise",
+            Kernel::Elementwise { .. } | Kernel::Many(_) => "elementwise",
             Kernel::Reduce(_) => "reduce",
             Kernel::Norm(it) if it.scaling == Scaling::Softmax => "softmax",
             Kernel::Norm(_) => "norm",
@@ -31,12 +31,13 @@ impl Dispatch {
             Kernel::Custom(_) => "a custom op",
             Kernel::Matmul(it) if it.unfolding.is_some() => "convolution",
             Kernel::Matmul(_) | Kernel::Joint(_) => "matmul",
-            Kernel::Attention(_) | Kernel::AttentionMerge(_) => "attention",
+            Kernel::Attention(_) | Kernel::AttentionMerge(_) | Kernel::AttentionBackward(_) => {
+                "attention"
+            }
             Kernel::Routine { routine, .. } => match routine {
                 Routine::Scan { .. } => "scan",
                 Routine::Items { kernel, .. } => kernel.describe().name,
                 Routine::Pool { .. } | Routine::Unpool(_) => "pooling",
-                Routine::AttentionBackward(_) => "attention",
                 #[cfg(feature = "geometric")]
                 Routine::Geometric(it) => match it {
                     Geometric::Neighbours(_) => "a search for neighbours",
@@ -78,7 +79,12 @@ impl Dispatch {
             Kernel::Attention(it) => {
                 product(&[it.queries(), it.keys, it.head_size, 8 / speedup(it.narrowed.is_some())])
             }
+            Kernel::AttentionBackward(it) => {
+                let AttentionPass { queries, keys, head_size, is_narrowed, .. } = it.pass;
+                product(&[it.heads, queries, keys, head_size, 16 / speedup(is_narrowed)])
+            }
             Kernel::Joint(all) => all.iter().map(|it| Self::of_product(it).effort()).sum(),
+            Kernel::Many(all) => all.iter().map(|it| Self::of_part(it).effort()).sum(),
             Kernel::AttentionMerge(it) => product(&[it.count, it.parts, 2 * ACCESS]),
             Kernel::Routine { routine, count, .. } => match routine {
                 Routine::Scan { .. } => product(&[*count, 4 * ACCESS]),
@@ -87,10 +93,6 @@ impl Dispatch {
                 }
                 Routine::Pool { window, .. } | Routine::Unpool(window) => {
                     product(&[*count, window.taps(), ACCESS])
-                }
-                Routine::AttentionBackward(it) => {
-                    let [.., [rows, width]] = it.shapes();
-                    product(&[count / rows / width, it.queries, it.keys, it.head_size, 16])
                 }
                 #[cfg(feature = "geometric")]
                 Routine::Geometric(it) => match it {

@@ -3,7 +3,7 @@
 use super::BufferId;
 use crate::{
     DType,
-    base::function::Function,
+    base::{SERVES_MODELS, function::Function},
     ir::graph::{Dims, Layout, Word},
 };
 
@@ -34,6 +34,22 @@ impl View {
     /// Whether every address is a multiple of four.
     pub fn is_all_aligned(&self) -> bool {
         self.aligned && self.runs.iter().all(|(_, stride)| stride % 4 == 0)
+    }
+
+    /// The stride between the elements of each four, if they lie in one run.
+    pub fn stride_within_quads(&self) -> Option<isize> {
+        match self.runs[..] {
+            [] => Some(0),
+            [(_, stride)] => Some(stride),
+            [.., (size, stride)] => size.is_multiple_of(4).then_some(stride),
+        }
+    }
+
+    /// Whether each four elements are one aligned piece of memory.
+    pub fn has_whole_quads(&self) -> bool {
+        let outer = &self.runs[..self.runs.len().saturating_sub(1)];
+        (self.stride_within_quads() == Some(1) && self.aligned)
+            && outer.iter().all(|run| run.1 % 4 == 0)
     }
 
     /// Whether every address is known to be a multiple of `unit`.
@@ -90,6 +106,34 @@ pub(crate) struct Epilogue {
 pub(crate) struct Store {
     pub value: Register,
     pub to: Access,
+    pub shift: Option<Shift>,
+}
+
+/// Moves each address on by a number of rows that the data gives. One that is then not below `len` is left out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shift {
+    pub rows: Register,
+    pub width: usize,
+    pub len: usize,
+}
+
+impl Store {
+    pub fn new(value: Register, to: Access) -> Self {
+        Self { value, to, shift: None }
+    }
+
+    /// The same as the field, but a build can see that it needs no code for it.
+    pub fn shift(&self) -> Option<Shift> {
+        self.shift.filter(|_| SERVES_MODELS)
+    }
+}
+
+impl Source {
+    /// Whether it comes from a buffer or an argument.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn is_given(&self) -> bool {
+        matches!(self, Self::Load(_) | Self::Scalar(_))
+    }
 }
 
 impl Expr {
@@ -138,7 +182,14 @@ impl Epilogue {
     pub fn plain(to: Access) -> Self {
         let mut expr = Expr::default();
         let value = expr.push(to.dtype, Source::Result(0));
-        Self { expr, stores: vec![Store { value, to }] }
+        Self { expr, stores: vec![Store::new(value, to)] }
+    }
+
+    /// Whether some result is narrower than a word, and cannot be stored with its neighbours. `are_whole` says that
+    /// the kernel makes whole quads.
+    pub fn needs_atomics(&self, are_whole: bool) -> bool {
+        let mut narrow = self.stores.iter().filter(|it| it.to.dtype.size() < 4);
+        narrow.any(|it| !are_whole || !it.to.view.has_whole_quads())
     }
 
     /// The same work on the kernel's result plus what `partial` holds.
@@ -159,8 +210,11 @@ impl Epilogue {
                 leaf => expr.push(*dtype, leaf.clone()),
             });
         }
-        let stores =
-            self.stores.iter().map(|it| Store { value: moved[it.value], to: it.to.clone() });
+        let stores = self.stores.iter().map(|it| Store {
+            value: moved[it.value],
+            to: it.to.clone(),
+            shift: it.shift().map(|shift| Shift { rows: moved[shift.rows], ..shift }),
+        });
         Self { expr, stores: stores.collect() }
     }
 }

@@ -1,19 +1,21 @@
 //! A program: dispatches over buffers, as plain data that any executor can run.
 
+mod attention;
 mod cost;
 mod expr;
 mod print;
 
 use std::ops::Range;
 
-pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Source, Store, View};
+pub(crate) use attention::{Attention, AttentionBackward, AttentionMerge, PART_NOTES, Rows};
+pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Shift, Source, Store, View};
 
 use crate::{
     DType, MatmulPrecision,
     ir::graph::{CustomCall, Fold, Input, NodeId, Patches, Routine, Scaling, Word},
 };
 
-/// A product with at most so many rows is a *matvec*, whose cost is reading the right operand.
+/// A product with at most so many rows is a [matvec](super::Target::is_matvec) on any device.
 pub(crate) const MAX_MATVEC_ROWS: usize = 3;
 
 /// In multiply-adds. Less takes no longer than the dispatch that would narrow a factor.
@@ -69,8 +71,11 @@ pub(crate) enum Kernel {
     Matmul(Matmul),
     /// Products of one vector, each with its own epilogue. That of the dispatch only lists their stores.
     Joint(Vec<(Matmul, Epilogue)>),
-    Attention(Attention),
+    /// Alike elementwise dispatches, each with its count. The epilogue of the dispatch only lists their stores.
+    Many(Vec<(usize, Epilogue)>),
+    Attention(Box<Attention>),
     AttentionMerge(AttentionMerge),
+    AttentionBackward(Box<AttentionBackward>),
     Routine {
         routine: Routine,
         operands: Vec<Access>,
@@ -106,6 +111,9 @@ pub(crate) struct Norm {
     pub len: usize,
     pub scaling: Scaling,
     pub epsilon: Word,
+    /// With this it gives the gradient of a norm, and `input` is that of the norm's result. This is the norm's input, or
+    /// for softmax its result.
+    pub saved: Option<Access>,
 }
 
 /// Makes f16 factors for the matrix units, of lines that are each scaled into range by a power of two.
@@ -149,12 +157,23 @@ pub(crate) struct Matmul {
     pub rhs: Matrix,
     /// The start of a second right operand, laid out like the first. Only a matvec has one.
     pub twin: Option<Access>,
+    pub is_matvec: bool,
+    /// Only a matvec has one.
+    pub norm: Option<Box<LeftNorm>>,
     /// In a convolution, `rhs` points to images, and this makes a matrix of them.
     pub unfolding: Option<Box<Unfolding>>,
     pub batches: usize,
     pub depth: usize,
     /// It is never `Auto`.
     pub precision: MatmulPrecision,
+}
+
+/// Each row on the left is first scaled to a mean square of 1, and multiplied by a dense weight.
+#[derive(Clone, Debug)]
+pub(crate) struct LeftNorm {
+    pub weight: Access,
+    #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "it is for GPUs"))]
+    pub epsilon: Word,
 }
 
 #[derive(Clone, Debug)]
@@ -173,46 +192,6 @@ pub(crate) struct Matrix {
     pub lines: usize,
     pub line_stride: isize,
     pub depth_stride: isize,
-}
-
-/// Token `t` sees the last `window` keys up to key `position + t`.
-///
-/// Results are [batches, tokens, heads, parts, head_size]. With several parts, each row has one
-/// more element: the log of its softmax's denominator.
-#[derive(Clone, Debug)]
-pub(crate) struct Attention {
-    pub query: Expr,
-    /// Present if the queries were narrowed, for the matrix units.
-    pub narrowed: Option<Narrowed>,
-    pub key: Heads,
-    pub value: Heads,
-    pub batches: usize,
-    pub tokens: usize,
-    pub keys: usize,
-    pub key_heads: usize,
-    pub heads_per_key: usize,
-    pub head_size: usize,
-    pub part_size: usize,
-    pub scale: Word,
-    pub position: Word,
-    pub window: Word,
-}
-
-/// Keys or values. Each is a dense run that starts at a multiple of four.
-#[derive(Clone, Debug)]
-pub(crate) struct Heads {
-    /// Maps a position in [batches, key_heads] to its first element.
-    pub start: Access,
-    pub stride: isize,
-}
-
-/// Joins the parts that [`Attention`] made into `count` results.
-#[derive(Clone, Debug)]
-pub(crate) struct AttentionMerge {
-    pub input: Expr,
-    pub count: usize,
-    pub parts: usize,
-    pub head_size: usize,
 }
 
 impl Program {
@@ -245,11 +224,15 @@ impl Matrix {
 }
 
 impl Matmul {
+    fn norm_weight(&self) -> Option<&Access> {
+        self.norm.as_ref().map(|it| &it.weight)
+    }
+
     /// Whether it may run on matrix units, and is large enough to gain by that.
     pub fn suits_matrix_units(&self) -> bool {
         let [rows, columns] = [self.lhs.lines, self.rhs.lines];
         let work = [self.batches, rows, columns, self.depth].iter().map(|&it| it as u64).product();
-        (self.precision != MatmulPrecision::Highest && rows > MAX_MATVEC_ROWS)
+        (self.precision != MatmulPrecision::Highest && !self.is_matvec)
             && (self.depth >= 16 && (MIN_WORK_FOR_MATRIX_UNITS..).contains(&work))
     }
 
@@ -260,24 +243,15 @@ impl Matmul {
                 && self.twin.iter().all(|it| it.view.is_multiple_of(unit)))
     }
 
+    /// Whether each row of results is a multiple of four long.
+    pub fn has_whole_quads(&self) -> bool {
+        self.rhs.lines.is_multiple_of(4)
+    }
+
     /// Whether its left operand is f16 in whole words, as those take it.
     pub fn has_left_in_words(&self) -> bool {
         (self.lhs.start.dtype == DType::F16 && self.lhs.has_lines_in(WORD))
             && (self.narrowed.is_some() || self.depth.is_multiple_of(WORD))
-    }
-}
-
-impl Attention {
-    pub fn parts(&self) -> usize {
-        self.keys.div_ceil(self.part_size)
-    }
-
-    pub fn queries(&self) -> usize {
-        self.batches * self.tokens * self.key_heads * self.heads_per_key
-    }
-
-    pub fn result_width(&self) -> usize {
-        self.head_size + usize::from(self.parts() > 1)
     }
 }
 
@@ -287,22 +261,41 @@ impl Kernel {
         match self {
             Self::Elementwise { .. } => (None, vec![]),
             Self::Reduce(Reduce { input, .. })
-            | Self::Norm(Norm { input, .. })
             | Self::Narrow(Narrow { input, .. })
             | Self::AttentionMerge(AttentionMerge { input, .. }) => (Some(input), vec![]),
+            Self::Norm(it) => (Some(&it.input), it.saved.iter().collect()),
             Self::Routine { operands, .. } => (None, operands.iter().collect()),
             Self::Custom(it) => (None, it.starts.iter().collect()),
             Self::Gather(it) => (Some(&it.row), vec![&it.table]),
-            Self::Matmul(it) => {
-                (None, [&it.lhs.start, &it.rhs.start].into_iter().chain(&it.twin).collect())
-            }
+            Self::Matmul(it) => (
+                None,
+                [&it.lhs.start, &it.rhs.start]
+                    .into_iter()
+                    .chain(&it.twin)
+                    .chain(it.norm_weight())
+                    .collect(),
+            ),
+            Self::Many(all) => (None, all.iter().flat_map(|it| it.1.expr.loads()).collect()),
             Self::Joint(all) => {
                 let rights = all
                     .iter()
                     .flat_map(|it| [&it.0.rhs.start].into_iter().chain(it.1.expr.loads()));
-                (None, [&all[0].0.lhs.start].into_iter().chain(rights).collect())
+                (
+                    None,
+                    [&all[0].0.lhs.start]
+                        .into_iter()
+                        .chain(rights)
+                        .chain(all[0].0.norm_weight())
+                        .collect(),
+                )
             }
-            Self::Attention(it) => (Some(&it.query), vec![&it.key.start, &it.value.start]),
+            Self::Attention(it) => {
+                let rows = [&it.key, &it.value].into_iter().chain(it.extras.iter());
+                (Some(&it.query), rows.map(|it| &it.start).collect())
+            }
+            Self::AttentionBackward(it) => {
+                (None, it.operands.iter().chain(it.extras.iter().map(|it| &it.start)).collect())
+            }
         }
     }
 }
@@ -311,6 +304,11 @@ impl Dispatch {
     /// One of the products of a [`Kernel::Joint`], by itself.
     fn of_product((matmul, epilogue): &(Matmul, Epilogue)) -> Self {
         Self { kernel: Kernel::Matmul(matmul.clone()), epilogue: epilogue.clone() }
+    }
+
+    /// The same for a part of [`Kernel::Many`].
+    fn of_part((count, epilogue): &(usize, Epilogue)) -> Self {
+        Self { kernel: Kernel::Elementwise { count: *count }, epilogue: epilogue.clone() }
     }
 
     /// The buffers that it reads, each once.

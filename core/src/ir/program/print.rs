@@ -19,8 +19,12 @@ impl Display for Program {
 
 impl Display for Dispatch {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if let Kernel::Joint(all) = &self.kernel {
-            let each: Vec<_> = all.iter().map(|it| Self::of_product(it).to_string()).collect();
+        let each: Vec<_> = match &self.kernel {
+            Kernel::Joint(all) => all.iter().map(|it| Self::of_product(it).to_string()).collect(),
+            Kernel::Many(all) => all.iter().map(|it| Self::of_part(it).to_string()).collect(),
+            _ => Vec::new(),
+        };
+        if !each.is_empty() {
             return f.write_str(&each.join(" beside "));
         }
         let (prologue, accesses) = self.kernel.operands();
@@ -30,6 +34,9 @@ impl Display for Dispatch {
         write!(f, "{}({})", self.kernel, operands.join(", "))?;
         for store in &self.epilogue.stores {
             write!(f, "; {} = {}", store.to, self.epilogue.expr.describe(store.value))?;
+            if let Some(shift) = store.shift() {
+                write!(f, " in row {}", self.epilogue.expr.describe(shift.rows))?;
+            }
         }
         Ok(())
     }
@@ -48,16 +55,17 @@ impl Display for Kernel {
                 write!(f, "{name} {}x{}x{}x{}", it.batches, it.lhs.lines, it.depth, it.rhs.lines)
             }
             Self::Joint(all) => write!(f, "{} matmuls of depth {}", all.len(), all[0].0.depth),
+            Self::Many(all) => write!(f, "{} elementwise", all.len()),
             Self::Attention(it) => write!(f, "attention {} on {} keys", it.queries(), it.keys),
             Self::Routine { routine, count, .. } => match routine {
                 Routine::Items { kernel, .. } => write!(f, "{} {count}", kernel.describe().name),
                 Routine::Pool { window, .. } => write!(f, "pool {count}x{}", window.taps()),
                 Routine::Unpool(window) => write!(f, "unpool {count}x{}", window.taps()),
-                Routine::AttentionBackward(it) => {
-                    write!(f, "attention_backward {} of {count}", it.number)
-                }
                 other => write!(f, "{other:?} {count}"),
             },
+            Self::AttentionBackward(it) => {
+                write!(f, "attention_backward {} of {}", it.pass.number, it.heads)
+            }
             Self::Custom(it) => write!(f, "{:?} on {} items", it.call, it.items),
             Self::AttentionMerge(it) => write!(f, "attention_merge {}x{}", it.count, it.parts),
         }

@@ -40,6 +40,10 @@ impl LanguageModel {
         Ok(if earlier == next { usize::MAX } else { earlier.min(next) })
     }
 
+    pub(in crate::models) fn has_invocation(&self) -> bool {
+        self.activated_adapter().is_some()
+    }
+
     /// Fills the cache with the part of a prompt that the adapter does not act on.
     pub(in crate::models) async fn run_up_to_invocation(
         &self,
@@ -54,7 +58,7 @@ impl LanguageModel {
         for chunk in prompt[cache.len().min(start)..start].chunks(CHUNK) {
             let ids = chunk.iter().map(|it| it.cast_signed()).collect();
             let ids = Tensor::from_vec(ids, [1, chunk.len()], self.device())?;
-            model.hidden_states(&ids, vec![(Some(cache), chunk.len())])?;
+            model.hidden_states(&ids, Some(cache))?;
             eval(&cache.tensors().collect::<Vec<_>>()).await?;
         }
         Ok(())
@@ -67,8 +71,7 @@ impl LanguageModel {
         cache: &mut KvCache,
     ) -> Result<Tensor> {
         let mut run = |model: &Self, tokens: &Tensor| {
-            let sequence = (Some(&mut *cache), tokens.size(1)?);
-            model.architecture.logits(&model.hidden_states(tokens, vec![sequence])?)
+            model.architecture.logits(&model.hidden_states(tokens, Some(&mut *cache))?)
         };
         let Some(adapter) = self.activated_adapter().filter(|_| tokens.numel() > 0) else {
             return run(self, tokens);

@@ -1,20 +1,22 @@
 //! The CPU's kernels. Each splits its results between threads, and hands them to a [`Writer`].
 
 mod attention;
-// In a browser it would not be worth its download.
-#[cfg(not(target_arch = "wasm32"))]
-mod attention_blocks;
+mod attention_extras;
 mod custom;
 mod gather;
 #[cfg(feature = "geometric")]
 mod geometric;
 mod items;
 mod matmul;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod matmul_bytes;
 mod norm;
+mod panel;
 mod patches;
 mod pool;
 mod reduce;
 mod scan;
+mod tiling;
 mod totals;
 
 use std::ops::Range;
@@ -32,6 +34,13 @@ use crate::{
     },
 };
 
+pub(super) fn multiplies_bytes() -> bool {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    return super::bytes::multiplier().is_some();
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    false
+}
+
 pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
     let epilogue = &dispatch.epilogue;
     match &dispatch.kernel {
@@ -41,14 +50,16 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
         Kernel::Routine { routine, operands, count } => {
             run_routine(routine, operands, *count, epilogue, machine)
         }
-        Kernel::Narrow(_) | Kernel::Joint(_) => unreachable!("these are for hardware GPUs"),
+        Kernel::Narrow(_) | Kernel::Joint(_) | Kernel::Many(_) | Kernel::AttentionBackward(_) => {
+            unreachable!("these are for hardware GPUs")
+        }
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
         Kernel::Custom(custom) => custom::run(custom, epilogue, machine)?,
-        Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),
-        #[cfg(not(target_arch = "wasm32"))]
-        Kernel::Attention(it) if attention_blocks::suits(it) => {
-            attention_blocks::run(it, epilogue, machine)
+        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+        Kernel::Matmul(it) if matmul_bytes::suits(it, machine) => {
+            matmul_bytes::run(it, epilogue, machine)
         }
+        Kernel::Matmul(matmul) => matmul::run(matmul, epilogue, machine),
         Kernel::Attention(attention) => attention::run(attention, epilogue, machine),
         Kernel::AttentionMerge(merge) => attention::merge(merge, epilogue, machine),
     }
@@ -80,7 +91,6 @@ fn run_routine(
         Routine::Pool { window, finds_largest: true } => pool::find_largest(&task, &window),
         Routine::Pool { window, .. } => pool::sum(&task, &window),
         Routine::Unpool(window) => pool::unpool(&task, &window),
-        Routine::AttentionBackward(_) => unreachable!("its target does not offer this"),
         #[cfg(feature = "geometric")]
         Routine::Geometric(kernel) => geometric::run(kernel, &task, &all()),
     }

@@ -19,7 +19,7 @@ pub(super) fn candidates(attention: &Attention, abilities: &Abilities) -> Vec<Ca
     }
     let mut all = vec![Candidate::Teams(256)];
     // A tile holds 32 queries, and over 5 KiB of weights and maxima.
-    let fits = 32 * 4 * attention.head_size + 5376 <= abilities.workgroup_bytes;
+    let fits = 32 * 4 * attention.head_size + 5888 <= abilities.workgroup_bytes;
     if fits && attention.head_size <= 128 && attention.tokens * attention.heads_per_key > 8 {
         let fills = attention.queries() * attention.parts() >= 32 * 128;
         all.insert(usize::from(!fills), Candidate::Tiles(32));
@@ -33,15 +33,11 @@ pub(super) fn shader(
     attention: &Attention,
     epilogue: &Epilogue,
     candidate: Candidate,
-    #[cfg_attr(
-        target_arch = "wasm32",
-        expect(unused_variables, reason = "it has no matrix units")
-    )]
     abilities: &Abilities,
 ) -> Result<Shader> {
     let mut shader = ShaderBuilder::default();
     shader.constant("HEAD_QUADS", attention.head_size / 4);
-    shader.constant("IN_PARTS", (attention.parts() > 1).into());
+    shader.constant("IN_PARTS", attention.is_in_parts().into());
     shader.param("batches", attention.batches);
     shader.param("tokens", attention.tokens);
     shader.param("keys", attention.keys);
@@ -52,7 +48,7 @@ pub(super) fn shader(
     shader.param("scale", attention.scale);
     shader.param("position", attention.position);
     shader.param("window", attention.window);
-    shader.quad_store_hook(epilogue, attention.parts() == 1);
+    shader.quad_store_hook(epilogue, !attention.is_in_parts());
     shader.quad_load_hook("load_query", &attention.query, true);
     shader.power_hook("query_power", attention.narrowed.zip(attention.query.loads().next()));
     for (name, heads) in [("key", &attention.key), ("value", &attention.value)] {
@@ -60,6 +56,9 @@ pub(super) fn shader(
         shader.address_hook(&format!("{name}_address"), &heads.start.view);
         shader.quad_hook(&format!("load_{name}"), &heads.start);
     }
+
+    shader.page_hooks(&attention.extras, attention.page_len);
+    shader.extra_hooks(&attention.extras, attention.adjustments, false);
 
     let (kernel, queries_per_group) = match candidate {
         Candidate::Tiles(queries) => {
@@ -82,7 +81,12 @@ pub(super) fn shader(
         _ => {
             shader.constant("QUARTER_QUADS", attention.head_size.div_ceil(16));
             shader.constant("SHIFTS", (1024 / attention.head_size).min(16));
-            (Kernel::ATTENTION_WORKGROUP, 4)
+            // All the heads that share a key head, as far as registers and workgroup memory allow.
+            let room = (abilities.workgroup_bytes - 8576) / (16 * attention.head_size + 2176);
+            let sets = attention.heads_per_key.div_ceil(4).min(4).min(room);
+            shader.constant("SETS", sets);
+            shader.constant("AHEAD", 8 / sets);
+            (Kernel::ATTENTION_WORKGROUP, 4 * sets)
         }
     };
     let tiles = (attention.tokens * attention.heads_per_key).div_ceil(queries_per_group);
@@ -106,31 +110,4 @@ pub(super) fn merge(
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &merge.input);
     shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(teams.per_group()))
-}
-
-#[cfg(not(target_arch = "wasm32"))]
-pub(super) fn backward(
-    pass: crate::ir::graph::AttentionPass,
-    operands: &[crate::ir::program::Access],
-    count: usize,
-    epilogue: &Epilogue,
-) -> Result<Shader> {
-    let [.., [own_rows, width]] = pass.shapes();
-    let (mut shader, heads) = (ShaderBuilder::default(), count / own_rows / width);
-    shader.constant("PASS", pass.number);
-    shader.constant("HEAD_QUADS", pass.head_size / 4);
-    shader.constant("OWN_QUADS", pass.head_size.div_ceil(32));
-    shader.param("heads", heads);
-    shader.param("head_size", pass.head_size);
-    shader.param("queries", pass.queries);
-    shader.param("tokens", pass.tokens);
-    shader.param("keys", pass.keys);
-    shader.param("position", pass.position);
-    shader.param("window", pass.window);
-    shader.store_hook(epilogue, Lane::F32, false);
-    for (name, operand) in ["queries", "keys"].into_iter().zip(operands) {
-        shader.param(format!("{name}_start"), operand.view.offset);
-        shader.quad_hook(&format!("load_{name}"), operand);
-    }
-    shader.finish(Kernel::ATTENTION_BACKWARD, heads * own_rows.div_ceil(32))
 }

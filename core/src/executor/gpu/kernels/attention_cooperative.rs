@@ -68,6 +68,10 @@ pub(super) fn declare(
     let [_, with_queries] = workgroup_bytes(attention.head_size, [subgroups, keys], abilities);
     let holds_queries = attention.head_size <= 64 || with_queries > abilities.workgroup_bytes;
     shader.constant("HOLDS_QUERIES", holds_queries.into());
+    shader.constant(
+        "IS_ADJUSTED",
+        (attention.extras.mask.is_some() || attention.adjustments.cap.is_some()).into(),
+    );
     shader.constant("IS_SCALED", (dtype != DType::F16).into());
 
     let stored = if dtype == DType::F32 { "vec4<u32>" } else { "vec2<u32>" };

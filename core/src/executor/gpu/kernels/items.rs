@@ -4,7 +4,7 @@ use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
     ir::{
-        items::{Description, ItemKernel},
+        items::{Description, GROUP, ItemKernel, Run},
         program::{Access, Epilogue, Expr},
     },
 };
@@ -17,9 +17,17 @@ pub(super) fn shader(
     epilogue: &Epilogue,
     style: KernelStyle,
 ) -> Result<Shader> {
-    let Description { operands: runs, results: (len, lane), threads, params, constants, .. } =
-        kernel.describe();
-    let (threads, size) = (count / len * threads, workgroup_size(style));
+    let Description {
+        operands: runs,
+        results: (len, lane),
+        threads,
+        is_by_groups,
+        params,
+        constants,
+        ..
+    } = kernel.describe();
+    let (threads, size) =
+        (count / len * threads, if is_by_groups { GROUP } else { workgroup_size(style) });
     let mut shader = ShaderBuilder::default();
     for (name, value) in constants.into_iter().chain([("WORKGROUP_SIZE", size)]) {
         shader.constant(name, value);
@@ -31,8 +39,17 @@ pub(super) fn shader(
     for (run, operand) in runs.iter().zip(operands) {
         shader.load_hook(&format!("load_{}", run.name), &Expr::load(operand.clone()));
     }
-    let lane = shader.wgsl_type(operands[0].dtype.lane());
-    let key = format!("fn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}");
+    for Run { name, len, .. } in runs.iter().skip(operands.len()) {
+        let len = shader.unnamed_param(*len);
+        shader.define(
+            name,
+            format!("fn load_{name}(index: u32) -> i32 {{ return i32(index % {len}); }}"),
+        );
+    }
+    let (result, lane) = (shader.wgsl_type(lane), shader.wgsl_type(operands[0].dtype.lane()));
+    let key = format!(
+        "alias Result = {result};\nfn sort_key(value: {lane}) -> u32 {{ return sort_key_{lane}(value); }}"
+    );
     shader.define("sort_key", key);
     shader.finish(kernel.shader(), threads.div_ceil(size))
 }

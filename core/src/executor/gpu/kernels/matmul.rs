@@ -6,13 +6,13 @@ use super::{Abilities, Candidate, Shader, ShaderBuilder, convolution, matvec};
 use crate::{
     KernelStyle, Result,
     base::Lane,
-    ir::program::{Epilogue, MAX_MATVEC_ROWS, Matmul},
+    ir::program::{Epilogue, Matmul},
 };
 
 pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidate> {
     let (rows, columns) = (matmul.lhs.lines, matmul.rhs.lines);
     let general = match abilities.style {
-        _ if rows <= MAX_MATVEC_ROWS => matvec::candidates(matmul, abilities),
+        _ if matmul.is_matvec => matvec::candidates(matmul, abilities),
         KernelStyle::Software => {
             // Lavapipe can take seconds to compile the larger side, which little work never repays.
             let is_worth_compiling = cfg!(target_arch = "wasm32")
@@ -47,10 +47,10 @@ fn with_sizes(matmul: &Matmul) -> ShaderBuilder {
 pub(super) fn joint(
     products: &[(Matmul, Epilogue)],
     candidate: Candidate,
-    style: KernelStyle,
+    abilities: &Abilities,
 ) -> Result<Shader> {
     let products: Vec<_> = products.iter().map(|it| (&it.0, &it.1)).collect();
-    matvec::by_teams(&products, with_sizes(products[0].0), candidate, style)
+    matvec::by_teams(&products, with_sizes(products[0].0), candidate, abilities)
 }
 
 pub(super) fn shader(
@@ -60,7 +60,7 @@ pub(super) fn shader(
     abilities: &Abilities,
 ) -> Result<Shader> {
     let mut shader = with_sizes(matmul);
-    let has_whole_quads = matmul.rhs.lines.is_multiple_of(4);
+    let has_whole_quads = matmul.has_whole_quads();
     match candidate {
         Candidate::Registers(side) => {
             shader.store_hook(epilogue, Lane::F32, false);
@@ -79,7 +79,7 @@ pub(super) fn shader(
             convolution::direct(matmul, epilogue, shader, [rows, quads], abilities.style)
         }
         Candidate::Across => matvec::across(matmul, epilogue, shader),
-        _ => matvec::by_teams(&[(matmul, epilogue)], shader, candidate, abilities.style),
+        _ => matvec::by_teams(&[(matmul, epilogue)], shader, candidate, abilities),
     }
 }
 

@@ -2,17 +2,32 @@
 
 use std::fmt::Write;
 
-use coracle_shaders::{Dots, Kernel, MatrixLayout};
+use coracle_shaders::{COLUMNS_NORM, Dots, Kernel, MatrixLayout};
 
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams};
 use crate::{
     BlockFormat, KernelStyle, MatmulPrecision, Result,
-    base::{Lane, quantised::RUN},
+    base::{Lane, SERVES_MODELS, quantised::RUN},
     ir::program::{Epilogue, Matmul, Matrix},
 };
 
-/// So many pairs of runs of activations are rounded at a time. They fit in WebGPU's default workgroup memory.
-const CHUNK_PAIRS: usize = 64;
+/// At least so many pairs of runs of activations are rounded at a time. They fit in WebGPU's default workgroup memory.
+const MIN_ROUNDED_PAIRS: usize = 64;
+
+/// The rows that a team multiplies by each weight that it has read. Their sums must fit in registers.
+fn rows_at_once(matmul: &Matmul, abilities: &Abilities) -> usize {
+    let most = match abilities.style {
+        KernelStyle::Software => 1,
+        _ if matmul.twin.is_some() || abilities.workgroup_bytes < 32 << 10 => 8,
+        _ => 16,
+    };
+    matmul.lhs.lines.next_power_of_two().min(most)
+}
+
+/// The pairs of each row that are rounded at a time: one for each member of a team, or more.
+fn chunk_pairs(rows: usize, team: usize) -> usize {
+    team.max(MIN_ROUNDED_PAIRS / rows)
+}
 
 /// Whether neighbours in memory belong to different columns. Neighbouring threads then do too.
 fn is_interleaved(matmul: &Matmul) -> bool {
@@ -36,7 +51,10 @@ pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidat
             Teams(128),
         ];
     }
+    let rows = rows_at_once(matmul, abilities);
     let usual = match matmul.has_right_in(RUN) {
+        // The sums of each row are joined apart, so a team of many costs more.
+        _ if rows > 4 => Teams(16),
         true => Teams(if depth > 1024 { 32 } else { 16 }),
         false => Teams(if depth > 1024 { 128 } else { 32 }),
     };
@@ -45,8 +63,17 @@ pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidat
         // On an H200 it is best if a member has two pairs of runs or more, and a team is no wider than a warp.
         let mut sizes = [[16, 64], [16, 128], [32, 256], [64, 256]];
         sizes.swap(0, [1024, 2048].partition_point(|&it| it < depth));
-        let packed = sizes.map(|[team, threads]| PackedDot { team, threads });
-        return [&packed[..], &[usual]].concat();
+        if rows > 4 {
+            // More teams share the rounding, and fewer leave enough workgroups for a narrow product.
+            sizes = [[16, 128], [16, 256], [8, 128], [8, 256]];
+            sizes.swap(0, usize::from(matmul.rhs.lines >= 8192));
+        }
+        let fits = |&[team, threads]: &[usize; 2]| {
+            96 * rows * chunk_pairs(rows, team) + 38 * threads <= abilities.workgroup_bytes
+        };
+        let packed =
+            sizes.into_iter().filter(fits).map(|[team, threads]| PackedDot { team, threads });
+        return packed.chain([usual]).collect();
     }
     let by_subgroups = abilities.subgroups.iter().flat_map(|_| [Subgroups(32), Subgroups(128)]);
     [usual, Teams(32), Teams(128)].into_iter().chain(by_subgroups).collect()
@@ -69,9 +96,11 @@ pub(super) fn by_teams(
     products: &[(&Matmul, &Epilogue)],
     mut shader: ShaderBuilder,
     candidate: Candidate,
-    style: KernelStyle,
+    abilities: &Abilities,
 ) -> Result<Shader> {
-    let first = products[0].0;
+    let (first, style) = (products[0].0, abilities.style);
+    let rows = rows_at_once(first, abilities);
+    shader.constant("ROWS", rows);
     let teams = match candidate {
         Candidate::Teams(size) if is_interleaved(first) => Teams::new(256, size, true),
         Candidate::Teams(size) => Teams::new(size.max(64), size, false),
@@ -81,27 +110,41 @@ pub(super) fn by_teams(
     };
     teams.declare(&mut shader, "return mat2x4(subgroupAdd(value[0]), subgroupAdd(value[1]));");
     let (kernel, dots) = match candidate {
-        Candidate::PackedDot { .. } if cfg!(feature = "quantised") => {
-            shader.constant("CHUNK_PAIRS", CHUNK_PAIRS);
+        Candidate::PackedDot { team, .. } if cfg!(feature = "quantised") => {
+            shader.constant("CHUNK_PAIRS", chunk_pairs(rows, team));
             (Kernel::MATVEC_BYTES, Dots::Bytes)
         }
-        _ if first.has_right_in(RUN) => (Kernel::MATVEC, Dots::Runs),
+        _ if rows == 1 && first.has_right_in(RUN) => (Kernel::MATVEC, Dots::Runs),
         _ => (Kernel::MATVEC, Dots::Quads),
     };
     for (number, (matmul, epilogue)) in products.iter().enumerate() {
-        let has_whole_quads = matmul.rhs.lines.is_multiple_of(4);
-        shader.twin_store_hook(&format!("store_quad{number}"), epilogue, has_whole_quads);
+        shader.twin_store_hook(&format!("store_quad{number}"), epilogue, matmul.has_whole_quads());
     }
     shader.left_hooks(first);
+    declare_norm(&mut shader, first);
     shader.define("load_left", dots.left().into());
     let tiles = declare_products(products, &mut shader, dots, teams.per_group() * 4);
-    shader.finish(kernel, first.batches * first.lhs.lines * tiles)
+    shader.finish(kernel, first.batches * first.lhs.lines.div_ceil(rows) * tiles)
 }
 
-/// Defines `<name>_dots`.
+/// Defines the functions of `parts/columns_norm.wgsl`.
+fn declare_norm(shader: &mut ShaderBuilder, matmul: &Matmul) {
+    let Some(norm) = matmul.norm.as_ref().filter(|_| SERVES_MODELS) else {
+        let text = "fn weighted(quad: vec4<f32>, k: u32) -> vec4<f32> { return quad; }
+fn measure_rows(thread: u32, place: Place) {}
+fn scale_of(row: u32) -> f32 { return 1.0; }";
+        return shader.define("norm", text.into());
+    };
+    shader.param("epsilon", norm.epsilon);
+    shader.param("weight_start", norm.weight.view.offset);
+    shader.quad_hook("load_weight", &norm.weight);
+    shader.define("norm", COLUMNS_NORM.into());
+}
+
+/// Defines `<name>_add`, for the sums of a product (`side` 0) or of its twin.
 fn declare_right(
     shader: &mut ShaderBuilder,
-    name: &str,
+    (name, side): (&str, usize),
     matmul: &Matmul,
     matrix: &Matrix,
     dots: Dots,
@@ -115,7 +158,8 @@ fn declare_right(
     } else {
         shader.right_hooks(name, matmul, matrix);
     }
-    shader.define(&format!("{name}_dots"), dots.right(name, &buffer));
+    shader.constant(format!("{name}_SIDE"), side);
+    shader.define(&format!("{name}_add"), dots.right(name, &buffer));
 }
 
 /// Defines the hooks of `parts/columns.wgsl`. Returns how many tiles of `width` columns the products have in all.
@@ -128,16 +172,16 @@ fn declare_products(
     let (mut bodies, mut tiles) = ([const { String::new() }; 5], 0);
     for (number, (matmul, _)) in products.iter().enumerate() {
         let (rhs, twin) = (format!("rhs{number}"), format!("twin{number}"));
-        declare_right(shader, &rhs, matmul, &matmul.rhs, dots);
+        declare_right(shader, (&rhs, 0), matmul, &matmul.rhs, dots);
         let [twin_start, twin_dots] = match matmul.twin.clone() {
             Some(start) => {
-                declare_right(shader, &twin, matmul, &Matrix { start, ..matmul.rhs }, dots);
+                declare_right(shader, (&twin, 1), matmul, &Matrix { start, ..matmul.rhs }, dots);
                 [
                     format!("{twin}_starts(batch, column)"),
-                    format!("{twin}_dots(starts[1], column, k, left)"),
+                    format!("{twin}_add(starts[1], column, k, left);"),
                 ]
             }
-            None => ["vec4(0u)".into(), "vec4(0.0)".into()],
+            None => ["vec4(0u)".into(), String::new()],
         };
         let first_tile = shader.unnamed_param(tiles);
         tiles += matmul.rhs.lines.div_ceil(width);
@@ -145,7 +189,7 @@ fn declare_products(
             format!("product = {number}u; return tile - {first_tile};"),
             format!("return params.{rhs}_lines;"),
             format!("return array({rhs}_starts(batch, column), {twin_start});"),
-            format!("return Partial({rhs}_dots(starts[0], column, k, left), {twin_dots});"),
+            format!("{rhs}_add(starts[0], column, k, left); {twin_dots} return;"),
             format!("store_quad{number}(first, count, totals[0], totals[1]); return;"),
         ];
         let is_chosen = format!("tile < {}", shader.unnamed_param(tiles));
@@ -164,7 +208,7 @@ fn declare_products(
 fn choose_product(tile: u32) -> u32 {{\n{choose}}}
 fn columns() -> u32 {{\n{columns}}}
 fn right_starts(batch: u32, column: u32) -> array<vec4<u32>, 2> {{\n{starts}}}
-fn dots(starts: array<vec4<u32>, 2>, column: u32, k: u32, left: Left) -> Partial {{\n{dots}}}
+fn add_dots(starts: array<vec4<u32>, 2>, column: u32, k: u32, left: Left) {{\n{dots}}}
 fn store_columns(first: u32, count: u32, totals: Partial) {{\n{store}}}"
     );
     shader.define("products", text);

@@ -2,7 +2,10 @@
 
 mod attention;
 #[cfg(not(target_arch = "wasm32"))]
+mod attention_backward;
+#[cfg(not(target_arch = "wasm32"))]
 mod attention_cooperative;
+mod attention_extras;
 mod convolution;
 #[cfg(not(target_arch = "wasm32"))]
 mod cooperative;
@@ -12,6 +15,8 @@ mod gather;
 #[cfg(feature = "geometric")]
 mod geometric;
 mod items;
+#[cfg(not(target_arch = "wasm32"))]
+mod many;
 mod matmul;
 mod matrices;
 mod matvec;
@@ -81,13 +86,9 @@ pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Cand
         Kernel::Matmul(matmul) => matmul::candidates(matmul, abilities),
         Kernel::Joint(products) => matvec::candidates(&products[0].0, abilities),
         Kernel::Attention(attention) => attention::candidates(attention, abilities),
-        Kernel::Routine { .. }
-        | Kernel::Narrow(_)
-        | Kernel::Gather(_)
-        | Kernel::AttentionMerge(_)
-        | Kernel::Custom(_) => {
-            vec![Candidate::Plain]
-        }
+        #[cfg(not(target_arch = "wasm32"))]
+        Kernel::AttentionBackward(it) => attention_backward::candidates(it, abilities),
+        _ => vec![Candidate::Plain],
     };
     #[cfg(not(target_arch = "wasm32"))]
     let listed: Vec<_> = listed.into_iter().filter(|it| can_store(dispatch, *it)).collect();
@@ -99,11 +100,12 @@ pub(super) fn candidates(dispatch: &Dispatch, abilities: &Abilities) -> Vec<Cand
 #[cfg(not(target_arch = "wasm32"))]
 fn can_store(dispatch: &Dispatch, candidate: Candidate) -> bool {
     let has_whole_quads = match (&dispatch.kernel, candidate) {
-        (Kernel::Matmul(it), Candidate::Cooperative(_)) => it.rhs.lines.is_multiple_of(4),
-        (Kernel::Attention(it), Candidate::Flash { .. }) => it.parts() == 1,
+        (Kernel::Matmul(it), Candidate::Cooperative(_)) => it.has_whole_quads(),
+        (Kernel::Attention(it), Candidate::Flash { .. }) => !it.is_in_parts(),
+        (Kernel::AttentionBackward(it), Candidate::Flash { .. }) => it.pass.number > 0,
         _ => return true,
     };
-    !super::quads::needs_atomics(&dispatch.epilogue, has_whole_quads)
+    !dispatch.epilogue.needs_atomics(has_whole_quads)
 }
 
 pub(super) fn shader_for(
@@ -121,12 +123,20 @@ pub(super) fn shader_for(
         }
         #[cfg(not(target_arch = "wasm32"))]
         Kernel::Narrow(narrow) => narrow::shader(narrow, epilogue),
+        #[cfg(not(target_arch = "wasm32"))]
+        Kernel::AttentionBackward(it) => {
+            attention_backward::shader(it, epilogue, candidate, abilities)
+        }
+        #[cfg(not(target_arch = "wasm32"))]
+        Kernel::Many(parts) => many::shader(parts),
         #[cfg(target_arch = "wasm32")]
-        Kernel::Narrow(_) => unreachable!("browsers have no matrix units"),
+        Kernel::Narrow(_) | Kernel::Many(_) | Kernel::AttentionBackward(_) => {
+            unreachable!("browsers do without")
+        }
         Kernel::Custom(custom) => custom::shader(custom, epilogue, style),
         Kernel::Gather(gather) => gather::shader(gather, epilogue, style),
         Kernel::Matmul(matmul) => matmul::shader(matmul, epilogue, candidate, abilities),
-        Kernel::Joint(products) => matmul::joint(products, candidate, style),
+        Kernel::Joint(products) => matmul::joint(products, candidate, abilities),
         Kernel::Attention(attention) => {
             attention::shader(attention, epilogue, candidate, abilities)
         }

@@ -5,9 +5,9 @@ use coracle_shaders::Kernel;
 use super::{Shader, ShaderBuilder, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    base::Lane,
+    base::{IS_NATIVE, Lane},
     ir::{
-        graph::{Fold, Routine},
+        graph::{Fold, Routine, SCAN_BY_THREADS},
         program::{Access, Epilogue, Expr},
     },
 };
@@ -27,7 +27,11 @@ pub(super) fn shader(
             shader.param("inner", inner);
             shader.param("part_size", part_size);
             shader.combine_hook(fold, lane);
-            (Kernel::SCAN, lane, count / len * len.div_ceil(part_size))
+            let parts = count / len * len.div_ceil(part_size);
+            match IS_NATIVE && part_size > SCAN_BY_THREADS {
+                true => (Kernel::SCAN_WORKGROUP, lane, parts * workgroup_size(style)),
+                false => (Kernel::SCAN, lane, parts),
+            }
         }
         Routine::Items { kernel, sharing } => {
             return super::items::shader(kernel, sharing, operands, count, epilogue, style);
@@ -42,12 +46,6 @@ pub(super) fn shader(
             shader.window_hook(&window);
             (Kernel::UNPOOL, Lane::F32, count)
         }
-        #[cfg(not(target_arch = "wasm32"))]
-        Routine::AttentionBackward(pass) => {
-            return super::attention::backward(pass, operands, count, epilogue);
-        }
-        #[cfg(target_arch = "wasm32")]
-        Routine::AttentionBackward(_) => unreachable!("a browser does without"),
         #[cfg(feature = "geometric")]
         Routine::Geometric(kernel) => {
             return super::geometric::shader(kernel, operands, count, epilogue, style);

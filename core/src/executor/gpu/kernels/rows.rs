@@ -5,10 +5,10 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    base::Lane,
+    base::{IS_NATIVE, Lane},
     ir::{
         graph::{Fold, Scaling},
-        program::{Epilogue, Norm, Reduce},
+        program::{Epilogue, Expr, Norm, Reduce},
     },
 };
 
@@ -99,7 +99,13 @@ pub(super) fn norm(
     shader.param("length", norm.len);
     shader.store_hook(epilogue, Lane::F32, false);
     shader.load_hook("load_input", &norm.input);
-    let (kernel, over_subgroup) = if norm.scaling == Scaling::Softmax {
+    let (kernel, over_subgroup) = if let Some(saved) = norm.saved.as_ref().filter(|_| IS_NATIVE) {
+        shader.constant("CENTERED", (norm.scaling == Scaling::Standard).into());
+        shader.constant("IS_SOFTMAX", (norm.scaling == Scaling::Softmax).into());
+        shader.param("epsilon", norm.epsilon);
+        shader.load_hook("load_saved", &Expr::load(saved.clone()));
+        (Kernel::NORM_BACKWARD, "return subgroupAdd(value);")
+    } else if norm.scaling == Scaling::Softmax {
         let rescaled = "let highest = subgroupMax(value.x);
     return vec2(highest, subgroupAdd(value.y * exp(value.x - highest)));";
         (Kernel::SOFTMAX, rescaled)
