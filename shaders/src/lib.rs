@@ -44,6 +44,10 @@ pub const CUSTOM_ELEMENTS: &str = wgsl!("parts/custom_elements");
 /// The entry point, if a workgroup owns an item.
 pub const CUSTOM_ITEMS: &str = wgsl!("parts/custom_items");
 const ROWS: &str = wgsl!("parts/rows");
+/// One of these two completes the prelude of a kernel that goes over rows twice.
+pub const ROWS_APART: &str = wgsl!("parts/rows_apart");
+/// It needs rows of whole quads.
+pub const ROWS_QUADS: &str = wgsl!("parts/rows_quads");
 const ATTENTION: &str = wgsl!("parts/attention");
 const ATTENTION_BACKWARD: &str = wgsl!("parts/attention_backward");
 /// One of these two completes the prelude of an attention kernel.

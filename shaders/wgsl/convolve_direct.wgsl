@@ -1,7 +1,7 @@
 // A convolution with no tiles in workgroup memory: for depthwise ones, which have too few filters to
 // share a patch, and for software adapters.
 //
-// A thread owns ROWS rows of 4 * QUADS columns, which are a workgroup apart so that loads coalesce.
+// A thread owns ROWS rows of 4 * QUADS columns.
 // A column and a step of depth each walk over the image, one by positions and the other by taps, and
 // the element that is read lies at their sum. The steps count up like an odometer, so the loop has no
 // division. In each vector, x is the innermost axis.
@@ -11,6 +11,11 @@ struct Walk {
     strides: vec3<u32>,
     // From the end of `sizes` on it goes through channels or images, which are so far apart.
     outer_stride: u32,
+}
+
+// A thread's columns are a workgroup apart so that loads coalesce, unless it must own the words of its results.
+fn own_columns(thread: u32, quad: u32) -> vec4<u32> {
+    return quad * 4u * WORKGROUP_SIZE + thread * THREAD_STEP + vec4(0u, 1u, 2u, 3u) * PART_STEP;
 }
 
 @compute @workgroup_size(WORKGROUP_SIZE)
@@ -33,7 +38,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var quad = 0u; quad < QUADS; quad++) { // unrolled
         // The workgroup's first column is divided once, and each thread carries its small offset over.
         var shared_rest = first_column;
-        var carry = min(thread + (quad * 4u + vec4(0u, 1u, 2u, 3u)) * WORKGROUP_SIZE, vec4(params.rhs_lines - 1u - first_column));
+        var carry = min(own_columns(thread, quad), vec4(params.rhs_lines - 1u - first_column));
         for (var axis = 0u; axis < AXES; axis++) { // unrolled
             let size = across.sizes[axis];
             let position = shared_rest % size + carry;
@@ -90,7 +95,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     for (var item = 0u; item < min(ROWS, params.lhs_lines - row) * QUADS; item++) {
         let values = results[item / QUADS][item % QUADS];
         for (var offset = 0u; offset < 4u; offset++) { // unrolled
-            let at = first_column + thread + (item % QUADS * 4u + offset) * WORKGROUP_SIZE;
+            let at = first_column + own_columns(thread, item % QUADS)[offset];
             if at < params.rhs_lines {
                 store((batch * params.lhs_lines + row + item / QUADS) * params.rhs_lines + at, values[offset]);
             }

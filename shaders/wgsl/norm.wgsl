@@ -20,7 +20,7 @@ fn combine(a: Partial, b: Partial) -> Partial {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(group) * TEAMS + team_in_group(thread);
     var cascade = empty_cascade();
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         let values = load_four(row, four_columns(first));
         let is_inside = four_columns(first) < vec4(params.length);
         let count = dot(vec4<f32>(is_inside), vec4(1.0));
@@ -31,7 +31,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let partial = team_combine(thread, total_of(cascade));
     let scale = inverseSqrt(partial.z / partial.x + bitcast<f32>(params.epsilon));
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         store_four(row, four_columns(first), (load_four(row, four_columns(first)) - partial.y) * scale);
     }
 }

@@ -17,8 +17,7 @@ fn combine(a: Partial, b: Partial) -> Partial {
 fn saved_four(row: u32, columns: vec4<u32>) -> vec4<f32> {
     var values = vec4<f32>();
     for (var part = 0u; part < 4u; part++) { // unrolled
-        current_column = min(columns[part], params.length - 1u);
-        values[part] = load_saved(row_start(row) + current_column);
+        values[part] = load_saved(row_start(row) + min(columns[part], params.length - 1u));
     }
     return values;
 }
@@ -26,7 +25,7 @@ fn saved_four(row: u32, columns: vec4<u32>) -> vec4<f32> {
 // The saved values are taken less `centre`.
 fn sums_of(thread: u32, row: u32, centre: f32, has_gradients: bool) -> Partial {
     var cascade = empty_cascade();
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         let is_inside = four_columns(first) < vec4(params.length);
         let values = select(vec4(0.0), saved_four(row, four_columns(first)) - centre, is_inside);
         let gradients = select(vec4(0.0), load_four(row, four_columns(first)), is_inside & vec4(has_gradients));
@@ -48,7 +47,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let centres = select(vec2(0.0), means.xz, CENTERED == 1u);
     let scale = inverseSqrt(max(means.y - centres.x * centres.x, 0.0) + bitcast<f32>(params.epsilon));
     let trend = (means.w - centres.x * centres.y) * scale;
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         let values = (saved_four(row, four_columns(first)) - rough_mean) - centres.x;
         let gradients = load_four(row, four_columns(first));
         let of_norm = (gradients - centres.y - values * scale * trend) * scale;

@@ -19,7 +19,7 @@ fn combine(a: Partial, b: Partial) -> Partial {
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     let row = group_index(group) * TEAMS + team_in_group(thread);
     var cascade = empty_cascade();
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         let values = load_four(row, four_columns(first));
         let highest = max(identity().x, max(max(values.x, values.y), max(values.z, values.w)));
         let weights = select(vec4(0.0), exp(values - highest), four_columns(first) < vec4(params.length));
@@ -27,7 +27,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let partial = team_combine(thread, total_of(cascade));
     let scale = 1.0 / partial.y;
-    for (var first = team_member(thread); first < params.length; first += FOUR_STEPS) {
+    for (var first = first_column(thread); first < params.length; first += FOUR_STEPS) {
         store_four(row, four_columns(first), exp(load_four(row, four_columns(first)) - partial.x) * scale);
     }
 }

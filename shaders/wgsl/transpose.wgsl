@@ -24,10 +24,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         square[element % SIDE][element / SIDE] = load_input((plane * size.x + at.x) * size.y + at.y);
     }
     workgroupBarrier();
-    for (var element = thread; element < SIDE * SIDE; element += 256u) {
-        let at = corner + vec2(element / SIDE, element % SIDE);
-        if all(at < size) {
-            store((plane * size.x + at.x) * size.y + at.y, square[element / SIDE][element % SIDE]);
-        }
+    let own = vec2(thread / 8u, thread % 8u * 4u);
+    let at = corner + own;
+    if all(at < size) {
+        let four = vec4(square[own.x][own.y], square[own.x][own.y + 1u], square[own.x][own.y + 2u], square[own.x][own.y + 3u]);
+        store_quad((plane * size.x + at.x) * size.y + at.y, min(size.y - at.y, 4u), four);
     }
 }

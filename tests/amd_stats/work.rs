@@ -131,6 +131,15 @@ pub fn all(on: &Device) -> Result<Vec<(String, Tensor)>> {
         [[32, 128, 56, 56], [128, 128, 3, 3]].map(|it| stored(&it, DType::BF16, on));
     let y = halves?.conv2d(&filters?, None, &ConvOptions::default().padding(1))?;
     add("convolution, bf16", y.relu()?);
+    let (halves, options) = (
+        stored(&[32, 128, 56, 56], DType::BF16, on)?,
+        ConvOptions::default().padding(1).groups(128),
+    );
+    add(
+        "depthwise, bf16",
+        halves.conv2d(&stored(&[128, 1, 3, 3], DType::BF16, on)?, None, &options)?,
+    );
+    add("norm, bf16", halves.rms_norm(56, None, 1e-5)?);
     add("elementwise, bf16", stored(&[4096, 1024], DType::BF16, on)?.silu()?);
     let pooled = images.max_pool2d(&PoolOptions::new(2))?;
     add("pooling and its gradient", grad(&pooled.sum((), false)?, &[&images])?.remove(0));

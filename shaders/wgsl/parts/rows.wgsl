@@ -1,7 +1,5 @@
-// For kernels in which a team goes over a row twice. A member takes four columns at a time, a team
-// apart, so that their loads are in flight together.
-//
-// The hooks read `current_column`, which spares them a division for a weight that each row shares.
+// For kernels in which a team goes over a row twice. A member takes four columns at a time, so that their loads are in flight
+// together. One of the files `rows_*` says which those are, and defines `load_four(row, columns)` and `store_four`.
 
 const FOUR_STEPS = 4u * TEAM_SIZE;
 
@@ -10,27 +8,10 @@ fn row_start(row: u32) -> u32 {
     return min(row, params.rows - 1u) * params.length;
 }
 
+fn first_column(thread: u32) -> u32 {
+    return team_member(thread) * select(1u, 4u, IS_BY_QUADS == 1u);
+}
+
 fn four_columns(first: u32) -> vec4<u32> {
-    return first + vec4(0u, 1u, 2u, 3u) * TEAM_SIZE;
-}
-
-// A column past the end repeats the last.
-fn load_four(row: u32, columns: vec4<u32>) -> vec4<f32> {
-    var values = vec4<f32>();
-    for (var part = 0u; part < 4u; part++) { // unrolled
-        current_column = min(columns[part], params.length - 1u);
-        values[part] = load_input(row_start(row) + current_column);
-    }
-    return values;
-}
-
-fn store_four(row: u32, columns: vec4<u32>, values: vec4<f32>) {
-    if row < params.rows {
-        for (var part = 0u; part < 4u; part++) { // unrolled
-            current_column = columns[part];
-            if current_column < params.length {
-                store(row_start(row) + current_column, values[part]);
-            }
-        }
-    }
+    return first + vec4(0u, 1u, 2u, 3u) * select(TEAM_SIZE, 1u, IS_BY_QUADS == 1u);
 }

@@ -319,7 +319,7 @@ pub(super) fn unrounded(epilogue: &Epilogue, store: &Store) -> Register {
 }
 
 /// What an array that is read or written by single elements holds.
-fn unit_of(dtype: DType) -> &'static str {
+pub(super) fn unit_of(dtype: DType) -> &'static str {
     if dtype == DType::I64 { "vec2<u32>" } else { "u32" }
 }
 

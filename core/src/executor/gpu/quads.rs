@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use super::{
-    hooks::{stride_word, unrounded},
+    hooks::{stride_word, unit_of, unrounded},
     shader::{Bound, ShaderBuilder},
 };
 use crate::{
@@ -62,6 +62,22 @@ impl ShaderBuilder {
             body.text(are_whole)
         );
         self.define(name, text);
+    }
+
+    /// Defines `store_quad`, and `name` for a prologue of whole quads.
+    pub fn quad_hooks(
+        &mut self,
+        name: &str,
+        prologue: &Expr,
+        epilogue: &Epilogue,
+        stores_whole: bool,
+    ) {
+        // A buffer has one binding, so the epilogue must not take by quads what the prologue reads by elements.
+        for access in prologue.loads().filter(|it| whole_quad(it).is_none()) {
+            self.bind(Bound::Buffer(access.buffer), unit_of(access.dtype), false);
+        }
+        self.quad_store_hook(epilogue, stores_whole);
+        self.quad_load_hook(name, prologue, true);
     }
 
     /// Defines `store_quad(first, count, results)`, which runs the epilogue.

@@ -5,7 +5,6 @@ use coracle_shaders::Kernel;
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
     KernelStyle, Result,
-    base::Lane,
     executor::gpu::hooks::stride_word,
     ir::program::{Attention, AttentionMerge, Epilogue},
 };
@@ -48,8 +47,7 @@ pub(super) fn shader(
     shader.param("scale", attention.scale);
     shader.param("position", attention.position);
     shader.param("window", attention.window);
-    shader.quad_store_hook(epilogue, !attention.is_in_parts());
-    shader.quad_load_hook("load_query", &attention.query, true);
+    shader.quad_hooks("load_query", &attention.query, epilogue, !attention.is_in_parts());
     shader.power_hook("query_power", attention.narrowed.zip(attention.query.loads().next()));
     for (name, heads) in [("key", &attention.key), ("value", &attention.value)] {
         shader.param(format!("{name}_stride"), stride_word(heads.stride));
@@ -107,7 +105,7 @@ pub(super) fn merge(
     shader.param("count", merge.count);
     shader.param("parts", merge.parts);
     shader.param("head_size", merge.head_size);
-    shader.store_hook(epilogue, Lane::F32, false);
-    shader.load_hook("load_input", &merge.input);
-    shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(teams.per_group()))
+    shader.quad_store_hook(epilogue, true);
+    shader.quad_load_hook("load_input", &merge.input, false);
+    shader.finish(Kernel::ATTENTION_MERGE, merge.count.div_ceil(4 * teams.per_group()))
 }

@@ -47,7 +47,12 @@ pub(super) fn direct(
     shader.constant("ROWS", rows);
     shader.constant("QUADS", quads);
     shader.unfolding_constants(unfolding);
-    shader.store_hook(epilogue, Lane::F32, false);
+    // Results that are narrower than a word need no atomics if a thread has whole quads of them.
+    let owns_words =
+        epilogue.needs_atomics(false) && !epilogue.needs_atomics(matmul.has_whole_quads());
+    shader.constant("THREAD_STEP", if owns_words { 4 } else { 1 });
+    shader.constant("PART_STEP", if owns_words { 1 } else { threads });
+    shader.store_hook(epilogue, Lane::F32, owns_words);
     for (name, matrix) in [("lhs", &matmul.lhs), ("rhs", &matmul.rhs)] {
         shader.matrix_place(name, matrix);
         shader.element_hook(&format!("load_{name}"), &matrix.start);

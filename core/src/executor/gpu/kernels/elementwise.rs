@@ -52,7 +52,7 @@ pub(super) fn shader(
     shader.param("planes", planes);
     shader.param("rows", rows);
     shader.param("columns", columns);
-    shader.store_hook(&rest, Lane::F32, false);
+    shader.quad_store_hook(&rest, columns.is_multiple_of(4));
     shader.load_hook("load_input", &Expr::load(access.clone()));
     shader.finish(Kernel::TRANSPOSE, planes * rows.div_ceil(SIDE) * columns.div_ceil(SIDE))
 }

@@ -172,14 +172,18 @@ fn declare_products(
     let (mut bodies, mut tiles) = ([const { String::new() }; 5], 0);
     for (number, (matmul, _)) in products.iter().enumerate() {
         let (rhs, twin) = (format!("rhs{number}"), format!("twin{number}"));
+        // In branches of their own, a product and its twin do not hold each other's activations in registers.
+        let is_apart = dots == Dots::Bytes && matmul.twin.is_some() && matmul.lhs.lines > 2;
+        let add = |name: &str, side: usize| {
+            let guard =
+                if is_apart { format!("if column < params.{name}_lines ") } else { String::new() };
+            format!("{guard}{{ {name}_add(starts[{side}], column, k, left); }}")
+        };
         declare_right(shader, (&rhs, 0), matmul, &matmul.rhs, dots);
         let [twin_start, twin_dots] = match matmul.twin.clone() {
             Some(start) => {
                 declare_right(shader, (&twin, 1), matmul, &Matrix { start, ..matmul.rhs }, dots);
-                [
-                    format!("{twin}_starts(batch, column)"),
-                    format!("{twin}_add(starts[1], column, k, left);"),
-                ]
+                [format!("{twin}_starts(batch, column)"), add(&twin, 1)]
             }
             None => ["vec4(0u)".into(), String::new()],
         };
@@ -189,7 +193,7 @@ fn declare_products(
             format!("product = {number}u; return tile - {first_tile};"),
             format!("return params.{rhs}_lines;"),
             format!("return array({rhs}_starts(batch, column), {twin_start});"),
-            format!("{rhs}_add(starts[0], column, k, left); {twin_dots} return;"),
+            format!("{} {twin_dots} return;", add(&rhs, 0)),
             format!("store_quad{number}(first, count, totals[0], totals[1]); return;"),
         ];
         let is_chosen = format!("tile < {}", shader.unnamed_param(tiles));

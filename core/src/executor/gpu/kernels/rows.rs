@@ -1,6 +1,6 @@
 //! Launches the kernels that give each row to a team: reductions, norms and softmax.
 
-use coracle_shaders::Kernel;
+use coracle_shaders::{Kernel, ROWS_APART, ROWS_QUADS};
 
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams, workgroup_size};
 use crate::{
@@ -94,16 +94,26 @@ pub(super) fn norm(
     // A software adapter gets one SIMD register of rows to a workgroup.
     let teams = teams(candidate, 1, if style == KernelStyle::Software { 8 } else { 256 });
     let mut shader = ShaderBuilder::default();
-    shader.track_column(norm.len);
     shader.param("rows", norm.rows);
     shader.param("length", norm.len);
-    shader.store_hook(epilogue, Lane::F32, false);
-    shader.load_hook("load_input", &norm.input);
-    let (kernel, over_subgroup) = if let Some(saved) = norm.saved.as_ref().filter(|_| IS_NATIVE) {
+    // Its hook comes before the column is tracked, since it is read in a loop of its own.
+    let saved = norm.saved.as_ref().filter(|_| IS_NATIVE);
+    saved.into_iter().for_each(|it| shader.load_hook("load_saved", &Expr::load(it.clone())));
+    let is_by_quads = IS_NATIVE && style == KernelStyle::Hardware && norm.len.is_multiple_of(4);
+    shader.constant("IS_BY_QUADS", is_by_quads.into());
+    if is_by_quads {
+        shader.quad_hooks("load_input", &norm.input, epilogue, true);
+        shader.define("rows", ROWS_QUADS.into());
+    } else {
+        shader.track_column(norm.len);
+        shader.store_hook(epilogue, Lane::F32, false);
+        shader.load_hook("load_input", &norm.input);
+        shader.define("rows", ROWS_APART.into());
+    }
+    let (kernel, over_subgroup) = if saved.is_some() {
         shader.constant("CENTERED", (norm.scaling == Scaling::Standard).into());
         shader.constant("IS_SOFTMAX", (norm.scaling == Scaling::Softmax).into());
         shader.param("epsilon", norm.epsilon);
-        shader.load_hook("load_saved", &Expr::load(saved.clone()));
         (Kernel::NORM_BACKWARD, "return subgroupAdd(value);")
     } else if norm.scaling == Scaling::Softmax {
         let rescaled = "let highest = subgroupMax(value.x);
