@@ -9,6 +9,7 @@ pub(crate) mod quantised;
 mod random;
 mod site;
 mod size;
+mod sort;
 mod sync;
 #[cfg(feature = "geometric")]
 mod violation;
@@ -24,6 +25,7 @@ pub use random::RngState;
 pub(crate) use site::Site;
 pub use size::ByteSize;
 pub(crate) use size::{KIB, MIB};
+pub(crate) use sort::{map_of, sort_by_number, sort_distinct};
 pub use sync::{BoxFuture, Shareable};
 pub(crate) use sync::{atomically, lock};
 #[cfg(feature = "geometric")]

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     ByteSize, ErrorKind, Result, Stats,
-    base::lock,
+    base::{lock, sort_by_number},
     executor::Runner,
     ir::{Target, graph::Graph},
 };
@@ -148,7 +148,7 @@ impl Engine {
         let sizes = self.programs.values().map(|(job, _)| job.compiled.program.dispatches.len());
         if self.programs.len() > MAX_PROGRAMS || sizes.sum::<usize>() > MAX_DISPATCHES {
             let mut uses: Vec<u64> = self.programs.values().map(|&(_, used)| used).collect();
-            uses.sort();
+            sort_by_number(&mut uses, |&it| it.into());
             let median = uses[uses.len() / 2];
             self.programs.retain(|_, (_, used)| *used >= median);
         }

@@ -1,13 +1,11 @@
 //! Keeps the device within its budget, by evicting the shards that the work at hand does not use.
 
-use std::{
-    cmp::Reverse,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use super::{Delivery, Runner, transfer::Transfer};
 use crate::{
     ErrorKind, Result,
+    base::sort_by_number,
     storage::{Lease, Shard, Tiers, Value, allocation_size, reserved},
 };
 
@@ -79,7 +77,7 @@ impl Runner {
             return Ok(());
         }
         let (mut idle, has_room) = (self.resident_shards(), self.tiers.has_room());
-        idle.sort_by_cached_key(|shard| shard.copies().last_run);
+        idle.sort_by_cached_key(|shard| u128::from(shard.copies().last_run));
         idle.retain(|shard| {
             let copies = shard.copies();
             let can_leave = !copies.is_pinned && (copies.home.is_some() || has_room);
@@ -117,7 +115,7 @@ impl Runner {
         let mut lacking: Vec<_> = (0..sizes.len()).filter(|&at| leases[at].is_none()).collect();
         if !lacking.is_empty() {
             // Largest first, so that small buffers fill the gaps in wgpu's blocks.
-            lacking.sort_by_key(|&at| Reverse(sizes[at]));
+            sort_by_number(&mut lacking, |&at| (!sizes[at]).into());
             let wanted: Vec<_> = lacking.iter().map(|&at| sizes[at]).collect();
             let incoming = wanted.iter().sum();
             let is_tight = self.pool.peak() + incoming > limit / 4;

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Operands, Runner};
 use crate::{
     Result,
+    base::sort_distinct,
     ir::program::{Dispatch, Kernel},
     storage::{Home, Lease, pieces},
 };
@@ -31,8 +32,7 @@ impl Transfer {
         let rows =
             list.chunks_exact(4).map(|bytes| bytemuck::pod_read_unaligned::<u32>(bytes) as usize);
         let mut rows: Vec<_> = rows.filter(|row| gather.held_rows.contains(row)).collect();
-        rows.sort();
-        rows.dedup();
+        sort_distinct(&mut rows);
 
         let row_bytes = gather.table.dtype.bytes(gather.row_stride as usize);
         let range = |run: &[usize]| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     ByteSource, Device, Error, Result, RngState, Tensor,
-    base::require,
+    base::{map_of, require},
     formats::{SafeTensors, Sink, append, damaged},
     nn::{Module, Parameter},
     optim::{Optimizer, OptimizerState, ParameterState},
@@ -105,7 +105,7 @@ impl Checkpoint {
     /// Hands the file's bytes to `sink` piece by piece, so that they are never all in memory.
     pub async fn write(&self, sink: &mut Sink<'_>) -> Result<()> {
         let header = serde_json::json!(self.header).to_string();
-        let metadata = [("format".into(), "pt".into()), (HEADER_KEY.into(), header)].into();
+        let metadata = map_of([("format".into(), "pt".into()), (HEADER_KEY.into(), header)]);
         let named: Vec<_> =
             self.tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
         SafeTensors::write(&named, &metadata, sink).await

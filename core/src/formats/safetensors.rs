@@ -1,6 +1,6 @@
 //! The safetensors format: eight bytes of header length, a JSON header, and the tensors' data.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +9,10 @@ use super::{
     numbers::{Kind, Stored},
     past_limit, read_json, refuse_lfs_pointer, stays_inside,
 };
-use crate::{ByteSource, Device, Error, Result, Tensor, base::require};
+use crate::{
+    ByteSource, Device, Error, Result, Tensor,
+    base::{require, sort_by_number},
+};
 
 const INDEX: &str = "model.safetensors.index.json";
 /// The format's own limit.
@@ -221,7 +224,7 @@ impl SafeTensors {
     ) -> Result<()> {
         // Widest first, so that every tensor is aligned.
         let mut tensors = tensors.to_vec();
-        tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().bytes(1)));
+        sort_by_number(&mut tensors, |(_, tensor)| (!tensor.dtype().bytes(1)).into());
         let mut json = serde_json::Map::new();
         json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
         let mut end = 0;
@@ -264,7 +267,7 @@ fn check_extents(
     let mut by_offset: Vec<_> =
         entries.iter().map(|(tensor, entry)| (tensor, &entry.header)).collect();
     for end in [1, 0] {
-        by_offset.sort_by_cached_key(|(_, header)| header.data_offsets[end]);
+        sort_by_number(&mut by_offset, |(_, header)| header.data_offsets[end].into());
     }
     let mut end = 0;
     for (tensor, Header { dtype, shape, data_offsets: [from, to] }) in by_offset {

@@ -178,10 +178,10 @@ impl Module for Finetuning {
     /// In the order of their use, so that a backward pass finishes them in the reverse.
     fn visit(&self, visitor: &mut Visitor<'_>) {
         let mut named: Vec<_> = self.parameters.iter().collect();
-        named.sort_by_key(|(name, _)| match block_of(name) {
-            Some(block) => (block as u64).saturating_add(1),
+        named.sort_by_cached_key(|(name, _)| match block_of(name) {
+            Some(block) => block as u128 + 1,
             None if self.live.layout.is_table(name) => 0,
-            None => u64::MAX,
+            None => u128::MAX,
         });
         named.into_iter().for_each(|(name, parameter)| visitor.child(name, parameter));
     }

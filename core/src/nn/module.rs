@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use super::{Buffer, Mode, Parameter};
 use crate::{
     DType, Device, Result, Tensor,
-    base::{atomically, require},
+    base::{atomically, map_of, require},
 };
 
 #[derive(Clone, Copy)]
@@ -94,7 +94,7 @@ pub trait Module {
             Member::Mode(_) => None,
         };
         // A step on another thread is in it wholly, or not at all.
-        atomically(|| collect(self, value)).into_iter().collect()
+        map_of(atomically(|| collect(self, value)))
     }
 
     /// Takes new values, whose names and shapes must be just those of [`state_dict`](Self::state_dict).

@@ -8,7 +8,7 @@ use std::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{HostMemory, Shard};
-use crate::base::{MIB, lock};
+use crate::base::{MIB, lock, sort_by_number};
 
 /// What a buffer of so many bytes costs. 256 is the coarsest alignment that drivers ask for.
 pub(crate) fn allocation_size(bytes: u64) -> u64 {
@@ -113,7 +113,7 @@ impl State {
         for (&bytes, same_size) in &self.idle {
             ranked.extend(same_size.iter().map(|it| (it.since, bytes, it.id)));
         }
-        ranked.sort_by_key(|&(since, ..)| rank(since));
+        sort_by_number(&mut ranked, |&(since, ..)| rank(since).into());
         let mut gone = FxHashSet::default();
         for (_, bytes, id) in ranked {
             if self.allocated > target {

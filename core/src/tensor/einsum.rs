@@ -3,7 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use super::Tensor;
-use crate::{Error, Result, base::require};
+use crate::{
+    Error, Result,
+    base::{require, sort_by_number},
+};
 
 /// The dimensions under `...` come first, numbered from the right and then negated. Letters follow.
 type Label = i64;
@@ -137,7 +140,7 @@ impl Tensor {
             None => {
                 let mut labels: Vec<Label> = uses.keys().copied().collect();
                 labels.retain(|label| *label < 0 || uses[label] == 1);
-                labels.sort();
+                sort_by_number(&mut labels, |label| label.abs_diff(Label::MIN).into());
                 labels
             }
         };

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error, ErrorKind, Result,
-    base::{function::Function, require},
+    base::{function::Function, require, sort_by_number},
     ir::graph::{Dims, Layout},
 };
 
@@ -74,7 +74,7 @@ impl Tensor {
             &[self],
             move |grad, _| {
                 let mut back: Dims = (0..order.len()).collect();
-                back.sort_by_cached_key(|&axis| order[axis]);
+                sort_by_number(&mut back, |&axis| order[axis] as u128);
                 Ok(grad.permuted(&back))
             },
         )

@@ -59,8 +59,9 @@ pub fn load_safetensors(name: String, blob: Blob, device: u32) -> Promise {
 #[wasm_bindgen(js_name = saveSafetensors, unchecked_return_type = "Promise<Blob>")]
 pub fn save_safetensors(names: Vec<String>, tensors: &[u32], metadata: Vec<String>) -> Promise {
     let tensors = handles::tensors(tensors);
-    let metadata: BTreeMap<_, _> =
-        metadata.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())).collect();
+    // Collecting into a map would bring in a sort of its own.
+    let (pairs, mut metadata) = (metadata, BTreeMap::new());
+    metadata.extend(pairs.chunks(2).map(|pair| (pair[0].clone(), pair[1].clone())));
     promise(async move {
         let named: Vec<_> = names.iter().map(String::as_str).zip(&tensors).collect();
         let file = Pieces::default();

@@ -4,6 +4,7 @@
 use super::{Lowering, expression::Fused};
 use crate::{
     Result,
+    base::sort_distinct,
     compiler::fuse::Group,
     ir::{
         graph::{NodeId, Op, Origin},
@@ -36,8 +37,7 @@ impl Lowering<'_> {
                 && loads.all(|load| load.view == View::dense(root.len))
         };
         let mut spent: Vec<_> = fused.leaves.iter().copied().filter(is_spent).collect();
-        spent.sort();
-        spent.dedup();
+        sort_distinct(&mut spent);
         spent
     }
 

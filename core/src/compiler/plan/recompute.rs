@@ -1,6 +1,7 @@
 //! Computes a temporary a second time, where that is cheaper than moving it out and back.
 
 use super::timeline::{Timeline, Use, operands};
+use crate::base::sort_by_number;
 
 impl Timeline<'_> {
     /// An order with repeats, which takes up to `excess` bytes off the peak.
@@ -41,7 +42,7 @@ impl Timeline<'_> {
                 excess = excess.saturating_sub(self.bytes(buffer));
             }
         }
-        timed.sort_by_cached_key(|&(time, _)| time);
+        sort_by_number(&mut timed, |&(time, _)| time as u128);
         timed.into_iter().map(|(_, dispatch)| dispatch).collect()
     }
 }

@@ -4,12 +4,13 @@
 //! set resident moves W - C bytes a pass, which no policy beats. Evicting the least recently used
 //! would move all of W.
 
-use std::cmp::Reverse;
-
 use super::{stays::Stay, timeline::Timeline};
-use crate::ir::{
-    plan::Part,
-    program::{Program, Role},
+use crate::{
+    base::sort_by_number,
+    ir::{
+        plan::Part,
+        program::{Program, Role},
+    },
 };
 
 pub(super) fn pinned(program: &Program) -> Vec<bool> {
@@ -56,9 +57,11 @@ pub(super) fn choose(
     // Ties go by bit-reversed position. That spreads the transfers evenly, so the host fills staging
     // memory while the device computes, and it gives programs over the same weights (prefill and
     // decode) nearly the same resident set.
-    ranked.sort_by_key(|&(position, buffer)| {
+    sort_by_number(&mut ranked, |&(position, buffer)| {
         let is_source = matches!(program.buffers[buffer].role, Role::Input(it) if !it.is_computed);
-        (is_source, Reverse(moves[buffer]), position.reverse_bits())
+        u128::from(is_source) << 64
+            | u128::from(!moves[buffer]) << 32
+            | u128::from(position.reverse_bits())
     });
     let mut taken = 0;
     for (_, buffer) in ranked {

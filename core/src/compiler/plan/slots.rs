@@ -4,6 +4,7 @@
 //! barriers per buffer. The slots are fixed for a run, so a warm one allocates nothing.
 
 use super::stays::Stay;
+use crate::base::sort_by_number;
 
 /// Stays that are no longer than this may take a slot that is far too large.
 const SHORT_STAY: usize = 4;
@@ -24,10 +25,10 @@ impl Packing {
         if prefetches {
             let early = stays.iter_mut().filter(|it| it.load.is_some() && it.can_start_early);
             early.for_each(|stay| stay.times.start -= 1);
-            stays.sort_by_cached_key(|stay| stay.times.start);
+            sort_by_number(&mut stays, |stay| stay.times.start as u128);
         }
         let mut by_end: Vec<usize> = (0..stays.len()).collect();
-        by_end.sort_by_cached_key(|&stay| stays[stay].times.end);
+        sort_by_number(&mut by_end, |&stay| stays[stay].times.end as u128);
         let [loose, choosy] = [false, true].map(|is_choosy| pack(&stays, &by_end, is_choosy));
         let total = |sizes: &[u64]| sizes.iter().sum::<u64>();
         let (slots, sizes) = if total(&choosy.1) < total(&loose.1) { choosy } else { loose };

@@ -1,14 +1,17 @@
 //! Cuts the life of each buffer into stays on the device, and turns those into steps.
 
-use std::{cmp::Reverse, collections::BinaryHeap, ops::Range};
+use std::{collections::BinaryHeap, ops::Range};
 
 use super::{
     slots::Packing,
     timeline::{Timeline, Use},
 };
-use crate::ir::{
-    plan::{Part, Place, Plan, Step},
-    program::{BufferId, Role},
+use crate::{
+    base::sort_by_number,
+    ir::{
+        plan::{Part, Place, Plan, Step},
+        program::{BufferId, Role},
+    },
 };
 
 #[derive(Clone)]
@@ -52,7 +55,9 @@ impl Timeline<'_> {
             }
         }
         // Of those that start together, the largest picks its slot first.
-        stays.sort_by_key(|it| (it.times.start, Reverse(it.bytes >> 8)));
+        sort_by_number(&mut stays, |it| {
+            (it.times.start as u128) << 64 | u128::from(!(it.bytes >> 8))
+        });
         stays
     }
 
@@ -149,7 +154,7 @@ impl Timeline<'_> {
                 timed.push((3 * times.end - 1, Step::Download(buffer)));
             }
         }
-        timed.sort_by_cached_key(|&(time, _)| time);
+        sort_by_number(&mut timed, |&(time, _)| time as u128);
         Plan { steps: timed.into_iter().map(|(_, step)| step).collect(), ..plan }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Splitter, tiles::Space};
 use crate::{
     DType,
-    base::function::Function,
+    base::{function::Function, sort_distinct},
     ir::graph::{Dims, Edge, Layout, NodeId, Op},
     storage::Cuts,
 };
@@ -233,7 +233,7 @@ impl Splitter<'_> {
                 let (shape, strides): (Dims, _) = runs.into_iter().unzip();
                 ends.extend(Layout { shape, strides, offset: window.offset + run }.addresses());
             }
-            ends.sort();
+            sort_distinct(&mut ends);
             Cuts::at(&ends)
         } else {
             let strides: Vec<_> = pieces.iter().flat_map(|it| it.0.strides.clone()).collect();

@@ -18,7 +18,7 @@ use std::ops::RangeInclusive;
 use self::{arrays::Array, tiles::Space};
 use crate::{
     DType,
-    base::{SERVES_MODELS, function::Function},
+    base::{SERVES_MODELS, function::Function, sort_distinct},
     ir::graph::{Edge, Graph, Input, NodeId, Op, Origin, TracedNode},
     storage::Cuts,
 };
@@ -78,8 +78,7 @@ pub(crate) fn split(
         }
         if array.cuts.count() > 1 && array.cuts.ends() != &ends[..] {
             ends.extend(array.cuts.ends());
-            ends.sort();
-            ends.dedup();
+            sort_distinct(ends);
         }
     }
     for (id, node) in graph.nodes.iter().enumerate().filter(|it| it.1.kept && it.1.op().is_some()) {

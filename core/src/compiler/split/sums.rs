@@ -1,14 +1,12 @@
 //! Computes each tile of a result, adding up the parts of its sums.
 
-use std::cmp::Reverse;
-
 use super::{
     Splitter,
     arrays::{Array, Piece},
     tiles::{Space, Tile, extent},
 };
 use crate::{
-    base::function::Function,
+    base::{function::Function, sort_by_number},
     ir::graph::{Edge, Layout, NodeId, Op, Origin, TracedNode},
 };
 
@@ -76,7 +74,9 @@ impl Splitter<'_> {
         if tiles.len() > 1 {
             let larger =
                 usize::from(extent(&space.operands[1].layout) > extent(&space.operands[0].layout));
-            parts.sort_by_cached_key(|(_, part, _)| space.operand_of(larger, part).layout.offset);
+            parts.sort_by_cached_key(|(_, part, _)| {
+                space.operand_of(larger, part).layout.offset as u128
+            });
         }
         let mut sums = vec![None; tiles.len()];
         if let (Op::Reduce { .. }, true) = (op, parts.len() > LEVEL) {
@@ -92,7 +92,7 @@ impl Splitter<'_> {
             // A tile's elements come in the result's order, which need not be that of the space.
             let window = space.result_of(tile);
             let (len, mut order) = (window.len(), (0..window.shape.len()).collect::<Vec<_>>());
-            order.sort_by_key(|&dim| Reverse(window.strides[dim]));
+            sort_by_number(&mut order, |&dim| window.strides[dim].abs_diff(isize::MAX) as u128);
             let window = window.permute(&order);
             if self.split.graph.nodes[sum].dtype != node.dtype {
                 sum = self.map(Function::Identity, &[Edge::whole(sum, len)], node.dtype);

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use crate::{
     DType, Device, Error, Result,
-    base::{Site, lock},
+    base::{Site, lock, sort_by_number},
     device::Verdict,
     ir::graph::{Layout, Op},
     storage::Value,
@@ -116,7 +116,7 @@ impl Node {
                 State::Ready(_) | State::Lost(_) => {}
             }
         }
-        found.sort_by_cached_key(|node| node.id);
+        sort_by_number(&mut found, |node| node.id.into());
         found
     }
 

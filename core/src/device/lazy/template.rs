@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Node, NodeView, node::State};
 use crate::{
     DType, Result,
-    base::{Lane, function::Function, require},
+    base::{Lane, function::Function, require, sort_by_number},
     ir::graph::{Layout, Op},
 };
 
@@ -34,7 +34,7 @@ fn split_at(op: &'static str, roots: &[&Arc<Node>], start: u64) -> Result<[Vec<A
         }
         (if node.id > start { &mut inside } else { &mut outside }).push(node);
     }
-    inside.sort_by_cached_key(|node| node.id);
+    sort_by_number(&mut inside, |node| node.id.into());
     Ok([inside, outside])
 }
 

@@ -1,17 +1,14 @@
 //! Turns the pending nodes behind some tensors into plain data.
 
-use std::{
-    cmp::Reverse,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use super::{Node, NodeView, node::State};
 use crate::{
     Error, Result,
-    base::{Site, require},
+    base::{Site, require, sort_by_number},
     executor::Operands,
     ir::graph::{Edge, Graph, Input, MAX_ELEMENTS, NodeId, Op, Origin, TracedNode},
 };
@@ -78,7 +75,7 @@ fn first_visits(roots: &[&Arc<Node>], places: Places) -> Vec<Visit> {
         }
         found.extend((!visit.1).then_some(visit));
     }
-    found.sort_by_key(|(node, _)| Reverse(node.id));
+    sort_by_number(&mut found, |(node, _)| (!node.id).into());
     found
 }
 

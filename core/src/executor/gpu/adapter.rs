@@ -2,7 +2,7 @@
 
 use wgpu::{Adapter, Backend, DeviceType, Instance, InstanceDescriptor};
 
-use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result};
+use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result, base::sort_by_number};
 
 #[cfg(not(target_arch = "wasm32"))]
 async fn find() -> Vec<Adapter> {
@@ -46,7 +46,7 @@ pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
     let found = find().await;
     let mut adapters: Vec<_> =
         found.into_iter().map(|adapter| (describe(adapter.get_info()), adapter)).collect();
-    adapters.sort_by_key(|(info, _)| info.kind);
+    sort_by_number(&mut adapters, |(info, _)| info.kind as u128);
     for (index, (info, _)) in adapters.iter_mut().enumerate() {
         info.id = DeviceChoice::Gpu(index);
     }

@@ -9,6 +9,7 @@ use wgpu::{BindGroup, Buffer, ComputePipeline};
 use super::{Gpu, launch::Launch, shader::Bound, throttle::Piece};
 use crate::{
     Result,
+    base::sort_distinct,
     executor::{Binding, Compiled},
     ir::plan::Step,
 };
@@ -105,8 +106,7 @@ impl Tape {
                 stale.extend(&self.users[buffer]);
             }
         }
-        stale.sort_unstable();
-        stale.dedup();
+        sort_distinct(&mut stale);
         stale
     }
 }

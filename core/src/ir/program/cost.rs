@@ -5,7 +5,10 @@ use std::ops::Range;
 use super::{BufferId, Dispatch, Expr, Kernel};
 #[cfg(feature = "geometric")]
 use crate::ir::graph::Geometric;
-use crate::ir::graph::{AttentionPass, Routine, Scaling};
+use crate::{
+    base::IS_NATIVE,
+    ir::graph::{AttentionPass, Routine, Scaling},
+};
 
 /// A GPU does about so much arithmetic while it reads or writes one element.
 const ACCESS: usize = 40;
@@ -79,6 +82,7 @@ impl Dispatch {
             Kernel::Attention(it) => {
                 product(&[it.queries(), it.keys, it.head_size, 8 / speedup(it.narrowed.is_some())])
             }
+            Kernel::Many(_) | Kernel::AttentionBackward(_) if !IS_NATIVE => 0,
             Kernel::AttentionBackward(it) => {
                 let AttentionPass { queries, keys, head_size, is_narrowed, .. } = it.pass;
                 product(&[it.heads, queries, keys, head_size, 16 / speedup(is_narrowed)])

@@ -12,6 +12,7 @@ pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Shift, Sour
 
 use crate::{
     DType, MatmulPrecision,
+    base::{IS_NATIVE, sort_distinct},
     ir::graph::{CustomCall, Fold, Input, NodeId, Patches, Routine, Scaling, Word},
 };
 
@@ -72,6 +73,10 @@ pub(crate) enum Kernel {
     /// Products of one vector, each with its own epilogue. That of the dispatch only lists their stores.
     Joint(Vec<(Matmul, Epilogue)>),
     /// Alike elementwise dispatches, each with its count. The epilogue of the dispatch only lists their stores.
+    #[cfg_attr(
+        target_arch = "wasm32",
+        expect(dead_code, reason = "a browser has too few bindings")
+    )]
     Many(Vec<(usize, Epilogue)>),
     Attention(Box<Attention>),
     AttentionMerge(AttentionMerge),
@@ -275,6 +280,9 @@ impl Kernel {
                     .chain(it.norm_weight())
                     .collect(),
             ),
+            Self::Many(_) | Self::AttentionBackward(_) if !IS_NATIVE => {
+                unreachable!("a browser has none")
+            }
             Self::Many(all) => (None, all.iter().flat_map(|it| it.1.expr.loads()).collect()),
             Self::Joint(all) => {
                 let rights = all
@@ -316,8 +324,7 @@ impl Dispatch {
         let (prologue, mut accesses) = self.kernel.operands();
         accesses.extend(prologue.into_iter().chain([&self.epilogue.expr]).flat_map(Expr::loads));
         let mut buffers: Vec<_> = accesses.iter().map(|access| access.buffer).collect();
-        buffers.sort();
-        buffers.dedup();
+        sort_distinct(&mut buffers);
         buffers
     }
 

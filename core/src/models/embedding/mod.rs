@@ -5,7 +5,6 @@ mod pooling;
 mod reader;
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     fmt,
     num::NonZeroUsize,
@@ -217,7 +216,7 @@ impl EmbeddingModel {
             waiting.push((place, tokens));
         }
         // Texts of like length share a batch, so little of it is padding.
-        waiting.sort_by_key(|(_, tokens)| Reverse(tokens.len()));
+        waiting.sort_by_cached_key(|(_, tokens)| !(tokens.len() as u128));
         let (mut waiting, mut batch_tokens) = (&waiting[..], BATCH_TOKENS);
         while let Some((_, longest)) = waiting.first() {
             let len = longest.len().next_multiple_of(LENGTH_STEP).min(self.max_tokens());

@@ -112,7 +112,7 @@ impl GgufModel {
 
 fn sorted(ids: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut ids: Vec<_> = ids.collect();
-    ids.sort_unstable();
+    ids.sort_by_cached_key(|&it| it as u128);
     ids.dedup();
     ids
 }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{gather, sum::Sum};
 use crate::{
     Error, Result, Tensor,
-    base::{atomically, lock, require},
+    base::{atomically, lock, require, sort_by_number},
     tensor::tape::{Link, Pull, Rule, State, Step, with_recording},
 };
 
@@ -126,7 +126,7 @@ impl Backward {
                 steps.push((step, state));
             }
         }
-        steps.sort_by_cached_key(|(step, _)| step.id);
+        sort_by_number(&mut steps, |(step, _)| step.id.into());
         steps
     }
 

@@ -2,6 +2,7 @@
 
 use crate::{
     Result, Tensor,
+    base::sort_by_number,
     tensor::{Span, tape::Step},
 };
 
@@ -29,7 +30,7 @@ impl Sum {
 
     pub fn finish(mut self, step: &Step) -> Result<Tensor> {
         let mut parts = std::mem::take(&mut self.parts);
-        parts.sort_by_key(|(span, _)| (span.axis, span.start));
+        sort_by_number(&mut parts, |(span, _)| (span.axis as u128) << 64 | span.start as u128);
         for apart in parts.chunk_by(|(before, _), (after, _)| before.ends_before(*after)) {
             self.add(step, &Tensor::from_parts(&step.shape, apart)?)?;
         }
