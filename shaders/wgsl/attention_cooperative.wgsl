@@ -161,7 +161,8 @@ fn main(
     }
     // Later queries see more keys, so they start first.
     let first_sharer = (query_tiles - 1u - query_tile) * QUERIES;
-    let scanned = enter_tile(key_head, first_sharer, QUERIES, part);
+    let position = enter(key_head);
+    let scanned = keys_of_tile(position, first_sharer, QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
     let first_row = subgroup % SUBGROUPS * SIDE;
@@ -170,7 +171,7 @@ fn main(
     let member = thread / QUERIES;
     let sharer = min(first_sharer + row, sharers - 1u);
     let query = query_index(key_head, sharer);
-    let visible = visible_keys(sharer / params.heads_per_key, part);
+    let visible = visible_keys(position, sharer / params.heads_per_key, part);
     let visible_count = max(visible.x, visible.y) - visible.x;
     let scale = bitcast<f32>(params.scale);
     let own_power = query_power(query * HEAD_SIZE);

@@ -15,7 +15,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let scanned = enter_tile(key_head, first_sharer, WORKGROUP_SIZE * QUERIES, part);
+    let position = enter(key_head);
+    let scanned = keys_of_tile(position, first_sharer, WORKGROUP_SIZE * QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
 
@@ -29,7 +30,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         for (var quad = 0u; quad < HEAD_QUADS; quad++) {
             loaded[own][quad] = scaled_query(query, quad);
         }
-        visible[own] = visible_keys(sharer / params.heads_per_key, part);
+        visible[own] = visible_keys(position, sharer / params.heads_per_key, part);
         extras[own] = extras_of(query);
         highest[own] = LOWEST;
     }

@@ -30,7 +30,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let scanned = enter_tile(key_head, first_sharer, TILE, part);
+    let position = enter(key_head);
+    let scanned = keys_of_tile(position, first_sharer, TILE, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
     let row = thread / 8u;
@@ -44,7 +45,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if column == 0u {
         for (var lane = 0u; lane < 4u; lane++) { // unrolled
             let sharer = min(first_sharer + row * 4u + lane, sharers - 1u);
-            let visible = visible_keys(sharer / params.heads_per_key, part);
+            let visible = visible_keys(position, sharer / params.heads_per_key, part);
             extras[row][lane] = extras_of(query_index(key_head, sharer));
             sights[row][0][lane] = visible.x;
             sights[row][1][lane] = visible.y;

@@ -34,7 +34,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if key_head >= params.batches * params.key_heads {
         return;
     }
-    let scanned = enter_tile(key_head, first_sharer, QUERIES, part);
+    let position = enter(key_head);
+    let scanned = keys_of_tile(position, first_sharer, QUERIES, part);
     let keys = key_address(key_head);
     let values = value_address(key_head);
     let quad = thread % HEAD_QUADS;
@@ -43,7 +44,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
         let sharer = min(first_sharer + own, sharers - 1u);
         queries[quad][own] = scaled_query(query_index(key_head, sharer), quad);
         if quad == 0u {
-            sights[own] = visible_keys(sharer / params.heads_per_key, part);
+            sights[own] = visible_keys(position, sharer / params.heads_per_key, part);
             extras[own] = extras_of(query_index(key_head, sharer));
         }
     }

@@ -1,9 +1,11 @@
 //! Generators that run as one batch, with their keys and values in a pool of pages.
 
-use std::thread;
+use std::{collections::BTreeMap, sync::Arc, thread};
 
 use coracle::{
-    ByteSize, Device, DeviceChoice, MatmulPrecision, Result,
+    BlockFormat, BoxFuture, ByteSize, ByteSource, DType, Device, DeviceChoice, MatmulPrecision,
+    Result, Tensor,
+    formats::Files,
     models::{Generator, LanguageModel, Sampling},
 };
 use coracle_native::Wait;
@@ -14,7 +16,10 @@ use coracle_tests::{
 };
 use futures::FutureExt;
 
-use crate::models::{greedy, load, steps, tokens_of};
+use crate::{
+    matrix_units::kernels,
+    models::{greedy, load, steps, tokens_of},
+};
 
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, sequences_join_leave_and_start_over);
@@ -22,6 +27,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], a_pool_serves_several_threads);
     suite.add(&[Need::Gpu], a_step_that_is_dropped_costs_the_others_no_token);
     suite.add_on_both(a_pool_larger_than_the_budget_is_paged);
+    suite.add(&[], so_does_a_layer_of_a_large_model);
     suite.add(&[Need::Gpu], a_layer_takes_eight_dispatches_at_most);
 }
 
@@ -181,6 +187,85 @@ fn a_layer_takes_eight_dispatches_at_most() -> Outcome {
                 each <= usual + u64::from(len > 256),
                 "{each} for {sequences} sequences of {len}"
             );
+        }
+    }
+    Ok(())
+}
+
+/// A Llama of zeros, which is never run. Its sizes are the width, that of the keys, and the inner one.
+struct Hollow {
+    layers: usize,
+    sizes: [usize; 3],
+    dtype: DType,
+}
+
+impl Files for Hollow {
+    fn name(&self) -> &str {
+        "zeros"
+    }
+
+    fn open<'a>(&'a self, file: &'a str) -> BoxFuture<'a, Result<Option<Arc<dyn ByteSource>>>> {
+        let [width, keys, inner] = self.sizes;
+        let config = serde_json::json!({
+            "model_type": "llama", "vocab_size": width, "hidden_size": width, "intermediate_size": inner, "tie_word_embeddings": true,
+            "num_hidden_layers": self.layers, "num_attention_heads": 32, "num_key_value_heads": 32 * keys / width,
+        });
+        Box::pin(std::future::ready(Ok(
+            (file == "config.json").then(|| Arc::new(config.to_string().into_bytes()) as _)
+        )))
+    }
+
+    fn weights(&self, device: &Device) -> Option<Result<BTreeMap<String, Tensor>>> {
+        let ([width, keys, inner], zeros) =
+            (self.sizes, Arc::new(vec![0u8; 2 * self.sizes[0] * self.sizes[2]]));
+        let mut shapes =
+            vec![("embed_tokens".into(), vec![width, width]), ("norm".into(), vec![width])];
+        for layer in 0..self.layers {
+            let own: [(_, &[usize]); 9] = [
+                ("input_layernorm", &[width]),
+                ("post_attention_layernorm", &[width]),
+                ("self_attn.q_proj", &[width, width]),
+                ("self_attn.k_proj", &[keys, width]),
+                ("self_attn.v_proj", &[keys, width]),
+                ("self_attn.o_proj", &[width, width]),
+                ("mlp.gate_proj", &[inner, width]),
+                ("mlp.up_proj", &[inner, width]),
+                ("mlp.down_proj", &[width, inner]),
+            ];
+            shapes.extend(
+                own.map(|(name, shape)| (format!("layers.{layer}.{name}"), shape.to_vec())),
+            );
+        }
+        let tensor = |(name, shape): (String, Vec<usize>)| {
+            let dtype = if shape.len() == 1 { DType::F32 } else { self.dtype };
+            Ok((
+                format!("model.{name}.weight"),
+                Tensor::from_source(zeros.clone(), 0, shape, dtype, device)?,
+            ))
+        };
+        Some(shapes.into_iter().map(tensor).collect())
+    }
+}
+
+/// How work is lowered depends on its sizes. These are those of TinyLlama, Llama 3.2 1B and Llama 3.1 8B.
+fn so_does_a_layer_of_a_large_model() -> Outcome {
+    for sizes in [[2048, 256, 5632], [2048, 512, 8192], [4096, 1024, 14_336]] {
+        for (dtype, batch) in [
+            (DType::BF16, 1),
+            (DType::Quantised(BlockFormat::Q4_0), 1),
+            (DType::Quantised(BlockFormat::Q4K), 32),
+        ] {
+            let first_step = |layers| {
+                kernels(|on| {
+                    let model = LanguageModel::load(&Hollow { layers, sizes, dtype }, on).wait()?;
+                    let tokens = Tensor::from_vec(vec![1; batch], [batch, 1], on)?;
+                    model.forward(&tokens, &mut model.new_cache(batch)?).wait()
+                })
+            };
+            let (shallow, deep) = (first_step(2)?, first_step(3)?);
+            // Only a first step has the dispatch that fills a layer's new cache with zeros.
+            let each = deep.len() - shallow.len() - 1;
+            assert!(each <= 8, "{batch} sequences of {sizes:?} in {dtype}: {deep:?}");
         }
     }
     Ok(())

@@ -299,9 +299,19 @@ fn files_from_the_gguf_package() -> Outcome {
 
 /// As `llama-perplexity -c 128` has it: each chunk starts afresh, and only its second half counts.
 fn perplexity(model: &LanguageModel, tokens: &[u32]) -> Outcome<f64> {
+    perplexity_in_steps(model, tokens, 128)
+}
+
+/// Each call takes `step` tokens of every chunk.
+fn perplexity_in_steps(model: &LanguageModel, tokens: &[u32], step: usize) -> Outcome<f64> {
     let ids = tokens[..4 * 128].iter().map(|it| it.cast_signed());
     let ids = Tensor::from_vec(ids.collect(), [4, 128], model.device())?;
-    let logits = model.forward(&ids, &mut model.new_cache(4)?).wait()?.narrow(1, 64, 63)?;
+    let (mut cache, mut logits) = (model.new_cache(4)?, Vec::new());
+    for ids in ids.split(step, 1)? {
+        logits.push(model.forward(&ids, &mut cache).wait()?);
+        logits[logits.len() - 1].eval().wait()?;
+    }
+    let logits = Tensor::cat(&logits, 1)?.narrow(1, 64, 63)?;
     let mean = ClassOptions::default().reduction(Reduction::Mean);
     let loss =
         logits.flatten(0, 1)?.cross_entropy_with(&ids.narrow(1, 65, 63)?.flatten(0, 1)?, &mean)?;
@@ -319,12 +329,17 @@ fn the_default_precision_costs_next_to_no_perplexity() -> Outcome {
     let options = Setup::GpuHardware.options().webgpu_default_limits(false).autotune(false);
     let gpu = Device::open(options).wait()?;
     for files in [original, LocalModel::open(&file)?] {
-        let on =
-            |device: &Device| perplexity(&LanguageModel::load(&files, device).wait()?, &tokens);
-        let wanted = on(&Setup::Cpu.shared())?;
-        for device in [&gpu, &Device::open(Setup::Cpu.options()).wait()?] {
-            let got = on(device)?;
-            eprintln!("perplexity {got:.3} by default on {device}, and {wanted:.3} in f32");
+        let on = |device: &Device, step| {
+            perplexity_in_steps(&LanguageModel::load(&files, device).wait()?, &tokens, step)
+        };
+        let (wanted, cpu) =
+            (on(&Setup::Cpu.shared(), 128)?, Device::open(Setup::Cpu.options()).wait()?);
+        // Short steps take the kernels for decoding.
+        for (device, step) in [(&gpu, 128), (&gpu, 4), (&cpu, 128), (&cpu, 1)] {
+            let got = on(device, step)?;
+            eprintln!(
+                "perplexity {got:.3} by default on {device} in steps of {step}, and {wanted:.3} in f32"
+            );
             assert!((got / wanted - 1.0).abs() < 0.005);
         }
     }

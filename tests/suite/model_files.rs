@@ -16,6 +16,7 @@ use coracle_tests::{
     harness::{Need, Outcome, Suite, assert_mentions, assert_refused},
     tiny::{Tiny, Variant},
 };
+use futures::FutureExt;
 use serde_json::{Value, from_value, json};
 use tempfile::TempDir;
 
@@ -48,6 +49,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], pissa_leaves_the_weights_for_the_next_adapter);
     suite.add(&[], pissa_needs_exact_weights);
     suite.add(&[], alora_follows_the_last_invocation);
+    suite.add(&[Need::Gpu], alora_finds_its_invocation_again_after_a_dropped_step);
     suite.add(&[], config_keys_are_refused_by_name);
     suite.add(&[], other_decodings_are_refused_by_name);
     suite.add(&[], adapter_settings_are_refused_by_name);
@@ -208,6 +210,22 @@ fn alora_follows_the_last_invocation() -> Outcome {
     let rows = [&prompt[269..272], &prompt[270..273]].concat();
     let rows = Tensor::from_vec(rows, [2, 3], model.device())?;
     assert_refused(model.forward(&rows, &mut model.new_cache(2)?).wait(), &["different places"]);
+    Ok(())
+}
+
+/// A step that is dropped takes the pool with it, so all who shared that read their prompts again.
+fn alora_finds_its_invocation_again_after_a_dropped_step() -> Outcome {
+    let variant = Variant::named("adapter::alora_reply");
+    let model = load(&variant.write()?, &open(Setup::GpuSoftware.options()))?;
+    let [prompt, reply] =
+        ["prompt", "reply"].map(|it| from_value::<Vec<u32>>(variant.record[it].clone()));
+    let (prompt, reply, mut all) = (prompt?, reply?, [(); 4].map(|()| greedy(&model)));
+    all.iter_mut().try_for_each(|it| it.start(&prompt, 4).map(drop))?;
+    assert_eq!(Generator::next_tokens(&mut all).wait()?, [Some(reply[0]); 4]);
+    drop(Generator::next_tokens(&mut all[..2]).now_or_never());
+    for &token in &reply[1..4] {
+        assert_eq!(Generator::next_tokens(&mut all[2..]).wait()?, [Some(token); 2]);
+    }
     Ok(())
 }
 

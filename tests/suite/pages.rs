@@ -54,6 +54,13 @@ fn rows_go_where_the_index_says(device: &Device) -> Outcome {
         );
         base.assert_is(&before, 0.0, "the old tensor");
     }
+    // A lone row of this width starts within a word, and is long enough for several subgroups.
+    let (base, source) = (Array::random(&[3, 1001], 1), Array::random(&[1, 1001], 2));
+    let got = base
+        .tensor(DType::F16, device)?
+        .with_rows(&Tensor::from_slice(&[1], 1, device)?, &source.on(device)?)?;
+    Array::from_fn(&base.shape, |at| if at[0] == 1 { source.values[at[1]] } else { base.at(at) })
+        .assert_is(&got, 0.0, "one row");
     let (base, source) = (
         Array::random(&[20, 3], 1).on(device)?.with_grad()?,
         Array::random(&[4, 3], 2).on(device)?.with_grad()?,

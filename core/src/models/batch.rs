@@ -22,16 +22,15 @@ pub(super) async fn catch_up(
     sequences: &[Sequence<'_>],
     memories: Vec<Option<Memory>>,
 ) -> Result<(Tensor, Lease, Vec<Pages>)> {
-    let mut prepared = Vec::new();
-    for (sequence, mut memory) in sequences.iter().zip(memories) {
-        if model.has_invocation() && memory.as_ref().map_or(0, Memory::len) < sequence.prompt_len {
-            let mut cache = Memory::into_own(memory, model).await?;
+    let (mut lease, mut all) = Lease::of(memories, model).await?;
+    // Only now is it known what each has, since its pool may have been lost.
+    for (sequence, pages) in sequences.iter().zip(&mut all) {
+        if model.has_invocation() && pages.len() < sequence.prompt_len {
+            let mut cache = pages.copied_from(&lease.stored, model).await?;
             model.run_up_to_invocation(sequence.prompt(), &mut cache).await?;
-            memory = Some(Memory::Own(cache));
+            *pages = lease.take_in(cache).await?;
         }
-        prepared.push(memory);
     }
-    let (mut lease, mut all) = Lease::of(prepared, model).await?;
     for (at, sequence) in sequences.iter().enumerate() {
         if sequence.tokens.len() > all[at].len() + 1 {
             share_prefix(model, sequences, &mut all, at)?;

@@ -62,16 +62,11 @@ impl Memory {
     pub async fn into_own(memory: Option<Self>, model: &LanguageModel) -> Result<KvCache> {
         let pages = match memory {
             Some(Self::Own(cache)) => return Ok(cache),
-            Some(Self::Pooled(pages)) if pages.len > 0 => pages,
-            _ => return model.new_cache(1),
+            Some(Self::Pooled(pages)) => pages,
+            None => return model.new_cache(1),
         };
         match &pages.pool.lock().await.stored {
-            Some(stored) => {
-                // The room past its last token may hold anything.
-                let slots = (0..pages.len.next_multiple_of(CHUNK))
-                    .map(|at| pages.slot(at.min(pages.len - 1)));
-                stored.gathered(&slots.collect::<Vec<_>>(), pages.len).await
-            }
+            Some(stored) => pages.copied_from(stored, model).await,
             None => model.new_cache(1),
         }
     }
@@ -84,6 +79,14 @@ impl Pages {
 
     fn slot(&self, position: usize) -> i32 {
         *self.list[position / PAGE] * PAGE as i32 + (position % PAGE) as i32
+    }
+
+    /// A cache with its tokens, from the tensors of its pool.
+    pub async fn copied_from(&self, stored: &KvCache, model: &LanguageModel) -> Result<KvCache> {
+        let Some(last) = self.len.checked_sub(1) else { return model.new_cache(1) };
+        // The room past its last token may hold anything.
+        let slots = (0..self.len.next_multiple_of(CHUNK)).map(|at| self.slot(at.min(last)));
+        stored.gathered(&slots.collect::<Vec<_>>(), self.len).await
     }
 
     /// Takes the whole pages among another's first `tokens` in place of its own, if that gets it further.
@@ -146,26 +149,27 @@ impl Lease {
             guard.pages.iter().rev().filter(|it| Arc::strong_count(it) == 1).cloned().collect();
         let mut lease = Self { pool, guard, stored, free };
 
-        let (mut all, mut moved) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
         for memory in arrivals {
-            let mut pages = Pages { pool: lease.pool.clone(), list: Vec::new(), len: 0 };
-            match memory {
-                Some(Memory::Pooled(own)) if Arc::ptr_eq(&own.pool, &lease.pool) => pages = own,
-                Some(Memory::Own(cache)) if !cache.is_empty() => {
-                    lease.extend(&mut pages, cache.len());
-                    pages.len = cache.len();
-                    moved
-                        .push(((0..pages.len).map(|at| pages.slot(at)).collect::<Vec<_>>(), cache));
-                }
-                _ => {}
-            }
-            all.push(pages);
-        }
-        for (slots, cache) in moved {
-            lease.grow(0).await?;
-            lease.stored.scatter(&slots, cache).await?;
+            all.push(match memory {
+                Some(Memory::Pooled(pages)) if Arc::ptr_eq(&pages.pool, &lease.pool) => pages,
+                Some(Memory::Own(cache)) => lease.take_in(cache).await?,
+                _ => lease.take_in(model.new_cache(1)?).await?,
+            });
         }
         Ok((lease, all))
+    }
+
+    /// Moves the tokens of a cache to new pages.
+    pub async fn take_in(&mut self, cache: KvCache) -> Result<Pages> {
+        let mut pages = Pages { pool: self.pool.clone(), list: Vec::new(), len: cache.len() };
+        if !cache.is_empty() {
+            self.extend(&mut pages, cache.len());
+            self.grow(0).await?;
+            let slots: Vec<_> = (0..pages.len).map(|at| pages.slot(at)).collect();
+            self.stored.scatter(&slots, cache).await?;
+        }
+        Ok(pages)
     }
 
     fn new_page(&mut self) -> Page {

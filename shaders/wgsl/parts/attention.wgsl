@@ -9,11 +9,15 @@
 
 const HEAD_SIZE = HEAD_QUADS * 4u;
 
-var<private> first_position: u32;
+// A workgroup starts with this. It gives the position of its sequence's first token, which must be passed on as a value:
+// WGSL takes whatever comes from a private variable to differ between threads, and then forbids barriers in the loops over keys.
+fn enter(key_head: u32) -> u32 {
+    return params.position + enter_sequence(query_index(key_head, 0u));
+}
 
 // The keys of one part that a token sees, as (first, end). It may be empty.
-fn visible_keys(token: u32, part: u32) -> vec2<u32> {
-    let end = min(first_position + token + 1u, params.keys);
+fn visible_keys(position: u32, token: u32, part: u32) -> vec2<u32> {
+    let end = min(position + token + 1u, params.keys);
     let first = end - min(end, params.window);
     return vec2(max(first, part * params.part_size), min(end, (part + 1u) * params.part_size));
 }
@@ -25,11 +29,10 @@ fn query_index(key_head: u32, sharer: u32) -> u32 {
     return (token * params.key_heads + key_head % params.key_heads) * params.heads_per_key + sharer % params.heads_per_key;
 }
 
-// A workgroup starts with this. It gives the keys that any of `count` sharers from `first` on sees.
-fn enter_tile(key_head: u32, first: u32, count: u32, part: u32) -> vec2<u32> {
-    first_position = params.position + enter_sequence(query_index(key_head, 0u));
+// The keys that any of `count` sharers from `first` on sees.
+fn keys_of_tile(position: u32, first: u32, count: u32, part: u32) -> vec2<u32> {
     let last = min(first + count, params.tokens * params.heads_per_key) - 1u;
-    return vec2(visible_keys(first / params.heads_per_key, part).x, visible_keys(last / params.heads_per_key, part).y);
+    return vec2(visible_keys(position, first / params.heads_per_key, part).x, visible_keys(position, last / params.heads_per_key, part).y);
 }
 
 fn scaled_query(query: u32, quad: u32) -> vec4<f32> {

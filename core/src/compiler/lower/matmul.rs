@@ -148,7 +148,11 @@ impl Lowering<'_> {
             false => 32,
         };
         let tiles = product.batches * rows.div_ceil(side) * product.rhs.lines.div_ceil(side);
-        let mut wanted = (self.target.parallelism / 4 / tiles).min(depth / MIN_PART);
+        // The teams of a matvec share out a weight's depth already.
+        let has_teams =
+            self.target.has_fast_workgroups && product.is_matvec && product.rhs.depth_stride == 1;
+        let shortest = if has_teams { 8 * MIN_PART } else { MIN_PART };
+        let mut wanted = (self.target.parallelism / 4 / tiles).min(depth / shortest);
         if rows <= MAX_MATVEC_ROWS && product.rhs.depth_stride >= LONG_ROW {
             wanted = wanted.max(depth / self.target.max_streams);
         }

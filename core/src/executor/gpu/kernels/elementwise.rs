@@ -73,7 +73,10 @@ fn in_order(count: usize, epilogue: &Epilogue, style: KernelStyle) -> Result<Sha
                         .all(|it| it.dtype.size() == 4 && is_dense(it))
             }
         };
-    let owns_words = !has_quads && !packed.is_empty() && packed.into_iter().all(is_dense);
+    // A row that is moved may start within a word.
+    let stays = epilogue.stores.iter().all(|it| it.shift().is_none());
+    let owns_words =
+        (!has_quads && stays) && !packed.is_empty() && packed.into_iter().all(is_dense);
     // A thread's items wait for each other's loads, which is all the time that a small dispatch takes.
     let is_small = style == KernelStyle::Hardware && count < QUADS_FROM && !owns_words;
     let usual_items = if has_quads || is_small { 1 } else { 4 };
