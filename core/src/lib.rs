@@ -83,7 +83,7 @@ pub use executor::{
 };
 #[cfg(feature = "faults")]
 pub use executor::{
-    Fault,
+    Fault, Transfers,
     gpu::{Chip, ShaderListing},
 };
 pub use formats::Checkpoint;

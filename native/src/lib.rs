@@ -22,6 +22,7 @@ mod model;
 mod places;
 #[cfg(feature = "models")]
 mod quantised;
+mod read_ahead;
 mod replace;
 mod saving;
 mod spill;

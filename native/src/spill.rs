@@ -173,6 +173,30 @@ impl ByteSource for Extent {
             outcome.map(|()| Cow::Owned(bytes)).map_err(|error| Error::file(self.name(), error));
         Box::pin(std::future::ready(outcome))
     }
+
+    #[cfg(target_os = "linux")]
+    fn will_read(&self, range: Range<u64>) {
+        use std::os::fd::AsRawFd;
+
+        /// The system reads at most about so much for one piece of advice.
+        const PIECE: u64 = 128 << 10;
+        let (store, start) = (Arc::downgrade(&self.store), self.start);
+        crate::read_ahead::start(move || {
+            let Some(store) = store.upgrade() else { return };
+            let file = lock(&store.space).file.as_raw_fd();
+            for at in range.step_by(PIECE as usize) {
+                // SAFETY: the store keeps the file open, and advice changes no data.
+                unsafe {
+                    libc::posix_fadvise(
+                        file,
+                        (start + at) as _,
+                        PIECE as _,
+                        libc::POSIX_FADV_WILLNEED,
+                    )
+                };
+            }
+        });
+    }
 }
 
 impl Drop for Extent {

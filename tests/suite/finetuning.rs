@@ -3,7 +3,7 @@
 use std::fs;
 
 use coracle::{
-    ByteSize, DType, DeviceChoice, DeviceOptions, Result, Tensor,
+    ByteSize, DType, Device, DeviceChoice, DeviceOptions, Result, Tensor,
     models::{Finetuning, LanguageModel, Message, Tokenizer},
     nn::{Module, Parameter},
     optim::{AdamW, Optimizer},
@@ -21,6 +21,7 @@ use crate::{memory::assert_close, models::load, paging::assert_kept_its_budget};
 
 pub fn register(suite: &mut Suite) {
     suite.add_on_both(a_budget_changes_no_loss);
+    suite.add(&[coracle_tests::harness::Need::Gpu], parts_share_each_upload_and_change_no_gradient);
     suite.add(&[], many_logits_are_never_whole);
     suite.add(&[], what_is_saved_loads_as_the_same_model);
     suite.add(&[], an_adapter_that_does_not_fit_is_refused);
@@ -98,6 +99,43 @@ fn a_budget_changes_no_loss(choice: DeviceChoice) -> Outcome {
         assert_close(&train(&load(&tiny, &device)?, rank, &tiny.tokens)?.1, &want);
     }
     assert_kept_its_budget(&device);
+    Ok(())
+}
+
+fn parts_share_each_upload_and_change_no_gradient() -> Outcome {
+    const SHAPE: [usize; 2] = [7, 16];
+    let tokens = Array::from_fn(&SHAPE, |at| (at[0] * 503 + at[1] * 7) as f64);
+    let gradients = |device: &Device, per_call: usize, rows: usize| -> Outcome<(Vec<Array>, u64)> {
+        let tuning = Finetuning::full(&load(&Tiny::large(), device)?).wait()?;
+        let parameters = tuning.parameters();
+        parameters.iter().try_for_each(|it| it.tensor().eval().wait())?;
+        let before = device.stats().uploaded;
+        for tokens in tokens.tensor(DType::I32, device)?.split(per_call, 0)? {
+            let loss = tuning.loss_in_parts(&tokens, &tokens.add(1)?, rows)?;
+            loss.backward()?;
+            loss.eval().wait()?;
+        }
+        let uploaded = device.stats().uploaded - before;
+        Ok((
+            parameters
+                .iter()
+                .map(|it| Array::read(&it.grad().expect("it is trained")))
+                .collect::<Result<_>>()?,
+            uploaded,
+        ))
+    };
+    let wanted = gradients(&open(DeviceOptions::new(DeviceChoice::Cpu)), 7, 7)?.0;
+    // The first has no room for a block.
+    for mib in [6, 16] {
+        let paged = || open(budgeted(DeviceChoice::Gpu(0), ByteSize::mib(mib)));
+        let ((abreast, shared), (_, apart)) =
+            (gradients(&paged(), 7, 2)?, gradients(&paged(), 2, 2)?);
+        for (got, wanted) in abreast.iter().zip(&wanted) {
+            let largest = wanted.values.iter().fold(0f64, |most, it| most.max(it.abs()));
+            assert_eq!(wanted.mismatch(got, 1e-4 * largest, 0.0), None);
+        }
+        assert!(3 * shared < apart, "{shared} bytes against {apart} in {mib} MiB");
+    }
     Ok(())
 }
 

@@ -299,14 +299,14 @@ fn files_from_the_gguf_package() -> Outcome {
 
 /// As `llama-perplexity -c 128` has it: each chunk starts afresh, and only its second half counts.
 fn perplexity(model: &LanguageModel, tokens: &[u32]) -> Outcome<f64> {
-    perplexity_in_steps(model, tokens, 128)
+    perplexity_in_steps(model, &tokens[..4 * 128], 128)
 }
 
 /// Each call takes `step` tokens of every chunk.
 fn perplexity_in_steps(model: &LanguageModel, tokens: &[u32], step: usize) -> Outcome<f64> {
-    let ids = tokens[..4 * 128].iter().map(|it| it.cast_signed());
-    let ids = Tensor::from_vec(ids.collect(), [4, 128], model.device())?;
-    let (mut cache, mut logits) = (model.new_cache(4)?, Vec::new());
+    let (ids, chunks) = (tokens.iter().map(|it| it.cast_signed()), tokens.len() / 128);
+    let ids = Tensor::from_vec(ids.collect(), [chunks, 128], model.device())?;
+    let (mut cache, mut logits) = (model.new_cache(chunks)?, Vec::new());
     for ids in ids.split(step, 1)? {
         logits.push(model.forward(&ids, &mut cache).wait()?);
         logits[logits.len() - 1].eval().wait()?;
@@ -329,14 +329,19 @@ fn the_default_precision_costs_next_to_no_perplexity() -> Outcome {
     let options = Setup::GpuHardware.options().webgpu_default_limits(false).autotune(false);
     let gpu = Device::open(options).wait()?;
     for files in [original, LocalModel::open(&file)?] {
-        let on = |device: &Device, step| {
-            perplexity_in_steps(&LanguageModel::load(&files, device).wait()?, &tokens, step)
+        let on = |device: &Device, chunks: usize, step| {
+            perplexity_in_steps(
+                &LanguageModel::load(&files, device).wait()?,
+                &tokens[..chunks * 128],
+                step,
+            )
         };
-        let (wanted, cpu) =
-            (on(&Setup::Cpu.shared(), 128)?, Device::open(Setup::Cpu.options()).wait()?);
-        // Short steps take the kernels for decoding.
-        for (device, step) in [(&gpu, 128), (&gpu, 4), (&cpu, 128), (&cpu, 1)] {
-            let got = on(device, step)?;
+        let cpu = Device::open(Setup::Cpu.options()).wait()?;
+        // Short steps take the kernels for decoding. Rounding moves the figure of four chunks by up to 0.6% either way, so the CPU,
+        // which is quick, gets more.
+        for (device, chunks, step) in [(&gpu, 4, 128), (&gpu, 4, 4), (&cpu, 16, 128), (&cpu, 16, 1)]
+        {
+            let (got, wanted) = (on(device, chunks, step)?, on(&Setup::Cpu.shared(), chunks, 128)?);
             eprintln!(
                 "perplexity {got:.3} by default on {device} in steps of {step}, and {wanted:.3} in f32"
             );

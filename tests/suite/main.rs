@@ -59,6 +59,7 @@ mod scalars;
 mod self_test;
 mod shaders;
 mod sorts;
+mod speculation;
 mod splitting;
 mod sums;
 mod templates;
@@ -66,6 +67,7 @@ mod text;
 mod threads;
 mod training;
 mod training_costs;
+mod transfers;
 mod translation;
 mod tuning;
 
@@ -85,6 +87,8 @@ fn main() -> std::process::ExitCode {
         pages::register,
         batches::register,
         sorts::register,
+        speculation::register,
+        transfers::register,
         training_costs::register,
         candidates::register,
         quantised::register,

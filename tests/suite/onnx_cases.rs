@@ -148,21 +148,27 @@ fn written_models(device: &Device) -> Outcome {
 }
 
 /// With all the memory that it wants, and in 16 MiB.
-fn matches_onnx_runtime(path: &std::path::Path, setup: Setup, choice: DeviceChoice) -> Outcome {
+fn matches_onnx_runtime(
+    path: &std::path::Path,
+    setup: Setup,
+    choice: DeviceChoice,
+    most_dispatches: u64,
+) -> Outcome {
     let (case, budget) = (&Case::all(&["model".as_ref(), path.as_ref()])?[0], ByteSize::mib(16));
     let paged = open(budgeted(choice, budget));
     for device in [&setup.shared(), &paged] {
         assert_within(case, &case.run(&case.load(device)?, false, device)?, 1e-4)?;
     }
     assert!(paged.stats().peak <= budget.0);
+    assert!(paged.stats().dispatches < most_dispatches, "{:?}", paged.stats());
     Ok(())
 }
 
 fn minilm(setup: Setup, choice: DeviceChoice) -> Outcome {
     let folder = Hub::from_env().files("Xenova/all-MiniLM-L6-v2", &["onnx/model.onnx"])?;
-    matches_onnx_runtime(&folder.path().join("onnx/model.onnx"), setup, choice)
+    matches_onnx_runtime(&folder.path().join("onnx/model.onnx"), setup, choice, 500)
 }
 
 fn exported_resnet(setup: Setup, choice: DeviceChoice) -> Outcome {
-    matches_onnx_runtime(&RESNET.path().join("resnet18.onnx"), setup, choice)
+    matches_onnx_runtime(&RESNET.path().join("resnet18.onnx"), setup, choice, 300)
 }

@@ -186,7 +186,7 @@ fn disturb_steps(
         let before = optimizer.steps();
         step(optimizer, yields, true)?;
         dropped[(optimizer.steps() - before) as usize] += 1;
-        yields += 1 + yields / 2;
+        yields += 1 + yields / 8;
     }
     assert!(dropped[0] > 1 && dropped[1] > 1, "{dropped:?}");
     let steps = optimizer.steps();

@@ -112,6 +112,10 @@ impl ByteSource for Spilled {
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
         self.data.read(range)
     }
+
+    fn will_read(&self, range: Range<u64>) {
+        self.data.will_read(range);
+    }
 }
 
 impl Drop for Spilled {

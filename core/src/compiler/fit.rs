@@ -1,14 +1,15 @@
 //! From a graph to a planned program that fits the room on a device.
 //!
-//! Nothing is split or moved if the program fits as it is. Otherwise values are cut into tiles of
-//! about a sixteenth of the room, or smaller ones if some op needs that.
+//! Nothing is split or moved if the program fits as it is. Otherwise values are cut into tiles. Large ones take few dispatches
+//! and are seldom cut again, and small ones lose less room. So it plans for tiles from a third of the room down to a sixteenth, and
+//! takes the cheapest. It goes on to smaller ones only if some op needs that.
 
 use std::ops::RangeInclusive;
 
 use super::{
     join::join_products,
     lower::lower,
-    plan::{self, Needs},
+    plan::{self, Means, Needs, STEP_COST},
     split::{needs_splitting, split},
 };
 use crate::{
@@ -76,17 +77,23 @@ pub(crate) fn compile(
     if room < 8 * MIN_TILE_BYTES {
         return Ok(Err(plan::needs_of(&with_tiles(most, most)?.program)));
     }
+    // Streaming takes a few slots of a source's size from the room for resident ones.
+    let draft_of = |tile: u64| with_tiles(tile, tile.min((room / 64).max(4 * MIB)));
     let mut tile = (1 << (room / 16).max(MIN_TILE_BYTES).ilog2()).min(most);
+    let mut best = None;
+    for larger in [8 * tile, 4 * tile, 2 * tile].into_iter().filter(|&it| it <= most.min(room / 3))
+    {
+        // An op may need too much with tiles so large.
+        let _ = draft_of(larger).map(|it| it.compete(&mut best, room, &target));
+    }
     let mut last_needs = u64::MAX;
     loop {
-        // Streaming takes a few slots of a source's size from the room for resident ones.
-        let draft = with_tiles(tile, tile.min((room / 64).max(4 * MIB)))?;
-        match plan::paged(&draft.program, room, target.work_per_byte) {
-            Ok(plan) => return Ok(Ok(draft.with(plan))),
-            Err(needs) if tile <= MIN_TILE_BYTES || needs.bytes > last_needs / 8 * 7 => {
-                return Ok(Err(needs));
+        match (draft_of(tile)?.compete(&mut best, room, &target), best.take()) {
+            (_, Some(best)) => return Ok(Ok(best)),
+            (Some(needs), _) if tile > MIN_TILE_BYTES && needs.bytes <= last_needs / 8 * 7 => {
+                (tile, last_needs) = (tile / 2, needs.bytes)
             }
-            Err(needs) => (tile, last_needs) = (tile / 2, needs.bytes),
+            (needs, _) => return Ok(Err(needs.expect("it has no plan"))),
         }
     }
 }
@@ -127,6 +134,21 @@ impl Draft {
             results.map(|(node, cuts, all)| (node, cuts, all.into_iter().map(outcome).collect()));
         let linkage = Linkage { results: results.collect(), recuts, guards: split.guards };
         Ok(Self { program, linkage })
+    }
+
+    /// Takes the place of the best so far, if it has a cheaper plan. Says what it needs if that is more than the room.
+    fn compete(self, best: &mut Option<Planned>, room: u64, target: &Target) -> Option<Needs> {
+        let cost = best.as_ref().map_or(u64::MAX, |it| it.plan.cost);
+        // So many dispatches would undo whatever it gains.
+        if self.program.dispatches.len() as u64 * STEP_COST >= cost / 2 {
+            return None;
+        }
+        let means = Means { work_per_byte: target.work_per_byte, has_host: target.has_host };
+        match plan::paged(&self.program, room, means) {
+            Ok(plan) if plan.cost < cost => *best = Some(self.with(plan)),
+            outcome => return outcome.err(),
+        }
+        None
     }
 
     fn with(self, plan: Plan) -> Planned {

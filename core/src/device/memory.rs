@@ -41,6 +41,8 @@ impl Device {
     /// Gives back about so much of the memory that is kept for reuse, the last used first, or with
     /// `None` all of it.
     pub fn release_memory(&self, amount: impl Into<Option<ByteSize>>) {
+        #[cfg(not(target_arch = "wasm32"))]
+        self.0.arena.trim(u64::MAX);
         self.0.pool.release(amount.into().map_or(u64::MAX, |it| it.0));
     }
 

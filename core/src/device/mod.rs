@@ -56,6 +56,8 @@ struct Shared {
     status: Arc<Status>,
     pool: Pool,
     tiers: Tiers,
+    #[cfg(not(target_arch = "wasm32"))]
+    arena: crate::storage::Arena,
     controls: Arc<Controls>,
     connection: Option<gpu::Connection>,
     random: Mutex<RngState>,
@@ -141,6 +143,8 @@ impl Device {
             status: engine.status.clone(),
             pool: engine.runner.pool.clone(),
             tiers: engine.runner.tiers.clone(),
+            #[cfg(not(target_arch = "wasm32"))]
+            arena: engine.runner.arena.clone(),
             controls: engine.runner.controls.clone(),
             connection,
             random: Mutex::default(),
@@ -175,6 +179,12 @@ impl Device {
     pub async fn measure_peak_flops(&self) -> Result<f64> {
         self.synchronize().await?;
         self.submit(|engine| Box::pin(engine.measure_peak_flops())).await
+    }
+
+    /// Measures the bytes a second at which a GPU's pager brings in what streams on every step. It is `None` for the CPU.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub async fn measure_upload_rate(&self) -> Result<Option<f64>> {
+        self.submit(|engine| Box::pin(engine.runner.measure_uploads())).await
     }
 
     /// Starts to time every kernel and transfer. Each is waited for, which slows the work.

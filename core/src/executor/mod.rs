@@ -10,11 +10,16 @@ pub(crate) mod cpu;
 mod faults;
 #[cfg(feature = "gpu")]
 pub(crate) mod gpu;
+#[cfg(not(target_arch = "wasm32"))]
+mod hosting;
 mod kernel_cache;
 mod options;
 mod pace;
 #[cfg(not(target_arch = "wasm32"))]
 mod profile;
+#[cfg(not(target_arch = "wasm32"))]
+mod reach;
+mod read_ahead;
 mod report;
 mod residency;
 mod runner;
@@ -23,7 +28,7 @@ mod transfer;
 use std::sync::{Arc, Mutex, PoisonError};
 
 #[cfg(feature = "faults")]
-pub use self::faults::Fault;
+pub use self::{faults::Fault, options::Transfers};
 pub use self::{
     kernel_cache::KernelCache,
     options::{DeviceChoice, DeviceOptions, KernelStyle},
@@ -65,8 +70,8 @@ impl Compiled {
         }
         let dispatches = plan.steps.iter().filter_map(Step::dispatch).count() as u64;
         let is_harmless = |step: &&Step| {
-            step.dispatch()
-                .is_none_or(|at| program.dispatches[at].writes().all(|it| !overwrites[it]))
+            let (Step::Dispatch(at) | Step::OnHost(at)) = **step else { return true };
+            program.dispatches[at].writes().all(|it| !overwrites[it])
         };
         Self {
             harmless_steps: plan.steps.iter().take_while(is_harmless).count(),
@@ -87,6 +92,9 @@ pub(crate) enum Binding {
     Leased(Arc<Lease>),
     /// So many bytes are read where they lie.
     AtHome(Home, u64),
+    /// The host writes a result there.
+    #[cfg(not(target_arch = "wasm32"))]
+    Fresh(Arc<crate::storage::Extent>),
 }
 
 impl Binding {
@@ -136,6 +144,12 @@ pub(crate) trait Executor: Shareable {
     /// Whether it computes on such data with no copy.
     fn reads_at(&self, _home: &Home, _alignment: usize) -> bool {
         false
+    }
+
+    /// Its way to the host's memory, if that is not its own.
+    #[cfg(not(target_arch = "wasm32"))]
+    fn bus(&mut self) -> Option<&mut dyn reach::Bus> {
+        None
     }
 
     /// Forgets what was left of earlier work that failed, or was dropped, halfway.

@@ -59,6 +59,20 @@ pub enum KernelStyle {
     Software,
 }
 
+/// The best way in which a GPU may move paged data. See [`DeviceOptions::transfers`].
+#[cfg(feature = "faults")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfers {
+    /// Through the rings alone.
+    Staged,
+    /// From copies in wgpu's buffers, as on DX12 and Metal.
+    Buffers,
+    /// To and from our own pages, as with a driver that imports no file.
+    OwnPages,
+    /// From the pages of files too.
+    AnyPages,
+}
+
 /// The settings of [`Device::open`](crate::Device::open).
 ///
 /// ```
@@ -82,6 +96,8 @@ pub struct DeviceOptions {
     pub(crate) planted: Option<[String; 2]>,
     #[cfg(feature = "faults")]
     pub(crate) is_as_metal: bool,
+    #[cfg(feature = "faults")]
+    pub(crate) transfers: Transfers,
     pub(crate) fusion: bool,
     pub(crate) kernels: Option<KernelStyle>,
     pub(crate) autotune: bool,
@@ -105,6 +121,8 @@ impl DeviceOptions {
             planted: None,
             #[cfg(feature = "faults")]
             is_as_metal: false,
+            #[cfg(feature = "faults")]
+            transfers: Transfers::AnyPages,
             fusion: true,
             kernels: None,
             autotune: true,
@@ -160,6 +178,12 @@ impl DeviceOptions {
     #[cfg(feature = "faults")]
     pub fn as_on_metal(self) -> Self {
         Self { is_as_metal: true, ..self }
+    }
+
+    /// Has a GPU do without the better ways to move paged data.
+    #[cfg(feature = "faults")]
+    pub fn transfers(self, transfers: Transfers) -> Self {
+        Self { transfers, ..self }
     }
 
     /// With fusion off, each primitive is a kernel of its own, and fused ops run as their

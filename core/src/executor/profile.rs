@@ -79,6 +79,7 @@ impl Runner {
                 let dispatch = &run.compiled.program.dispatches[at];
                 (dispatch.name(), 1, json!({"kernel": dispatch.kernel.to_string()}))
             }
+            Some(Step::OnHost(_)) => ("update on the host", 1, json!({})),
             Some(&Step::Download(buffer)) => ("download", 2, json!({"bytes": run.bytes(buffer)})),
             Some(_) if uploaded == 0 => return Ok(()),
             Some(_) => ("upload", 2, json!({"bytes": uploaded})),

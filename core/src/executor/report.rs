@@ -77,6 +77,8 @@ pub struct Stats {
     pub staged: u64,
     /// Tensor data read back from the GPU.
     pub downloaded: u64,
+    /// The part of `uploaded` and `downloaded` that the GPU copied by itself, so that the processor never touched it.
+    pub direct: u64,
     /// What left a GPU and is in the host's memory.
     pub host: TierStats,
     /// What is in the spill.

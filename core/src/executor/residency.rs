@@ -28,6 +28,8 @@ impl Runner {
         }
         let mut copies = shard.copies();
         (copies.resident, copies.last_run) = (Some(lease), self.runs);
+        #[cfg(not(target_arch = "wasm32"))]
+        drop(copies.kept.take());
         if !std::mem::replace(&mut copies.is_listed, true) {
             self.residents.push(Arc::downgrade(shard));
         }
@@ -48,11 +50,13 @@ impl Runner {
     /// Takes shards off the device. Only those that have no other copy are written back.
     pub async fn evict(&mut self, shards: &[Arc<Shard>]) -> Result<()> {
         let is_dirty = |it: &&Arc<Shard>| it.home().is_none() && it.resident().is_some();
+        #[cfg(not(target_arch = "wasm32"))]
+        self.send_all_out(shards.iter().filter(is_dirty).collect()).await?;
         let dirty: Vec<_> = shards.iter().filter(is_dirty).collect();
         let (mut started, mut landed) = (0, 0);
         while landed < dirty.len() {
             if let Some(data) = self.executor.collect(started == dirty.len()).await? {
-                let home = self.tiers.hold(data).await?;
+                let home = self.hold(data).await?;
                 dirty[landed].copies().home = Some(home);
                 self.paged_out += dirty[landed].bytes;
                 landed += 1;
@@ -91,6 +95,8 @@ impl Runner {
     /// Starts work, which no shard is a part of yet.
     pub fn begin(&mut self) -> Result<()> {
         self.runs += 1;
+        #[cfg(not(target_arch = "wasm32"))]
+        self.lenders.clear();
         self.executor.forget(self.pool.take_returned());
         self.executor.clear()
     }
@@ -99,6 +105,8 @@ impl Runner {
     pub async fn shrink_to(&mut self, target: u64) -> Result<()> {
         self.begin()?;
         self.evict_down_to(target).await?;
+        #[cfg(not(target_arch = "wasm32"))]
+        self.drop_kept();
         self.pool.make_room(0, target);
         self.executor.create(Vec::new(), self.pool.take_freed(), true).await.map(drop)
     }
@@ -148,7 +156,7 @@ impl Runner {
             let home = shard.home().ok_or_else(Shard::lost)?;
             let lease = self.lease(&[allocation_size(shard.bytes)], 0).await?.remove(0);
             self.upload(&Transfer::of(home, 0..shard.bytes), &lease).await?;
-            self.executor.finish().await?;
+            self.finish().await?;
             self.admit(shard, lease);
         }
         self.pinned_bytes();
@@ -196,6 +204,11 @@ impl Runner {
     /// Nothing is on the device any more. What was pinned comes back when it is next used.
     pub fn forget_residents(&mut self) {
         self.evictions += 1;
+        #[cfg(not(target_arch = "wasm32"))]
+        {
+            self.drop_kept();
+            self.arena.abandon();
+        }
         self.residents.append(&mut self.pool.take_borrowers());
         self.resident_shards().iter().for_each(|shard| shard.copies().resident = None);
         self.pool.release(u64::MAX);

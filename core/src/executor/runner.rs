@@ -5,9 +5,12 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use super::{Binding, Compiled, Controls, Executor, Pace, transfer::Transfer};
+use super::{
+    Binding, Compiled, Controls, Executor, Pace, read_ahead::ReadAhead, transfer::Transfer,
+};
 use crate::{
     Result, Shareable, Stats,
+    base::MIB,
     ir::{
         plan::{Part, Place, Step},
         program::BufferId,
@@ -39,6 +42,14 @@ pub(crate) struct Runner {
     pub(super) paged_out: u64,
     #[cfg(not(target_arch = "wasm32"))]
     pub profile: Option<super::profile::Profile>,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub arena: crate::storage::Arena,
+    /// The shards that are kept within the GPU's reach.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(super) kept: Vec<Weak<Shard>>,
+    /// The sources that the GPU is yet to copy from by itself.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(super) lenders: Vec<Weak<dyn crate::ByteSource>>,
     #[cfg(feature = "faults")]
     pub(super) faults: super::faults::Faults,
 }
@@ -55,17 +66,22 @@ pub(crate) struct Operands {
 /// Where the buffers of a run are.
 pub(crate) struct Run<'a> {
     pub(super) compiled: &'a Compiled,
-    operands: &'a Operands,
+    pub(super) operands: &'a Operands,
     slots: Vec<Arc<Lease>>,
-    bindings: Vec<Binding>,
+    pub(super) bindings: Vec<Binding>,
     /// The valid copies off the device.
-    homes: Vec<Option<Home>>,
+    pub(super) homes: Vec<Option<Home>>,
     /// The buffers that are on their way to the host, oldest first.
     leaving: VecDeque<BufferId>,
+    pub(super) read_ahead: ReadAhead,
+    /// How many inputs have arrived and steps were taken.
+    turn: usize,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(super) host_work: super::hosting::HostWork,
 }
 
 impl Run<'_> {
-    fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
+    pub(super) fn input(&self, buffer: BufferId) -> Option<&Arc<Shard>> {
         let input = self.compiled.program.input(buffer)?;
         Some(&self.operands.inputs.get(input.index)?.shards[input.shard])
     }
@@ -76,6 +92,11 @@ impl Run<'_> {
         let value = self.operands.inputs.get(program.input(buffer)?.index)?;
         (overwrites[buffer] && plan.places[buffer] == Place::Resident && value.shards.len() == 1)
             .then_some(value)
+    }
+
+    fn take_turns(&mut self, count: usize) {
+        self.read_ahead_from(self.turn);
+        self.turn += count;
     }
 
     /// Fails if a file that kernels read in place has changed.
@@ -110,6 +131,12 @@ impl Runner {
             paged_out: 0,
             #[cfg(not(target_arch = "wasm32"))]
             profile: None,
+            #[cfg(not(target_arch = "wasm32"))]
+            arena: Default::default(),
+            #[cfg(not(target_arch = "wasm32"))]
+            kept: Vec::new(),
+            #[cfg(not(target_arch = "wasm32"))]
+            lenders: Vec::new(),
             #[cfg(feature = "faults")]
             faults: Default::default(),
         }
@@ -154,6 +181,10 @@ impl Runner {
             bindings,
             homes,
             leaving: VecDeque::new(),
+            read_ahead: ReadAhead::default(),
+            turn: 0,
+            #[cfg(not(target_arch = "wasm32"))]
+            host_work: Default::default(),
         };
         #[cfg(not(target_arch = "wasm32"))]
         let started = self.profile_plan(&run);
@@ -164,7 +195,15 @@ impl Runner {
         if self.has_bound {
             self.executor.bind(run.compiled, &run.bindings, operands.is_partial);
         }
+        #[cfg(not(target_arch = "wasm32"))]
+        if run.compiled.plan.is_paged
+            && let (Some(bus), Some(slot)) =
+                (self.executor.bus(), run.slots.iter().max_by_key(|it| it.bytes))
+        {
+            bus.choose_way(slot).await?;
+        }
         for &buffer in &arrivals {
+            run.take_turns(1);
             self.controls.make_way(self.controls.pace(true)).await?;
             let home = run.homes[buffer].clone().ok_or_else(Shard::lost)?;
             let transfer = Transfer::of(home, 0..run.bytes(buffer));
@@ -180,13 +219,15 @@ impl Runner {
         }
         before_overwriting();
         for buffer in (0..count).filter(|&it| run.compiled.overwrites[it]) {
-            run.input(buffer).iter().for_each(|shard| shard.copies().home = None);
+            run.input(buffer).iter().for_each(|shard| shard.forget_home());
         }
         self.follow(rest, &mut run, false).await?;
+        #[cfg(not(target_arch = "wasm32"))]
+        self.finish_host_work(&mut run).await?;
         while !run.leaving.is_empty() {
             self.land(&mut run, true).await?;
         }
-        self.executor.finish().await?;
+        self.finish().await?;
         for buffer in arrivals {
             let shard = run.input(buffer).expect("only inputs arrive");
             self.paged_in += if shard.copies().was_evicted { shard.bytes } else { 0 };
@@ -215,16 +256,18 @@ impl Runner {
             let streamed: Vec<_> = streamed.filter_map(|it| run.input(it).cloned()).collect();
             self.evict(&streamed).await?;
         }
-        let mut lacking = Vec::new();
+        let (mut lacking, mut is_cold) = (Vec::new(), false);
         for buffer in 0..plan.places.len() {
             if let Some(input) = program.input(buffer) {
                 let Some(value) = run.operands.inputs.get(input.index) else { continue };
                 let shard = &value.shards[input.shard];
                 let mut copies = shard.copies();
-                copies.last_run = self.runs;
+                let is_new = std::mem::replace(&mut copies.last_run, self.runs) == 0;
                 run.homes[buffer].clone_from(&copies.home);
                 let resident = copies.resident.clone().map(Binding::Leased);
                 if let Some(binding) = resident.or_else(|| self.reads_at_home(run, buffer)) {
+                    is_cold |=
+                        is_new && shard.bytes >= MIB && matches!(binding, Binding::AtHome(..));
                     run.bindings[buffer] = binding;
                     continue;
                 }
@@ -244,6 +287,7 @@ impl Runner {
             }
         }
         lacking.retain(|&buffer| program.input(buffer).is_some());
+        run.list_reads(&lacking, is_cold);
         Ok(lacking)
     }
 
@@ -260,6 +304,7 @@ impl Runner {
             let steps;
             (steps, rest) = rest.split_at(dispatches.max(1));
             controls.make_way(pace).await?;
+            run.take_turns(steps.len());
             #[cfg(not(target_arch = "wasm32"))]
             let started = self.profile.is_some().then(std::time::Instant::now);
             self.take(steps, run, pace).await?;
@@ -284,12 +329,11 @@ impl Runner {
             }
             Step::Upload { buffer, .. } if matches!(run.bindings[buffer], Binding::AtHome(..)) => {}
             Step::Upload { buffer, slot, ref part, is_last } => {
-                while run.homes[buffer].is_none() && !run.leaving.is_empty() {
-                    self.land(run, true).await?;
-                }
-                let home =
-                    if is_last { run.homes[buffer].take() } else { run.homes[buffer].clone() };
+                let home = self.home_of(buffer, run).await?;
+                let home = if is_last { home.take() } else { home.clone() };
                 let home = home.expect("the plan stores a buffer before it loads it");
+                #[cfg(not(target_arch = "wasm32"))]
+                let home = self.kept_copy(run, buffer, part).await?.unwrap_or(home);
                 let transfer = match *part {
                     Part::Bytes(ref bytes) => Transfer::of(home, bytes.clone()),
                     Part::Rows(at) => {
@@ -302,21 +346,43 @@ impl Runner {
                 run.bindings[buffer] = Binding::Leased(run.slots[slot].clone());
             }
             Step::Download(buffer) => {
-                self.executor.download(run.bindings[buffer].lease(), run.bytes(buffer)).await?;
-                self.paged_out += run.bytes(buffer);
+                let (lease, bytes) = (run.bindings[buffer].lease(), run.bytes(buffer));
+                self.paged_out += bytes;
                 run.homes[buffer] = None;
+                #[cfg(not(target_arch = "wasm32"))]
+                if let Some(home) = self.send_out(lease, bytes).await? {
+                    run.homes[buffer] = Some(home);
+                    return Ok(());
+                }
+                self.executor.download(lease, bytes).await?;
                 run.leaving.push_back(buffer);
                 while self.land(run, false).await? {}
             }
+            #[cfg(not(target_arch = "wasm32"))]
+            Step::OnHost(_) | Step::Discard(_) => self.leave_to_host(&steps[0], run).await?,
+            #[cfg(target_arch = "wasm32")]
+            Step::OnHost(_) | Step::Discard(_) => unreachable!("a browser's plans have none"),
         }
         Ok(())
+    }
+
+    /// It waits for the buffer if that is on its way to the host.
+    pub(super) async fn home_of<'a>(
+        &mut self,
+        buffer: BufferId,
+        run: &'a mut Run<'_>,
+    ) -> Result<&'a mut Option<Home>> {
+        while run.homes[buffer].is_none() && !run.leaving.is_empty() {
+            self.land(run, true).await?;
+        }
+        Ok(&mut run.homes[buffer])
     }
 
     /// Gives a home to the oldest download, and says whether that had arrived.
     async fn land(&mut self, run: &mut Run<'_>, waits: bool) -> Result<bool> {
         let Some(data) = self.executor.collect(waits).await? else { return Ok(false) };
         let buffer = run.leaving.pop_front().expect("a run collects what it downloads");
-        run.homes[buffer] = Some(self.tiers.hold(data).await?);
+        run.homes[buffer] = Some(self.hold(data).await?);
         Ok(true)
     }
 

@@ -54,10 +54,35 @@ impl Runner {
         for range in &transfer.ranges {
             for piece in pieces(range.clone()) {
                 let (start, data) = (piece.start, transfer.home.read(piece).await?);
+                #[cfg(not(target_arch = "wasm32"))]
+                if self.executor.bus().is_some_and(|it| it.reaches(&data)) {
+                    self.lenders.push(std::sync::Arc::downgrade(&transfer.home.source));
+                }
                 self.executor.upload(&data, to, start).await?;
                 self.uploaded += data.len() as u64;
             }
         }
         transfer.home.source.check_unchanged()
+    }
+
+    /// Gives a home to bytes that left the device.
+    pub(super) async fn hold(&mut self, data: Vec<u8>) -> Result<Home> {
+        #[cfg(not(target_arch = "wasm32"))]
+        if self.tiers.is_crowded_out(data.len() as u64) {
+            self.drop_kept();
+        }
+        self.tiers.hold(data).await
+    }
+
+    /// Sends off the rest of the work. It waits for the copies that the GPU makes by itself.
+    pub(super) async fn finish(&mut self) -> Result<()> {
+        self.executor.finish().await?;
+        #[cfg(not(target_arch = "wasm32"))]
+        {
+            self.trim_arena();
+            let lenders: Vec<_> = self.lenders.drain(..).filter_map(|it| it.upgrade()).collect();
+            crate::storage::check_sources(lenders.iter().map(|it| &**it))?;
+        }
+        Ok(())
     }
 }

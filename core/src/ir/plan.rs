@@ -19,7 +19,9 @@ pub(crate) struct Plan {
     /// What each run moves, apart from single rows.
     pub uploads: u64,
     pub downloads: u64,
-    /// Whether some input or result is not resident, or some temporary leaves the device.
+    /// Those, with its steps and repeated work as the bytes that would cross in their time.
+    pub cost: u64,
+    /// Whether some input or result is not resident, or some temporary leaves the device or is computed twice.
     pub is_paged: bool,
 }
 
@@ -51,6 +53,10 @@ pub(crate) enum Step {
     Dispatch(usize),
     /// Writes a buffer back to the host.
     Download(BufferId),
+    /// Has the host do an elementwise dispatch, from its copies of the operands to new ones.
+    OnHost(usize),
+    /// The host's copy of a temporary is of no more use, once the host has done the dispatches before.
+    Discard(BufferId),
 }
 
 impl Step {

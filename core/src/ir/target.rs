@@ -17,6 +17,8 @@ pub(crate) struct Target {
     pub max_whole_bytes: u64,
     /// How much arithmetic takes as long as moving a byte to the device.
     pub work_per_byte: u64,
+    /// Whether what it pages out lies with another processor, which can compute on that.
+    pub has_host: bool,
     /// The most steps of a sum that one launch may take. Longer sums are split.
     pub max_serial_steps: usize,
     /// The most loop iterations of one thread, in a kernel that counts them all.

@@ -76,6 +76,11 @@ impl KvCache {
         self.len = self.len.min(len);
     }
 
+    /// The memory that it takes for each token of a sequence.
+    pub fn bytes_per_token(&self) -> u64 {
+        self.layers.iter().map(|it| it.dtype().bytes(2 * it.shape()[2] * it.shape()[3])).sum()
+    }
+
     pub(super) fn batch(&self) -> usize {
         self.layers[0].shape()[0]
     }
@@ -99,6 +104,16 @@ impl KvCache {
                 grown.eval().await?;
                 *tensor = grown;
             }
+        }
+        Ok(())
+    }
+
+    /// Puts each layer's tensor on its device.
+    pub(super) fn move_to(&mut self, devices: &[Device]) -> Result<()> {
+        for (layer, device) in
+            self.layers.iter_mut().zip(devices).filter(|it| it.0.device() != it.1)
+        {
+            *layer = layer.to(device)?;
         }
         Ok(())
     }
@@ -170,6 +185,7 @@ impl KvCache {
     /// Moves the tokens of another cache to these slots.
     pub(super) async fn scatter(&mut self, slots: &[i32], other: Self) -> Result<()> {
         for (at, layer) in other.layers.into_iter().enumerate() {
+            let layer = layer.to(self.layers[at].device())?;
             let ([keys, values], rows) = (halves(&layer)?, self.rows_of(slots, layer.device())?);
             self.store_at(
                 at,

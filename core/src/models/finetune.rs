@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use super::{
-    LanguageModel,
+    LanguageModel, Pass,
     adapter::{self, Adapter},
     placement::block_of,
     store::{Store, is_weight_of},
@@ -117,14 +117,55 @@ impl Finetuning {
     ///
     /// Many tokens go a chunk at a time, forwards and backwards, so their logits are never whole.
     pub fn loss(&self, tokens: &Tensor, targets: &Tensor) -> Result<Tensor> {
+        self.check(tokens, targets)?;
+        self.loss_of(&self.live.hidden_states(tokens, None)?, targets)
+    }
+
+    /// The same [`loss`](Self::loss), for a model that is paged. Its blocks take `rows` sequences at a time, and all go through
+    /// one block before any goes on. So a weight comes in once for the whole batch, and only each block's input is stored.
+    pub fn loss_in_parts(&self, tokens: &Tensor, targets: &Tensor, rows: usize) -> Result<Tensor> {
+        self.check(tokens, targets)?;
+        require!(rows > 0, "loss", "a part must have at least one sequence");
+        if tokens.size(0)? <= rows {
+            return self.loss(tokens, targets);
+        }
+        // Parts would each bring in a block that does not stay on the device.
+        let rows = if self.has_room_for_a_block() { rows } else { tokens.size(0)? };
+        self.loss_of(
+            &Pass::run_in_parts(
+                &**self.live.architecture,
+                tokens,
+                rows,
+                self.live.block_devices(),
+            )?,
+            targets,
+        )
+    }
+
+    /// Whether the weights of one and their gradients leave half of the budget.
+    fn has_room_for_a_block(&self) -> bool {
+        let bytes = |(name, it): (&String, &Tensor)| {
+            if block_of(name) == Some(0) { it.dtype().bytes(it.numel()) } else { 0 }
+        };
+        let [frozen, trained] =
+            [self.live.weights(), &self.state_dict()].map(|it| it.iter().map(bytes).sum::<u64>());
+        self.live
+            .block_devices()
+            .iter()
+            .all(|it| it.stats().budget.is_none_or(|it| frozen.max(2 * trained) <= it / 2))
+    }
+
+    fn check(&self, tokens: &Tensor, targets: &Tensor) -> Result<()> {
         require!(
             tokens.ndim() == 2 && tokens.shape() == targets.shape(),
             "loss",
             "{tokens:?} and {targets:?} must both have the shape [batch, count]"
         );
+        self.live.check_context(tokens.size(1)?)
+    }
+
+    fn loss_of(&self, hidden: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let model = &self.live;
-        model.check_context(tokens.size(1)?)?;
-        let hidden = model.hidden_states(tokens, None)?;
         let (hidden, targets) = (hidden.flatten(0, 1)?, targets.flatten(0, 1)?);
         let options = ClassOptions::default().reduction(Reduction::Sum);
         let loss = |hidden: &Tensor, targets: &Tensor| {

@@ -1,9 +1,9 @@
 //! Generates tokens one at a time.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    KvCache, LanguageModel, Sampling,
+    KvCache, LanguageModel, Sampling, Speculation,
     batch::{self, Sequence},
     cache::CHUNK,
     constraints::Progress,
@@ -11,6 +11,12 @@ use super::{
     pool::Memory,
 };
 use crate::{DType, DeviceKind, ErrorKind, Result, Stats, Tensor, compile, eval, require};
+
+/// A pass checks the first number of guesses after one in which few were right, and otherwise the second. With the token before
+/// them, those make rows that suit the kernels, and few shapes.
+const GUESSES: [usize; 2] = [3, 7];
+/// A page does without speculation and a second model, which keeps its download small.
+const HAS_AIDS: bool = cfg!(not(target_arch = "wasm32"));
 
 /// Why a reply ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +48,13 @@ pub struct Generator {
     /// The logits after the last token, if that step was run ahead. The cache then has the token's
     /// keys and values too, but does not count them yet.
     ahead: Option<Tensor>,
+    /// The guesses that are yet to be compared with a choice, each with the logits after it. The cache has those uncounted too.
+    guessed: VecDeque<(u32, Tensor)>,
+    speculation: Option<Speculation>,
+    /// How many guesses have been right since the last pass.
+    right_guesses: usize,
+    /// The same model on other devices, and the most tokens in a step for it.
+    for_decoding: Option<(LanguageModel, usize)>,
     /// [`Sampling::choose`], compiled.
     chooser: Option<Boxed>,
     /// What the pager had moved when the last step began.
@@ -62,6 +75,10 @@ impl Generator {
             sampling,
             cache: None,
             ahead: None,
+            guessed: VecDeque::new(),
+            speculation: None,
+            right_guesses: usize::MAX,
+            for_decoding: None,
             chooser: None,
             traffic: 0,
             tokens: Vec::new(),
@@ -78,7 +95,30 @@ impl Generator {
 
     /// Changes how tokens are chosen, and keeps the cache.
     pub fn set_sampling(&mut self, sampling: Sampling) {
-        (self.sampling, self.chooser) = (sampling, None);
+        self.chooser.take_if(|_| !self.sampling.is_like(&sampling));
+        self.sampling = sampling;
+    }
+
+    /// Has it guess several tokens ahead, and check them in one pass over the weights. The tokens stay those that it would have
+    /// chosen, as far as rounding allows. A generator in a batch does not guess.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn set_speculation(&mut self, speculation: impl Into<Option<Speculation>>) {
+        self.speculation = speculation.into();
+    }
+
+    /// Has a [`split`](LanguageModel::split) of its model take the steps of a reply that have at most `tokens`, which is 1 but for
+    /// guesses. Prompts and batches stay with the model itself, and the cache moves between the two.
+    ///
+    /// So a GPU that is too small can stream the weights for a prompt, and leave them to the CPU for a single token.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn decode_with(&mut self, split: LanguageModel, tokens: usize) -> Result<()> {
+        require!(
+            split.is_split_of(&self.model),
+            "decode_with",
+            "the model must be a split of the generator's own"
+        );
+        self.for_decoding = Some((split, tokens));
+        Ok(())
     }
 
     /// Starts a reply of at most `max_tokens`. Returns how many of the prompt's tokens are cached.
@@ -99,6 +139,7 @@ impl Generator {
         let shared = shared.min(self.model.adapted_alike(&self.tokens[..self.prompt_len], prompt)?);
         self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
         (self.tokens, self.prompt_len, self.ahead) = (prompt.to_vec(), prompt.len(), None);
+        self.guessed.clear();
         let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
         (self.stop_at, self.stop_reason) = match allowed <= full {
             true => (allowed, StopReason::MaxTokens),
@@ -180,11 +221,65 @@ impl Generator {
         let before = std::mem::replace(&mut self.traffic, paged_in + paged_out);
         (before == self.traffic && self.tokens.len() > self.prompt_len)
             && (self.model.device().info().kind != DeviceKind::Cpu && self.model.is_whole())
+            && !(HAS_AIDS && (self.speculation.is_some() || self.for_decoding.is_some()))
+    }
+
+    /// The model that runs the next so many tokens.
+    fn model_for(&self, count: usize) -> &LanguageModel {
+        match &self.for_decoding {
+            Some((split, most))
+                if HAS_AIDS && count <= *most && self.tokens.len() > self.prompt_len =>
+            {
+                split
+            }
+            _ => &self.model,
+        }
+    }
+
+    /// Tokens that may come next, if the cache lacks only the last one.
+    async fn guesses(&mut self, cache: &KvCache) -> Result<Vec<u32>> {
+        let (len, vocabulary) = (self.tokens.len(), self.model.vocabulary_len());
+        let is_decoding = HAS_AIDS && len > self.prompt_len && cache.len() + 1 == len;
+        let Some(Speculation(guesser)) = self.speculation.as_mut().filter(|_| is_decoding) else {
+            return Ok(Vec::new());
+        };
+        let count = GUESSES[usize::from(self.right_guesses >= 2)].min(self.stop_at - len - 1);
+        let mut guesses = guesser.guess(&self.tokens, count, &self.sampling).await?;
+        if !guesses.is_empty() {
+            // Each number of rows is a program of its own.
+            guesses.resize(count, 0);
+            guesses.iter_mut().for_each(|it| *it = (*it).min(vocabulary as u32 - 1));
+            self.right_guesses = 0;
+        }
+        Ok(guesses)
+    }
+
+    /// Runs the last token and the guesses. Gives the logits after that token, and each guess with those after it.
+    async fn check(
+        &self,
+        guesses: Vec<u32>,
+        cache: &mut KvCache,
+    ) -> Result<(Tensor, VecDeque<(u32, Tensor)>)> {
+        let (model, len) = (self.model_for(1 + guesses.len()), self.tokens.len());
+        let ids = self.tokens[len - 1..].iter().chain(&guesses).map(|it| it.cast_signed());
+        let ids = Tensor::from_vec(ids.collect(), [1, 1 + guesses.len()], model.device())?;
+        cache.move_to(model.block_devices())?;
+        cache.reserve((len + guesses.len()).next_multiple_of(CHUNK)).await?;
+        let logits =
+            model.architecture.logits(&model.hidden_states(&ids, Some(cache))?.select(0, 0)?)?;
+        eval(&cache.tensors().chain([&logits]).collect::<Vec<_>>()).await?;
+        cache.truncate(len);
+        let mut rows = logits.to(self.model.device())?.split(1, 0)?.into_iter();
+        Ok((
+            rows.next().expect("there is a row for the token"),
+            guesses.into_iter().zip(rows).collect(),
+        ))
     }
 
     /// A step with no other generator beside it. It gives the token and the state of the draws after it.
     async fn step_alone(&mut self) -> Result<Choice> {
         let on_device = self.keeps_tokens_on_device();
+        let mut guessed = std::mem::take(&mut self.guessed);
         let (logits, mut cache) = match (self.ahead.take(), self.cache.take()) {
             (Some(logits), Some(Memory::Own(mut cache))) => {
                 cache.advance(1);
@@ -192,7 +287,14 @@ impl Generator {
             }
             (_, cache) => {
                 let mut cache = Memory::into_own(cache, &self.model).await?;
-                (self.catch_up(&mut cache, on_device).await?, cache)
+                let logits;
+                (logits, guessed) = match self.guesses(&cache).await? {
+                    guesses if HAS_AIDS && !guesses.is_empty() => {
+                        self.check(guesses, &mut cache).await?
+                    }
+                    _ => (self.catch_up(&mut cache, on_device).await?, VecDeque::new()),
+                };
+                (logits, cache)
             }
         };
         let mut sampling = self.sampling.clone();
@@ -205,12 +307,24 @@ impl Generator {
             ahead = Some(self.model.architecture.decode(fed, &mut cache).await?);
             cache.truncate(len);
         }
-        Ok(Choice { token: token.item().await?, sampling, cache: Memory::Own(cache), ahead })
+        let token = token.item::<i32>().await?;
+        if let Some((_, logits)) =
+            guessed.pop_front().filter(|it| HAS_AIDS && it.0.cast_signed() == token)
+        {
+            (ahead, self.guessed, self.right_guesses) =
+                (Some(logits), guessed, self.right_guesses + 1);
+        }
+        Ok(Choice { token, sampling, cache: Memory::Own(cache), ahead })
     }
 
     /// Runs the tokens that the cache lacks, and gives the logits after them, as [1, vocabulary].
     async fn catch_up(&self, cache: &mut KvCache, on_device: bool) -> Result<Tensor> {
-        let (model, device, len) = (&self.model, self.model.device(), self.tokens.len());
+        let len = self.tokens.len();
+        let model = self.model_for(len - cache.len());
+        let device = model.device();
+        if HAS_AIDS {
+            cache.move_to(model.block_devices())?;
+        }
         model.run_up_to_invocation(&self.tokens[..self.prompt_len], cache).await?;
         cache.reserve(len.next_multiple_of(CHUNK)).await?;
         let ids: Vec<_> = self.tokens[cache.len()..].iter().map(|it| it.cast_signed()).collect();
@@ -220,7 +334,7 @@ impl Generator {
                 true => Tensor::full([1, 1], id, DType::I32, device)?,
                 false => Tensor::from_vec(ids, [1, 1], device)?,
             };
-            return model.architecture.decode(token, cache).await;
+            return model.architecture.decode(token, cache).await?.to(self.model.device());
         }
         let run = |ids: &[i32], cache: &mut KvCache| {
             model.hidden_states(&Tensor::from_slice(ids, [1, ids.len()], device)?, Some(cache))
@@ -231,7 +345,10 @@ impl Generator {
             run(chunk, cache)?;
             eval(&cache.tensors().collect::<Vec<_>>()).await?;
         }
-        model.architecture.logits(&run(last, cache)?.select(0, 0)?.narrow(0, -1, 1)?)
+        model
+            .architecture
+            .logits(&run(last, cache)?.select(0, 0)?.narrow(0, -1, 1)?)?
+            .to(self.model.device())
     }
 
     fn push(&mut self, token: u32) {

@@ -40,6 +40,8 @@ pub struct LanguageModel {
     pub(super) warnings: Warnings,
     pub(super) device: Device,
     pub(super) block_devices: Arc<[Device]>,
+    /// Only its clones and splits share it.
+    pub(super) identity: Arc<()>,
 }
 
 /// What it takes to build the same model on other tensors.
@@ -123,6 +125,7 @@ impl LanguageModel {
             warnings,
             device: device.clone(),
             block_devices: vec![device.clone(); dimensions.layers].into(),
+            identity: Arc::default(),
         };
         if adapter::is_among(files).await? {
             model.with_own_adapter(files).await
@@ -140,7 +143,10 @@ impl LanguageModel {
         let weights = Store::of(&self.blueprint.name, named, adapter.clone());
         let (architecture, layers) = (self.blueprint.build(&weights)?, weights.adaptable.take());
         let (weights, adapter) = (Arc::new(weights.into_named()), adapter.map(Arc::new));
-        Ok((Self { architecture, weights, adapter, ..self.clone() }, layers))
+        Ok((
+            Self { architecture, weights, adapter, identity: Arc::default(), ..self.clone() },
+            layers,
+        ))
     }
 
     /// The checkpoint's tensors, by name.

@@ -42,6 +42,7 @@ mod pool;
 mod resnet;
 mod rope;
 mod sampling;
+mod speculation;
 mod store;
 mod template;
 mod tokenizer;
@@ -62,6 +63,7 @@ pub use pass::Pass;
 pub use resnet::ResNet;
 pub use rope::{Rope, RopeConfig};
 pub use sampling::Sampling;
+pub use speculation::Speculation;
 pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
 pub use weights::Weights;
 

@@ -7,7 +7,7 @@ use super::{
     architecture::Network,
     pool::{PAGE, Visit},
 };
-use crate::{AttentionOptions, Device, Error, Result, Tensor};
+use crate::{AttentionOptions, Device, Error, Result, Tensor, autograd::checkpoint};
 
 /// Where the tokens before those of a pass are.
 pub(super) enum Past<'a> {
@@ -62,13 +62,41 @@ impl<'a> Pass<'a> {
         let home = self.positions.device().clone();
         let mut x = network.embed(tokens, &mut self)?;
         for (index, device) in devices.iter().enumerate() {
-            (self.block, self.positions) = (Some(index), self.positions.to(device)?);
-            x = network.block(index, &x.to(device)?, &mut self)?;
+            x = self.through(network, index, &x, device)?;
         }
         if let Past::Cache(cache) = self.past {
             cache.advance(self.positions.numel());
         }
         x.to(&home)
+    }
+
+    /// The same for tokens that start their sequences, with so many rows at a time. All go through a block before any goes on, and
+    /// the backward pass computes the block again.
+    pub(super) fn run_in_parts(
+        network: &dyn Network,
+        tokens: &Tensor,
+        rows: usize,
+        devices: &[Device],
+    ) -> Result<Tensor> {
+        let mut pass = Self::new(None, tokens.size(1)?, tokens.device())?;
+        let mut parts = network.embed(tokens, &mut pass)?.split(rows, 0)?;
+        for (index, device) in devices.iter().enumerate() {
+            for x in &mut parts {
+                [*x] = checkpoint(|| Ok([pass.through(network, index, x, device)?]))?;
+            }
+        }
+        Tensor::cat(&parts, 0)?.to(tokens.device())
+    }
+
+    fn through(
+        &mut self,
+        network: &dyn Network,
+        block: usize,
+        x: &Tensor,
+        device: &Device,
+    ) -> Result<Tensor> {
+        (self.block, self.positions) = (Some(block), self.positions.to(device)?);
+        network.block(block, &x.to(device)?, self)
     }
 
     /// For each token, its place in its sequence, as i32 of shape \[tokens\].

@@ -95,7 +95,16 @@ impl LanguageModel {
         if let Some(adapter) = &mut adapter {
             adapter.tensors = moved.placed(&adapter.tensors)?;
         }
-        Ok(moved.rebuilt(moved.placed(self.weights())?, adapter)?.0)
+        Ok(Self {
+            identity: self.identity.clone(),
+            ..moved.rebuilt(moved.placed(self.weights())?, adapter)?.0
+        })
+    }
+
+    /// Whether the two differ only in their devices.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(super) fn is_split_of(&self, other: &Self) -> bool {
+        std::sync::Arc::ptr_eq(&self.identity, &other.identity)
     }
 
     /// The device of each of its blocks.

@@ -44,7 +44,7 @@ impl<T: Element> ByteSource for HostBytes<T> {
     }
 }
 
-/// A buffer of the CPU device. It hands out a raw pointer, since threads write to it together.
+/// A buffer in the host's memory. It hands out a raw pointer, since threads write to it together.
 pub(crate) struct HostMemory {
     start: NonNull<u8>,
     layout: Layout,
@@ -59,9 +59,13 @@ impl HostMemory {
     const CACHE_LINE: usize = 64;
 
     pub fn zeroed(bytes: u64) -> Result<Self> {
+        Self::aligned(bytes, Self::CACHE_LINE)
+    }
+
+    pub fn aligned(bytes: u64, alignment: usize) -> Result<Self> {
         let failure = || no_room(bytes);
         let size = usize::try_from(bytes.max(1)).map_err(|_| failure())?;
-        let layout = Layout::from_size_align(size, Self::CACHE_LINE).map_err(|_| failure())?;
+        let layout = Layout::from_size_align(size, alignment).map_err(|_| failure())?;
         // SAFETY: the size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(failure)?;
         Ok(Self { start, layout })
@@ -74,7 +78,7 @@ impl HostMemory {
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        // SAFETY: `zeroed` allocated it with this layout.
+        // SAFETY: `aligned` allocated it with this layout.
         unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
     }
 }

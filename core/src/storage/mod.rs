@@ -1,5 +1,7 @@
 //! Where the data of an evaluated tensor lives: on the device, on the host, or in a file.
 
+#[cfg(not(target_arch = "wasm32"))]
+mod arena;
 mod cuts;
 mod host;
 mod pool;
@@ -18,6 +20,12 @@ pub use source::{ByteSource, Sink};
 pub(crate) use tiers::Tiers;
 pub use tiers::{Spill, TierStats};
 pub(crate) use value::{Home, Shard, Value};
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) use {
+    arena::{Arena, BLOCK_ALIGNMENT, Extent, Reach},
+    tiers::Reservation,
+    value::Kept,
+};
 
 /// A source is read in pieces of this size, so that one which is not mapped is never held twice.
 pub(crate) const READ_BYTES: usize = 8 << 20;

@@ -18,6 +18,9 @@ pub trait ByteSource: Shareable {
     /// Reads a range that lies within [`size`](Self::size).
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>>;
 
+    /// Says that a range will soon be read, so that a slow source can start on it. It must not wait.
+    fn will_read(&self, _range: Range<u64>) {}
+
     /// All the bytes, if they are in memory. The CPU device then computes on them in place.
     fn mapped(&self) -> Option<&[u8]> {
         None

@@ -33,12 +33,23 @@ pub struct TierStats {
     pub budget: Option<u64>,
     /// What it holds now.
     pub in_use: u64,
-    /// The most that it has held at once.
+    /// What it holds besides, and within the same budget, so that a GPU can copy without the processor's help: pages
+    /// of files or copies of them, and memory that is kept for reuse. That makes way for what is in use.
+    pub reserved: u64,
+    /// The most that was in use at once.
     pub peak: u64,
     /// All that was put there.
     pub written: u64,
     /// All that was read back.
     pub read: u64,
+}
+
+impl TierStats {
+    fn count_in(&mut self, bytes: u64) {
+        self.in_use += bytes;
+        self.written += bytes;
+        self.peak = self.peak.max(self.in_use);
+    }
 }
 
 type Account = Arc<Mutex<TierStats>>;
@@ -54,6 +65,19 @@ pub(crate) struct Tiers {
 struct Held {
     bytes: Arc<dyn ByteSource>,
     account: Account,
+    /// They lie in reserved memory, which outlasts them.
+    was_reserved: bool,
+}
+
+/// Bytes that count as reserved until this is dropped.
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) struct Reservation(Account, u64);
+
+#[cfg(not(target_arch = "wasm32"))]
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        lock(&self.0).reserved -= self.1;
+    }
 }
 
 impl ByteSource for Held {
@@ -70,6 +94,10 @@ impl ByteSource for Held {
         self.bytes.read(range)
     }
 
+    fn will_read(&self, range: Range<u64>) {
+        self.bytes.will_read(range);
+    }
+
     fn mapped(&self) -> Option<&[u8]> {
         self.bytes.mapped()
     }
@@ -77,18 +105,18 @@ impl ByteSource for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        lock(&self.account).in_use -= self.bytes.size();
+        let (mut stats, bytes) = (lock(&self.account), self.bytes.size());
+        stats.in_use -= bytes;
+        stats.reserved += if self.was_reserved { bytes } else { 0 };
     }
 }
 
 /// Counts so many bytes in if they fit, in one step, so that two threads cannot take the same room.
 fn take_room(account: &Account, bytes: u64, budget: Option<u64>) -> bool {
     let mut stats = lock(account);
-    let fits = budget.is_none_or(|it| stats.in_use + bytes <= it);
+    let fits = budget.is_none_or(|it| stats.in_use + stats.reserved + bytes <= it);
     if fits {
-        stats.in_use += bytes;
-        stats.written += bytes;
-        stats.peak = stats.peak.max(stats.in_use);
+        stats.count_in(bytes);
     }
     fits
 }
@@ -131,7 +159,10 @@ impl Tiers {
             }
             None => return Err(Self::no_room(size)),
         };
-        Ok(Home { source: Arc::new(Held { bytes, account: account.clone() }), offset: 0 })
+        Ok(Home {
+            source: Arc::new(Held { bytes, account: account.clone(), was_reserved: false }),
+            offset: 0,
+        })
     }
 
     /// Those of the host, and of the spill.
@@ -143,5 +174,35 @@ impl Tiers {
         for mut stats in [&self.host, &self.spilled].map(|account| lock(account)) {
             stats.peak = stats.in_use;
         }
+    }
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+impl Tiers {
+    /// Sets so much of the host's budget aside. An eighth stays free, and if it `is_optional` so does the most that was ever in use.
+    pub fn reserve(&self, bytes: u64, is_optional: bool) -> Option<Reservation> {
+        let mut stats = lock(&self.host);
+        let taken = stats.reserved + if is_optional { stats.peak } else { stats.in_use };
+        stats.budget.is_none_or(|it| taken + bytes <= it / 8 * 7).then(|| {
+            stats.reserved += bytes;
+            Reservation(self.host.clone(), bytes)
+        })
+    }
+
+    /// Gives a home to bytes that left the device for reserved memory.
+    pub fn hold_reserved(&self, bytes: Arc<dyn ByteSource>) -> Home {
+        let mut stats = lock(&self.host);
+        stats.reserved -= bytes.size();
+        stats.count_in(bytes.size());
+        Home {
+            source: Arc::new(Held { bytes, account: self.host.clone(), was_reserved: true }),
+            offset: 0,
+        }
+    }
+
+    /// Whether the host would have room for so many more bytes, if less were reserved.
+    pub fn is_crowded_out(&self, bytes: u64) -> bool {
+        let TierStats { budget, in_use, reserved, .. } = *lock(&self.host);
+        budget.is_some_and(|it| in_use + bytes <= it && in_use + reserved + bytes > it)
     }
 }

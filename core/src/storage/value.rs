@@ -37,6 +37,12 @@ pub(crate) struct Shard {
 pub(crate) struct Copies {
     pub resident: Option<Arc<Lease>>,
     pub home: Option<Home>,
+    /// What keeps a streamed shard within a GPU's reach.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub kept: Option<Kept>,
+    /// The number of the first run that streamed it, or 0.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub first_streamed: u64,
     pub is_pinned: bool,
     /// It stays pinned once the loans have ended.
     pub user_pins: bool,
@@ -47,6 +53,15 @@ pub(crate) struct Copies {
     pub was_evicted: bool,
     /// The device has it on its list of what it could evict.
     pub is_listed: bool,
+}
+
+#[cfg(not(target_arch = "wasm32"))]
+pub(crate) enum Kept {
+    /// The GPU copies from the home itself.
+    AtHome {
+        _held: (super::Reach, super::Reservation),
+    },
+    Copy(Home),
 }
 
 impl Home {
@@ -61,6 +76,11 @@ impl Home {
 
     pub async fn read(&self, bytes: Range<u64>) -> Result<Cow<'_, [u8]>> {
         self.source.read_exact(self.offset + bytes.start..self.offset + bytes.end).await
+    }
+
+    pub fn will_read(&self, bytes: Range<u64>) {
+        pieces(self.offset + bytes.start..self.offset + bytes.end)
+            .for_each(|it| self.source.will_read(it));
     }
 
     pub async fn append_to(&self, data: &mut Vec<u8>, bytes: u64) -> Result<()> {
@@ -86,6 +106,14 @@ impl Shard {
 
     pub fn home(&self) -> Option<Home> {
         self.copies().home.clone()
+    }
+
+    /// For one that is about to be overwritten.
+    pub fn forget_home(&self) {
+        let mut copies = self.copies();
+        copies.home = None;
+        #[cfg(not(target_arch = "wasm32"))]
+        drop(copies.kept.take());
     }
 
     pub fn is_lost(&self) -> bool {

@@ -10,12 +10,17 @@ use std::{
     io::{self, ErrorKind},
     ops::Range,
     path::Path,
+    sync::Arc,
 };
 
 use coracle::{BoxFuture, ByteSource, Error, Result};
 use memmap2::Mmap;
 
 use self::watch::Watch;
+use crate::read_ahead;
+
+/// When one byte is touched, the system reads about so many around it.
+const READ_AROUND: usize = 64 << 10;
 
 /// A file that is mapped into memory. The system reads it in as it is touched, and can drop it
 /// again, so it may be larger than the host's memory.
@@ -26,11 +31,16 @@ use self::watch::Watch;
 #[derive(Debug)]
 pub struct MappedFile {
     name: String,
+    pages: Arc<Pages>,
+    watch: Watch,
+}
+
+#[derive(Debug)]
+struct Pages {
     /// It comes before the map, so that it is dropped first.
     #[cfg(unix)]
     guard: bus_errors::Guard,
     map: Mmap,
-    watch: Watch,
 }
 
 impl MappedFile {
@@ -56,9 +66,11 @@ impl MappedFile {
             let map = unsafe { Mmap::map(&file) }?;
             Ok(Self {
                 name: path.display().to_string(),
-                #[cfg(unix)]
-                guard: bus_errors::Guard::new(&map),
-                map,
+                pages: Arc::new(Pages {
+                    #[cfg(unix)]
+                    guard: bus_errors::Guard::new(&map),
+                    map,
+                }),
                 watch,
             })
         };
@@ -72,18 +84,27 @@ impl ByteSource for MappedFile {
     }
 
     fn size(&self) -> u64 {
-        self.map.len() as u64
+        self.pages.map.len() as u64
     }
 
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
-        let bytes = self.map.get(range.start as usize..range.end as usize);
+        let bytes = self.pages.map.get(range.start as usize..range.end as usize);
         let bytes =
             bytes.ok_or_else(|| Error::file(&self.name, format!("it has no bytes {range:?}")));
         Box::pin(std::future::ready(self.check_unchanged().and(bytes).map(Cow::Borrowed)))
     }
 
+    fn will_read(&self, range: Range<u64>) {
+        let pages = Arc::downgrade(&self.pages);
+        read_ahead::start(move || {
+            let Some(pages) = pages.upgrade() else { return };
+            let bytes = pages.map.get(range.start as usize..range.end as usize).unwrap_or_default();
+            bytes.iter().step_by(READ_AROUND).for_each(|&it| _ = std::hint::black_box(it));
+        });
+    }
+
     fn mapped(&self) -> Option<&[u8]> {
-        Some(&self.map)
+        Some(&self.pages.map)
     }
 
     fn check_unchanged(&self) -> Result<()> {
@@ -93,7 +114,7 @@ impl ByteSource for MappedFile {
                 .into(),
             Err(error) => format!("the file can no longer be read ({error}); load it again"),
             #[cfg(unix)]
-            Ok(false) if self.guard.has_faulted() => {
+            Ok(false) if self.pages.guard.has_faulted() => {
                 "a part of the file could not be read; check its disk, and load it again".into()
             }
             Ok(false) => return Ok(()),

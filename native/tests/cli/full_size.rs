@@ -180,7 +180,9 @@ fn smollm2_is_fine_tuned_within_128_mib() -> Outcome {
     let mut job = Job::new(&Tiny::named("gpt2"), "a.jsonl", chats.join("\n"))?;
     job.model = Hub::from_env().open("HuggingFaceTB/SmolLM2-135M-Instruct")?.path().into();
     let pytorch = job.in_pytorch(&job.model, 64, 5)?;
-    for (kind, mib, steps, known) in [("--seed 0", 128, 5, 5), ("--lora-rank 8", 64, 3, 1)] {
+    for (kind, mib, steps, known, most_uploaded) in
+        [("--seed 0", 128, 5, 5, 1_200_000_000), ("--lora-rank 8", 64, 3, 1, 650_000_000)]
+    {
         let flags = format!("{kind} --steps {steps} --batch-size 2 --seq-len 64 --device gpu");
         let mut result =
             job.run(&format!("paged {mib}"), &format!("{flags} --gpu-memory {mib}MiB")).json()?;
@@ -193,6 +195,9 @@ fn smollm2_is_fine_tuned_within_128_mib() -> Outcome {
         assert!(
             result["memory"]["peak"].as_u64().unwrap() <= mib << 20
                 && losses[steps - 1] < losses[0]
+        );
+        assert!(
+            (1..most_uploaded).contains(&result["memory"]["uploaded_last_step"].as_u64().unwrap())
         );
         assert_within(1e-4, &losses, &unpaged);
         assert_within(1e-3, &losses[..known], &pytorch[..known]);

@@ -14,6 +14,8 @@ use crate::{
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_split_changes_no_token);
     suite.add(&[Need::Gpu], auto_measures_and_says_where_the_overflow_goes);
+    suite.add(&[Need::Gpu], guesses_change_no_token);
+    suite.add(&[Need::Gpu], info_foretells_what_streams);
     suite.add(&[Need::Gpu], a_split_model_trains_and_resumes);
     if let Some(drivers) = std::env::var_os("CORACLE_TWO_DRIVERS") {
         suite.add_named("placement::two_adapters".into(), &[], move || two_adapters(&drivers));
@@ -80,9 +82,62 @@ fn auto_measures_and_says_where_the_overflow_goes() -> Outcome {
     let on_cpu = line.ends_with("computed on the CPU");
     assert!(rates[0] == rates[1] || on_cpu == (rates[1] > rates[0]), "{line}");
     assert!(
-        tight.contains("cpu has") == on_cpu && tight.contains("paging is on") != on_cpu,
+        tight.contains("cpu has") == on_cpu && (on_cpu || tight.contains("paging is on")),
         "{tight}"
     );
+    for flags in [&["--no-autotune"][..], &["--device", "gpu"]] {
+        let (text, pinned) = generate(model.path())
+            .env("CORACLE_AUTO_TAKES_SOFTWARE", "1")
+            .args(&["--gpu-memory", "8MiB"])
+            .args(flags)
+            .succeeds()?;
+        assert!(
+            text == wanted && !pinned.contains("CPU") && pinned.contains("paging is on"),
+            "{pinned}"
+        );
+    }
+    Ok(())
+}
+
+fn guesses_change_no_token() -> Outcome {
+    let model = Tiny::large().write()?;
+    let (path, paged) = (
+        model.path().to_string_lossy(),
+        ["--device", "gpu", "--gpu-memory", "6MiB", "--precision", "highest"],
+    );
+    let run = |flags: &[&str]| generate(model.path()).args(&paged).args(flags).json();
+    let wanted = run(&[])?;
+    for flags in [&["--speculate"][..], &["--draft", &path]] {
+        assert_eq!(run(flags)?["tokens"], wanted["tokens"], "{flags:?}");
+    }
+    Ok(())
+}
+
+fn info_foretells_what_streams() -> Outcome {
+    let (tiny, paged) = (Tiny::large(), ["--device", "gpu", "--gpu-memory", "6MiB"]);
+    let model = tiny.write()?;
+    let info = |flags: &[&str]| {
+        coracle(&["info", &model.path().to_string_lossy(), "--context", "256"]).args(flags).json()
+    };
+    let (tight, roomy, on_cpu) =
+        (info(&paged)?, info(&["--device", "gpu"])?, info(&["--device", "cpu"])?);
+    assert_eq!(
+        (&roomy["streamed"], &on_cpu["streamed"], &tight["weights"]),
+        (&0.into(), &0.into(), &tiny.weight_bytes().into())
+    );
+    let uploaded = generate(model.path()).args(&paged).json()?["memory"]["uploaded_last_step"]
+        .as_f64()
+        .ok_or("no count")?;
+    let foretold = tight["streamed"].as_f64().ok_or("no count")?;
+    assert!((foretold / uploaded - 1.0).abs() < 0.25, "{foretold} and {uploaded}");
+    for result in [tight, roomy, on_cpu] {
+        assert!(
+            ["prefill_tokens_per_s", "decode_tokens_per_s"]
+                .iter()
+                .all(|it| result[it].as_f64() > Some(0.0)),
+            "{result}"
+        );
+    }
     Ok(())
 }
 

@@ -15,7 +15,7 @@ pub(crate) struct Bounds {
 
 impl Bounds {
     pub fn of(program: &Program, room: u64) -> Self {
-        let timeline = Timeline::of(program, super::order::early_consumers(program));
+        let timeline = Timeline::of(program, super::order::for_paging(program));
         Self { least: least(&timeline, room), lru: lru(&timeline, room) }
     }
 }

@@ -2,6 +2,9 @@
 
 #[cfg(not(target_arch = "wasm32"))]
 mod bounds;
+mod demand;
+mod eviction;
+mod hosting;
 mod order;
 mod recompute;
 mod residents;
@@ -13,10 +16,14 @@ mod timeline;
 
 #[cfg(not(target_arch = "wasm32"))]
 pub(crate) use self::bounds::Bounds;
-use self::{slots::Packing, timeline::Timeline};
-use crate::ir::{
-    plan::Plan,
-    program::{Program, Role},
+pub(crate) use self::stays::STEP_COST;
+use self::{demand::Demand, slots::Packing, stays::Stay, timeline::Timeline};
+use crate::{
+    base::IS_NATIVE,
+    ir::{
+        plan::Plan,
+        program::{Program, Role},
+    },
 };
 
 /// The least room in which a program runs, and the op that needs most.
@@ -29,67 +36,95 @@ pub(crate) struct Needs {
 
 /// The plan that moves nothing.
 pub(crate) fn unpaged(program: &Program) -> Plan {
-    let timeline = Timeline::of(program, (0..program.dispatches.len()).collect());
-    let residents: Vec<_> = program.buffers.iter().map(|it| it.role != Role::Temporary).collect();
-    let stays = timeline.stays(&residents, &|_, _| false);
+    whole(&Timeline::of(program, (0..program.dispatches.len()).collect()))
+}
+
+fn whole(timeline: &Timeline<'_>) -> Plan {
+    let residents: Vec<_> =
+        timeline.program.buffers.iter().map(|it| it.role != Role::Temporary).collect();
+    let stays = timeline.stays(&residents);
     timeline.plan(&residents, Packing::of(stays, false))
 }
 
-/// Fits a program into `room` bytes, and moves as little as that takes. `work_per_byte` is how much
-/// arithmetic is as dear as moving a byte.
-pub(crate) fn paged(program: &Program, room: u64, work_per_byte: u64) -> Result<Plan, Needs> {
-    let mut timeline = Timeline::of(program, order::early_consumers(program));
-    let mut residents = residents::pinned(program);
-    // It is best if only inputs and results move, since many of those are clean.
-    let streaming = |timeline: &Timeline<'_>| {
-        let stays =
-            timeline.stays(&residents, &|buffer, gap| timeline.outlasts(buffer) && gap.len > 2);
-        Packing::with_prefetch(stays, room)
-    };
-    let mut packing = streaming(&timeline);
-    if packing.bytes() > room {
-        // It aims lower, since a repeat needs room for its operands too.
-        let order = timeline.with_recomputation(packing.bytes() - room + room / 8, work_per_byte);
-        timeline = Timeline::of(program, order);
-        packing = streaming(&timeline);
+/// What a device can do in place of moving data.
+#[derive(Clone, Copy)]
+pub(crate) struct Means {
+    /// How much arithmetic is as dear as moving a byte.
+    pub work_per_byte: u64,
+    /// Whether the host can take on an optimizer's updates.
+    pub has_host: bool,
+}
+
+/// Fits a program into `room` bytes, and moves as little as that takes.
+pub(crate) fn paged(program: &Program, room: u64, means: Means) -> Result<Plan, Needs> {
+    let mut timeline = Timeline::of(program, order::for_paging(program));
+    let mut plan = within(&timeline, room)?;
+    // It aims lower, since a repeat needs room for its operands too.
+    let excess = (whole(&timeline).bytes + room / 4).saturating_sub(room);
+    let (order, work) = timeline.with_recomputation(excess, room / 4, means.work_per_byte);
+    let mut for_repeats = 0;
+    if plan.is_paged && work > 0 {
+        let repeating = Timeline::of(program, order);
+        if plan.take_if_cheaper(within(&repeating, room), work / means.work_per_byte) {
+            (timeline, for_repeats) = (repeating, work / means.work_per_byte);
+        }
     }
+    if IS_NATIVE
+        && means.has_host
+        && let Some(hosting) = timeline.with_hosting(&plan)
+    {
+        plan.take_if_cheaper(within(&hosting, room), for_repeats);
+    }
+    Ok(plan)
+}
+
+impl Plan {
+    /// The other also costs `extra`. Says whether it took that.
+    fn take_if_cheaper(&mut self, other: Result<Self, Needs>, extra: u64) -> bool {
+        let cheaper = other.ok().filter(|it| it.cost + extra < self.cost);
+        cheaper.map(|it| *self = Self { cost: it.cost + extra, ..it }).is_some()
+    }
+}
+
+fn within(timeline: &Timeline<'_>, room: u64) -> Result<Plan, Needs> {
+    let mut residents = residents::pinned(timeline.program);
+    // It is best if only inputs and results move, since many of those are clean.
+    let packing = Packing::with_prefetch(timeline.stays(&residents), room);
     if let Some(spare) = room.checked_sub(packing.bytes()) {
-        residents::choose(program, &packing.stays, spare, u64::MAX, &mut residents);
+        residents::choose(timeline, &packing.stays, spare, u64::MAX, &mut residents);
         return Ok(timeline.plan(&residents, packing.without(&residents)));
     }
 
-    let least = Packing::of(timeline.stays(&residents, &|_, _| true), false);
-    let spare = room.checked_sub(least.bytes()).ok_or_else(|| timeline.needs(least.bytes()))?;
+    let demand = Demand::of(timeline, &residents);
+    let least = demand.bytes(&demand.within(0).most);
+    let spare = room.checked_sub(least).ok_or_else(|| timeline.needs(least))?;
     // Each write-back costs a wait, however small it is.
     let room =
-        room - residents::choose(program, &least.stays, spare / 16, room / 1024, &mut residents);
-    // Slots hold less than their sum, by a share that shows only once they are packed.
-    let fit = |residents: &[bool], room: u64| {
-        let (mut best, mut fits, mut too_much) = (least.clone().without(residents), 0u64, room);
-        for _ in 0..6 {
-            let cap = fits.midpoint(too_much);
-            let packing = Packing::with_prefetch(timeline.stays_within(residents, cap), room);
-            match packing.bytes() <= room {
-                true => (best, fits) = (packing, cap),
-                false => too_much = cap,
-            }
-        }
-        best
-    };
-    let first = fit(&residents, room);
+        room - residents::choose(timeline, &packing.stays, spare / 16, room / 1024, &mut residents);
+    let (mut plan, stays) = through_slots(timeline, &residents, room);
     // A resident pushes out a temporary of its size, but it may well save more than that costs.
-    let (mut more, paying) =
-        (residents.clone(), residents::worth_their_room(&timeline, &first.stays));
-    let taken =
-        residents::choose(program, &paying, (room - least.bytes()) / 2, u64::MAX, &mut more);
-    let mut plan = timeline.plan(&residents, first);
+    let paying = residents::worth_their_room(timeline, &stays);
+    let taken = residents::choose(timeline, &paying, (room - least) / 2, u64::MAX, &mut residents);
     if taken > 0 {
-        let other = timeline.plan(&more, fit(&more, room - taken));
-        if other.uploads + other.downloads < plan.uploads + plan.downloads {
-            plan = other;
-        }
+        plan.take_if_cheaper(Ok(through_slots(timeline, &residents, room - taken).0), 0);
     }
     Ok(plan)
+}
+
+/// Pages all but the residents, with the stays that this makes.
+fn through_slots(timeline: &Timeline<'_>, residents: &[bool], room: u64) -> (Plan, Vec<Stay>) {
+    const PARTS: u64 = 16;
+    let demand = Demand::of(timeline, residents);
+    let (ideal, held_in) =
+        (demand.within(room), |parts: u64| demand.within(room / PARTS * parts).most);
+    // Slots that are sure to hold a share of the room suit many small buffers, and slots for the tightest moments a few large ones.
+    let most = demand::largest(PARTS, |parts| demand.bytes(&held_in(parts)) <= room);
+    let [sure, tight] = [most, 0].map(|parts| {
+        let slots = demand.slots(&demand.fill(&held_in(parts), &ideal, room));
+        let packing = timeline.page_through(slots, &demand.visits).without(residents);
+        (timeline.plan(residents, packing.clone()), packing.stays)
+    });
+    if tight.0.cost < sure.0.cost { tight } else { sure }
 }
 
 /// The op of a program that needs most.

@@ -23,7 +23,8 @@ pub(super) fn pinned(program: &Program) -> Vec<bool> {
 
 impl Stay {
     fn moves(&self) -> u32 {
-        u32::from(matches!(self.load, Some(Part::Bytes(_)))) + u32::from(self.is_stored)
+        u32::from(matches!(self.load, Some(Part::Bytes(_))))
+            + u32::from(self.stored_after.is_some())
     }
 }
 
@@ -39,14 +40,18 @@ pub(super) fn worth_their_room(timeline: &Timeline<'_>, stays: &[Stay]) -> Vec<S
 
 /// Adds to `residents` as many buffers of at most `largest` bytes as fit in `room`. Returns their bytes.
 pub(super) fn choose(
-    program: &Program,
+    timeline: &Timeline<'_>,
     stays: &[Stay],
     room: u64,
     largest: u64,
     residents: &mut [bool],
 ) -> u64 {
+    let program = timeline.program;
     let (mut moves, mut ranked) = (vec![0u32; program.buffers.len()], Vec::new());
-    for stay in stays.iter().filter(|it| program.buffers[it.buffer].role != Role::Temporary) {
+    for stay in stays
+        .iter()
+        .filter(|it| timeline.outlasts(it.buffer) && !timeline.is_used_on_host(it.buffer))
+    {
         let count = stay.moves();
         if moves[stay.buffer] == 0 && count > 0 {
             ranked.push((ranked.len() as u32, stay.buffer));

@@ -1,6 +1,6 @@
 //! Plans of random programs, checked by simulation.
 
-use super::{Bounds, paged, timeline::operands, unpaged};
+use super::{Bounds, Means, paged, timeline::operands, unpaged};
 use crate::{
     DType, RngState,
     ir::{
@@ -9,6 +9,8 @@ use crate::{
         program::{Access, Buffer, Dispatch, Epilogue, Kernel, Program, Role, Source, Store, View},
     },
 };
+
+const MOVING: Means = Means { work_per_byte: 0, has_host: false };
 
 fn input(is_computed: bool) -> Role {
     Role::Input(Input { index: 0, shard: 0, is_computed, is_pinned: false })
@@ -59,6 +61,16 @@ fn random_program(seed: u64, dispatches: usize) -> Program {
             }
         };
         add_dispatch(&mut program, &reads, write);
+        // Like an optimizer's update, it also overwrites some state of its own.
+        if program.buffers[write].role != Role::Temporary && below(2) == 0 {
+            let bytes = program.buffers[write].bytes;
+            let (state, count) = (add_buffer(&mut program, bytes, input(true)), bytes as usize / 4);
+            let to = Access { buffer: state, dtype: DType::F32, view: View::dense(count) };
+            let last = program.dispatches.last_mut().unwrap();
+            last.kernel = Kernel::Elementwise { count };
+            last.epilogue.expr.push(DType::F32, Source::Load(to.clone()));
+            last.epilogue.stores.push(Store::new(0, to));
+        }
     }
     program
 }
@@ -90,6 +102,16 @@ fn simulate(program: &Program, plan: &Plan) {
             }
             Step::Reserve { buffer, slot } => places[buffer] = Place::Slot(slot),
             Step::Download(buffer) => host[buffer] = data(places[buffer], buffer, &own, &slots),
+            Step::Discard(buffer) => host[buffer] = None,
+            Step::OnHost(index) => {
+                let dispatch = &program.dispatches[index];
+                assert_eq!(
+                    dispatch.reads().iter().map(|&it| host[it]).collect::<Vec<_>>(),
+                    wanted[index]
+                );
+                dispatch.writes().for_each(|it| host[it] = Some((it, Some(index))));
+                has_run[index] = true;
+            }
             Step::Dispatch(index) => {
                 let dispatch = &program.dispatches[index];
                 let found =
@@ -125,23 +147,25 @@ fn simulate(program: &Program, plan: &Plan) {
 
 #[test]
 fn plans_fit_their_room_and_lose_no_data() {
-    let mut repeats = 0;
+    let (mut repeats, mut on_host) = (0, 0);
     for seed in 0..300 {
         let program = random_program(seed, 60);
         let whole = unpaged(&program);
         assert!(!whole.is_paged);
         simulate(&program, &whole);
-        let least = paged(&program, 0, 0).unwrap_err().bytes;
-        assert_eq!(paged(&program, least - 1, 0).unwrap_err().bytes, least);
-        for (share, work_per_byte) in [(0, 0), (1, 9), (2, 0), (4, 9), (7, 9), (8, 0)] {
+        let least = paged(&program, 0, MOVING).unwrap_err().bytes;
+        assert_eq!(paged(&program, least - 1, MOVING).unwrap_err().bytes, least);
+        for (share, work_per_byte) in [(0, 0), (1, 9), (2, 0), (3, 99), (4, 9), (7, 9), (8, 0)] {
             let room = least + whole.bytes.saturating_sub(least) * share / 8;
-            let plan = paged(&program, room, work_per_byte).unwrap();
+            let plan = paged(&program, room, Means { work_per_byte, has_host: true }).unwrap();
             assert!(plan.bytes <= room);
             simulate(&program, &plan);
-            repeats += plan.steps.iter().filter_map(Step::dispatch).count() - 60;
+            let hosted = plan.steps.iter().filter(|it| matches!(it, Step::OnHost(_))).count();
+            repeats += plan.steps.iter().filter_map(Step::dispatch).count() + hosted - 60;
+            on_host += hosted;
         }
     }
-    assert!(repeats > 0);
+    assert!(repeats > 0 && on_host > 0);
 }
 
 #[test]
@@ -156,7 +180,7 @@ fn a_chain_of_layers_moves_only_what_does_not_fit() {
         activation = next;
     }
     let room = 32 * WEIGHT + 4 * 256;
-    let plan = paged(&program, room, 0).unwrap();
+    let plan = paged(&program, room, MOVING).unwrap();
     // Two slots take turns, so that one is filled while the other is read.
     let mut slots = plan.slots.clone();
     slots.sort();
@@ -164,4 +188,22 @@ fn a_chain_of_layers_moves_only_what_does_not_fit() {
     assert_eq!((plan.uploads, plan.downloads), (70 * WEIGHT, 0));
     let Bounds { least, lru } = Bounds::of(&program, room);
     assert_eq!((least.div_ceil(WEIGHT), lru / WEIGHT), (68, 100));
+}
+
+#[test]
+fn plans_move_no_more_than_lru() {
+    let mut worst = 0f64;
+    for seed in 0..100 {
+        let mut program = random_program(seed, 300);
+        program.buffers.iter_mut().for_each(|it| it.bytes *= 1024);
+        let (least, whole) =
+            (paged(&program, 0, MOVING).unwrap_err().bytes, unpaged(&program).bytes);
+        for share in [2, 4, 8, 16] {
+            let room = (whole / share).max(2 * least);
+            let (plan, Bounds { lru, .. }) =
+                (paged(&program, room, MOVING).unwrap(), Bounds::of(&program, room));
+            worst = worst.max((plan.uploads + plan.downloads) as f64 / lru as f64);
+        }
+    }
+    assert!(worst <= 1.0, "a plan moves {worst} times as much");
 }

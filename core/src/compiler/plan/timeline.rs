@@ -1,7 +1,10 @@
 //! When each buffer of a program is used.
 
 use super::Needs;
-use crate::ir::program::{BufferId, Dispatch, Program, Role};
+use crate::{
+    base::{IS_NATIVE, sort_by_number},
+    ir::program::{BufferId, Dispatch, Program, Role},
+};
 
 pub(super) struct Timeline<'a> {
     pub program: &'a Program,
@@ -9,6 +12,10 @@ pub(super) struct Timeline<'a> {
     pub order: Vec<usize>,
     /// For each buffer, in order of time.
     pub uses: Vec<Vec<Use>>,
+    /// For each time, whether the host does that dispatch. Its uses are then not listed.
+    pub is_hosted: Vec<bool>,
+    /// For each buffer, the last such time at which it is used.
+    pub last_on_host: Vec<Option<usize>>,
 }
 
 #[derive(Clone, Copy)]
@@ -17,6 +24,16 @@ pub(super) struct Use {
     pub writes: bool,
     /// What the buffer held before does not matter.
     pub is_fresh: bool,
+}
+
+/// A use, as the dispatch sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Visit {
+    pub buffer: BufferId,
+    /// Its place among the buffer's uses.
+    pub at: usize,
+    /// The time of the next, if that needs what this leaves.
+    pub next: Option<usize>,
 }
 
 /// The buffers that a dispatch uses, each once, and whether it writes them.
@@ -39,7 +56,13 @@ impl<'a> Timeline<'a> {
                 uses[buffer].push(Use { time, writes, is_fresh });
             }
         }
-        Self { program, order, uses }
+        Self {
+            program,
+            is_hosted: vec![false; order.len()],
+            last_on_host: vec![None; uses.len()],
+            order,
+            uses,
+        }
     }
 
     pub fn bytes(&self, buffer: BufferId) -> u64 {
@@ -53,6 +76,27 @@ impl<'a> Timeline<'a> {
     /// Whether a buffer is there before the run or after it.
     pub fn outlasts(&self, buffer: BufferId) -> bool {
         self.program.buffers[buffer].role != Role::Temporary
+    }
+
+    /// For each time, those of the buffers that are not resident, largest first.
+    pub fn visits(&self, residents: &[bool]) -> Vec<Vec<Visit>> {
+        let (mut buffers, mut all) = (
+            (0..self.uses.len()).filter(|&it| !residents[it]).collect::<Vec<_>>(),
+            vec![Vec::new(); self.order.len()],
+        );
+        sort_by_number(&mut buffers, |&it| (!self.bytes(it)).into());
+        for buffer in buffers {
+            for (at, this) in self.uses[buffer].iter().enumerate() {
+                let next =
+                    self.uses[buffer].get(at + 1).filter(|it| !it.is_fresh).map(|it| it.time);
+                all[this.time].push(Visit { buffer, at, next });
+            }
+        }
+        all
+    }
+
+    pub fn is_used_on_host(&self, buffer: BufferId) -> bool {
+        IS_NATIVE && self.last_on_host[buffer].is_some()
     }
 
     /// The bytes of the temporaries that are in use at each time, if nothing moves.

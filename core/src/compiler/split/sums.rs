@@ -50,8 +50,14 @@ impl Splitter<'_> {
             // It fuses with its neighbours only if it is cut like them.
             Op::Map { .. } if pieces.iter().all(|(window, _)| window.is_dense()) => 1,
             _ if node.len <= self.capacity => node.len,
-            // Otherwise a spatial tile would write to the shard of every channel.
-            Op::Convolve(..) => self.capacity / 256,
+            // Otherwise a spatial tile would write to the shards of more channels than stay on the device.
+            Op::Convolve(..)
+                if pieces.iter().any(|(window, _)| {
+                    (window.reach().1 - window.reach().0) / 4 > self.capacity
+                }) =>
+            {
+                self.capacity / 256
+            }
             _ => self.capacity / 8,
         };
         self.assemble(&pieces, node.dtype, node.len, shortest_run)

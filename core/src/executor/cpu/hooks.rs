@@ -43,6 +43,8 @@ impl<'a> Machine<'a> {
             Binding::AtHome(home, bytes) => {
                 Region::read_only(&home.mapped().unwrap_or_default()[..*bytes as usize])
             }
+            #[cfg(not(target_arch = "wasm32"))]
+            Binding::Fresh(extent) => Region::fresh(extent),
             binding => Region::writable(binding.lease().on_host()),
         }
     }

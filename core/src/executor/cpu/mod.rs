@@ -6,7 +6,7 @@ mod blocks;
 mod bytes;
 mod hooks;
 mod kernels;
-mod parallel;
+pub(super) mod parallel;
 #[cfg_attr(target_arch = "wasm32", path = "products_wasm.rs")]
 mod products;
 mod region;
@@ -46,6 +46,16 @@ impl Cpu {
     }
 }
 
+/// Does one dispatch for a GPU's pager.
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) fn run_alone(
+    dispatch: &crate::ir::program::Dispatch,
+    bindings: &[Binding],
+    arguments: &[u32],
+) -> Result<()> {
+    parallel::on_pool(|| kernels::run(dispatch, &Machine { bindings, arguments }))
+}
+
 impl Executor for Cpu {
     fn target(&self) -> Target {
         Target {
@@ -57,7 +67,8 @@ impl Executor for Cpu {
             max_tile_bytes: self.tile_limit,
             max_whole_bytes: u64::MAX,
             // What it moves goes through a file.
-            work_per_byte: 16,
+            work_per_byte: 128,
+            has_host: false,
             // Short enough to keep the rounding error of a sum small.
             max_serial_steps: 1 << 15,
             #[cfg(feature = "geometric")]

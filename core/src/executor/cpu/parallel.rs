@@ -16,7 +16,7 @@ pub(super) fn threads() -> usize {
 /// The pool is our own, with as many threads as rayon's global one. Those of an app's pool may all be
 /// waiting for this very device.
 #[cfg(not(target_arch = "wasm32"))]
-pub(super) fn on_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(in crate::executor) fn on_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     use std::{panic::resume_unwind, sync::LazyLock, thread};
 
     static POOL: LazyLock<rayon::ThreadPool> = LazyLock::new(|| {

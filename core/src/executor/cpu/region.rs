@@ -27,6 +27,11 @@ impl<'a> Region<'a> {
         Self { bytes: memory.as_ptr(), is_writable: true, memory: PhantomData }
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn fresh(extent: &'a crate::storage::Extent) -> Self {
+        Self { bytes: extent.as_ptr(), is_writable: true, memory: PhantomData }
+    }
+
     pub fn read_only(bytes: &'a [u8]) -> Self {
         Self {
             bytes: std::ptr::from_ref(bytes).cast_mut(),

@@ -6,7 +6,7 @@
 use futures::channel::oneshot;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
-use super::{Context, Queue};
+use super::{Context, Queue, staging::fill};
 use crate::{Result, base::KIB};
 
 /// Less is quicker to stage than to wait for its buffer.
@@ -60,9 +60,11 @@ impl Queue {
             }
         };
         outcome.map_err(|error| context.fail(error))?;
-        let mut view = to.get_mapped_range_mut(range).map_err(|error| context.fail(error))?;
-        view.slice(skipped..skipped + data.len()).copy_from_slice(data);
-        view.slice(skipped + data.len()..).copy_from_slice(&[0; 4][..padded - data.len()]);
+        fill(
+            &mut to.get_mapped_range_mut(range).map_err(|error| context.fail(error))?,
+            skipped,
+            data,
+        );
         Ok(())
     }
 }

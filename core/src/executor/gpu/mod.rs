@@ -3,6 +3,8 @@
 mod abilities;
 mod adapter;
 mod budget;
+#[cfg(not(target_arch = "wasm32"))]
+mod bus;
 mod cache;
 #[cfg(not(target_arch = "wasm32"))]
 mod cards;
@@ -11,6 +13,9 @@ mod custom;
 #[cfg(not(target_arch = "wasm32"))]
 mod direct;
 mod hooks;
+#[cfg(not(target_arch = "wasm32"))]
+#[cfg_attr(target_vendor = "apple", path = "no_import.rs")]
+mod import;
 mod kernels;
 mod launch;
 #[cfg(feature = "faults")]
@@ -53,6 +58,7 @@ use super::Taken;
 use super::{Binding, Compiled, Delivery, Executor, Pace};
 use crate::{
     BoxFuture, DeviceOptions, Error, Result, Stats,
+    base::IS_NATIVE,
     ir::{Target, plan::Step},
     storage::{Lease, Memory},
 };
@@ -71,6 +77,10 @@ pub(crate) struct Gpu {
     /// The host can write to its memory, at no cost to kernels.
     #[cfg(not(target_arch = "wasm32"))]
     is_unified: bool,
+    #[cfg(not(target_arch = "wasm32"))]
+    has_chosen_way: bool,
+    /// The run so far has the GPU copy to or from the host's pages.
+    awaits_copies: bool,
     /// It rises whenever the choice of kernels changes.
     generation: u64,
     /// How many lists of launches it has made.
@@ -82,6 +92,7 @@ pub(crate) struct Gpu {
     spoils_candidates: bool,
     staged: u64,
     downloaded: u64,
+    direct: u64,
     /// With its place among the GPUs, to open it again.
     options: DeviceOptions,
     context: Arc<Context>,
@@ -141,9 +152,14 @@ impl Executor for Gpu {
         Box::pin(self.queue.fit(&self.context, Budget(budget)))
     }
 
+    #[cfg(not(target_arch = "wasm32"))]
+    fn bus(&mut self) -> Option<&mut dyn super::reach::Bus> {
+        Some(self)
+    }
+
     fn clear(&mut self) -> Result<()> {
         self.queue.clear();
-        self.checks_indices = false;
+        (self.checks_indices, self.awaits_copies) = (false, false);
         self.tuner.note_work();
         self.context.check()
     }
@@ -217,8 +233,13 @@ impl Executor for Gpu {
         at: u64,
     ) -> BoxFuture<'a, Result<()>> {
         #[cfg(not(target_arch = "wasm32"))]
-        if direct::suits(data, to.on_gpu()) {
-            return Box::pin(self.queue.write_directly(&self.context, data, to.on_gpu(), at));
+        {
+            let is_direct = self.queue.windows.find(data).is_some();
+            if is_direct || direct::suits(data, to.on_gpu()) {
+                self.awaits_copies |= is_direct;
+                self.direct += if is_direct { data.len() as u64 } else { 0 };
+                return Box::pin(self.queue.send_up(&self.context, data, to.on_gpu(), at));
+            }
         }
         self.staged += data.len() as u64;
         Box::pin(self.queue.upload(&self.context, data, to.on_gpu(), at))
@@ -282,6 +303,7 @@ impl Executor for Gpu {
         Box::pin(async {
             match std::mem::take(&mut self.checks_indices) {
                 true => self.read_flag().await,
+                false if IS_NATIVE && self.awaits_copies => self.wait_until_idle().await,
                 false => self.queue.submit(&self.context).await,
             }
         })
@@ -306,6 +328,7 @@ impl Executor for Gpu {
         Stats {
             staged: self.staged,
             downloaded: self.downloaded,
+            direct: self.direct,
             submits: self.queue.submits,
             pipelines_built: self.pipelines.count,
             bind_groups_built: self.pipelines.bind_groups_built,

@@ -71,6 +71,10 @@ async fn connect(
         memory_hints: budget.memory_hints(),
         ..Default::default()
     };
+    #[cfg(not(target_arch = "wasm32"))]
+    if let Some((device, queue)) = super::import::open(adapter, &descriptor) {
+        return Ok(Arc::new(Context::owning(device, queue)?));
+    }
     let (device, queue) = adapter.request_device(&descriptor).await.map_err(|error| {
         ErrorKind::NoAdapter(format!("cannot open {info} ({error}); choose another device"))
     })?;
@@ -93,8 +97,9 @@ pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: 
         max_buffer_bytes,
         max_tile_bytes: max_buffer_bytes,
         max_whole_bytes: max_buffer_bytes,
-        // Some TFLOP/s beside some 20 GB/s, or a few cores beside a copy in memory.
-        work_per_byte: if is_software { 4 } else { 200 },
+        // 10 TFLOP/s beside 25 GB/s. A software adapter gets the same plans as hardware, so that it tests those.
+        work_per_byte: 400,
+        has_host: true,
         max_serial_steps: MAX_SERIAL_STEPS,
         #[cfg(feature = "geometric")]
         max_thread_steps: if is_software { CAPPED_STEPS } else { WATCHDOG_STEPS },
@@ -187,6 +192,9 @@ impl Gpu {
             #[cfg(not(target_arch = "wasm32"))]
             is_unified: kind == DeviceKind::IntegratedGpu
                 && context.device.features().contains(Features::MAPPABLE_PRIMARY_BUFFERS),
+            #[cfg(not(target_arch = "wasm32"))]
+            has_chosen_way: false,
+            awaits_copies: false,
             generation: 1,
             launch_lists: 0,
             #[cfg(feature = "check")]
@@ -195,6 +203,7 @@ impl Gpu {
             spoils_candidates: false,
             staged: 0,
             downloaded: 0,
+            direct: 0,
             options: DeviceOptions { choice: info.id, ..options.clone() },
             connection: Connection(Arc::new(context.clone().into())),
             context,
@@ -223,6 +232,10 @@ impl Gpu {
         (queue.recording_time, queue.submit_time) =
             (self.queue.recording_time, self.queue.submit_time);
         self.pipelines.clear();
+        #[cfg(not(target_arch = "wasm32"))]
+        {
+            self.has_chosen_way = false;
+        }
         *lock(&self.connection.0) = context.clone();
         (self.queue, self.context) = (queue, context);
         Ok(true)

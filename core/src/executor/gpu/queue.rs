@@ -48,6 +48,8 @@ pub(super) struct Queue {
     /// Where kernels report a bad index.
     pub flag: Buffer,
     pub tapes: Tapes,
+    #[cfg(not(target_arch = "wasm32"))]
+    pub windows: super::bus::Windows,
     pub submits: u64,
     /// That of the dispatches that wait for the next submit.
     pub effort: u64,
@@ -64,6 +66,9 @@ pub(super) struct Queue {
     /// Those that may still be running, newest first.
     pub recent_submits: [Option<SubmissionIndex>; STAGING_BUFFERS + 1],
     staged_bytes: u64,
+    /// The windows that the next submit writes to.
+    #[cfg(not(target_arch = "wasm32"))]
+    written: Vec<Buffer>,
     params: Vec<u32>,
     /// Those of each dispatch start at a multiple of so many words.
     params_alignment: usize,
@@ -86,6 +91,10 @@ impl Queue {
             mailboxes: Mailboxes::new(context).await?,
             recent_submits: Default::default(),
             tapes: Tapes::default(),
+            #[cfg(not(target_arch = "wasm32"))]
+            windows: Default::default(),
+            #[cfg(not(target_arch = "wasm32"))]
+            written: Vec::new(),
             effort: 0,
             submits: 0,
             recording_time: Duration::ZERO,
@@ -124,6 +133,8 @@ impl Queue {
 
     fn forget_commands(&mut self) {
         self.commands.clear();
+        #[cfg(not(target_arch = "wasm32"))]
+        self.written.clear();
         self.params.clear();
         (self.staged_bytes, self.dispatches, self.effort) = (0, 0, 0);
     }
@@ -262,6 +273,15 @@ impl Queue {
             pass.dispatch_workgroups(grid[0], grid[1], 1);
         }
         drop(pass);
+        // This is the barrier after which the host may read them.
+        #[cfg(not(target_arch = "wasm32"))]
+        if !self.written.is_empty() {
+            let for_host = self
+                .written
+                .iter()
+                .map(|buffer| wgpu::BufferTransition { buffer, state: wgpu::BufferUses::MAP_READ });
+            encoder.transition_resources(for_host, std::iter::empty());
+        }
         encoder
     }
 
@@ -274,8 +294,14 @@ impl Queue {
             && let Some(report) = context.device.generate_allocator_report()
         {
             let peaks = self.allocator.get_or_insert_default();
-            peaks.allocated = peaks.allocated.max(report.total_allocated_bytes);
-            peaks.reserved = peaks.reserved.max(report.total_reserved_bytes);
+            #[cfg(not(target_arch = "wasm32"))]
+            let on_host = self.windows.allocated();
+            #[cfg(target_arch = "wasm32")]
+            let on_host = 0;
+            peaks.allocated =
+                peaks.allocated.max(report.total_allocated_bytes.saturating_sub(on_host));
+            peaks.reserved =
+                peaks.reserved.max(report.total_reserved_bytes.saturating_sub(on_host));
         }
         #[cfg(feature = "faults")]
         if self.fatal_submit.take_if(|it| *it == self.submits).is_some() {
@@ -344,6 +370,59 @@ impl Queue {
             if !self.readback.receive(context).await? {
                 self.send_readback(context).await?;
             }
+        }
+    }
+}
+
+/// Copies to and from [windows](super::bus) on the host's memory.
+#[cfg(not(target_arch = "wasm32"))]
+impl Queue {
+    /// The GPU starts on so many bytes while the host records more.
+    const BYTES_PER_SUBMIT: u64 = 32 * crate::base::MIB;
+
+    /// Uploads in the best way that there is for this data.
+    pub async fn send_up(
+        &mut self,
+        context: &Context,
+        data: &[u8],
+        to: &Buffer,
+        at: u64,
+    ) -> Result<()> {
+        match self.windows.find(data) {
+            Some(from) => {
+                self.commands.push(Command::Copy {
+                    from,
+                    to: (to.clone(), at),
+                    bytes: data.len().next_multiple_of(4) as u64,
+                });
+                self.submit_if_laden(context).await
+            }
+            None if super::direct::suits(data, to) => {
+                self.write_directly(context, data, to, at).await
+            }
+            None => self.upload(context, data, to, at).await,
+        }
+    }
+
+    /// There is a window on `to`, and on the rest of its last word.
+    pub fn send_down(&mut self, from: &Buffer, to: *const [u8]) {
+        let (bytes, to) = (
+            to.len().next_multiple_of(4) as u64,
+            self.windows.find(to).expect("there is a window"),
+        );
+        self.written.extend((!self.written.contains(&to.0)).then(|| to.0.clone()));
+        self.commands.push(Command::Copy { from: (from.clone(), 0), to, bytes });
+    }
+
+    pub async fn submit_if_laden(&mut self, context: &Context) -> Result<()> {
+        let bytes = self
+            .commands
+            .iter()
+            .map(|it| if let Command::Copy { bytes, .. } = it { *bytes } else { 0 });
+        if bytes.sum::<u64>() >= Self::BYTES_PER_SUBMIT {
+            self.submit(context).await
+        } else {
+            Ok(())
         }
     }
 }

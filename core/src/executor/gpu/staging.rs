@@ -3,10 +3,30 @@
 //! `Queue::write_buffer` would allocate staging memory that the budget cannot see, and loses the
 //! device if that fails.
 
-use wgpu::{Buffer, BufferUsages, MapMode, SubmissionIndex};
+use rayon::prelude::*;
+use wgpu::{Buffer, BufferUsages, BufferViewMut, MapMode, SubmissionIndex};
 
 use super::{budget::STAGING_BUFFERS, context::Context, mappable::Mappable};
-use crate::Result;
+use crate::{Result, executor::cpu::parallel::on_pool};
+
+/// One thread copies a fraction of what the bus carries, so each takes a part of about so many bytes.
+const BYTES_PER_THREAD: usize = 512 << 10;
+
+/// Writes data at a place in a view, and zeros from its end to that of the view.
+pub(super) fn fill(view: &mut BufferViewMut, at: usize, data: &[u8]) {
+    let (mut to, mut padding) = view.slice(at..).split_at(data.len());
+    padding.fill(0);
+    if data.len() < 2 * BYTES_PER_THREAD {
+        return to.copy_from_slice(data);
+    }
+    let mut parts = Vec::new();
+    for from in data.chunks(BYTES_PER_THREAD) {
+        let part;
+        (part, to) = to.split_at(from.len());
+        parts.push((part, from));
+    }
+    on_pool(|| parts.into_par_iter().for_each(|(mut to, from)| to.copy_from_slice(from)));
+}
 
 /// The first is being filled.
 pub(super) struct Staging(Vec<Mappable>);
@@ -27,9 +47,7 @@ impl Staging {
         self.0[0].finish_mapping(context).await?;
         let padded = data.len().next_multiple_of(4);
         let view = self.buffer().get_mapped_range_mut(at..at + padded as u64);
-        let mut view = view.map_err(|error| context.fail(error))?;
-        view.slice(..data.len()).copy_from_slice(data);
-        view.slice(data.len()..).copy_from_slice(&[0; 4][..padded - data.len()]);
+        fill(&mut view.map_err(|error| context.fail(error))?, 0, data);
         Ok(())
     }
 

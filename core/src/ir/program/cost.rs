@@ -51,17 +51,6 @@ impl Dispatch {
         }
     }
 
-    /// About how much arithmetic it does, if it is of a kind that may be worth running twice.
-    pub fn work(&self) -> Option<u64> {
-        let (results, each) = match &self.kernel {
-            Kernel::Elementwise { count } => (*count, 0),
-            Kernel::Norm(it) => (it.rows * it.len, 4),
-            Kernel::Matmul(it) => (it.batches * it.lhs.lines * it.rhs.lines, 2 * it.depth),
-            _ => return None,
-        };
-        Some(results as u64 * (each + self.epilogue.expr.instructions.len()) as u64)
-    }
-
     /// A generous guess at how long it takes, as the FLOP that a large matmul does in that time.
     pub fn effort(&self) -> u64 {
         let product = |factors: &[usize]| factors.iter().map(|&it| it as u64).product::<u64>();

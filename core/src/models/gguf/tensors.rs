@@ -94,6 +94,15 @@ struct HalvedHeads {
     head_rows: usize,
 }
 
+impl HalvedHeads {
+    /// Where the file has the heads that a range touches.
+    fn stored(&self, range: &Range<u64>) -> Range<u64> {
+        let head_bytes = self.row_bytes * self.head_rows as u64;
+        self.start + range.start / head_bytes * head_bytes
+            ..self.start + range.end.next_multiple_of(head_bytes)
+    }
+}
+
 impl ByteSource for HalvedHeads {
     fn name(&self) -> &str {
         self.file.name()
@@ -105,9 +114,9 @@ impl ByteSource for HalvedHeads {
 
     fn read(&self, range: Range<u64>) -> BoxFuture<'_, Result<Cow<'_, [u8]>>> {
         Box::pin(async move {
-            let head_bytes = self.row_bytes * self.head_rows as u64;
-            let first = range.start / head_bytes * head_bytes;
-            let stored = self.start + first..self.start + range.end.next_multiple_of(head_bytes);
+            let (head_bytes, stored) =
+                (self.row_bytes * self.head_rows as u64, self.stored(&range));
+            let first = stored.start - self.start;
             let stored = self.file.read_exact(stored).await?;
             let mut shown = Vec::with_capacity(stored.len());
             for head in stored.chunks(head_bytes as usize) {
@@ -120,5 +129,9 @@ impl ByteSource for HalvedHeads {
             shown.drain(..(range.start - first) as usize);
             Ok(shown.into())
         })
+    }
+
+    fn will_read(&self, range: Range<u64>) {
+        self.file.will_read(self.stored(&range));
     }
 }

@@ -33,6 +33,8 @@ pub enum Command {
         #[arg(long, value_name = "NAME")]
         file: Vec<String>,
     },
+    /// Say what a language model needs, how much of it will be resident, and what speed to expect
+    Info(Info),
     /// Answer one prompt, or a file of them
     Generate(Generate),
     /// Talk with a model: each line of input is one turn
@@ -123,6 +125,26 @@ pub struct Generation {
     /// Makes the draws repeatable
     #[arg(long, value_name = "S")]
     pub seed: Option<u64>,
+    /// Guess that the reply repeats earlier text, and check several tokens in one pass over the weights
+    #[arg(long)]
+    pub speculate: bool,
+    /// Guess with this smaller model, which has the same tokenizer
+    #[arg(long, value_name = "MODEL", conflicts_with = "speculate")]
+    pub draft: Option<String>,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
+pub struct Info {
+    /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
+    pub model: String,
+    /// Quantise the weights; that is done once, into a cached file
+    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true)]
+    pub quantize: Option<BlockFormat>,
+    /// The tokens in the KV cache [default: 2048, or the model's context]
+    #[arg(long, value_name = "TOKENS", value_parser = at_least_one())]
+    pub context: Option<usize>,
     #[command(flatten)]
     pub device: Placement,
 }
@@ -256,7 +278,7 @@ pub struct Placement {
     /// How exact matrix products must be: auto, highest, high or medium
     #[arg(long, value_name = "LEVEL", default_value = "auto")]
     pub precision: MatmulPrecision,
-    /// Keep to the default kernels, so that every run gives the same bits
+    /// Keep to the default kernels, and under auto to one device, so that every run gives the same bits
     #[arg(long)]
     pub no_autotune: bool,
     /// Time every kernel and transfer, and write a trace that ui.perfetto.dev opens

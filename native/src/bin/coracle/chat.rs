@@ -35,10 +35,10 @@ pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()
         "standard input has the turns of a chat, so --system cannot be {DASH}"
     );
     let first = arguments.prompt.as_deref().map(input::text_of).transpose()?;
-    let Loaded { model, tokenizer, sampling, conversation } =
+    let Loaded { model, tokenizer, sampling, conversation, aids } =
         setup::load(&arguments.generation, devices, 1)?;
     let (generator, max_tokens) =
-        (Generator::new(model, sampling), arguments.generation.max_tokens);
+        (aids.generator(&model, sampling)?, arguments.generation.max_tokens);
     let mut talk = Talk { generator, tokenizer, conversation, max_tokens, show: !json };
     let is_interactive = io::stdin().is_terminal();
     if is_interactive {

@@ -131,21 +131,18 @@ impl<'a> Devices<'a> {
         &self.all[0]
     }
 
-    /// Under `auto`, adds the CPU for the weights that exceed the GPU's budget, if it computes on them
-    /// faster than they are paged. `rows` is the number of sequences in a step.
-    pub fn consider_cpu(
-        &mut self,
-        model: &LanguageModel,
-        tokens: usize,
-        rows: usize,
-    ) -> Result<()> {
-        if self.placement.device == [DeviceChoice::Auto] && overflow::exceeds_budget(model) {
-            let cpu = self.open_one(DeviceChoice::Cpu, None)?;
-            if overflow::is_faster_on(&cpu, model, tokens, rows)? {
-                self.all.push(cpu);
-            }
-        }
-        Ok(())
+    /// The CPU, if the flags leave it to a measurement whether that helps a GPU which is too small for the model.
+    pub fn helper_for(&self, model: &LanguageModel) -> Result<Option<Device>> {
+        let is_open = self.placement.device == [DeviceChoice::Auto] && !self.placement.no_autotune;
+        (is_open && overflow::exceeds_budget(model))
+            .then(|| self.open_one(DeviceChoice::Cpu, None))
+            .transpose()
+    }
+
+    /// Takes in the helper, on which this split has some of the model.
+    pub fn add_helper(&mut self, cpu: Device, split: &LanguageModel) {
+        self.all.push(cpu);
+        self.note_layers(split);
     }
 
     /// Has `split` spread a model over all of them, if there are several.
@@ -155,6 +152,11 @@ impl<'a> Devices<'a> {
         split: impl FnOnce(&LanguageModel, &[Device]) -> coracle::Result<LanguageModel>,
     ) -> Result<LanguageModel> {
         let model = if self.all.len() > 1 { split(&model, &self.all)? } else { model };
+        self.note_layers(&model);
+        Ok(model)
+    }
+
+    fn note_layers(&mut self, model: &LanguageModel) {
         self.blocks = model.block_devices().into();
         for device in self.all.iter().filter(|_| self.all.len() > 1) {
             let ends = if device == model.device() { ", the embedding and the head" } else { "" };
@@ -164,7 +166,6 @@ impl<'a> Devices<'a> {
                 self.blocks.len()
             ));
         }
-        Ok(model)
     }
 
     fn layers_on(&self, device: &Device) -> usize {

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use coracle::models::Generator;
 use serde_json::json;
 
 use crate::{
@@ -32,19 +31,19 @@ pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Resul
     input::account_for(uses, "to put it after the prompt, add --prompt -")?;
     let text = parts.iter().map(|it| input::text_of(it)).collect::<Result<Vec<_>>>()?.join("\n\n");
 
-    let Loaded { model, tokenizer, sampling, mut conversation } =
+    let Loaded { model, tokenizer, sampling, mut conversation, aids } =
         setup::load(&arguments.generation, devices, 1)?;
     let max_tokens = arguments.generation.max_tokens;
     let prompt = conversation.ask(&text, &tokenizer, model.context_len(), 0)?;
     if json {
         // The rates leave out loading and compilation, and drivers put off some of both until a
         // kernel first runs. One chunk runs the same kernels as any longer prompt.
-        let mut rehearsal = Generator::new(model.clone(), sampling.clone());
+        let mut rehearsal = aids.generator(&model, sampling.clone())?;
         let prefix = prompt[..prompt.len().min(model.prompt_chunk_len())].to_vec();
         let steps = Some(max_tokens.unwrap_or(2).min(2));
         Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, steps, false)?;
     }
-    let mut generator = Generator::new(model, sampling);
+    let mut generator = aids.generator(&model, sampling)?;
     let reply = Reply::generate(&mut generator, (&tokenizer, devices), prompt, max_tokens, !json)?;
     if json {
         devices.print_result(reply.to_json(), reply.uploaded_last_step)?;
@@ -63,7 +62,7 @@ fn run_batches(
     if let Some((number, _)) = (1..).zip(&lines).find(|(number, line)| line.number != *number) {
         note(format!("(blank lines, such as line {number}, get no reply)"));
     }
-    let Loaded { model, tokenizer, sampling, conversation } =
+    let Loaded { model, tokenizer, sampling, conversation, aids } =
         setup::load(&arguments.generation, devices, lines.len().min(arguments.batch_size))?;
     let encode = |line: &text::Line| {
         let prompt = conversation.clone().ask(&line.text, &tokenizer, model.context_len(), 0);
@@ -77,8 +76,10 @@ fn run_batches(
     {
         // Each line has draws of its own, whatever the size of the batches.
         let own = |line: &text::Line| sampling.fork(line.number as u64 - 1);
-        let mut generators: Vec<_> =
-            lines.iter().map(|line| Generator::new(model.clone(), own(line))).collect();
+        let mut generators = lines
+            .iter()
+            .map(|line| aids.generator(&model, own(line)))
+            .collect::<Result<Vec<_>>>()?;
         let replies = Reply::generate_all(
             &mut generators,
             (&tokenizer, devices),

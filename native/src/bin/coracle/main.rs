@@ -8,9 +8,11 @@ mod devices;
 mod embed;
 mod finetune;
 mod generate;
+mod info;
 mod input;
 mod output;
 mod overflow;
+mod rates;
 mod reply;
 mod run;
 mod setup;
@@ -53,6 +55,9 @@ fn run(command: &Command, json: bool) -> Result<()> {
     match command {
         Command::Devices => devices(json),
         Command::Download { model, file } => download(model, file, json),
+        Command::Info(it) => {
+            on_devices(&it.device, &World::alone(), |devices| info::run(it, devices, json))
+        }
         Command::Generate(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
             generate::run(it, devices, json)
         }),

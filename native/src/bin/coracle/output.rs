@@ -87,6 +87,7 @@ pub fn memory_json(stats: &Stats) -> Value {
         "peak": stats.peak,
         "uploaded": stats.uploaded,
         "downloaded": stats.downloaded,
+        "direct": stats.direct,
         "paged_in": stats.paged_in,
         "paged_out": stats.paged_out,
         "host": tier(stats.host),

@@ -1,19 +1,15 @@
-//! Whether weights that exceed a GPU's budget are better paged to it, or computed on the CPU.
-
-use std::time::Instant;
+//! Whether a token's pass over the weights that exceed a GPU's budget is faster on the CPU than paged.
 
 use anyhow::Result;
-use coracle::{ByteSize, Device, DeviceKind, Tensor, eval, models::LanguageModel};
-use coracle_native::Wait;
+use coracle::{ByteSize, Device, DeviceKind, models::LanguageModel};
 
-use crate::output::note;
+use crate::{
+    output::note,
+    rates::{bytes, product_time, upload_time},
+};
 
-/// More than a CPU's caches hold, and a few milliseconds of work.
-const SAMPLE_BYTES: u64 = 64 << 20;
-
-fn bytes(weight: &Tensor) -> u64 {
-    weight.dtype().bytes(weight.numel())
-}
+/// The most tokens in a step that checks guesses.
+const WITH_GUESSES: usize = 8;
 
 pub fn exceeds_budget(model: &LanguageModel) -> bool {
     let (stats, weights) = (model.device().stats(), model.weights().values().map(bytes));
@@ -21,50 +17,37 @@ pub fn exceeds_budget(model: &LanguageModel) -> bool {
         && stats.budget.is_some_and(|budget| weights.sum::<u64>() + stats.allocated > budget)
 }
 
-/// The bytes of weights a second by which `device` multiplies so many rows. They lie on the CPU, so
-/// a GPU has to fetch them each time.
-fn rate(weights: &[&Tensor], rows: usize, device: &Device) -> coracle::Result<f64> {
-    let product = |weight: &&Tensor| {
-        let x =
-            Tensor::from_vec(vec![1f32; rows * weight.size(1)?], [rows, weight.size(1)?], device)?;
-        x.linear(&weight.to(device)?, None)
-    };
-    let mut fastest = f64::INFINITY;
-    // The first also compiles the kernels, and reads the file.
-    for _ in 0..3 {
-        device.hasten().wait();
-        let (started, products) = (Instant::now(), weights.iter().map(product));
-        eval(&products.collect::<Result<Vec<_>, _>>()?.iter().collect::<Vec<_>>()).wait()?;
-        device.synchronize().wait()?;
-        fastest = fastest.min(started.elapsed().as_secs_f64());
-    }
-    device.release_memory(None);
-    Ok(weights.iter().map(|it| bytes(it)).sum::<u64>() as f64 / fastest)
-}
-
-/// Times both on a sample of the weights that would go to the CPU, and says what it found.
-pub fn is_faster_on(
+/// The model with what does not fit on the CPU, and the most tokens in a step for which that is faster, if it is for one.
+/// It leaves room for a cache of `tokens`, and says what it found.
+pub fn split_if_faster(
     cpu: &Device,
     model: &LanguageModel,
     tokens: usize,
-    rows: usize,
-) -> Result<bool> {
-    let split = model.split(&[model.device().clone(), cpu.clone()], tokens)?;
-    let (mut sample, mut total) = (Vec::new(), 0);
-    for weight in split.weights().values().rev().filter(|it| it.device() == cpu && it.ndim() == 2) {
-        sample.extend((total < SAMPLE_BYTES).then_some(weight));
-        total += bytes(weight);
-    }
-    if sample.is_empty() {
-        return Ok(false);
-    }
-    let (paged, in_place) = (rate(&sample, rows, model.device())?, rate(&sample, rows, cpu)?);
-    let choice = if in_place > paged { "computed on the CPU" } else { "paged" };
+    speculates: bool,
+) -> Result<Option<(LanguageModel, usize)>> {
+    let gpu = model.device();
+    let split = model.split(&[gpu.clone(), cpu.clone()], tokens)?;
+    let overflow =
+        ByteSize(split.weights().values().filter(|it| it.device() == cpu).map(bytes).sum());
+    let upload = upload_time(gpu)?;
+    let times = |rows| {
+        anyhow::Ok((upload + product_time(model, rows, gpu)?, product_time(model, rows, cpu)?))
+    };
+    let (paged, in_place) = times(1)?;
+    let choice = if in_place < paged {
+        "for a single token they are computed on the CPU"
+    } else {
+        "they are paged"
+    };
     note(format!(
-        "{} of weights do not fit; paging runs through them at {:.2} GB/s and the CPU at {:.2} GB/s, so they are {choice}",
-        ByteSize(total),
-        paged / 1e9,
-        in_place / 1e9
+        "{overflow} of weights do not fit; paging runs through them at {:.2} GB/s and the CPU at {:.2} GB/s, so {choice}",
+        1e-9 / paged,
+        1e-9 / in_place
     ));
-    Ok(in_place > paged)
+    if in_place >= paged {
+        return Ok(None);
+    }
+    let takes_guesses =
+        speculates && times(WITH_GUESSES).map(|(paged, in_place)| in_place < paged)?;
+    Ok(Some((split, if takes_guesses { WITH_GUESSES } else { 1 })))
 }

@@ -27,6 +27,8 @@ pub struct Reply {
     shown: usize,
     pub uploaded_last_step: u64,
     dispatches_last_step: u64,
+    /// In all steps but the prefill.
+    uploaded_in_decoding: u64,
     prompt: Vec<u32>,
     cached_tokens: usize,
     tokens: Vec<u32>,
@@ -91,6 +93,8 @@ impl Reply {
                 let Some(token) = token else { continue };
                 reply.seconds.push(elapsed.as_secs_f64());
                 reply.uploaded_last_step = after.uploaded - before.uploaded;
+                reply.uploaded_in_decoding +=
+                    if reply.tokens.is_empty() { 0 } else { reply.uploaded_last_step };
                 reply.dispatches_last_step = after.dispatches - before.dispatches;
                 reply.tokens.push(token);
                 if !model.end_tokens().contains(&token) {
@@ -142,6 +146,7 @@ impl Reply {
             "stop_reason": self.stop_reason,
             "prefill_tokens_per_s": rate(self.prompt.len() - self.cached_tokens, *prefill),
             "decode_tokens_per_s": rate(decode.len(), decode.iter().sum()),
+            "uploaded_per_token": self.uploaded_in_decoding / decode.len().max(1) as u64,
             "dispatches_last_step": self.dispatches_last_step,
         })
     }

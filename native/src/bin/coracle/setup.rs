@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use coracle::{
-    BlockFormat,
-    models::{Conversation, LanguageModel, Message, Sampling, Tokenizer},
+    BlockFormat, Device, DeviceKind,
+    models::{Conversation, Generator, LanguageModel, Message, Sampling, Speculation, Tokenizer},
 };
 use coracle_native::{CacheFolder, Folder, Hub, LocalModel, Wait};
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::{arguments::Generation, devices::Devices, input, output::note};
+use crate::{arguments::Generation, devices::Devices, input, output::note, overflow, rates};
 
 /// The most tokens in a reply, where neither the user nor the model's files say.
 pub const USUAL_MAX_TOKENS: usize = 256;
@@ -62,6 +62,31 @@ pub struct Loaded {
     pub tokenizer: Tokenizer,
     pub sampling: Sampling,
     pub conversation: Conversation,
+    pub aids: Aids,
+}
+
+/// What makes a lone reply faster.
+pub struct Aids {
+    speculates: bool,
+    draft: Option<LanguageModel>,
+    /// For steps of at most so many tokens.
+    split: Option<(LanguageModel, usize)>,
+}
+
+impl Aids {
+    pub fn generator(&self, model: &LanguageModel, sampling: Sampling) -> Result<Generator> {
+        let mut generator = Generator::new(model.clone(), sampling);
+        generator.set_speculation(
+            self.draft
+                .clone()
+                .map(Speculation::draft)
+                .or_else(|| self.speculates.then(Speculation::repeats)),
+        );
+        if let Some((split, tokens)) = &self.split {
+            generator.decode_with(split.clone(), *tokens)?;
+        }
+        Ok(generator)
+    }
 }
 
 /// The most tokens in the reply to a prompt of this length. `given` is --max-tokens.
@@ -92,6 +117,25 @@ fn opening(system: Option<String>, tokenizer: &Tokenizer) -> Result<Conversation
         conversation.push(Message::system(text));
     }
     Ok(conversation)
+}
+
+fn load_draft(name: &str, tokenizer: &Tokenizer, device: &Device) -> Result<LanguageModel> {
+    const SAMPLE: &str = "The 12345 naïve coracles,\n\tfn main() { 東京 } aren't seaworthy!";
+    let files = hub().open(name)?;
+    let (model, own) =
+        (LanguageModel::load(&files, device).wait()?, Tokenizer::load(&files).wait()?);
+    ensure!(
+        own.encode(SAMPLE)? == tokenizer.encode(SAMPLE)?,
+        "{name} has another tokenizer than the model, so its guesses would be wrong; choose a draft of the same family, or pass --speculate"
+    );
+    // A paged model would push it out on every pass.
+    let bytes: u64 = model.weights().values().map(rates::bytes).sum();
+    if device.info().kind != DeviceKind::Cpu
+        && device.stats().budget.is_some_and(|it| bytes <= it / 2)
+    {
+        model.weights().values().try_for_each(|it| it.pin().wait())?;
+    }
+    Ok(model)
 }
 
 /// `batch` is the number of replies that are made together.
@@ -126,7 +170,21 @@ pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> 
     // A longer text is still answered, with some paging.
     let reply_len = arguments.max_tokens.unwrap_or(USUAL_MAX_TOKENS);
     let tokens = reply_len.saturating_add(256).min(model.context_len()).saturating_mul(batch);
-    devices.consider_cpu(&model, tokens, batch)?;
+    let draft = arguments
+        .draft
+        .as_ref()
+        .map(|it| load_draft(it, &tokenizer, devices.first()))
+        .transpose()?;
+    let mut aids = Aids { speculates: arguments.speculate || draft.is_some(), draft, split: None };
     let model = devices.place(model, |model, all| model.split(all, tokens))?;
-    Ok(Loaded { model, tokenizer, sampling, conversation })
+    if let Some(cpu) = devices.helper_for(&model)?.filter(|_| batch == 1) {
+        aids.split = overflow::split_if_faster(&cpu, &model, tokens, aids.speculates)?;
+        aids.split.iter().for_each(|(split, _)| devices.add_helper(cpu.clone(), split));
+    }
+    if aids.speculates && batch > 1 {
+        note(
+            "a batch guesses only while one of its replies is left; --batch-size 1 has every reply guess",
+        );
+    }
+    Ok(Loaded { model, tokenizer, sampling, conversation, aids })
 }

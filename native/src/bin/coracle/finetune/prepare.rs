@@ -25,7 +25,7 @@ use super::{
     health::Health,
     results::{Ending, Results},
     room,
-    trainer::{Trainer, compiled_backward},
+    trainer::{Trainer, compiled_backward, examples_per_call},
 };
 use crate::{arguments::Finetune, devices::Devices, input, output::note, setup};
 
@@ -143,8 +143,10 @@ impl<'a> Run<'a> {
         let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width);
         let device = model.device().clone();
         let is_alone = world.size() == 1 && model.block_devices().iter().all(|it| *it == device);
+        let per_call = examples_per_call(&model, &tuning, micro_batch);
         let tuning = Rc::new(tuning);
-        let backward = (is_alone && scaler.is_none()).then(|| compiled_backward(&tuning, dtype));
+        let backward =
+            (is_alone && scaler.is_none()).then(|| compiled_backward(&tuning, dtype, micro_batch));
         let trainer = Trainer {
             world,
             tuning,
@@ -152,6 +154,7 @@ impl<'a> Run<'a> {
             optimizer,
             device,
             micro_batch,
+            per_call,
             width,
             dtype,
             scaler,

@@ -4,8 +4,12 @@ use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use coracle::{
-    Compiled, DType, Device, Reading, Tensor, autocast, autograd::no_grad, compile,
-    models::Finetuning, nn::Module, optim::GradScaler,
+    Compiled, DType, Device, DeviceKind, Reading, Tensor, autocast,
+    autograd::no_grad,
+    compile,
+    models::{Finetuning, LanguageModel},
+    nn::Module,
+    optim::GradScaler,
 };
 use coracle_native::{
     Wait,
@@ -14,24 +18,46 @@ use coracle_native::{
 
 use super::data::{self, Example};
 
-/// From a micro-batch and the number of the whole batch's targets to its share of the loss. It adds
+/// From the examples of one call and the number of the whole batch's targets to its share of the loss. It adds
 /// to the gradients.
 type Backward = Compiled<Box<dyn FnMut(&[Tensor]) -> coracle::Result<Vec<Tensor>>>>;
 
-pub fn compiled_backward(tuning: &Rc<Finetuning>, dtype: DType) -> Backward {
+pub fn compiled_backward(tuning: &Rc<Finetuning>, dtype: DType, micro_batch: usize) -> Backward {
     let own = tuning.clone();
     let backward: Backward = compile(Box::new(move |inputs: &[Tensor]| {
-        let loss = autocast(dtype, || own.loss(&inputs[0], &inputs[1]))?.div(&inputs[2])?;
+        let loss = autocast(dtype, || own.loss_in_parts(&inputs[0], &inputs[1], micro_batch))?
+            .div(&inputs[2])?;
         loss.backward()?;
         Ok(vec![loss])
     }));
     backward.with_state(&**tuning)
 }
 
+/// A program grows with the micro-batches in it.
+const MAX_ABREAST: usize = 32;
+
+/// Where the weights and their gradients do not fit a GPU, one program has many micro-batches, so that they share each upload.
+pub fn examples_per_call(model: &LanguageModel, tuning: &Finetuning, micro_batch: usize) -> usize {
+    let trained: Vec<_> = tuning.parameters().iter().map(|it| it.tensor()).collect();
+    let is_too_small = |device: &Device| {
+        let bytes =
+            |it: &Tensor| if it.device() == device { it.dtype().bytes(it.numel()) } else { 0 };
+        let [frozen, trained] =
+            [model.weights().values().map(bytes).sum::<u64>(), trained.iter().map(bytes).sum()];
+        device.info().kind != DeviceKind::Cpu
+            && device.stats().budget.is_some_and(|it| frozen.max(2 * trained) > it)
+    };
+    if model.block_devices().iter().any(is_too_small) {
+        micro_batch.saturating_mul(MAX_ABREAST)
+    } else {
+        micro_batch
+    }
+}
+
 /// The mean loss of a batch's targets, however it is cut between ranks and into micro-batches.
 pub enum Loss {
     Known(f32),
-    /// The share of each micro-batch. The GPU may still be working on them.
+    /// The share of each call. The GPU may still be working on them.
     Coming(Vec<Reading>),
 }
 
@@ -54,6 +80,8 @@ pub struct Trainer<'a> {
     /// Where the model takes its tokens.
     pub device: Device,
     pub micro_batch: usize,
+    /// The examples in one program, which is [one or more micro-batches](examples_per_call).
+    pub per_call: usize,
     pub width: usize,
     /// That of the matrix products.
     pub dtype: DType,
@@ -75,7 +103,7 @@ impl Trainer<'_> {
             return self.step_with_host(batch).map(Loss::Known);
         };
         let targets = batch.iter().map(Example::targets).sum();
-        let (mut parts, mut shares) = (batch.chunks(self.micro_batch).peekable(), Vec::new());
+        let (mut parts, mut shares) = (batch.chunks(self.per_call).peekable(), Vec::new());
         while let Some(part) = parts.next() {
             let inputs = data::tensors(part, self.width, &self.device)?.into();
             let scalars = [(targets as f64).into()];
@@ -108,17 +136,19 @@ impl Trainer<'_> {
         }
     }
 
-    /// Gives the loss of all micro-batches but the last, and that of the last, which is left for the
+    /// Gives the loss of all calls but the last, and that of the last, which is left for the
     /// step to run.
     fn gather_gradients(&mut self, examples: &[Example], targets: usize) -> Result<(f32, Tensor)> {
         let (mut earlier, mut last) = (0.0, Tensor::from_slice(&[0f32], (), &self.device)?);
         // A rank with no example takes part in the step too.
         self.scaled(&last)?;
-        for part in examples.chunks(self.micro_batch) {
+        for part in examples.chunks(self.per_call) {
             earlier += last.item::<f32>().wait()?;
             let [inputs, wanted] = data::tensors(part, self.width, &self.device)?;
-            last =
-                autocast(self.dtype, || self.tuning.loss(&inputs, &wanted))?.div(targets as f64)?;
+            last = autocast(self.dtype, || {
+                self.tuning.loss_in_parts(&inputs, &wanted, self.micro_batch)
+            })?
+            .div(targets as f64)?;
             self.scaled(&last)?.backward()?;
         }
         Ok((earlier, last))
