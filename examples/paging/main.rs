@@ -3,7 +3,9 @@
 //!     cargo run --example paging speed --plot docs/paging.svg
 //!     cargo run --example paging reach
 //!     cargo run --example paging planning
+//!     cargo run --release --example paging disk
 
+mod disk;
 #[path = "../unet/network.rs"]
 mod network;
 mod planning;
@@ -26,7 +28,7 @@ use crate::training::Work;
 /// Measures what training costs under a memory budget.
 #[derive(Parser)]
 struct Options {
-    /// gpu or gpu:N
+    /// gpu or gpu:N, or for the disk also cpu
     #[arg(long, global = true, default_value = "gpu")]
     device: DeviceChoice,
     /// The pixels along each side of ResNet-18's images
@@ -58,6 +60,15 @@ enum Measure {
     },
     /// The time to plan programs of growing length
     Planning,
+    /// A pass over weights from a cold disk, beside a plain read of their file
+    Disk {
+        /// A folder on that disk
+        #[arg(long, default_value = ".")]
+        folder: PathBuf,
+        /// The size of the weights
+        #[arg(long, default_value = "2GiB")]
+        size: ByteSize,
+    },
 }
 
 fn main() -> Result<()> {
@@ -69,6 +80,7 @@ fn main() -> Result<()> {
             Ok(plot.map_or(Ok(()), |file| std::fs::write(file, plot::svg(&points)))?)
         }
         Measure::Reach { gpu_memory } => reach::check(device, gpu_memory, side),
+        Measure::Disk { folder, size } => disk::print(device, &folder, size),
         Measure::Planning => planning::print(),
     }
 }

@@ -152,7 +152,7 @@ fn a_failed_step_changes_nothing_or_asks_for_the_checkpoint(choice: DeviceChoice
         };
         step(&mut optimizer)?;
         // The next step has to push it off the device, before it overwrites anything.
-        let ballast = Array::random(&[7 << 16], 1).on(&device)?.exp()?;
+        let ballast = Array::random(&[1 << 18], 1).on(&device)?.exp()?;
         ballast.eval().wait()?;
         disk.0.store(writes, Ordering::Relaxed);
         let error = step(&mut optimizer).unwrap_err();
@@ -234,7 +234,7 @@ fn what_has_a_copy_outlives_the_device() -> Outcome {
 fn generation_goes_on_after_a_loss() -> Outcome {
     let (tiny, prompt) = (Tiny::large(), [5, 4000, 77, 2050, 9]);
     let want = tokens_of(&steps(&mut greedy(&load(&tiny, &Device::cpu())?), &prompt, 6)?);
-    for (mib, submits) in [(5, [3, 40, 61]), (64, [0, 4, 7])] {
+    for (mib, submits) in [(5, [3, 9, 14]), (64, [0, 4, 7])] {
         let device = within(ByteSize::mib(mib));
         let model = load(&tiny, &device)?;
         for (after, losses) in submits.into_iter().zip(1..) {

@@ -36,6 +36,7 @@ mod generation;
 mod generator;
 mod gguf;
 mod language_model;
+mod maps;
 mod pass;
 mod placement;
 mod pool;

@@ -79,7 +79,8 @@ impl Store {
     }
 
     pub fn of(model: &str, named: BTreeMap<String, Tensor>, adapter: Option<Adapter>) -> Self {
-        let tensors = named.into_iter().map(|(name, tensor)| (name, Ok(tensor))).collect();
+        let tensors =
+            super::maps::gathered(named.into_iter().map(|(name, tensor)| (name, Ok(tensor))));
         let (trained, used, adaptable, layout) = Default::default();
         Self { model: model.into(), tensors, adapter, trained, used, adaptable, layout }
     }

@@ -6,6 +6,9 @@ use super::{
     timeline::{Timeline, Visit},
 };
 
+/// Of many more slots than these, only so many are looked at for one eviction.
+const SAMPLE: usize = 256;
+
 #[derive(Clone, Copy)]
 struct Occupant {
     /// Its latest visit, or the present one.
@@ -22,6 +25,8 @@ struct Pager<'a> {
     occupants: Vec<Option<Occupant>>,
     /// For each slot, the end of its last stay.
     free_from: Vec<usize>,
+    /// The slots with no occupant, from the largest down.
+    free: Vec<usize>,
     /// For each buffer.
     slots: Vec<Option<usize>>,
     packing: Packing,
@@ -31,18 +36,22 @@ impl Timeline<'_> {
     /// The sizes of the slots rise, and are enough for the operands of any one dispatch.
     pub fn page_through(&self, sizes: Vec<u64>, visits: &[Vec<Visit>]) -> Packing {
         let (occupants, free_from) = (vec![None; sizes.len()], vec![0; sizes.len()]);
+        let free = (0..sizes.len()).rev().collect();
         let packing = Packing { stays: Vec::new(), slots: Vec::new(), sizes };
         let mut pager = Pager {
             timeline: self,
             occupants,
             free_from,
+            free,
             slots: vec![None; self.uses.len()],
             packing,
         };
         for (time, visits) in visits.iter().enumerate() {
             visits.iter().for_each(|&visit| pager.admit(visit, time));
             for visit in visits.iter().filter(|it| it.next.is_none()) {
-                pager.vacate(pager.slots[visit.buffer].expect("it was admitted"));
+                let slot = pager.slots[visit.buffer].expect("it was admitted");
+                pager.vacate(slot);
+                pager.free.insert(pager.free.partition_point(|&it| it > slot), slot);
             }
         }
         pager.packing
@@ -52,7 +61,12 @@ impl Timeline<'_> {
 impl Pager<'_> {
     fn admit(&mut self, visit: Visit, time: usize) {
         let slot = self.slots[visit.buffer].unwrap_or_else(|| {
-            let slot = self.cheapest_slot(self.timeline.bytes(visit.buffer), time);
+            let bytes = self.timeline.bytes(visit.buffer);
+            let smallest_free =
+                self.free.partition_point(|&it| self.packing.sizes[it] >= bytes).checked_sub(1);
+            let slot = smallest_free
+                .map(|at| self.free.remove(at))
+                .unwrap_or_else(|| self.cheapest_slot(bytes, time));
             self.vacate(slot);
             slot
         });
@@ -64,12 +78,14 @@ impl Pager<'_> {
         self.slots[visit.buffer] = Some(slot);
     }
 
-    /// The smallest that is free, or else the one whose occupant costs least for the time that its leaving buys.
+    /// The one whose occupant costs least for the time that its leaving buys.
     fn cheapest_slot(&self, bytes: u64, time: usize) -> usize {
         let (timeline, sizes, mut best) = (self.timeline, &self.packing.sizes, (f64::INFINITY, 0));
-        for slot in sizes.partition_point(|&it| it < bytes)..sizes.len() {
+        let first = sizes.partition_point(|&it| it < bytes);
+        let stride = ((sizes.len() - first) / SAMPLE).max(1);
+        for slot in (first + time % stride..sizes.len()).step_by(stride) {
             let Some(Occupant { visit, due, is_dirty, .. }) = self.occupants[slot] else {
-                return slot;
+                continue;
             };
             let own = timeline.bytes(visit.buffer);
             let price = if timeline.uses[visit.buffer][visit.at].time == time {

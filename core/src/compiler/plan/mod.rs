@@ -90,17 +90,27 @@ fn within(timeline: &Timeline<'_>, room: u64) -> Result<Plan, Needs> {
     let mut residents = residents::pinned(timeline.program);
     // It is best if only inputs and results move, since many of those are clean.
     let packing = Packing::with_prefetch(timeline.stays(&residents), room);
-    if let Some(spare) = room.checked_sub(packing.bytes()) {
-        residents::choose(timeline, &packing.stays, spare, u64::MAX, &mut residents);
-        return Ok(timeline.plan(&residents, packing.without(&residents)));
+    let Some(spare) = room.checked_sub(packing.bytes()) else {
+        return when_tight(timeline, &packing.stays, room);
+    };
+    let unused =
+        spare - residents::choose(timeline, &packing.stays, spare, u64::MAX, &mut residents);
+    let mut plan = timeline.plan(&residents, packing.clone().without(&residents));
+    // What the host updates is never resident, but may stay from one use to the next.
+    if IS_NATIVE && unused > room / 16 && timeline.is_hosted.contains(&true) {
+        plan.take_if_cheaper(when_tight(timeline, &packing.stays, room), 0);
     }
+    Ok(plan)
+}
 
+/// Anything may leave the device. `stays` are those of a plan in which only inputs and results do.
+fn when_tight(timeline: &Timeline<'_>, stays: &[Stay], room: u64) -> Result<Plan, Needs> {
+    let mut residents = residents::pinned(timeline.program);
     let demand = Demand::of(timeline, &residents);
     let least = demand.bytes(&demand.within(0).most);
     let spare = room.checked_sub(least).ok_or_else(|| timeline.needs(least))?;
     // Each write-back costs a wait, however small it is.
-    let room =
-        room - residents::choose(timeline, &packing.stays, spare / 16, room / 1024, &mut residents);
+    let room = room - residents::choose(timeline, stays, spare / 16, room / 1024, &mut residents);
     let (mut plan, stays) = through_slots(timeline, &residents, room);
     // A resident pushes out a temporary of its size, but it may well save more than that costs.
     let paying = residents::worth_their_room(timeline, &stays);

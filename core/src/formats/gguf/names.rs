@@ -29,10 +29,9 @@ impl Gguf {
         // An mmproj file is a model's eyes, and no model.
         let is_model =
             |it: &&String| stem(it).is_some() && stays_inside(it) && !it.contains("mmproj");
-        let mut models: Vec<_> =
-            files.iter().filter(is_model).map(|it| Self::part_names(it).remove(0)).collect();
-        models.sort_unstable();
-        models.dedup();
+        let mut distinct = std::collections::BTreeSet::new();
+        distinct.extend(files.iter().filter(is_model).map(|it| Self::part_names(it).remove(0)));
+        let models = Vec::from_iter(distinct);
         // A tag at the end of a name beats one within, and then the shorter name wins.
         let rank = |file: &String| {
             let Some(tag) = tag.map(str::to_lowercase) else {

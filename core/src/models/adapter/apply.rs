@@ -100,7 +100,7 @@ impl LanguageModel {
         let layout = self.layout.clone();
         adapter.keep_tied_originals(&layout);
         adapter.unwrap_names();
-        let saved: BTreeSet<_> = adapter.tensors.keys().cloned().collect();
+        let saved: BTreeSet<_> = crate::models::maps::gathered(adapter.tensors.keys().cloned());
         if let Some(rows) = adapter.hand_over_weights(&mut weights, &layout)? {
             (self.dimensions.vocabulary, json["vocab_size"]) = (rows, json!(rows));
         }

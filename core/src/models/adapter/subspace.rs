@@ -76,7 +76,7 @@ impl Augmented {
                 break;
             }
         }
-        self.0.sort_by(|a, b| square(b).total_cmp(&square(a)));
+        self.0.sort_by_cached_key(|row| crate::models::maps::descending(square(row)));
         self.0.iter().map(|row| square(row).sqrt()).collect()
     }
 }

@@ -14,11 +14,8 @@ use crate::{
 impl GgufModel {
     pub(super) fn tensors(&self, device: &Device) -> Result<BTreeMap<String, Tensor>> {
         if self.form.architecture == OWN {
-            return self
-                .file
-                .names()
-                .map(|it| Ok((it.into(), self.file.load(it, device)?)))
-                .collect();
+            let tensors = self.file.names().map(|it| Ok((it.into(), self.file.load(it, device)?)));
+            return tensors.collect::<Result<Vec<_>>>().map(crate::models::maps::gathered);
         }
         let (mut tensors, mut origins) = (BTreeMap::new(), BTreeMap::new());
         let is_in_config = |name: &str| name == ROPE_FACTORS && self.form.has_rope_factors;

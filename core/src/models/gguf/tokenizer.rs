@@ -8,6 +8,7 @@ use super::{
     tokens::{CONTROL, NORMAL, UNKNOWN, UNUSED, USER_DEFINED},
 };
 use crate::Result;
+use crate::models::maps;
 
 /// Keys that llama.cpp has for other kinds of tokenizer, and that must be off for these.
 const UNSUPPORTED: [&str; 4] = [
@@ -104,7 +105,7 @@ impl GgufModel {
         let entry = |(id, text): (usize, &str)| {
             (text.to_owned(), json!({ "id": text, "ids": [id], "tokens": [text] }))
         };
-        let specials: Map<_, _> = start.into_iter().chain(end).map(entry).collect();
+        let specials: Map<_, _> = maps::gathered(start.into_iter().chain(end).map(entry));
         json!({ "type": "TemplateProcessing", "single": single, "pair": [first, second], "special_tokens": specials })
     }
 
@@ -160,7 +161,7 @@ impl GgufModel {
                 }
             }
         }
-        merges.sort_by(|a, b| b.0.total_cmp(&a.0));
+        merges.sort_by_cached_key(|it| maps::descending(it.0));
         let merges: Vec<_> = merges.iter().map(|it| [it.1, it.2]).collect();
         let replace =
             |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });

@@ -79,7 +79,8 @@ impl Tokenizer {
             && (!is_bpe || settings.flag(for_bpe, false));
         let end_token = settings.token("eos_token").and_then(|it| inner.token_to_id(it));
         let Settings { templates, named_tokens, cut_side, .. } = settings;
-        let texts = named_tokens.into_iter().map(|(name, it)| (name, it.content)).collect();
+        let texts =
+            super::maps::gathered(named_tokens.into_iter().map(|(name, it)| (name, it.content)));
         let template = (!templates.is_empty()).then(|| Arc::new(Template::new(templates, texts)));
         let inner = Arc::new(inner);
         Ok(Self { inner, template, time: None, end_token, cleans_up_spaces, cut_side })

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use crate::models::maps::gathered;
+
 use serde_json::{Map, Value};
 use tokenizers::{AddedToken, TruncationDirection};
 
@@ -99,7 +101,10 @@ async fn read_templates(files: &dyn Files, config: &Object) -> Result<BTreeMap<S
         single => vec![(Some("default"), single)],
     };
     let texts = named.into_iter().map(|(name, it)| Some((name?.into(), it.as_str()?.into())));
-    texts.collect::<Option<_>>().ok_or_else(|| refusal(files, "chat_template", "is not a template"))
+    texts
+        .collect::<Option<Vec<_>>>()
+        .map(gathered)
+        .ok_or_else(|| refusal(files, "chat_template", "is not a template"))
 }
 
 fn refusal(files: &dyn Files, key: &str, problem: &str) -> Error {
@@ -176,8 +181,10 @@ impl Settings {
             Some(listed) => {
                 let entry =
                     |(id, it): (&String, _)| Some((id.parse().ok()?, added_token(it, false)?));
-                let tokens = listed.as_object().and_then(|it| it.iter().map(entry).collect());
-                tokens.ok_or_else(|| {
+                let tokens = listed
+                    .as_object()
+                    .and_then(|it| it.iter().map(entry).collect::<Option<Vec<_>>>());
+                tokens.map(gathered).ok_or_else(|| {
                     refusal(files, "added_tokens_decoder", "is no table of tokens")
                 })?
             }
@@ -202,7 +209,7 @@ impl Settings {
             ))
         });
         let stored = stored.get_added_tokens_decoder().into_iter();
-        Ok(listed.chain(stored.map(|(id, token)| (id.into(), token))).collect())
+        Ok(gathered(listed.chain(stored.map(|(id, token)| (id.into(), token)))))
     }
 
     pub fn given(&self, key: &str) -> Option<bool> {

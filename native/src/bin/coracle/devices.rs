@@ -145,6 +145,11 @@ impl<'a> Devices<'a> {
         self.note_layers(split);
     }
 
+    /// If so, single tokens page nothing, though the first changes what is resident.
+    pub fn has_helper(&self) -> bool {
+        self.all.len() > self.placement.device.len()
+    }
+
     /// Has `split` spread a model over all of them, if there are several.
     pub fn place(
         &mut self,

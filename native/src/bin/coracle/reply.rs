@@ -86,7 +86,7 @@ impl Reply {
             let waits = is_first
                 && !generators.iter().all(Generator::is_done)
                 && after.paging_since(&before).is_some();
-            if !waits {
+            if !waits && !devices.has_helper() {
                 note_paging(&before, &after);
             }
             for ((reply, stream), token) in replies.iter_mut().zip(next) {
