@@ -87,3 +87,25 @@ test("the spill holds what wasm memory may not, and leaves nothing behind", asyn
     await other.evaluate(spillOnNewDevice);
   }
 });
+
+test("weights are read ahead from a blob, each once", async (t) => {
+  const { open } = await browse(t);
+  const { mostAtOnce, read, size, total } = await (await open()).evaluate(async () => {
+    const { Device, full, loadSafetensors, saveSafetensors } = await import("/coracle/index.js");
+    const device = await Device.open({ device: "gpu", gpuMemory: "4MiB" });
+    const weights = Array.from({ length: 8 }, (_, at) => [`w${at}`, full([512, 512], 1 / 512, { device })]);
+    const blob = new Blob([await saveSafetensors(Object.fromEntries(weights))]);
+    const { tensors } = await loadSafetensors(blob, { device });
+    let [pending, mostAtOnce, read] = [0, 0, 0];
+    const { arrayBuffer } = Blob.prototype;
+    Blob.prototype.arrayBuffer = function () {
+      [mostAtOnce, read] = [Math.max(mostAtOnce, ++pending), read + this.size];
+      return arrayBuffer.call(this).finally(() => pending--);
+    };
+    const x = Object.values(tensors).reduce((x, weight) => x.matmul(weight), full([1, 512], 1, { device }));
+    const total = await x.sum().item();
+    return { mostAtOnce, read, size: 8 * 2 ** 20, total };
+  });
+  assert.deepEqual([total, read], [512, size]);
+  assert.ok(mostAtOnce >= 8, `${mostAtOnce} reads at once`);
+});

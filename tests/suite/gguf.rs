@@ -337,7 +337,7 @@ fn the_default_precision_costs_next_to_no_perplexity() -> Outcome {
             )
         };
         let cpu = Device::open(Setup::Cpu.options()).wait()?;
-        // Short steps take the kernels for decoding. Rounding moves the figure of four chunks by up to 0.6% either way, so the CPU,
+        // Short steps take the kernels for decoding. Rounding moves the figure of four chunks by up to 0.6%, so the CPU,
         // which is quick, gets more.
         for (device, chunks, step) in [(&gpu, 4, 128), (&gpu, 4, 4), (&cpu, 16, 128), (&cpu, 16, 1)]
         {

@@ -9,12 +9,14 @@ use std::{
 
 use coracle::{
     BoxFuture, ByteSize, ByteSource, DType, Device, DeviceChoice, DeviceOptions, Fault, Result,
-    Stats, Tensor, Transfers, eval, nn::Module,
+    Stats, Tensor, Transfers, eval,
+    nn::{Module, Parameter},
+    optim::{AdamW, Optimizer},
 };
 use coracle_native::{MappedFile, SpillFile, Wait};
 use coracle_tests::{
     array::Array,
-    devices::{budgeted, open},
+    devices::{Setup, budgeted, open},
     harness::{Need, Outcome, Suite, assert_refused},
     tiny::Tiny,
 };
@@ -26,8 +28,13 @@ use crate::{
     paging::assert_kept_its_budget,
 };
 
-const WAYS: [Transfers; 4] =
-    [Transfers::Staged, Transfers::Buffers, Transfers::OwnPages, Transfers::AnyPages];
+const WAYS: [Transfers; 5] = [
+    Transfers::Staged,
+    Transfers::Buffers,
+    Transfers::FewPages,
+    Transfers::OwnPages,
+    Transfers::AnyPages,
+];
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], the_processor_copies_no_weight_in_a_warm_step);
@@ -35,6 +42,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], what_is_kept_stays_within_the_hosts_budget_and_makes_way);
     suite.add(&[Need::Gpu], a_file_that_changes_under_the_gpu_is_an_error);
     suite.add(&[Need::Gpu], a_loss_at_any_submit_gives_no_wrong_number);
+    suite.add(&[Need::Gpu], the_host_adds_up_a_weight_of_odd_size_that_serves_twice);
     suite.add_on_both(reads_are_announced_ahead);
 }
 
@@ -103,6 +111,32 @@ fn the_host_updates_what_lies_with_it() -> Outcome {
     Ok(())
 }
 
+fn the_host_adds_up_a_weight_of_odd_size_that_serves_twice() -> Outcome {
+    let losses = |device: &Device| -> Result<Vec<f32>> {
+        let table = Parameter::new(Array::random(&[9001, 73], 1).on(device)?.mul(0.1)?)?;
+        let mut optimizer = Optimizer::new(table.parameters(), AdamW::new(1e-4))?;
+        let step = |_| {
+            let rows = Tensor::from_slice(&[3, 9000, 77], 3, device)?;
+            let x = (0..40).try_fold(rows.embedding(&table.tensor())?, |x, _| {
+                x.softmax(-1)?.mul(9)?.add(&x)
+            })?;
+            let loss = x.linear(&table.tensor(), None)?.cross_entropy(&rows)?;
+            loss.backward()?;
+            optimizer.step_and_zero_grad().wait()?;
+            loss.item().wait()
+        };
+        (0..4).map(step).collect()
+    };
+    let (want, spill) = (losses(&Setup::Cpu.shared())?, Arc::new(SpillFile::new()));
+    for way in [Transfers::Staged, Transfers::AnyPages] {
+        assert_close(
+            &losses(&open(options(way, 3).host_memory(ByteSize::mib(8)).spill(spill.clone())))?,
+            &want,
+        );
+    }
+    Ok(())
+}
+
 fn what_is_kept_stays_within_the_hosts_budget_and_makes_way() -> Outcome {
     let (tiny, prompt, want) = (Tiny::large(), [5, 4000, 77], Mlp::unpaged_losses(8, 3)?);
     let tokens = tokens_of(&steps(&mut greedy(&load(&tiny, &Device::cpu())?), &prompt, 5)?);
@@ -122,6 +156,7 @@ fn what_is_kept_stays_within_the_hosts_budget_and_makes_way() -> Outcome {
             let steps = steps(&mut greedy(&model), &prompt, 5)?;
             assert_eq!(tokens_of(&steps), tokens);
             assert!(steps.iter().all(|it| is_within(&it.1)), "{way:?}: {steps:?}");
+            device.store(vec![0; budget.0 as usize / 2]).wait()?;
             let mut mlp = Mlp::new(8, &device)?;
             assert_close(&mlp.losses(3)?, &want);
             assert!(is_within(&device.stats()));

@@ -54,6 +54,10 @@ impl Device {
             DeviceKind::Cpu => stats.budget.filter(|_| tiers.has_room()).map(|it| it / 4),
             _ => stats.host.budget,
         };
+        #[cfg(not(target_arch = "wasm32"))]
+        if tiers.is_crowded_out(bytes.len() as u64) {
+            self.in_turn(|engine| engine.runner.drop_kept()).await;
+        }
         Ok(tiers.hold_within(bytes, budget).await?.source)
     }
 

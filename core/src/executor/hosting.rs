@@ -90,10 +90,9 @@ impl Runner {
                 .await?
                 .clone()
                 .expect("the plan stores what the host reads");
-            bindings.push(Binding::AtHome(
-                in_memory(home, run.bytes(buffer)).await?,
-                run.bytes(buffer),
-            ));
+            // What the host has made itself lacks the buffer's padding.
+            let bytes = run.bytes(buffer).min(home.source.size() - home.offset);
+            bindings.push(Binding::AtHome(in_memory(home, bytes).await?, bytes));
         }
         for instruction in &mut dispatch.epilogue.expr.instructions {
             if let Source::Load(access) = &mut instruction.source {

@@ -67,6 +67,8 @@ pub enum Transfers {
     Staged,
     /// From copies in wgpu's buffers, as on DX12 and Metal.
     Buffers,
+    /// As with a driver that refuses all but one import at a time.
+    FewPages,
     /// To and from our own pages, as with a driver that imports no file.
     OwnPages,
     /// From the pages of files too.

@@ -76,7 +76,7 @@ impl Runner {
     }
 
     /// Says whether there was any.
-    pub(super) fn drop_kept(&mut self) -> bool {
+    pub fn drop_kept(&mut self) -> bool {
         let shards = self.kept.drain(..).filter_map(|it| it.upgrade());
         let count = shards.filter_map(|it| it.copies().kept.take()).count();
         self.arena.trim(u64::MAX);
@@ -120,10 +120,9 @@ impl Runner {
             return Ok(None);
         }
         self.begin()?;
-        let scratch = self
-            .lease(&[allocation_size((self.limit() / 2).clamp(1, 32 * MIB))], 1)
-            .await?
-            .remove(0);
+        let room = self.limit().saturating_sub(self.pinned_bytes());
+        let scratch =
+            self.lease(&[allocation_size((room / 2).clamp(1, 32 * MIB))], 1).await?.remove(0);
         let bus = self.executor.bus().expect("it has one");
         bus.choose_way(&scratch).await?;
         bus.measure(&scratch).await.map(Some)

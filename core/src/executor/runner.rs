@@ -346,6 +346,10 @@ impl Runner {
                 run.bindings[buffer] = Binding::Leased(run.slots[slot].clone());
             }
             Step::Download(buffer) => {
+                // An older copy must not land as this one.
+                while run.leaving.contains(&buffer) {
+                    self.land(run, true).await?;
+                }
                 let (lease, bytes) = (run.bindings[buffer].lease(), run.bytes(buffer));
                 self.paged_out += bytes;
                 run.homes[buffer] = None;

@@ -183,7 +183,11 @@ impl Tiers {
     pub fn reserve(&self, bytes: u64, is_optional: bool) -> Option<Reservation> {
         let mut stats = lock(&self.host);
         let taken = stats.reserved + if is_optional { stats.peak } else { stats.in_use };
-        stats.budget.is_none_or(|it| taken + bytes <= it / 8 * 7).then(|| {
+        // With no budget, nothing says that the host has room for a whole model.
+        let most = stats
+            .budget
+            .map_or(if is_optional { 1024 * crate::base::MIB } else { u64::MAX }, |it| it / 8 * 7);
+        (taken + bytes <= most).then(|| {
             stats.reserved += bytes;
             Reservation(self.host.clone(), bytes)
         })

@@ -70,6 +70,12 @@ impl Windows {
         own.filter_map(Weak::upgrade).map(|it| it.buffer.size()).sum()
     }
 
+    /// It forgets those that are closed.
+    fn count(&mut self) -> usize {
+        self.open.retain(|_, it| it.strong_count() > 0);
+        self.open.len()
+    }
+
     fn add(&mut self, data: *const [u8], buffer: Buffer, base: usize, owner: Reach) -> Reach {
         let window = Arc::new(Window {
             addresses: data.addr()..data.addr() + data.len(),
@@ -77,7 +83,7 @@ impl Windows {
             base,
             _owner: owner,
         });
-        self.open.retain(|_, it| it.strong_count() > 0);
+        self.count();
         self.open.insert(data.addr(), Arc::downgrade(&window));
         window
     }
@@ -112,6 +118,10 @@ impl Gpu {
         );
         (0 < end - base && (end - base) as u64 <= self.context.device.limits().max_buffer_size)
             .then_some(())?;
+        #[cfg(feature = "faults")]
+        if self.options.transfers == crate::Transfers::FewPages && self.queue.windows.count() > 0 {
+            return None;
+        }
         let pages = std::ptr::slice_from_raw_parts(data.cast::<u8>().with_addr(base), end - base);
         // SAFETY: see above.
         let buffer = unsafe { import::buffer(&self.context, pages, owner.clone()) }?;
@@ -237,7 +247,7 @@ impl Bus for Gpu {
             let (data, owner) =
                 (home.mapped()?.get(..bytes as usize)?, Arc::new(home.source.clone()));
             let is_importable = data.as_ptr().cast::<u32>().is_aligned()
-                && self.queue.windows.open.len() < MAX_IMPORTS;
+                && self.queue.windows.count() < MAX_IMPORTS;
             #[cfg(feature = "faults")]
             let is_importable =
                 is_importable && self.options.transfers != crate::Transfers::OwnPages;

@@ -62,7 +62,21 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
     let model = LanguageModel::load(&files, device).wait()?;
     let tokens = arguments.context.unwrap_or(USUAL_CONTEXT).min(model.context_len());
     let Needs { weights, cache, multiplied, blocks, streamed } = Needs::of(&model, tokens)?;
-    let resident = multiplied + cache - streamed;
+    let (resident, budget) = (multiplied + cache - streamed, device.stats().budget);
+    // This much can be said even if the budget is too small to measure in.
+    if !json {
+        let [weights, cache, resident, streamed] =
+            [weights, cache, resident, streamed].map(ByteSize);
+        let budget = budget.map_or("no limit".into(), |it| ByteSize(it).to_string());
+        print_line(format!(
+            "weights   {weights}\n\
+             KV cache  {cache} for {tokens} tokens, of at most {}\n\
+             budget    {budget}\n\
+             resident  {resident}\n\
+             streamed  {streamed} in each pass",
+            model.context_len()
+        ))?;
+    }
 
     let (upload, product) = (upload_time(device)?, product_time(&model, 1, device)?);
     let on_cpu =
@@ -73,7 +87,7 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
     let for_token = blocks as f64 * product_time(&model, PROMPT_ROWS, device)? / PROMPT_ROWS as f64;
     let prefill = (for_token + streamed as f64 * upload / model.prompt_chunk_len() as f64).recip();
 
-    let (budget, rate) = (device.stats().budget, |time: f64| (time > 0.0).then(|| time.recip()));
+    let rate = |time: f64| (time > 0.0).then(|| time.recip());
     if json {
         return print_line(json!({
             "model": arguments.model,
@@ -90,29 +104,15 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
             "decode_tokens_per_s": decode,
         }));
     }
-    let [weights, cache, resident, streamed] = [weights, cache, resident, streamed].map(ByteSize);
-    let budget = budget.map_or("no limit".into(), |it| ByteSize(it).to_string());
-    let rest = match (streamed.0, uses_cpu) {
-        (0, _) => "nothing".into(),
-        (_, true) => {
-            format!("{streamed} for a prompt; a single token computes that part on the CPU")
-        }
-        (_, false) => format!("{streamed} in each pass"),
-    };
+    let helper = if uses_cpu { ", which computes the streamed part on the CPU" } else { "" };
     let rates =
         [("products", Some(product)), ("uploads", Some(upload)), ("the CPU's products", on_cpu)];
     let rates = rates
         .iter()
         .filter_map(|(name, time)| Some(format!("{name} at {:.2} GB/s", rate((*time)?)? / 1e9)));
     print_line(format!(
-        "weights   {weights}\n\
-         KV cache  {cache} for {tokens} tokens, of at most {}\n\
-         budget    {budget}\n\
-         resident  {resident}\n\
-         streamed  {rest}\n\
-         measured  {}\n\
-         expect    up to {prefill:.0} tokens/s for a prompt, and {decode:.1} for a reply",
-        model.context_len(),
+        "measured  {}\n\
+         expect    up to {prefill:.0} tokens/s for a prompt, and {decode:.1} for a reply{helper}",
         rates.collect::<Vec<_>>().join(", ")
     ))
 }
