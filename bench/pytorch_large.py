@@ -38,7 +38,9 @@ class Sizes(NamedTuple):
     pixels: int
 
 
-FULL = Sizes(side=4096, layers=16, width=2048, vocabulary=128_256, tokens=512, images=64, pixels=224)
+FULL = Sizes(
+    side=4096, layers=16, width=2048, vocabulary=128_256, tokens=512, images=64, pixels=224
+)
 SMALL = Sizes(side=128, layers=1, width=128, vocabulary=256, tokens=16, images=4, pixels=64)
 
 

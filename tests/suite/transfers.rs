@@ -42,7 +42,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], what_is_kept_stays_within_the_hosts_budget_and_makes_way);
     suite.add(&[Need::Gpu], a_file_that_changes_under_the_gpu_is_an_error);
     suite.add(&[Need::Gpu], a_loss_at_any_submit_gives_no_wrong_number);
-    suite.add(&[Need::Gpu], the_host_adds_up_a_weight_of_odd_size_that_serves_twice);
+    suite.add(&[Need::Gpu], the_host_adds_up_a_gradient_of_odd_size);
     suite.add_on_both(reads_are_announced_ahead);
 }
 
@@ -111,28 +111,27 @@ fn the_host_updates_what_lies_with_it() -> Outcome {
     Ok(())
 }
 
-fn the_host_adds_up_a_weight_of_odd_size_that_serves_twice() -> Outcome {
-    let losses = |device: &Device| -> Result<Vec<f32>> {
-        let table = Parameter::new(Array::random(&[9001, 73], 1).on(device)?.mul(0.1)?)?;
+fn the_host_adds_up_a_gradient_of_odd_size() -> Outcome {
+    let losses = |device: &Device, budget: Option<ByteSize>| -> Result<Vec<f32>> {
+        // Made within a small budget, it is cut finer than the terms of its gradient. So their sum is a dispatch of its own.
+        let table = Parameter::new(Array::random(&[20_001, 73], 1).on(device)?.mul(0.1)?)?;
+        table.tensor().eval().wait()?;
+        budget.map_or(Ok(()), |it| device.set_budget(it).wait())?;
         let mut optimizer = Optimizer::new(table.parameters(), AdamW::new(1e-4))?;
         let step = |_| {
-            let rows = Tensor::from_slice(&[3, 9000, 77], 3, device)?;
-            let x = (0..40).try_fold(rows.embedding(&table.tensor())?, |x, _| {
-                x.softmax(-1)?.mul(9)?.add(&x)
-            })?;
+            let rows = Tensor::from_vec((0..80).map(|it| 250 * it).collect(), 80, device)?;
+            let x = (0..80)
+                .try_fold(rows.embedding(&table.tensor())?, |x, _| x.softmax(-1)?.add(&x))?;
             let loss = x.linear(&table.tensor(), None)?.cross_entropy(&rows)?;
             loss.backward()?;
             optimizer.step_and_zero_grad().wait()?;
             loss.item().wait()
         };
-        (0..4).map(step).collect()
+        (0..3).map(step).collect()
     };
-    let (want, spill) = (losses(&Setup::Cpu.shared())?, Arc::new(SpillFile::new()));
+    let want = losses(&Setup::Cpu.shared(), None)?;
     for way in [Transfers::Staged, Transfers::AnyPages] {
-        assert_close(
-            &losses(&open(options(way, 3).host_memory(ByteSize::mib(8)).spill(spill.clone())))?,
-            &want,
-        );
+        assert_close(&losses(&open(options(way, 2)), Some(ByteSize::mib(8)))?, &want);
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ impl ByteSource for BlobSource {
         let mut started = self.started.borrow_mut();
         started.push((range, reading));
         while started.iter().map(|it| it.0.end - it.0.start).sum::<u64>() > MAX_STARTED_BYTES {
-            started.remove(0);
+            drop(started.remove(0));
         }
     }
 }

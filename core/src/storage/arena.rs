@@ -37,9 +37,11 @@ pub(crate) struct Extent {
     len: u64,
 }
 
-/// Each block has the number of the last run that took a part of it.
+/// A block, and the number of the last run that took a part of it.
+type Entry = (Arc<Block>, u64);
+
 #[derive(Clone, Default)]
-pub(crate) struct Arena(Arc<Mutex<Vec<(Arc<Block>, u64)>>>);
+pub(crate) struct Arena(Arc<Mutex<Vec<Entry>>>);
 
 impl Block {
     fn new(memory: Arc<HostMemory>, held: Option<(Reach, Reservation)>) -> Arc<Self> {

@@ -61,6 +61,10 @@ pub(crate) struct Dispatch {
 }
 
 #[derive(Clone, Debug)]
+#[cfg_attr(
+    not(target_arch = "wasm32"),
+    expect(clippy::large_enum_variant, reason = "products are most of a program")
+)]
 pub(crate) enum Kernel {
     Elementwise {
         count: usize,
