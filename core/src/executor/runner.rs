@@ -156,6 +156,10 @@ impl Runner {
 
     /// Whether a program's next run may be partial, if it claims at most so many bytes. It must evict
     /// nothing, as it does not know all that it uses.
+    #[cfg_attr(
+        not(feature = "compile"),
+        expect(dead_code, reason = "only compiled functions have partial runs")
+    )]
     pub fn allows_partial(&mut self, compiled: &Compiled, bytes: u64) -> bool {
         (self.pool.leased() + bytes <= self.limit() && self.controls.pace(true).slice.is_none())
             && self.executor.promise(compiled)

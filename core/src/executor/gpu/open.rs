@@ -81,6 +81,10 @@ async fn connect(
     Ok(Arc::new(Context::owning(device, queue)?))
 }
 
+#[cfg_attr(
+    not(feature = "geometric"),
+    expect(unused_variables, reason = "only searches depend on it")
+)]
 pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: bool) -> Target {
     let style = abilities.style;
     let max_buffer_bytes =
