@@ -305,7 +305,13 @@ fn a_profile_has_every_kernel_and_byte() -> Outcome {
     assert_eq!(sum(&["download"], "bytes"), after.paged_out - before.paged_out);
     assert!(sum(&["resident bytes"], "device") > 0);
     let moved = after.paged_in + after.paged_out - before.paged_in - before.paged_out;
-    assert!((sum(&["plan"], "least_traffic")..sum(&["plan"], "lru_traffic")).contains(&moved));
+    let [least, lru] = ["least_traffic", "lru_traffic"].map(|key| sum(&["plan"], key));
+    assert!(
+        (least..lru).contains(&moved),
+        "{least} {moved} {lru} {} {}",
+        sum(&["plan"], "uploads"),
+        sum(&["plan"], "downloads")
+    );
     assert_close(&losses, &Mlp::unpaged_losses(8, 4)?);
     Ok(())
 }

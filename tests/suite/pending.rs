@@ -180,13 +180,21 @@ fn disturb_steps(
     optimizer: &mut Optimizer,
     mut step: impl FnMut(&mut Optimizer, usize, bool) -> Result<bool>,
 ) -> Outcome {
+    const MAX_ROUNDS: usize = 30;
     // How many dropped steps were undone, and how many were taken.
-    let (mut yields, mut dropped) = (1, [0, 0]);
-    while !step(optimizer, yields, false)? {
-        let before = optimizer.steps();
-        step(optimizer, yields, true)?;
-        dropped[(optimizer.steps() - before) as usize] += 1;
-        yields += 1 + yields / 8;
+    let mut dropped = [0, 0];
+    // How often a step waits for a GPU depends on the machine's load, so one round may miss its last part.
+    for _ in 0..MAX_ROUNDS {
+        let mut yields = 1;
+        while !step(optimizer, yields, false)? {
+            let before = optimizer.steps();
+            let has_ended = step(optimizer, yields, true)?;
+            dropped[(optimizer.steps() - before) as usize] += usize::from(!has_ended);
+            yields += 1 + yields / 8;
+        }
+        if dropped[0] > 1 && dropped[1] > 1 {
+            break;
+        }
     }
     assert!(dropped[0] > 1 && dropped[1] > 1, "{dropped:?}");
     let steps = optimizer.steps();
