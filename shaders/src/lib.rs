@@ -107,9 +107,30 @@ pub fn block_reader(format: &str, buffer: &str) -> String {
         "q4_k" => wgsl!("blocks/q4_k"),
         "q5_k" => wgsl!("blocks/q5_k"),
         "q6_k" => wgsl!("blocks/q6_k"),
+        "q2_k" => wgsl!("blocks/q2_k"),
+        "q3_k" => wgsl!("blocks/q3_k"),
+        "iq4_nl" => wgsl!("blocks/iq4_nl"),
+        "iq4_xs" => wgsl!("blocks/iq4_xs"),
+        "mxfp4" => wgsl!("blocks/mxfp4"),
+        "iq3_s" => wgsl!("blocks/iq3_s"),
+        "iq3_xxs" => wgsl!("blocks/iq3_xxs"),
+        "iq2_s" => wgsl!("blocks/iq2_s"),
+        "iq2_xs" => wgsl!("blocks/iq2_xs"),
+        "iq2_xxs" => wgsl!("blocks/iq2_xxs"),
         _ => panic!("no file decodes {format}"),
     };
-    [wgsl!("blocks/common"), own].concat().replace("BUFFER", buffer)
+    let has_grid = format.starts_with("iq2") || format.starts_with("iq3");
+    let by_quads = if has_grid { wgsl!("blocks/by_quads") } else { "" };
+    [wgsl!("blocks/common"), by_quads, own].concat().replace("BUFFER", buffer)
+}
+
+/// The WGSL of `<format>_entry(number)`, which reads a code book.
+pub fn grid_reader(format: &str, entries: &[u16]) -> String {
+    let mut words = String::new();
+    for pair in entries.chunks(2) {
+        let _ = write!(words, "{}u,", u32::from(pair[0]) | u32::from(pair[1]) << 16);
+    }
+    wgsl!("blocks/grid").replace("FORMAT", format).replace("WORDS", &words)
 }
 
 /// The WGSL that declares an array in workgroup memory for matrix units, of `<name>_QUADS` quads.

@@ -19,6 +19,7 @@ use serde_json::Value;
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::FUSED, values_are_those_of_the_gguf_package);
     suite.add(&[], blocks_are_those_of_the_gguf_package);
+    suite.add(&[], large_blocks_are_close_to_their_values);
     suite.add_on(Setup::FUSED, vectors_by_every_format);
     suite.add_on(Setup::FUSED, products_embeddings_and_gradients);
     suite.add(&[], the_cpu_multiplies_bytes_by_default);
@@ -55,12 +56,40 @@ fn blocks_are_those_of_the_gguf_package() -> Outcome {
             Some(wanted) => {
                 assert_eq!(x.quantize(format).wait()?.to_bytes().wait()?, wanted, "{format}")
             }
+            None if matches!(format, BlockFormat::Q4K | BlockFormat::Q6K) => {}
             None => assert_refused(x.quantize(format).wait(), &[format.name(), "only be read"]),
         }
     }
     assert_refused(x.narrow(1, 0, 48)?.quantize(BlockFormat::Q8_0).wait(), &["multiple of 32"]);
     for factor in [1e9, f64::NAN] {
         assert_refused(x.mul(factor)?.quantize(BlockFormat::Q4_0).wait(), &["too large"]);
+    }
+    Ok(())
+}
+
+fn large_blocks_are_close_to_their_values() -> Outcome {
+    let device = Device::cpu();
+    device.manual_seed(1);
+    let normal = Tensor::randn([16, 1024], &device)?;
+    let size = |x: Tensor| x.square()?.mean((), false)?.sqrt()?.item::<f32>().wait();
+    // llama.cpp's blocks of normal numbers have errors of 0.0713 and 0.0177.
+    for (format, limit) in [(BlockFormat::Q4K, 0.072), (BlockFormat::Q6K, 0.018)] {
+        let cases = [
+            normal.clone(),
+            normal.mul(0.02)?,
+            normal.mul(1e4)?,
+            normal.abs()?.add(1)?,
+            normal.ones_like().neg()?,
+        ];
+        for (number, x) in cases.into_iter().enumerate() {
+            let error = size(x.quantize(format).wait()?.sub(&x)?)? / size(x)?;
+            assert!(error < limit, "{format} {number}: {error}");
+        }
+        assert_eq!(size(normal.zeros_like().quantize(format).wait()?)?, 0.0);
+        assert_refused(normal.narrow(1, 0, 128)?.quantize(format).wait(), &["multiple of 256"]);
+        for factor in [1e12, 1e30] {
+            assert_refused(normal.mul(factor)?.quantize(format).wait(), &["too large"]);
+        }
     }
     Ok(())
 }
@@ -112,8 +141,11 @@ fn products_embeddings_and_gradients(device: &Device) -> Outcome {
 
 fn the_cpu_multiplies_bytes_by_default() -> Outcome {
     let device = open(Setup::Cpu.options());
-    // The last has more rows than are rounded at a time.
-    for (&format, rows) in BlockFormat::ALL.iter().zip([1, 2, 3, 4, 9, 1, 300, 1030]) {
+    // One has more rows than are rounded at a time.
+    for (&format, rows) in BlockFormat::ALL
+        .iter()
+        .zip([1, 2, 3, 4, 9, 1, 300, 1030].into_iter().chain([1, 5].into_iter().cycle()))
+    {
         let (weight, x) =
             (quantised(format, &[70, 512], 2, &device)?, Array::random(&[rows, 512], 1));
         // Each run is rounded to steps of 1/127 of its largest.

@@ -31,7 +31,11 @@ pub(super) fn cases() -> Vec<Case> {
     ];
     for &format in BlockFormat::ALL {
         let name = format!("driver: subnormal scales of {format}");
-        all.push(Case::new(name, move |on| quantised(format, SUBNORMAL, 1, on)).defaults_only());
+        if format != BlockFormat::Mxfp4 {
+            all.push(
+                Case::new(name, move |on| quantised(format, SUBNORMAL, 1, on)).defaults_only(),
+            );
+        }
         let vector =
             Case::new(format!("vector by {format}"), move |on| quantised(format, SMALL, 1, on));
         all.push(match format {
@@ -141,7 +145,15 @@ fn quantised(format: BlockFormat, exponent: u16, rows: usize, on: &Device) -> Re
     let (shape, dtype) = ([7, 512], DType::Quantised(format));
     // Wherever the format has an f16 scale, this gives it that exponent.
     let pairs = noise(3).flat_map(|it| ((it >> 16) as u16 & 0x83ff | exponent).to_le_bytes());
-    let blocks: Arc<Vec<u8>> = Arc::new(pairs.take(dtype.bytes(7 * 512) as usize).collect());
+    let mut blocks: Vec<u8> = pairs.take(dtype.bytes(7 * 512) as usize).collect();
+    if format == BlockFormat::Mxfp4 {
+        // It has a power of two of the same size instead.
+        blocks
+            .iter_mut()
+            .step_by(format.block_bytes())
+            .for_each(|it| *it = 112 + (exponent >> 10) as u8);
+    }
+    let blocks = Arc::new(blocks);
     let weights = Data { shape: shape.into(), values: dequantised(format, &blocks) };
     // Each run of 32 is exact in signed bytes too.
     let mut x = Data::random(&[rows, 512], 1);

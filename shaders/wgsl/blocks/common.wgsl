@@ -23,6 +23,11 @@ fn BUFFER_half(word: u32, halves: u32) -> u32 {
     return half_word(BUFFER[word + (halves >> 1u)], halves);
 }
 
+// A byte of a block that starts so many halves into the buffer.
+fn BUFFER_byte(start: u32, at: u32) -> u32 {
+    return byte_of_word(BUFFER[(start + (at >> 1u)) >> 1u], start * 2u + at);
+}
+
 fn BUFFER_run(run: u32, quad: u32) -> Run {
     return BUFFER_of_pair(run >> 1u, run & 1u, quad);
 }

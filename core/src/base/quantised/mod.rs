@@ -4,13 +4,18 @@
 //! `scale * code + offset`, with one scale and one offset for each half of the run. The products are
 //! exact in f32, so every device gets the same values.
 
+mod code_books;
 mod decode;
+mod grids;
 
 use std::{fmt, str::FromStr};
 
 pub(crate) use decode::{Decoded, for_format};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-pub(crate) use decode::{Halves, bytes};
+pub(crate) use {
+    code_books::{IQ4_CODES, MXFP4_CODES},
+    decode::{Halves, bytes},
+};
 
 use crate::{Error, Result};
 
@@ -36,7 +41,69 @@ pub enum BlockFormat {
     Q5K,
     /// 256 codes of 6 bits, with an 8-bit scale for every 16.
     Q6K,
+    /// 256 codes of 2 bits, with a 4-bit scale and offset for every 16.
+    Q2K,
+    /// 256 codes of 3 bits, with a 6-bit scale for every 16.
+    Q3K,
+    /// 32 codes of 4 bits for uneven levels, and a scale.
+    Iq4Nl,
+    /// 256 such codes, with a 6-bit scale for every 32.
+    Iq4Xs,
+    /// 256 values in groups of four from a code book of 512, with a 4-bit scale for every 32.
+    Iq3S,
+    /// The same with a code book of 256.
+    Iq3Xxs,
+    /// 256 values in groups of eight from a code book of 1,024, with a 4-bit scale for every 16.
+    Iq2S,
+    /// The same with a code book of 512.
+    Iq2Xs,
+    /// The same with a code book of 256, and a scale for every 32.
+    Iq2Xxs,
+    /// 32 floats of 4 bits, and a power of two.
+    Mxfp4,
 }
+
+/// What there is to know of a format, apart from where its bits lie.
+struct Facts {
+    name: &'static str,
+    runs: usize,
+    bytes: usize,
+    /// No code is higher.
+    top_code: u8,
+    /// Whether the halves of a run are scaled apart.
+    has_halves: bool,
+}
+
+const fn facts(
+    name: &'static str,
+    [runs, bytes]: [usize; 2],
+    top_code: u8,
+    has_halves: bool,
+) -> Facts {
+    Facts { name, runs, bytes, top_code, has_halves }
+}
+
+/// In the order of the variants.
+const FACTS: [Facts; 18] = [
+    facts("q8_0", [1, 34], 255, false),
+    facts("q4_0", [1, 18], 15, false),
+    facts("q4_1", [1, 20], 15, false),
+    facts("q5_0", [1, 22], 31, false),
+    facts("q5_1", [1, 24], 31, false),
+    facts("q4_k", [8, 144], 15, false),
+    facts("q5_k", [8, 176], 31, false),
+    facts("q6_k", [8, 210], 63, true),
+    facts("q2_k", [8, 84], 3, true),
+    facts("q3_k", [8, 110], 7, true),
+    facts("iq4_nl", [1, 18], 255, false),
+    facts("iq4_xs", [8, 136], 255, false),
+    facts("iq3_s", [8, 110], 31, false),
+    facts("iq3_xxs", [8, 98], 127, false),
+    facts("iq2_s", [8, 82], 127, true),
+    facts("iq2_xs", [8, 74], 127, true),
+    facts("iq2_xxs", [8, 66], 127, false),
+    facts("mxfp4", [1, 17], 31, false),
+];
 
 impl BlockFormat {
     /// Every format.
@@ -49,27 +116,48 @@ impl BlockFormat {
         Self::Q4K,
         Self::Q5K,
         Self::Q6K,
+        Self::Q2K,
+        Self::Q3K,
+        Self::Iq4Nl,
+        Self::Iq4Xs,
+        Self::Iq3S,
+        Self::Iq3Xxs,
+        Self::Iq2S,
+        Self::Iq2Xs,
+        Self::Iq2Xxs,
+        Self::Mxfp4,
     ];
+
+    #[inline(always)]
+    const fn facts(self) -> &'static Facts {
+        &FACTS[self as usize]
+    }
 
     /// The lower-case name, such as `q4_k`.
     pub fn name(self) -> &'static str {
-        ["q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"][self as usize]
+        self.facts().name
     }
 
     /// The elements in one block.
+    #[inline]
     pub const fn block_len(self) -> usize {
-        if matches!(self, Self::Q4K | Self::Q5K | Self::Q6K) { 8 * RUN } else { RUN }
+        self.facts().runs * RUN
     }
 
     /// The bytes in one block.
+    #[inline]
     pub const fn block_bytes(self) -> usize {
-        [34, 18, 20, 22, 24, 144, 176, 210][self as usize]
+        self.facts().bytes
     }
 
-    /// The highest code.
-    #[cfg(feature = "gpu")]
+    #[inline(always)]
     pub(crate) const fn top_code(self) -> usize {
-        [255, 15, 15, 31, 31, 15, 31, 63][self as usize]
+        self.facts().top_code as usize
+    }
+
+    #[inline(always)]
+    pub(crate) const fn has_halves(self) -> bool {
+        self.facts().has_halves
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use coracle_shaders::{BLOCK_HELPERS, LONG, WINDOW, block_reader};
+use coracle_shaders::{BLOCK_HELPERS, LONG, WINDOW, block_reader, grid_reader};
 
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
@@ -131,6 +131,9 @@ impl ShaderBuilder {
         if let Some(format) = access.dtype.blocks() {
             self.define("blocks", BLOCK_HELPERS.into());
             self.define(&words, block_reader(format.name(), &words));
+            if !format.grid().is_empty() {
+                self.define(format.name(), grid_reader(format.name(), format.grid()));
+            }
         }
         words
     }

@@ -295,5 +295,6 @@ fn named_file(text: &str) -> Result<String, &'static str> {
 }
 
 fn block_format() -> impl TypedValueParser<Value = BlockFormat> {
-    PossibleValuesParser::new(["q8_0", "q4_0"]).try_map(|name| name.parse::<BlockFormat>())
+    PossibleValuesParser::new(["q8_0", "q6_k", "q4_k", "q4_0"])
+        .try_map(|name| name.parse::<BlockFormat>())
 }

@@ -120,6 +120,12 @@ impl<const DOT: bool> RunVector for Pair<Neon<DOT>> {
     }
 
     #[inline(always)]
+    fn looked_up(self, table: [u8; 16]) -> Self {
+        let look_up = |half: Neon<DOT>| checked!(vqtbl1q_u8(cast(table), cast(half)));
+        cast([look_up(self.0[0]), look_up(self.0[1])])
+    }
+
+    #[inline(always)]
     fn halves([first, second]: [f32; 2]) -> Self {
         Self([Neon::splat_float(first), Neon::splat_float(second)])
     }

@@ -5,8 +5,11 @@ use crate::{BlockFormat, RngState, base::quantised::RUN};
 fn blocks(format: BlockFormat, count: usize, mut byte: impl FnMut() -> u8) -> Vec<u8> {
     let scales: &[usize] = match format {
         BlockFormat::Q6K => &[209],
-        BlockFormat::Q8_0 | BlockFormat::Q4_0 | BlockFormat::Q5_0 => &[1],
-        _ => &[1, 3],
+        BlockFormat::Q2K => &[81, 83],
+        BlockFormat::Q3K => &[109],
+        BlockFormat::Q4_1 | BlockFormat::Q5_1 | BlockFormat::Q4K | BlockFormat::Q5K => &[1, 3],
+        BlockFormat::Mxfp4 => &[0],
+        _ => &[1],
     };
     let is_exponent = |at: usize| scales.contains(&(at % format.block_bytes()));
     let all = 0..count * format.block_bytes();

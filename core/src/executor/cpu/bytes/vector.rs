@@ -59,6 +59,9 @@ pub(super) trait RunVector: Vector {
 
     fn xor(self, other: Self) -> Self;
 
+    /// The entry of the table that each byte names.
+    fn looked_up(self, table: [u8; 16]) -> Self;
+
     /// One float in the first four lanes, and another in the rest.
     fn halves(values: [f32; 2]) -> Self;
 

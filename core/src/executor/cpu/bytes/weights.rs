@@ -3,7 +3,7 @@
 use super::vector::{Codes, RunVector};
 use crate::{
     BlockFormat::{self, *},
-    base::quantised::{Halves, RUN, bytes},
+    base::quantised::{Halves, IQ4_CODES, MXFP4_CODES, RUN, bytes},
 };
 
 /// Lines of whole blocks.
@@ -28,20 +28,16 @@ pub(super) struct Weights<V> {
 
 impl BlockFormat {
     pub(super) const fn codes(self) -> Codes {
-        match self {
-            Q4_0 | Q4_1 | Q4K => Codes::Below16,
-            Q5_0 | Q5_1 | Q5K | Q6K => Codes::Below64,
-            Q8_0 => Codes::Whole,
+        match self.top_code() {
+            0..16 => Codes::Below16,
+            16..64 => Codes::Below64,
+            _ => Codes::Whole,
         }
     }
 
-    /// Whether the halves of a run are scaled apart.
-    pub(super) const fn has_halves(self) -> bool {
-        matches!(self, Q6K)
-    }
-
+    /// Codes of eight bits are made signed where they must be, which takes the place of their offset.
     pub(super) const fn has_offsets<V: RunVector>(self) -> bool {
-        V::HAS_UNSIGNED_BYTES || !matches!(self, Q8_0)
+        V::HAS_UNSIGNED_BYTES || self.top_code() < 128
     }
 
     /// Run number `run` of one block.
@@ -73,6 +69,18 @@ impl BlockFormat {
                     V::load(&block[run / 4 * 64 + run % 2 * RUN..]).field(run / 2 % 2 * 4, 4, 0);
                 low.xor(V::load(&block[128 + run / 4 * RUN..]).field(run % 4 * 2, 2, 4))
             }
+            Q2K => V::load(&block[16 + run / 4 * RUN..]).field(run % 4 * 2, 2, 0),
+            Q3K => {
+                let low = V::load(&block[32 + run / 4 * RUN..]).field(run % 4 * 2, 2, 0);
+                low.xor(V::load(block).field(run, 1, 2))
+            }
+            Iq4Nl | Iq4Xs => {
+                let packed = bytes(block, if self == Iq4Nl { 2 } else { 8 + 16 * run });
+                let signs = if V::HAS_UNSIGNED_BYTES { 0 } else { 0x8080_8080 };
+                V::nibbles(packed).looked_up(IQ4_CODES).xor(V::splat(signs))
+            }
+            Mxfp4 => V::nibbles(bytes(block, 1)).looked_up(MXFP4_CODES),
+            Iq3S | Iq3Xxs | Iq2S | Iq2Xs | Iq2Xxs => V::load(&self.codes_from_grid(block, run)),
         };
         let [scales, offsets] = self.scaling(block, run, halves);
         Weights { codes, scales, offsets }

@@ -139,6 +139,11 @@ impl<const VNNI: bool> RunVector for Avx2<VNNI> {
     }
 
     #[inline(always)]
+    fn looked_up(self, table: [u8; 16]) -> Self {
+        Self(checked!(_mm256_shuffle_epi8(cast([table; 2]), self.0)))
+    }
+
+    #[inline(always)]
     fn halves([first, second]: [f32; 2]) -> Self {
         cast(checked!(_mm256_set_m128(_mm_set1_ps(second), _mm_set1_ps(first))))
     }

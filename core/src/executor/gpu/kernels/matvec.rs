@@ -6,7 +6,7 @@ use coracle_shaders::{COLUMNS_NORM, Dots, Kernel, MatrixLayout};
 
 use super::{Abilities, Candidate, Shader, ShaderBuilder, teams::Teams};
 use crate::{
-    BlockFormat, KernelStyle, MatmulPrecision, Result,
+    KernelStyle, MatmulPrecision, Result,
     base::{Lane, SERVES_MODELS, quantised::RUN},
     ir::program::{Epilogue, Matmul, Matrix},
 };
@@ -153,7 +153,7 @@ fn declare_right(
     if let (Some(format), Dots::Runs | Dots::Bytes) = (matrix.start.dtype.blocks(), dots) {
         shader.matrix_place(name, matrix);
         shader.constant(format!("{name}_TOP_CODE"), format.top_code());
-        shader.constant(format!("{name}_SCALES"), if format == BlockFormat::Q6K { 2 } else { 1 });
+        shader.constant(format!("{name}_SCALES"), 1 + usize::from(format.has_halves()));
         buffer = shader.block_hooks(&matrix.start);
     } else {
         shader.right_hooks(name, matmul, matrix);
