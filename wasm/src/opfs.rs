@@ -20,6 +20,14 @@ fn if_found<T>(outcome: Thrown<T>) -> Thrown<Option<T>> {
     }
 }
 
+/// When Chromium ends a write for lack of room, it may report that it stopped reading the data.
+fn blaming_quota(thrown: JsValue) -> JsValue {
+    match property(&thrown, "name") == "NotReadableError" {
+        true => "the browser broke off the write, as it does when the site's quota is used up".into(),
+        false => thrown,
+    }
+}
+
 impl Directory {
     /// It fails where there is none that can be written, as in Node and some private windows.
     pub async fn root() -> Thrown<Self> {
@@ -61,7 +69,7 @@ impl Directory {
         let handle: FileSystemFileHandle =
             settled(self.0.get_file_handle_with_options(name, &options)).await?;
         let stream: FileSystemWritableFileStream = settled(handle.create_writable()).await?;
-        settled::<JsValue>(stream.write_with_blob(data)?).await?;
+        settled::<JsValue>(stream.write_with_blob(data)?).await.map_err(blaming_quota)?;
         settled::<JsValue>(stream.close()).await?;
         settled(handle.get_file()).await
     }
