@@ -7,7 +7,7 @@ use crate::ir::program::{Program, Role};
 
 /// The bytes that one run of a program in a loop moves, in both directions.
 pub(crate) struct Bounds {
-    /// No policy moves less, unless it reorders or recomputes.
+    /// No policy moves less, unless it reorders, recomputes or leaves work to the host.
     pub least: u64,
     /// Evicting the least recently used buffer, with no room lost to fragments.
     pub lru: u64,
