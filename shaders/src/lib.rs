@@ -59,6 +59,8 @@ pub const ATTENTION_PAGES: &str = wgsl!("parts/attention_pages");
 const COLUMNS: &str = wgsl!("parts/columns");
 /// For the preludes of matrix-vector kernels that take in a norm.
 pub const COLUMNS_NORM: &str = wgsl!("parts/columns_norm");
+/// For the preludes of products that gather their right operands.
+pub const GATHERING: &str = wgsl!("parts/gathering");
 const POWERS: &str = wgsl!("parts/powers");
 const RADIX: &str = wgsl!("parts/radix");
 const RANKS: &str = wgsl!("parts/ranks");

@@ -60,6 +60,7 @@ fn main(
     if batch >= params.batches {
         return;
     }
+    let depth = depth_of(batch);
     let lhs = lhs_address(batch);
     let rhs = rhs_address(batch);
     let own = first_of_subgroup(subgroup % SUBGROUPS);
@@ -87,7 +88,7 @@ fn main(
         lhs_fetch_tile(thread, lhs, corner.x, 0u);
         rhs_fetch_tile(thread, rhs, corner.y, 0u);
         var stage = 0u;
-        for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
+        for (var tile_k = 0u; tile_k < depth; tile_k += TILE_DEPTH) {
             lhs_keep_tile(thread, stage, tile_k);
             rhs_keep_tile(thread, stage + lhs_TILE * PITCH, tile_k);
             workgroupBarrier();

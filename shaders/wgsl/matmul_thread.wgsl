@@ -15,12 +15,13 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     if batch >= params.batches {
         return;
     }
+    let depth = depth_of(batch);
     let lhs = lhs_address(batch);
     let rhs = rhs_address(batch);
 
     // Indexed [row block][column block][row][column].
     var sums = array<array<mat4x4<f32>, COLUMN_BLOCKS>, ROW_BLOCKS>();
-    for (var k = 0u; k < params.depth; k += 4u) {
+    for (var k = 0u; k < depth; k += 4u) {
         var right = array<mat4x4<f32>, COLUMN_BLOCKS>();
         for (var across = 0u; across < COLUMN_BLOCKS; across++) { // unrolled
             right[across] = rhs_block(rhs, column + across * 4u, k);

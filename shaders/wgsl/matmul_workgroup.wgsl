@@ -59,7 +59,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let first_step = thread / SQUARE % SLICES * SLICE_DEPTH;
     // Indexed [row block][column block][row].
     var sums = array<array<mat4x4<f32>, BLOCKS>, BLOCKS>();
-    for (var tile_k = 0u; tile_k < params.depth; tile_k += TILE_DEPTH) {
+    let depth = depth_of(batch);
+    for (var tile_k = 0u; tile_k < depth; tile_k += TILE_DEPTH) {
         for (var k = 0u; k < 4u; k++) { // unrolled
             shared_quads[fetch_row + k][place(fetch_step, fetch_quad)] = fetched[k];
         }

@@ -12,7 +12,8 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let place = place_of(group_index(group), thread);
     let rights = right_starts(place.batch, place.column);
-    for (var k = team_member(thread) * STEP; k < params.depth; k += TEAM_SIZE * STEP) {
+    let depth = depth_of(place.batch);
+    for (var k = team_member(thread) * STEP; k < depth; k += TEAM_SIZE * STEP) {
         add_dots(rights, place.column, k, load_left(place, k));
     }
     finish(thread, place);

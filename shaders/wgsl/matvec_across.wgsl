@@ -21,7 +21,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     let right_step = params.rhs_depth_stride;
     var low = vec4<f32>();
     var high = vec4<f32>();
-    for (var steps = params.depth; steps > 0u; steps--) {
+    for (var steps = depth_of(batch); steps > 0u; steps--) {
         let factor = load_lhs(left);
         low += load_rhs(right.x) * factor;
         high += load_rhs(right.y) * factor;

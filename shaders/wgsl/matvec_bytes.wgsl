@@ -84,8 +84,9 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     let place = place_of(group_index(group), thread);
     let rights = right_starts(place.batch, place.column);
-    for (var first_pair = 0u; first_pair < params.depth / 64u; first_pair += CHUNK_PAIRS) {
-        let pairs = min(params.depth / 64u - first_pair, CHUNK_PAIRS);
+    let all_pairs = depth_of(batch_of(group_index(group))) / 64u;
+    for (var first_pair = 0u; first_pair < all_pairs; first_pair += CHUNK_PAIRS) {
+        let pairs = min(all_pairs - first_pair, CHUNK_PAIRS);
         for (var first = 0u; first < (ROWS - 1u) * CHUNK_PAIRS + pairs; first += ROUNDED_PAIRS) {
             round_pairs(thread, place, first_pair, first + thread / 4u);
         }

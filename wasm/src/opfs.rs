@@ -23,7 +23,9 @@ fn if_found<T>(outcome: Thrown<T>) -> Thrown<Option<T>> {
 /// When Chromium ends a write for lack of room, it may report that it stopped reading the data.
 fn blaming_quota(thrown: JsValue) -> JsValue {
     match property(&thrown, "name") == "NotReadableError" {
-        true => "the browser broke off the write, as it does when the site's quota is used up".into(),
+        true => {
+            "the browser broke off the write, as it does when the site's quota is used up".into()
+        }
         false => thrown,
     }
 }

@@ -65,7 +65,8 @@ fn is_read_through_hook(op: &Op, position: usize) -> bool {
         Op::Update => position > 0,
         Op::Attention(_) | Op::Norm { .. } => position == 0,
         Op::AttentionBackward(_) => false,
-        Op::Matmul(_) | Op::Convolve(..) | Op::Routine(_) | Op::Custom(_) => false,
+        Op::Matmul(_) | Op::GatheredMatmul { .. } | Op::Convolve(..) => false,
+        Op::Routine(_) | Op::Custom(_) => false,
         Op::Constant | Op::Iota | Op::Blank => false,
     }
 }
@@ -153,19 +154,17 @@ fn is_running_sum(graph: &Graph, id: NodeId, group: &Group, users: &[usize]) -> 
 /// Whether two products differ only in their weights, and each would be a single dispatch.
 fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
     let [a, b] = ids.map(|id| &graph.nodes[id]);
-    let (
-        Some(Op::Matmul(precision)),
-        Some(Op::Matmul(other_precision)),
-        [left, a],
-        [other_left, b],
-    ) = (a.op(), b.op(), &a.operands[..], &b.operands[..])
+    let is_product = matches!(a.op(), Some(Op::Matmul(_) | Op::GatheredMatmul { .. }));
+    let (true, [left, a, index @ ..], [other_left, b, other_index @ ..]) =
+        (is_product && a.op() == b.op(), &a.operands[..], &b.operands[..])
     else {
         return false;
     };
     let [a_node, b_node] = [a, b].map(|edge| &graph.nodes[edge.node]);
     let &[.., depth] = &left.layout.shape[..] else { return false };
-    (left == other_left && precision == other_precision)
-        && (target.is_matvec(&left.layout, &a.layout) && depth <= target.max_serial_steps)
+    (left == other_left && index == other_index)
+        && (target.is_matvec(&left.layout, &a.layout, !index.is_empty())
+            && depth <= target.max_serial_steps)
         && (a.layout == b.layout && a.aligned == b.aligned && a_node.dtype == b_node.dtype)
 }
 

@@ -55,7 +55,9 @@ pub(crate) fn join_products(mut program: Program, target: &Target) -> Program {
 fn products_of(dispatch: &Dispatch) -> Vec<(&Matmul, &Epilogue)> {
     match &dispatch.kernel {
         Kernel::Joint(all) => all.iter().map(|it| (&it.0, &it.1)).collect(),
-        Kernel::Matmul(it) if it.is_matvec && it.rhs.depth_stride == 1 => {
+        Kernel::Matmul(it)
+            if it.is_matvec && it.rhs.depth_stride == 1 && it.gathering.is_none() =>
+        {
             vec![(it, &dispatch.epilogue)]
         }
         _ => Vec::new(),

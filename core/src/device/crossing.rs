@@ -1,5 +1,5 @@
 //! Copies from one device to another. They go through the host, shard by shard, before the eval that
-//! needs them.
+//! needs them. So do errands, which are work whose form depends on data.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use super::{Device, recovery::Work};
 use crate::{
     BoxFuture, Result,
     base::lock,
-    device::{Node, NodeView},
+    device::{Node, NodeView, lazy::Crossing},
     storage::{Home, Shard, Value},
 };
 
@@ -19,7 +19,44 @@ impl Device {
     /// A node on this device that will hold what `source` does.
     pub(crate) fn expect(&self, source: &NodeView, from: &Self) -> Arc<Node> {
         self.0.receiver.get_or_init(|| receive);
-        Node::copying(source, from.clone(), self.clone())
+        let crossing = Crossing {
+            sources: vec![source.clone()],
+            from: from.clone(),
+            to: self.clone(),
+            errand: None,
+        };
+        Node::awaiting(crossing, source.node.dtype, source.node.len)
+    }
+}
+
+#[cfg(feature = "models")]
+impl Device {
+    /// A node of so many f32 that an errand will make.
+    pub(crate) fn expect_errand(
+        &self,
+        errand: Arc<dyn super::Errand>,
+        sources: Vec<NodeView>,
+        len: usize,
+    ) -> Arc<Node> {
+        self.0.receiver.get_or_init(|| receive);
+        let crossing =
+            Crossing { sources, from: self.clone(), to: self.clone(), errand: Some(errand) };
+        Node::awaiting(crossing, crate::DType::F32, len)
+    }
+
+    /// The eval for an errand. It takes no deferred work along, since that may wait for this very errand.
+    pub(crate) async fn eval_apart(&self, roots: Vec<Arc<Node>>) -> Result<()> {
+        copy_all(&Vec::from_iter(&roots), &mut Vec::new()).await?;
+        self.submit(|engine| {
+            Box::pin(async move { engine.perform(Work::Eval(&Vec::from_iter(&roots))).await })
+        })
+        .await
+        .map(drop)
+    }
+
+    /// How many runs it has begun.
+    pub(crate) async fn runs(&self) -> u64 {
+        self.in_turn(|engine| engine.runner.runs).await
     }
 }
 
@@ -44,7 +81,12 @@ fn receive<'a>(device: &'a Device, roots: &'a [&'a Arc<Node>]) -> BoxFuture<'a, 
 async fn copy_all(roots: &[&Arc<Node>], senders: &mut Vec<Device>) -> Result<()> {
     for node in Node::crossings_behind(roots) {
         let Some(crossing) = node.crossing() else { continue };
-        let outcome = copy(crossing.source(), &crossing.from, &crossing.to).await;
+        let outcome = match &crossing.errand {
+            Some(errand) => errand.run(&crossing.sources).await,
+            None => {
+                copy(&crossing.sources[0].node, &crossing.from, &crossing.to).await.map(Arc::new)
+            }
+        };
         crossing.to.in_turn(move |_| settle(&node, outcome)).await?;
         senders.extend((!senders.contains(&crossing.from)).then(|| crossing.from.clone()));
     }
@@ -52,10 +94,10 @@ async fn copy_all(roots: &[&Arc<Node>], senders: &mut Vec<Device>) -> Result<()>
 }
 
 /// It waits for its turn, since another thread may have made the same copy, and be running on it.
-fn settle(node: &Node, copied: Result<Value>) -> Result<()> {
+fn settle(node: &Node, copied: Result<Arc<Value>>) -> Result<()> {
     match copied {
         _ if node.crossing().is_none() => {}
-        Ok(value) => node.set_value(value),
+        Ok(value) => node.share_value(value),
         Err(error) => {
             if error.is_due_to_data() {
                 node.set_error(error.clone());

@@ -26,6 +26,8 @@ use std::{
 pub(crate) use deferred::Deferred;
 use engine::{Engine, Status};
 pub(crate) use late::Verdict;
+#[cfg(feature = "models")]
+pub(crate) use lazy::Errand;
 pub(crate) use lazy::{Node, NodeView, Trace};
 pub use placement::log_placement;
 pub(crate) use placement::note_placement;

@@ -73,7 +73,7 @@ impl Runner {
         Ok(())
     }
 
-    /// Evicts what was used longest ago, until at most so many bytes are in use. Pinned shards stay,
+    /// Evicts what was used longest ago or is chosen least, until at most so many bytes are in use. Pinned shards stay,
     /// and so do those of the current run.
     async fn evict_down_to(&mut self, target: u64) -> Result<()> {
         let mut excess = self.pool.leased().saturating_sub(target);
@@ -81,7 +81,7 @@ impl Runner {
             return Ok(());
         }
         let (mut idle, has_room) = (self.resident_shards(), self.tiers.has_room());
-        idle.sort_by_cached_key(|shard| u128::from(shard.copies().last_run));
+        idle.sort_by_cached_key(|shard| shard.copies().rank());
         idle.retain(|shard| {
             let copies = shard.copies();
             let can_leave = !copies.is_pinned && (copies.home.is_some() || has_room);

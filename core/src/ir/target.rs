@@ -46,13 +46,13 @@ impl Target {
 
     /// Whether a product is a *matvec*, whose cost is reading the right operand. On a hardware GPU that holds for a
     /// batch of tokens too, if the right operand lies as weights do.
-    pub fn is_matvec(&self, left: &Layout, right: &Layout) -> bool {
+    pub fn is_matvec(&self, left: &Layout, right: &Layout, is_gathered: bool) -> bool {
         const MAX_BATCH: usize = 32;
         let (rows, depth_stride) =
             (left.shape[left.shape.len() - 2], right.strides[right.shape.len() - 2]);
         let is_batch = rows <= MAX_BATCH
             && depth_stride == 1
-            && right.len() == right.shape.iter().rev().take(2).product::<usize>();
+            && (is_gathered || right.len() == right.shape.iter().rev().take(2).product::<usize>());
         rows <= MAX_MATVEC_ROWS || (self.has_fast_workgroups && is_batch)
     }
 }

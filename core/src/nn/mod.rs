@@ -24,17 +24,29 @@
 mod activation;
 mod attention;
 mod conv;
+#[cfg(feature = "models")]
+mod delta;
+#[cfg(feature = "models")]
+mod experts;
+mod gated;
 pub mod init;
 mod linear;
 mod lstm;
 mod module;
 mod norm;
+#[cfg(feature = "models")]
+mod routing;
 mod sequential;
+#[cfg(feature = "models")]
+mod short_conv;
+#[cfg(feature = "models")]
+mod stacked;
 
 pub use activation::Activation;
 pub use attention::MultiheadAttention;
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use coracle_derive::Module;
+pub use gated::Gated;
 pub use linear::{Embedding, Linear, TransposedLinear};
 pub use lstm::{Lstm, LstmOptions, LstmState};
 #[cfg(feature = "compile")]
@@ -42,5 +54,13 @@ pub(crate) use module::modes;
 pub use module::{Layer, Module, Visitor};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
 pub use sequential::{Dropout, Sequential};
+#[cfg(feature = "models")]
+pub use {
+    delta::GatedDelta,
+    experts::{Experts, Gates, Gating, LowRank},
+    routing::Routing,
+    short_conv::ShortConv,
+    stacked::StackedLinear,
+};
 
 pub use crate::tensor::cells::{Buffer, Mode, Parameter};

@@ -64,6 +64,7 @@ pub struct RmsNorm {
     /// Of the normalised shape.
     pub weight: Parameter,
     eps: f32,
+    is_around_one: bool,
 }
 
 impl RmsNorm {
@@ -74,13 +75,24 @@ impl RmsNorm {
 
     /// For last dimensions of the weight's shape, with `f32::EPSILON` for `eps`.
     pub fn from_parameter(weight: Parameter) -> Self {
-        Self { weight, eps: f32::EPSILON }
+        Self { weight, eps: f32::EPSILON, is_around_one: false }
+    }
+
+    /// Scales by one plus the weight, as Gemma does.
+    #[must_use]
+    pub fn around_one(self) -> Self {
+        Self { is_around_one: true, ..self }
     }
 }
 
 impl Layer for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let weight = self.weight.tensor();
+        if self.is_around_one {
+            return x
+                .rms_norm(weight.shape(), None, self.eps)?
+                .mul(weight.expand(x.shape())?.widened()?.add(1)?);
+        }
         x.rms_norm(weight.shape(), Some(&weight), self.eps)
     }
 }

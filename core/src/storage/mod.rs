@@ -4,6 +4,8 @@
 mod arena;
 mod cuts;
 mod host;
+#[cfg(feature = "models")]
+mod joined;
 mod pool;
 mod source;
 mod tiers;

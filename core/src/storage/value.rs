@@ -50,9 +50,38 @@ pub(crate) struct Copies {
     pub loans: usize,
     /// The number of the last run that used it.
     pub last_run: u64,
+    /// Only a shard that data chooses among many has one.
+    pub demand: Option<Demand>,
     pub was_evicted: bool,
     /// The device has it on its list of what it could evict.
     pub is_listed: bool,
+}
+
+/// How often a shard is chosen, in runs of its device.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "models"), expect(dead_code, reason = "only experts are chosen"))]
+pub(crate) struct Demand {
+    pub last: u64,
+    /// A running mean of the time between two choices. It is `u32::MAX` before the second.
+    pub interval: u32,
+}
+
+impl Copies {
+    /// The lowest leaves the device first. What is chosen seldom counts as older than it is, so that
+    /// it makes way for what is chosen often, and that for what every step uses.
+    pub fn rank(&self) -> u128 {
+        let seldom = self.demand.map_or(0, |it| 2 * u64::from(it.interval));
+        u128::from(self.last_run) + u128::from(!seldom)
+    }
+
+    #[cfg(feature = "models")]
+    pub fn note_choice(&mut self, now: u64) {
+        let interval = self.demand.map_or(u32::MAX, |Demand { last, interval }| {
+            let gap = (now - last).min(u64::from(u32::MAX / 8)) as u32;
+            if interval == u32::MAX { gap } else { (3 * interval + gap).div_ceil(4) }
+        });
+        self.demand = Some(Demand { last: now, interval });
+    }
 }
 
 #[cfg(not(target_arch = "wasm32"))]

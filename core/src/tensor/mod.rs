@@ -23,6 +23,8 @@ mod dims;
 mod distance;
 mod einsum;
 mod elementwise;
+#[cfg(feature = "models")]
+pub(crate) mod gathered;
 mod host_check;
 mod index;
 mod interpolate;
@@ -45,6 +47,8 @@ mod read;
 mod rearrange;
 mod reduce;
 mod rope;
+#[cfg(feature = "models")]
+pub(crate) mod routed;
 mod scan;
 mod scatter;
 #[cfg_attr(not(feature = "compile"), path = "no_scope.rs")]
@@ -52,6 +56,8 @@ pub(crate) mod scope;
 mod slicing;
 mod sorts;
 mod statistics;
+#[cfg(feature = "models")]
+mod stored;
 pub(crate) mod tape;
 mod variable_size;
 mod view;

@@ -6,10 +6,12 @@
 use super::{LONG_SUM, Lowering};
 use crate::{
     DType, Result,
+    base::SERVES_MODELS,
     ir::{
         graph::{Edge, Fold, Layout, Op, TracedNode},
         program::{
-            Access, Epilogue, Expr, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding, View, WORD,
+            Access, Epilogue, Expr, Gathering, Kernel, MAX_MATVEC_ROWS, Matmul, Matrix, Unfolding,
+            View, WORD,
         },
     },
 };
@@ -49,7 +51,18 @@ impl Lowering<'_> {
         twin: Option<&TracedNode>,
         epilogue: Epilogue,
     ) -> Result<()> {
-        let [left, rhs] = &node.operands[..] else { unreachable!("a matmul has two operands") };
+        let [left, rhs, index @ ..] = &node.operands[..] else {
+            unreachable!("a matmul has two factors")
+        };
+        let gathering = match (node.op(), index) {
+            (Some(&Op::GatheredMatmul { first, .. }), [index]) if SERVES_MODELS => {
+                Some(Box::new(Gathering {
+                    index: self.access(index)?,
+                    held: first..first + rhs.layout.shape[0],
+                }))
+            }
+            _ => None,
+        };
         let [(rows, line_stride), (depth, depth_stride)] = matrix_dims(&left.layout);
         let batches: usize = left.layout.shape.iter().rev().skip(2).product();
         let columns = node.len / batches / rows;
@@ -61,7 +74,7 @@ impl Lowering<'_> {
         let is_matvec = if patches.is_some() {
             rows <= MAX_MATVEC_ROWS
         } else {
-            self.target.is_matvec(&left.layout, &rhs.layout)
+            self.target.is_matvec(&left.layout, &rhs.layout, gathering.is_some())
         };
         let (line_stride, depth_stride) =
             if patches.is_some() { (0, 0) } else { (inner_stride, outer_stride) };
@@ -69,7 +82,12 @@ impl Lowering<'_> {
             Matrix { start: self.batch_starts(rhs)?, lines: columns, line_stride, depth_stride };
         let second = twin.map(|twin| self.batch_starts(&twin.operands[1])).transpose()?;
 
-        let Some(&(Op::Matmul(precision) | Op::Convolve(_, precision))) = node.op() else {
+        let Some(
+            &(Op::Matmul(precision)
+            | Op::GatheredMatmul { precision, .. }
+            | Op::Convolve(_, precision)),
+        ) = node.op()
+        else {
             unreachable!("it is a product")
         };
         let (narrowed, norm, unfolding) = (None, None, None);
@@ -81,6 +99,7 @@ impl Lowering<'_> {
             is_matvec,
             norm,
             unfolding,
+            gathering,
             batches,
             depth,
             precision,
@@ -94,7 +113,7 @@ impl Lowering<'_> {
             let (lhs, narrowed) = self.narrow_matrix(left)?;
             (whole.lhs, whole.narrowed) = (lhs, Some(narrowed));
         }
-        if patches.is_none() && twin.is_none() {
+        if patches.is_none() && twin.is_none() && index.is_empty() {
             let for_speed = self.parts_for_speed(&whole).map(|parts| depth / parts);
             // With few results, those of the parts take less room than the factors.
             let has_few_results = for_speed.is_some() || rows.min(columns) <= MIN_PART / 4;
@@ -124,6 +143,7 @@ impl Lowering<'_> {
                 rhs: whole.rhs.skip_depth(from),
                 twin: whole.twin.clone(),
                 norm: None,
+                gathering: whole.gathering.clone(),
                 unfolding: patches.map(|patches| {
                     Box::new(Unfolding {
                         patches,

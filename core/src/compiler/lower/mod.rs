@@ -134,7 +134,7 @@ impl Lowering<'_> {
                 );
                 Ok(())
             }
-            Op::Matmul(_) | Op::Convolve(..) => {
+            Op::Matmul(_) | Op::GatheredMatmul { .. } | Op::Convolve(..) => {
                 self.matmul(node, twin.map(|twin| &self.graph.nodes[twin]), epilogue)
             }
             Op::Attention(ref form) => self.attention(id, form, epilogue),

@@ -5,7 +5,7 @@ use super::{
     tiles::{Dim, Space, Tile},
 };
 use crate::{
-    base::IS_NATIVE,
+    base::{IS_NATIVE, SERVES_MODELS},
     ir::{
         graph::{Dims, Edge, Layout, Op, Routine},
         items::Description,
@@ -82,6 +82,7 @@ impl Space {
                 Self::new(dims, operands, lacking(&result, last))
             }
             Op::Matmul(_) => Self::product(&operands[0], &operands[1]),
+            Op::GatheredMatmul { .. } if SERVES_MODELS => Self::gathered_product(&operands),
             Op::Attention(_) => Self::attention(operands),
             Op::AttentionBackward(ref pass) if IS_NATIVE => {
                 let heads = &operands[0].layout.shape[..2];
@@ -110,6 +111,23 @@ impl Space {
         let operands = [(left, depth + 1), (right, depth - 1)];
         let operands = operands.map(|(it, at)| it.with(lacking(&it.layout, at)));
         Self { is_heavy: true, ..Self::new(dims, operands.into(), Layout::dense(&sizes)) }
+    }
+
+    /// Over [batch.., rows, depth, columns, matrices]. Each matrix adds nothing to the batches of the others.
+    fn gathered_product(operands: &[Edge]) -> Self {
+        let (left, stack, index) = (&operands[0], &operands[1], &operands[2]);
+        let batch_dims = index.layout.shape.len();
+        let one = (0..batch_dims).fold(without(&stack.layout, 0), |it, _| lacking(&it, 0));
+        let Self { mut dims, mut operands, result, .. } = Self::product(left, &stack.with(one));
+        let last = dims.len();
+        dims.push(Dim::summed(stack.layout.shape[0]));
+        operands.push(
+            index.with((batch_dims..last).fold(index.layout.clone(), |it, at| lacking(&it, at))),
+        );
+        operands.iter_mut().for_each(|it| it.layout = lacking(&it.layout, last));
+        (operands[1].layout.shape[last], operands[1].layout.strides[last]) =
+            (stack.layout.shape[0], stack.layout.strides[0]);
+        Self { is_heavy: true, ..Self::new(dims, operands, lacking(&result, last)) }
     }
 
     /// Over [batch, tokens, key heads].
@@ -183,7 +201,7 @@ impl Splitter<'_> {
                     has_buffer && edge.layout.is_dense() && offset.is_multiple_of(WORD)
                 }
                 Op::AttentionBackward(_) => has_buffer,
-                Op::Matmul(_) => has_buffer,
+                Op::Matmul(_) | Op::GatheredMatmul { .. } => has_buffer,
                 Op::Norm { .. } => has_buffer || position == 0,
                 Op::Gather { .. } => has_buffer || position == 1,
                 _ => true,
@@ -209,6 +227,17 @@ impl Splitter<'_> {
             Op::Matmul(_) => {
                 operands[0].layout = without(&operands[0].layout, last);
                 operands[1].layout = without(&operands[1].layout, last - 2);
+            }
+            Op::GatheredMatmul { first, .. } if SERVES_MODELS => {
+                *first += tile[last].start;
+                let kept = [
+                    (0..last - 1).collect(),
+                    vec![last, last - 2, last - 1],
+                    (0..last - 3).collect(),
+                ];
+                for (Edge { layout, .. }, dims) in operands.iter_mut().zip(kept) {
+                    *layout = layout.permute(&dims);
+                }
             }
             Op::Attention(form) => {
                 form.skipped = tile[1].start;

@@ -7,7 +7,9 @@ mod node;
 mod template;
 mod trace;
 
-pub(crate) use node::{Node, NodeView};
+#[cfg(feature = "models")]
+pub(crate) use node::Errand;
+pub(crate) use node::{Crossing, Node, NodeView};
 #[cfg(feature = "compile")]
 pub(crate) use template::Template;
 pub(crate) use trace::Trace;

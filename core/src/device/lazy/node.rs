@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::{
-    DType, Device, Error, Result,
+    BoxFuture, DType, Device, Error, Result, Shareable,
     base::{Site, lock, sort_by_number},
     device::Verdict,
     ir::graph::{Layout, Op},
@@ -43,7 +43,7 @@ pub(super) enum State {
         operands: Vec<NodeView>,
         arguments: SmallVec<[u32; 3]>,
     },
-    /// A copy of a node on another device, which has not been made yet.
+    /// The host is yet to make it, of other nodes.
     Crossing(Box<Crossing>),
     Ready(Arc<Value>),
     /// Its buffer was given to a run that did not finish, or it never had one.
@@ -52,16 +52,16 @@ pub(super) enum State {
 
 #[derive(Clone)]
 pub(crate) struct Crossing {
-    /// One dense view, in a list that a drop can take.
-    source: Vec<NodeView>,
+    pub sources: Vec<NodeView>,
     pub from: Device,
     pub to: Device,
+    /// Without one it is a copy of the only source, which is dense.
+    pub errand: Option<Arc<dyn Errand>>,
 }
 
-impl Crossing {
-    pub fn source(&self) -> &Arc<Node> {
-        &self.source[0].node
-    }
+/// Makes a value of some nodes, which it may evaluate and read. It can be run again.
+pub(crate) trait Errand: Shareable {
+    fn run<'a>(&'a self, sources: &'a [NodeView]) -> BoxFuture<'a, Result<Arc<Value>>>;
 }
 
 /// A view of a node.
@@ -85,11 +85,9 @@ impl Node {
         Self::new(state, dtype, len, may_fail, doubt)
     }
 
-    /// `source` shows all of its node, in order.
-    pub fn copying(source: &NodeView, from: Device, to: Device) -> Arc<Self> {
-        let crossing = Box::new(Crossing { source: vec![source.clone()], from, to });
-        let Self { dtype, len, .. } = *source.node;
-        Self::new(State::Crossing(crossing), dtype, len, source.node.may_fail(), None)
+    pub fn awaiting(crossing: Crossing, dtype: DType, len: usize) -> Arc<Self> {
+        let may_fail = crossing.sources.iter().any(|it| it.node.may_fail());
+        Self::new(State::Crossing(Box::new(crossing)), dtype, len, may_fail, None)
     }
 
     pub fn crossing(&self) -> Option<Crossing> {
@@ -110,7 +108,7 @@ impl Node {
                     stack.extend(operands.iter().map(|it| it.node.clone()));
                 }
                 State::Crossing(crossing) => {
-                    stack.push(crossing.source().clone());
+                    stack.extend(crossing.sources.iter().map(|it| it.node.clone()));
                     found.push(node.clone());
                 }
                 State::Ready(_) | State::Lost(_) => {}
@@ -268,7 +266,7 @@ impl Node {
     fn take_operands(&mut self) -> Vec<NodeView> {
         match self.state.get_mut() {
             Ok(State::Pending { operands, .. }) => std::mem::take(operands),
-            Ok(State::Crossing(crossing)) => std::mem::take(&mut crossing.source),
+            Ok(State::Crossing(crossing)) => std::mem::take(&mut crossing.sources),
             _ => Vec::new(),
         }
     }

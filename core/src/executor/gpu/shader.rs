@@ -39,6 +39,8 @@ pub(super) struct ShaderBuilder {
     pub directives: &'static str,
     /// The kernel keeps the index modulo this in `current_column`.
     pub row_len: Option<usize>,
+    /// The right operands of its product are stacks.
+    pub is_gathering: bool,
     constants: Vec<(String, u32)>,
     params: Vec<(String, Word)>,
     bindings: Vec<Binding>,

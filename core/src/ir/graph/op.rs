@@ -34,6 +34,12 @@ pub(crate) enum Op {
     },
     /// [batch.., m, k] by [batch.., k, n].
     Matmul(MatmulPrecision),
+    /// [batch.., m, k], each by the matrix of a stack [count, k, n] that a third operand [batch..] names. The stack starts with
+    /// the matrix of number `first`. A batch that names one outside it gives zeros.
+    GatheredMatmul {
+        precision: MatmulPrecision,
+        first: usize,
+    },
     /// Operands `table` and `row`, of one shape. An element is read `row * row_stride` past where
     /// `table` points. `checked` says that all rows are known to be below `rows`.
     ///

@@ -12,7 +12,7 @@ pub(crate) use expr::{Access, Epilogue, Expr, Instruction, Register, Shift, Sour
 
 use crate::{
     DType, MatmulPrecision,
-    base::{IS_NATIVE, sort_distinct},
+    base::{IS_NATIVE, SERVES_MODELS, sort_distinct},
     ir::graph::{CustomCall, Fold, Input, NodeId, Patches, Routine, Scaling, Word},
 };
 
@@ -171,6 +171,8 @@ pub(crate) struct Matmul {
     pub norm: Option<Box<LeftNorm>>,
     /// In a convolution, `rhs` points to images, and this makes a matrix of them.
     pub unfolding: Option<Box<Unfolding>>,
+    /// With this, the starts on the right are those of a stack's matrices, and not of the batches.
+    pub gathering: Option<Box<Gathering>>,
     pub batches: usize,
     pub depth: usize,
     /// It is never `Auto`.
@@ -183,6 +185,14 @@ pub(crate) struct LeftNorm {
     pub weight: Access,
     #[cfg_attr(not(feature = "gpu"), expect(dead_code, reason = "it is for GPUs"))]
     pub epsilon: Word,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Gathering {
+    /// The number of each batch's matrix.
+    pub index: Access,
+    /// The numbers of the stack's matrices. Other batches take no step, and so give zeros.
+    pub held: Range<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -233,6 +243,11 @@ impl Matrix {
 }
 
 impl Matmul {
+    /// The same as the field, but a build without models can see that it needs no code for that.
+    pub fn gathering(&self) -> Option<&Gathering> {
+        self.gathering.as_deref().filter(|_| SERVES_MODELS)
+    }
+
     fn norm_weight(&self) -> Option<&Access> {
         self.norm.as_ref().map(|it| &it.weight)
     }
@@ -282,6 +297,7 @@ impl Kernel {
                     .into_iter()
                     .chain(&it.twin)
                     .chain(it.norm_weight())
+                    .chain(it.gathering().map(|it| &it.index))
                     .collect(),
             ),
             Self::Many(_) | Self::AttentionBackward(_) if !IS_NATIVE => {

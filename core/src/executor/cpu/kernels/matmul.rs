@@ -3,7 +3,7 @@
 
 use super::{
     Machine, Writer, for_ranges,
-    panel::{Panel, right_sides},
+    panel::{Panel, matrix_of, right_sides},
     tiling::{Tiling, write_tile},
 };
 use crate::{
@@ -27,7 +27,11 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
             let size = left.lines * columns.len();
             results.resize(sides.len() * size, 0.0);
             for (side, results) in sides.iter().zip(results.chunks_mut(size)) {
-                let right = Panel::new(machine, side, batch, columns.clone(), *depth);
+                let Some(matrix) = matrix_of(matmul, batch, machine) else {
+                    results.fill(0.0);
+                    continue;
+                };
+                let right = Panel::new(machine, side, matrix, columns.clone(), *depth);
                 let shape = [left.lines, *depth, right.lines];
                 if let Some(unfolding) = &matmul.unfolding {
                     let right = right.patches(unfolding, columns.clone(), &mut right_scratch);

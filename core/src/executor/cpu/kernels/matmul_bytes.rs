@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::{
     Machine, Writer, for_ranges,
-    panel::{Panel, right_sides},
+    panel::{Panel, matrix_of, right_sides},
     pieces,
     tiling::{Tiling, write_tile},
 };
@@ -24,14 +24,17 @@ const STRIPE_ROWS: usize = 1024;
 const PIECE_ROWS: usize = 8;
 
 pub(super) fn suits(matmul: &Matmul, machine: &Machine<'_>) -> bool {
-    let has_whole_blocks = |batch| {
+    let has_whole_blocks = |matrix| {
         right_sides(matmul).iter().all(|side| {
-            let panel = Panel::new(machine, side, batch, 0..side.lines, matmul.depth);
+            let panel = Panel::new(machine, side, matrix, 0..side.lines, matmul.depth);
             panel.whole_blocks().is_some() && side.line_stride >= 0
         })
     };
     (matmul.precision == MatmulPrecision::Medium && matmul.unfolding.is_none())
-        && (bytes::multiplier().is_some() && (0..matmul.batches).all(has_whole_blocks))
+        && (bytes::multiplier().is_some()
+            && (0..matmul.batches)
+                .filter_map(|it| matrix_of(matmul, it, machine))
+                .all(has_whole_blocks))
 }
 
 pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
@@ -39,6 +42,7 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
     let multiply = bytes::multiplier().expect("it suits the processor");
     let (sides, runs) = (right_sides(matmul), depth / RUN);
     for batch in 0..batches {
+        let matrix = matrix_of(matmul, batch, machine);
         for stripe in pieces(0..lhs.lines, STRIPE_ROWS) {
             let rounded = rounded(Panel::new(machine, lhs, batch, stripe.clone(), depth));
             let tiling = Tiling::new(1, [stripe.len(), rhs.lines]);
@@ -50,8 +54,12 @@ pub(super) fn run(matmul: &Matmul, epilogue: &Epilogue, machine: &Machine<'_>) {
                         (&rounded[rows.start * runs..rows.end * runs], rows.len() * columns.len());
                     results.resize(sides.len() * size, 0.0);
                     for (side, results) in sides.iter().zip(results.chunks_mut(size)) {
+                        let Some(matrix) = matrix else {
+                            results.fill(0.0);
+                            continue;
+                        };
                         let right =
-                            lines_of(Panel::new(machine, side, batch, columns.clone(), depth));
+                            lines_of(Panel::new(machine, side, matrix, columns.clone(), depth));
                         multiply(Product { left, right, results, scratch: &mut scratch });
                     }
                     let first_row = batch * lhs.lines + stripe.start + rows.start;

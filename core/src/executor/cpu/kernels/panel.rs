@@ -12,13 +12,21 @@ use crate::{
         region::Region,
         simd::{Floats, vectorised},
     },
-    ir::program::{Matmul, Matrix, Unfolding},
+    ir::program::{Gathering, Matmul, Matrix, Unfolding},
 };
 
 /// The right operand, and its twin if it has one.
 pub(super) fn right_sides(matmul: &Matmul) -> SmallVec<[Matrix; 2]> {
     let twin = matmul.twin.clone().map(|start| Matrix { start, ..matmul.rhs });
     [matmul.rhs.clone()].into_iter().chain(twin).collect()
+}
+
+/// Which matrix on the right a batch takes, if any.
+pub(super) fn matrix_of(matmul: &Matmul, batch: usize, machine: &Machine<'_>) -> Option<usize> {
+    let Some(Gathering { index, held }) = matmul.gathering() else { return Some(batch) };
+    let number = machine.region(index.buffer).slice::<u32>(machine.address(&index.view, batch), 1)
+        [0] as usize;
+    held.contains(&number).then(|| number - held.start)
 }
 
 /// Some lines of one batch of an operand.

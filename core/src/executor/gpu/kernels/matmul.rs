@@ -41,6 +41,7 @@ fn with_sizes(matmul: &Matmul) -> ShaderBuilder {
     let mut shader = ShaderBuilder::default();
     shader.param("batches", matmul.batches);
     shader.param("depth", matmul.depth);
+    shader.gathering_hooks(matmul);
     shader
 }
 

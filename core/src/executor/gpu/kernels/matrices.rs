@@ -1,13 +1,14 @@
 //! The operands of the matrix product kernels.
 
-use coracle_shaders::MatrixLayout;
+use coracle_shaders::{GATHERING, MatrixLayout};
 
 use super::ShaderBuilder;
 use crate::{
+    base::SERVES_MODELS,
     executor::gpu::hooks::stride_word,
     ir::{
         graph::Axis,
-        program::{Matmul, Matrix, Unfolding},
+        program::{Gathering, Matmul, Matrix, Unfolding},
     },
 };
 
@@ -42,12 +43,35 @@ fn layout(matrix: &Matrix, depth: usize) -> MatrixLayout {
 }
 
 impl ShaderBuilder {
+    /// Defines `depth_of(batch)`, the steps that a batch takes. It comes before the hooks of the operands.
+    pub(super) fn gathering_hooks(&mut self, matmul: &Matmul) {
+        let Some(Gathering { index, held }) = matmul.gathering() else {
+            return self.define(
+                "depth_of",
+                "fn depth_of(batch: u32) -> u32 { return params.depth; }".into(),
+            );
+        };
+        self.is_gathering = true;
+        self.param("first_matrix", held.start);
+        self.param("matrices", held.len());
+        self.address_hook("index_address", &index.view);
+        self.element_hook("load_index", index);
+        self.define("depth_of", GATHERING.into());
+    }
+
     /// Defines the sizes of an operand, and `<name>_address(batch)`.
     pub(super) fn matrix_place(&mut self, name: &str, matrix: &Matrix) {
         self.param(format!("{name}_lines"), matrix.lines);
         self.param(format!("{name}_line_stride"), stride_word(matrix.line_stride));
         self.param(format!("{name}_depth_stride"), stride_word(matrix.depth_stride));
-        self.address_hook(&format!("{name}_address"), &matrix.start.view);
+        if !(SERVES_MODELS && self.is_gathering && name != "lhs") {
+            return self.address_hook(&format!("{name}_address"), &matrix.start.view);
+        }
+        self.address_hook(&format!("{name}_place"), &matrix.start.view);
+        let text = format!(
+            "fn {name}_address(batch: u32) -> u32 {{ return {name}_place(matrix_of(batch)); }}"
+        );
+        self.define(&format!("{name}_address"), text);
     }
 
     /// Defines that, and the functions of `parts/matrix_along_depth.wgsl`.
