@@ -1,7 +1,14 @@
 //! Lists and runs tests. The built-in harness cannot report a test as skipped when the machine
 //! turns out to lack what it needs.
 
-use std::{env, fs::File, io::Write, path::PathBuf, process::ExitCode, sync::LazyLock};
+use std::{
+    env,
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+    sync::LazyLock,
+};
 
 use coracle::{Device, DeviceChoice, DeviceKind};
 use coracle_native::Wait;
@@ -21,12 +28,14 @@ pub enum Need {
     Reference,
     /// The browser that `CORACLE_CHROMIUM` names.
     Chromium,
-    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, timm, gguf, SciPy and TensorBoard.
+    /// The interpreter that `CORACLE_PYTHON` names, with PyTorch, transformers, PEFT, sentence-transformers, timm, gguf, SciPy and TensorBoard.
     Python,
     /// The interpreter that `CORACLE_ONNX` names, with onnx 1.22.0 and ONNX Runtime.
     Onnx,
     /// The folder of llama.cpp's programs, which `CORACLE_LLAMA_CPP` names.
     LlamaCpp,
+    /// The folder of llama.cpp's source, which `CORACLE_LLAMA_SOURCE` names.
+    LlamaSource,
     /// The `spirv-val` that `CORACLE_SPIRV_VAL` names.
     SpirvVal,
     /// The folder that `CORACLE_POWER` names, with a build for ppc64le. `QEMU_LD_PREFIX` is its sysroot.
@@ -56,6 +65,14 @@ pub fn python() -> PathBuf {
     variable("CORACLE_PYTHON").expect("the test declares its need")
 }
 
+/// Runs a script of `tests/python`, and gives what it prints.
+pub fn run_python(script: &str, arguments: &[&Path]) -> Outcome<Vec<u8>> {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("python").join(script);
+    let output = Command::new(python()).arg(script).args(arguments).output()?;
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(output.stdout)
+}
+
 /// The interpreter that has onnx.
 pub fn onnx_python() -> PathBuf {
     variable("CORACLE_ONNX").expect("the test declares its need")
@@ -64,6 +81,11 @@ pub fn onnx_python() -> PathBuf {
 /// The folder of llama.cpp's programs.
 pub fn llama_cpp() -> PathBuf {
     variable("CORACLE_LLAMA_CPP").expect("the test declares its need")
+}
+
+/// The folder of llama.cpp's source.
+pub fn llama_source() -> PathBuf {
+    variable("CORACLE_LLAMA_SOURCE").expect("the test declares its need")
 }
 
 /// The validator's executable.
@@ -92,6 +114,7 @@ impl Need {
             Self::Python => variable("CORACLE_PYTHON").is_some(),
             Self::Onnx => variable("CORACLE_ONNX").is_some(),
             Self::LlamaCpp => variable("CORACLE_LLAMA_CPP").is_some(),
+            Self::LlamaSource => variable("CORACLE_LLAMA_SOURCE").is_some(),
             Self::SpirvVal => variable("CORACLE_SPIRV_VAL").is_some(),
             Self::Power => variable("CORACLE_POWER").is_some(),
             Self::Mpirun => variable("CORACLE_MPIRUN").is_some(),
@@ -109,7 +132,9 @@ impl Need {
             Self::SpirvVal => "CORACLE_SPIRV_VAL is not set",
             Self::Power => "it runs in the stage ppc64le",
             Self::Mpirun => "it runs in the stage mpi",
-            Self::Python | Self::LlamaCpp | Self::Full => "it runs under --full",
+            Self::Python | Self::LlamaCpp | Self::LlamaSource | Self::Full => {
+                "it runs under --full"
+            }
         }
     }
 

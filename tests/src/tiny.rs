@@ -39,9 +39,16 @@ impl Tiny {
         lines.map(|line| Self::parse(line).expect("the record is valid")).collect()
     }
 
-    /// One of them.
+    /// Those of the other families, from `python/families.py`.
+    pub fn families() -> Vec<Self> {
+        let lines = include_str!("../python/families.jsonl").lines();
+        lines.map(|line| Self::parse(line).expect("the record is valid")).collect()
+    }
+
+    /// One of either list, or the one below.
     pub fn named(name: &str) -> Self {
-        Self::all().into_iter().find(|it| it.name == name).expect("it is recorded")
+        let all = Self::all().into_iter().chain(Self::families());
+        all.chain([Self::olmo()]).find(|it| it.name == name).expect("it is recorded")
     }
 
     /// A model for embeddings. `python/tiny_bert.py` says what its `logits` are.

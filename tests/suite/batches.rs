@@ -88,6 +88,21 @@ fn run(generators: &mut [Generator], wanted: &mut [Vec<u32>], count: usize) -> R
     Ok(())
 }
 
+/// Long prompts that start alike, of which one starts over, for models that remember in other ways.
+pub fn check_family(tiny: &Tiny, device: &Device) -> Outcome {
+    let mut batch = Batch::new(tiny, device, 3)?;
+    for (at, parts) in
+        [&[(70, 4), (9, 5)][..], &[(70, 4), (54, 6)], &[(3, 2)]].into_iter().enumerate()
+    {
+        batch.start(at, &prompt(parts), 14)?;
+    }
+    [(2..3, 2), (0..3, 6), (1..2, 1)]
+        .into_iter()
+        .try_for_each(|(members, count)| batch.run(members, count))?;
+    batch.start(0, &prompt(&[(40, 4), (30, 7)]), 3)?;
+    Ok(batch.run(0..3, 5)?)
+}
+
 fn sequences_join_leave_and_start_over(device: &Device) -> Outcome {
     let mut batch = Batch::new(&Tiny::named("llama3"), device, 5)?;
     // They cross the ends of pages as they go, and the first two share one.

@@ -28,7 +28,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], only_the_assistant_is_trained_on);
 }
 
-fn train(
+pub fn train(
     model: &LanguageModel,
     rank: Option<usize>,
     tokens: &[i32],
@@ -139,12 +139,12 @@ fn parts_share_each_upload_and_change_no_gradient() -> Outcome {
     Ok(())
 }
 
-fn logits(model: &LanguageModel, tokens: &[i32]) -> Result<Tensor> {
+pub fn logits(model: &LanguageModel, tokens: &[i32]) -> Result<Tensor> {
     let tokens = Tensor::from_slice(tokens, [1, tokens.len()], model.device())?;
     model.forward(&tokens, &mut model.new_cache(1)?).wait()
 }
 
-fn save(tuning: &Finetuning) -> Outcome<(tempfile::TempDir, Folder)> {
+pub fn save(tuning: &Finetuning) -> Outcome<(tempfile::TempDir, Folder)> {
     let folder = tempfile::tempdir()?;
     let [config, weights] = tuning.file_names().map(|name| folder.path().join(name));
     fs::write(config, tuning.config("base"))?;
@@ -155,7 +155,11 @@ fn save(tuning: &Finetuning) -> Outcome<(tempfile::TempDir, Folder)> {
 
 fn what_is_saved_loads_as_the_same_model() -> Outcome {
     let device = open(DeviceOptions::new(DeviceChoice::Cpu));
-    for (tiny, rank) in Tiny::all().iter().flat_map(|tiny| [(tiny, None), (tiny, Some(2))]) {
+    for (tiny, rank) in [Tiny::all(), Tiny::families()]
+        .concat()
+        .iter()
+        .flat_map(|tiny| [(tiny, None), (tiny, Some(2))])
+    {
         let base = load(tiny, &device)?;
         let (tuning, _) = train(&base, rank, &tiny.tokens)?;
         let (_folder, files) = save(&tuning)?;

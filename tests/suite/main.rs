@@ -16,6 +16,10 @@ mod custom_ops;
 mod elementwise;
 mod embedded;
 mod embeddings;
+mod encoders;
+mod experts;
+mod families;
+mod family_models;
 mod faults;
 mod finetuning;
 mod gguf;
@@ -86,6 +90,10 @@ fn main() -> std::process::ExitCode {
         attention_extras::register,
         pages::register,
         batches::register,
+        experts::register,
+        families::register,
+        family_models::register,
+        encoders::register,
         sorts::register,
         speculation::register,
         transfers::register,

@@ -3,6 +3,7 @@
 export { type CachedModel, clearCache, listCache } from "./cache.js";
 export type { Progress } from "./folders.js";
 export * from "./index.js";
+export { CrossEncoder, loadCrossEncoder } from "./models/cross.js";
 export { EmbeddingModel, type EmbedOptions, loadEmbeddingModel } from "./models/embedding.js";
 export {
   type GenerateOptions,

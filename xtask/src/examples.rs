@@ -91,7 +91,7 @@ fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -
 fn check_own_family(runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
     const TEXT: &str = "A coracle floats.";
     let model = runs.join("olmo");
-    run(cargo("run --locked --example tiny_olmo").arg(&model))?;
+    run(cargo("run --locked --example tiny_model olmo2").arg(&model))?;
     let flags = "--device gpu --gpu-memory 2MiB --quantize q8_0 --steps 120 --max-tokens 12";
     let mut olmo = prepare(cargo(&format!("run --quiet --locked --example olmo -- {flags}")));
     olmo.args([&TEXT[..5], "--learn", TEXT, "--model"]).arg(model);

@@ -163,7 +163,8 @@ impl Checks {
         if self.is_full {
             tests
                 .env("CORACLE_PYTHON", tools::python()?)
-                .env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
+                .env("CORACLE_LLAMA_CPP", tools::llama_cpp()?)
+                .env("CORACLE_LLAMA_SOURCE", tools::llama_source()?);
         }
         run(&mut tests)
     }

@@ -19,7 +19,7 @@ pub use checkpoint::Checkpoint;
 #[cfg(feature = "quantised")]
 pub use gguf::{Gguf, GgufEntry};
 pub use limits::{MAX_RANK, MAX_TENSORS, past_limit, stays_inside};
-pub use safetensors::SafeTensors;
+pub use safetensors::{SafeTensors, SafeTensorsEntry};
 #[cfg(feature = "arrays")]
 pub use {
     idx::read_idx,

@@ -51,6 +51,21 @@ struct Entry {
     start: u64,
 }
 
+/// Where a tensor of a [`SafeTensors`] lies, and how it is stored.
+#[non_exhaustive]
+pub struct SafeTensorsEntry<'a> {
+    /// The file that holds it.
+    pub source: Arc<dyn ByteSource>,
+    /// Its first byte there.
+    pub offset: u64,
+    /// How many it has.
+    pub bytes: u64,
+    /// Outermost first.
+    pub shape: &'a [usize],
+    /// The format's name for the type of its elements, such as `F8_E4M3`. It may be one that cannot be loaded.
+    pub dtype: &'a str,
+}
+
 /// The tensors of one safetensors file, or of a sharded set. Opening it reads only headers.
 pub struct SafeTensors {
     name: String,
@@ -161,34 +176,43 @@ impl SafeTensors {
         &self.metadata
     }
 
+    /// Where a tensor lies.
+    pub fn entry(&self, name: &str) -> Result<SafeTensorsEntry<'_>> {
+        let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
+        let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
+        let Header { dtype, shape, data_offsets: [from, to] } = header;
+        Ok(SafeTensorsEntry {
+            source: source.clone(),
+            offset: *start,
+            bytes: to - from,
+            shape,
+            dtype,
+        })
+    }
+
     /// A tensor that stays in the file until an op needs it.
     ///
     /// Types that coracle lacks are read at once and converted: `f64` to `f32` with a warning, `u64` to
     /// `i64`, and short integers to `i32`. A number out of that range is an error.
     pub async fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
-        let missing = || Error::file(&self.name, format!("it has no tensor named {name}"));
-        let Entry { header, source, start } = self.entries.get(name).ok_or_else(missing)?;
+        let SafeTensorsEntry { source, offset, bytes, shape, dtype } = self.entry(name)?;
         let refuse =
             |problem: String| Error::file(source.name(), format!("tensor {name} {problem}"));
-        let dtype = &header.dtype;
         let stored = stored_as(dtype).ok_or_else(|| {
             refuse(format!("has dtype {dtype}, which is not supported; use 16- or 32-bit weights"))
         })?;
         if let Some(dtype) = stored.dtype() {
-            return Tensor::from_source(source.clone(), *start, &header.shape, dtype, device);
+            return Tensor::from_source(source.clone(), offset, shape, dtype, device);
         }
         if self.refuses_f64 && stored.0 == Kind::Float {
             let problem =
                 "is in double precision (F64), which is not supported; save it in float32";
             return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
         }
-        let bytes = source
-            .read_exact(*start..start + header.data_offsets[1] - header.data_offsets[0])
-            .await?
-            .into_owned();
+        let bytes = source.read_exact(offset..offset + bytes).await?.into_owned();
         source.check_unchanged()?;
         let label = format!("{}: tensor {name}", source.name());
-        stored.tensor(&label, bytes, &header.shape, device).map_err(refuse)
+        stored.tensor(&label, bytes, shape, device).map_err(refuse)
     }
 
     /// Every tensor by its name, as [`load`](Self::load) gives it.

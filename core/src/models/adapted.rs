@@ -13,6 +13,13 @@ use crate::{
 pub struct Adapted<L> {
     pub(super) layer: L,
     pub(super) adaptation: Option<Adaptation>,
+    /// Its inputs are [groups, members, size] of these sizes, and its weight has the members first.
+    pub(super) regrouped: Option<[usize; 3]>,
+}
+
+/// Such a weight in the order of its inputs. That is a copy, which only adapters need.
+pub(super) fn by_groups(weight: &Tensor, [groups, members, size]: [usize; 3]) -> Result<Tensor> {
+    weight.unflatten(-1, [members, groups, size])?.transpose(-3, -2)?.flatten(-3, -1)
 }
 
 pub(super) enum Adaptation {
@@ -30,13 +37,23 @@ impl<L: Layer> Adapted<L> {
         weight: impl FnOnce() -> Result<Tensor>,
         bias: Option<&Parameter>,
     ) -> Result<Tensor> {
-        match &self.adaptation {
+        let plain = || match self.regrouped {
+            Some([groups, members, size]) => {
+                self.layer.forward(&by_groups(x, [members, groups, size])?)
+            }
             None => self.layer.forward(x),
+        };
+        match &self.adaptation {
+            None => plain(),
             Some(Adaptation::Fixed(change)) => {
-                change.linear(x, &weight()?, bias.map(Parameter::tensor).as_ref())
+                let weight = self
+                    .regrouped
+                    .into_iter()
+                    .try_fold(weight()?, |it, sizes| by_groups(&it, sizes))?;
+                change.linear(x, &weight, bias.map(Parameter::tensor).as_ref())
             }
             Some(Adaptation::Trained { down, up, scale }) => {
-                self.layer.forward(x)?.add(up.forward(&down.forward(x)?.mul(*scale)?)?)
+                plain()?.add(up.forward(&down.forward(x)?.mul(*scale)?)?)
             }
         }
     }
@@ -56,7 +73,29 @@ impl Layer for Adapted<TransposedLinear> {
 
 impl Layer for Adapted<Embedding> {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        let rows = self.layer.forward(ids)?.to_dtype(DType::F32)?;
+        self.changed(ids, &self.layer.forward(ids)?)
+    }
+}
+
+impl Adapted<Embedding> {
+    /// The same from a tensor of those rows alone, if the host has the ids and the table lies in a file.
+    pub(super) fn forward_by_rows(&self, ids: &Tensor) -> Result<Tensor> {
+        let table = self.layer.weight.tensor();
+        let row =
+            |id: i64| table.narrow(0, isize::try_from(id).ok().filter(|&it| it >= 0)?, 1).ok();
+        let rows = ids
+            .host_integers()
+            .and_then(|ids| ids.into_iter().map(row).collect::<Option<Vec<_>>>());
+        match rows.and_then(|it| Tensor::cat_stored(&it)) {
+            Some(rows) => {
+                self.changed(ids, &rows.reshape([ids.shape(), &table.shape()[1..]].concat())?)
+            }
+            None => self.forward(ids),
+        }
+    }
+
+    fn changed(&self, ids: &Tensor, rows: &Tensor) -> Result<Tensor> {
+        let rows = rows.to_dtype(DType::F32)?;
         match &self.adaptation {
             Some(Adaptation::Fixed(change)) => change.embedding(ids, rows),
             Some(Adaptation::Trained { .. }) | None => Ok(rows),

@@ -2,8 +2,7 @@
 
 use super::{
     LanguageModel, Pass,
-    cache::CHUNK,
-    pass::Past,
+    cache::{CHUNK, Lane},
     pool::{Lease, Memory, PAGE, Pages},
 };
 use crate::{Result, Tensor, eval};
@@ -20,20 +19,25 @@ pub(super) struct Sequence<'a> {
 pub(super) async fn catch_up(
     model: &LanguageModel,
     sequences: &[Sequence<'_>],
-    memories: Vec<Option<Memory>>,
+    mut memories: Vec<Option<Memory>>,
 ) -> Result<(Tensor, Lease, Vec<Pages>)> {
+    for (memory, sequence) in memories.iter_mut().zip(sequences) {
+        memory.iter_mut().try_for_each(|it| it.rewind(usize::MAX, sequence.tokens.len()))?;
+    }
     let (mut lease, mut all) = Lease::of(memories, model).await?;
     // Only now is it known what each has, since its pool may have been lost.
     for (sequence, pages) in sequences.iter().zip(&mut all) {
+        pages.rewind(usize::MAX, sequence.tokens.len());
         if model.has_invocation() && pages.len() < sequence.prompt_len {
             let mut cache = pages.copied_from(&lease.stored, model).await?;
+            cache.rewind(sequence.tokens.len())?;
             model.run_up_to_invocation(sequence.prompt(), &mut cache).await?;
             *pages = lease.take_in(cache).await?;
         }
     }
     for (at, sequence) in sequences.iter().enumerate() {
         if sequence.tokens.len() > all[at].len() + 1 {
-            share_prefix(model, sequences, &mut all, at)?;
+            share_prefix(model, sequences, &mut lease, &mut all, at)?;
         }
         lease.extend(&mut all[at], sequence.tokens.len());
     }
@@ -42,18 +46,22 @@ pub(super) async fn catch_up(
         let len = it.tokens.len();
         (len + PAGE.max(len / 8)).min(it.stop_at).div_ceil(PAGE) - len.div_ceil(PAGE)
     };
-    lease.grow(sequences.iter().map(spare).sum()).await?;
+    lease.grow(Lane::Whole, sequences.iter().map(spare).sum()).await?;
 
     let is_decoding = |(it, pages): (&Sequence<'_>, &Pages)| {
         it.tokens.len() == pages.len() + 1 && it.tokens.len() > it.prompt_len
     };
-    let logits = if model.is_whole() && sequences.iter().zip(&all).all(is_decoding) {
+    let logits = if model.replays(&lease.stored) && sequences.iter().zip(&all).all(is_decoding) {
         let ids = sequences.iter().map(|it| it.tokens[it.tokens.len() - 1].cast_signed()).collect();
         let tokens = Tensor::from_vec(ids, [1, all.len()], model.device())?;
-        let visit = lease.visit(all.iter_mut().map(|it| (it, 1)).collect(), model.device())?;
+        let visit = lease.visit(all.iter_mut().map(|it| (it, 1)).collect(), model.device()).await?;
         model.architecture.decode_pages(tokens, &mut lease.stored, visit).await?
     } else {
-        model.architecture.logits(&last_states(model, sequences, &mut lease, &mut all).await?)?
+        let logits = model
+            .architecture
+            .logits(&last_states(model, sequences, &mut lease, &mut all).await?)?;
+        lease.stored.eval_states_with(&logits).await?;
+        logits
     };
     Ok((logits, lease, all))
 }
@@ -68,6 +76,7 @@ impl Sequence<'_> {
 fn share_prefix(
     model: &LanguageModel,
     sequences: &[Sequence<'_>],
+    lease: &mut Lease,
     all: &mut [Pages],
     at: usize,
 ) -> Result<()> {
@@ -81,7 +90,7 @@ fn share_prefix(
             .zip(&own.tokens[..own.tokens.len() - 1])
             .take_while(|(a, b)| a == b)
             .count();
-        pages.share(others, alike.min(model.adapted_alike(other.prompt(), own.prompt())?));
+        lease.share(pages, others, alike.min(model.adapted_alike(other.prompt(), own.prompt())?));
     }
     Ok(())
 }
@@ -104,9 +113,12 @@ async fn last_states(
             lasts.extend((count == new.len()).then_some(ids.len() as i32 - 1));
             taken.push((pages, count));
         }
-        let (visit, tokens) =
-            (lease.visit(taken, device)?, Tensor::from_slice(&ids, [1, ids.len()], device)?);
-        let pass = Pass::at(Past::Pages(&mut lease.stored, &visit), visit.positions.clone());
+        let visit = lease.visit(taken, device).await?;
+        let (tokens, experts) = (
+            Tensor::from_slice(&ids, [1, ids.len()], device)?,
+            model.expert_use(Some(&lease.stored)),
+        );
+        let pass = Pass::visiting(&mut lease.stored, &visit, experts);
         let lasts = Tensor::from_slice(&lasts, lasts.len(), device)?;
         states.push(
             pass.run(&**model.architecture, &tokens, model.block_devices())?

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Tokenizer, adapter, bert, embedding, families::Family, generation};
+use super::{Tokenizer, adapter, bert, embedding, families::Family, generation, multimodal};
 use crate::{
     Error, ErrorKind, Result,
     formats::{Files, read_json},
@@ -77,37 +77,47 @@ impl Config {
         Ok((Self::parse(&json).map_err(|problem| refusal(files, problem))?, json))
     }
 
-    pub fn parse(json: &Value) -> Result<Self, String> {
-        if !json["quantization_config"].is_null() {
-            return Err("its weights are quantised (quantization_config); use a 16- or 32-bit \
-                        version of the model"
+    pub fn parse(whole: &Value) -> Result<Self, String> {
+        let (packing, json) = (&whole["quantization_config"], multimodal::text_config(whole));
+        if !(packing.is_null()
+            || packing["quant_method"] == "mxfp4"
+            || packing["quant_method"] == "fp8")
+        {
+            return Err("its weights are quantised (quantization_config), and not to mxfp4 or fp8; use a 16- or 32-bit \
+                        version of the model, or a GGUF file"
                 .into());
         }
-        let names_usual_weights = |key: &str| {
-            json[key] == "model.safetensors" || json[key] == "model.safetensors.index.json"
+        let (families, is_encoder) =
+            (Family::all(), bert::TYPES.iter().any(|it| json["model_type"] == *it));
+        let family = families
+            .iter()
+            .find(|family| family.model_types.iter().any(|it| json["model_type"] == *it));
+        let is_harmless = |key: &str| {
+            (json[key] == "model.safetensors" || json[key] == "model.safetensors.index.json")
+                || family.is_some_and(|it| it.honoured_keys.contains(&key))
         };
-        let unsupported = (UNSUPPORTED
-            .into_iter()
-            .find(|key| is_set(&json[key]) && !names_usual_weights(key)))
-        .or(["dtype", "torch_dtype"].into_iter().find(|key| json[key] == "float64"))
-        .or((json["is_causal"] == false && json["model_type"] != "bert").then_some("is_causal"));
+        let unsupported =
+            (UNSUPPORTED.into_iter().find(|key| is_set(&json[key]) && !is_harmless(key)))
+                .or(["dtype", "torch_dtype"].into_iter().find(|key| json[key] == "float64"))
+                .or((json["is_causal"] == false && !is_encoder).then_some("is_causal"))
+                .or(Some("use_bidirectional_attention")
+                    .filter(|key| is_set(&json[key]) && json[key] != "vision"));
         if let Some(key) = unsupported {
             return Err(format!("{key} = {} in its config.json is not supported", json[key]));
         }
-        let families = Family::all();
-        let is_its =
-            |family: &&Family| family.model_types.iter().any(|it| json["model_type"] == *it);
-        match families.iter().find(is_its) {
-            Some(family) => (family.check)(json).map(|()| Self::Language(*family)),
-            None if json["model_type"] == "bert" => parse("config.json", json).map(Self::Bert),
+        match family {
+            Some(family) => (family.check)(whole).map(|()| Self::Language(*family)),
+            None if is_encoder => bert::Config::of(&json).map(Self::Bert),
             None => {
-                let known: Vec<_> =
+                let mut known: Vec<_> =
                     families.iter().flat_map(|it| it.model_types).copied().collect();
+                known.extend(multimodal::TYPES.map(|it| it.0));
                 Err(format!(
                     "the architecture {} is not supported; choose a model whose model_type is one \
-                     of {}, or for embeddings bert",
+                     of {}, or for embeddings {}",
                     json["model_type"],
-                    known.join(", ")
+                    known.join(", "),
+                    bert::TYPES.join(", ")
                 ))
             }
         }
@@ -126,7 +136,7 @@ pub(super) fn refuse_classifier(files: &dyn Files, json: &Value) -> Result<()> {
 pub(super) fn classifier_refusal(files: &dyn Files, sign: &str) -> Error {
     let problem = format!(
         "it is a classifier, such as a reranker or cross-encoder ({sign}), and gives scores in \
-         place of text or vectors; that is not supported"
+         place of text or vectors; use coracle rerank, CrossEncoder or loadCrossEncoder"
     );
     refusal(files, problem)
 }
@@ -163,4 +173,10 @@ pub async fn optional_files(files: &dyn Files) -> Result<Vec<&'static str>> {
         listed.push(adapter::WEIGHTS);
     }
     Ok(listed)
+}
+
+/// The same for the files that a language model reads besides, when it gives embeddings.
+#[doc(hidden)]
+pub async fn embedding_files(files: &dyn Files) -> Result<Vec<&'static str>> {
+    embedding::files_read(files).await
 }

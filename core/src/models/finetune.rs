@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     LanguageModel, Pass,
     adapter::{self, Adapter},
+    multimodal,
     placement::block_of,
     store::{Store, is_weight_of},
 };
@@ -75,6 +76,11 @@ impl Finetuning {
     pub async fn full(model: &LanguageModel) -> Result<Self> {
         check_is_plain(model)?;
         let (mut weights, layout) = (model.weights().clone(), &model.layout);
+        require!(
+            !layout.is_foreign,
+            "finetune",
+            "the model's file has weights in a form that transformers lacks; train a LoRA adapter, or use its 16-bit safetensors"
+        );
         let [embedding, head] = [&layout.embedding, &layout.head]
             .map(|layer| model.weights().iter().find(|(name, _)| is_weight_of(name, layer)));
         let mut is_untied = false;
@@ -131,15 +137,7 @@ impl Finetuning {
         }
         // Parts would each bring in a block that does not stay on the device.
         let rows = if self.has_room_for_a_block() { rows } else { tokens.size(0)? };
-        self.loss_of(
-            &Pass::run_in_parts(
-                &**self.live.architecture,
-                tokens,
-                rows,
-                self.live.block_devices(),
-            )?,
-            targets,
-        )
+        self.loss_of(&Pass::run_in_parts(&self.live, tokens, rows)?, targets)
     }
 
     /// Whether the weights of one and their gradients leave half of the budget.
@@ -196,21 +194,27 @@ impl Finetuning {
         let mut config = self.live.blueprint.json.clone();
         if let Some(adapter) = &self.adapter {
             let adapter = Adapter { tensors: self.state_dict(), ..adapter.clone() };
-            return format!("{:#}\n", adapter.config(base, self.live.layout.is_transposed));
+            return format!("{:#}\n", adapter.config(base, &self.live.layout));
         }
-        for key in ["dtype", "torch_dtype"] {
-            config.get_mut(key).into_iter().for_each(|dtype| *dtype = json!("float32"));
-        }
-        if self.is_untied {
-            config["tie_word_embeddings"] = json!(false);
-        }
+        let change = |part: &mut Value| {
+            for key in ["dtype", "torch_dtype"] {
+                part.get_mut(key).into_iter().for_each(|dtype| *dtype = json!("float32"));
+            }
+            if self.is_untied {
+                part["tie_word_embeddings"] = json!(false);
+            }
+        };
+        change(&mut config);
+        change(multimodal::text_config_mut(&mut config));
         format!("{config:#}\n")
     }
 
     /// Hands the file of its weights to `sink`.
     pub async fn write_weights(&self, sink: &mut Sink<'_>) -> Result<()> {
         let tensors = self.state_dict();
-        let named: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
+        let others = self.live.set_aside.iter().filter(|_| self.adapter.is_none());
+        let named: Vec<_> =
+            tensors.iter().chain(others).map(|(name, tensor)| (name.as_str(), tensor)).collect();
         SafeTensors::write(&named, &[("format".into(), "pt".into())].into(), sink).await
     }
 }

@@ -5,7 +5,6 @@ use std::{collections::VecDeque, sync::Arc};
 use super::{
     KvCache, LanguageModel, Sampling, Speculation,
     batch::{self, Sequence},
-    cache::CHUNK,
     constraints::Progress,
     decoder::Boxed,
     pool::Memory,
@@ -137,8 +136,11 @@ impl Generator {
         let shared =
             self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count();
         let shared = shared.min(self.model.adapted_alike(&self.tokens[..self.prompt_len], prompt)?);
-        self.cache.iter_mut().for_each(|cache| cache.truncate(shared));
-        (self.tokens, self.prompt_len, self.ahead) = (prompt.to_vec(), prompt.len(), None);
+        if let (Some(Memory::Own(cache)), Some(_)) = (&mut self.cache, self.ahead.take()) {
+            cache.advance();
+        }
+        self.cache.iter_mut().try_for_each(|cache| cache.rewind(shared, prompt.len()))?;
+        (self.tokens, self.prompt_len) = (prompt.to_vec(), prompt.len());
         self.guessed.clear();
         let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
         (self.stop_at, self.stop_reason) = match allowed <= full {
@@ -220,7 +222,7 @@ impl Generator {
         let Stats { paged_in, paged_out, .. } = self.model.device().stats();
         let before = std::mem::replace(&mut self.traffic, paged_in + paged_out);
         (before == self.traffic && self.tokens.len() > self.prompt_len)
-            && (self.model.device().info().kind != DeviceKind::Cpu && self.model.is_whole())
+            && self.model.device().info().kind != DeviceKind::Cpu
             && !(HAS_AIDS && (self.speculation.is_some() || self.for_decoding.is_some()))
     }
 
@@ -244,6 +246,9 @@ impl Generator {
             return Ok(Vec::new());
         };
         let count = GUESSES[usize::from(self.right_guesses >= 2)].min(self.stop_at - len - 1);
+        if cache.plan.is_long(len + count) != cache.is_long() {
+            return Ok(Vec::new());
+        }
         let mut guesses = guesser.guess(&self.tokens, count, &self.sampling).await?;
         if !guesses.is_empty() {
             // Each number of rows is a program of its own.
@@ -264,7 +269,7 @@ impl Generator {
         let ids = self.tokens[len - 1..].iter().chain(&guesses).map(|it| it.cast_signed());
         let ids = Tensor::from_vec(ids.collect(), [1, 1 + guesses.len()], model.device())?;
         cache.move_to(model.block_devices())?;
-        cache.reserve((len + guesses.len()).next_multiple_of(CHUNK)).await?;
+        cache.reserve(1 + guesses.len(), len + guesses.len()).await?;
         let logits =
             model.architecture.logits(&model.hidden_states(&ids, Some(cache))?.select(0, 0)?)?;
         eval(&cache.tensors().chain([&logits]).collect::<Vec<_>>()).await?;
@@ -282,11 +287,12 @@ impl Generator {
         let mut guessed = std::mem::take(&mut self.guessed);
         let (logits, mut cache) = match (self.ahead.take(), self.cache.take()) {
             (Some(logits), Some(Memory::Own(mut cache))) => {
-                cache.advance(1);
+                cache.advance();
                 (logits, cache)
             }
             (_, cache) => {
                 let mut cache = Memory::into_own(cache, &self.model).await?;
+                cache.rewind(self.tokens.len())?;
                 let logits;
                 (logits, guessed) = match self.guesses(&cache).await? {
                     guesses if HAS_AIDS && !guesses.is_empty() => {
@@ -303,7 +309,8 @@ impl Generator {
         let (token, fed) = self.choose(row, sampling.next_uniform()).await?;
         let (token, mut ahead) = (token.read_later().await?, None);
         let len = self.tokens.len();
-        if on_device && len + 1 < self.stop_at && len < cache.capacity() {
+        if on_device && len + 1 < self.stop_at && cache.has_room() && self.model.replays(&cache) {
+            cache.reserve(1, len + 1).await?;
             ahead = Some(self.model.architecture.decode(fed, &mut cache).await?);
             cache.truncate(len);
         }
@@ -326,9 +333,9 @@ impl Generator {
             cache.move_to(model.block_devices())?;
         }
         model.run_up_to_invocation(&self.tokens[..self.prompt_len], cache).await?;
-        cache.reserve(len.next_multiple_of(CHUNK)).await?;
         let ids: Vec<_> = self.tokens[cache.len()..].iter().map(|it| it.cast_signed()).collect();
-        if let (&[id], true) = (&ids[..], len > self.prompt_len && model.is_whole()) {
+        if let (&[id], true) = (&ids[..], len > self.prompt_len && model.replays(cache)) {
+            cache.reserve(1, len).await?;
             let token = match on_device {
                 // So it shares its program with the steps that are run ahead.
                 true => Tensor::full([1, 1], id, DType::I32, device)?,
@@ -336,19 +343,18 @@ impl Generator {
             };
             return model.architecture.decode(token, cache).await?.to(self.model.device());
         }
-        let run = |ids: &[i32], cache: &mut KvCache| {
-            model.hidden_states(&Tensor::from_slice(ids, [1, ids.len()], device)?, Some(cache))
-        };
-        let mut chunks = ids.chunks(model.prompt_chunk_len());
-        let last = chunks.next_back().expect("the last token always runs");
-        for chunk in chunks {
-            run(chunk, cache)?;
-            eval(&cache.tensors().collect::<Vec<_>>()).await?;
-        }
-        model
-            .architecture
-            .logits(&run(last, cache)?.select(0, 0)?.narrow(0, -1, 1)?)?
-            .to(self.model.device())
+        let last = (ids.len() - 1) / model.prompt_chunk_len() * model.prompt_chunk_len();
+        let chunks = |part: &[i32]| Tensor::from_slice(part, [1, part.len()], device);
+        model.remember(&chunks(&ids[..last])?, cache, len).await?;
+        cache.reserve(ids.len() - last, len).await?;
+        let hidden = model
+            .hidden_states(&chunks(&ids[last..])?, Some(cache))?
+            .select(0, 0)?
+            .narrow(0, -1, 1)?;
+        let logits = model.architecture.logits(&hidden)?;
+        drop(hidden);
+        cache.eval_states_with(&logits).await?;
+        logits.to(self.model.device())
     }
 
     fn push(&mut self, token: u32) {

@@ -12,11 +12,13 @@ use super::{
     decoder::Decoder,
     families::Family,
     generation::Generation,
+    mixture::Mixture,
+    multimodal,
     pass::Pass,
     store::{Layout, Store},
     weights::Adaptable,
 };
-use crate::{DType, Device, DeviceKind, ErrorKind, Result, Tensor, formats::Files, require};
+use crate::{DType, Device, DeviceKind, ErrorKind, Result, Tensor, eval, formats::Files, require};
 
 /// The key under which the config of a quantised copy has the name of its original.
 pub(super) const ORIGINAL: &str = "coracle_original";
@@ -33,7 +35,10 @@ pub struct LanguageModel {
     pub(super) layout: Arc<Layout>,
     pub(super) blueprint: Arc<Blueprint>,
     pub(super) weights: Arc<BTreeMap<String, Tensor>>,
+    /// The tensors of a multimodal checkpoint that text does not need.
+    pub(super) set_aside: Arc<BTreeMap<String, Tensor>>,
     pub(super) adapter: Option<Arc<Adapter>>,
+    pub(super) expert_helper: Option<(Device, usize)>,
     pub(super) dimensions: Dimensions,
     pub(super) generation: Arc<Generation>,
     pub(super) known_as: Arc<str>,
@@ -60,7 +65,8 @@ impl Blueprint {
     /// A key that has transformers' cache forget older tokens, though the model's attention knows
     /// nothing of it, and the length up to which that changes nothing.
     fn stray_window(&self) -> Option<(&'static str, usize)> {
-        let (json, types) = (&self.json, items(&self.json["layer_types"]));
+        let json = multimodal::text_config(&self.json);
+        let types = items(&json["layer_types"]);
         let may_slide = types.is_empty() || types.iter().any(|it| it != "full_attention");
         let has_no_window = !self.family.windowed_types.iter().any(|it| json["model_type"] == *it);
         let mut keys = ["sliding_window", "attention_chunk_size"].into_iter();
@@ -81,7 +87,7 @@ impl Blueprint {
             "load",
             "an architecture must call Weights::embedding_and_head"
         );
-        Ok(Arc::new(Decoder::new(network)))
+        Decoder::new(network, Mixture::of(store)).map(Arc::new)
     }
 }
 
@@ -89,19 +95,36 @@ impl LanguageModel {
     /// Reads `config.json`, `generation_config.json` and the headers of the weights. The weights
     /// themselves stay in their files until they are needed. An adapter among the files is applied.
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
-        let (config, mut json) = Config::read(files).await?;
+        let (config, json) = Config::read(files).await?;
         refuse_classifier(files, &json)?;
         let Config::Language(family) = config else {
             return Err(refusal(files, "it is a model for embeddings, and generates no text"));
         };
+        Self::load_as(family, json, files, device, true).await
+    }
+
+    /// Unless it `needs_head`, its checkpoint may lack one.
+    pub(super) async fn load_as(
+        family: Family,
+        mut json: Value,
+        files: &dyn Files,
+        device: &Device,
+        needs_head: bool,
+    ) -> Result<Self> {
         let mut warnings = Warnings::default();
         warn_of_own_code(files, &json, &mut warnings);
-        let generation = Arc::new(Generation::read(files, &json, &mut warnings).await?);
+        let generation = Arc::new(
+            Generation::read(files, &multimodal::text_config(&json), &mut warnings).await?,
+        );
         let original = json.as_object_mut().and_then(|it| it.remove(ORIGINAL));
         let known_as = original.as_ref().and_then(Value::as_str).unwrap_or(files.name()).into();
 
+        let mut weights = Store::open(files, &json, device).await?;
+        let set_aside = Arc::new(weights.keep_to_text());
+        weights.needs_head = needs_head;
+        // The weights are no longer as that says.
+        json.as_object_mut().and_then(|it| it.remove("quantization_config"));
         let blueprint = Arc::new(Blueprint { name: files.name().into(), json, family });
-        let weights = Store::open(files, device).await?;
         let architecture = blueprint.build(&weights)?;
         let mut dimensions = architecture.dimensions();
         weights.warn_of_unused(&mut warnings);
@@ -118,7 +141,9 @@ impl LanguageModel {
             layout: Arc::new(weights.layout.take()),
             blueprint,
             weights: Arc::new(weights.into_named()),
+            set_aside,
             adapter: None,
+            expert_helper: None,
             dimensions,
             generation,
             known_as,
@@ -127,7 +152,7 @@ impl LanguageModel {
             block_devices: vec![device.clone(); dimensions.layers].into(),
             identity: Arc::default(),
         };
-        if adapter::is_among(files).await? {
+        if needs_head && adapter::is_among(files).await? {
             model.with_own_adapter(files).await
         } else {
             Ok(model)
@@ -230,7 +255,7 @@ impl LanguageModel {
     pub fn new_cache(&self, batch: usize) -> Result<KvCache> {
         let largest = self.weights.values().max_by_key(|it| it.numel());
         let weights = largest.map_or(DType::F32, Tensor::dtype);
-        KvCache::new(&self.dimensions, weights, batch, &self.block_devices)
+        KvCache::new(&self.architecture.plan, weights, batch, &self.block_devices)
     }
 
     /// The logits [batch, count, vocabulary] that follow each of `tokens` [batch, count], which
@@ -245,12 +270,53 @@ impl LanguageModel {
             "the tokens have shape {:?}, and must be [{batch}, count] for this cache",
             tokens.shape()
         );
-        let layers = self.dimensions.layers;
-        require!(cache.layers() == layers, "forward", "the cache belongs to another model");
-        let count = tokens.size(1)?;
-        self.check_context(cache.len() + count)?;
-        cache.reserve((cache.len() + count).next_multiple_of(CHUNK)).await?;
+        require!(
+            cache.plan == self.architecture.plan,
+            "forward",
+            "the cache belongs to another model"
+        );
+        let (len, count) = (cache.len(), tokens.size(1)?);
+        self.check_context(len + count)?;
+        if cache.plan.is_forgetful() {
+            self.recall(cache, len + count).await?;
+            cache.history.push(tokens.clone());
+        }
+        cache.reserve(count, len + count).await?;
         self.logits_of(tokens, cache).await
+    }
+
+    /// Runs those earlier tokens again that a cache cannot go on from, to a sequence of `total`.
+    async fn recall(&self, cache: &mut KvCache, total: usize) -> Result<()> {
+        let len = cache.len();
+        cache.rewind(total)?;
+        if cache.len() == len && cache.history.iter().map(|it| it.shape()[1]).sum::<usize>() == len
+        {
+            return Ok(());
+        }
+        let tokens = Tensor::cat(&cache.history, 1)?.narrow(1, 0, len)?;
+        cache.history = vec![tokens.clone()];
+        require!(
+            cache.len() == len || !self.has_invocation(),
+            "forward",
+            "with an activated LoRA this cache cannot go back so far; use a new one"
+        );
+        self.remember(&tokens.narrow(1, cache.len() as isize, len - cache.len())?, cache, total)
+            .await
+    }
+
+    /// Runs tokens [batch, count] for the cache alone, a chunk at a time. Their sequences are to have `total`.
+    pub(super) async fn remember(
+        &self,
+        tokens: &Tensor,
+        cache: &mut KvCache,
+        total: usize,
+    ) -> Result<()> {
+        for chunk in tokens.split(self.prompt_chunk_len(), 1)?.iter().filter(|it| it.numel() > 0) {
+            cache.reserve(chunk.size(1)?, total).await?;
+            self.hidden_states(chunk, Some(cache))?;
+            eval(&cache.tensors().collect::<Vec<_>>()).await?;
+        }
+        Ok(())
     }
 
     pub(super) fn check_context(&self, tokens: usize) -> Result<()> {
@@ -263,16 +329,11 @@ impl LanguageModel {
         tokens: &Tensor,
         cache: Option<&mut KvCache>,
     ) -> Result<Tensor> {
-        Pass::new(cache, tokens.size(1)?, &self.device)?.run(
+        Pass::new(self, cache, tokens.size(1)?)?.run(
             &**self.architecture,
             tokens,
             &self.block_devices,
         )
-    }
-
-    /// Whether all of it is on one device, as a compiled function must be.
-    pub(super) fn is_whole(&self) -> bool {
-        self.block_devices.iter().all(|it| *it == self.device)
     }
 }
 

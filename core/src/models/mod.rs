@@ -1,5 +1,5 @@
-//! Models, loaded from Hugging Face folders or GGUF files: the Llama family (Llama 2 and 3, SmolLM2,
-//! Mistral, Qwen2, Qwen3) and GPT-2 to generate text, BERT for embeddings, and ResNet for images.
+//! Models, loaded from Hugging Face folders or GGUF files: Llama, Gemma, Qwen, gpt-oss and others
+//! to generate text, BERT and its relatives for embeddings and scores, and ResNet for images.
 //! [`Architecture`] adds a family of your own.
 //!
 //! ```
@@ -37,9 +37,12 @@ mod generator;
 mod gguf;
 mod language_model;
 mod maps;
+mod mixture;
+mod multimodal;
 mod pass;
 mod placement;
 mod pool;
+mod recoded;
 mod resnet;
 mod rope;
 mod sampling;
@@ -50,11 +53,11 @@ mod tokenizer;
 mod weights;
 
 pub use adapted::Adapted;
-pub use architecture::{Architecture, Dimensions};
+pub use architecture::{Architecture, Dimensions, Remembered};
 pub use cache::KvCache;
-pub use config::optional_files;
+pub use config::{embedding_files, optional_files};
 pub use conversation::{Chat, Conversation, Message};
-pub use embedding::{Embedding, EmbeddingModel};
+pub use embedding::{CrossEncoder, Embedding, EmbeddingModel, Score};
 pub use families::register;
 pub use finetune::Finetuning;
 pub use generator::{Generator, StopReason};
@@ -66,7 +69,7 @@ pub use rope::{Rope, RopeConfig};
 pub use sampling::Sampling;
 pub use speculation::Speculation;
 pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
-pub use weights::Weights;
+pub use weights::{ExpertSizes, Weights};
 
 fn check_context(tokens: usize, limit: usize) -> crate::Result<()> {
     if tokens > limit { Err(crate::Error::past_context(tokens, limit)) } else { Ok(()) }

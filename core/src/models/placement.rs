@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::LanguageModel;
+use super::{LanguageModel, cache::CHUNK};
 use crate::{ByteSize, DType, Device, DeviceKind, Result, Tensor, require};
 
 /// The block that a weight, or an adapter's tensor, belongs to.
@@ -13,7 +13,10 @@ pub(super) fn block_of(name: &str) -> Option<usize> {
 /// The bytes that it has for weights and caches.
 fn room(device: &Device) -> u64 {
     let stats = device.stats();
-    let free = stats.budget.unwrap_or(u64::MAX).saturating_sub(stats.allocated);
+    room_in(stats.budget.unwrap_or(u64::MAX).saturating_sub(stats.allocated))
+}
+
+pub(super) fn room_in(free: u64) -> u64 {
     let for_activations = (free / 8).min(ByteSize::mib(512).0);
     free - for_activations
 }
@@ -81,8 +84,15 @@ impl LanguageModel {
             let part = block_of(name).filter(|&it| it < size.layers).map_or(0, |it| it + 1);
             parts[part] += cost(weight);
         }
-        let cache = (tokens as u64).saturating_mul(8 * (size.key_heads * size.head_size) as u64);
-        parts[1..].iter_mut().for_each(|bytes| *bytes = bytes.saturating_add(cache));
+        let plan = &self.architecture.plan;
+        for part in plan.parts.iter().filter(|_| tokens > 0) {
+            let in_window = tokens.min(plan.window.unwrap_or(0).saturating_add(CHUNK));
+            let rows = [tokens, in_window]
+                .get(part.lane as usize)
+                .map_or(1, |&it| (it as u64).saturating_mul(2));
+            let cache = DType::F32.bytes(part.shape.iter().product()).saturating_mul(rows);
+            parts[1 + part.block] = parts[1 + part.block].saturating_add(cache);
+        }
 
         let rooms: Vec<_> = devices.iter().map(room).collect();
         let is_cpu = |at: usize| devices[at].info().kind == DeviceKind::Cpu;

@@ -149,7 +149,7 @@ impl ResNet {
             "config.json",
             "{architecture} is not supported; choose a plain ResNet, Wide ResNet or ResNeXt, or export it to ONNX"
         );
-        let weights = Store::open(files, device).await?.into_named();
+        let weights = Store::open(files, &serde_json::Value::Null, device).await?.into_named();
         let builder = Builder { weights: &weights, device };
         let mut channels = builder.shape("conv1").get(1).copied().unwrap_or(1);
         let stem = builder.unit(["conv1".into(), "bn1".into()], &mut channels, 2)?;

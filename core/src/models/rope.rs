@@ -39,6 +39,7 @@ struct Parameters {
     mscale: Option<f64>,
     mscale_all_dim: Option<f64>,
     truncate: Option<bool>,
+    llama_4_scaling_beta: Option<f64>,
     short_factor: Option<Vec<f64>>,
     long_factor: Option<Vec<f64>>,
     /// Parameters for each type of layer, which are for other families.
@@ -51,6 +52,8 @@ struct Parameters {
 pub struct Rope {
     /// Radians per position, for each pair of a head.
     frequencies: Vec<f32>,
+    /// The length of sequence past which another rope takes over.
+    long: Option<(usize, Arc<Self>)>,
     amplitude: f64,
     context: usize,
     /// One for each device that it has run on, as [positions, cosines and then sines].
@@ -59,16 +62,68 @@ pub struct Rope {
 
 impl PartialEq for Rope {
     fn eq(&self, other: &Self) -> bool {
-        (&self.frequencies, self.amplitude, self.context)
-            == (&other.frequencies, other.amplitude, other.context)
+        (&self.frequencies, &self.long, self.amplitude, self.context)
+            == (&other.frequencies, &other.long, other.amplitude, other.context)
+    }
+}
+
+impl RopeConfig {
+    fn given(&self) -> Parameters {
+        let older = self.rope_scaling.clone().filter(|it| *it != Parameters::default());
+        older.or(self.rope_parameters.clone()).unwrap_or_default()
+    }
+
+    /// How fast queries grow with their position, and the positions in each step of that, if it says so.
+    pub fn query_growth(&self) -> Option<(f64, usize)> {
+        let given = self.given();
+        let step = self.original_max_position_embeddings.or(given.original_max_position_embeddings);
+        given.llama_4_scaling_beta.zip(step.map(|it| (it as usize).max(1)))
     }
 }
 
 impl Rope {
-    /// For heads of this size, in a model whose config gives this context.
+    /// For whole heads of this size, in a model whose config gives this context.
     pub fn new(config: &RopeConfig, head_size: usize, context: usize) -> Result<Self> {
-        let older = config.rope_scaling.clone().filter(|it| *it != Parameters::default());
-        let given = older.or(config.rope_parameters.clone()).unwrap_or_default();
+        let given = config.given();
+        let share = given.partial_rotary_factor.or(config.partial_rotary_factor).unwrap_or(1.0);
+        require!(
+            share == 1.0 || given.kind() == "proportional",
+            "config.json",
+            "only whole heads can be rotated, not {share} (partial_rotary_factor) of {head_size}"
+        );
+        let rope = Self::extended(config, head_size, context)?;
+        require!(
+            rope.long.is_none(),
+            "config.json",
+            "the rope_type \"longrope\" is not supported in this family, unless its two lists are equal"
+        );
+        Ok(rope)
+    }
+
+    /// The same for a family that honours `partial_rotary_factor`, and that may have LongRoPE with its [`switch`](Self::switch).
+    pub fn extended(config: &RopeConfig, head_size: usize, context: usize) -> Result<Self> {
+        let given = config.given();
+        let short = Self::with_divisors(config, head_size, context, given.short_factor.as_deref())?;
+        if given.kind() != "longrope" || given.long_factor == given.short_factor {
+            return Ok(short);
+        }
+        let long = Self::with_divisors(config, head_size, context, given.long_factor.as_deref())?;
+        let trained =
+            config.original_max_position_embeddings.or(given.original_max_position_embeddings);
+        Ok(Self {
+            long: Some((trained.map_or(context, |it| it as usize), Arc::new(long))),
+            ..short
+        })
+    }
+
+    /// LongRoPE has a divisor for each pair.
+    fn with_divisors(
+        config: &RopeConfig,
+        whole_size: usize,
+        context: usize,
+        divisors: Option<&[f64]>,
+    ) -> Result<Self> {
+        let given = config.given();
         let theta = given.rope_theta.or(config.rope_theta).unwrap_or(10_000.0);
         // transformers would drop that base without a word, which nobody means.
         let newer_theta = config.rope_parameters.as_ref().and_then(|it| it.rope_theta);
@@ -84,13 +139,14 @@ impl Rope {
         );
         let rotated_share =
             given.partial_rotary_factor.or(config.partial_rotary_factor).unwrap_or(1.0);
+        let (kind, rotated) = (given.kind(), (whole_size as f64 * rotated_share) as usize);
+        // This kind spaces its frequencies as for the whole head, and has the slow ones stand still.
+        let head_size = if kind == "proportional" { whole_size } else { rotated };
         require!(
-            rotated_share == 1.0 && head_size > 0 && head_size.is_multiple_of(2),
+            (1..=whole_size).contains(&head_size) && head_size.is_multiple_of(2),
             "config.json",
-            "only whole heads of an even size can be rotated, not {rotated_share} \
-             (partial_rotary_factor) of {head_size}"
+            "only an even number of a head's elements can be rotated, not {rotated_share} (partial_rotary_factor) of {whole_size}"
         );
-        let kind = given.rope_type.as_deref().or(given.older_type.as_deref()).unwrap_or("default");
         let needed = |value: Option<f64>, name: &str| {
             value.ok_or_else(|| {
                 Error::invalid("config.json", format!("{kind} RoPE scaling needs {name}"))
@@ -99,11 +155,13 @@ impl Rope {
         let outer = config.original_max_position_embeddings.filter(|_| kind != "linear");
         let trained_context =
             outer.or(given.original_max_position_embeddings).unwrap_or(context as f64);
-        // The plainest case of LongRoPE has a fixed divisor for each pair, as GGUF files do.
-        let divisors = given.short_factor.as_ref().filter(|it| {
-            (kind == "longrope" && it.len() == head_size / 2)
-                && (given.long_factor.as_ref() == Some(it) && given.attention_factor.is_some())
-        });
+        let divisors = divisors.filter(|_| kind == "longrope");
+        require!(
+            kind != "longrope" || divisors.is_some_and(|it| it.len() == head_size / 2),
+            "config.json",
+            "longrope needs a short_factor and a long_factor of {} numbers each",
+            head_size / 2
+        );
         let plain = |pair: usize| {
             theta.powf(-2.0 * pair as f64 / head_size as f64) / divisors.map_or(1.0, |it| it[pair])
         };
@@ -111,8 +169,8 @@ impl Rope {
         // A scaling slows each pair down by `factor`, to a degree between 0 and 1.
         let (factor, degree): (f64, Box<dyn Fn(usize) -> f64>) = match kind {
             // Dynamic scaling starts only past the context, which is never exceeded.
-            "default" | "dynamic" => (1.0, Box::new(|_| 0.0)),
-            "longrope" if divisors.is_some() => (1.0, Box::new(|_| 0.0)),
+            "default" | "dynamic" | "longrope" => (1.0, Box::new(|_| 0.0)),
+            "proportional" => (given.factor.unwrap_or(1.0), Box::new(|_| 1.0)),
             "linear" => (needed(given.factor, "factor")?, Box::new(|_| 1.0)),
             "llama3" => {
                 let low = needed(given.low_freq_factor, "low_freq_factor")?;
@@ -143,7 +201,7 @@ impl Rope {
             }
             other => {
                 let message = format!(
-                    "the rope_type {other:?} is not supported; linear, dynamic, llama3 and yarn are"
+                    "the rope_type {other:?} is not supported; linear, dynamic, llama3, yarn, longrope and proportional are"
                 );
                 return Err(Error::invalid("config.json", message));
             }
@@ -151,22 +209,27 @@ impl Rope {
         let scaled = |pair| {
             (plain(pair) * (1.0 - degree(pair).clamp(0.0, 1.0) * (1.0 - 1.0 / factor))) as f32
         };
-        let frequencies: Vec<f32> = (0..head_size / 2).map(scaled).collect();
+        let mut frequencies: Vec<f32> = (0..head_size / 2).map(scaled).collect();
         let is_usable = frequencies.iter().all(|it| it.is_finite() && *it > 0.0);
         require!(
             is_usable,
             "config.json",
             "rope_theta {theta} and factor {factor} must be positive"
         );
+        frequencies.iter_mut().skip(rotated / 2).for_each(|it| *it = 0.0);
         let stretched =
             if matches!(kind, "linear" | "yarn") { trained_context * factor } else { 0.0 };
         Ok(Self {
             context: context.max(stretched as usize),
             frequencies,
+            long: None,
             tables: Arc::default(),
             amplitude: match kind {
                 "yarn" => given.yarn_amplitude(factor),
-                "longrope" => given.attention_factor.unwrap_or(1.0),
+                "longrope" => given.attention_factor.unwrap_or_else(|| {
+                    let factor = given.factor.unwrap_or(context as f64 / trained_context);
+                    (1.0 + factor.max(1.0).ln() / trained_context.max(2.0).ln()).sqrt()
+                }),
                 _ => 1.0,
             },
         })
@@ -177,9 +240,26 @@ impl Rope {
         self.context
     }
 
-    /// The cosines and sines, as [positions, 1, pairs], for positions below `reach`.
-    pub(super) fn at(&self, positions: &Tensor, reach: usize) -> Result<[Tensor; 2]> {
-        let rows = positions.embedding(&self.table(reach, positions.device())?)?;
+    /// The length past which all tokens of a sequence have other frequencies, as in LongRoPE. Their keys are then computed again.
+    pub fn switch(&self) -> Option<usize> {
+        self.long.as_ref().map(|it| it.0)
+    }
+
+    /// The cosines and sines, as [positions, 1, pairs], for positions below `reach`. `are_long` says whose sequences are past
+    /// the switch, unless those are the tokens that are so themselves.
+    pub(super) fn at(
+        &self,
+        positions: &Tensor,
+        are_long: Option<Tensor>,
+        reach: usize,
+    ) -> Result<[Tensor; 2]> {
+        let rows_of = |rope: &Self| positions.embedding(&rope.table(reach, positions.device())?);
+        let mut rows = rows_of(self)?;
+        if let Some((switch, long)) = &self.long {
+            let are_long = are_long
+                .map_or_else(|| positions.ge((*switch).min(i32::MAX as usize) as i32), Ok)?;
+            rows = are_long.unsqueeze(1)?.where_cond(rows_of(long)?, rows)?;
+        }
         let rows = rows.unflatten(1, [2, self.frequencies.len()])?;
         Ok([rows.narrow(1, 0, 1)?, rows.narrow(1, 1, 1)?])
     }
@@ -208,6 +288,10 @@ impl Rope {
 }
 
 impl Parameters {
+    fn kind(&self) -> &str {
+        self.rope_type.as_deref().or(self.older_type.as_deref()).unwrap_or("default")
+    }
+
     fn yarn_amplitude(&self, factor: f64) -> f64 {
         let growth = |rate: f64| 1.0 + 0.1 * rate * factor.max(1.0).ln();
         self.attention_factor.unwrap_or(match (self.mscale, self.mscale_all_dim) {

@@ -5,22 +5,38 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
+use serde_json::Value;
+
 use super::{
     adapted::Adaptation,
     adapter::Adapter,
     config::Warnings,
+    multimodal,
+    recoded::unpacked,
     weights::{Adaptable, Weights},
 };
 use crate::{
     Device, Error, ErrorKind, Result, Tensor,
     formats::{Files, SafeTensors},
-    nn::Parameter,
+    nn::{Experts, Parameter},
 };
 
 /// Parts of the names of tensors that checkpoints have, and that say nothing about a model's output:
-/// tables that older versions of transformers stored, and the heads with which BERT was trained.
-const SPARE: [&str; 6] =
-    ["rotary_emb.inv_freq", ".attn.bias", ".attn.masked_bias", "position_ids", "pooler.", "cls."];
+/// tables that older versions of transformers stored, the scales for rounding activations to 8 bits, and the heads with
+/// which BERT and its relatives were trained.
+const SPARE: [&str; 11] = [
+    "rotary_emb.inv_freq",
+    ".attn.bias",
+    ".attn.masked_bias",
+    "position_ids",
+    ".activation_scale",
+    "pooler.",
+    "cls.",
+    "lm_head.",
+    "vocab_transform.",
+    "vocab_layer_norm.",
+    "vocab_projector.",
+];
 
 pub(super) struct Store {
     model: String,
@@ -33,6 +49,9 @@ pub(super) struct Store {
     /// The layers that could take an adapter, as the model asked for them.
     pub adaptable: RefCell<Vec<Adaptable>>,
     pub layout: RefCell<Layout>,
+    pub experts: RefCell<Vec<Experts>>,
+    /// A model that is to give embeddings can do without.
+    pub needs_head: bool,
 }
 
 /// The layers that fine-tuning, adapters and quantising treat apart, by their names in the whole model.
@@ -47,6 +66,15 @@ pub(super) struct Layout {
     pub tables: Vec<String>,
     /// Its linear layers store their weights as [inputs, outputs].
     pub is_transposed: bool,
+    /// The layers of experts.
+    pub mixtures: Vec<String>,
+    /// The names of their tensors, and the share of those that a token takes.
+    pub of_experts: BTreeSet<String>,
+    pub chosen_share: f64,
+    /// The tensors that choose experts. Rounding them would change the choices.
+    pub routers: Vec<String>,
+    /// Some tensor has a form that transformers cannot load.
+    pub is_foreign: bool,
 }
 
 /// Whether a checkpoint's tensor is the weight of a layer. One that was saved without a head lacks
@@ -63,26 +91,100 @@ impl Layout {
 }
 
 impl Store {
-    pub async fn open(files: &dyn Files, device: &Device) -> Result<Self> {
+    /// `config` is the model's.
+    pub async fn open(files: &dyn Files, config: &Value, device: &Device) -> Result<Self> {
         if let Some(named) = files.weights(device) {
             return Ok(Self::of(files.name(), named?, None));
         }
-        Self::read(files.name(), SafeTensors::open_model(files).await?, device).await
+        Self::read(
+            files.name(),
+            SafeTensors::open_model(files).await?,
+            &config["quantization_config"],
+            device,
+        )
+        .await
     }
 
-    pub async fn read(model: &str, checkpoint: SafeTensors, device: &Device) -> Result<Self> {
-        let (checkpoint, mut tensors) = (checkpoint.refusing_f64(), BTreeMap::new());
+    /// `packing` is the model's `quantization_config`, or null.
+    pub async fn read(
+        model: &str,
+        checkpoint: SafeTensors,
+        packing: &Value,
+        device: &Device,
+    ) -> Result<Self> {
+        let (checkpoint, mut tensors, mut scales) =
+            (checkpoint.refusing_f64(), BTreeMap::new(), Vec::new());
+        let tile = [0, 1].map(|at| packing["weight_block_size"][at].as_u64().map(|it| it as usize));
         for name in checkpoint.names() {
-            tensors.insert(name.into(), checkpoint.load(name, device).await);
+            let packed = if packing.is_null() {
+                None
+            } else {
+                unpacked(&checkpoint, name, tile[0].zip(tile[1]).map(Into::into), device).await?
+            };
+            let tensor = match packed {
+                Some((tensor, own_scales)) => {
+                    scales.push(own_scales);
+                    Ok(tensor)
+                }
+                None => checkpoint.load(name, device).await,
+            };
+            tensors.insert(name.into(), tensor);
         }
+        scales.iter().for_each(|it| drop(tensors.remove(it)));
         Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
     }
 
     pub fn of(model: &str, named: BTreeMap<String, Tensor>, adapter: Option<Adapter>) -> Self {
         let tensors =
             super::maps::gathered(named.into_iter().map(|(name, tensor)| (name, Ok(tensor))));
-        let (trained, used, adaptable, layout) = Default::default();
-        Self { model: model.into(), tensors, adapter, trained, used, adaptable, layout }
+        let (trained, used, adaptable, layout, experts) = Default::default();
+        Self {
+            model: model.into(),
+            tensors,
+            adapter,
+            trained,
+            used,
+            adaptable,
+            layout,
+            experts,
+            needs_head: true,
+        }
+    }
+
+    /// Gives the text part of a multimodal checkpoint the names that it has in transformers, and takes the rest out.
+    pub fn keep_to_text(&mut self) -> BTreeMap<String, Tensor> {
+        let mut others = BTreeMap::new();
+        for (name, tensor) in std::mem::take(&mut self.tensors) {
+            if multimodal::is_beside_text(&name) {
+                others.extend(tensor.ok().map(|it| (name, it)));
+            } else {
+                self.tensors.insert(multimodal::text_name(&name).unwrap_or(name), tensor);
+            }
+        }
+        others
+    }
+
+    fn names_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a String> {
+        self.tensors
+            .range(prefix.to_owned()..)
+            .map(|it| it.0)
+            .take_while(move |it| it.starts_with(prefix))
+    }
+
+    pub fn has_any_under(&self, prefix: &str) -> bool {
+        self.names_under(prefix).next().is_some()
+    }
+
+    pub fn pass_over(&self, prefix: &str) {
+        self.used.borrow_mut().extend(self.names_under(prefix).cloned());
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = &Tensor> {
+        self.tensors.values().flatten()
+    }
+
+    pub fn adapter(&self) -> Option<&Adapter> {
+        self.adapter.as_ref()
     }
 
     pub fn training(self, trained: BTreeMap<String, Parameter>) -> Self {

@@ -7,15 +7,14 @@ use std::collections::BTreeSet;
 
 use coracle::{
     formats::{SafeTensors, read_json},
-    models::optional_files,
+    models::{embedding_files, optional_files},
 };
 use serde_json::Value;
 
-use super::{CONFIG, TOKENIZER, WEIGHTS, cache::Repository, integrity};
+use super::{CONFIG, MODULES, TOKENIZER, WEIGHTS, cache::Repository, integrity};
 use crate::{Folder, Wait};
 
 const GENERATION: &str = "generation_config.json";
-const MODULES: &str = "modules.json";
 const READER_SETTINGS: &str = "sentence_bert_config.json";
 const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 const WEIGHTS_INDEX: &str = "model.safetensors.index.json";
@@ -52,12 +51,21 @@ impl<'a> Cached<'a> {
         required.retain(|file: &String| !is_sound(file));
         let mut gaps = Gaps { needed: required, ..Gaps::default() };
 
-        let optional: Vec<String> = match optional_files(&self.folder).wait() {
+        let mut optional: Vec<String> = match optional_files(&self.folder).wait() {
             Ok(files) => files.iter().map(ToString::to_string).collect(),
             // A model that cannot be used is for the loader to report, unless damage is the cause.
             Err(_) => crate::model::files_under(self.folder.path(), 1),
         };
         let generates = optional.iter().any(|file| file == GENERATION);
+        if generates && self.exists(MODULES) == Some(true) {
+            optional.extend(
+                embedding_files(&self.folder)
+                    .wait()
+                    .unwrap_or_default()
+                    .iter()
+                    .map(ToString::to_string),
+            );
+        }
         for file in optional.into_iter().filter(|file| !is_sound(file)) {
             match self.exists(&file) {
                 Some(false) => {}

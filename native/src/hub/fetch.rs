@@ -9,11 +9,11 @@ use std::{
 use coracle::{
     BoxFuture, ByteSource, ErrorKind, Result,
     formats::{Files, SafeTensors},
-    models::optional_files,
+    models::{embedding_files, optional_files},
 };
 
 use super::{
-    CONFIG, Hub, TOKENIZER, WEIGHTS,
+    CONFIG, Hub, MODULES, TOKENIZER, WEIGHTS,
     cache::Repository,
     client::{Client, Description},
     download, gguf, stays_inside,
@@ -63,6 +63,16 @@ impl Hub {
                 .unwrap_or_else(|| vec![WEIGHTS.into()])
                 .iter()
                 .try_for_each(|it| files.need(it))?;
+        }
+        // A language model may be saved for embeddings.
+        if files.listed().is_none_or(|it| it.contains(MODULES))
+            && files.ask_for(MODULES)? == Presence::Present
+        {
+            embedding_files(&files)
+                .wait()
+                .unwrap_or_default()
+                .iter()
+                .try_for_each(|it| files.get(it).map(drop))?;
         }
         files.finish();
         Ok(())
@@ -144,10 +154,14 @@ impl Fetching<'_> {
         Ok(self.listing.get().and_then(Option::as_ref))
     }
 
+    /// The same, if the server gives them at once.
+    fn listed(&self) -> Option<&BTreeSet<String>> {
+        self.listing(&self.client.hasty())
+            .inspect_err(|error| tracing::debug!("the files are not listed: {error}"))
+            .ok()?
+    }
+
     fn finish(self) {
-        if let Err(error) = self.listing(&self.client.hasty()) {
-            tracing::debug!("the files are not listed: {error}");
-        }
         let asked = self.asked();
         let doubtful =
             asked.iter().filter(|(file, it)| **it == Presence::Doubtful && *file != WEIGHTS);

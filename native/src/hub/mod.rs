@@ -25,6 +25,7 @@ use self::{
 use crate::{Folder, LocalModel};
 
 const CONFIG: &str = "config.json";
+const MODULES: &str = "modules.json";
 const TOKENIZER: &str = "tokenizer.json";
 const WEIGHTS: &str = "model.safetensors";
 

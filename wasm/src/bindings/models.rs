@@ -1,4 +1,4 @@
-//! Language models and embedding models.
+//! Language models, embedding models and cross-encoders.
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
@@ -6,8 +6,8 @@ use coracle::{
     BoxFuture, ByteSource, Device, Result, Tensor,
     formats::{Files, Gguf},
     models::{
-        EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling, StopReason,
-        TextStream, Tokenizer,
+        CrossEncoder, EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling,
+        StopReason, TextStream, Tokenizer,
     },
 };
 use futures::lock::Mutex;
@@ -240,5 +240,31 @@ pub fn embed(
                 array(&[Float32Array::from(&it.vector[..]).into(), it.is_truncated.into()])
             });
         Ok(pairs.collect::<Vec<_>>())
+    })
+}
+
+/// The model, its labels, and how many tokens it reads.
+#[wasm_bindgen(js_name = loadCrossEncoder, unchecked_return_type = "Promise<[number, string[], number]>")]
+pub fn load_cross_encoder(settings: u32, weights: u32, device: u32) -> Promise {
+    let (files, device) = (Layered::new(settings, weights), get::<Device>(device));
+    promise(async move {
+        let model = CrossEncoder::load(&files, &device).await?;
+        let labels: Vec<JsValue> = model.labels().iter().map(Into::into).collect();
+        let max_tokens = model.max_tokens() as u32;
+        Ok(array(&[insert(model).into(), array(&labels), max_tokens.into()]))
+    })
+}
+
+/// The values of each pair, and whether it was cut. `texts` has the pairs end to end.
+#[wasm_bindgen(js_name = scorePairs, unchecked_return_type = "Promise<[Float32Array<ArrayBuffer>, boolean][]>")]
+pub fn score_pairs(model: u32, texts: Vec<String>) -> Promise {
+    let model = CrossEncoder::clone(&get(model));
+    promise(async move {
+        let pairs: Vec<_> =
+            texts.as_chunks().0.iter().map(|[first, second]| (first, second)).collect();
+        let scores = model.score(&pairs).await?.into_iter();
+        Ok(scores
+            .map(|it| array(&[Float32Array::from(&it.values[..]).into(), it.is_truncated.into()]))
+            .collect::<Vec<_>>())
     })
 }

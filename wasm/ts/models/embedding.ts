@@ -8,7 +8,7 @@ export interface EmbedOptions {
   normalize?: boolean;
 }
 
-/** A BERT model that turns texts into vectors. */
+/** A model that turns texts into vectors. */
 export class EmbeddingModel extends Model {
   /** The number of elements in a vector. */
   readonly width: number;

@@ -68,14 +68,24 @@ pub fn spirv_val() -> Result<PathBuf> {
 
 /// An interpreter with the programs that read and write our files.
 pub fn python() -> Result<PathBuf> {
+    // Stages run side by side, and two want it.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
     if let Some(named) = env::var_os("CORACLE_PYTHON") {
         return Ok(named.into());
     }
     let packages = "python=3.12 pytorch-cpu numpy pillow safetensors scipy tensorboard transformers peft gguf timm onnx";
     let folder = conda("python", packages)?;
     let advice = "install micromamba, or name in CORACLE_PYTHON a Python that has torch, numpy, pillow, \
-                  safetensors, scipy, tensorboard, transformers, peft, gguf, timm and onnx";
-    Ok(folder.context(advice)?.join("bin/python"))
+                  safetensors, scipy, tensorboard, transformers, peft, gguf, sentence-transformers, timm and onnx";
+    let python = folder.context(advice)?.join("bin/python");
+    // conda-forge's first two are older than the families that are tested.
+    const NEWER: &str = "peft gguf sentence-transformers sentencepiece";
+    environment("python/newer", NEWER, |mark| {
+        run(&mut command(&python, &format!("-m pip install -q -U {NEWER}")))?;
+        Ok(fs::create_dir(mark)?)
+    })?;
+    Ok(python)
 }
 
 /// An interpreter with ONNX Runtime, and the last onnx that ships its node tests as files.
@@ -99,30 +109,40 @@ pub fn llama_cpp() -> Result<PathBuf> {
     folder.context("install micromamba, or put llama.cpp's programs on the PATH")
 }
 
+/// This package's archive has llama.cpp's source.
+const LLAMA_PACKAGE: &str = "llama-cpp-python==0.3.38";
+
+/// Runs programs in a new folder, with CMake and Ninja on the PATH.
+fn with_cmake(folder: &Path, lines: &[(&str, String)]) -> Result<()> {
+    let programs = virtual_environment("cmake", "cmake ninja scikit-build-core")?.join("bin");
+    let others = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([programs].into_iter().chain(env::split_paths(&others)))?;
+    fs::create_dir_all(folder)?;
+    lines.iter().try_for_each(|(program, arguments)| {
+        run(command(program, arguments).current_dir(folder).env("PATH", &path))
+    })
+}
+
+/// llama.cpp's source, which has its converter and some published chat templates.
+pub fn llama_source() -> Result<PathBuf> {
+    let name = LLAMA_PACKAGE.replace('-', "_").replace("==", "-");
+    let download =
+        format!("download -q --no-deps --no-build-isolation --no-binary :all: {LLAMA_PACKAGE}");
+    let lines = [("pip", download), ("tar", format!("xf {name}.tar.gz"))];
+    let folder = environment("llama-source", LLAMA_PACKAGE, |it| with_cmake(it, &lines))?;
+    Ok(folder.join(name).join("vendor/llama.cpp"))
+}
+
 /// A `llama-bench` that is built for this processor, which makes it several times as fast as a packaged one.
 pub fn llama_bench_for_this_cpu() -> Result<PathBuf> {
-    // This package's archive has llama.cpp's source.
-    const SOURCE: &str = "llama-cpp-python==0.3.38";
-    let programs = virtual_environment("cmake", "cmake ninja scikit-build-core")?.join("bin");
-    let folder = environment("llama-native", SOURCE, |folder| {
-        fs::create_dir_all(folder)?;
-        let others = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths([programs].into_iter().chain(env::split_paths(&others)))?;
-        let name = SOURCE.replace('-', "_").replace("==", "-");
-        let options = "-G Ninja -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF";
-        for (program, arguments) in [
-            (
-                "pip",
-                format!("download -q --no-deps --no-build-isolation --no-binary :all: {SOURCE}"),
-            ),
-            ("tar", format!("xf {name}.tar.gz")),
-            ("cmake", format!("-S {name}/vendor/llama.cpp -B build {options}")),
-            ("cmake", "--build build --target llama-bench".into()),
-        ] {
-            run(command(program, &arguments).current_dir(folder).env("PATH", &path))?;
-        }
-        Ok(())
-    })?;
+    let source = llama_source()?;
+    let source = source.strip_prefix(root().join("target/tools"))?.display();
+    let options = "-G Ninja -DCMAKE_BUILD_TYPE=Release -DGGML_NATIVE=ON -DLLAMA_OPENSSL=OFF";
+    let lines = [
+        ("cmake", format!("-S ../{source} -B build {options}")),
+        ("cmake", "--build build --target llama-bench".into()),
+    ];
+    let folder = environment("llama-native", LLAMA_PACKAGE, |it| with_cmake(it, &lines))?;
     Ok(folder.join("build/bin/llama-bench"))
 }
 

@@ -19,6 +19,7 @@ use crate::{
         LanguageModel,
         config::Warnings,
         generation::{self, token_ids},
+        multimodal,
         placement::block_of,
         store::Layout,
         weights::Adaptable,
@@ -87,7 +88,7 @@ impl LanguageModel {
         let (mut json, mut weights) = (self.blueprint.json.clone(), self.weights().clone());
         let blocks = adapter.settings.stacked_blocks(self.dimensions.layers);
         if let Some(blocks) = blocks.map_err(|problem| adapter.refusal(problem))? {
-            weights = restacked(&weights, &mut json, &blocks);
+            weights = restacked(&weights, multimodal::text_config_mut(&mut json), &blocks);
             self.block_devices = blocks.iter().map(|&it| self.block_devices[it].clone()).collect();
             (self.dimensions.layers, adapter.is_built_in) = (blocks.len(), true);
         }
@@ -98,11 +99,14 @@ impl LanguageModel {
             self.warnings.add(&adapter.name, doubt.to_owned());
         }
         let layout = self.layout.clone();
+        adapter.keep_to_text(&layout);
+        let of_experts = self.placed(&adapter.take_experts(&layout.mixtures))?;
         adapter.keep_tied_originals(&layout);
         adapter.unwrap_names();
         let saved: BTreeSet<_> = crate::models::maps::gathered(adapter.tensors.keys().cloned());
         if let Some(rows) = adapter.hand_over_weights(&mut weights, &layout)? {
-            (self.dimensions.vocabulary, json["vocab_size"]) = (rows, json!(rows));
+            (self.dimensions.vocabulary, multimodal::text_config_mut(&mut json)["vocab_size"]) =
+                (rows, json!(rows));
         }
         self.blueprint = Arc::new(self.blueprint.with_json(json)?);
 
@@ -116,6 +120,7 @@ impl LanguageModel {
             let is_saved = saved.contains(&name_of(&layer.name, "weight"));
             adapter.prepare(layer, shares_rows.then_some(&layout.embedding[..]), is_saved).await?;
         }
+        adapter.tensors.extend(of_experts);
         Ok(self.rebuilt(weights, Some(adapter))?.0)
     }
 }
@@ -145,6 +150,23 @@ fn restacked(
 }
 
 impl Adapter {
+    /// Names its tensors as the model does, whether or not either is of a multimodal checkpoint. Those for other senses go.
+    fn keep_to_text(&mut self, layout: &Layout) {
+        let is_multimodal = |name: &str| name.starts_with(multimodal::BODY);
+        for (whole, tensor) in std::mem::take(&mut self.tensors) {
+            let Some(name) = whole.strip_prefix(PREFIX) else {
+                self.tensors.insert(whole, tensor);
+                continue;
+            };
+            if !multimodal::is_beside_text(name) {
+                let name = multimodal::text_name(name).unwrap_or(name.into());
+                let other = multimodal::other_name(&name)
+                    .filter(|_| is_multimodal(&name) != is_multimodal(&layout.embedding));
+                self.tensors.insert(format!("{PREFIX}{}", other.unwrap_or(name)), tensor);
+            }
+        }
+    }
+
     /// Beside its copy of one end of a tied model, LN tuning saves the original, which the other end uses.
     fn keep_tied_originals(&mut self, Layout { embedding, head, is_tied, .. }: &Layout) {
         if self.settings.kind != Kind::Norms || !is_tied {

@@ -3,8 +3,8 @@
 
 use super::Adapter;
 use crate::{
-    DType, Result, Tensor, eval,
-    models::{KvCache, LanguageModel, cache::CHUNK, generation::token_ids},
+    DType, Result, Tensor,
+    models::{KvCache, LanguageModel, generation::token_ids},
 };
 
 pub(super) const KEY: &str = "alora_invocation_tokens";
@@ -54,14 +54,15 @@ impl LanguageModel {
             return Ok(());
         };
         let (start, model) = (adapter.invoked_at(prompt)?, self.before_invocation(adapter)?);
-        cache.reserve(prompt.len().next_multiple_of(CHUNK)).await?;
-        for chunk in prompt[cache.len().min(start)..start].chunks(CHUNK) {
-            let ids = chunk.iter().map(|it| it.cast_signed()).collect();
-            let ids = Tensor::from_vec(ids, [1, chunk.len()], self.device())?;
-            model.hidden_states(&ids, Some(cache))?;
-            eval(&cache.tensors().collect::<Vec<_>>()).await?;
-        }
-        Ok(())
+        let ids: Vec<_> =
+            prompt[cache.len().min(start)..start].iter().map(|it| it.cast_signed()).collect();
+        model
+            .remember(
+                &Tensor::from_slice(&ids, [1, ids.len()], self.device())?,
+                cache,
+                prompt.len(),
+            )
+            .await
     }
 
     /// The logits for tokens [batch, count], which the cache has room for.

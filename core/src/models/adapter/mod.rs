@@ -3,6 +3,7 @@
 mod apply;
 mod base;
 mod change;
+mod experts;
 mod invocation;
 mod kind;
 mod low_rank;
@@ -24,7 +25,10 @@ pub(super) use change::Change;
 use serde_json::{Value, json};
 use settings::Settings;
 
-use super::{adapted::Adaptation, config::refusal_of, placement::block_of, weights::Adaptable};
+use super::{
+    adapted::Adaptation, config::refusal_of, multimodal, placement::block_of, store::Layout,
+    weights::Adaptable,
+};
 use crate::{
     DType, Device, Error, Result, Tensor,
     formats::{Files, SafeTensors},
@@ -61,7 +65,10 @@ impl Adapter {
     /// device's generator.
     pub fn new(layers: &[Adaptable], rank: usize, device: &Device) -> Result<Self> {
         let mut tensors = BTreeMap::new();
-        for layer in layers.iter().filter(|it| !it.is_embedding && block_of(&it.name).is_some()) {
+        for layer in layers
+            .iter()
+            .filter(|it| !(it.is_embedding || it.is_router) && block_of(&it.name).is_some())
+        {
             let [outputs, inputs] = layer.shape();
             let down = init::uniform([rank, inputs], (inputs as f64).sqrt().recip(), device)?;
             let up = Tensor::zeros([outputs, rank], DType::F32, device)?;
@@ -105,10 +112,14 @@ impl Adapter {
         refusal_of(&self.name, problem)
     }
 
-    /// `is_transposed` says that the model stores its weights as [inputs, outputs].
-    pub fn config(&self, base: &str, is_transposed: bool) -> Value {
+    pub fn config(&self, base: &str, layout: &Layout) -> Value {
         let layers: BTreeSet<_> =
             self.tensors.keys().filter_map(|it| it.rsplit('.').nth(2)).collect();
+        // The other parts of a multimodal model have layers of the same names.
+        let targets = match layout.embedding.starts_with(multimodal::BODY) {
+            true => json!(format!(r".*language_model\..*\.({})", Vec::from_iter(layers).join("|"))),
+            false => json!(layers),
+        };
         json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -117,8 +128,8 @@ impl Adapter {
             "lora_alpha": self.settings.alpha as u64,
             "lora_dropout": 0.0,
             "bias": "none",
-            "fan_in_fan_out": is_transposed,
-            "target_modules": layers,
+            "fan_in_fan_out": layout.is_transposed,
+            "target_modules": targets,
         })
     }
 }

@@ -21,6 +21,7 @@ use crate::{
     models::{
         config::{is_set, items, parse},
         generation::token_ids,
+        multimodal,
         placement::block_of,
     },
 };
@@ -79,7 +80,12 @@ impl Modules {
         }))
     }
 
+    /// An adapter for a multimodal model fits its text part alone, and the other way round.
     fn include(&self, layer: &str) -> bool {
+        self.name(layer) || multimodal::other_name(layer).is_some_and(|it| self.name(&it))
+    }
+
+    fn name(&self, layer: &str) -> bool {
         match self {
             Self::Whole(pattern) => matches(pattern, layer),
             Self::Ends(ends) => ends.iter().any(|end| {
@@ -173,7 +179,15 @@ impl Settings {
 
     /// A layer's rank, and the factor on the product of its two matrices.
     pub(super) fn rank_and_scale(&self, layer: &str) -> (usize, f64) {
-        let name = if self.targets_weight(layer) { &format!("{layer}.weight") } else { layer };
+        self.rank_and_scale_of(&if self.targets_weight(layer) {
+            format!("{layer}.weight")
+        } else {
+            layer.into()
+        })
+    }
+
+    /// The same by the name that PEFT has for its target, which is a module or a parameter.
+    pub(super) fn rank_and_scale_of(&self, name: &str) -> (usize, f64) {
         let rank = self.rank_pattern.find(name).unwrap_or(self.rank as f64);
         let divisor = match self.kind {
             Kind::AdaLora => rank + 1e-5,
@@ -208,7 +222,11 @@ impl Settings {
 
     /// Whether `target_parameters` has this layer's weight.
     pub(super) fn targets_weight(&self, layer: &str) -> bool {
-        self.parameters.as_ref().is_some_and(|it| it.include(&format!("{layer}.weight")))
+        self.targets_parameter(&format!("{layer}.weight"))
+    }
+
+    pub(super) fn targets_parameter(&self, name: &str) -> bool {
+        self.parameters.as_ref().is_some_and(|it| it.include(name))
     }
 
     fn targets_module(&self, layer: &str) -> bool {

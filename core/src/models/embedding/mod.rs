@@ -1,5 +1,7 @@
 //! Sentence embeddings, as sentence-transformers makes them.
 
+mod batches;
+mod cross;
 mod modules;
 mod pooling;
 mod reader;
@@ -11,15 +13,17 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use batches::Text;
+pub use cross::{CrossEncoder, Score};
 use modules::{Module, Stage};
 use pooling::Pooling;
 use reader::Reader;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
-    adapter,
-    bert::Bert,
+    LanguageModel, adapter,
+    bert::{Batch, Bert},
     config::{
         Config, Warnings, classifier_refusal, parse, refusal, refuse_classifier, warn_of_own_code,
     },
@@ -32,11 +36,6 @@ use crate::{
 
 const SETTINGS: &str = "config_sentence_transformers.json";
 const USUAL_POOLING: &str = "1_Pooling/config.json";
-
-/// Texts run together up to so many tokens, and fewer if the budget is too small for that.
-const BATCH_TOKENS: usize = 2048;
-/// Texts are padded to a multiple of this, so that few programs serve all lengths.
-const LENGTH_STEP: usize = 16;
 
 /// The files of sentence-transformers that are read if they are there.
 pub(super) async fn files_read(files: &dyn Files) -> Result<Vec<&'static str>> {
@@ -89,7 +88,7 @@ pub struct Embedding {
     pub is_truncated: bool,
 }
 
-/// A BERT model that turns texts into vectors. Cloning it shares the weights.
+/// A model that turns texts into vectors. Cloning it shares the weights.
 #[derive(Clone)]
 pub struct EmbeddingModel {
     parts: Arc<Parts>,
@@ -100,7 +99,7 @@ pub struct EmbeddingModel {
 
 struct Parts {
     reader: Reader,
-    bert: Bert,
+    body: Body,
     pooling: Pooling,
     stages: Vec<Stage>,
     width: usize,
@@ -109,9 +108,37 @@ struct Parts {
     device: Device,
 }
 
+/// What gives each token its state.
+enum Body {
+    Encoder(Bert),
+    /// A token sees only those before it, and so none of the padding.
+    Decoder(LanguageModel),
+}
+
+impl Body {
+    fn states(&self, batch: &Batch) -> Result<Tensor> {
+        match self {
+            Self::Encoder(bert) => bert.hidden_states(batch),
+            Self::Decoder(model) => {
+                model.architecture.features(&model.hidden_states(&batch.tokens, None)?)
+            }
+        }
+    }
+}
+
+async fn refuse_adapter(files: &dyn Files) -> Result<()> {
+    match adapter::is_among(files).await? {
+        true => Err(refusal(
+            files,
+            format!("its {} is not supported; merge that adapter", adapter::CONFIG),
+        )),
+        false => Ok(()),
+    }
+}
+
 impl EmbeddingModel {
     /// Reads the settings, the tokenizer and the headers of the weights. Without a `modules.json`,
-    /// it takes the mean over the tokens.
+    /// it takes the mean over the tokens, or the last token of a model that was saved to generate text.
     pub async fn load(files: &dyn Files, device: &Device) -> Result<Self> {
         let (config, json) = Config::read(files).await?;
         let (mut warnings, has_modules) =
@@ -123,16 +150,7 @@ impl EmbeddingModel {
             refuse_classifier(files, &json)?;
             Default::default()
         };
-        let Config::Bert(config) = config else {
-            let problem = "it is a model that generates text; for embeddings choose a BERT model, \
-                           such as sentence-transformers/all-MiniLM-L6-v2";
-            return Err(refusal(files, problem));
-        };
-        if adapter::is_among(files).await? {
-            let problem = format!("its {} is not supported; merge that adapter", adapter::CONFIG);
-            return Err(refusal(files, problem));
-        }
-        warn_of_own_code(files, &json, &mut warnings);
+        refuse_adapter(files).await?;
         if !has_modules && files.open(USUAL_POOLING).await?.is_some() {
             let doubt =
                 format!("its {USUAL_POOLING} is not used, since it has no {}", modules::FILE);
@@ -144,20 +162,47 @@ impl EmbeddingModel {
         let modules = modules.unwrap_or_default();
         let pooling = match modules.get(1) {
             Some(module) => module.settings(files).await?,
+            None if json["architectures"][0]
+                .as_str()
+                .is_some_and(|it| it.ends_with("ForCausalLM")) =>
+            {
+                json!({ "pooling_mode": "lasttoken" })
+            }
             None => Value::Null,
         };
         let pooling = Pooling::of(&pooling).map_err(|it| refusal(files, it))?;
-        let (mut stages, mut width) = (Vec::new(), pooling.parts() * config.width());
+        let (body, reader, state_width) = match config {
+            Config::Bert(config) => {
+                let reader =
+                    Reader::load(files, &reading, config.context(), reader::EMBEDDING).await?;
+                let weights = Store::open(files, &json, device).await?;
+                if !has_modules
+                    && json["architectures"].is_null()
+                    && weights.has("classifier.weight")
+                {
+                    return Err(classifier_refusal(files, "classifier.weight"));
+                }
+                let bert = Bert::load(&config, &weights.root())?;
+                warn_of_own_code(files, &json, &mut warnings);
+                weights.warn_of_unused(&mut warnings);
+                (Body::Encoder(bert), reader, config.width())
+            }
+            Config::Language(family) => {
+                let model = LanguageModel::load_as(family, json, files, device, false).await?;
+                let reader =
+                    Reader::load(files, &reading, model.context_len(), reader::EMBEDDING).await?;
+                warnings.0.extend_from_slice(model.warnings());
+                // That only builds the graph.
+                let states =
+                    model.hidden_states(&Tensor::from_vec(vec![0], [1, 1], device)?, None)?;
+                let width = model.architecture.features(&states)?.size(-1)?;
+                (Body::Decoder(model), reader, width)
+            }
+        };
+        let (mut stages, mut width) = (Vec::new(), pooling.parts() * state_width);
         for module in modules.iter().skip(2) {
             stages.extend(Stage::load(module, files, &mut width, device).await?);
         }
-        let reader = Reader::load(files, &reading, config.context()).await?;
-        let weights = Store::open(files, device).await?;
-        if !has_modules && json["architectures"].is_null() && weights.has("classifier.weight") {
-            return Err(classifier_refusal(files, "classifier.weight"));
-        }
-        let bert = Bert::load(&config, &weights.root())?;
-        weights.warn_of_unused(&mut warnings);
 
         // Every model takes these two names, as in sentence-transformers.
         let mut prompts = BTreeMap::from(["query", "document"].map(|it| (it.into(), None)));
@@ -165,7 +210,7 @@ impl EmbeddingModel {
         let width = settings.truncate_dim.map_or(width, |it| it.get().min(width));
         let device = device.clone();
         let parts =
-            Arc::new(Parts { reader, bert, pooling, stages, width, prompts, warnings, device });
+            Arc::new(Parts { reader, body, pooling, stages, width, prompts, warnings, device });
         let model = Self { parts, prompt: String::new(), is_normalized: false };
         settings.default_prompt_name.iter().try_fold(model, |model, name| model.with_prompt(name))
     }
@@ -204,55 +249,30 @@ impl EmbeddingModel {
 
     /// A vector for each text. It does not depend on the other texts, apart from rounding.
     pub async fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Vec<Embedding>> {
-        let Parts { reader, pooling, width, .. } = &*self.parts;
+        let (Parts { reader, pooling, device, .. }, mut all) = (&*self.parts, Vec::new());
         let skipped = if pooling.includes_prompt { 0 } else { reader.prompt_len(&self.prompt)? };
-        let (mut embeddings, mut waiting) = (Vec::new(), Vec::new());
         for (place, text) in texts.iter().enumerate() {
-            let (tokens, is_truncated) = reader.tokens(&[&self.prompt, text.as_ref()].concat())?;
-            if tokens.len() <= skipped {
+            all.push(reader.tokens(&[&self.prompt, text.as_ref()].concat(), None)?);
+            if all[place].tokens.len() <= skipped {
                 return Err(Error::invalid("embed", format!("text {} has no tokens", place + 1)));
             }
-            embeddings.push(Embedding { vector: Vec::new(), is_truncated });
-            waiting.push((place, tokens));
         }
-        // Texts of like length share a batch, so little of it is padding.
-        waiting.sort_by_cached_key(|(_, tokens)| !(tokens.len() as u128));
-        let (mut waiting, mut batch_tokens) = (&waiting[..], BATCH_TOKENS);
-        while let Some((_, longest)) = waiting.first() {
-            let len = longest.len().next_multiple_of(LENGTH_STEP).min(self.max_tokens());
-            let len = len.max(longest.len());
-            let (batch, rest) = waiting.split_at((batch_tokens / len).clamp(1, waiting.len()));
-            let vectors = self.vectors(batch, len, skipped)?;
-            match vectors.to_vec::<f32>().await {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::Budget { .. }) && batch.len() > 1 =>
-                {
-                    batch_tokens = batch.len() * len / 2
-                }
-                vectors => {
-                    for ((place, _), vector) in batch.iter().zip(vectors?.chunks((*width).max(1))) {
-                        embeddings[*place].vector = vector.to_vec();
-                    }
-                    waiting = rest;
-                }
-            }
-        }
-        match embeddings.iter().flat_map(|it| &it.vector).all(|it| it.is_finite()) {
-            true => Ok(embeddings),
-            false => Err(super::not_finite()),
-        }
+        let rows = batches::rows(&all, reader.max_tokens, device, |own, batch| {
+            self.vectors(own, batch, skipped)
+        })
+        .await?;
+        Ok(rows
+            .into_iter()
+            .zip(&all)
+            .map(|(vector, it)| Embedding { vector, is_truncated: it.is_truncated })
+            .collect())
     }
 
-    /// The texts are padded to `len`, and the pooling leaves out the first `skipped` tokens of each.
-    fn vectors(&self, batch: &[(usize, Vec<u32>)], len: usize, skipped: usize) -> Result<Tensor> {
-        let Parts { bert, pooling, stages, width, device, .. } = &*self.parts;
-        let slots = || batch.iter().flat_map(|(_, tokens)| (0..len).map(|at| tokens.get(at)));
-        let tokens = slots().map(|token| token.map_or(0, |it| it.cast_signed())).collect();
-        let tokens = Tensor::from_vec(tokens, [batch.len(), len], device)?;
-        let is_real = slots().map(|token| token.is_some()).collect();
-        let is_real = Tensor::from_vec(is_real, [batch.len(), len], device)?;
-        let spans: Vec<_> = batch.iter().map(|(_, tokens)| skipped..tokens.len()).collect();
-        let pooled = pooling.forward(&bert.hidden_states(&tokens, &is_real)?, &spans)?;
+    /// The pooling leaves out the first `skipped` tokens of each text.
+    fn vectors(&self, texts: &[&Text], batch: &Batch, skipped: usize) -> Result<Tensor> {
+        let Parts { body, pooling, stages, width, .. } = &*self.parts;
+        let spans: Vec<_> = texts.iter().map(|it| skipped..it.tokens.len()).collect();
+        let pooled = pooling.forward(&body.states(batch)?, &spans)?;
         let vectors =
             stages.iter().try_fold(pooled, |x, it| it.forward(&x))?.narrow(1, 0, *width)?;
         if self.is_normalized { Stage::Normalize.forward(&vectors) } else { Ok(vectors) }

@@ -119,7 +119,7 @@ impl Module {
         let file = &self.files()[1];
         let source = files.open(file).await?.ok_or_else(|| Self::lacks(files, file))?;
         let name = format!("{}/{}", files.name(), self.folder);
-        Store::read(&name, SafeTensors::open(source).await?, device).await
+        Store::read(&name, SafeTensors::open(source).await?, &Value::Null, device).await
     }
 }
 
@@ -131,23 +131,17 @@ struct DenseConfig {
     use_residual: Option<bool>,
 }
 
-impl DenseConfig {
-    fn activation(&self) -> Result<Activation, String> {
-        let class = self.activation_function.as_deref().unwrap_or("torch.nn.Tanh");
-        Ok(match class.strip_prefix("torch.").and_then(|it| it.rsplit('.').next()) {
-            Some("Tanh") => Activation::Tanh,
-            Some("Identity") => Activation::Identity,
-            Some("ReLU") => Activation::Relu,
-            Some("GELU") => Activation::Gelu,
-            Some("SiLU") => Activation::Silu,
-            Some("Sigmoid") => Activation::Sigmoid,
-            _ => {
-                return Err(format!(
-                    "the activation_function {class:?} of its Dense is not supported"
-                ));
-            }
-        })
-    }
+/// The function of one of PyTorch's classes.
+pub(super) fn activation_named(class: &str) -> Result<Activation, String> {
+    Ok(match class.strip_prefix("torch.").and_then(|it| it.rsplit('.').next()) {
+        Some("Tanh") => Activation::Tanh,
+        Some("Identity") => Activation::Identity,
+        Some("ReLU") => Activation::Relu,
+        Some("GELU") => Activation::Gelu,
+        Some("SiLU") => Activation::Silu,
+        Some("Sigmoid") => Activation::Sigmoid,
+        _ => return Err(format!("its activation_function {class:?} is not supported")),
+    })
 }
 
 pub(super) struct Dense {
@@ -189,7 +183,10 @@ impl Stage {
                 *width = outputs;
                 Self::Dense(Box::new(Dense {
                     linear: linear("linear", config.bias != Some(false))?,
-                    activation: config.activation().map_err(refuse)?,
+                    activation: activation_named(
+                        config.activation_function.as_deref().unwrap_or("torch.nn.Tanh"),
+                    )
+                    .map_err(refuse)?,
                     adds_input,
                     projection: (adds_input && inputs != outputs)
                         .then(|| linear("residual", false))

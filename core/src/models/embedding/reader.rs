@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::batches::Text;
 use crate::{
     Result,
     formats::{Files, read_json},
@@ -46,14 +47,18 @@ pub(super) async fn settings(files: &dyn Files) -> Result<(Value, &'static [&'st
     Ok((Value::Null, &SETTINGS))
 }
 
-/// The first setting that asks for more than the last hidden states of a plain text.
-fn unsupported(settings: &Value) -> Option<&'static str> {
-    let text =
-        json!({ "text": { "method": "forward", "method_output_name": "last_hidden_state" } });
+/// What a Transformer module is for: its task, the output that it takes from transformers, and its own name for that.
+pub(super) type Task = [&'static str; 3];
+pub(super) const EMBEDDING: Task = ["feature-extraction", "last_hidden_state", "token_embeddings"];
+pub(super) const SCORING: Task = ["sequence-classification", "logits", "scores"];
+
+/// The first setting that asks for more than this, of a plain text.
+fn unsupported(settings: &Value, [task, output, own_name]: Task) -> Option<&'static str> {
+    let text = json!({ "text": { "method": "forward", "method_output_name": output } });
     let usual = [
-        ("transformer_task", json!("feature-extraction")),
+        ("transformer_task", json!(task)),
         ("modality_config", text),
-        ("module_output_name", json!("token_embeddings")),
+        ("module_output_name", json!(own_name)),
         ("tokenizer_name_or_path", Value::Null),
     ];
     let differs = |(key, value): &(&str, Value)| is_set(&settings[key]) && settings[key] != *value;
@@ -72,12 +77,16 @@ struct Outline {
     post_processor: Value,
 }
 
+fn is_generic(config: &Value) -> bool {
+    config["tokenizer_class"] == "PreTrainedTokenizerFast"
+        || config["tokenizer_class"] == "TokenizersBackend"
+}
+
 /// A class of tokenizer has roles for its special tokens, but the generic one only those in its files.
 fn has_role(text: &str, configs: [&Value; 2]) -> bool {
-    let class = &configs[0]["tokenizer_class"];
     let settings = configs.into_iter().filter_map(Value::as_object).flatten();
     let roles = settings.filter(|(key, _)| key.ends_with("_token") || key.ends_with("_tokens"));
-    (class != "PreTrainedTokenizerFast" && class != "TokenizersBackend")
+    !is_generic(configs[0])
         || roles.flat_map(|it| items(it.1)).any(|it| it == text || it["content"] == text)
 }
 
@@ -85,6 +94,8 @@ pub(super) struct Reader {
     tokenizer: Tokenizer,
     pub max_tokens: usize,
     is_lower_case: bool,
+    /// The model is told which text of a pair a token is in.
+    has_segments: bool,
     /// The id and text of each. They keep their case.
     special_tokens: Vec<(u32, String)>,
     /// Those that transformers has a role for, such as `sep_token`.
@@ -93,8 +104,13 @@ pub(super) struct Reader {
 
 impl Reader {
     /// `settings` are those of the Transformer module.
-    pub async fn load(files: &dyn Files, settings: &Value, context: usize) -> Result<Self> {
-        if let Some(key) = unsupported(settings) {
+    pub async fn load(
+        files: &dyn Files,
+        settings: &Value,
+        context: usize,
+        task: Task,
+    ) -> Result<Self> {
+        if let Some(key) = unsupported(settings, task) {
             let problem =
                 format!("{key} = {} in its {} is not supported", settings[key], SETTINGS[0]);
             return Err(refusal(files, problem));
@@ -130,19 +146,29 @@ impl Reader {
             tokenizer,
             max_tokens: limit.min(context),
             is_lower_case: settings["do_lower_case"] == true,
+            has_segments: match &config["model_input_names"] {
+                Value::Array(names) => names.iter().any(|it| it == "token_type_ids"),
+                _ => !is_generic(&config),
+            },
             special_tokens,
         })
     }
 
-    /// The tokens with the special ones around them, and whether the text was cut.
-    pub fn tokens(&self, text: &str) -> Result<(Vec<u32>, bool)> {
-        let text = if self.is_lower_case { &self.lowered(text) } else { text };
-        self.tokenizer.encode_within(text, self.max_tokens)
+    /// Those of a text or a pair, with the special ones around them.
+    pub fn tokens(&self, first: &str, second: Option<&str>) -> Result<Text> {
+        let cased = |text: &str| if self.is_lower_case { self.lowered(text) } else { text.into() };
+        let (all, is_truncated) = self.tokenizer.encode_within(
+            &cased(first),
+            second.map(cased).as_deref(),
+            self.max_tokens,
+        )?;
+        let segments = if self.has_segments && second.is_some() { all.get_type_ids() } else { &[] };
+        Ok(Text { tokens: all.get_ids().into(), segments: segments.into(), is_truncated })
     }
 
     /// How many of a text's first tokens are those of this prompt.
     pub fn prompt_len(&self, prompt: &str) -> Result<usize> {
-        let tokens = if prompt.is_empty() { Vec::new() } else { self.tokens(prompt)?.0 };
+        let tokens = if prompt.is_empty() { Vec::new() } else { self.tokens(prompt, None)?.tokens };
         let is_closed = tokens.last().is_some_and(|it| self.named_tokens.contains(it));
         Ok(tokens.len() - usize::from(is_closed))
     }

@@ -165,7 +165,11 @@ impl Architecture for Gpt2 {
     }
 
     fn logits(&self, x: &Tensor) -> Result<Tensor> {
-        self.head.forward(&self.final_norm.forward(x)?)
+        self.head.forward(&self.features(x)?)
+    }
+
+    fn features(&self, x: &Tensor) -> Result<Tensor> {
+        self.final_norm.forward(x)
     }
 }
 

@@ -5,19 +5,24 @@ use serde_json::{Value, json};
 use super::GgufModel;
 use crate::{DType, Device, Result, models::config::is_set};
 
-/// Llama 3 stores its RoPE scaling as a divisor for each frequency.
-pub(super) const ROPE_FACTORS: &str = "rope_freqs.weight";
+/// Llama 3 stores its RoPE scaling as a divisor for each frequency, and Phi-3 as two.
+pub(super) const ROPE_FACTORS: [&str; 3] =
+    ["rope_freqs.weight", "rope_factors_short.weight", "rope_factors_long.weight"];
 
 /// Keys for computations that most architectures lack, each with the number at which it is off.
-const UNSUPPORTED: [(&str, f64); 14] = [
+const UNSUPPORTED: [(&str, f64); 18] = [
     ("attention.clamp_kqv", 0.0),
     ("attention.max_alibi_bias", 0.0),
     ("attention.scale", 0.0),
     ("attn_logit_softcapping", 0.0),
     ("embedding_scale", 1.0),
+    ("expert_gating_func", 1.0),
+    ("expert_group_count", 1.0),
+    ("expert_weights_scale", 1.0),
     ("final_logit_softcapping", 0.0),
     ("logit_scale", 1.0),
     ("nextn_predict_layers", 0.0),
+    ("realtime_delay_tokens", 0.0),
     ("residual_scale", 1.0),
     ("rope.scaling.alpha", 1.0),
     ("rope.scaling.yarn_beta_fast", 32.0),
@@ -45,6 +50,35 @@ impl GgufModel {
         let lacking =
             || self.refusal(format!("its {}.{key} is no positive number", self.form.architecture));
         Ok(size.ok_or_else(lacking)? as usize)
+    }
+
+    /// The same, or the first such in a list that the form honours.
+    fn first_size(&self, key: &str) -> Result<usize> {
+        let listed = self.setting(key).as_array().filter(|_| self.form.honoured.contains(&key));
+        let first = listed
+            .into_iter()
+            .flatten()
+            .filter_map(|it| u32::try_from(it.as_u64()?).ok())
+            .find(|&it| it > 0);
+        first.map_or_else(|| self.size(key), |it| Ok(it as usize))
+    }
+
+    pub(super) fn layers(&self) -> Result<usize> {
+        Ok(self.size("block_count")?.saturating_sub(self.size("nextn_predict_layers").unwrap_or(0)))
+    }
+
+    /// The `layer_types` of transformers, in a model with sliding windows. Unless the file says otherwise, the last block of
+    /// each `period` has none.
+    pub fn layer_types(&self, period: usize) -> Result<Value> {
+        let (key, layers) =
+            ("attention.sliding_window_pattern", self.layers()?.min(self.file.names().count()));
+        let slides = |layer: usize| match self.setting(key) {
+            Value::Array(_) => is_set(&self.setting(key)[layer]),
+            _ => !(layer + 1).is_multiple_of(self.size(key).unwrap_or(period)),
+        };
+        Ok((0..layers)
+            .map(|it| if slides(it) { "sliding_attention" } else { "full_attention" })
+            .collect())
     }
 
     pub(super) fn head_size(&self) -> Result<usize> {
@@ -106,7 +140,9 @@ impl GgufModel {
     pub(super) fn config_with(&self, rope_scaling: Value) -> Result<Value> {
         let embedding = self.file.entry("token_embd.weight")?.shape;
         let mut config = self.usual_config(rope_scaling)?;
+        config["vocab_size"] = json!(embedding.first());
         (self.form.edit_config)(self, &mut config)?;
+        // An edit may have made a new config.
         config["vocab_size"] = json!(embedding.first());
         config["tie_word_embeddings"] = json!(!self.has("output.weight"));
         config["eos_token_id"] = json!(self.marked_end_tokens());
@@ -121,20 +157,25 @@ impl GgufModel {
         }
         let (heads, head_size) = (self.size("attention.head_count")?, self.head_size()?);
         let rotated = self.size("rope.dimension_count").unwrap_or(head_size);
-        if rotated != head_size {
+        let may_rotate_part = self.form.honoured.contains(&"rope.dimension_count");
+        if rotated != head_size && !may_rotate_part {
             return Err(self.refusal(format!(
                 "its rope.dimension_count is {rotated}, and only whole heads of {head_size} can be rotated"
             )));
         }
         let key_heads = match self.setting("attention.head_count_kv") {
             Value::Null => heads,
-            _ => self.size("attention.head_count_kv")?,
+            _ => self.first_size("attention.head_count_kv")?,
+        };
+        let inner = match self.setting("feed_forward_length") {
+            Value::Null if self.size("expert_count").is_ok() => None,
+            _ => Some(self.first_size("feed_forward_length")?),
         };
         Ok(json!({
             "model_type": self.form.architecture,
             "hidden_size": self.size("embedding_length")?,
-            "intermediate_size": self.size("feed_forward_length")?,
-            "num_hidden_layers": self.size("block_count")?,
+            "intermediate_size": inner,
+            "num_hidden_layers": self.layers()?,
             "num_attention_heads": heads,
             "num_key_value_heads": key_heads,
             "head_dim": head_size,
@@ -144,15 +185,24 @@ impl GgufModel {
             "mlp_bias": self.has("blk.0.ffn_up.bias"),
             "rope_theta": self.setting("rope.freq_base"),
             "rope_scaling": rope_scaling,
+            // The product with the size of a head is rounded down.
+            "partial_rotary_factor": may_rotate_part.then(|| (rotated as f64 / head_size as f64).next_up()),
+            "num_local_experts": self.size("expert_count").ok(),
+            "num_experts_per_tok": self.size("expert_used_count").ok(),
+            "moe_intermediate_size": self.size("expert_feed_forward_length").ok(),
         }))
     }
 
     async fn rope_scaling(&self, head_size: usize) -> Result<Value> {
         let kind = self.setting("rope.scaling.type").as_str().unwrap_or("linear");
-        let has_divisors = self.has(ROPE_FACTORS);
-        if !matches!((kind, has_divisors), ("none" | "linear", _) | ("yarn", false)) {
-            let beside =
-                if has_divisors { format!(" beside {ROPE_FACTORS}") } else { String::new() };
+        let stored = |own: &'static str| [own, ROPE_FACTORS[0]].into_iter().find(|it| self.has(it));
+        let lists = [stored(ROPE_FACTORS[1]), stored(ROPE_FACTORS[2])];
+        let has_divisors = lists != [None; 2];
+        if !matches!(
+            (kind, has_divisors),
+            ("none" | "linear", _) | ("yarn", false) | ("longrope", true)
+        ) {
+            let beside = lists[0].map_or(String::new(), |it| format!(" beside {it}"));
             return Err(
                 self.refusal(format!("its rope.scaling.type {kind}{beside} is not supported"))
             );
@@ -164,26 +214,35 @@ impl GgufModel {
         let amplitude = self.setting("rope.scaling.attn_factor").as_f64().unwrap_or(1.0);
         if kind == "yarn" {
             let trained = self.size("rope.scaling.original_context_length");
-            return Ok(json!({
+            let yarn = |key: &str| self.setting(&format!("rope.scaling.yarn_{key}"));
+            let growth = |rate: f64| 1.0 + 0.1 * rate * factor.max(1.0).ln();
+            return Ok(without_nulls(json!({
+                "beta_fast": yarn("beta_fast"), "beta_slow": yarn("beta_slow"), "truncate": yarn("truncate"),
                 "rope_type": kind, "factor": factor,
                 "original_max_position_embeddings": trained.or_else(|_| self.size("context_length"))?,
-                "attention_factor": amplitude * (1.0 + 0.1 * factor.max(1.0).ln()),
-            }));
+                "attention_factor": amplitude * growth(1.0) / growth(yarn("log_multiplier").as_f64().unwrap_or(0.0)),
+            })));
         }
         if !has_divisors && amplitude == 1.0 {
             return Ok(json!(
                 (factor != 1.0).then(|| json!({ "rope_type": kind, "factor": factor }))
             ));
         }
-        let divisors = if has_divisors {
-            let stored = self.file.load(ROPE_FACTORS, &Device::cpu())?.to_dtype(DType::F32)?;
-            stored.mul(factor)?.to_vec::<f32>().await?
-        } else {
-            // The size is not checked against the weights yet.
-            vec![factor as f32; (head_size / 2).min(1 << 16)]
-        };
+        // The size is not checked against the weights yet.
+        let mut divisors = lists.map(|_| vec![factor as f32; (head_size / 2).min(1 << 16)]);
+        for (own, name) in
+            divisors.iter_mut().zip(lists).filter_map(|(own, name)| Some((own, name?)))
+        {
+            *own = self
+                .file
+                .load(name, &Device::cpu())?
+                .to_dtype(DType::F32)?
+                .mul(factor)?
+                .to_vec::<f32>()
+                .await?;
+        }
         Ok(json!({
-            "rope_type": "longrope", "short_factor": divisors, "long_factor": divisors,
+            "rope_type": "longrope", "short_factor": divisors[0], "long_factor": divisors[1],
             "factor": 1.0, "attention_factor": amplitude,
         }))
     }

@@ -73,7 +73,8 @@ impl GgufModel {
     /// converts a few rows at a time, on the CPU.
     ///
     /// Embeddings get `Q8_0` whatever the format, since they suffer most. A matrix whose rows are no
-    /// multiple of 32 long stays as it is.
+    /// multiple of 256 long gets `Q4_0` for `Q4_K` and `Q8_0` for `Q6_K`. It stays as it is if they are no multiple of 32, or if it
+    /// is a router.
     pub async fn quantize(
         files: &dyn Files,
         format: BlockFormat,
@@ -109,12 +110,23 @@ impl GgufModel {
             |name: &str| model.layout.is_table(name) || is_weight_of(name, &model.layout.head);
         let floats = model.weights().iter().filter(|(_, it)| it.dtype().is_float());
         let stored = floats.map(|(name, tensor)| {
-            let dtype = match tensor.shape() {
-                &[_, columns] if columns.is_multiple_of(format.block_len()) => {
-                    DType::Quantised(if is_embedding(name) { BlockFormat::Q8_0 } else { format })
-                }
-                _ => tensor.dtype(),
+            let is_matrix = tensor.ndim() == 2
+                && !model.layout.routers.contains(name)
+                && !name.ends_with("bias");
+            let formats = match format {
+                _ if is_embedding(name) => [BlockFormat::Q8_0; 2],
+                BlockFormat::Q4K => [format, BlockFormat::Q4_0],
+                BlockFormat::Q6K => [format, BlockFormat::Q8_0],
+                _ => [format; 2],
             };
+            let fits = |it: &BlockFormat| {
+                tensor.shape().last().is_some_and(|row| row.is_multiple_of(it.block_len()))
+            };
+            let chosen = formats
+                .into_iter()
+                .find(fits)
+                .filter(|_| is_matrix || model.layout.of_experts.contains(name));
+            let dtype = chosen.map_or(tensor.dtype(), DType::Quantised);
             (name.as_str(), tensor, dtype)
         });
         Gguf::write(&stored.collect::<Vec<_>>(), &metadata, sink).await

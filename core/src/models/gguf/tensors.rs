@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{GgufModel, OWN, config::ROPE_FACTORS};
 use crate::{
-    BoxFuture, ByteSource, Device, Error, Result, Tensor,
+    BoxFuture, ByteSource, DType, Device, Error, Result, Tensor,
     formats::GgufEntry,
-    models::{config::Config, store::Store},
+    models::{config::Config, recoded::mapped, store::Store},
 };
 
 impl GgufModel {
@@ -18,13 +18,22 @@ impl GgufModel {
             return tensors.collect::<Result<Vec<_>>>().map(crate::models::maps::gathered);
         }
         let (mut tensors, mut origins) = (BTreeMap::new(), BTreeMap::new());
-        let is_in_config = |name: &str| name == ROPE_FACTORS && self.form.has_rope_factors;
-        for name in self.file.names().filter(|name| !is_in_config(name)) {
+        let is_in_config = |name: &str| ROPE_FACTORS.contains(&name) && self.form.has_rope_factors;
+        // The last blocks of some files guess further tokens.
+        let guessing = self.layers().unwrap_or(0)..self.size("block_count").unwrap_or(0);
+        let guesses = |name: &str| {
+            parts_of(name).0.and_then(|it| it.parse().ok()).is_some_and(|it| guessing.contains(&it))
+        };
+        for name in self.file.names().filter(|name| !is_in_config(name) && !guesses(name)) {
             let (renamed, tensor) = self.tensor(name, device)?;
-            if let Some(other) = origins.insert(renamed.clone(), name) {
-                return Err(self.refusal(format!("both {other} and {name} stand for {renamed}")));
+            for (renamed, tensor) in (self.form.edit_tensor)(self, renamed, tensor)? {
+                if let Some(other) = origins.insert(renamed.clone(), name) {
+                    return Err(
+                        self.refusal(format!("both {other} and {name} stand for {renamed}"))
+                    );
+                }
+                tensors.insert(renamed, tensor);
             }
-            tensors.insert(renamed, tensor);
         }
         match self.first_unused(&tensors) {
             Some(renamed) => Err(self.unsupported(format!("{} ({renamed})", origins[&renamed]))),
@@ -48,15 +57,25 @@ impl GgufModel {
     }
 
     fn tensor(&self, name: &str, device: &Device) -> Result<(String, Tensor)> {
-        let (block, layer, part) = match name.split('.').collect::<Vec<_>>()[..] {
-            ["blk", block, layer, part] => (Some(block), layer, part),
-            [layer, part] => (None, layer, part),
-            _ => Default::default(),
+        let (block, whole) = parts_of(name);
+        let (layer, part) = whole.rsplit_once('.').unwrap_or_default();
+        let of_layer = || Some(format!("{}.{part}", self.form.rename(layer, block)?));
+        let renamed = self
+            .form
+            .rename(whole, block)
+            .or_else(of_layer)
+            .ok_or_else(|| self.unsupported(name.into()))?;
+        let tensor = match ((self.form.change_values)(&renamed), self.file.entry(name)?) {
+            (None, _) => self.file.load(name, device)?,
+            (Some(change), GgufEntry { source, offset, shape, dtype: DType::F32, .. }) => {
+                mapped(source, offset, &shape, change, device)?
+            }
+            (Some(_), entry) => {
+                return Err(self.refusal(format!("{name} is {}, and must be f32", entry.dtype)));
+            }
         };
-        let renamed =
-            self.form.rename(layer, block).ok_or_else(|| self.unsupported(name.into()))?;
-        let tensor = self.file.load(name, device)?;
         let tensor = match layer {
+            "shortconv.conv" | "ssm_conv1d" if tensor.ndim() == 2 => tensor.unsqueeze(1)?,
             _ if self.form.is_transposed && block.is_some() && tensor.ndim() == 2 => {
                 tensor.transpose(0, 1)?
             }
@@ -77,8 +96,15 @@ impl GgufModel {
             }
             _ => tensor,
         };
-        Ok((format!("{renamed}.{part}"), tensor))
+        Ok((renamed, tensor))
     }
+}
+
+/// The number of a tensor's block, if it is in one, and the rest of its name.
+fn parts_of(name: &str) -> (Option<&str>, &str) {
+    name.strip_prefix("blk.")
+        .and_then(|it| it.split_once('.'))
+        .map_or((None, name), |(block, rest)| (Some(block), rest))
 }
 
 /// In a GGUF Llama, the two rows that RoPE turns together are neighbours. This shows them half a head

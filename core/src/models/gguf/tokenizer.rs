@@ -20,17 +20,20 @@ const UNSUPPORTED: [&str; 4] = [
 
 const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
-/// The pattern of Llama 3 and Qwen, which differ in how many digits make a word.
-fn newer_pattern(digits: &str) -> String {
-    let letters = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+";
-    format!(r"{letters}|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
+const CONTRACTION: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+
+/// The pattern of Llama 3 and Qwen, which differ in what counts as a letter, and in how many digits make a word.
+fn newer_pattern(letters: &str, digits: &str) -> String {
+    let word = format!(r"{CONTRACTION}|[^\r\n\p{{L}}\p{{N}}]?[{letters}]+");
+    format!(r"{word}|{digits}| ?[^\s{letters}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
 }
 
-fn tekken_pattern() -> String {
+/// That of Mistral and OpenAI, where a capital starts a word.
+fn cased_pattern(ending: &str, digits: &str) -> String {
     let (lead, upper, lower) =
         (r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]");
-    let rest = r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
-    format!("{lead}{upper}*{lower}+|{lead}{upper}+{lower}*|{rest}")
+    let rest = r" ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+    format!("{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}|{digits}|{rest}")
 }
 
 impl GgufModel {
@@ -55,11 +58,12 @@ impl GgufModel {
         let tokens = self.tokens();
         let (mut tokenizer, usually_starts) = match self.vocabulary("model").as_str() {
             Some("gpt2") => self.byte_level()?,
-            Some("llama") => (self.sentence_piece(&tokens), true),
+            Some("llama") => (self.sentence_piece(&tokens, &self.merges_by_score(&tokens)), true),
+            Some("gemma4") => (self.sentence_piece(&tokens, &self.listed_merges()), true),
             None | Some("none" | "no_vocab") => return Err(self.refusal("it has no tokenizer")),
             Some(other) => {
                 let problem = format!(
-                    "its tokenizer is of the kind {other}, and only gpt2 and llama are supported"
+                    "its tokenizer is of the kind {other}, and only gpt2, llama and gemma4 are supported"
                 );
                 return Err(self.refusal(problem));
             }
@@ -116,12 +120,16 @@ impl GgufModel {
             "gpt-2" | "phi-2" | "mpt" | "olmo" => (vec![GPT2.into()], false),
             "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone"
             | "minerva-7b" => (vec![r"\p{N}".into(), GPT2.into()], false),
-            "llama3" | "llama-v3" | "llama-bpe" | "falcon3" => {
-                (vec![newer_pattern(r"\p{N}{1,3}")], true)
+            "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "lfm2" => {
+                (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], true)
             }
-            "smaug-bpe" | "dbrx" => (vec![newer_pattern(r"\p{N}{1,3}")], false),
-            "qwen2" | "deepseek-r1-qwen" | "stablelm2" => (vec![newer_pattern(r"\p{N}")], false),
-            "tekken" => (vec![tekken_pattern()], true),
+            "smaug-bpe" | "dbrx" => (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], false),
+            "qwen2" | "deepseek-r1-qwen" | "stablelm2" => {
+                (vec![newer_pattern(r"\p{L}", r"\p{N}")], false)
+            }
+            "qwen35" => (vec![newer_pattern(r"\p{L}\p{M}", r"\p{N}")], false),
+            "tekken" => (vec![cased_pattern("", r"\p{N}")], true),
+            "gpt-4o" => (vec![cased_pattern(&format!("{CONTRACTION}?"), r"\p{N}{1,3}")], false),
             "default" => {
                 ([r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"].map(Into::into).into(), false)
             }
@@ -134,21 +142,24 @@ impl GgufModel {
         let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false });
         let split = |it| json!({ "type": "Split", "pattern": { "Regex": it }, "behavior": "Isolated", "invert": false });
         let steps: Vec<_> = patterns.iter().map(split).chain([bytes.clone()]).collect();
-        let merges = self.vocabulary("merges").as_array().into_iter().flatten();
-        let merges: Vec<_> = merges.filter_map(|it| it.as_str()?.split_once(' ')).collect();
         let composes = self.has_option("normalizer.nfc");
         let tokenizer = json!({
             "normalizer": composes.then(|| json!({ "type": "NFC" })),
             "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
             "decoder": bytes,
-            "model": { "merges": merges, "ignore_merges": is_like_llama3 },
+            "model": { "merges": self.listed_merges(), "ignore_merges": is_like_llama3 },
         });
         Ok((tokenizer, is_like_llama3))
     }
 
+    fn listed_merges(&self) -> Vec<(&str, &str)> {
+        let merges = self.vocabulary("merges").as_array().into_iter().flatten();
+        merges.filter_map(|it| it.as_str()?.split_once(' ')).collect()
+    }
+
     /// SentencePiece joins whichever neighbours make the token with the best score. As a list of
     /// merges, that is every way to cut a token in two, by that score.
-    fn sentence_piece(&self, tokens: &[(&str, u64)]) -> Value {
+    fn merges_by_score<'a>(&self, tokens: &[(&'a str, u64)]) -> Vec<(&'a str, &'a str)> {
         let all = || tokens.iter().copied();
         let kinds: &[u64] = if self.is_version_1 { &[NORMAL] } else { &[0, NORMAL, UNUSED] };
         let pieces = || all().enumerate().filter(|(_, (_, kind))| kinds.contains(kind));
@@ -162,17 +173,24 @@ impl GgufModel {
             }
         }
         merges.sort_by_cached_key(|it| maps::descending(it.0));
-        let merges: Vec<_> = merges.iter().map(|it| [it.1, it.2]).collect();
+        merges.iter().map(|it| (it.1, it.2)).collect()
+    }
+
+    fn sentence_piece(&self, tokens: &[(&str, u64)], merges: &[(&str, &str)]) -> Value {
         let replace =
             |from, to| json!({ "type": "Replace", "pattern": { "String": from }, "content": to });
         let mut normalizers = vec![replace(" ", "▁")];
         let mut decoders =
             vec![replace("▁", " "), json!({ "type": "ByteFallback" }), json!({ "type": "Fuse" })];
-        if self.vocabulary("add_space_prefix") != false {
+        if self
+            .vocabulary("add_space_prefix")
+            .as_bool()
+            .unwrap_or(self.vocabulary("model") == "llama")
+        {
             normalizers.insert(0, json!({ "type": "Prepend", "prepend": "▁" }));
             decoders.push(json!({ "type": "Strip", "content": " ", "start": 1, "stop": 0 }));
         }
-        let unknown = all().find(|&(_, kind)| kind == UNKNOWN).map(|(text, _)| text);
+        let unknown = tokens.iter().find(|it| it.1 == UNKNOWN).map(|it| it.0);
         json!({
             "normalizer": { "type": "Sequence", "normalizers": normalizers },
             "decoder": { "type": "Sequence", "decoders": decoders },

@@ -8,7 +8,7 @@ mod version_1;
 
 use std::{ops::Range, sync::Arc};
 
-use tokenizers::{ModelWrapper, PostProcessor, TruncationDirection};
+use tokenizers::{Encoding, ModelWrapper, PostProcessor, TruncationDirection};
 
 use self::settings::Settings;
 pub use self::{stream::TextStream, version_1::Version1Tokenizer};
@@ -183,16 +183,34 @@ impl Tokenizer {
         Ok(encoding.get_ids().iter().zip(encoding.get_offsets()).map(mark).collect())
     }
 
-    /// At most `limit` tokens of a text, with the special ones around it, and whether it was cut.
-    pub(super) fn encode_within(&self, text: &str, limit: usize) -> Result<(Vec<u32>, bool)> {
-        let mut encoding = self.inner.encode_fast(text, false).map_err(failure)?;
-        let special = self.inner.get_post_processor().map_or(0, |it| it.added_tokens(false));
-        let room = limit.saturating_sub(special);
-        let is_cut = encoding.len() > room;
-        encoding.truncate(room, 0, self.cut_side);
-        encoding.take_overflowing();
-        let encoding = self.inner.post_process(encoding, None, true).map_err(failure)?;
-        Ok((encoding.get_ids().to_vec(), is_cut))
+    /// At most `limit` tokens of a text or a pair, with the special ones around them, and whether any were cut.
+    pub(super) fn encode_within(
+        &self,
+        first: &str,
+        second: Option<&str>,
+        limit: usize,
+    ) -> Result<(Encoding, bool)> {
+        let encode = |text: &str| self.inner.encode_fast(text, false).map_err(failure);
+        let (mut first, mut second) = (encode(first)?, second.map(encode).transpose()?);
+        let special =
+            self.inner.get_post_processor().map_or(0, |it| it.added_tokens(second.is_some()));
+        let (room, lens) = (
+            limit.saturating_sub(special),
+            [first.len(), second.as_ref().map_or(0, Encoding::len)],
+        );
+        // The longer text is cut first. If both are, it keeps the odd token.
+        let shorter = lens[0].min(lens[1]).min(room / 2);
+        let rooms =
+            if lens[0] > lens[1] { [room - shorter, shorter] } else { [shorter, room - shorter] };
+        for (encoding, room) in [&mut first].into_iter().chain(&mut second).zip(rooms) {
+            encoding.truncate(room, 0, self.cut_side);
+            encoding.take_overflowing();
+        }
+        second.iter_mut().for_each(|it| it.set_type_ids(vec![1; it.len()]));
+        Ok((
+            self.inner.post_process(first, second, true).map_err(failure)?,
+            lens[0] + lens[1] > room,
+        ))
     }
 
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>> {

@@ -41,6 +41,8 @@ pub enum Command {
     Chat(Chat),
     /// Turn texts into vectors, one line of numbers for each
     Embed(Embed),
+    /// Score texts against a query with a cross-encoder, and print them best first
+    Rerank(Rerank),
     /// Train a model on your own text or chats
     Finetune(Finetune),
     /// Run an ONNX model on .npy files
@@ -151,7 +153,7 @@ pub struct Info {
 
 #[derive(Args)]
 pub struct Embed {
-    /// A hub id or a folder of a BERT model, such as sentence-transformers/all-MiniLM-L6-v2
+    /// A hub id or a folder, such as sentence-transformers/all-MiniLM-L6-v2
     pub model: String,
     /// One or more texts, where - stands for each line of standard input; write one that starts with
     /// a dash as --text=TEXT [default: -]
@@ -164,6 +166,21 @@ pub struct Embed {
     /// Scale each vector to length 1, even if the model's files do not
     #[arg(long)]
     pub normalize: bool,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
+pub struct Rerank {
+    /// A hub id or a folder of a cross-encoder, such as cross-encoder/ms-marco-MiniLM-L6-v2
+    pub model: String,
+    /// The first text of each pair
+    #[arg(long, allow_hyphen_values = true)]
+    pub query: String,
+    /// One or more texts, where - stands for each line of standard input; write one that starts with
+    /// a dash as --text=TEXT [default: -]
+    #[arg(long, num_args = 1..)]
+    pub text: Vec<String>,
     #[command(flatten)]
     pub device: Placement,
 }

@@ -145,9 +145,14 @@ impl<'a> Devices<'a> {
         self.note_layers(split);
     }
 
+    /// Takes in the CPU as the helper for experts that are not resident.
+    pub fn add_expert_helper(&mut self, cpu: Device) {
+        self.all.push(cpu);
+    }
+
     /// If so, single tokens page nothing, though the first changes what is resident.
     pub fn has_helper(&self) -> bool {
-        self.all.len() > self.placement.device.len()
+        self.all[self.placement.device.len()..].iter().any(|it| self.layers_on(it) > 0)
     }
 
     /// Has `split` spread a model over all of them, if there are several.

@@ -27,6 +27,9 @@ struct Needs {
     blocks: u64,
     /// Of the cache and of what a token multiplies, what does not stay on the device.
     streamed: u64,
+    resident: u64,
+    /// What each chunk of a prompt streams, which takes all experts.
+    overflow: u64,
 }
 
 impl Needs {
@@ -41,7 +44,7 @@ impl Needs {
         let weights = all.values().map(bytes).sum::<u64>();
         let blocks = weights - tables.iter().sum::<u64>();
         let multiplied = blocks + tables.iter().max().unwrap_or(&0);
-        let cache = model.new_cache(1)?.bytes_per_token() * tokens as u64;
+        let cache = model.new_cache(1)?.bytes_for(tokens);
         // The CPU computes on weights where they lie.
         let (stats, wanted) = (
             device.stats(),
@@ -50,8 +53,19 @@ impl Needs {
         let room = stats.budget.map_or(u64::MAX, |it| it.saturating_sub(stats.allocated));
         // What streams needs two slots, which are small beside a large budget.
         let slots = (room / 32).max(ByteSize::mib(8).0).min(room / 3);
-        let streamed = if wanted <= room { 0 } else { wanted - (room - slots) };
-        Ok(Self { weights, cache, multiplied, blocks, streamed })
+        let overflow = if wanted <= room { 0 } else { wanted - (room - slots) };
+        // Experts are the first to go. All are taken to be equally likely, and a model that has favourites streams less.
+        let (experts, share) = model.expert_bytes().unwrap_or((0, 1.0));
+        let unchosen = |bytes: u64| (bytes as f64 * (1.0 - share)) as u64;
+        Ok(Self {
+            weights,
+            cache,
+            multiplied: multiplied - unchosen(experts),
+            blocks: blocks - unchosen(experts),
+            streamed: overflow - unchosen(overflow.min(experts)),
+            resident: multiplied + cache - overflow,
+            overflow,
+        })
     }
 }
 
@@ -61,8 +75,9 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
     let files = setup::quantised(setup::hub().open(&arguments.model)?, arguments.quantize)?;
     let model = LanguageModel::load(&files, device).wait()?;
     let tokens = arguments.context.unwrap_or(USUAL_CONTEXT).min(model.context_len());
-    let Needs { weights, cache, multiplied, blocks, streamed } = Needs::of(&model, tokens)?;
-    let (resident, budget) = (multiplied + cache - streamed, device.stats().budget);
+    let Needs { weights, cache, multiplied, blocks, streamed, resident, overflow } =
+        Needs::of(&model, tokens)?;
+    let budget = device.stats().budget;
     // This much can be said even if the budget is too small to measure in.
     if !json {
         let [weights, cache, resident, streamed] =
@@ -82,10 +97,12 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
     let on_cpu =
         devices.helper_for(&model)?.map(|cpu| product_time(&model, 1, &cpu)).transpose()?;
     let uses_cpu = on_cpu.is_some_and(|it| it < upload + product);
-    let overflow = on_cpu.filter(|_| uses_cpu).unwrap_or(upload + product);
-    let decode = (resident as f64 * product + streamed as f64 * overflow).recip();
+    let for_missing = on_cpu.filter(|_| uses_cpu).unwrap_or(upload + product);
+    let decode = ((multiplied + cache).saturating_sub(streamed) as f64 * product
+        + streamed as f64 * for_missing)
+        .recip();
     let for_token = blocks as f64 * product_time(&model, PROMPT_ROWS, device)? / PROMPT_ROWS as f64;
-    let prefill = (for_token + streamed as f64 * upload / model.prompt_chunk_len() as f64).recip();
+    let prefill = (for_token + overflow as f64 * upload / model.prompt_chunk_len() as f64).recip();
 
     let rate = |time: f64| (time > 0.0).then(|| time.recip());
     if json {

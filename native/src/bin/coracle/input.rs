@@ -62,3 +62,21 @@ fn may_have_text() -> io::Result<bool> {
     File::from(io::stdin().as_handle().try_clone_to_owned()?).metadata()?;
     Ok(!io::stdin().is_terminal())
 }
+
+/// The values of --text, with the lines of standard input for a dash. A blank line counts too, so that each line has its result
+/// in the same place.
+pub fn texts(given: &[String], verb: &str) -> Result<Vec<String>> {
+    let mut given = given.to_vec();
+    if given.is_empty() {
+        require_piped("--text")?;
+        given.push(DASH.into());
+    }
+    let dashes = given.iter().filter(|&it| it == DASH).count();
+    account_for(dashes, &format!("to {verb} its lines too, add --text -"))?;
+    if let Some(at) = given.iter().position(|it| it == DASH) {
+        let piped = text::read(DASH.as_ref())?;
+        ensure!(!piped.is_empty(), "standard input has no text");
+        given.splice(at..=at, piped.lines().map(Into::into));
+    }
+    Ok(given)
+}

@@ -14,6 +14,7 @@ mod output;
 mod overflow;
 mod rates;
 mod reply;
+mod rerank;
 mod run;
 mod setup;
 mod text;
@@ -65,6 +66,7 @@ fn run(command: &Command, json: bool) -> Result<()> {
             chat::run(it, devices, json)
         }),
         Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
+        Command::Rerank(it) => on_device(&it.device, |device| rerank::run(it, device, json)),
         Command::Finetune(it) => finetune::run(it, json),
         Command::Run(it) => on_device(&it.device, |device| run::run(it, device, json)),
         Command::Check(it) => check::run(it, json),

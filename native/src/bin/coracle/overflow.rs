@@ -51,3 +51,19 @@ pub fn split_if_faster(
         speculates && times(WITH_GUESSES).map(|(paged, in_place)| in_place < paged)?;
     Ok(Some((split, if takes_guesses { WITH_GUESSES } else { 1 })))
 }
+
+/// The most tokens for which the CPU computes an expert sooner than that is uploaded, if it does for one. It says what it found.
+pub fn tokens_for_missed_experts(cpu: &Device, model: &LanguageModel) -> Result<Option<usize>> {
+    let (upload, mut most) = (upload_time(model.device())?, None);
+    for rows in [1, 4, 16] {
+        if product_time(model, rows, cpu)? >= upload + product_time(model, rows, model.device())? {
+            break;
+        }
+        most = Some(rows);
+    }
+    note(match most {
+        Some(rows) => format!("the experts do not all fit; the CPU computes one that is missing, if at most {rows} of a step's tokens take it"),
+        None => "the experts do not all fit; one that is missing is uploaded, which is faster than the CPU".into(),
+    });
+    Ok(most)
+}

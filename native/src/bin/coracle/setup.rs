@@ -176,10 +176,19 @@ pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> 
         .map(|it| load_draft(it, &tokenizer, devices.first()))
         .transpose()?;
     let mut aids = Aids { speculates: arguments.speculate || draft.is_some(), draft, split: None };
-    let model = devices.place(model, |model, all| model.split(all, tokens))?;
-    if let Some(cpu) = devices.helper_for(&model)?.filter(|_| batch == 1) {
-        aids.split = overflow::split_if_faster(&cpu, &model, tokens, aids.speculates)?;
-        aids.split.iter().for_each(|(split, _)| devices.add_helper(cpu.clone(), split));
+    let mut model = devices.place(model, |model, all| model.split(all, tokens))?;
+    match devices.helper_for(&model)? {
+        Some(cpu) if model.expert_bytes().is_some() => {
+            if let Some(most) = overflow::tokens_for_missed_experts(&cpu, &model)? {
+                model = model.with_expert_helper(&cpu, most);
+                devices.add_expert_helper(cpu);
+            }
+        }
+        Some(cpu) if batch == 1 => {
+            aids.split = overflow::split_if_faster(&cpu, &model, tokens, aids.speculates)?;
+            aids.split.iter().for_each(|(split, _)| devices.add_helper(cpu.clone(), split));
+        }
+        _ => {}
     }
     if aids.speculates && batch > 1 {
         note(

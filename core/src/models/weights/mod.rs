@@ -1,8 +1,11 @@
 //! Makes layers of a checkpoint's tensors.
 
+mod experts;
+
 use std::fmt;
 
-use super::{Adapted, store::Store};
+pub use self::experts::ExpertSizes;
+use super::{Adapted, multimodal, store::Store};
 use crate::{
     Result, Tensor,
     nn::{Embedding, LayerNorm, Linear, Parameter, RmsNorm, TransposedLinear},
@@ -16,6 +19,8 @@ pub(super) struct Adaptable {
     pub is_embedding: bool,
     /// The checkpoint has the weight as [inputs, outputs].
     pub is_transposed: bool,
+    /// PEFT reaches a router only by its weight, so a new adapter leaves it out.
+    pub is_router: bool,
 }
 
 impl Adaptable {
@@ -50,18 +55,33 @@ impl<'a> Weights<'a> {
         Self { store: self.store, prefix, path }
     }
 
+    /// Like [`at`](Self::at), where a checkpoint may have an older name than transformers and adapters now use.
+    #[must_use]
+    pub fn at_either(&self, name: &str, older: &str) -> Self {
+        let (own, prefix) = (self.at(name), self.at(older).prefix);
+        if self.store.has_any_under(&prefix) { Self { prefix, ..own } } else { own }
+    }
+
     /// Like [`at`](Self::at), for all but the model's head. A checkpoint that was saved without the
-    /// head leaves this name out.
+    /// head leaves this name out, and a multimodal one has its language model a level deeper.
     #[must_use]
     pub fn body(&self, name: &str) -> Self {
+        if self.store.has_any_under(multimodal::BODY) {
+            return self.at(multimodal::BODY.trim_end_matches('.'));
+        }
         let body = self.at(name);
-        let is_named = self.store.names().any(|it| it.starts_with(&body.prefix));
+        let is_named = self.store.has_any_under(&body.prefix);
         if is_named { body } else { Self { prefix: self.prefix.clone(), ..body } }
     }
 
     /// Whether there is such a tensor.
     pub fn has(&self, name: &str) -> bool {
         self.store.has(&format!("{}{name}", self.prefix))
+    }
+
+    /// Says that the tensors here are of no use, so that they give no warning.
+    pub fn pass_over(&self) {
+        self.store.pass_over(&self.prefix);
     }
 
     /// A tensor of floats, for a layer of your own. It is a [constant](Parameter::constant) in the
@@ -74,6 +94,26 @@ impl<'a> Weights<'a> {
     /// The layer of `weight`, and of `bias` if it is to have one.
     pub fn linear(&self, inputs: usize, outputs: usize, has_bias: bool) -> Result<Adapted<Linear>> {
         self.linear_of(self.parameter("weight", &[outputs, inputs])?, self.bias(outputs, has_bias)?)
+    }
+
+    /// Like [`linear`](Self::linear), for the layer that gives a score to each expert. It is never quantised.
+    pub fn router(&self, inputs: usize, experts: usize, has_bias: bool) -> Result<Adapted<Linear>> {
+        self.store.layout.borrow_mut().routers.push(format!("{}weight", self.prefix));
+        let weight = self.parameter("weight", &[experts, inputs])?;
+        let adaptable = Adaptable { is_router: true, ..self.adaptable(&weight, false)? };
+        self.adapted(Linear { weight, bias: self.bias(experts, has_bias)? }, adaptable)
+    }
+
+    /// A layer whose inputs are [groups, members, size], and whose `weight_by_members` has them as [members, groups, size].
+    pub fn linear_by_members(&self, inputs: [usize; 3], outputs: usize) -> Result<Adapted<Linear>> {
+        self.store.layout.borrow_mut().is_foreign = true;
+        let weight = self.parameter("weight_by_members", &[outputs, inputs.iter().product()])?;
+        let in_order = super::adapted::by_groups(&weight.tensor(), inputs)?;
+        let adaptable = Adaptable { weight: in_order, ..self.adaptable(&weight, false)? };
+        Ok(Adapted {
+            regrouped: Some(inputs),
+            ..self.adapted(Linear { weight, bias: None }, adaptable)?
+        })
     }
 
     /// Like [`linear`](Self::linear), for a `weight` of [inputs, outputs].
@@ -104,7 +144,8 @@ impl<'a> Weights<'a> {
         is_tied: bool,
     ) -> Result<(Adapted<Embedding>, Adapted<Linear>)> {
         let weight = |own: &Self, other: &Self| {
-            let is_borrowed = is_tied && !own.has("weight") && other.has("weight");
+            let is_borrowed =
+                (is_tied || !self.store.needs_head) && !own.has("weight") && other.has("weight");
             if is_borrowed { other } else { own }.parameter("weight", &[vocabulary, width])
         };
         let embedding = self.embedding_of(weight(self, head)?)?;
@@ -147,11 +188,17 @@ impl<'a> Weights<'a> {
 
     fn adaptable(&self, weight: &Parameter, is_transposed: bool) -> Result<Adaptable> {
         let weight = if is_transposed { weight.tensor().transpose(0, 1)? } else { weight.tensor() };
-        Ok(Adaptable { name: self.name(), weight, is_embedding: false, is_transposed })
+        Ok(Adaptable {
+            name: self.name(),
+            weight,
+            is_embedding: false,
+            is_transposed,
+            is_router: false,
+        })
     }
 
     fn adapted<L>(&self, layer: L, adaptable: Adaptable) -> Result<Adapted<L>> {
-        Ok(Adapted { layer, adaptation: self.store.adaptation(adaptable)? })
+        Ok(Adapted { layer, adaptation: self.store.adaptation(adaptable)?, regrouped: None })
     }
 }
 
