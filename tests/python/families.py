@@ -27,7 +27,7 @@ def long_rope(pairs: int, switch: int) -> Settings:
 
 
 def families(width: int, head: int, inner: int, window: int) -> dict[str, tuple[str, Settings]]:
-    """The model type and the config of each. `width` is 4 heads, where a family cannot choose."""
+    """The model type and the config of each. A "usual" one keeps to what GGUF files can say."""
     base = {
         "hidden_size": width,
         "intermediate_size": 2 * inner,
@@ -71,7 +71,10 @@ def families(width: int, head: int, inner: int, window: int) -> dict[str, tuple[
             "gemma3_text",
             gemma3 | {"query_pre_attn_scalar": 3 * head, "final_logit_softcapping": 3.0},
         ),
-        "gemma3_usual": ("gemma3_text", gemma3 | {"query_pre_attn_scalar": head}),
+        "gemma3_usual": (
+            "gemma3_text",
+            gemma3 | {"query_pre_attn_scalar": head, "num_hidden_layers": 7, "layer_types": None},
+        ),
         "gemma4": (
             "gemma4_text",
             gemma4

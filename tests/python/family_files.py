@@ -15,11 +15,10 @@ from typing import Any
 def add_bytes_as_tokens(model: Any) -> None:
     """The converter knows only the vocabularies of published models."""
     tokens = list(json.loads((model.dir_model / "tokenizer.json").read_text())["model"]["vocab"])
-    tokens += [f"[PAD{at}]" for at in range(len(tokens), model.hparams["vocab_size"] - 1)]
     model.gguf_writer.add_tokenizer_model("gpt2")
     model.gguf_writer.add_tokenizer_pre("gpt-2")
-    model.gguf_writer.add_token_list([*tokens, "ab"])
-    model.gguf_writer.add_token_types([1] * (len(tokens) + 1))
+    model.gguf_writer.add_token_list(tokens)
+    model.gguf_writer.add_token_types([1] * len(tokens))
     model.gguf_writer.add_token_merges(["a b"])
 
 

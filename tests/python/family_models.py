@@ -17,6 +17,9 @@ from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+from transformers.models.qwen3_5 import modeling_qwen3_5
+from transformers.models.qwen3_5_moe import modeling_qwen3_5_moe
 
 VOCABULARY, REPLY = 1024, 10
 # The first is longer than any window, a page, and a chunk of the delta rule.
@@ -48,8 +51,9 @@ def randomise(model: torch.nn.Module) -> None:
 
 
 def byte_tokenizer() -> Tokenizer:
-    letters = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({it: at for at, it in enumerate(letters)}, []))
+    tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ab"]
+    tokens += [f"[{at}]" for at in range(len(tokens), VOCABULARY)]
+    tokenizer = Tokenizer(models.BPE({it: at for at, it in enumerate(tokens)}, [("a", "b")]))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
     return tokenizer
@@ -63,8 +67,8 @@ def text_config(family: str) -> Any:
 
 
 def adapt(model: Any, folder: Path) -> Any:
-    is_text = lambda name: "layers" in name and "vis" not in name  # noqa: E731
-    linear = [n for n, it in model.named_modules() if type(it) is torch.nn.Linear and is_text(n)]
+    of_text = [(n, it) for n, it in model.named_modules() if "layers" in n and "vis" not in n]
+    linear = [name for name, module in of_text if type(module) is torch.nn.Linear]
     stacks = [n for n, it in model.named_parameters() if "experts" in n and it.ndim == 3]
     config = LoraConfig(r=3, lora_alpha=5, target_modules=linear, target_parameters=stacks or None)
     adapted = get_peft_model(model, config)
@@ -106,8 +110,6 @@ def pack(folder: Path, source: Path, method: str) -> None:
     packed = dict(tensors)
     for name, tensor in tensors.items():
         if method == "mxfp4" and "experts" in name and tensor.ndim == 3:
-            from transformers.integrations.mxfp4 import convert_moe_packed_tensors
-
             shape = (tensor.shape[0], tensor.shape[2], tensor.shape[1] // 32)
             blocks = torch.randint(256, (*shape, 16), dtype=torch.uint8)
             scales = torch.randint(120, 123, shape, dtype=torch.uint8)
@@ -131,6 +133,9 @@ def pack(folder: Path, source: Path, method: str) -> None:
 
 
 def make_all(root: Path) -> None:
+    # Its chunked form subtracts long sums, which leaves the gradients of the decay with three digits.
+    for module in [modeling_qwen3_5, modeling_qwen3_5_moe]:
+        vars(module)["torch_chunk_gated_delta_rule"] = module.torch_recurrent_gated_delta_rule
     for name in FAMILIES:
         make(root / name, text_config(name))
     for kind, (text, rest) in SEEING.items():

@@ -45,15 +45,33 @@ impl Tiny {
         lines.map(|line| Self::parse(line).expect("the record is valid")).collect()
     }
 
-    /// One of either list, or the one below.
+    /// One of any of these.
     pub fn named(name: &str) -> Self {
         let all = Self::all().into_iter().chain(Self::families());
-        all.chain([Self::olmo()]).find(|it| it.name == name).expect("it is recorded")
+        all.chain([Self::olmo(), Self::cross_encoder()])
+            .find(|it| it.name == name)
+            .expect("it is recorded")
     }
 
     /// A model for embeddings. `python/tiny_bert.py` says what its `logits` are.
     pub fn bert() -> Self {
         Self::parse(include_str!("../python/tiny_bert.json")).expect("the record is valid")
+    }
+
+    /// That model with a classifier of one label. Its `logits` do not hold.
+    pub fn cross_encoder() -> Self {
+        let mut tiny = Self { name: "cross".into(), ..Self::bert() };
+        tiny.config["architectures"] = json!(["BertForSequenceClassification"]);
+        tiny.shapes =
+            tiny.shapes.into_iter().map(|(name, shape)| (format!("bert.{name}"), shape)).collect();
+        tiny.config["id2label"] = json!({ "0": "relevant" });
+        for (name, outputs) in [("bert.pooler.dense", 32), ("classifier", 1)] {
+            tiny.shapes.extend([
+                (format!("{name}.weight"), vec![outputs, 32]),
+                (format!("{name}.bias"), vec![outputs]),
+            ]);
+        }
+        tiny
     }
 
     /// A model of the family that `examples/olmo` adds.

@@ -19,7 +19,7 @@ use crate::paging::{assert_kept_its_budget, within};
 pub fn register(suite: &mut Suite) {
     suite.add_on(&Setup::ALL[..4], texts_of_several_lengths_share_a_batch);
     suite.add(&[], the_first_token_of_a_cut_text);
-    suite.add(&[], models_of_the_other_kind_are_refused);
+    suite.add(&[], an_encoder_generates_no_text);
     suite.add(&[Need::Gpu], batches_shrink_to_a_budget);
     suite.add(&[Need::Reference, Need::Gpu], minilm_gives_the_reference);
 }
@@ -67,9 +67,8 @@ fn the_first_token_of_a_cut_text() -> Outcome {
     Ok(())
 }
 
-fn models_of_the_other_kind_are_refused() -> Outcome {
-    let (bert, llama, cpu) = (Tiny::bert().write()?, Tiny::named("llama2").write()?, Device::cpu());
-    assert_refused(embed(llama.path(), &["a"], &cpu), &["generates text", "BERT"]);
+fn an_encoder_generates_no_text() -> Outcome {
+    let (bert, cpu) = (Tiny::bert().write()?, Device::cpu());
     assert_refused(LanguageModel::load(&Folder::new(bert.path()), &cpu).wait(), &["embeddings"]);
     Ok(())
 }

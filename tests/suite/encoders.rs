@@ -13,7 +13,6 @@ use coracle_tests::{
     tiny::Tiny,
 };
 use serde::Deserialize;
-use serde_json::json;
 
 use crate::paging::within;
 
@@ -90,20 +89,12 @@ fn random_models_of_each_type() -> Outcome {
 }
 
 fn a_score_is_the_classifier_of_a_pair() -> Outcome {
-    let (mut tiny, cpu) = (Tiny::bert(), Device::cpu());
+    let (tiny, cpu) = (Tiny::bert(), Device::cpu());
     assert_refused(
         CrossEncoder::load(&Folder::new(tiny.write()?.path()), &cpu).wait(),
         &["no cross-encoder", "coracle embed"],
     );
-    tiny.config["architectures"] = json!(["BertForSequenceClassification"]);
-    tiny.config["id2label"] = json!({ "0": "relevant" });
-    for (name, outputs) in [("pooler.dense", 32), ("classifier", 1)] {
-        tiny.shapes.extend([
-            (format!("{name}.weight"), vec![outputs, 32]),
-            (format!("{name}.bias"), vec![outputs]),
-        ]);
-    }
-    let folder = tiny.write()?;
+    let folder = Tiny::cross_encoder().write()?;
     let model = CrossEncoder::load(&Folder::new(folder.path()), &cpu).wait()?;
     let long = "b".repeat(90);
     let scores =

@@ -68,9 +68,7 @@ fn a_gathered_product_and_its_gradients(device: &Device) -> Outcome {
 
 fn a_gathered_product_of_blocks(device: &Device) -> Outcome {
     for format in [BlockFormat::Q4_0, BlockFormat::Q6K] {
-        let weights =
-            Array::random(&[5, 24, 256], 2).on(device)?.to_dtype(DType::Quantised(format))?;
-        weights.eval().wait()?;
+        let weights = Array::random(&[5, 24, 256], 2).on(device)?.quantize(format).wait()?;
         for rows in [1, 11, 150] {
             let (x, index) = (
                 Array::random(&[rows, 256], 1).on(device)?,

@@ -112,13 +112,13 @@ fn a_reply_may_pass_the_switch_of_long_rope() -> Outcome {
 
 fn resident_experts_read_nothing_back() -> Outcome {
     let device = open(Setup::GpuSoftware.options().gpu_memory(ByteSize::mib(64)));
-    let model = load(&Tiny::named("gpt_oss"), &device)?;
-    let all = steps(&mut greedy(&model), &text(40), 20)?;
-    let (before, after) = (&all[5].1, &all[15].1);
-    // A step sends its position, and fetches its token with the flags for errors.
-    assert!(after.downloaded - before.downloaded <= 10 * 8, "{before:?} {after:?}");
-    assert!(after.uploaded - before.uploaded <= 10 * 16, "{before:?} {after:?}");
-    assert_eq!(after.programs_built, before.programs_built);
+    let ten_steps = |name| {
+        let all = steps(&mut greedy(&load(&Tiny::named(name), &device)?), &text(40), 20)?;
+        let (before, after) = (&all[5].1, &all[15].1);
+        assert_eq!(after.programs_built, before.programs_built);
+        Outcome::Ok([after.downloaded - before.downloaded, after.uploaded - before.uploaded])
+    };
+    assert_eq!(ten_steps("gpt_oss")?, ten_steps("llama3")?);
     Ok(())
 }
 

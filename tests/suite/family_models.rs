@@ -8,7 +8,7 @@ use std::{
 use coracle::{
     ByteSize, DType, Device, DeviceChoice, Tensor,
     formats::{Files, SafeTensors},
-    models::{Finetuning, Generator, GgufModel, LanguageModel},
+    models::{Finetuning, Generator, GgufModel, LanguageModel, Tokenizer},
     nn::Module,
 };
 use coracle_native::{Folder, Wait};
@@ -88,6 +88,7 @@ pub fn register(suite: &mut Suite) {
         let needs = &[Need::Python, Need::LlamaSource, Need::Gpu];
         suite.add_named(format!("family_models::{name}::gguf"), needs, move || as_gguf(name));
     }
+    suite.add(&[Need::LlamaSource], published_vocabularies_give_the_tokens_of_their_models);
 }
 
 static MODELS: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -213,6 +214,23 @@ fn as_gguf(name: &str) -> Outcome {
             &model.with_adapter(&Folder::new(made.files.path().join("adapter"))).wait()?,
             "adapted",
         )?;
+    }
+    Ok(())
+}
+
+/// llama.cpp keeps these files of no weights, with texts and the tokens that transformers makes of them.
+fn published_vocabularies_give_the_tokens_of_their_models() -> Outcome {
+    let files = Folder::new(llama_source().join("models"));
+    for name in ["gemma-4", "phi-3", "qwen35"].map(|it| format!("ggml-vocab-{it}.gguf")) {
+        let tokenizer = Tokenizer::load(&GgufModel::open(&files, &name).wait()?).wait()?;
+        let read = |ending| std::fs::read_to_string(files.path().join(format!("{name}.{ending}")));
+        let (texts, answers, start) = (read("inp")?, read("out")?, tokenizer.encode("")?);
+        assert!(answers.lines().count() > 40);
+        for (text, answer) in texts.split("\n__ggml_vocab_test__\n").zip(answers.lines()) {
+            let wanted =
+                answer.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>()?;
+            assert_eq!(tokenizer.encode(text)?[start.len()..], wanted, "{text:?} in {name}");
+        }
     }
     Ok(())
 }

@@ -168,7 +168,9 @@ fn what_is_saved_loads_as_the_same_model() -> Outcome {
             None => LanguageModel::load(&files, &device).wait()?,
         };
         let want = Array::read(&logits(&tuning.model()?, &tiny.tokens)?)?;
-        want.assert_is(&logits(&loaded, &tiny.tokens)?, 0.0, &tiny.name);
+        // Experts in training are summed in another order than those that are read from a file.
+        let tolerance = if base.expert_bytes().is_some() { 1e-5 } else { 0.0 };
+        want.assert_is(&logits(&loaded, &tiny.tokens)?, tolerance, &tiny.name);
         assert!(want.mismatch(&Array::read(&logits(&base, &tiny.tokens)?)?, 1e-4, 0.0).is_some());
     }
     Ok(())

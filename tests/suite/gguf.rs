@@ -208,7 +208,8 @@ fn what_is_not_supported_is_named() -> Outcome {
     for (key, value, word) in [
         ("general.architecture", json!("mamba"), "mamba"),
         ("general.architecture", json!("coracle"), "newer version"),
-        ("llama.expert_count", json!(8), "experts"),
+        ("llama.expert_count", json!(8), "mlp.gate.weight is missing"),
+        ("llama.expert_gating_func", json!(2), "expert_gating_func"),
         ("llama.block_count", json!("two"), "llama.block_count"),
         ("llama.rope.dimension_count", json!(4), "whole heads"),
         ("llama.attention.causal", json!(false), "attention.causal"),
@@ -245,11 +246,14 @@ fn what_is_not_supported_is_named() -> Outcome {
     let mut bytes = fs::read(&path)?;
     // The type follows the name, the number of dimensions and two sizes.
     let at = bytes.windows(name.len()).position(|it| it == name).unwrap() + name.len() + 20;
-    for (number, shown) in [(10, "Q2_K"), (23, "IQ4_XS"), (99, "number 99")] {
+    for (number, shown) in [(19, "IQ1_S"), (34, "TQ1_0"), (99, "number 99")] {
         bytes[at] = number;
         fs::write(&path, &bytes)?;
         assert_refused(open(&path), &["blk.1.ffn_up.weight", shown, "Q4_K"]);
     }
+    bytes[at] = 10;
+    fs::write(&path, &bytes)?;
+    assert_refused(open(&path), &["blk.1.ffn_up.weight", "no whole blocks of q2_k"]);
     Ok(())
 }
 
@@ -363,8 +367,11 @@ fn perplexity_is_that_of_llama_cpp() -> Outcome {
     assert_eq!(ours.encode(&sample)?, theirs.encode(&sample)?);
     assert_eq!(ours.encode_chat(&chat)?, theirs.encode_chat(&chat)?);
 
+    // llama.cpp writes these only with statistics of the activations, or for other models.
+    let lacking = ["q2_k", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "mxfp4"];
     let mut unseen: Vec<_> = BlockFormat::ALL.iter().copied().map(DType::Quantised).collect();
-    for kind in ["Q8_0", "Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M"] {
+    unseen.retain(|it| !lacking.contains(&it.to_string().to_lowercase().as_str()));
+    for kind in ["Q8_0", "Q4_0", "Q4_1", "Q4_K_M", "Q5_K_M", "Q3_K_S", "IQ4_XS", "IQ3_S"] {
         run(Command::new(llama_cpp().join("llama-quantize")).args([&whole, &file]).arg(kind))?;
         let mut peer = Command::new(llama_cpp().join("llama-perplexity"));
         let report = run(peer

@@ -1,13 +1,14 @@
 //! Published models against the tokens that transformers gives. They are downloaded on first use.
 
 use coracle::{
-    ByteSize, Device, DeviceOptions, Stats,
+    ByteSize, Device, DeviceOptions, Stats, Tensor,
     models::{LanguageModel, Message, Tokenizer},
 };
 use coracle_native::{Hub, Wait};
 use coracle_tests::{
+    array::Array,
     devices::{Setup, gpu, open},
-    harness::{Need, Outcome, Suite, reference},
+    harness::{Need, Outcome, Suite, reference, run_python},
 };
 use serde_json::{Value, json};
 
@@ -30,6 +31,10 @@ pub fn register(suite: &mut Suite) {
     suite.add(&on_gpu, split_over_two_devices);
     suite.add(&on_gpu, an_embedding_larger_than_a_binding);
     suite.add(&[Need::Reference, Need::Gpu, Need::Full], every_line_on_hardware_kernels);
+    suite.add(
+        &[Need::Reference, Need::Gpu, Need::Python],
+        granite_and_its_experts_in_a_quarter_of_their_size,
+    );
 }
 
 fn lines() -> Outcome<Vec<Value>> {
@@ -70,6 +75,46 @@ fn every_line(options: DeviceOptions) -> Outcome {
         if line["model"] == SMOLLM2 {
             assert!(after.dispatches - before.dispatches <= 12 * 30);
         }
+    }
+    Ok(())
+}
+
+fn granite_and_its_experts_in_a_quarter_of_their_size() -> Outcome {
+    const GRANITE: &str = "ibm-granite/granite-3.1-1b-a400m-instruct";
+    let mut wanted: Value =
+        serde_json::from_slice(&run_python("published_model.py", &[GRANITE.as_ref()])?)?;
+    let folder = Hub::from_env().open(GRANITE)?;
+    let prompt = Tokenizer::load(&folder)
+        .wait()?
+        .encode_chat(&serde_json::from_value::<Vec<Message>>(wanted["chat"].take())?)?;
+    assert_eq!(json!(prompt), wanted["prompt"]);
+    let values: Vec<f64> = serde_json::from_value(wanted["logits"].take())?;
+    let logits = Array { shape: vec![1, values.len()], values };
+    let bytes = LanguageModel::load(&folder, &Device::cpu())
+        .wait()?
+        .weights()
+        .values()
+        .map(|it| it.dtype().bytes(it.numel()))
+        .sum::<u64>();
+    for device in [open(Setup::Cpu.options()), within(ByteSize(bytes / 4))] {
+        let model = LanguageModel::load(&folder, &device).wait()?;
+        assert_eq!(model.warnings(), [""; 0]);
+        let tokens = Tensor::from_slice(&prompt, (1, prompt.len()), &device)?;
+        logits.assert_is(
+            &model.forward(&tokens, &mut model.new_cache(1)?).wait()?.select(1, -1)?,
+            1e-4,
+            &device,
+        );
+        let steps = steps(&mut greedy(&model), &prompt, 12)?;
+        assert_eq!(json!(tokens_of(&steps)), wanted["reply"]);
+        let (experts, share) = model.expert_bytes().ok_or("it has no experts")?;
+        let uploads: Vec<_> =
+            steps[1..].windows(2).map(|it| it[1].1.uploaded - it[0].1.uploaded).collect();
+        eprintln!(
+            "{device} uploads {uploads:?}, and a token's experts are {} bytes",
+            experts as f64 * share
+        );
+        assert!(uploads.iter().all(|&it| it as f64 <= 1.3 * experts as f64 * share));
     }
     Ok(())
 }

@@ -157,10 +157,10 @@ fn running_ahead_changes_no_reply() -> Outcome {
     let replies = |setup: Setup| -> Outcome<_> {
         let model = load(&Tiny::named("qwen3"), &open(setup.options()))?;
         let (mut both, mut prompt) = ([greedy(&model), greedy(&model)], vec![1, 2, 3]);
-        let mut seen = Vec::new();
+        let (mut seen, mut cached) = (Vec::new(), Vec::new());
         // Each reply is broken off while a step is ahead, and is gone on with in another way.
         for turn in 0..3 {
-            seen.push(both[0].start(&prompt, 20)? as u32);
+            cached.push(both[0].start(&prompt, 20)?);
             for _ in 0..4 {
                 prompt.extend(both[0].next_token().wait()?);
             }
@@ -176,6 +176,8 @@ fn running_ahead_changes_no_reply() -> Outcome {
             (0..3).try_for_each(|_| both[0].next_token().wait().map(|it| seen.extend(it)))?;
         }
         seen.extend(tokens_of(&steps(&mut both[1], &prompt, 3)?));
+        // The step that ran ahead is kept too, where the next prompt has its token.
+        assert_eq!(cached, [0, if setup == Setup::Cpu { 6 } else { 7 }, 9]);
         Ok((prompt, seen))
     };
     assert_eq!(replies(Setup::GpuSoftware)?, replies(Setup::Cpu)?);

@@ -1,11 +1,11 @@
 //! Chat templates give transformers' text, and the assistant's part of it is found.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use coracle::models::{Chat, Message, Tokenizer};
 use coracle_native::{Folder, Wait};
 use coracle_tests::{
-    harness::{Outcome, Suite, assert_refused},
+    harness::{Need, Outcome, Suite, assert_refused, llama_source, run_python},
     tiny::Tiny,
 };
 use serde_json::{Value, json};
@@ -13,6 +13,7 @@ use tempfile::TempDir;
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], the_text_is_that_of_transformers);
+    suite.add(&[Need::Python, Need::LlamaSource], so_is_that_of_the_published_templates);
     suite.add(&[], every_key_of_a_message_reaches_the_template);
     suite.add(&[], turns_with_tool_calls_and_reasoning_are_found);
     suite.add(&[], the_token_that_ends_a_turn_is_found);
@@ -66,6 +67,38 @@ fn the_text_is_that_of_transformers() -> Outcome {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n\n"));
+    Ok(())
+}
+
+fn so_is_that_of_the_published_templates() -> Outcome {
+    let files = [
+        "HuggingFaceTB-SmolLM3-3B",
+        "LFM2.5-Instruct",
+        "Qwen-Qwen3-0.6B",
+        "Qwen3.5-4B",
+        "google-gemma-4-31B-it",
+        "ibm-granite-granite-3.3-2B-Instruct",
+        "microsoft-Phi-3.5-mini-instruct",
+        "mistralai-Ministral-3-14B-Reasoning-2512",
+        "openai-gpt-oss-120b",
+    ]
+    .map(|it| llama_source().join(format!("models/templates/{it}.jinja")));
+    let printed = String::from_utf8(run_python(
+        "published_templates.py",
+        &files.each_ref().map(PathBuf::as_path),
+    )?)?;
+    assert_eq!(printed.lines().count(), 3 * files.len());
+    for line in printed.lines() {
+        let (file, chat, wanted): (PathBuf, Chat, String) = serde_json::from_str(line)?;
+        let template = fs::read_to_string(&file)?;
+        let tokenizer = Model::new()?
+            .with(&format!("{{% macro strftime_now(it) %}}today{{% endmacro %}}{template}"))?;
+        assert_eq!(
+            tokenizer.render(&chat, true).unwrap_or_else(|error| error.to_string()),
+            wanted,
+            "{file:?}"
+        );
+    }
     Ok(())
 }
 

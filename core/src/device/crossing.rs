@@ -54,9 +54,9 @@ impl Device {
         .map(drop)
     }
 
-    /// How many runs it has begun.
-    pub(crate) async fn runs(&self) -> u64 {
-        self.in_turn(|engine| engine.runner.runs).await
+    /// How many runs it has begun, and the bytes that it can take before it has to evict.
+    pub(crate) async fn runs_and_room(&self) -> (u64, u64) {
+        self.in_turn(|engine| (engine.runner.runs, engine.runner.room())).await
     }
 }
 

@@ -15,6 +15,12 @@ impl Runner {
         self.budget.saturating_sub(self.executor.overhead(self.budget))
     }
 
+    /// What is free of that, less an eighth for the work of a run.
+    #[cfg(feature = "models")]
+    pub fn room(&self) -> u64 {
+        (self.limit() / 8 * 7).saturating_sub(self.pool.leased())
+    }
+
     pub fn pinned_bytes(&mut self) -> u64 {
         self.pinned.retain(|it| it.upgrade().is_some_and(|it| it.copies().is_pinned));
         self.pinned.iter().filter_map(Weak::upgrade).map(|it| allocation_size(it.bytes)).sum()

@@ -81,8 +81,9 @@ impl GatedDelta {
                 .unflatten(2, (-1, size))
         })?;
         let (decayed, rate) = (log_decay.cumsum(-1)?.unsqueeze(-1)?, rate.unsqueeze(-1)?);
-        // How much of what one token wrote is left at each later one.
-        let left = decayed.sub(decayed.transpose(-2, -1)?)?.tril(0)?.exp()?.tril(0)?;
+        // How much of what one token wrote is left at each later one. Differences of the sums above would cancel.
+        let each = log_decay.unsqueeze(-1)?.expand([log_decay.shape(), &[size]].concat())?;
+        let left = each.tril(-1)?.cumsum(-2)?.exp()?.tril(0)?;
         let overlap = |it: &Tensor| it.matmul(&key.transpose(-2, -1)?)?.mul(&left);
         // What a token writes depends on what those before it wrote, which is a triangular system.
         let solver = inverse_of_unit_lower(&overlap(&key)?.mul(&rate)?)?;
@@ -90,8 +91,7 @@ impl GatedDelta {
         let erased = solver.matmul(&key.mul(rate.mul(decayed.exp()?)?)?)?;
         let at_end = decayed.narrow(-2, -1, 1)?;
         let (asked, seen) = (query.mul(decayed.exp()?)?, overlap(&query)?);
-        let (kept, lasting) =
-            (at_end.exp()?, key.mul(at_end.sub(&decayed)?.exp()?)?.transpose(-2, -1)?);
+        let (kept, lasting) = (at_end.exp()?, key.transpose(-2, -1)?.mul(left.narrow(-2, -1, 1)?)?);
 
         let (mut state, mut results) = (state.clone(), Vec::new());
         for chunk in 0..tokens.div_ceil(size) {

@@ -118,7 +118,7 @@ impl Experts {
         routing: &Routing,
         helper: Option<(&Device, usize)>,
     ) -> Result<Tensor> {
-        if scope::refuse_reading().is_err() || !self.0.layers().all(StackedLinear::is_constant) {
+        if scope::is_tracing() || !self.0.layers().all(StackedLinear::is_constant) {
             return self.forward(x, routing);
         }
         self.mix(x, routing, &|rows, index| {

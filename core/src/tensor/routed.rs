@@ -90,14 +90,14 @@ impl Routed {
         eval(operands).await?;
         let index = self.device.download(&operands[1].node().evaluated()?.shards).await?;
         operands[1].node().check_doubt()?;
-        let (mut visits, now) = (self.visits(&index), self.device.runs().await);
+        let (mut visits, (now, room)) = (self.visits(&index), self.device.runs_and_room().await);
         for shard in visits.iter().flat_map(|it| self.shards(it.choice)) {
             shard.copies().note_choice(now);
         }
         // Those that are on the device go first, before a miss can push them out.
         visits.sort_by_cached_key(|it| u128::from(!self.is_resident(it.choice)));
         let (own, helped): (Vec<_>, Vec<_>) =
-            visits.iter().partition(|it| !self.is_left_to_helper(it));
+            visits.iter().partition(|it| !self.is_left_to_helper(it, room));
         let mut sent = Vec::new();
         if let Some((helper, _)) = self.helper.as_ref().filter(|_| !helped.is_empty()) {
             sent = operands.iter().map(|it| it.to(helper)).collect::<Result<_>>()?;
@@ -180,7 +180,7 @@ impl Routed {
     }
 
     /// A miss is uploaded all the same if there is room, or if it is chosen twice as often as one that is kept.
-    fn is_left_to_helper(&self, Visit { choice, places }: &Visit) -> bool {
+    fn is_left_to_helper(&self, Visit { choice, places }: &Visit, room: u64) -> bool {
         if self.helper.as_ref().is_none_or(|it| places.len() > it.1) || self.is_resident(*choice) {
             return false;
         }
@@ -190,10 +190,8 @@ impl Routed {
                 .and_then(|it| it.copies().demand)
                 .map_or(0, |it| it.interval)
         };
-        let (stats, own) = (self.device.stats(), interval(*choice));
-        let has_room =
-            stats.budget.is_none_or(|it| stats.in_use + self.bytes(*choice) <= it / 8 * 7);
-        !has_room
+        let own = interval(*choice);
+        self.bytes(*choice) > room
             && !(0..self.choices.count()).any(|it| interval(it) / 2 > own && self.is_resident(it))
     }
 }

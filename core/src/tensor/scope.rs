@@ -173,6 +173,11 @@ pub(crate) fn defer(device: &Device, work: impl Deferred + 'static) {
     }
 }
 
+#[cfg(feature = "models")]
+pub(crate) fn is_tracing() -> bool {
+    !SCOPES.with_borrow(Vec::is_empty)
+}
+
 pub(crate) fn refuse_reading() -> Result<()> {
     SCOPES.with_borrow_mut(|scopes| {
         scopes.last_mut().map_or(Ok(()), |it| Err(it.fail(unreadable(it.op))))

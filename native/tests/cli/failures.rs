@@ -33,7 +33,8 @@ fn a_config_that_cannot_run() -> Outcome {
         ("model_type", json!("mamba"), &["\"mamba\" is not supported", "llama", "gpt2"][..]),
         ("intermediate_size", json!(64), &["gate_proj", "[48, 32]", "[64, 32]", "belong together"]),
         ("num_attention_heads", json!(0), &["config.json", "num_attention_heads", "nonzero"]),
-        ("rope_parameters", json!({ "rope_type": "longrope" }), &["longrope", "yarn"]),
+        ("rope_parameters", json!({ "rope_type": "longrope" }), &["longrope", "short_factor"]),
+        ("rope_parameters", json!({ "rope_type": "spiral" }), &["spiral", "yarn"]),
     ] {
         let mut tiny = Tiny::named("llama2");
         tiny.config[key] = value;

@@ -20,6 +20,7 @@ use crate::{
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::Full], four_gigabytes_within_128_mib);
     suite.add(&[Need::Gpu, Need::Full], seven_billion_weights_on_a_laptop);
+    suite.add(&[Need::Gpu, Need::Full], twenty_billion_weights_of_experts_within_4_gib);
     suite.add(
         &[Need::Gpu, Need::Full, Need::Reference, Need::Python],
         smollm2_is_fine_tuned_within_128_mib,
@@ -147,6 +148,92 @@ fn seven_billion_weights_on_a_laptop() -> Outcome {
     assert_eq!(reply.0["tokens"].as_array().unwrap().len(), 2);
     assert_eq!(reply.0["tokens"], generating().args(&["--device", "cpu"]).json()?["tokens"]);
     assert_within(1e-3, &[trained.0["losses"][0].as_f64().unwrap()], &job.losses("cpu", training)?);
+    Ok(())
+}
+
+/// The shape of gpt-oss-20b, as it is published: bf16, with the experts in MXFP4.
+fn twenty_billion_weights() -> Outcome<tempfile::TempDir> {
+    let (mut tiny, cpu, width, vocabulary) = (Tiny::named("gpt_oss"), Device::cpu(), 2880, 201_088);
+    tiny.shapes.clear();
+    tiny.config = json!({
+        "model_type": "gpt_oss", "vocab_size": vocabulary, "hidden_size": width, "intermediate_size": width,
+        "num_hidden_layers": 24, "num_attention_heads": 64, "num_local_experts": 32,
+        "quantization_config": { "quant_method": "mxfp4" },
+    });
+    let folder = tiny.write()?;
+    // The tensors are different windows on the same noise.
+    let noise = |len: usize, low: f64, range: f64, dtype| {
+        let all = Tensor::rand(len + 4096, &cpu)?.mul(range)?.add(low)?.to_dtype(dtype)?;
+        all.eval().wait().map(|()| all)
+    };
+    let (floats, gains) = (
+        noise(vocabulary * width, -0.04, 0.08, DType::BF16)?,
+        noise(width, 0.5, 1.0, DType::BF16)?,
+    );
+    let (codes, exponents) = (
+        noise(32 * width * width, 0.0, 255.9, DType::U8)?,
+        noise(2 * width * width, 118.0, 2.9, DType::U8)?,
+    );
+    let mut parts = vec![("model.norm.weight".to_owned(), &gains, vec![width])];
+    parts.extend(
+        ["model.embed_tokens.weight", "lm_head.weight"]
+            .map(|it| (it.into(), &floats, vec![vocabulary, width])),
+    );
+    for layer in 0..24 {
+        let mut add = |name: &str, source, shape: &[usize]| {
+            parts.push((format!("model.layers.{layer}.{name}"), source, shape.into()))
+        };
+        add("input_layernorm.weight", &gains, &[width]);
+        add("post_attention_layernorm.weight", &gains, &[width]);
+        add("self_attn.sinks", &floats, &[64]);
+        for (name, shape) in [
+            ("self_attn.q_proj", [4096, width]),
+            ("self_attn.k_proj", [512, width]),
+            ("self_attn.v_proj", [512, width]),
+            ("self_attn.o_proj", [width, 4096]),
+            ("mlp.router", [32, width]),
+        ] {
+            add(&format!("{name}.weight"), &floats, &shape);
+            add(&format!("{name}.bias"), &floats, &shape[..1]);
+        }
+        for (name, rows) in [("gate_up_proj", 2 * width), ("down_proj", width)] {
+            add(&format!("mlp.experts.{name}_blocks"), &codes, &[32, rows, width / 32, 16]);
+            add(&format!("mlp.experts.{name}_scales"), &exponents, &[32, rows, width / 32]);
+            add(&format!("mlp.experts.{name}_bias"), &floats, &[32, rows]);
+        }
+    }
+    let mut tensors = Vec::new();
+    for (number, (_, source, shape)) in (0..).zip(&parts) {
+        tensors.push(source.narrow(0, 4 * number, shape.iter().product())?.reshape(&shape[..])?);
+    }
+    let named: Vec<_> = parts.iter().map(|it| it.0.as_str()).zip(&tensors).collect();
+    let path = folder.path().join("model.safetensors");
+    write_atomically_with(&path, |sink| SafeTensors::write(&named, &BTreeMap::new(), sink).wait())?;
+    assert!(path.metadata()?.len() > 13_700_000_000);
+    Ok(folder)
+}
+
+fn twenty_billion_weights_of_experts_within_4_gib() -> Outcome {
+    let model = twenty_billion_weights()?;
+    let run = || {
+        coracle(&[
+            "generate",
+            model.path().to_str().unwrap(),
+            "--raw",
+            "--prompt",
+            "Hi",
+            "--max-tokens",
+            "5",
+        ])
+    };
+    let (result, anonymous) = watched(run().args(&["--device", "gpu", "--gpu-memory", "4GiB"]))?;
+    eprintln!("the mixture took {anonymous} bytes of anonymous memory, and {}", result["memory"]);
+    assert!(result["memory"]["peak"].as_u64().unwrap() <= 4 << 30 && anonymous < 4 << 30);
+    // A token takes 4 of each layer's 32 experts, and the other weights stay.
+    let used = 24 * 4 * DType::Quantised(BlockFormat::Mxfp4).bytes(3 * 2880 * 2880);
+    assert!(result["memory"]["uploaded_last_step"].as_u64().unwrap() * 10 <= used * 13);
+    assert_eq!(result["tokens"].as_array().unwrap().len(), 5);
+    assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
     Ok(())
 }
 

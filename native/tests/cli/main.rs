@@ -5,6 +5,7 @@ mod check;
 mod commands;
 mod downloads;
 mod failures;
+mod families;
 mod finetune;
 mod full_size;
 mod input;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     check::register(&mut suite);
     power::register(&mut suite);
     failures::register(&mut suite);
+    families::register(&mut suite);
     finetune::register(&mut suite);
     manual::register(&mut suite);
     memory::register(&mut suite);

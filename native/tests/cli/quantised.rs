@@ -73,7 +73,7 @@ fn a_model_is_quantised_once() -> Outcome {
     fs::write(model.path().join("generation_config.json"), json!({}).to_string())?;
     assert!(converts()?);
     assert_mentions(&run("Q8_0").succeeds()?.1, &["quantising to q8_0"]);
-    run("q3_k").fails_with(&["q3_k", "q8_0, q4_0"])?;
+    run("q3_k").fails_with(&["q3_k", "q8_0, q6_k, q4_k, q4_0"])?;
     let mut chat = coracle(&["chat", "--quantize", "q8_0", "--max-tokens", "2", "--prompt", "Hi"]);
     chat.command.arg(model.path());
     chat.env("CORACLE_CACHE", cache.path()).succeeds().map(drop)

@@ -32,22 +32,28 @@ export function writeWeights(file, tensors, padding = 0) {
     header[name] = { dtype: "F32", shape, data_offsets: [end, end + data.byteLength] };
     end += data.byteLength;
   }
-  const json = Buffer.from(JSON.stringify(header).padEnd(4088));
+  const text = JSON.stringify(header);
+  const start = Math.ceil((text.length + 8) / 4096) * 4096;
+  const json = Buffer.from(text.padEnd(start - 8));
   const descriptor = openSync(file, "w");
-  writeSync(descriptor, Buffer.concat([new Uint8Array(BigUint64Array.of(4088n).buffer), json]));
+  writeSync(descriptor, Buffer.concat([new Uint8Array(BigUint64Array.of(BigInt(json.length)).buffer), json]));
   for (const [name, , data] of tensors)
-    writeSync(descriptor, data, 0, data.byteLength, 4096 + header[name].data_offsets[0]);
+    writeSync(descriptor, data, 0, data.byteLength, start + header[name].data_offsets[0]);
   closeSync(descriptor);
 }
 
-/** Its folder. With an `inner` of 4096 the weights take 6 MB. */
-export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, inner = 96 } = {}) {
+/** Its folder. With an `inner` of 4096 the weights take 6 MB. With `experts` it is a Mixtral. */
+export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, inner = 96, experts = 0 } = {}) {
   const width = 64;
+  const gated = (gate, up, down) => [[gate, [inner, width]], [up, [inner, width]], [down, [width, inner]]];
+  const expert = (_, at) => gated(...["w1", "w3", "w2"].map((it) => `block_sparse_moe.experts.${at}.${it}`));
+  const feedForward = experts
+    ? [["block_sparse_moe.gate", [experts, width]], ...Array.from({ length: experts }, expert).flat()]
+    : gated("mlp.gate_proj", "mlp.up_proj", "mlp.down_proj");
   const layer = (at) =>
     [
       ...["q", "k", "v", "o"].map((it) => [`self_attn.${it}_proj`, [width, width]]),
-      ...["gate", "up"].map((it) => [`mlp.${it}_proj`, [inner, width]]),
-      ["mlp.down_proj", [width, inner]],
+      ...feedForward,
       ...["input", "post_attention"].map((it) => [`${it}_layernorm`, [width]]),
     ].map(([name, shape]) => [`model.layers.${at}.${name}`, shape]);
   const shapes = [
@@ -74,7 +80,7 @@ export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, 
   writeWeights(join(folder, "model.safetensors"), tensors, padding);
   const files = {
     "config.json": {
-      model_type: "llama",
+      ...(experts ? { model_type: "mixtral", num_local_experts: experts, num_key_value_heads: 2 } : { model_type: "llama" }),
       vocab_size: 256,
       hidden_size: width,
       intermediate_size: inner,

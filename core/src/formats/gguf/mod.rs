@@ -159,6 +159,12 @@ impl Gguf {
             );
             return Err(Error::file(source.name(), message));
         };
+        if !tensor.shape.last().unwrap_or(&1).is_multiple_of(dtype.block_len()) {
+            return Err(damaged(
+                source.name(),
+                format!("the rows of tensor {name} are no whole blocks of {dtype}"),
+            ));
+        }
         let blocks = tensor.shape.iter().try_fold(1u64, |count, &it| count.checked_mul(it as u64));
         let bytes =
             blocks.and_then(|it| (it / dtype.block_len() as u64).checked_mul(dtype.size() as u64));

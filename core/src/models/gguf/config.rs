@@ -138,12 +138,16 @@ impl GgufModel {
 
     /// All that the header alone gives.
     pub(super) fn config_with(&self, rope_scaling: Value) -> Result<Value> {
-        let embedding = self.file.entry("token_embd.weight")?.shape;
+        // A file may hold a tokenizer alone.
+        let vocabulary = match self.has("token_embd.weight") {
+            true => self.file.entry("token_embd.weight")?.shape.first().copied(),
+            false => self.get("tokenizer.ggml.tokens").as_array().map(Vec::len),
+        };
         let mut config = self.usual_config(rope_scaling)?;
-        config["vocab_size"] = json!(embedding.first());
+        config["vocab_size"] = json!(vocabulary);
         (self.form.edit_config)(self, &mut config)?;
         // An edit may have made a new config.
-        config["vocab_size"] = json!(embedding.first());
+        config["vocab_size"] = json!(vocabulary);
         config["tie_word_embeddings"] = json!(!self.has("output.weight"));
         config["eos_token_id"] = json!(self.marked_end_tokens());
         Ok(without_nulls(config))

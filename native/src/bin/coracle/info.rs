@@ -91,6 +91,10 @@ pub fn run(arguments: &Info, devices: &Devices<'_>, json: bool) -> Result<()> {
              streamed  {streamed} in each pass",
             model.context_len()
         ))?;
+        if let Some((all, share)) = model.expert_bytes() {
+            let [all, taken] = [all, (all as f64 * share) as u64].map(ByteSize);
+            print_line(format!("experts   {all} of the weights, of which a token takes {taken}"))?;
+        }
     }
 
     let (upload, product) = (upload_time(device)?, product_time(&model, 1, device)?);
