@@ -93,9 +93,7 @@ pub fn register(suite: &mut Suite) {
 
 static MODELS: LazyLock<PathBuf> = LazyLock::new(|| {
     let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("families");
-    if std::env::var_os("KEEP").is_some() {
-        return root;
-    } // TEMP
+
     let _ = std::fs::remove_dir_all(&root);
     run_python("family_models.py", &[&root]).expect("Python runs");
     root
@@ -194,9 +192,6 @@ impl Made {
 
 fn as_gguf(name: &str) -> Outcome {
     static FILES: LazyLock<()> = LazyLock::new(|| {
-        if std::env::var_os("KEEP").is_some() {
-            return;
-        } // TEMP
         let paths: Vec<_> =
             [llama_source()].into_iter().chain(CONVERTED.map(|it| MODELS.join(it))).collect();
         run_python("family_files.py", &paths.iter().map(PathBuf::as_path).collect::<Vec<_>>())
