@@ -9,7 +9,17 @@ import { IS_FULL, native, temporaryFolder } from "./support/machine.js";
 import { nativeReply, writeModel } from "./support/tiny.js";
 
 const SOME = ["gemma4", "gpt_oss", "qwen3_5_moe"];
-const OTHERS = ["gemma3", "gemma4_moe", "granite_moe", "lfm2", "ministral3", "mixtral", "phi3_long", "qwen3_moe", "smollm3"];
+const OTHERS = [
+  "gemma3",
+  "gemma4_moe",
+  "granite_moe",
+  "lfm2",
+  "ministral3",
+  "mixtral",
+  "phi3_long",
+  "qwen3_moe",
+  "smollm3",
+];
 
 function recorded(name) {
   const folder = temporaryFolder();
@@ -19,7 +29,9 @@ function recorded(name) {
 
 /** A page that finds each folder as the model `tiny/NAME`. */
 async function pageWith(t, named) {
-  const folders = Object.fromEntries(Object.entries(named).map(([name, folder]) => [`/tiny/${name}/resolve/main/`, folder]));
+  const folders = Object.fromEntries(
+    Object.entries(named).map(([name, folder]) => [`/tiny/${name}/resolve/main/`, folder]),
+  );
   return (await browse(t, { folders })).open();
 }
 
@@ -40,7 +52,11 @@ test("each family on both devices", async (t) => {
   for (const [name, folder] of Object.entries(folders)) {
     const { tokens } = nativeReply(folder);
     for (const device of ["cpu", "gpu"])
-      assert.deepEqual((await page.evaluate(replies, [name, { device }])).both, [tokens, tokens], `${name} on ${device}`);
+      assert.deepEqual(
+        (await page.evaluate(replies, [name, { device }])).both,
+        [tokens, tokens],
+        `${name} on ${device}`,
+      );
   }
 });
 
@@ -48,22 +64,45 @@ test("experts beyond the budget, with an adapter", async (t) => {
   const [mixture, adapter] = [writeModel({ inner: 256, experts: 32 }), temporaryFolder()];
   const [data, onCpu] = [join(temporaryFolder(), "song.txt"), ["--device", "cpu"]];
   writeFileSync(data, "Row, row, row your boat");
-  native("coracle", "finetune", mixture, "--data", data, "--out", adapter, ..."--steps 3 --lora-rank 2 --lr 0.05".split(" "), ...onCpu);
+  native(
+    "coracle",
+    "finetune",
+    mixture,
+    "--data",
+    data,
+    "--out",
+    adapter,
+    ..."--steps 3 --lora-rank 2 --lr 0.05".split(" "),
+    ...onCpu,
+  );
   const page = await pageWith(t, { mixture, adapter });
   const { tokens } = nativeReply(mixture);
   const { both, peak } = await page.evaluate(replies, ["mixture", { device: "gpu", gpuMemory: "4MiB" }]);
   assert.deepEqual(both, [tokens, tokens]);
   assert.ok(peak <= 4 * 2 ** 20);
 
-  const printed = native("coracle", "generate", mixture, "--adapter", adapter, ..."--prompt Hi --max-tokens 8 --json".split(" "), ...onCpu);
-  const tuned = await page.evaluate(replies, ["mixture", { device: "cpu", hostMemory: "4MiB", adapter: "tiny/adapter" }]);
+  const printed = native(
+    "coracle",
+    "generate",
+    mixture,
+    "--adapter",
+    adapter,
+    ..."--prompt Hi --max-tokens 8 --json".split(" "),
+    ...onCpu,
+  );
+  const tuned = await page.evaluate(replies, [
+    "mixture",
+    { device: "cpu", hostMemory: "4MiB", adapter: "tiny/adapter" },
+  ]);
   assert.deepEqual(tuned.both[0], JSON.parse(printed).tokens);
   assert.notDeepEqual(tuned.both[0], tokens);
 });
 
 test("a cross-encoder", async (t) => {
   const cross = recorded("cross");
-  const { scores } = JSON.parse(native("coracle", "rerank", cross, ..."--query a --text boat --text oar --device cpu --json".split(" ")));
+  const { scores } = JSON.parse(
+    native("coracle", "rerank", cross, ..."--query a --text boat --text oar --device cpu --json".split(" ")),
+  );
   const got = await (await pageWith(t, { cross })).evaluate(async () => {
     const { loadCrossEncoder } = await import("/coracle/models.js");
     const model = await loadCrossEncoder("tiny/cross", { hubUrl: location.origin, device: "gpu" });

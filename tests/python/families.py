@@ -150,4 +150,8 @@ if __name__ == "__main__":
     for name, (kind, settings) in families(width=32, head=16, inner=16, window=5).items():
         if not name.endswith("_usual"):
             extra = {"vocab_size_per_layer_input": 260} if kind == "gemma4_text" else {}
-            print(json.dumps(record(name, kind, torch.float32, settings | extra), separators=(",", ":")))
+            print(
+                json.dumps(
+                    record(name, kind, torch.float32, settings | extra), separators=(",", ":")
+                )
+            )

@@ -13,7 +13,11 @@ from transformers.utils.chat_template_utils import render_jinja_template
 PORT = {"port": {"type": "string", "description": "Where."}}
 PARAMETERS = {"type": "object", "properties": PORT, "required": ["port"]}
 TOOL = {"name": "tides", "description": "Gives the tide.", "parameters": PARAMETERS}
-CALL = {"type": "function", "id": "abcdefghi", "function": {"name": "tides", "arguments": {"port": "Ys"}}}
+CALL = {
+    "type": "function",
+    "id": "abcdefghi",
+    "function": {"name": "tides", "arguments": {"port": "Ys"}},
+}
 QUESTION = {"role": "user", "content": "High tide?"}
 CHATS: list[dict[str, Any]] = [
     {"messages": [QUESTION]},

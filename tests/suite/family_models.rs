@@ -43,13 +43,16 @@ const CONVERTED: [&str; 17] = [
     "smollm3",
     "mistral3_seeing",
 ];
-const OTHERS: [&str; 11] = [
+const OTHERS: [&str; 14] = [
     "gemma3",
     "gemma3_seeing",
     "gemma4_seeing",
+    "gemma4_unified",
+    "gemma4_unified_seeing",
     "gpt_oss",
     "granite_moe_stacked",
     "ministral3_fp8",
+    "mistral3_fp8",
     "mixtral",
     "mixtral_stacked",
     "qwen3_5_moe_seeing",
@@ -166,7 +169,7 @@ impl Made {
         Ok(())
     }
 
-    /// The loss, and the gradient of each weight that has the same name in transformers.
+    /// The loss, and the gradient of each weight. MXFP4 is not trained, so there an adapter must have one.
     fn check_training(&self, model: &LanguageModel) -> Outcome {
         let is_packed = model.weights().keys().any(|it| it.ends_with("_blocks"));
         let tuning =
@@ -177,10 +180,17 @@ impl Made {
         Array::read(&self.tensor("loss")?)?.assert_is(&loss.div(82)?, TOLERANCE, "loss");
         let mut compared = 0;
         for (name, parameter) in tuning.named_parameters() {
+            // That is a buffer in transformers.
+            if name.ends_with("layer_scalar") {
+                assert!(parameter.grad().is_none());
+                continue;
+            }
             let got =
                 Array::read(&parameter.grad().ok_or(format!("{name} has no gradient"))?.div(82)?)?;
-            let Ok(wanted) = self.tensor(&format!("grad.{name}")) else { continue };
-            let wanted = Array::read(&wanted)?;
+            if is_packed {
+                continue;
+            }
+            let wanted = Array::read(&self.tensor(&format!("grad.{name}"))?)?;
             let largest = wanted.values.iter().fold(1e-3f64, |most, it| most.max(it.abs()));
             assert_eq!(wanted.mismatch(&got, TOLERANCE * largest, 0.0), None, "{name}");
             compared += 1;

@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use coracle::{
     BlockFormat, ClassOptions, DType, Device, Reduction, Tensor,
-    models::{LanguageModel, Message, Tokenizer},
+    models::{EmbeddingModel, LanguageModel, Message, Tokenizer},
 };
 use coracle_native::{Hub, LocalModel, Wait};
 use coracle_tests::{
@@ -23,6 +23,9 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(&[Setup::Cpu, Setup::GpuSoftware], any_alignment_and_split_files);
     suite.add(&[], sentence_piece_and_special_tokens);
     suite.add(&[], some_tokens_are_known_by_their_text);
+    suite.add(&[], gemma_4_ends_at_a_tool_and_not_at_a_tag);
+    suite.add(&[], a_reply_keeps_its_channels_and_a_chat_only_the_answer);
+    suite.add(&[], the_file_says_how_to_pool);
     suite.add(&[], scalings_of_rope_combine);
     suite.add(&[], the_file_penalises_and_suppresses_tokens);
     suite.add(&[], what_is_not_supported_is_named);
@@ -134,17 +137,64 @@ fn sentence_piece_and_special_tokens() -> Outcome {
 }
 
 fn some_tokens_are_known_by_their_text() -> Outcome {
-    let mut file = GgufFile::of(&Tiny::named("llama2"))?;
-    let mut tokens: Vec<String> =
-        serde_json::from_value(file.metadata["tokenizer.ggml.tokens"].take())?;
-    tokens.extend(["<|im_end|>", "<|file_sep|>", "<think>", "[PAD259]"].map(Into::into));
-    file.set("tokenizer.ggml.tokens", tokens);
-    file.set("tokenizer.ggml.token_type", [vec![1; 256], vec![1, 4, 4, 5]].concat());
+    let file =
+        with_tokens(&[("<|im_end|>", 1), ("<|file_sep|>", 4), ("<think>", 4), ("[PAD259]", 5)])?;
     let folder = written(&file)?;
     let tokenizer = Tokenizer::load(&LocalModel::open(folder.path())?).wait()?;
     assert_eq!(tokenizer.encode("a<|im_end|><think>")?, [97, 256, 258]);
     assert_eq!(tokenizer.decode(&[97, 256, 257, 258, 259])?, "a<think>");
     assert_eq!(load(folder.path(), &Device::cpu())?.end_tokens(), [256, 257]);
+    Ok(())
+}
+
+/// The bytes, and then these with their types.
+fn with_tokens(more: &[(&str, u32)]) -> Outcome<GgufFile> {
+    let mut file = GgufFile::of(&Tiny::named("llama2"))?;
+    let mut tokens: Vec<String> =
+        serde_json::from_value(file.metadata["tokenizer.ggml.tokens"].take())?;
+    tokens.extend(more.iter().map(|it| it.0.into()));
+    file.set("tokenizer.ggml.tokens", tokens);
+    file.set(
+        "tokenizer.ggml.token_type",
+        [vec![1; 256], more.iter().map(|it| it.1).collect()].concat(),
+    );
+    Ok(file)
+}
+
+fn gemma_4_ends_at_a_tool_and_not_at_a_tag() -> Outcome {
+    let folder = written(&with_tokens(&[("</s>", 1), ("<|tool_response>", 4)])?)?;
+    assert_eq!(
+        Tokenizer::load(&LocalModel::open(folder.path())?).wait()?.decode(&[256, 257])?,
+        "</s>"
+    );
+    assert_eq!(load(folder.path(), &Device::cpu())?.end_tokens(), [257]);
+    Ok(())
+}
+
+fn a_reply_keeps_its_channels_and_a_chat_only_the_answer() -> Outcome {
+    let mut file =
+        with_tokens(&["<|channel|>", "<|message|>", "<|start|>", "<|return|>"].map(|it| (it, 3)))?;
+    file.set("tokenizer.chat_template", "{% for it in messages %}{{ it.content }};{% endfor %}");
+    let tokenizer = Tokenizer::load(&LocalModel::open(written(&file)?.path())?).wait()?;
+    let thought = "<|channel|>analysis<|message|>Hm.";
+    let reply = format!("{thought}<|start|>assistant<|channel|>final<|message|>Yes.");
+    assert_eq!(tokenizer.decode(&tokenizer.encode(&format!("{reply}<|return|>"))?)?, reply);
+    let chat = [Message::assistant(reply), Message::user(thought), Message::assistant(thought)];
+    assert_eq!(tokenizer.decode(&tokenizer.encode_chat(&chat)?)?, format!("Yes.;{thought};;"));
+    Ok(())
+}
+
+fn the_file_says_how_to_pool() -> Outcome {
+    let (mut file, device) = (GgufFile::of(&Tiny::named("llama2"))?, Device::cpu());
+    let tokens = Tensor::from_slice(&[97, 98, 99], [1, 3], &device)?;
+    let states = load(written(&file)?.path(), &device)?.hidden_states(&tokens, None)?;
+    let (first, last) = (states.select(1, 0)?, states.select(1, 2)?);
+    for (kind, wanted) in [(0, &last), (1, &states.mean(1, false)?), (2, &first), (3, &last)] {
+        file.set("llama.pooling_type", kind);
+        let folder = written(&file)?;
+        let model = EmbeddingModel::load(&LocalModel::open(folder.path())?, &device).wait()?;
+        Array::read(wanted)?.assert_is(&model.embed(&["abc"]).wait()?, 1e-5, kind);
+    }
     Ok(())
 }
 

@@ -234,6 +234,7 @@ impl Checks {
         web::build(if self.is_full { web::Build::Small } else { web::Build::Quick })?;
         web::build_benchmark()?;
         tools::node_modules("tests/browser")?;
+        tools::fashion_mnist()?;
         run(&mut cargo("build --locked --bins --examples"))?;
         let timeout = if self.is_full { 60 } else { 8 } * 60_000;
         let reporters = "--test-reporter=spec --test-reporter-destination=stdout \

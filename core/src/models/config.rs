@@ -136,7 +136,8 @@ pub(super) fn refuse_classifier(files: &dyn Files, json: &Value) -> Result<()> {
 pub(super) fn classifier_refusal(files: &dyn Files, sign: &str) -> Error {
     let problem = format!(
         "it is a classifier, such as a reranker or cross-encoder ({sign}), and gives scores in \
-         place of text or vectors; use coracle rerank, CrossEncoder or loadCrossEncoder"
+         place of text or vectors; if it is built on BERT or a relative, use coracle rerank, \
+         CrossEncoder or loadCrossEncoder"
     );
     refusal(files, problem)
 }

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 /// The type of each such model, and that of its text part unless the config says.
-pub(super) const TYPES: [(&str, &str); 6] = [
+pub(super) const TYPES: [(&str, &str); 7] = [
     ("gemma3", "gemma3_text"),
     ("gemma4", "gemma4_text"),
+    ("gemma4_unified", "gemma4_unified_text"),
     ("lfm2_vl", "lfm2"),
     ("mistral3", "mistral"),
     ("qwen3_5", "qwen3_5_text"),
@@ -73,8 +74,9 @@ pub(super) fn other_name(layer: &str) -> Option<String> {
 
 /// Whether a tensor belongs to another sense, or to the guessing of further tokens.
 pub(super) fn is_beside_text(name: &str) -> bool {
-    const PARTS: [&str; 7] = [
+    const PARTS: [&str; 8] = [
         "vision_tower",
+        "vision_embedder",
         "visual",
         "audio_tower",
         "multi_modal_projector",

@@ -97,7 +97,7 @@ impl Routed {
         // Those that are on the device go first, before a miss can push them out.
         visits.sort_by_cached_key(|it| u128::from(!self.is_resident(it.choice)));
         let (own, helped): (Vec<_>, Vec<_>) =
-            visits.iter().partition(|it| !self.is_left_to_helper(it, room));
+            visits.iter().partition(|it| !self.is_left_to_helper(it, now, room));
         let mut sent = Vec::new();
         if let Some((helper, _)) = self.helper.as_ref().filter(|_| !helped.is_empty()) {
             sent = operands.iter().map(|it| it.to(helper)).collect::<Result<_>>()?;
@@ -180,15 +180,16 @@ impl Routed {
     }
 
     /// A miss is uploaded all the same if there is room, or if it is chosen twice as often as one that is kept.
-    fn is_left_to_helper(&self, Visit { choice, places }: &Visit, room: u64) -> bool {
+    fn is_left_to_helper(&self, Visit { choice, places }: &Visit, now: u64, room: u64) -> bool {
         if self.helper.as_ref().is_none_or(|it| places.len() > it.1) || self.is_resident(*choice) {
             return false;
         }
+        // One that is no longer chosen loses its standing.
         let interval = |choice| {
             self.shards(choice)
                 .first()
                 .and_then(|it| it.copies().demand)
-                .map_or(0, |it| it.interval)
+                .map_or(0, |it| u64::from(it.interval).max(now.saturating_sub(it.last)))
         };
         let own = interval(*choice);
         self.bytes(*choice) > room

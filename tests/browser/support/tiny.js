@@ -43,9 +43,19 @@ export function writeWeights(file, tensors, padding = 0) {
 }
 
 /** Its folder. With an `inner` of 4096 the weights take 6 MB. With `experts` it is a Mixtral. */
-export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, inner = 96, experts = 0 } = {}) {
+export function writeModel({
+  folder = temporaryFolder(),
+  seed = 1,
+  padding = 0,
+  inner = 96,
+  experts = 0,
+} = {}) {
   const width = 64;
-  const gated = (gate, up, down) => [[gate, [inner, width]], [up, [inner, width]], [down, [width, inner]]];
+  const gated = (gate, up, down) => [
+    [gate, [inner, width]],
+    [up, [inner, width]],
+    [down, [width, inner]],
+  ];
   const expert = (_, at) => gated(...["w1", "w3", "w2"].map((it) => `block_sparse_moe.experts.${at}.${it}`));
   const feedForward = experts
     ? [["block_sparse_moe.gate", [experts, width]], ...Array.from({ length: experts }, expert).flat()]
@@ -80,7 +90,9 @@ export function writeModel({ folder = temporaryFolder(), seed = 1, padding = 0, 
   writeWeights(join(folder, "model.safetensors"), tensors, padding);
   const files = {
     "config.json": {
-      ...(experts ? { model_type: "mixtral", num_local_experts: experts, num_key_value_heads: 2 } : { model_type: "llama" }),
+      ...(experts
+        ? { model_type: "mixtral", num_local_experts: experts, num_key_value_heads: 2 }
+        : { model_type: "llama" }),
       vocab_size: 256,
       hidden_size: width,
       intermediate_size: inner,

@@ -47,6 +47,18 @@ fn shortened(entries: &Entries) -> impl Iterator<Item = (String, Entries)> {
 }
 
 impl Chat {
+    /// With only the answer of each reply that is in gpt-oss's channels, as its template demands.
+    pub(in crate::models) fn without_channels(&self) -> Self {
+        let mut chat = self.clone();
+        for message in &mut chat.messages {
+            if message.role == "assistant" && message.content.starts_with("<|channel|>") {
+                let answer = message.content.split_once("<|channel|>final<|message|>");
+                message.content = answer.map_or("", |it| it.1).into();
+            }
+        }
+        chat
+    }
+
     /// A chat with no variables.
     pub fn new(messages: impl Into<Vec<Message>>) -> Self {
         Self { messages: messages.into(), variables: Vec::new() }

@@ -160,14 +160,13 @@ impl EmbeddingModel {
         let modules = Module::read_all(files).await?;
         modules.iter().try_for_each(|modules| Module::check_order(modules, files))?;
         let modules = modules.unwrap_or_default();
+        let generates = (json["architectures"][0].as_str())
+            .map_or(matches!(config, Config::Language(_)), |it| it.ends_with("ForCausalLM"));
         let pooling = match modules.get(1) {
             Some(module) => module.settings(files).await?,
-            None if json["architectures"][0]
-                .as_str()
-                .is_some_and(|it| it.ends_with("ForCausalLM")) =>
-            {
-                json!({ "pooling_mode": "lasttoken" })
-            }
+            // A GGUF file may say.
+            None if !json["pooling_mode"].is_null() => json.clone(),
+            None if generates => json!({ "pooling_mode": "lasttoken" }),
             None => Value::Null,
         };
         let pooling = Pooling::of(&pooling).map_err(|it| refusal(files, it))?;

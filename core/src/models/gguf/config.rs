@@ -33,6 +33,8 @@ const UNSUPPORTED: [(&str, f64); 18] = [
 
 /// `pooling_type` in a reranker.
 const POOLS_TO_A_SCORE: u64 = 4;
+/// The other values of `pooling_type`, with their names in sentence-transformers.
+const POOLINGS: [(u64, &str); 3] = [(1, "mean"), (2, "cls"), (3, "lasttoken")];
 
 /// The tokens that llama.cpp's penalty for repeating looks back on, unless the file says.
 const PENALTY_WINDOW: i64 = 64;
@@ -150,6 +152,10 @@ impl GgufModel {
         config["vocab_size"] = json!(vocabulary);
         config["tie_word_embeddings"] = json!(!self.has("output.weight"));
         config["eos_token_id"] = json!(self.marked_end_tokens());
+        if !self.is_version_1 {
+            let pooling = POOLINGS.iter().find(|it| self.setting("pooling_type") == it.0);
+            config["pooling_mode"] = json!(pooling.map(|it| it.1));
+        }
         Ok(without_nulls(config))
     }
 

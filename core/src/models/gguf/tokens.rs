@@ -18,7 +18,7 @@ const TURN_ENDS: [&str; 6] =
 
 /// These end a reply too.
 const OTHER_ENDS: &str = "</s> <eos> [EOS] <EOT> _<EOT> [EOT] <|eot|> <end_of_turn> <end_of_utterance> \
-    <turn|> <|return|> <|call|> <|calls|> <|flush|> <｜end▁of▁sentence｜>";
+    <turn|> <|tool_response> <|return|> <|call|> <|calls|> <|flush|> <｜end▁of▁sentence｜>";
 
 /// The roles in filling a gap in code, and the texts that have them where the file names no token.
 /// The first three end a reply.
@@ -73,9 +73,12 @@ impl GgufModel {
         let has_parts = ["<|return|> <|flush|>", "<|call|> <|calls|>"]
             .iter()
             .all(|it| self.first_among(it).is_some());
+        // In Gemma 4, which has this one, `</s>` is a tag of HTML.
+        let is_gemma4 = self.first_among("<|tool_response>").is_some();
         let ends = move |text: &str| {
             (TURN_ENDS.contains(&text) || is_among(text, OTHER_ENDS))
                 && !(has_parts && text == "<|end|>")
+                && !(is_gemma4 && text == "</s>")
         };
         self.listed_tokens().enumerate().filter(move |(_, (text, _))| ends(text)).map(|it| it.0)
     }

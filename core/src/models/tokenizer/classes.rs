@@ -24,6 +24,10 @@ const QWEN2_WORDS: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}
 const LIKE_BERT: [&str; 7] =
     ["Bert", "ConvBert", "DistilBert", "Electra", "LayoutLM", "MobileBert", "SqueezeBert"];
 
+/// The model types that get tokenizer.json as it is, whatever class they name.
+const CLASSLESS: [&str; 7] =
+    ["granite", "granitemoe", "ministral3", "mistral", "mistral3", "mixtral", "phi3"];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Class {
     /// The vocabulary of a GGUF file, which llama.cpp's rules have settled already.
@@ -52,9 +56,9 @@ impl Class {
         let named = named.or(model["tokenizer_class"].as_str());
         let named = named.map(|it| it.trim_end_matches("Fast").trim_end_matches("Tokenizer"));
         let name = match (model["model_type"].as_str(), named) {
-            // transformers does not believe what the files of these two say.
-            (Some("mistral"), _) => "PreTrained",
-            (Some("qwen2"), _) | (Some("qwen3"), None) => "Qwen2",
+            // transformers does not believe what the files of these say.
+            (Some(kind), _) if CLASSLESS.contains(&kind) => "PreTrained",
+            (Some("qwen2"), _) | (Some("qwen3" | "qwen3_moe"), None) => "Qwen2",
             (_, Some(name)) => name,
             (Some("gpt2"), None) => "GPT2",
             (Some("bert"), None) => "Bert",

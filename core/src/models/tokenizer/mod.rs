@@ -24,6 +24,19 @@ use crate::{
 /// What `clean_up_tokenization_spaces` takes the spaces out of.
 const SPACED: [&str; 10] = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
 
+/// With these gpt-oss and Gemma 4 set their reasoning and their calls apart from the answer. They show, though they are special.
+const PART_MARKS: [&str; 9] = [
+    "<|start|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|message|>",
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|\"|>",
+];
+
 /// A model's tokenizer and chat template. Cloning it is cheap.
 #[derive(Clone)]
 pub struct Tokenizer {
@@ -155,7 +168,7 @@ impl Tokenizer {
     /// A chat as text. If it `asks`, that ends with the start of the assistant's next message.
     pub fn render(&self, chat: &Chat, asks: bool) -> Result<String> {
         match &self.template {
-            Some(template) => template.render(chat, asks, self.now()),
+            Some(template) => template.render(&chat.without_channels(), asks, self.now()),
             None => Ok(chat.messages.iter().map(|it| &*it.content).collect::<Vec<_>>().join("\n")),
         }
     }
@@ -217,9 +230,19 @@ impl Tokenizer {
         Ok(self.inner.encode_fast(text, add_special_tokens).map_err(failure)?.get_ids().to_vec())
     }
 
-    /// The text of some tokens, without the special ones.
+    fn shown_text(&self, tokens: &[u32]) -> Result<String> {
+        let is_hidden = |text: String| {
+            self.inner.get_added_vocabulary().is_special_token(&text)
+                && !PART_MARKS.contains(&&*text)
+        };
+        let shown =
+            tokens.iter().copied().filter(|&it| !self.inner.id_to_token(it).is_some_and(is_hidden));
+        self.inner.decode(&shown.collect::<Vec<_>>(), false).map_err(failure)
+    }
+
+    /// The text of some tokens, without the special ones. Those that mark a reply's reasoning or calls stay.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        let text = self.inner.decode(tokens, true).map_err(failure)?;
+        let text = self.shown_text(tokens)?;
         let spaced = SPACED.iter().filter(|_| self.cleans_up_spaces);
         Ok(spaced.fold(text, |text, it| text.replace(it, it.trim())))
     }
@@ -229,7 +252,7 @@ impl Tokenizer {
         if !self.cleans_up_spaces {
             return Ok(false);
         }
-        let text = self.inner.decode(tokens, true).map_err(failure)?;
+        let text = self.shown_text(tokens)?;
         Ok(SPACED.iter().any(|it| (1..it.len()).any(|len| text.ends_with(&it[..len]))))
     }
 

@@ -25,12 +25,18 @@ const DEFAULTS: &str = r#"{"vocab_size": 262144, "hidden_size": 2304, "intermedi
     "rope_parameters": {"full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6}}}"#;
 
 impl Recipe for Gemma4 {
-    const MODEL_TYPES: &[&str] = &["gemma4_text"];
+    const MODEL_TYPES: &[&str] = &["gemma4_text", "gemma4_unified_text"];
     const WINDOWED_TYPES: &[&str] = Self::MODEL_TYPES;
     const HONOURED_KEYS: &[&str] = &["num_kv_shared_layers", "per_layer_config"];
     const GGUF: &[GgufForm] = &[gguf::FORM];
 
     fn complete(config: &mut Value) {
+        if config["model_type"] == "gemma4_unified_text" {
+            Config::fill(config, r#"{"max_position_embeddings": 262144, "sliding_window": 1024}"#);
+            // Its class has neither, whatever the config says.
+            config["hidden_size_per_layer_input"] = 0.into();
+            config["enable_moe_block"] = false.into();
+        }
         Config::fill(config, DEFAULTS);
         Config::alias(config, "hidden_activation", "hidden_act");
     }
@@ -53,7 +59,8 @@ impl Recipe for Gemma4 {
                 )?;
                 let x = x.add(after.forward(&feed_forward(&x, pass)?)?)?;
                 let x = own_input.iter().try_fold(x, |x, input| x.add(input(&x, pass)?))?;
-                scalar.iter().try_fold(x, |x, it| x.mul(it.tensor()))
+                // It is no weight, and training leaves it.
+                scalar.iter().try_fold(x, |x, it| x.mul(it.tensor().detach()))
             })
         }))
     }
