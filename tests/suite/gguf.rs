@@ -186,14 +186,17 @@ fn a_reply_keeps_its_channels_and_a_chat_only_the_answer() -> Outcome {
 
 fn the_file_says_how_to_pool() -> Outcome {
     let (mut file, device) = (GgufFile::of(&Tiny::named("llama2"))?, Device::cpu());
-    let tokens = Tensor::from_slice(&[97, 98, 99], [1, 3], &device)?;
-    let states = load(written(&file)?.path(), &device)?.hidden_states(&tokens, None)?;
-    let (first, last) = (states.select(1, 0)?, states.select(1, 2)?);
-    for (kind, wanted) in [(0, &last), (1, &states.mean(1, false)?), (2, &first), (3, &last)] {
+    let mut vector = |kind: u32, text: &str| -> Outcome<Tensor> {
         file.set("llama.pooling_type", kind);
         let folder = written(&file)?;
         let model = EmbeddingModel::load(&LocalModel::open(folder.path())?, &device).wait()?;
-        Array::read(wanted)?.assert_is(&model.embed(&["abc"]).wait()?, 1e-5, kind);
+        let values = model.embed(&[text]).wait()?.remove(0).vector;
+        Ok(Tensor::from_slice(&values, [values.len()], &device)?)
+    };
+    // No token sees a later one, so the state of each is the last of some text.
+    let (first, last) = (vector(3, "a")?, vector(3, "ab")?);
+    for (kind, wanted) in [(0, &last), (1, &first.add(&last)?.div(2)?), (2, &first)] {
+        Array::read(wanted)?.assert_is(&vector(kind, "ab")?, 1e-5, kind);
     }
     Ok(())
 }

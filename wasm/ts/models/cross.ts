@@ -20,7 +20,7 @@ export class CrossEncoder extends Model {
   async score(pairs: readonly (readonly [string, string])[]): Promise<Float32Array[]> {
     if (!Array.isArray(pairs) || !Array.from(pairs).every((pair) => Array.isArray(pair) && pair.length === 2))
       throw new CoracleError("invalid", "score: it takes a list of pairs, such as [[query, passage]]");
-    const texts = pairs.flatMap(([first, second]) => [first, second]);
+    const texts = pairs.flat();
     const scores = await this.wasm.scorePairs(
       this.handle,
       texts.map((text) => check.text("score: a text", text)),

@@ -68,7 +68,7 @@ impl GgufModel {
         let tensor = match ((self.form.change_values)(&renamed), self.file.entry(name)?) {
             (None, _) => self.file.load(name, device)?,
             (Some(change), GgufEntry { source, offset, shape, dtype: DType::F32, .. }) => {
-                mapped(source, offset, &shape, change, device)?
+                mapped(source, offset, shape, change, device)?
             }
             (Some(_), entry) => {
                 return Err(self.refusal(format!("{name} is {}, and must be f32", entry.dtype)));
