@@ -36,10 +36,8 @@ EYES = {
 }
 QWEN_EYES = {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
 UNIFIED_EYES = {"mm_embed_dim": 32, "output_proj_dims": 32, "mm_posemb_size": 4, "patch_size": 2}
-FAMILIES["gemma4_unified"] = (
-    "gemma4_unified_text",
-    FAMILIES["gemma4"][1] | {"attention_k_eq_v": True, "num_global_key_value_heads": 1},
-)
+# Its attention is that of the mixture, and its class ignores the settings of experts.
+FAMILIES["gemma4_unified"] = ("gemma4_unified_text", FAMILIES["gemma4_moe"][1])
 # The model type of each checkpoint that also sees, its text part and the rest of its config.
 SEEING: dict[str, tuple[str, Settings]] = {
     "gemma3": ("gemma3_usual", {"vision_config": EYES}),

@@ -22,14 +22,12 @@ use crate::{
 };
 
 /// Parts of the names of tensors that checkpoints have, and that say nothing about a model's output:
-/// tables that older versions of transformers stored, the scales for rounding activations to 8 bits, and the heads with
-/// which BERT and its relatives were trained.
-const SPARE: [&str; 11] = [
+/// tables that older versions of transformers stored, and the heads with which BERT and its relatives were trained.
+const SPARE: [&str; 10] = [
     "rotary_emb.inv_freq",
     ".attn.bias",
     ".attn.masked_bias",
     "position_ids",
-    ".activation_scale",
     "pooler.",
     "cls.",
     "lm_head.",
@@ -130,7 +128,8 @@ impl Store {
             };
             tensors.insert(name.into(), tensor);
         }
-        scales.iter().for_each(|it| drop(tensors.remove(it)));
+        // Those of activations are for kernels that round to 8 bits.
+        tensors.retain(|name, _| !scales.contains(name) && !name.ends_with(".activation_scale"));
         Ok(Self { tensors, ..Self::of(model, BTreeMap::new(), None) })
     }
 

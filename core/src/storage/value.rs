@@ -77,7 +77,8 @@ impl Copies {
     #[cfg(feature = "models")]
     pub fn note_choice(&mut self, now: u64) {
         let interval = self.demand.map_or(u32::MAX, |Demand { last, interval }| {
-            let gap = (now - last).min(u64::from(u32::MAX / 8)) as u32;
+            // Another thread may have noted a later time.
+            let gap = now.saturating_sub(last).min(u64::from(u32::MAX / 8)) as u32;
             if interval == u32::MAX { gap } else { (3 * interval + gap).div_ceil(4) }
         });
         self.demand = Some(Demand { last: now, interval });
