@@ -2,6 +2,7 @@
 
 mod module;
 mod ops;
+mod order;
 mod server;
 mod sizes;
 

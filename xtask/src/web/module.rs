@@ -11,7 +11,7 @@ use anyhow::Result;
 use serde_json::json;
 use wasm_bindgen_cli_support::Bindgen;
 
-use super::node_tool;
+use super::{node_tool, order};
 use crate::{
     shell::{cargo, root, run},
     tools::{WASM, hidden_paths},
@@ -28,10 +28,15 @@ pub(super) const MODULES: [(&str, &str); 4] = [
 /// The Rust programs behind example pages.
 const PAGES: [&str; 2] = ["portable", "check_page"];
 
-/// Less inlining and merging, and functions of like name side by side, compress better.
+/// gzip gains more from code that repeats than from passes that merge it. Sorting by name is the start for [`order`].
 const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-memory-unused \
-    --zero-filled-memory --skip-pass=merge-similar-functions -Oz --gufa --flatten --rereloop -Oz -Oz \
+    --zero-filled-memory --skip-pass=merge-similar-functions --skip-pass=local-cse \
+    -Oz --gufa --flatten --rereloop -Oz --flatten --rereloop -Oz -Oz \
     --reorder-functions-by-name --strip-debug --strip-producers";
+
+/// It cancels the bonus of a function with one caller at link time, since small functions compress better.
+/// Within the core crate, where the kernels are, inlining is as usual.
+const LITTLE_INLINING: &str = "-Cllvm-args=-inline-threshold=-14950";
 
 /// All that any module or page asks of the core crate.
 const CORE_FEATURES: &str =
@@ -92,7 +97,7 @@ impl Build {
             self.cargo(&format!("rustc {} --crate-type cdylib", select_module(feature)));
         if self == Self::Small {
             // Only warnings reach the console, so the code that formats other events can go.
-            compile.args(["--features", "tracing/release_max_level_warn"]);
+            compile.args(["--features", "tracing/release_max_level_warn", "--", LITTLE_INLINING]);
         }
         run(&mut compile)?;
         Ok(fs::read(self.target().join("coracle_wasm.wasm"))?)
@@ -103,10 +108,11 @@ impl Build {
             // The TypeScript finds the file, and wasm-opt needs the functions' names.
             bindgen(name, built)?.omit_default_module_path(true).generate(folder)?;
             let module = folder.join(format!("{name}_bg.wasm"));
-            match self {
-                Self::Small => run(node_tool(WASM_OPT).arg(&module).arg("-o").arg(&module)),
-                Self::Quick => Ok(()),
+            if self == Self::Small {
+                run(node_tool(WASM_OPT).arg(&module).arg("-o").arg(&module))?;
+                fs::write(&module, order::with_like_functions_together(&fs::read(&module)?)?)?;
             }
+            Ok(())
         })
     }
 
