@@ -26,6 +26,7 @@ use coracle_tests::{
 pub fn register(suite: &mut Suite) {
     suite.add(&[], all_that_is_unsupported_is_listed_at_once);
     suite.add(&[], wrong_inputs_and_graphs_are_named);
+    suite.add(&[], functions_without_an_end_are_refused);
     suite.add(&[], external_data_stays_in_the_folder);
     #[cfg(unix)]
     suite.add(&[], links_stay_in_the_folder);
@@ -79,6 +80,34 @@ fn all_that_is_unsupported_is_listed_at_once() -> Outcome {
         load(model(99, &of_floats(&[], &["y = Relu x"])), &Device::cpu()),
         &["opset 99"],
     );
+    Ok(())
+}
+
+fn functions_without_an_end_are_refused() -> Outcome {
+    let with_functions = |callee: fn(usize) -> String| {
+        let functions = (0..30).fold(Proto::default(), |all, at| {
+            let [first, second] =
+                ["b = {} a", "c = {} b"].map(|it| node(&it.replace("{}", &callee(at))));
+            all.with(
+                25,
+                Proto::default()
+                    .with(1, format!("F{at}"))
+                    .with(4, "a")
+                    .with(5, "c")
+                    .with(7, first)
+                    .with(7, second),
+            )
+        });
+        load(
+            [&model(18, &of_floats(&[], &["y = F0 x"])), functions.as_ref()].concat(),
+            &Device::cpu(),
+        )
+    };
+    let x = Tensor::from_vec(vec![3f32], [1], &Device::cpu())?;
+    assert_eq!(run(&with_functions(|_| "Neg".into())?, &x)?.item::<f32>().wait()?, 3.0);
+    assert_refused(with_functions(|_| "F0".into()), &["32 deep"]);
+    let doubling = with_functions(|at| if at < 29 { format!("F{}", at + 1) } else { "Neg".into() });
+    assert_refused(doubling, &["functions come to more than 32MiB"]);
     Ok(())
 }
 

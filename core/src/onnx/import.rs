@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     ElementType, Port,
     constants::field,
+    functions::{Functions, Named},
     graph::{Attribute, Graph, Node, Slot},
     known::{Known, is_small},
     ops::{self, Op},
@@ -18,6 +19,8 @@ use super::{
 use crate::{Result, Scalar};
 
 const NEWEST_OPSET: i64 = 27;
+/// As deep as a file can nest them without functions.
+const MAX_GRAPHS: usize = 22;
 const DOUBLE: &str = "the type double";
 
 /// The types of attributes by their numbers: the letter in the table of ops, and the field.
@@ -38,6 +41,8 @@ pub(super) struct Importer<'a> {
     /// Inputs that steer an op, or are statistics. They are no weights.
     pub settings: FxHashSet<Slot>,
     pub unsupported: BTreeSet<String>,
+    functions: Functions<'a>,
+    open_graphs: usize,
     /// The names of each graph that is open, outermost first.
     scopes: Vec<FxHashMap<String, Slot>>,
 }
@@ -56,11 +61,11 @@ fn type_letter(attribute: &Message) -> char {
 }
 
 impl<'a> Importer<'a> {
-    pub fn new(model: &Message) -> Self {
+    pub fn new(model: &'a Message) -> Self {
         let opset = model.messages(8).find(|it| is_standard(&it.text(1))).map_or(1, |it| it.int(2));
         let too_new = format!("opset {opset}, which is newer than {NEWEST_OPSET}");
         let unsupported = (opset > NEWEST_OPSET).then_some(too_new).into_iter().collect();
-        Self { opset, unsupported, ..Self::default() }
+        Self { opset, unsupported, functions: Functions::of(model), ..Self::default() }
     }
 
     fn refuse<T>(&mut self, what: String) -> Option<T> {
@@ -109,6 +114,8 @@ impl<'a> Importer<'a> {
     pub fn graph(&mut self, graph: &'a Message) -> Result<Graph> {
         let (first, is_main) = (self.slots, self.scopes.is_empty());
         self.scopes.push(FxHashMap::default());
+        self.open_graphs += 1;
+        ensure!(self.open_graphs <= MAX_GRAPHS, "its graphs lie more than {MAX_GRAPHS} deep");
         if graph.has(15) {
             self.unsupported.insert("sparse initializers".into());
         }
@@ -118,12 +125,11 @@ impl<'a> Importer<'a> {
         }
         let inputs = Self::open_inputs(graph).map(|it| self.define(it.text(1))).collect();
         let mut nodes = Vec::new();
-        for node in graph.messages(1) {
-            nodes.extend(self.node(node)?);
-        }
+        graph.messages(1).try_for_each(|it| self.add(it, &mut nodes))?;
         let outputs =
             graph.messages(12).map(|it| self.find(&it.text(1))).collect::<Result<Vec<_>>>()?;
         self.scopes.pop();
+        self.open_graphs -= 1;
 
         patterns::find(&mut nodes, self.opset);
         let mut used: FxHashSet<_> = outputs.iter().copied().collect();
@@ -138,11 +144,51 @@ impl<'a> Importer<'a> {
 
     fn op(&mut self, node: &Message) -> Option<&'static Op> {
         let (name, domain) = (node.text(4), node.text(7));
+        let name = if is_standard(&domain) { name } else { format!("{domain}.{name}") };
         match ops::find(&name) {
-            _ if !is_standard(&domain) => self.refuse(format!("the op {domain}.{name}")),
             Some(op) if op.since <= self.opset => Some(op),
             Some(op) => self.refuse(format!("the op {name} before opset {}", op.since)),
             None => self.refuse(format!("the op {name}")),
+        }
+    }
+
+    fn add(&mut self, node: &'a Message, nodes: &mut Vec<Node>) -> Result<()> {
+        match self.functions.called_by(node) {
+            Some(function) => self.write_out(function, node, nodes),
+            None => self.node(node).map(|it| nodes.extend(it)),
+        }
+    }
+
+    fn write_out(
+        &mut self,
+        function: &'a Message,
+        call: &'a Message,
+        nodes: &mut Vec<Node>,
+    ) -> Result<()> {
+        let inputs = self.inputs(call)?;
+        let fits = inputs.len() <= function.texts(4).count()
+            && call.texts(2).count() <= function.texts(5).count();
+        ensure!(fits, "a call of the function {} has too many inputs or outputs", function.text(1));
+        self.functions.enter(function, call, |at| inputs.get(at).is_some_and(Option::is_some))?;
+        // It sees nothing but its inputs.
+        let given = function.texts(4).zip(inputs).filter_map(|(name, slot)| Some((name, slot?)));
+        let around = std::mem::replace(&mut self.scopes, vec![given.collect()]);
+        function.messages(7).try_for_each(|it| self.add(it, nodes))?;
+        let outputs = function.texts(5).map(|it| self.find(&it)).collect::<Result<Vec<_>>>()?;
+        self.scopes = around;
+        self.functions.leave();
+        self.scopes.last_mut().expect("a graph is open").extend(call.texts(2).zip(outputs));
+        Ok(())
+    }
+
+    fn inputs(&self, node: &Message) -> Result<Vec<Option<Slot>>> {
+        let slot = |name: String| {
+            (!self.functions.is_omitted(&name)).then(|| self.find(&name)).transpose()
+        };
+        match node.texts(1).map(slot).collect() {
+            // What is missing may be something that was refused.
+            Err(_) if !self.unsupported.is_empty() => Ok(Vec::new()),
+            inputs => inputs,
         }
     }
 
@@ -151,16 +197,10 @@ impl<'a> Importer<'a> {
             return self.constant(node).map(|()| None);
         }
         let op = self.op(node);
-        let inputs = node.texts(1).map(|it| (!it.is_empty()).then(|| self.find(&it)).transpose());
-        let mut inputs = match inputs.collect::<Result<Vec<_>>>() {
-            // What is missing may be something that was refused.
-            Err(_) if !self.unsupported.is_empty() => Vec::new(),
-            inputs => inputs?,
-        };
-        let mut attributes = BTreeMap::new();
-        for attribute in node.messages(5) {
-            if let Some(value) = self.attribute(op, attribute, &mut inputs)? {
-                attributes.insert(attribute.text(1), value);
+        let (mut inputs, mut attributes) = (self.inputs(node)?, BTreeMap::new());
+        for attribute in self.functions.attributes(node)? {
+            if let Some(value) = self.attribute(op, &attribute, &mut inputs)? {
+                attributes.insert(attribute.0, value);
             }
         }
         let outputs = node.texts(2).map(|it| (!it.is_empty()).then(|| self.define(it))).collect();
@@ -177,13 +217,13 @@ impl<'a> Importer<'a> {
     }
 
     fn constant(&mut self, node: &'a Message) -> Result<()> {
-        let (slot, attributes) = (self.define(node.text(2)), node.messages(5).collect::<Vec<_>>());
-        let [attribute] = attributes[..] else {
+        let (slot, attributes) = (self.define(node.text(2)), self.functions.attributes(node)?);
+        let [(ref kind, attribute)] = attributes[..] else {
             return Err(refusal!("the constant {:?} must have one attribute", node.text(2)));
         };
         let floats =
             |field| attribute.floats(field).into_iter().map(Scalar::from).collect::<Vec<_>>();
-        let (element, numbers) = match (&*attribute.text(1), attribute.message(5)) {
+        let (element, numbers) = match (&**kind, attribute.message(5)) {
             ("value", Some(tensor)) => {
                 self.store(slot, tensor, None);
                 return Ok(());
@@ -199,7 +239,7 @@ impl<'a> Importer<'a> {
                 return Ok(());
             }
         };
-        let shape = if attribute.text(1).ends_with('s') { vec![numbers.len()] } else { Vec::new() };
+        let shape = if kind.ends_with('s') { vec![numbers.len()] } else { Vec::new() };
         self.constants
             .push((slot, Source::Listed(Value::known(element, Known::new(&shape, numbers)))));
         Ok(())
@@ -209,16 +249,16 @@ impl<'a> Importer<'a> {
     fn attribute(
         &mut self,
         op: Option<&Op>,
-        attribute: &'a Message,
+        &(ref name, attribute): &Named<'a>,
         inputs: &mut Vec<Option<Slot>>,
     ) -> Result<Option<Attribute>> {
         let graph = attribute.message(6).map(|it| self.graph(it)).transpose()?;
-        let (Some(op), name, letter) = (op, attribute.text(1), type_letter(attribute)) else {
+        let (Some(op), letter) = (op, type_letter(attribute)) else {
             return Ok(None);
         };
         let mut refuse =
             |value: &str| self.refuse(format!("the attribute {name}{value} of {}", op.name));
-        let Some(rule) = op.attribute(&name) else { return Ok(refuse("")) };
+        let Some(rule) = op.attribute(name) else { return Ok(refuse("")) };
         let words = match letter {
             'i' => vec![attribute.int(3).to_string()],
             's' => vec![attribute.text(4)],

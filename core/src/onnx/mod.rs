@@ -27,6 +27,7 @@ macro_rules! ensure {
 mod constants;
 mod control;
 mod element;
+mod functions;
 mod graph;
 mod import;
 mod known;

@@ -7,7 +7,7 @@ use crate::{BoxFuture, ByteSize, ByteSource, Error, Result, formats::past_limit}
 
 /// A model with 7 billion weights has about 200,000.
 const MAX_FIELDS: usize = 1 << 21;
-const MAX_TEXT_BYTES: u64 = ByteSize::mib(32).0;
+pub(super) const MAX_TEXT_BYTES: u64 = ByteSize::mib(32).0;
 /// A graph in a node takes three levels.
 const MAX_DEPTH: usize = 64;
 const WINDOW_BYTES: u64 = 1 << 14;
@@ -17,6 +17,7 @@ const WINDOW_BYTES: u64 = 1 << 14;
 enum Kind {
     Model,
     Graph,
+    Function,
     Node,
     Attribute,
     Tensor,
@@ -43,16 +44,18 @@ impl Kind {
         Content::Message(match (self, field) {
             (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
             (Self::Model, 8) | (Self::Tensor, 13) | (Self::Shape, 1) => Self::Pair,
-            (Self::Graph, 1) => Self::Node,
+            (Self::Model, 25) => Self::Function,
+            (Self::Graph, 1) | (Self::Function, 7) => Self::Node,
             (Self::Graph, 5) | (Self::Attribute, 5) => Self::Tensor,
             (Self::Graph, 11 | 12) => Self::Port,
-            (Self::Node, 5) => Self::Attribute,
+            (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
             (Self::Port, 2) => Self::Type,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,
             (Self::Model, 2)
-            | (Self::Node, 1..=4 | 7)
-            | (Self::Attribute, 1 | 4 | 7..=9)
+            | (Self::Function, 1 | 4 | 5 | 10 | 13)
+            | (Self::Node, 1..=4 | 7 | 8)
+            | (Self::Attribute, 1 | 4 | 7..=9 | 21)
             | (Self::Tensor, 1 | 8)
             | (Self::Port, 1)
             | (Self::Pair, 1 | 2) => return Content::Bytes,
@@ -92,6 +95,16 @@ impl Message {
 
     pub fn fields(&self, number: u64) -> impl Iterator<Item = &Field> {
         self.0.iter().filter(move |(it, _)| *it == number).map(|(_, field)| field)
+    }
+
+    /// About the bytes that it took to read, without the elements of tensors.
+    pub fn size(&self) -> u64 {
+        let size = |(_, field): &(u64, Field)| match field {
+            Field::Bytes(bytes) => bytes.len() as u64,
+            Field::Message(inner) => inner.size(),
+            Field::Number(_) | Field::Located(_) => 0,
+        };
+        self.0.iter().map(|it| 2 + size(it)).sum()
     }
 
     pub fn has(&self, number: u64) -> bool {

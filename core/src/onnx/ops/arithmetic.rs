@@ -76,6 +76,11 @@ pub(super) const OPS: &[Op] = rows! {
     op("Gelu", 20, "T", "approximate:s=none|tanh", Same(|call, x| {
         if call.text("approximate", "none") == "tanh" { x.gelu_tanh() } else { x.gelu() }
     })),
+    op("com.microsoft.Gelu", 1, "T", "", Same(|_, x| x.gelu())),
+    op("com.microsoft.BiasGelu", 1, "TT", "", Same(|call, x| x.add(call.tensor(1)?)?.gelu())),
+    op("com.microsoft.FastGelu", 1, "Tt", "", Same(|call, x| {
+        call.optional(1)?.iter().try_fold(x, |sum, bias| sum.add(bias))?.gelu_tanh()
+    })),
     op("HardSigmoid", 1, "T", "alpha:f beta:f", Same(|call, x| {
         x.mul(call.float("alpha", 0.2))?.add(call.float("beta", 0.5))?.clamp(0, 1)
     })),

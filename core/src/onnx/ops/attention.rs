@@ -30,7 +30,7 @@ pub(super) const OPS: &[Op] = &[
 ];
 
 /// As [batch, heads, length, size]. With three dimensions, the heads lie side by side.
-fn in_heads(call: &Call<'_>, x: Tensor, attribute: &str) -> Result<Tensor> {
+pub(super) fn in_heads(call: &Call<'_>, x: Tensor, attribute: &str) -> Result<Tensor> {
     match (x.ndim(), call.int(attribute, 0)) {
         (4, heads) if heads == 0 || heads == x.shape()[1] as i64 => Ok(x),
         (3, heads @ 1..) => x.unflatten(2, (heads, -1))?.transpose(1, 2),
@@ -38,7 +38,7 @@ fn in_heads(call: &Call<'_>, x: Tensor, attribute: &str) -> Result<Tensor> {
     }
 }
 
-fn like_input(call: &Call<'_>, heads: Tensor) -> Result<Tensor> {
+pub(super) fn like_input(call: &Call<'_>, heads: Tensor) -> Result<Tensor> {
     if call.rank() == 3 { heads.transpose(1, 2)?.flatten(2, 3) } else { Ok(heads) }
 }
 
@@ -134,19 +134,24 @@ fn rotate(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
             .map_or(Ok(table.clone()), |positions| positions.embedding(&table))?
             .unsqueeze(1)
     });
+    like_input(call, rotated(&x, turned, [cos?, sin?], call.flag("interleaved"))?)
+}
+
+/// Heads whose first `turned` elements are rotated, as halves or as neighbours.
+pub(super) fn rotated(
+    x: &Tensor,
+    turned: usize,
+    [cos, sin]: [Tensor; 2],
+    is_interleaved: bool,
+) -> Result<Tensor> {
     // Neighbours are put in halves, and back.
-    let regrouped = |it: Tensor, sizes: [i64; 2]| match call.flag("interleaved") {
+    let regrouped = |it: Tensor, sizes: [i64; 2]| match is_interleaved {
         true => it.unflatten(3, sizes)?.transpose(3, 4)?.flatten(3, 4),
         false => Ok(it),
     };
-    let front =
-        regrouped(regrouped(x.narrow(3, 0, turned)?, [-1, 2])?.rope(&cos?, &sin?)?, [2, -1])?;
-    like_input(
-        call,
-        if turned == size {
-            front
-        } else {
-            Tensor::cat(&[front, x.narrow(3, turned as isize, size - turned)?], 3)?
-        },
-    )
+    let front = regrouped(regrouped(x.narrow(3, 0, turned)?, [-1, 2])?.rope(&cos, &sin)?, [2, -1])?;
+    match x.shape()[3] - turned {
+        0 => Ok(front),
+        rest => Tensor::cat(&[front, x.narrow(3, turned as isize, rest)?], 3),
+    }
 }

@@ -4,6 +4,8 @@ mod arithmetic;
 mod attention;
 mod call;
 mod fold;
+mod fused_attention;
+mod grid;
 mod indexing;
 mod layout;
 mod making;
@@ -35,6 +37,7 @@ pub(super) enum Rule {
 }
 
 pub(super) struct Op {
+    /// It starts with its domain, unless that is the standard one.
     pub name: &'static str,
     /// Older opsets gave it another meaning.
     pub since: i64,
@@ -75,6 +78,8 @@ const FAMILIES: &[&[Op]] = &[
     CONTROL,
     arithmetic::OPS,
     attention::OPS,
+    fused_attention::OPS,
+    grid::OPS,
     indexing::OPS,
     layout::OPS,
     making::OPS,

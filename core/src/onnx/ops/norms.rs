@@ -23,6 +23,27 @@ pub(super) const OPS: &[Op] = &[
     op("InstanceNormalization", 6, "TTT", "epsilon:f", Same(group)),
     op("LayerNormalization", 1, "TTt", "axis:i epsilon:f stash_type:i=1", Several(layer)),
     op("RMSNormalization", 23, "TT", "axis:i epsilon:f stash_type:i=1", One(root_mean_square)),
+    op(
+        "SimplifiedLayerNormalization",
+        1,
+        "TT",
+        "axis:i epsilon:f stash_type:i=1",
+        Several(simplified),
+    ),
+    op(
+        "com.microsoft.SkipLayerNormalization",
+        1,
+        "TTTtt",
+        "epsilon:f",
+        Several(|call| with_skip(call, true)),
+    ),
+    op(
+        "com.microsoft.SkipSimplifiedLayerNormalization",
+        1,
+        "TTTt",
+        "epsilon:f",
+        Several(|call| with_skip(call, false)),
+    ),
     op("LpNormalization", 1, "T", "axis:i p:i=1|2", Same(unit)),
     op("MeanVarianceNormalization", 9, "T", "axes:I", Same(standard)),
     op("LRN", 1, "T", "!size:i alpha:f beta:f bias:f", Same(local)),
@@ -87,6 +108,35 @@ fn root_mean_square(call: &Call<'_>) -> Result<Value> {
     let scaled =
         x.rms_norm(&x.shape()[call.axis(-1)?..], None, epsilon(call))?.mul(call.tensor(1)?)?;
     Value::of(call.value(1).element, &scaled)
+}
+
+fn simplified(call: &Call<'_>) -> Result<Vec<Value>> {
+    let x = call.tensor(0)?;
+    let squares = x.square()?.mean((call.axis(-1)?..x.ndim()).collect::<Vec<_>>(), true)?;
+    Ok(vec![
+        root_mean_square(call)?,
+        Value::of(ElementType::F32, &squares.add(epsilon(call))?.rsqrt()?)?,
+    ])
+}
+
+/// The norm of a residual sum, its statistics, and that sum.
+fn with_skip(call: &Call<'_>, is_centred: bool) -> Result<Vec<Value>> {
+    let bias = call.optional(if is_centred { 4 } else { 3 })?;
+    let sum = bias.iter().try_fold(call.tensor(0)?.add(call.tensor(1)?)?, |sum, it| sum.add(it))?;
+    let (width, gain, epsilon) =
+        ([sum.size(-1)?], call.optional(2)?, call.float("epsilon", 1e-12) as f32);
+    let (norm, mean) = match is_centred {
+        true => (
+            sum.layer_norm(&width[..], gain.as_ref(), call.optional(3)?.as_ref(), epsilon)?,
+            sum.mean(-1, true)?,
+        ),
+        false => {
+            (sum.rms_norm(&width[..], gain.as_ref(), epsilon)?, sum.mean(-1, true)?.zeros_like())
+        }
+    };
+    let factor = sum.sub(&mean)?.square()?.mean(-1, true)?.add(epsilon)?.rsqrt()?;
+    let [mean, factor] = [mean, factor].map(|it| Value::of(ElementType::F32, &it));
+    Ok(vec![call.like_first(&norm)?, mean?, factor?, call.like_first(&sum)?])
 }
 
 fn unit(call: &Call<'_>, x: Tensor) -> Result<Tensor> {

@@ -2,9 +2,10 @@
 
 use super::{
     Call, Op,
-    Rule::{One, Several},
+    Rule::{One, Same, Several},
     call::along,
     op,
+    windows::{correlate, window},
 };
 use crate::{
     DType, Result, Tensor,
@@ -36,6 +37,22 @@ pub(super) const OPS: &[Op] = &[
         One(|call| Value::of(ElementType::I32, &product(call, [0, 2], [1, 3])?)),
     ),
     op("QLinearMatMul", 10, "TSSTSSSS", "", One(scaled_product)),
+    op(
+        "ConvInteger",
+        10,
+        "TTss",
+        window!("kernel_shape:I group:i"),
+        One(|call| Value::of(ElementType::I32, &convolution(call, [0, 2], [1, 3])?)),
+    ),
+    op("QLinearConv", 10, "TSSTSSSSt", window!("kernel_shape:I group:i"), One(scaled_convolution)),
+    // The last setting before the bias, `g_idx`, is refused at a run. The product is in f32, whatever accuracy is asked for.
+    op(
+        "com.microsoft.MatMulNBits",
+        1,
+        "TTSsst",
+        "!K:i !N:i !block_size:i accuracy_level:i bits:i=2|4|8 weight_prepacked:i=0",
+        Same(block_product),
+    ),
 ];
 
 fn floats(call: &Call<'_>, at: usize) -> Result<Tensor> {
@@ -116,4 +133,68 @@ fn product(call: &Call<'_>, left: [usize; 2], right: [usize; 2]) -> Result<Tenso
 fn scaled_product(call: &Call<'_>) -> Result<Value> {
     let scale = by_row(floats(call, 1)?)?.mul(floats(call, 4)?)?.div(floats(call, 6)?)?;
     rounded(call.value(7).element, product(call, [0, 2], [3, 5])?.mul(scale)?, floats(call, 7)?)
+}
+
+/// Each pair is the places of a tensor and of its zero point among the inputs.
+fn convolution(call: &Call<'_>, input: [usize; 2], kernel: [usize; 2]) -> Result<Tensor> {
+    ensure!(
+        [input[0], kernel[0]].iter().all(|&it| call.value(it).element.size() == 1),
+        "it takes bytes"
+    );
+    let x = floats(call, input[0])?.sub(floats(call, input[1])?)?;
+    let weight = floats(call, kernel[0])?;
+    let mut weight = weight.sub(along(&floats(call, kernel[1])?, 0, weight.ndim())?)?;
+    // A deep sum is exact in f32 only for small weights, so they go digit by digit.
+    let depth = weight.numel() / weight.size(0)?.max(1);
+    let base = 256 * EXACT_DEPTH / depth.max(1) + 1;
+    ensure!(base > 1, "it sums {depth} products, and at most {} are exact", 256 * EXACT_DEPTH);
+    let (mut sum, mut worth) = (Tensor::zeros((), DType::I32, call.device)?, 1);
+    while worth < 256 {
+        let digits = weight.fmod(base as f64)?;
+        sum = sum.add(correlate(call, &x, &digits)?.to_dtype(DType::I32)?.mul(worth as i64)?)?;
+        weight = weight.sub(digits)?.div(base as f64)?.round()?;
+        worth *= base;
+    }
+    Ok(sum)
+}
+
+fn scaled_convolution(call: &Call<'_>) -> Result<Value> {
+    let by_channel = |it: &Tensor| along(it, 1, call.rank());
+    let sums = call
+        .optional(8)?
+        .iter()
+        .try_fold(convolution(call, [0, 2], [3, 5])?, |sum, bias| sum.add(by_channel(bias)?))?;
+    let scale = by_channel(&floats(call, 1)?.mul(floats(call, 4)?)?.div(floats(call, 6)?)?)?;
+    rounded(call.value(7).element, sums.mul(scale)?, floats(call, 7)?)
+}
+
+/// [rows, codes] of the codes that an input's bytes hold, the first in the lowest bits.
+fn unpacked(call: &Call<'_>, at: usize, rows: i64) -> Result<Tensor> {
+    ensure!(call.value(at).element == ElementType::U8, "input {at} must be bytes");
+    let bits = call.int("bits", 4) as i32;
+    let shifts = Tensor::arange(8 / bits as usize, call.device)?.mul(bits)?;
+    let bytes = call.stored(at)?.reshape((rows, -1, 1))?.to_dtype(DType::I32)?;
+    bytes
+        .bitwise_right_shift(shifts)?
+        .bitwise_and((1 << bits) - 1)?
+        .flatten(1, 2)?
+        .to_dtype(DType::F32)
+}
+
+/// Each block of a row of the weight has its own scale and zero point.
+fn block_product(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
+    ensure!(call.given(4).is_none(), "its g_idx is not supported");
+    let [depth, rows, block] = ["K", "N", "block_size"].map(|it| call.int(it, 0));
+    ensure!(depth > 0 && rows > 0 && block > 0, "its K, N and block_size must be positive");
+    let codes = unpacked(call, 1, rows)?.unflatten(1, (-1, block))?;
+    let blocks = codes.shape()[1];
+    let by_block = |it: Tensor| it.reshape((rows, blocks, 1));
+    let centred = match call.given(3) {
+        None => codes.sub(1 << (call.int("bits", 4) - 1))?,
+        Some(given) if given.element.is_float() => codes.sub(by_block(call.tensor(3)?)?)?,
+        Some(_) => codes.sub(by_block(unpacked(call, 3, rows)?.narrow(1, 0, blocks)?)?)?,
+    };
+    let weight =
+        centred.mul(by_block(call.tensor(2)?)?)?.flatten(1, 2)?.narrow(1, 0, depth as usize)?;
+    x.linear(&weight, call.optional(5)?.as_ref())
 }

@@ -23,6 +23,8 @@ macro_rules! window {
     };
 }
 
+pub(super) use window;
+
 pub(super) const OPS: &[Op] = &[
     op("Conv", 1, "TTt", window!("kernel_shape:I group:i"), Same(convolve)),
     op(
@@ -138,7 +140,7 @@ impl Window {
     fn convolve(
         &self,
         call: &Call<'_>,
-        x: &Tensor,
+        [x, weight]: [&Tensor; 2],
         padding: &[i64],
         transposed: bool,
     ) -> Result<Tensor> {
@@ -150,7 +152,7 @@ impl Window {
             false => [Tensor::conv1d, Tensor::conv2d, Tensor::conv3d],
             true => [Tensor::conv_transpose1d, Tensor::conv_transpose2d, Tensor::conv_transpose3d],
         };
-        by_dims[self.0.len() - 1](x, &call.stored(1)?, None, &options)
+        by_dims[self.0.len() - 1](x, weight, None, &options)
     }
 
     /// The input as a pooling takes it, with the options for that.
@@ -180,19 +182,23 @@ fn with_bias(call: &Call<'_>, result: Tensor) -> Result<Tensor> {
     result.add(along(&bias, 1, result.ndim())?)
 }
 
+pub(super) fn correlate(call: &Call<'_>, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+    let window = Window::new(call, Some(weight))?;
+    match window.is_even() {
+        true => window.convolve(call, [x, weight], &window.each(|it| it.pads[0]), false),
+        false => window.convolve(call, [&window.pad(x, |it| it.pads, 0.0)?, weight], &[0], false),
+    }
+}
+
 fn convolve(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
-    let window = Window::new(call, Some(&call.stored(1)?))?;
-    let result = match window.is_even() {
-        true => window.convolve(call, &x, &window.each(|it| it.pads[0]), false),
-        false => window.convolve(call, &window.pad(&x, |it| it.pads, 0.0)?, &[0], false),
-    };
-    with_bias(call, result?)
+    with_bias(call, correlate(call, &x, &call.stored(1)?)?)
 }
 
 /// The whole result is computed, and then cut or lengthened.
 fn spread(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let mut window = Window::new(call, Some(&call.stored(1)?))?;
-    let (dims, whole) = (window.0.len(), window.convolve(call, &x, &[0], true)?);
+    let (dims, whole) =
+        (window.0.len(), window.convolve(call, [&x, &call.stored(1)?], &[0], true)?);
     let extras = setting(call, "output_padding", dims, 0)?;
     let asked =
         call.ints("output_shape").map(|_| setting(call, "output_shape", dims, 1)).transpose()?;
