@@ -88,6 +88,7 @@ def written(folder):
     text = (Path(__file__).parent / "onnx_written.txt").read_text()
     for opset, body in re.findall(r"^opset (\d+)\n(.*?^})$", text, re.MULTILINE | re.DOTALL):
         opsets = f'"" : {opset}, "com.microsoft" : 1, "own" : 1'
+        opsets = '"own" : 1' if body.startswith("only_functions") else opsets
         model = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{opsets}]> {body}")
         model.producer_name = "pytorch" if model.graph.name.startswith("exported") else ""
         path = Path(folder) / f"{model.graph.name}.onnx"

@@ -177,7 +177,7 @@ fn a_reply_keeps_its_channels_and_a_chat_only_the_answer() -> Outcome {
     file.set("tokenizer.chat_template", "{% for it in messages %}{{ it.content }};{% endfor %}");
     let tokenizer = Tokenizer::load(&LocalModel::open(written(&file)?.path())?).wait()?;
     let thought = "<|channel|>analysis<|message|>Hm.";
-    let reply = format!("{thought}<|start|>assistant<|channel|>final<|message|>Yes.");
+    let reply = format!("{thought}<|start|>assistant<|channel|>final json<|message|>Yes.");
     assert_eq!(tokenizer.decode(&tokenizer.encode(&format!("{reply}<|return|>"))?)?, reply);
     let chat = [Message::assistant(reply), Message::user(thought), Message::assistant(thought)];
     assert_eq!(tokenizer.decode(&tokenizer.encode_chat(&chat)?)?, format!("Yes.;{thought};;"));

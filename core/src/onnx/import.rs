@@ -51,6 +51,11 @@ fn is_standard(domain: &str) -> bool {
     ["", "ai.onnx"].contains(&domain)
 }
 
+fn op_name(node: &Message) -> String {
+    let (name, domain) = (node.text(4), node.text(7));
+    if is_standard(&domain) { name } else { format!("{domain}.{name}") }
+}
+
 fn type_letter(attribute: &Message) -> char {
     let found = match attribute.int(20) {
         0 => ATTRIBUTE_TYPES.iter().find(|(_, field)| attribute.has(*field)),
@@ -62,7 +67,9 @@ fn type_letter(attribute: &Message) -> char {
 
 impl<'a> Importer<'a> {
     pub fn new(model: &'a Message) -> Self {
-        let opset = model.messages(8).find(|it| is_standard(&it.text(1))).map_or(1, |it| it.int(2));
+        // A model that only calls its own functions may leave the opset to them.
+        let mut opsets = model.messages(8).chain(model.messages(25).flat_map(|it| it.messages(9)));
+        let opset = opsets.find(|it| is_standard(&it.text(1))).map_or(1, |it| it.int(2));
         let too_new = format!("opset {opset}, which is newer than {NEWEST_OPSET}");
         let unsupported = (opset > NEWEST_OPSET).then_some(too_new).into_iter().collect();
         Self { opset, unsupported, functions: Functions::of(model), ..Self::default() }
@@ -143,8 +150,7 @@ impl<'a> Importer<'a> {
     }
 
     fn op(&mut self, node: &Message) -> Option<&'static Op> {
-        let (name, domain) = (node.text(4), node.text(7));
-        let name = if is_standard(&domain) { name } else { format!("{domain}.{name}") };
+        let name = op_name(node);
         match ops::find(&name) {
             Some(op) if op.since <= self.opset => Some(op),
             Some(op) => self.refuse(format!("the op {name} before opset {}", op.since)),
@@ -153,7 +159,7 @@ impl<'a> Importer<'a> {
     }
 
     fn add(&mut self, node: &'a Message, nodes: &mut Vec<Node>) -> Result<()> {
-        match self.functions.called_by(node) {
+        match self.functions.called_by(node).filter(|_| ops::find(&op_name(node)).is_none()) {
             Some(function) => self.write_out(function, node, nodes),
             None => self.node(node).map(|it| nodes.extend(it)),
         }

@@ -43,7 +43,9 @@ impl Kind {
     fn content(self, field: u64) -> Content {
         Content::Message(match (self, field) {
             (Self::Model, 7) | (Self::Attribute, 6) => Self::Graph,
-            (Self::Model, 8) | (Self::Tensor, 13) | (Self::Shape, 1) => Self::Pair,
+            (Self::Model, 8) | (Self::Function, 9) | (Self::Tensor, 13) | (Self::Shape, 1) => {
+                Self::Pair
+            }
             (Self::Model, 25) => Self::Function,
             (Self::Graph, 1) | (Self::Function, 7) => Self::Node,
             (Self::Graph, 5) | (Self::Attribute, 5) => Self::Tensor,

@@ -130,3 +130,40 @@ fn like_functions_become_neighbours() {
     let place = |function| order.iter().position(|&it| it == function).unwrap();
     assert_eq!([place(0).abs_diff(place(2)), place(1).abs_diff(place(3))], [1, 1]);
 }
+
+#[test]
+fn an_export_follows_its_function() -> Result<()> {
+    use wasm_encoder::{
+        EntityType, ExportKind, ExportSection, Function, ImportSection, TypeSection,
+    };
+
+    let (mut types, mut imports) = (TypeSection::new(), ImportSection::new());
+    types.ty().function([], []);
+    imports.import("page", "log", EntityType::Function(0));
+    let (mut functions, mut exports, mut code) =
+        (FunctionSection::new(), ExportSection::new(), CodeSection::new());
+    for index in 1..4 {
+        let mut body = Function::new([]);
+        body.instructions().i32_const(index).drop().call(0).end();
+        functions.function(0);
+        exports.export(&index.to_string(), ExportKind::Func, index as u32);
+        code.function(&body);
+    }
+    let mut module = Module::new();
+    module.section(&types).section(&imports).section(&functions).section(&exports).section(&code);
+    let (wasm, mut exported, mut constants) =
+        (with_like_functions_together(&module.finish())?, Vec::new(), vec![0]);
+    for payload in Parser::new(0).parse_all(&wasm) {
+        match payload? {
+            Payload::ExportSection(all) => exported = all.into_iter().collect::<Result<_, _>>()?,
+            Payload::CodeSectionEntry(body) => constants.push(body.as_bytes()[2]),
+            _ => {}
+        }
+    }
+    assert_ne!(constants, [0, 1, 2, 3]);
+    assert_eq!(
+        exported.iter().map(|it| constants[it.index as usize]).collect::<Vec<_>>(),
+        [1, 2, 3]
+    );
+    Ok(())
+}

@@ -36,6 +36,7 @@ pub(crate) enum Op {
     Matmul(MatmulPrecision),
     /// [batch.., m, k], each by the matrix of a stack [count, k, n] that a third operand [batch..] names. The stack starts with
     /// the matrix of number `first`. A batch that names one outside it gives zeros.
+    #[cfg_attr(not(feature = "models"), expect(dead_code, reason = "only mixtures gather"))]
     GatheredMatmul {
         precision: MatmulPrecision,
         first: usize,

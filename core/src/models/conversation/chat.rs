@@ -52,7 +52,8 @@ impl Chat {
         let mut chat = self.clone();
         for message in &mut chat.messages {
             if message.role == "assistant" && message.content.starts_with("<|channel|>") {
-                let answer = message.content.split_once("<|channel|>final<|message|>");
+                let last = message.content.split_once("<|channel|>final");
+                let answer = last.and_then(|it| it.1.split_once("<|message|>"));
                 message.content = answer.map_or("", |it| it.1).into();
             }
         }

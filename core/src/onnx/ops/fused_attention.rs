@@ -13,7 +13,7 @@ pub(super) const OPS: &[Op] = &[
         "com.microsoft.GroupQueryAttention",
         1,
         "TttttHHssttt",
-        "!num_heads:i !kv_num_heads:i do_rotary:i local_window_size:i qk_output:i=0 rotary_interleaved:i scale:f \
+        "!num_heads:i !kv_num_heads:i do_rotary:i=0|1 local_window_size:i qk_output:i=0 rotary_interleaved:i=0|1 scale:f \
          smooth_softmax:i softcap:f",
         Several(grouped),
     ),
@@ -56,7 +56,12 @@ fn rotated_at(
 ) -> Result<Tensor> {
     let positions = match positions.numel() {
         1 => Tensor::arange(x.shape()[2], call.device)?.add(positions.reshape([1, 1])?)?,
-        _ => positions.clone(),
+        _ if positions.shape() == [x.shape()[0], x.shape()[2]] => positions.clone(),
+        _ => {
+            return Err(refusal!(
+                "its position_ids {positions:?} must have one number, or one for each token"
+            ));
+        }
     };
     let [cos, sin] = [tables, tables + 1].map(|at| {
         let table = call.optional(at)?.ok_or_else(|| refusal!("it lacks input {at}"))?;
@@ -81,6 +86,11 @@ fn rotate(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
 }
 
 fn multi_head(call: &Call<'_>) -> Result<Vec<Value>> {
+    let ranks = [6, 7].map(|at| call.given(at).map(|it| it.shape().len()));
+    ensure!(
+        matches!(ranks, [None, None] | [Some(4), Some(4)]),
+        "its past must be keys and values in heads"
+    );
     let (bias, mut start) = (call.optional(3)?, 0);
     let mut operand = |at: usize| {
         let mut x = call.tensor(at)?;
@@ -96,6 +106,11 @@ fn multi_head(call: &Call<'_>) -> Result<Vec<Value>> {
         }
     };
     let (query, present) = (operand(0)?, [operand(1)?, operand(2)?]);
+    let widths = [&query, &present[0], &present[1]].map(|it| it.shape()[1] * it.shape()[3]);
+    ensure!(
+        bias.is_none_or(|it| it.numel() == widths.iter().sum::<usize>()),
+        "its bias does not fit the widths {widths:?}"
+    );
     let mut added = call.optional(5)?;
     if let Some(padding) = call.optional(4)? {
         let sees = match padding.ndim() {
@@ -110,10 +125,16 @@ fn multi_head(call: &Call<'_>) -> Result<Vec<Value>> {
         let hiding = sees.where_cond(0.0, call.float("mask_filter_value", -1e4))?;
         added = Some(added.iter().try_fold(hiding, |sum, it| sum.add(it))?);
     }
-    let options = match call.flag("unidirectional") {
-        true => AttentionOptions::causal_from(call.given(6).map_or(0, |it| it.shape()[2])),
-        false => AttentionOptions::default(),
-    };
+    let (queries, past) = (query.shape()[2], call.given(6).map_or(0, |it| it.shape()[2]));
+    let mut options = AttentionOptions::default();
+    // A lone query is the last, and sees all.
+    if call.flag("unidirectional") && queries > 1 {
+        ensure!(
+            past + queries == present[0].shape()[2],
+            "it is unidirectional, and must have a new key for each query"
+        );
+        options = AttentionOptions::causal_from(past);
+    }
     let options = added.iter().fold(scaled(call, options), AttentionOptions::mask);
     results(call, query.scaled_dot_product_attention(&present[0], &present[1], &options)?, &present)
 }
@@ -136,6 +157,11 @@ fn grouped_heads(call: &Call<'_>) -> Result<Vec<Tensor>> {
 fn grouped(call: &Call<'_>) -> Result<Vec<Value>> {
     let (heads, lasts) = (grouped_heads(call)?, call.list(5));
     let (batch, longest) = (heads[0].shape()[0], call.number(6)?.unwrap_or_default() as usize);
+    let fits =
+        heads.iter().all(|it| [it.shape()[0], it.shape()[2]] == [batch, heads[0].shape()[2]]);
+    ensure!(fits, "it must have a new key and value for each query");
+    let is_in_heads = |at| call.given(at).is_none_or(|it| it.shape().len() == 4);
+    ensure!(is_in_heads(3) && is_in_heads(4), "its past must be keys and values in heads");
     ensure!(lasts.len() == batch, "its seqlens_k must have one number for each example");
     // Examples of one length go together.
     let (mut parts, mut first) = ([const { Vec::new() }; 3], 0);

@@ -1,6 +1,6 @@
 //! Sampling an image at the points of a grid, whose coordinates go from -1 to 1.
 
-use super::{Call, Op, Rule::Same, op};
+use super::{Call, Op, Rule::Same, call, op};
 use crate::{DType, Result, Tensor, onnx::value::shape_of};
 
 pub(super) const OPS: &[Op] = &[
@@ -21,17 +21,40 @@ fn affine(call: &Call<'_>, matrices: Tensor) -> Result<Tensor> {
     let shape = shape_of(&call.list(1))?;
     ensure!((4..=5).contains(&shape.len()), "its size must have 4 or 5 numbers");
     let plane = &shape[2..];
+    ensure!(
+        matrices.shape() == [shape[0], plane.len(), plane.len() + 1],
+        "{matrices:?} does not fit the size {shape:?}"
+    );
     let mut coordinates = Vec::new();
     for (axis, &size) in plane.iter().enumerate().rev() {
         let end = if call.flag("align_corners") { 1.0 } else { 1.0 - 1.0 / size as f64 };
         let line = Tensor::linspace(-end, end, size, call.device)?;
-        coordinates.push(super::call::along(&line, axis, plane.len())?.expand(plane)?);
+        coordinates.push(call::along(&line, axis, plane.len())?.expand(plane)?);
     }
     coordinates.push(Tensor::ones(plane, DType::F32, call.device)?);
     Tensor::stack(&coordinates, -1)?
         .flatten(0, -2)?
         .matmul(&matrices.transpose(1, 2)?)?
         .unflatten(1, plane)
+}
+
+/// For each point, a pixel that it draws from.
+struct Tap {
+    index: Tensor,
+    weight: Tensor,
+    /// False where the padding's zero stands in for it.
+    counts: Tensor,
+}
+
+impl Tap {
+    /// With a tap along the next axis, of `size` pixels.
+    fn across(&self, inner: &Self, size: usize) -> Result<Self> {
+        Ok(Self {
+            index: self.index.mul(size as i64)?.add(&inner.index)?,
+            weight: self.weight.mul(&inner.weight)?,
+            counts: self.counts.logical_and(&inner.counts)?,
+        })
+    }
 }
 
 /// One axis of the image, measured in pixels.
@@ -61,19 +84,18 @@ impl<'a> Axis<'a> {
         places.sub(low)?.remainder(2.0 * span)?.sub(span)?.abs()?.neg()?.add(high)
     }
 
-    /// The pixels that the points draw from, each with its weight.
-    fn taps(&self, coordinates: &Tensor) -> Result<Vec<(Tensor, Tensor)>> {
+    fn taps(&self, coordinates: &Tensor) -> Result<Vec<Tap>> {
         let [low, high] = self.ends;
-        let places = coordinates.add(1)?.mul((high - low) / 2.0)?.add(low)?;
+        let mut places = coordinates.add(1)?.mul((high - low) / 2.0)?.add(low)?;
+        if self.padding() != "reflection" {
+            // Further out nothing changes, but that f32 no longer tells neighbours apart.
+            places = places.clamp(-3, self.size + 2.0)?;
+        }
         let (before, mode) = (places.floor()?, self.call.text("mode", "linear"));
         let tap = |offset: i32| {
-            let pixel = if mode == "nearest" {
-                self.reflected(&places)?.round()?
-            } else {
-                before.add(offset)?
-            };
+            let pixel = if mode == "nearest" { places.round()? } else { before.add(offset)? };
             let distance = places.sub(&pixel)?.abs()?;
-            let mut weight = match mode {
+            let weight = match mode {
                 "nearest" => distance.ones_like(),
                 "linear" | "bilinear" => distance.rsub(1)?,
                 _ if (0..=1).contains(&offset) => {
@@ -83,10 +105,8 @@ impl<'a> Axis<'a> {
             };
             let inside =
                 self.reflected(&pixel)?.nan_to_num(0.0, None, None)?.clamp(0, self.size - 1.0)?;
-            if self.padding() == "zeros" {
-                weight = inside.eq(&pixel)?.where_cond(&weight, 0)?;
-            }
-            Ok((inside.to_dtype(DType::I32)?, weight))
+            let counts = inside.eq(if self.padding() == "zeros" { &pixel } else { &inside })?;
+            Ok(Tap { index: inside.to_dtype(DType::I32)?, weight, counts })
         };
         match mode {
             "nearest" => 0..=0,
@@ -105,21 +125,21 @@ fn sample(call: &Call<'_>, image: Tensor) -> Result<Tensor> {
         && [grid.shape()[0], grid.shape()[rank - 1]] == [image.shape()[0], rank - 2];
     ensure!(fits, "the grid {grid:?} does not fit the image {image:?}");
     let points = grid.flatten(1, -2)?.unsqueeze(1)?;
-    let mut taps = vec![(
-        Tensor::zeros((), DType::I32, call.device)?,
-        Tensor::ones((), DType::F32, call.device)?,
-    )];
     // A point's coordinates are in the reverse order of the axes.
-    for (&size, at) in image.shape()[2..].iter().zip((0..rank - 2).rev()) {
-        let along = Axis::new(call, size).taps(&points.select(3, at as isize)?)?;
-        let pairs = taps.iter().flat_map(|old| along.iter().map(move |new| (old, new)));
+    let along = |axis: usize| {
+        Axis::new(call, image.shape()[axis]).taps(&points.select(3, (rank - 1 - axis) as isize)?)
+    };
+    let mut taps = along(2)?;
+    for axis in 3..rank {
+        let inner = along(axis)?;
+        let pairs = taps.iter().flat_map(|outer| inner.iter().map(move |it| (outer, it)));
         taps = pairs
-            .map(|(old, new)| Ok((old.0.mul(size as i64)?.add(&new.0)?, old.1.mul(&new.1)?)))
+            .map(|(outer, it)| outer.across(it, image.shape()[axis]))
             .collect::<Result<_>>()?;
     }
     let (pixels, zero) = (image.flatten(2, -1)?, Tensor::zeros((), DType::F32, call.device)?);
-    let sum = taps.iter().try_fold(zero, |sum, (index, weight)| {
-        sum.add(pixels.take_along_dim(index, 2)?.mul(weight)?)
+    let sum = taps.iter().try_fold(zero, |sum, Tap { index, weight, counts }| {
+        sum.add(counts.where_cond(pixels.take_along_dim(index, 2)?, 0)?.mul(weight)?)
     })?;
     sum.unflatten(2, &grid.shape()[1..rank - 1])
 }

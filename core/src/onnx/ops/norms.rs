@@ -123,6 +123,7 @@ fn simplified(call: &Call<'_>) -> Result<Vec<Value>> {
 fn with_skip(call: &Call<'_>, is_centred: bool) -> Result<Vec<Value>> {
     let bias = call.optional(if is_centred { 4 } else { 3 })?;
     let sum = bias.iter().try_fold(call.tensor(0)?.add(call.tensor(1)?)?, |sum, it| sum.add(it))?;
+    ensure!(sum.shape() == call.value(0).shape(), "its skip or bias is larger than its input");
     let (width, gain, epsilon) =
         ([sum.size(-1)?], call.optional(2)?, call.float("epsilon", 1e-12) as f32);
     let (norm, mean) = match is_centred {

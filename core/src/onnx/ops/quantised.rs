@@ -141,9 +141,12 @@ fn convolution(call: &Call<'_>, input: [usize; 2], kernel: [usize; 2]) -> Result
         [input[0], kernel[0]].iter().all(|&it| call.value(it).element.size() == 1),
         "it takes bytes"
     );
-    let x = floats(call, input[0])?.sub(floats(call, input[1])?)?;
-    let weight = floats(call, kernel[0])?;
-    let mut weight = weight.sub(along(&floats(call, kernel[1])?, 0, weight.ndim())?)?;
+    let (weight, zero, zeros) =
+        (floats(call, kernel[0])?, floats(call, input[1])?, floats(call, kernel[1])?);
+    let fits = zero.numel() == 1 && [1, weight.size(0)?].contains(&zeros.numel());
+    ensure!(fits, "its input has one zero point, and its weight one or one for each channel");
+    let x = floats(call, input[0])?.sub(zero.reshape(())?)?;
+    let mut weight = weight.sub(along(&zeros, 0, weight.ndim())?)?;
     // A deep sum is exact in f32 only for small weights, so they go digit by digit.
     let depth = weight.numel() / weight.size(0)?.max(1);
     let base = 256 * EXACT_DEPTH / depth.max(1) + 1;
@@ -188,6 +191,10 @@ fn block_product(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     ensure!(depth > 0 && rows > 0 && block > 0, "its K, N and block_size must be positive");
     let codes = unpacked(call, 1, rows)?.unflatten(1, (-1, block))?;
     let blocks = codes.shape()[1];
+    ensure!(
+        blocks as i64 == (depth - 1) / block + 1,
+        "its rows have {blocks} blocks, and its K is {depth}"
+    );
     let by_block = |it: Tensor| it.reshape((rows, blocks, 1));
     let centred = match call.given(3) {
         None => codes.sub(1 << (call.int("bits", 4) - 1))?,
