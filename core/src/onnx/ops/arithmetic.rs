@@ -3,6 +3,7 @@
 use super::{
     Call, Op,
     Rule::{One, Same, Test},
+    call::plus,
     op,
 };
 use crate::{
@@ -78,9 +79,7 @@ pub(super) const OPS: &[Op] = rows! {
     })),
     op("com.microsoft.Gelu", 1, "T", "", Same(|_, x| x.gelu())),
     op("com.microsoft.BiasGelu", 1, "TT", "", Same(|call, x| x.add(call.tensor(1)?)?.gelu())),
-    op("com.microsoft.FastGelu", 1, "Tt", "", Same(|call, x| {
-        call.optional(1)?.iter().try_fold(x, |sum, bias| sum.add(bias))?.gelu_tanh()
-    })),
+    op("com.microsoft.FastGelu", 1, "Tt", "", Same(|call, x| plus(x, call.optional(1)?)?.gelu_tanh())),
     op("HardSigmoid", 1, "T", "alpha:f beta:f", Same(|call, x| {
         x.mul(call.float("alpha", 0.2))?.add(call.float("beta", 0.5))?.clamp(0, 1)
     })),

@@ -3,6 +3,7 @@
 use super::{
     Call, Op,
     Rule::{Same, Several},
+    call::plus,
     op,
 };
 use crate::{
@@ -113,7 +114,7 @@ fn attention(call: &Call<'_>) -> Result<Vec<Value>> {
     let shared = |it: &Tensor| it.repeat_interleave(query.shape()[1] / it.shape()[1].max(1), 1);
     let scores = query.matmul(&shared(key)?.transpose(2, 3)?)?.mul(scale)?;
     let capped = if cap > 0.0 { scores.div(cap)?.tanh()?.mul(cap)? } else { scores.clone() };
-    let biased = bias(call, sizes)?.iter().try_fold(capped.clone(), |sum, it| sum.add(it))?;
+    let biased = plus(capped.clone(), bias(call, sizes)?)?;
     let weights = biased.softmax(-1)?;
     let mut outputs = results(weights.matmul(&shared(value)?)?)?;
     outputs.push(call.like_first(

@@ -133,6 +133,14 @@ pub(super) fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
     Ok(axes)
 }
 
+/// With a term that may be absent, such as a bias.
+pub(super) fn plus(x: Tensor, term: Option<Tensor>) -> Result<Tensor> {
+    match term {
+        Some(term) => x.add(term),
+        None => Ok(x),
+    }
+}
+
 /// A vector, shaped to broadcast along one of `rank` axes.
 pub(super) fn along(vector: &Tensor, axis: usize, rank: usize) -> Result<Tensor> {
     vector.reshape(

@@ -4,6 +4,7 @@ use super::{
     Call, Op,
     Rule::{Same, Several},
     attention::{in_heads, like_input, rotated},
+    call::plus,
     op,
 };
 use crate::{AttentionOptions, DType, PadMode, Result, Tensor, onnx::value::Value};
@@ -46,14 +47,9 @@ fn results(call: &Call<'_>, mixed: Tensor, [keys, values]: &[Tensor; 2]) -> Resu
     [&like_input(call, mixed)?, keys, values].into_iter().map(|it| call.like_first(it)).collect()
 }
 
-/// The cosines are the input `tables`, and the sines the next. The positions are [batch, length], or one from which all count.
-fn rotated_at(
-    call: &Call<'_>,
-    x: &Tensor,
-    positions: &Tensor,
-    tables: usize,
-    is_interleaved: bool,
-) -> Result<Tensor> {
+/// The cosines and sines for the tokens of `x`, from the input `tables` and the next.
+/// The positions are [batch, length], or one from which all count.
+fn turns(call: &Call<'_>, x: &Tensor, positions: &Tensor, tables: usize) -> Result<[Tensor; 2]> {
     let positions = match positions.numel() {
         1 => Tensor::arange(x.shape()[2], call.device)?.add(positions.reshape([1, 1])?)?,
         _ if positions.shape() == [x.shape()[0], x.shape()[2]] => positions.clone(),
@@ -67,8 +63,7 @@ fn rotated_at(
         let table = call.optional(at)?.ok_or_else(|| refusal!("it lacks input {at}"))?;
         positions.embedding(&table)?.unsqueeze(1)
     });
-    let cos = cos?;
-    rotated(x, 2 * cos.size(-1)?, [cos, sin?], is_interleaved)
+    Ok([cos?, sin?])
 }
 
 fn rotate(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
@@ -82,7 +77,8 @@ fn rotate(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
         (3, 0) => x.unflatten(2, (-1, turned))?.transpose(1, 2)?,
         _ => in_heads(call, x, "num_heads")?,
     };
-    like_input(call, rotated_at(call, &x, &call.tensor(1)?, 2, call.flag("interleaved"))?)
+    let turns = turns(call, &x, &call.tensor(1)?, 2)?;
+    like_input(call, rotated(&x, turned, turns, call.flag("interleaved"))?)
 }
 
 fn multi_head(call: &Call<'_>) -> Result<Vec<Value>> {
@@ -123,7 +119,7 @@ fn multi_head(call: &Call<'_>) -> Result<Vec<Value>> {
             _ => return Err(refusal!("a key_padding_mask of {padding:?} is not supported")),
         };
         let hiding = sees.where_cond(0.0, call.float("mask_filter_value", -1e4))?;
-        added = Some(added.iter().try_fold(hiding, |sum, it| sum.add(it))?);
+        added = Some(plus(hiding, added)?);
     }
     let (queries, past) = (query.shape()[2], call.given(6).map_or(0, |it| it.shape()[2]));
     let mut options = AttentionOptions::default();
@@ -209,23 +205,25 @@ impl Examples<'_> {
             "it has more new tokens than its seqlens_k says"
         );
         let past = self.total.saturating_sub(new);
-        let positions = match call.optional(9)? {
-            Some(given) => self.part(&given)?,
-            None => Tensor::from_vec(vec![past as i64], [1], call.device)?,
-        };
-        let placed = |at: usize| match self.part(&heads[at])? {
-            it if at < 2 && call.flag("do_rotary") => {
-                rotated_at(call, &it, &positions, 7, call.flag("rotary_interleaved"))
-            }
-            it => Ok(it),
-        };
-        let with_past = |at: usize| match call.optional(at + 2)? {
-            Some(kept) => Tensor::cat(&[self.part(&kept)?.narrow(2, 0, past)?, placed(at)?], 2),
-            None if past == 0 => placed(at),
+        let (mut queries, mut keys) = (self.part(&heads[0])?, self.part(&heads[1])?);
+        if call.flag("do_rotary") {
+            let positions = match call.optional(9)? {
+                Some(given) => self.part(&given)?,
+                None => Tensor::from_vec(vec![past as i64], [1], call.device)?,
+            };
+            let turns = turns(call, &queries, &positions, 7)?;
+            let (turned, is_interleaved) =
+                (2 * turns[0].size(-1)?, call.flag("rotary_interleaved"));
+            queries = rotated(&queries, turned, turns.clone(), is_interleaved)?;
+            keys = rotated(&keys, turned, turns, is_interleaved)?;
+        }
+        let with_past = |at: usize, new: Tensor| match call.optional(at)? {
+            Some(kept) => Tensor::cat(&[self.part(&kept)?.narrow(2, 0, past)?, new], 2),
+            None if past == 0 => Ok(new),
             None => Err(refusal!("it lacks the keys and values of {past} past tokens")),
         };
-        let (keys, values) = (with_past(1)?, with_past(2)?);
-        let mixed = placed(0)?.scaled_dot_product_attention(
+        let (keys, values) = (with_past(3, keys)?, with_past(4, self.part(&heads[2])?)?);
+        let mixed = queries.scaled_dot_product_attention(
             &keys,
             &values,
             &self.options(past, past + new)?,
@@ -255,7 +253,7 @@ impl Examples<'_> {
             let hiding = Tensor::arange(keys, call.device)?
                 .lt(self.total as i64)?
                 .where_cond(0.0, f64::NEG_INFINITY)?;
-            added = Some(added.iter().try_fold(hiding, |sum, it| sum.add(it))?);
+            added = Some(plus(hiding, added)?);
         }
         Ok(added
             .iter()

@@ -3,7 +3,7 @@
 use super::{
     Call, Op,
     Rule::{One, Same, Several},
-    call::axes,
+    call::{axes, plus},
     op,
 };
 use crate::{
@@ -92,7 +92,7 @@ fn layer(call: &Call<'_>) -> Result<Vec<Value>> {
     let (x, axis) = (call.tensor(0)?, call.axis(-1)?);
     let scaled =
         x.layer_norm(&x.shape()[axis..], None, None, epsilon(call))?.mul(call.tensor(1)?)?;
-    let result = call.optional(2)?.iter().try_fold(scaled, |sum, it| sum.add(it))?;
+    let result = plus(scaled, call.optional(2)?)?;
     let mut outputs = vec![call.like_first(&result)?];
     if call.wants(1) {
         let last: Vec<_> = (axis..x.ndim()).collect();
@@ -111,18 +111,19 @@ fn root_mean_square(call: &Call<'_>) -> Result<Value> {
 }
 
 fn simplified(call: &Call<'_>) -> Result<Vec<Value>> {
-    let x = call.tensor(0)?;
-    let squares = x.square()?.mean((call.axis(-1)?..x.ndim()).collect::<Vec<_>>(), true)?;
-    Ok(vec![
-        root_mean_square(call)?,
-        Value::of(ElementType::F32, &squares.add(epsilon(call))?.rsqrt()?)?,
-    ])
+    let mut outputs = vec![root_mean_square(call)?];
+    if call.wants(1) {
+        let last: Vec<_> = (call.axis(-1)?..call.rank()).collect();
+        let squares = call.tensor(0)?.square()?.mean(&last, true)?;
+        outputs.push(Value::of(ElementType::F32, &squares.add(epsilon(call))?.rsqrt()?)?);
+    }
+    Ok(outputs)
 }
 
 /// The norm of a residual sum, its statistics, and that sum.
 fn with_skip(call: &Call<'_>, is_centred: bool) -> Result<Vec<Value>> {
     let bias = call.optional(if is_centred { 4 } else { 3 })?;
-    let sum = bias.iter().try_fold(call.tensor(0)?.add(call.tensor(1)?)?, |sum, it| sum.add(it))?;
+    let sum = plus(call.tensor(0)?.add(call.tensor(1)?)?, bias)?;
     ensure!(sum.shape() == call.value(0).shape(), "its skip or bias is larger than its input");
     let (width, gain, epsilon) =
         ([sum.size(-1)?], call.optional(2)?, call.float("epsilon", 1e-12) as f32);

@@ -112,12 +112,14 @@ fn by_row(numbers: Tensor) -> Result<Tensor> {
     if numbers.ndim() == 1 && numbers.numel() > 1 { numbers.unsqueeze(1) } else { Ok(numbers) }
 }
 
+fn check_bytes(call: &Call<'_>, factors: [usize; 2]) -> Result<()> {
+    ensure!(factors.iter().all(|&it| call.value(it).element.size() == 1), "it takes bytes");
+    Ok(())
+}
+
 /// Each pair is the places of a matrix and of its zero point among the inputs.
 fn product(call: &Call<'_>, left: [usize; 2], right: [usize; 2]) -> Result<Tensor> {
-    ensure!(
-        [left[0], right[0]].iter().all(|&it| call.value(it).element.size() == 1),
-        "it takes bytes"
-    );
+    check_bytes(call, [left[0], right[0]])?;
     let left = floats(call, left[0])?.sub(by_row(floats(call, left[1])?)?)?;
     let right = floats(call, right[0])?.sub(floats(call, right[1])?)?;
     let lefts = left.split(EXACT_DEPTH, -1)?;
@@ -137,10 +139,7 @@ fn scaled_product(call: &Call<'_>) -> Result<Value> {
 
 /// Each pair is the places of a tensor and of its zero point among the inputs.
 fn convolution(call: &Call<'_>, input: [usize; 2], kernel: [usize; 2]) -> Result<Tensor> {
-    ensure!(
-        [input[0], kernel[0]].iter().all(|&it| call.value(it).element.size() == 1),
-        "it takes bytes"
-    );
+    check_bytes(call, [input[0], kernel[0]])?;
     let (weight, zero, zeros) =
         (floats(call, kernel[0])?, floats(call, input[1])?, floats(call, kernel[1])?);
     let fits = zero.numel() == 1 && [1, weight.size(0)?].contains(&zeros.numel());

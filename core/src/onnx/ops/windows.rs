@@ -196,9 +196,9 @@ fn convolve(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
 
 /// The whole result is computed, and then cut or lengthened.
 fn spread(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
-    let mut window = Window::new(call, Some(&call.stored(1)?))?;
-    let (dims, whole) =
-        (window.0.len(), window.convolve(call, [&x, &call.stored(1)?], &[0], true)?);
+    let weight = call.stored(1)?;
+    let mut window = Window::new(call, Some(&weight))?;
+    let (dims, whole) = (window.0.len(), window.convolve(call, [&x, &weight], &[0], true)?);
     let extras = setting(call, "output_padding", dims, 0)?;
     let asked =
         call.ints("output_shape").map(|_| setting(call, "output_shape", dims, 1)).transpose()?;
