@@ -7,7 +7,7 @@ fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=wgsl");
     let out = env::var_os("OUT_DIR").expect("cargo sets it");
     let mut kernels = Vec::new();
-    for folder in ["wgsl", "wgsl/blocks", "wgsl/parts"] {
+    for folder in ["wgsl", "wgsl/blocks", "wgsl/dense", "wgsl/parts"] {
         fs::create_dir_all(Path::new(&out).join(folder))?;
         for file in fs::read_dir(folder)? {
             let file = file?;

@@ -58,9 +58,13 @@ mod tensor;
 #[cfg(feature = "compile")]
 mod compile;
 pub mod data;
+#[cfg(feature = "fft")]
+pub mod fft;
 pub mod formats;
 #[cfg(feature = "geometric")]
 pub mod geometric;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod nn;
 pub mod optim;
 
@@ -89,16 +93,18 @@ pub use executor::{
 pub use formats::Checkpoint;
 pub use half::{bf16, f16};
 pub use ir::graph::CustomItem;
+pub use num_complex::Complex32;
 pub use storage::{ByteSource, Spill, TierStats, reserved};
 pub use tensor::{
-    AttentionOptions, ClassOptions, ConvOptions, CustomGradient, CustomOp, Index, Indices, Int,
-    Interpolation, Ints, NewAxis, Operand, PadMode, PoolOptions, Reading, Reduction, Resize, Rest,
-    RunningStats, ScatterReduce, Tensor, Unique, autocast, autograd, eval, step,
+    AttentionOptions, BagMode, BagOptions, ClassOptions, ConvOptions, CtcOptions, CustomGradient,
+    CustomOp, Index, Indexing, Indices, Int, Interpolation, Ints, NewAxis, Operand, PadMode,
+    PoolOptions, QuantileMethod, Reading, Reduction, Resize, Rest, RunningStats, SampleMode,
+    SampleOptions, SamplePadding, ScatterReduce, Tensor, Unique, autocast, autograd, eval, step,
 };
 #[cfg(feature = "compile")]
 pub use {
     compile::{Compiled, compile},
-    tensor::{cond, for_loop},
+    tensor::{cond, for_loop, vmap},
 };
 #[cfg(feature = "gpu")]
 pub use {tensor::TensorBuffer, wgpu};

@@ -25,6 +25,12 @@ const INTEGER: &str = wgsl!("parts/integer");
 const TRIGONOMETRY: &str = wgsl!("parts/trigonometry");
 /// For the preludes that have 64-bit integers.
 pub const LONG: &str = wgsl!("parts/long");
+/// For the preludes that cast an f64 to a narrower float. It needs [`LONG`].
+pub const DOUBLE_BITS: &str = wgsl!("parts/double_bits");
+/// For the preludes that compute in f64. It needs [`LONG`].
+pub const DOUBLE: &str = concat!(wgsl!("parts/double"), wgsl!("parts/double_trigonometry"));
+/// For the preludes that compute with complex numbers.
+pub const COMPLEX: &str = wgsl!("parts/complex");
 /// For the preludes of kernels that slide a window.
 pub const WINDOW: &str = wgsl!("parts/window");
 const CASCADE: &str = wgsl!("parts/cascade");
@@ -66,6 +72,22 @@ const RADIX: &str = wgsl!("parts/radix");
 const RANKS: &str = wgsl!("parts/ranks");
 const THRESHOLD: &str = wgsl!("parts/threshold");
 const RESULTS: &str = wgsl!("parts/results");
+
+/// The kernels of `linalg` and `fft`, which are written as custom ops. They name `THREADS`, and some the type `Real`.
+pub mod dense {
+    /// `dense/cholesky.wgsl`
+    pub const CHOLESKY: &str = wgsl!("dense/cholesky");
+    /// `dense/fft.wgsl`
+    pub const FFT: &str = wgsl!("dense/fft");
+    /// `dense/jacobi.wgsl`
+    pub const JACOBI: &str = wgsl!("dense/jacobi");
+    /// `dense/lu.wgsl`
+    pub const LU: &str = wgsl!("dense/lu");
+    /// `dense/qr.wgsl`
+    pub const QR: &str = wgsl!("dense/qr");
+    /// `dense/triangular.wgsl`
+    pub const TRIANGULAR: &str = wgsl!("dense/triangular");
+}
 
 /// One kernel file, whose first lines describe it. These are constants and not an enum, so that a
 /// program links only those that it can launch.
@@ -230,7 +252,7 @@ pub struct Variant {
     /// The kernel file.
     pub kernel: Kernel,
     /// The lines that enable extensions, which must come first.
-    pub directives: &'static str,
+    pub directives: String,
     /// Its `u32` constants.
     pub constants: Vec<(String, u32)>,
     /// The WGSL that declares its bindings and hooks.
@@ -246,10 +268,10 @@ impl Variant {
 
     /// The whole WGSL module. Its entry point is `main`.
     pub fn source(&self) -> String {
+        let mut source = self.directives.clone();
         if self.kernel.is_custom() {
-            return self.prelude.clone();
+            return source + &self.prelude;
         }
-        let mut source = String::from(self.directives);
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");
         }
@@ -271,7 +293,7 @@ mod tests {
     #[test]
     fn every_local_variable_has_an_initialiser() {
         let mut bare = Vec::new();
-        for folder in ["wgsl", "wgsl/blocks", "wgsl/parts"] {
+        for folder in ["wgsl", "wgsl/blocks", "wgsl/dense", "wgsl/parts"] {
             let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
             for file in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
                 let text = file.is_file().then(|| fs::read_to_string(file).unwrap());

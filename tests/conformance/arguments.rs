@@ -6,20 +6,27 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use coracle::{DType, Device, Operand, Scalar, Tensor};
+use coracle::{Complex32, DType, Device, Element, Operand, Scalar, Tensor};
 use coracle_tests::{array::Array, harness::Outcome};
 use serde_json::{Map, Value};
 
+/// The two parts of a complex number are a last dimension of the array.
 pub fn decode(json: &Value) -> Outcome<(Array, DType)> {
     let bytes = STANDARD.decode(json["data"].as_str().ok_or("a tensor has no data")?)?;
     let words = bytes.as_chunks::<4>().0.iter();
     let (values, dtype): (Vec<f64>, _) = match json["dtype"].as_str() {
         Some("f32") => (words.map(|&it| f32::from_le_bytes(it).into()).collect(), DType::F32),
+        Some("f64") => {
+            (bytes.as_chunks().0.iter().map(|&it| f64::from_le_bytes(it)).collect(), DType::F64)
+        }
+        Some("c64") => (words.map(|&it| f32::from_le_bytes(it).into()).collect(), DType::C64),
         Some("i32") => (words.map(|&it| i32::from_le_bytes(it).into()).collect(), DType::I32),
         Some("bool") => (bytes.iter().map(|&it| it.into()).collect(), DType::Bool),
         _ => return Err(format!("the dtype {} is unknown", json["dtype"]).into()),
     };
-    Ok((Array { shape: serde_json::from_value(json["shape"].clone())?, values }, dtype))
+    let mut shape: Vec<usize> = serde_json::from_value(json["shape"].clone())?;
+    shape.extend(dtype.is_complex().then_some(2));
+    Ok((Array { shape, values }, dtype))
 }
 
 /// The shape and elements of a tensor that is `i64`, which an [`Array`] would round.
@@ -72,27 +79,30 @@ impl<'a> Arguments<'a> {
 
     pub fn tensor_from(&self, json: &Value) -> Outcome<Tensor> {
         if let Some((shape, values)) = longs(json)? {
-            let places = Array { shape, values: (0..values.len()).map(|it| it as f64).collect() };
-            let store = |places: Array| {
-                let value = |&at: &f64| values.get(at as usize).copied().unwrap_or(1);
-                Tensor::from_vec(
-                    places.values.iter().map(value).collect(),
-                    places.shape,
-                    self.device,
-                )
-            };
-            return Ok(if self.strided {
-                places.strided_by(f64::MAX, store)
-            } else {
-                store(places)
-            }?);
+            return self.stored(&shape, &values, 1);
         }
         let (array, dtype) = decode(json)?;
+        if dtype.is_complex() {
+            let number = |it: &[f64]| Complex32::new(it[0] as f32, it[1] as f32);
+            let values: Vec<_> = array.values.chunks(2).map(number).collect();
+            return self.stored(&array.shape[..array.shape.len() - 1], &values, f32::NAN.into());
+        }
         Ok(if self.strided {
             array.strided(dtype, self.device)?
         } else {
             array.tensor(dtype, self.device)?
         })
+    }
+
+    /// For elements that an [`Array`] cannot hold. A strided view has `gap` between them.
+    fn stored<T: Element>(&self, shape: &[usize], values: &[T], gap: T) -> Outcome<Tensor> {
+        let places =
+            Array { shape: shape.into(), values: (0..values.len()).map(|it| it as f64).collect() };
+        let store = |places: Array| {
+            let value = |&at: &f64| values.get(at as usize).copied().unwrap_or(gap);
+            Tensor::from_vec(places.values.iter().map(value).collect(), places.shape, self.device)
+        };
+        Ok(if self.strided { places.strided_by(f64::MAX, store) } else { store(places) }?)
     }
 
     pub fn leaf(&self, name: &str) -> Outcome<&Tensor> {

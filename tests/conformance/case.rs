@@ -59,6 +59,7 @@ fn compare(got: &Tensor, want: &Value, tolerances: [f64; 2]) -> Outcome {
     if got.dtype() != dtype && (got.dtype(), dtype) != (DType::I64, DType::I32) {
         return Err(format!("it is {}, not {dtype}", got.dtype()).into());
     }
-    let [absolute, relative] = if dtype == DType::F32 { tolerances } else { [0.0; 2] };
+    let [absolute, relative] =
+        if dtype.is_float() || dtype.is_complex() { tolerances } else { [0.0; 2] };
     want.mismatch(&Array::read(got)?, absolute, relative).map_or(Ok(()), |it| Err(it.into()))
 }

@@ -51,7 +51,7 @@ fn average_options(args: &Arguments<'_>) -> Outcome<PoolOptions> {
     Ok(args.maybe_int("divisor_override")?.into_iter().fold(options, PoolOptions::divisor_override))
 }
 
-fn conv_options(args: &Arguments<'_>) -> Outcome<ConvOptions> {
+pub fn conv_options(args: &Arguments<'_>) -> Outcome<ConvOptions> {
     let options = ConvOptions::default()
         .stride(args.ints_or("stride", &[1])?)
         .dilation(args.ints_or("dilation", &[1])?)
@@ -92,6 +92,7 @@ fn interpolate(x: &Tensor, args: &Arguments<'_>) -> Outcome<Tensor> {
         (_, true) => Resize::to(scaled.collect::<Vec<_>>()),
         (_, false) => Resize::by(&factors),
     };
+    let resize = if args.flag("antialias", false)? { resize.antialias() } else { resize };
     Ok(x.interpolate(&resize, args.choice("mode", &modes)?)?)
 }
 
@@ -157,14 +158,18 @@ pub fn layer(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tenso
     }?))
 }
 
-pub fn loss(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> {
+pub fn reduction(args: &Arguments<'_>) -> Outcome<Reduction> {
     let words = [
         ("mean", Reduction::Mean),
         ("sum", Reduction::Sum),
         ("none", Reduction::None),
         ("batchmean", Reduction::BatchMean),
     ];
-    let (target, reduction) = (|| args.tensor("target"), || args.choice("reduction", &words));
+    args.choice("reduction", &words)
+}
+
+pub fn loss(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor>> {
+    let (target, reduction) = (|| args.tensor("target"), || reduction(args));
     let class_options = || {
         let options = ClassOptions::default()
             .reduction(reduction()?)
@@ -187,6 +192,9 @@ pub fn loss(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Option<Tensor
             args.optional("pos_weight")?,
             reduction()?,
         ),
+        "binary_cross_entropy" => {
+            x.binary_cross_entropy(target()?, args.optional("weight")?, reduction()?)
+        }
         "kl_div" => x.kl_div(target()?, args.flag("log_target", false)?, reduction()?),
         _ => return Ok(None),
     }?))

@@ -2,7 +2,10 @@
 
 mod arguments;
 mod case;
+mod fft;
 mod layers;
+mod linalg;
+mod more;
 mod ops;
 
 use std::{

@@ -4,9 +4,13 @@ use coracle::{PadMode, ScatterReduce, Tensor};
 use coracle_native::Wait;
 use coracle_tests::harness::Outcome;
 
-use crate::{arguments::Arguments, layers};
+use crate::{arguments::Arguments, fft, layers, linalg, more};
 
 pub fn call(op: &str, args: &Arguments<'_>) -> Outcome<Vec<Tensor>> {
+    let families = [more::without_input, more::with_indices, linalg::call];
+    if let Some(results) = families.iter().find_map(|family| family(op, args).transpose()) {
+        return results;
+    }
     Ok(vec![match op {
         "cat" => Tensor::cat(&args.tensors("tensors")?, args.int("dim", 0)?)?,
         "stack" => Tensor::stack(&args.tensors("tensors")?, args.int("dim", 0)?)?,
@@ -56,7 +60,17 @@ fn with_input(op: &str, x: &Tensor, args: &Arguments<'_>) -> Outcome<Vec<Tensor>
         }
         "max_pool1d" | "max_pool2d" | "max_pool3d" => layers::max_pool(op, x, args)?,
         _ => {
-            let families = [elementwise, reduction, shape, index, layers::layer, layers::loss];
+            let families = [
+                elementwise,
+                reduction,
+                shape,
+                index,
+                layers::layer,
+                layers::loss,
+                fft::call,
+                more::op,
+                more::layer,
+            ];
             let found = families.iter().find_map(|family| family(op, x, args).transpose());
             vec![found.ok_or(format!("the op {op} is unknown"))??]
         }

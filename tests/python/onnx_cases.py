@@ -25,19 +25,24 @@ def encode(array):
     return {"shape": values.shape, "values": base64.b64encode(values.tobytes()).decode()}
 
 
+def listed(value):
+    return value if isinstance(value, list) else [value]
+
+
 def report(name, path, inputs, outputs, **more):
-    inputs = {key: encode(value) for key, value in inputs.items()}
+    inputs = {key: [encode(it) for it in listed(value)] for key, value in inputs.items()}
     case = {
         "name": name,
         "path": str(path),
         "inputs": inputs,
-        "outputs": [encode(it) for it in outputs],
+        "outputs": [encode(it) for output in outputs for it in listed(output)],
     }
     print(json.dumps(case | more))
 
 
 def is_numeric(port):
-    kind = port.type.tensor_type.elem_type
+    is_sequence = port.type.HasField("sequence_type")
+    kind = (port.type.sequence_type.elem_type if is_sequence else port.type).tensor_type.elem_type
     return kind not in (
         0,
         onnx.TensorProto.STRING,
@@ -51,14 +56,15 @@ def node_tests():
         path = folder / "model.onnx"
         graph, inputs, outputs = onnx.load(path).graph, {}, []
 
-        def read(kind, at, folder=folder):
-            return numpy_helper.to_array(
-                onnx.load_tensor(folder / f"test_data_set_0/{kind}_{at}.pb")
-            )
+        def read(kind, at, port, folder=folder):
+            data = (folder / f"test_data_set_0/{kind}_{at}.pb").read_bytes()
+            if port.type.HasField("sequence_type"):
+                return numpy_helper.to_list(onnx.SequenceProto.FromString(data))
+            return numpy_helper.to_array(onnx.TensorProto.FromString(data))
 
         if all(is_numeric(it) for it in [*graph.input, *graph.output]):
-            inputs = {it.name: read("input", at) for at, it in enumerate(graph.input)}
-            outputs = [read("output", at) for at in range(len(graph.output))]
+            inputs = {it.name: read("input", at, it) for at, it in enumerate(graph.input)}
+            outputs = [read("output", at, it) for at, it in enumerate(graph.output)]
         draws = any(it.op_type in ("Bernoulli", "RandomUniformLike") for it in graph.node)
         drops = folder.name.startswith("test_training_dropout") and "zero_ratio" not in folder.name
         report(folder.name, path, inputs, outputs, is_random=draws or drops)

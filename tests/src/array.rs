@@ -90,6 +90,7 @@ impl Array {
         match dtype {
             DType::F16 => made_of!(f16::from_f64),
             DType::BF16 => made_of!(bf16::from_f64),
+            DType::F64 => made_of!(|x| x),
             DType::I32 => made_of!(|x| x as i32),
             DType::I64 => made_of!(|x| x as i64),
             DType::U32 => made_of!(|x| x as u32),
@@ -127,14 +128,20 @@ impl Array {
         self.tensor(DType::F32, device)
     }
 
-    /// Reads a tensor in its own dtype.
+    /// Reads a tensor in its own dtype. The two parts of complex numbers become a last dimension.
     pub fn read(tensor: &Tensor) -> Result<Self> {
+        if tensor.dtype().is_complex() {
+            let numbers = tensor.to_vec::<coracle::Complex32>().wait()?;
+            let values = numbers.iter().flat_map(|it| [it.re.into(), it.im.into()]).collect();
+            return Ok(Self { shape: [tensor.shape(), &[2]].concat(), values });
+        }
         fn wide<T: coracle::Element + Into<f64>>(tensor: &Tensor) -> Result<Vec<f64>> {
             Ok(tensor.to_vec::<T>().wait()?.into_iter().map(Into::into).collect())
         }
         let values = match tensor.dtype() {
             DType::F16 => wide::<f16>(tensor),
             DType::BF16 => wide::<bf16>(tensor),
+            DType::F64 => wide::<f64>(tensor),
             DType::I32 => wide::<i32>(tensor),
             DType::I64 => {
                 Ok(tensor.to_vec::<i64>().wait()?.into_iter().map(|it| it as f64).collect())

@@ -131,9 +131,9 @@ pub struct Case {
     pub name: String,
     /// The model's file.
     pub path: PathBuf,
-    /// By their names.
-    pub inputs: BTreeMap<String, Array>,
-    /// In order.
+    /// By their names. Only a sequence has other than one array.
+    pub inputs: BTreeMap<String, Vec<Array>>,
+    /// In order, with the items of a sequence in its place.
     pub outputs: Vec<Array>,
     /// Only their shapes count.
     pub is_random: bool,
@@ -145,6 +145,10 @@ fn array(json: &Value) -> Array {
         .expect("they are base64");
     let shape = serde_json::from_value(json["shape"].clone()).expect("it has a shape");
     Array { shape, values: bytes.as_chunks().0.iter().map(|it| f64::from_le_bytes(*it)).collect() }
+}
+
+fn arrays(json: &Value) -> Vec<Array> {
+    json.as_array().into_iter().flatten().map(array).collect()
 }
 
 impl Case {
@@ -159,8 +163,8 @@ impl Case {
             Ok(Self {
                 name: json["name"].as_str().unwrap_or_default().into(),
                 path: json["path"].as_str().unwrap_or_default().into(),
-                inputs: inputs.map(|(name, it)| (name.clone(), array(it))).collect(),
-                outputs: json["outputs"].as_array().into_iter().flatten().map(array).collect(),
+                inputs: inputs.map(|(name, it)| (name.clone(), arrays(it))).collect(),
+                outputs: arrays(&json["outputs"]),
                 is_random: json["is_random"] == true,
             })
         };
@@ -176,17 +180,27 @@ impl Case {
 
     /// The outputs. With `hides_inputs` the host does not have the inputs, so nothing is folded.
     pub fn run(&self, model: &Model, hides_inputs: bool, device: &Device) -> Result<Vec<Tensor>> {
-        let mut tensors = Vec::new();
+        let mut lists = Vec::new();
         for port in model.inputs() {
             let missing = || Error::invalid("case", format!("it lacks {port}"));
-            let (array, dtype) =
+            let (arrays, dtype) =
                 (self.inputs.get(&port.name).ok_or_else(missing)?, port.element.dtype());
-            let tensor = array.tensor(dtype, device)?;
             let is_hidden = hides_inputs && matches!(dtype, DType::I32 | DType::I64);
-            tensors.push(if is_hidden { tensor.add(0)? } else { tensor });
+            let tensor = |array: &Array| {
+                let tensor = array.tensor(dtype, device)?;
+                if is_hidden { tensor.add(0) } else { Ok(tensor) }
+            };
+            lists.push(arrays.iter().map(tensor).collect::<Result<Vec<_>>>()?);
         }
-        model
-            .run(&model.inputs().iter().map(|it| &*it.name).zip(&tensors).collect::<Vec<_>>())
-            .wait()
+        let inputs: Vec<_> =
+            model.inputs().iter().zip(&lists).map(|(it, list)| (&*it.name, &list[..])).collect();
+        let outputs = model.run_lists(&inputs).wait()?;
+        for (list, port) in outputs.iter().zip(model.outputs()) {
+            assert!(
+                list.iter().all(|it| it.dtype() == port.element.dtype()),
+                "{list:?} is no {port}"
+            );
+        }
+        Ok(outputs.concat())
     }
 }

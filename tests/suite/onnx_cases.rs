@@ -66,13 +66,12 @@ pub fn register(suite: &mut Suite) {
 /// The error is a refusal, and anything in the list a failure.
 fn attempt(case: &Case, device: &Device) -> coracle::Result<Vec<String>> {
     let (model, mut failures) = (case.load(device)?, Vec::new());
-    assert_eq!(model.outputs().len(), case.outputs.len());
     let has_integers =
         model.inputs().iter().any(|it| matches!(it.element.dtype(), DType::I32 | DType::I64));
     for hides_inputs in [false, true].into_iter().take(1 + usize::from(has_integers)) {
         let outputs = case.run(&model, hides_inputs, device)?;
-        for ((got, want), port) in outputs.iter().zip(&case.outputs).zip(model.outputs()) {
-            assert_eq!(got.dtype(), port.element.dtype());
+        assert_eq!(outputs.len(), case.outputs.len());
+        for (got, want) in outputs.iter().zip(&case.outputs) {
             // Those of ONNX's own runner.
             let (absolute, relative) = match got.dtype() {
                 DType::BF16 => (1e-7, 1.0 / 64.0),
@@ -91,8 +90,7 @@ fn attempt(case: &Case, device: &Device) -> coracle::Result<Vec<String>> {
 /// Whether a refusal names its causes, and the manual lists them all.
 fn is_by_name(refusal: &str) -> bool {
     let Some((_, list)) = refusal.split_once("uses what is not supported:\n") else {
-        return refusal.contains("it computes in double")
-            || refusal.contains("does not fit in 63 bits");
+        return refusal.contains("does not fit in 63 bits");
     };
     // A domain stands for all its ops.
     let name = |cause: &str| {

@@ -7,7 +7,7 @@ use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// Each may import only from those before it.
 const LAYERS: &str = "base storage ir compiler executor device tensor \
-                      nn optim compile data formats geometric \
+                      nn optim compile data formats fft linalg geometric \
                       check models onnx";
 
 pub fn check(source: &Path) -> Result<()> {

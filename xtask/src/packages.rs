@@ -11,8 +11,14 @@ use crate::{
     tools,
 };
 
-const PUBLISHED: [&str; 5] =
-    ["coracle-shaders", "coracle-derive", "coracle", "coracle-native", "coracle-wasm"];
+const PUBLISHED: [&str; 6] = [
+    "coracle-shaders",
+    "coracle-dense",
+    "coracle-derive",
+    "coracle",
+    "coracle-native",
+    "coracle-wasm",
+];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn check_oldest_rust() -> Result<()> {

@@ -218,13 +218,10 @@ impl Checks {
         for (arguments, driver) in
             on_newest.map(|it| (it, self.newest())).into_iter().chain(on_older)
         {
-            let cases = folder.join("conformance/ops.jsonl.gz");
-            run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
-        }
-        for device in ["cpu", "gpu"] {
-            let cases = folder.join("conformance/ops-more.jsonl.gz");
-            let mut family = self.prepare(conformance(), self.newest());
-            run(family.arg(cases).args(["--device", device, "--only", "i64/"]))?;
+            for file in ["ops.jsonl.gz", "ops-more.jsonl.gz"] {
+                let cases = folder.join("conformance").join(file);
+                run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
+            }
         }
         Ok(())
     }

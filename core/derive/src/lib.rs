@@ -1,4 +1,6 @@
-//! The derive macro of `coracle::nn::Module`.
+//! The derive macro of `coracle::nn::Module`, and an attribute that coracle itself uses.
+
+mod ops;
 
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
@@ -15,6 +17,14 @@ use syn::{
 #[proc_macro_derive(Module, attributes(module))]
 pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     implement(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+/// For coracle's own ops: has anomaly mode know each call by its name and place. It goes on a function, on an `impl` for its
+/// public functions, or on that of `Layer`.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn ops(_: proc_macro::TokenStream, item: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    ops::mark(parse_macro_input!(item)).into()
 }
 
 fn implement(mut input: DeriveInput) -> Result<TokenStream> {

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use num_complex::Complex32;
 
+use super::{HAS_COMPLEX, HAS_F64};
 use crate::BlockFormat;
 
 /// The type of a tensor's elements.
@@ -26,6 +28,10 @@ pub enum DType {
     U8,
     /// True or false, in one byte.
     Bool,
+    /// 64-bit float. It is never computed in f32, so a GPU that lacks it refuses arithmetic on it.
+    F64,
+    /// A complex number: two f32, the real part first.
+    C64,
     /// Floats that are stored in blocks. Ops read them in place as f32, and none gives them back:
     /// they come from a file, or from `Tensor::quantize`.
     Quantised(BlockFormat),
@@ -39,13 +45,17 @@ pub(crate) enum Lane {
     U32,
     /// Two words, the low one first.
     I64,
+    /// Likewise.
+    F64,
+    /// Two words, the real part first.
+    C64,
 }
 
 impl DType {
     /// Bytes in one element, or in one block of a quantised type.
     pub fn size(self) -> usize {
         match self {
-            Self::I64 => 8,
+            Self::I64 | Self::F64 | Self::C64 => 8,
             Self::F32 | Self::I32 | Self::U32 => 4,
             Self::F16 | Self::BF16 => 2,
             Self::U8 | Self::Bool => 1,
@@ -53,9 +63,33 @@ impl DType {
         }
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a floating-point type. As in PyTorch, a complex one is not.
     pub fn is_float(self) -> bool {
-        self.lane() == Lane::F32
+        matches!(self.lane(), Lane::F32 | Lane::F64)
+    }
+
+    /// Whether this is a complex type.
+    pub fn is_complex(self) -> bool {
+        self == Self::C64
+    }
+
+    /// Whether it is a float or complex, and so can have a gradient.
+    pub(crate) fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// These two are false in a build that cannot compute in the type, so that the code behind them drops out.
+    pub(crate) fn is_computed_complex(self) -> bool {
+        HAS_COMPLEX && self == Self::C64
+    }
+
+    pub(crate) fn is_computed_f64(self) -> bool {
+        HAS_F64 && self == Self::F64
+    }
+
+    /// The float in which it would be computed.
+    pub(crate) fn widened_float(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
     }
 
     /// The lower-case name, such as `bf16`.
@@ -69,6 +103,8 @@ impl DType {
             Self::U32 => "u32",
             Self::U8 => "u8",
             Self::Bool => "bool",
+            Self::F64 => "f64",
+            Self::C64 => "c64",
             Self::Quantised(format) => format.name(),
         }
     }
@@ -79,10 +115,12 @@ impl DType {
             Self::I32 | Self::U8 | Self::Bool => Lane::I32,
             Self::U32 => Lane::U32,
             Self::I64 => Lane::I64,
+            Self::F64 => Lane::F64,
+            Self::C64 => Lane::C64,
         }
     }
 
-    /// The type in which kernels compute it: `f32` for every float, and `i32` for `u8` and `bool`.
+    /// The type in which kernels compute it: `f32` for every narrower float, and `i32` for `u8` and `bool`.
     #[must_use]
     pub fn widened(self) -> Self {
         self.lane().dtype()
@@ -90,7 +128,7 @@ impl DType {
 
     /// Whether this is an integer type, which `bool` is not.
     pub fn is_integer(self) -> bool {
-        !self.is_float() && self != Self::Bool
+        !self.is_inexact() && self != Self::Bool
     }
 
     /// The bytes that so many elements take.
@@ -129,12 +167,28 @@ impl Lane {
             Self::I32 => DType::I32,
             Self::U32 => DType::U32,
             Self::I64 => DType::I64,
+            Self::F64 => DType::F64,
+            Self::C64 => DType::C64,
         }
     }
 
     /// How many 32-bit words an element takes.
     pub fn words(self) -> usize {
-        1 + usize::from(self == Self::I64)
+        1 + usize::from(matches!(self, Self::I64 | Self::F64 | Self::C64))
+    }
+
+    /// Whether it is one that a build or a device may be unable to compute in.
+    pub fn is_optional(self) -> bool {
+        matches!(self, Self::F64 | Self::C64)
+    }
+
+    /// Whether this build computes in it.
+    pub const fn is_built(self) -> bool {
+        match self {
+            Self::F64 => HAS_F64,
+            Self::C64 => HAS_COMPLEX,
+            _ => true,
+        }
     }
 }
 
@@ -168,7 +222,8 @@ macro_rules! elements {
         }
     )*};
 }
-elements!(f32 => F32, f16 => F16, bf16 => BF16, i32 => I32, i64 => I64, u32 => U32, u8 => U8);
+elements!(f32 => F32, f16 => F16, bf16 => BF16, f64 => F64, Complex32 => C64);
+elements!(i32 => I32, i64 => I64, u32 => U32, u8 => U8);
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;
@@ -225,7 +280,8 @@ impl Scalar {
     pub(crate) fn bits(self, dtype: DType) -> Option<u64> {
         let (value, integer) = (self.as_f64(), self.as_i64());
         let word = match dtype {
-            DType::F32 => Some((value as f32).to_bits()),
+            DType::F32 | DType::C64 => Some((value as f32).to_bits()),
+            DType::F64 => return Some(value.to_bits()),
             DType::F16 => Some(f16::from_f64(value).to_f32().to_bits()),
             DType::BF16 => Some(bf16::from_f64(value).to_f32().to_bits()),
             DType::I32 => i32::try_from(integer?).ok().map(i32::cast_unsigned),
@@ -238,13 +294,14 @@ impl Scalar {
         word.map(u64::from)
     }
 
-    /// One little-endian element of a dtype that is not quantised.
+    /// One little-endian element of a dtype that is not quantised. Of a complex one it takes the real part.
     pub(crate) fn decode(element: &[u8], dtype: DType) -> Self {
         let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         match dtype {
             DType::F16 => f16::from_bits(bits as u16).to_f32().into(),
             DType::BF16 => bf16::from_bits(bits as u16).to_f32().into(),
-            DType::F32 | DType::Quantised(_) => f32::from_bits(bits as u32).into(),
+            DType::F32 | DType::C64 | DType::Quantised(_) => f32::from_bits(bits as u32).into(),
+            DType::F64 => f64::from_bits(bits).into(),
             DType::I32 => (bits as i32).into(),
             DType::I64 | DType::U32 | DType::U8 => bits.cast_signed().into(),
             DType::Bool => (bits != 0).into(),

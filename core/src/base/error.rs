@@ -65,6 +65,33 @@ pub enum ErrorKind {
     /// An op found, while it ran, data that it cannot take.
     #[error("{0}")]
     Data(&'static str),
+    /// A matrix has no factors or inverse of the kind that was asked for.
+    #[error("{} {problem}", matrix.map_or("the matrix".into(), |it| format!("matrix {it} of the batch")))]
+    #[non_exhaustive]
+    Matrix {
+        /// Such as "is singular".
+        problem: &'static str,
+        /// The first such matrix, counted through all dimensions of the batch, if there is one.
+        matrix: Option<usize>,
+    },
+    /// Anomaly mode has found the first NaN.
+    #[cfg(feature = "anomaly")]
+    #[error(
+        "{}{op}, called at {place}, {}",
+        if *is_backward { "the gradient of " } else { "" },
+        if *was_given { "is given a NaN from outside" } else { "makes a NaN" }
+    )]
+    #[non_exhaustive]
+    Anomaly {
+        /// The op's name.
+        op: &'static str,
+        /// The file, line and column of its call.
+        place: String,
+        /// The NaN is in a gradient that the op passes back.
+        is_backward: bool,
+        /// One of the op's inputs holds a NaN already.
+        was_given: bool,
+    },
     /// An op cannot be split finely enough for the memory budget.
     #[error(
         "a memory budget of {budget} is too small for {op}, whose working set is {working_set}; \
@@ -162,11 +189,11 @@ impl Error {
 
     /// What a kernel reports of a row that a table lacks.
     pub(crate) fn bad_index(index: i32, size: usize) -> Self {
-        #[cfg(feature = "geometric")]
-        if let Some(violation) = crate::base::Violation::behind(index, size) {
-            return ErrorKind::Data(violation.message()).into();
-        }
-        ErrorKind::Index { index: index.into(), size }.into()
+        // A page's plain tensors have no op that reports one.
+        let has_violations =
+            super::IS_NATIVE || cfg!(any(feature = "geometric", feature = "linalg"));
+        let violation = has_violations.then(|| super::Violation::behind(index, size)).flatten();
+        violation.unwrap_or(ErrorKind::Index { index: index.into(), size }).into()
     }
 
     /// Names those of the lookups that can have met this bad index. Each comes with its table's rows.
@@ -174,7 +201,7 @@ impl Error {
         const MOST: usize = 4;
         let rows = match self.kind() {
             ErrorKind::Index { size, .. } => *size,
-            ErrorKind::Data(_) => 1,
+            ErrorKind::Data(_) | ErrorKind::Matrix { .. } => 1,
             _ => return self,
         };
         let suspects = &mut Arc::make_mut(&mut self.0).suspects;
@@ -188,7 +215,10 @@ impl Error {
 
     /// Whether the same work would fail again, on any device.
     pub(crate) fn is_due_to_data(&self) -> bool {
-        matches!(self.kind(), ErrorKind::Index { .. } | ErrorKind::Data(_))
+        matches!(
+            self.kind(),
+            ErrorKind::Index { .. } | ErrorKind::Data(_) | ErrorKind::Matrix { .. }
+        )
     }
 
     /// The same as [`invalid`](Self::invalid), for a message that is yet to be formatted. It keeps

@@ -11,10 +11,9 @@ mod site;
 mod size;
 mod sort;
 mod sync;
-#[cfg(feature = "geometric")]
 mod violation;
 
-pub(crate) use build::{IS_NATIVE, SERVES_MODELS};
+pub(crate) use build::{HAS_COMPLEX, HAS_F64, IS_NATIVE, SERVES_MODELS};
 pub(crate) use dtype::Lane;
 pub use dtype::{DType, Element, Scalar};
 pub(crate) use error::require;
@@ -28,5 +27,4 @@ pub(crate) use size::{KIB, MIB};
 pub(crate) use sort::{map_of, sort_by_number, sort_distinct};
 pub use sync::{BoxFuture, Shareable};
 pub(crate) use sync::{atomically, lock};
-#[cfg(feature = "geometric")]
 pub(crate) use violation::Violation;

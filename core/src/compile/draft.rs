@@ -86,7 +86,7 @@ impl Draft {
         }
         for (scalar, dtype) in scalars.iter().enumerate() {
             for word in 0..dtype.lane().words() {
-                self.vary(self.scope.scalars[scalar], word, Variable::Word(scalar, word));
+                self.vary(self.scope.scalars[scalar], word, Variable::Word(scalar, *dtype, word));
             }
         }
         for Link { node, argument, scalar, factor } in std::mem::take(&mut self.scope.links) {
@@ -133,12 +133,16 @@ impl Draft {
                 continue;
             };
             let slots = (0..member.rule.state_names().len()).map(|it| Slot::Moment(at, it));
-            let like_value = |_| stand_in(OP, value.shape(), DType::F32, value.device());
+            let like_value =
+                |_| stand_in(OP, value.shape(), value.dtype().widened(), value.device());
             let mut moments: Vec<_> = slots.clone().map(like_value).collect();
             self.stand_ins.extend(moments.iter().cloned().zip(slots.clone().map(Source::Cell)));
             let factors = [0, 1, 2].map(|factor| {
-                let constant = Tensor::constant(0, &[], DType::F32, value.device());
-                self.vary(constant.node().id, 0, Variable::Factor(at, factor));
+                let dtype = value.dtype().widened_float();
+                let constant = Tensor::constant(0, &[], dtype, value.device());
+                for word in 0..dtype.lane().words() {
+                    self.vary(constant.node().id, word, Variable::Factor(at, factor, dtype, word));
+                }
                 constant
             });
             let terms = Terms { factors, is_taken };

@@ -39,10 +39,10 @@ pub(super) enum Source {
 pub(super) enum Variable {
     /// A draw, and a half of its key.
     Key(usize, usize),
-    /// A member of the optimizer, and one of its factors.
-    Factor(usize, usize),
-    /// A scalar, and one of its words.
-    Word(usize, usize),
+    /// A member of the optimizer, one of its factors, and a word of that in a dtype.
+    Factor(usize, usize, DType, usize),
+    /// A scalar, and a word of it in a dtype.
+    Word(usize, DType, usize),
     /// A scalar that is a position, and the stride that makes it an offset.
     Multiple(usize, usize),
     /// That of the call's late checks.
@@ -102,7 +102,8 @@ impl Recording {
         match (state.get(slot), slot) {
             (Some(value), _) => Ok(value),
             (None, Slot::Moment(at, _)) => {
-                Tensor::zeros(state.parameters[at].tensor().shape(), DType::F32, &self.device)
+                let value = state.parameters[at].tensor();
+                Tensor::zeros(value.shape(), value.dtype().widened(), &self.device)
             }
             // Another thread has cleared it since the call began.
             (None, Slot::Gradient(at)) => Ok(state.parameters[at].tensor().zeros_like()),
@@ -125,16 +126,20 @@ impl Recording {
 
     fn arguments(&self, scalars: &[Scalar], state: &State<'_>, first_code: u32) -> Vec<u32> {
         let keys: Vec<_> = (0..self.draws).map(|_| self.device.next_random_key()).collect();
-        let bits = |at: usize| scalars[at].bits(scalars[at].dtype()).unwrap_or_default();
+        let bits = |at: usize, dtype| scalars[at].bits(dtype).unwrap_or_default();
         let mut arguments = self.arguments.clone();
         for &(at, variable) in &self.variables {
             arguments[at] = match variable {
                 Variable::Key(draw, half) => (keys[draw] >> (32 * half)) as u32,
-                Variable::Factor(member, factor) => {
-                    state.optimizer.as_ref().map_or(0, |it| it.factors(member)[factor])
+                Variable::Factor(member, factor, dtype, word) => {
+                    let bits =
+                        state.optimizer.as_ref().map_or(0, |it| it.factors(member, dtype)[factor]);
+                    (bits >> (32 * word)) as u32
                 }
-                Variable::Word(scalar, word) => (bits(scalar) >> (32 * word)) as u32,
-                Variable::Multiple(scalar, factor) => bits(scalar) as u32 * factor as u32,
+                Variable::Word(scalar, dtype, word) => (bits(scalar, dtype) >> (32 * word)) as u32,
+                Variable::Multiple(scalar, factor) => {
+                    bits(scalar, DType::I64) as u32 * factor as u32
+                }
                 Variable::FirstCode => first_code,
             };
         }

@@ -106,12 +106,20 @@ impl<'a> State<'a> {
 
     pub fn signature(&self, inputs: &[Tensor], scalars: &[Scalar]) -> Signature {
         let parameters = self.parameters.iter();
+        // A float keeps all its digits for a function that computes in f64.
+        let dtype_of = |scalar: &Scalar| {
+            let held = parameters.clone().map(|it| it.tensor().dtype());
+            let mut dtypes = inputs.iter().map(Tensor::dtype).chain(held);
+            let is_wide = scalar.dtype().is_float() && dtypes.any(DType::is_computed_f64);
+            let has_f64 = || self.device.as_ref().is_some_and(|it| it.target().has_f64);
+            if is_wide && has_f64() { DType::F64 } else { scalar.dtype() }
+        };
         Signature {
             inputs: inputs
                 .iter()
                 .map(|it| (it.shape().into(), it.dtype(), is_on_host(it)))
                 .collect(),
-            scalars: scalars.iter().map(|it| it.dtype()).collect(),
+            scalars: scalars.iter().map(dtype_of).collect(),
             parameters: parameters
                 .map(|it| (it.clone(), it.requires_grad(), it.grad().is_some()))
                 .collect(),

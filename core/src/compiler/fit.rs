@@ -159,7 +159,7 @@ impl Draft {
 /// The most elements in a tile.
 fn capacity(graph: &Graph, tile: u64) -> usize {
     let of_longs = DType::I64.elements_in(tile);
-    let has_longs = graph.nodes.iter().any(|it| it.dtype == DType::I64 && it.len > of_longs);
+    let has_longs = graph.nodes.iter().any(|it| it.dtype.lane().words() == 2 && it.len > of_longs);
     if has_longs { of_longs } else { DType::F32.elements_in(tile) }.min(MAX_ELEMENTS)
 }
 

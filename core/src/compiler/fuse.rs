@@ -154,7 +154,8 @@ fn is_running_sum(graph: &Graph, id: NodeId, group: &Group, users: &[usize]) -> 
 /// Whether two products differ only in their weights, and each would be a single dispatch.
 fn are_twins(graph: &Graph, ids: [NodeId; 2], target: &Target) -> bool {
     let [a, b] = ids.map(|id| &graph.nodes[id]);
-    let is_product = matches!(a.op(), Some(Op::Matmul(_) | Op::GatheredMatmul { .. }));
+    let is_product = matches!(a.op(), Some(Op::Matmul(_) | Op::GatheredMatmul { .. }))
+        && !a.dtype.is_computed_f64();
     let (true, [left, a, index @ ..], [other_left, b, other_index @ ..]) =
         (is_product && a.op() == b.op(), &a.operands[..], &b.operands[..])
     else {

@@ -138,7 +138,9 @@ fn take_in(norm: &Dispatch, next: &mut Dispatch, target: &Target) -> Option<()> 
     let is_plain = |it: &Access| it.dtype == DType::F32 && it.view == whole;
     let is_simple =
         (factors[..] == [0, 1] && store.value == 2 && is_plain(x) && is_plain(&store.to))
-            && (weight.dtype.is_float() && weight.view.aligned && len.is_multiple_of(4))
+            && (weight.dtype.widened() == crate::DType::F32
+                && weight.view.aligned
+                && len.is_multiple_of(4))
             && weight.view.runs[..] == [(*rows, 0), (*len, 1)][usize::from(*rows == 1)..];
     let reads_result = (first.lhs.start.buffer == store.to.buffer && first.lhs.has_lines_in(4))
         && (first.batches, first.lhs.lines, first.depth) == (1, *rows, *len)

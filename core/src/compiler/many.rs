@@ -2,12 +2,9 @@
 //!
 //! They wait for each other, so what they read lasts longer. That is why it is only done if the program still fits.
 
-use crate::{
-    base::Lane,
-    ir::{
-        Target,
-        program::{Access, Dispatch, Epilogue, Instruction, Kernel, Program, Source},
-    },
+use crate::ir::{
+    Target,
+    program::{Access, Dispatch, Epilogue, Instruction, Kernel, Program, Source},
 };
 
 /// Fewer are not worth a shader of their own.
@@ -78,7 +75,7 @@ fn is_plain(dispatch: &Dispatch) -> bool {
         && expr
             .instructions
             .iter()
-            .all(|it| it.dtype.lane() != Lane::I64 && !matches!(it.source, Source::Address(_)))
+            .all(|it| it.dtype.lane().words() == 1 && !matches!(it.source, Source::Address(_)))
         && stores
             .iter()
             .all(|it| it.to.dtype.size() == 4 && it.shift.is_none() && it.to.view.is_dense())

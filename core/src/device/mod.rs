@@ -35,7 +35,10 @@ use queue::{Queue, Ticket};
 pub(crate) use read::Read;
 use recovery::Work;
 #[cfg(feature = "compile")]
-pub(crate) use {late::Lookups, lazy::Template};
+pub(crate) use {
+    late::Lookups,
+    lazy::{Template, Usage},
+};
 
 use crate::{
     BoxFuture, DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, MatmulPrecision, Result,

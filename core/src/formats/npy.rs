@@ -17,13 +17,18 @@ use crate::{ByteSource, DType, Device, Error, Result, Tensor};
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself reads no more than 10,000.
 const MAX_HEADER_BYTES: usize = 1 << 16;
-const KINDS: [(char, Kind); 4] =
-    [('b', Kind::Bool), ('i', Kind::Signed), ('u', Kind::Unsigned), ('f', Kind::Float)];
+const KINDS: [(char, Kind); 5] = [
+    ('b', Kind::Bool),
+    ('i', Kind::Signed),
+    ('u', Kind::Unsigned),
+    ('f', Kind::Float),
+    ('c', Kind::Complex),
+];
 
 /// Reads an .npy file, in either byte order and either element order.
 ///
-/// `f64` becomes `f32` with a warning, `u64` becomes `i64`, and the short integers that coracle lacks
-/// become `i32`. A number out of that range is an error. So are complex numbers, text, dates, records and pickled objects.
+/// `u64` becomes `i64`, and the short integers that coracle lacks
+/// become `i32`. A number out of that range is an error. So are `complex128`, text, dates, records and pickled objects.
 pub async fn read_npy(source: &dyn ByteSource, device: &Device) -> Result<Tensor> {
     parse(source.name(), &source.read_exact(0..source.size()).await?, device)
 }
@@ -62,7 +67,10 @@ fn parse(name: &str, bytes: &[u8], device: &Device) -> Result<Tensor> {
         .and_then(|it| it.split('\'').next())
         .unwrap_or("a record");
     let stored = stored_as(descr).map_err(|kind| {
-        Error::file(name, format!("it holds {kind} ({descr}), which a tensor cannot; convert it to real numbers with astype"))
+        Error::file(
+            name,
+            format!("it holds {kind} ({descr}), which a tensor cannot; convert it with astype"),
+        )
     })?;
     let sizes =
         field("shape")?.strip_prefix('(').and_then(|it| it.split_once(')')).ok_or_else(corrupt)?.0;
@@ -96,9 +104,10 @@ fn stored_as(descr: &str) -> Result<Stored, &'static str> {
     match (KINDS.iter().find(|(it, _)| *it == letter).map(|&(_, kind)| kind), size) {
         (Some(kind @ Kind::Bool), 1)
         | (Some(kind @ (Kind::Signed | Kind::Unsigned)), 1 | 2 | 4 | 8)
+        | (Some(kind @ Kind::Complex), 8)
         | (Some(kind @ Kind::Float), 2 | 4 | 8) => Ok(Stored(kind, size)),
         _ => Err(match letter {
-            'c' => "complex numbers",
+            'c' => "complex numbers wider than complex64",
             'f' => "long doubles",
             'O' => "pickled objects",
             'S' | 'U' => "text",

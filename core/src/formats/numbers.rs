@@ -12,6 +12,8 @@ pub(super) enum Kind {
     Float,
     /// The upper half of an f32.
     BrainFloat,
+    /// Two floats.
+    Complex,
 }
 
 /// The kind of number and its size in bytes, which is 1, 2, 4 or 8.
@@ -19,7 +21,9 @@ pub(super) enum Kind {
 pub(super) struct Stored(pub Kind, pub usize);
 
 /// Those that coracle has too.
-pub(super) const NATIVE: [(Stored, DType); 8] = [
+pub(super) const NATIVE: [(Stored, DType); 10] = [
+    (Stored(Kind::Float, 8), DType::F64),
+    (Stored(Kind::Complex, 8), DType::C64),
     (Stored(Kind::BrainFloat, 2), DType::BF16),
     (Stored(Kind::Float, 4), DType::F32),
     (Stored(Kind::Float, 2), DType::F16),
@@ -36,11 +40,10 @@ impl Stored {
         NATIVE.iter().find(|(stored, _)| *stored == self).map(|&(_, dtype)| dtype)
     }
 
-    /// A tensor from little-endian elements. f64 becomes f32, with a warning that names the data,
-    /// and the integers that coracle lacks become i32 or i64. An error says what the data holds.
+    /// A tensor from little-endian elements. The integers that coracle lacks become i32 or i64.
+    /// An error says what the data holds.
     pub fn tensor(
         self,
-        name: &str,
         bytes: Vec<u8>,
         shape: &[usize],
         device: &Device,
@@ -48,15 +51,6 @@ impl Stored {
         let (Self(kind, size), elements) = (self, bytes.chunks_exact(self.1));
         let tensor = if let Some(dtype) = self.dtype() {
             Tensor::from_source(Arc::new(bytes), 0, shape, dtype, device)
-        } else if kind == Kind::Float {
-            tracing::warn!("{name} holds f64 numbers, which are rounded to f32");
-            let narrow = |bytes| match bytemuck::pod_read_unaligned::<f64>(bytes) {
-                value if value.is_finite() && (value as f32).is_infinite() => {
-                    Err(format!("holds {value:e}, which does not fit in f32"))
-                }
-                value => Ok(value as f32),
-            };
-            Tensor::from_vec(elements.map(narrow).collect::<Result<_, _>>()?, shape, device)
         } else if size == 8 {
             let signed = |bytes| {
                 let value = bytemuck::pod_read_unaligned::<u64>(bytes);
@@ -104,9 +98,10 @@ impl Stored {
         }
         let mut bytes = data.to_vec();
         if is_big_endian {
-            bytes.chunks_exact_mut(self.1).for_each(<[u8]>::reverse);
+            let part = if self.0 == Kind::Complex { self.1 / 2 } else { self.1 };
+            bytes.chunks_exact_mut(part).for_each(<[u8]>::reverse);
         }
-        self.tensor(name, bytes, shape, device)
+        self.tensor(bytes, shape, device)
             .map_err(|problem| crate::Error::file(name, format!("it {problem}")))
     }
 }

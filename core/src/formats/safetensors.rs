@@ -22,7 +22,8 @@ const MAX_HEADER_VALUES: usize = 4 * MAX_TENSORS;
 const METADATA_KEY: &str = "__metadata__";
 
 /// The format's types that can be read.
-const TYPES: [(&str, Stored); 13] = [
+const TYPES: [(&str, Stored); 14] = [
+    ("C64", Stored(Kind::Complex, 8)),
     ("BF16", Stored(Kind::BrainFloat, 2)),
     ("F16", Stored(Kind::Float, 2)),
     ("F32", Stored(Kind::Float, 4)),
@@ -192,7 +193,7 @@ impl SafeTensors {
 
     /// A tensor that stays in the file until an op needs it.
     ///
-    /// Types that coracle lacks are read at once and converted: `f64` to `f32` with a warning, `u64` to
+    /// Types that coracle lacks are read at once and converted: `u64` to
     /// `i64`, and short integers to `i32`. A number out of that range is an error.
     pub async fn load(&self, name: &str, device: &Device) -> Result<Tensor> {
         let SafeTensorsEntry { source, offset, bytes, shape, dtype } = self.entry(name)?;
@@ -201,18 +202,16 @@ impl SafeTensors {
         let stored = stored_as(dtype).ok_or_else(|| {
             refuse(format!("has dtype {dtype}, which is not supported; use 16- or 32-bit weights"))
         })?;
+        if self.refuses_f64 && stored.1 == 8 && matches!(stored.0, Kind::Float | Kind::Complex) {
+            let problem = format!("is {dtype}, in which no model is computed; save it in float32");
+            return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
+        }
         if let Some(dtype) = stored.dtype() {
             return Tensor::from_source(source.clone(), offset, shape, dtype, device);
         }
-        if self.refuses_f64 && stored.0 == Kind::Float {
-            let problem =
-                "is in double precision (F64), which is not supported; save it in float32";
-            return Err(Error::file(&self.name, format!("tensor {name} {problem}")));
-        }
         let bytes = source.read_exact(offset..offset + bytes).await?.into_owned();
         source.check_unchanged()?;
-        let label = format!("{}: tensor {name}", source.name());
-        stored.tensor(&label, bytes, shape, device).map_err(refuse)
+        stored.tensor(bytes, shape, device).map_err(refuse)
     }
 
     /// Every tensor by its name, as [`load`](Self::load) gives it.
@@ -224,7 +223,7 @@ impl SafeTensors {
         Ok(tensors)
     }
 
-    /// Makes it an error to load an `f64` tensor, for a model that must not lose precision.
+    /// Makes it an error to load an `f64` or `c64` tensor, for a model that computes in neither.
     #[must_use]
     pub fn refusing_f64(self) -> Self {
         Self { refuses_f64: true, ..self }

@@ -1,7 +1,7 @@
 //! Checks of points and indices.
 
 use crate::{
-    DType, Result, Tensor,
+    Result, Tensor,
     base::{Violation, require},
     tensor::HostCheck,
 };
@@ -17,7 +17,7 @@ pub(super) fn points(op: &'static str, given: &Tensor) -> Result<Tensor> {
         "the points have shape {:?}, and must be [points, coordinates]",
         given.shape()
     );
-    let points = given.detach().to_dtype(DType::F32)?;
+    let points = given.detach().as_single(op)?;
     if given.ndim() == 1 { points.unsqueeze(1) } else { Ok(points) }
 }
 
@@ -35,9 +35,7 @@ fn integers(op: &'static str, name: &str, given: &Tensor) -> Result<Tensor> {
 /// kernel runs on bad ones even in the branch of a `cond` that is not taken.
 pub(super) fn guarded(indices: &Tensor, is_bad: &Tensor, violation: Violation) -> Result<Tensor> {
     let is_bad = is_bad.any((), false)?;
-    let row = is_bad.where_cond(violation.index(), 0)?.reshape(1)?;
-    let zero = Tensor::arange(1, indices.device())?.index_select(0, &row)?.reshape(())?;
-    is_bad.where_cond(0, indices)?.add(zero)
+    is_bad.where_cond(0, indices)?.add(is_bad.where_cond(violation.index(), 0)?.checked_zero()?)
 }
 
 fn is_outside(indices: &Tensor, count: usize) -> Result<Tensor> {

@@ -58,7 +58,7 @@ impl Edges {
                 op,
                 "the weights are {it:?}, and there are {edges} edges"
             );
-            it.to_dtype(DType::F32)
+            it.as_single("edges")
         };
         given.map(checked).transpose()
     }

@@ -6,6 +6,7 @@ use super::{graph::Layout, program::MAX_MATVEC_ROWS};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Target {
     pub fusion: bool,
+    pub has_f64: bool,
     pub max_bindings: usize,
     /// Those of a dispatch that joins many small ones.
     #[cfg(not(target_arch = "wasm32"))]

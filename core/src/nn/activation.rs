@@ -35,6 +35,7 @@ impl Module for Activation {
     fn visit(&self, _: &mut Visitor<'_>) {}
 }
 
+#[coracle_derive::ops]
 impl Layer for Activation {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         match self {

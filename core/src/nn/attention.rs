@@ -55,6 +55,7 @@ impl MultiheadAttention {
     ///
     /// A mask broadcasts to [batch, heads, T, S]. In a bool one true means *attend*, as in
     /// [`Tensor::scaled_dot_product_attention`]; PyTorch's module has it the other way round.
+    #[coracle_derive::ops]
     pub fn attend(
         &self,
         query: &Tensor,
@@ -83,6 +84,7 @@ impl MultiheadAttention {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for MultiheadAttention {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         self.attend(x, x, x, &AttentionOptions::default())

@@ -63,6 +63,7 @@ impl<const DIMS: usize, const TRANSPOSED: bool> Conv<DIMS, TRANSPOSED> {
     }
 }
 
+#[coracle_derive::ops]
 impl<const DIMS: usize, const TRANSPOSED: bool> Layer for Conv<DIMS, TRANSPOSED> {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let bias = self.bias.as_ref().map(Parameter::tensor);

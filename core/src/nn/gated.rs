@@ -16,6 +16,7 @@ pub struct Gated<L = Linear> {
     pub activation: Activation,
 }
 
+#[coracle_derive::ops]
 impl<L: Layer> Layer for Gated<L> {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let gate = self.gate.forward(x)?;

@@ -1,7 +1,7 @@
 //! Layers that are one matrix.
 
 use super::{Layer, Module, Parameter, init};
-use crate::{Device, Result, Tensor, base::require};
+use crate::{BagOptions, Device, Result, Tensor, base::require};
 
 /// `x * weightᵀ + bias`
 #[derive(Debug, Module)]
@@ -26,6 +26,7 @@ impl Linear {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for Linear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(&self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor).as_ref())
@@ -41,6 +42,7 @@ pub struct TransposedLinear {
     pub bias: Option<Parameter>,
 }
 
+#[coracle_derive::ops]
 impl Layer for TransposedLinear {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let bias = self.bias.as_ref().map(Parameter::tensor);
@@ -82,6 +84,7 @@ impl Embedding {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for Embedding {
     #[track_caller]
     fn forward(&self, indices: &Tensor) -> Result<Tensor> {
@@ -90,5 +93,44 @@ impl Layer for Embedding {
             Some(index) => indices.unsqueeze(-1)?.eq(index)?.where_cond(vectors.detach(), vectors),
             None => Ok(vectors),
         }
+    }
+}
+
+/// Looks up a vector for each index, and combines those of each bag. As a [`Layer`] it takes each row of its input as a bag.
+#[derive(Debug, Module)]
+pub struct EmbeddingBag {
+    /// [count, width]
+    pub weight: Parameter,
+    #[module(skip)]
+    options: BagOptions,
+}
+
+impl EmbeddingBag {
+    /// `count` vectors from the standard normal distribution. `options` has the mode, and any padding index.
+    pub fn new(count: usize, width: usize, options: BagOptions, device: &Device) -> Result<Self> {
+        Ok(Self { weight: Embedding::new(count, width, device)?.weight, options })
+    }
+
+    /// For a vector of indices, and where each bag starts in it. In a sum, each index may have a weight.
+    #[coracle_derive::ops]
+    #[track_caller]
+    pub fn bags(
+        &self,
+        indices: &Tensor,
+        offsets: &Tensor,
+        per_sample_weights: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let options = per_sample_weights
+            .into_iter()
+            .fold(self.options.clone(), BagOptions::per_sample_weights);
+        indices.embedding_bag(&self.weight.tensor(), &options.offsets(offsets))
+    }
+}
+
+#[coracle_derive::ops]
+impl Layer for EmbeddingBag {
+    #[track_caller]
+    fn forward(&self, indices: &Tensor) -> Result<Tensor> {
+        indices.embedding_bag(&self.weight.tensor(), &self.options)
     }
 }

@@ -23,6 +23,7 @@
 
 mod activation;
 mod attention;
+mod cells;
 mod conv;
 #[cfg(feature = "models")]
 mod delta;
@@ -31,9 +32,9 @@ mod experts;
 mod gated;
 pub mod init;
 mod linear;
-mod lstm;
 mod module;
 mod norm;
+mod recurrent;
 #[cfg(feature = "models")]
 mod routing;
 mod sequential;
@@ -41,19 +42,22 @@ mod sequential;
 mod short_conv;
 #[cfg(feature = "models")]
 mod stacked;
+mod transformer;
 
 pub use activation::Activation;
 pub use attention::MultiheadAttention;
+pub use cells::{Gru, Lstm, LstmOptions, LstmState, Rnn};
 pub use conv::{Conv, Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use coracle_derive::Module;
 pub use gated::Gated;
-pub use linear::{Embedding, Linear, TransposedLinear};
-pub use lstm::{Lstm, LstmOptions, LstmState};
+pub use linear::{Embedding, EmbeddingBag, Linear, TransposedLinear};
 #[cfg(feature = "compile")]
 pub(crate) use module::modes;
 pub use module::{Layer, Module, Visitor};
-pub use norm::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RmsNorm};
+pub use recurrent::RecurrentOptions;
 pub use sequential::{Dropout, Sequential};
+pub use transformer::{TransformerDecoderLayer, TransformerEncoderLayer, TransformerOptions};
 #[cfg(feature = "models")]
 pub use {
     delta::GatedDelta,

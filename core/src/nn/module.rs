@@ -123,7 +123,7 @@ pub trait Module {
         for (name, new) in state {
             let old = &own[name];
             require!(
-                new.shape() == old.shape() && new.dtype().is_float() == old.dtype().is_float(),
+                new.shape() == old.shape() && new.dtype().is_inexact() == old.dtype().is_inexact(),
                 OP,
                 "{name} is {new:?}, and must be like {old:?}"
             );

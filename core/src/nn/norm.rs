@@ -21,7 +21,7 @@ macro_rules! with_eps {
         }
     )*};
 }
-with_eps!(LayerNorm, RmsNorm, GroupNorm, BatchNorm);
+with_eps!(LayerNorm, RmsNorm, GroupNorm, InstanceNorm, BatchNorm);
 
 /// See [`Tensor::layer_norm`].
 #[derive(Debug, Module)]
@@ -51,6 +51,7 @@ impl LayerNorm {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for LayerNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (weight, bias) = (self.weight.tensor(), self.bias.as_ref().map(Parameter::tensor));
@@ -85,6 +86,7 @@ impl RmsNorm {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for RmsNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let weight = self.weight.tensor();
@@ -125,9 +127,47 @@ impl GroupNorm {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for GroupNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.group_norm(self.groups, Some(&self.weight.tensor()), Some(&self.bias.tensor()), self.eps)
+    }
+}
+
+/// PyTorch's `InstanceNorm1d`, `2d` and `3d` in one, with no running statistics. See [`Tensor::instance_norm`].
+#[derive(Debug, Module)]
+pub struct InstanceNorm {
+    /// One for each channel.
+    pub weight: Option<Parameter>,
+    /// One for each channel.
+    pub bias: Option<Parameter>,
+    eps: f32,
+}
+
+/// With no parameters, and an `eps` of 1e-5.
+impl Default for InstanceNorm {
+    fn default() -> Self {
+        Self { weight: None, bias: None, eps: 1e-5 }
+    }
+}
+
+impl InstanceNorm {
+    /// PyTorch's `affine=True`.
+    pub fn affine(channels: usize, device: &Device) -> Result<Self> {
+        Ok(Self {
+            weight: Some(filled(&channels, 1, device)?),
+            bias: Some(filled(&channels, 0, device)?),
+            ..Self::default()
+        })
+    }
+}
+
+#[coracle_derive::ops]
+impl Layer for InstanceNorm {
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        let [weight, bias] =
+            [&self.weight, &self.bias].map(|it| it.as_ref().map(Parameter::tensor));
+        x.instance_norm(weight.as_ref(), bias.as_ref(), self.eps)
     }
 }
 
@@ -181,6 +221,7 @@ impl BatchNorm {
     }
 }
 
+#[coracle_derive::ops]
 impl Layer for BatchNorm {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let (weight, bias) = (self.weight.tensor(), self.bias.tensor());

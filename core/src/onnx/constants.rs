@@ -56,6 +56,9 @@ pub(super) struct Loader<'a> {
     pub file: &'a str,
     pub model: &'a Arc<dyn ByteSource>,
     pub device: &'a Device,
+    /// Whether an input or output is a `double`. In other models that type is for the arithmetic of shapes,
+    /// which the host can do for a device that has no f64.
+    pub is_in_double: bool,
     pub opened: BTreeMap<String, Arc<dyn ByteSource>>,
 }
 
@@ -80,8 +83,8 @@ impl Loader<'_> {
             return Err(corrupt(format!("{element} {shape:?} takes {needed} bytes, not {found}")));
         }
 
-        // A tensor cannot be in double. The importer has refused more of those than the host takes.
-        let is_for_tensors = element.is_float() && element != ElementType::F64;
+        let is_for_tensors =
+            element.is_float() && (element != ElementType::F64 || self.is_in_double);
         let is_weight = may_train && is_for_tensors && !shape.is_empty();
         let is_known =
             !is_weight && count <= if is_for_tensors { MAX_KNOWN_FLOATS } else { MAX_KNOWN };

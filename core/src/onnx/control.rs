@@ -1,11 +1,11 @@
-//! `If`, `Loop` and `Scan`. The host decides, so branches may differ in shape, and only one runs.
+//! `If`, `Loop`, `Scan` and `SequenceMap`. The host decides, so branches may differ in shape, and only one runs.
 
 use super::{
-    ElementType, Size,
+    ElementType, Port, Size,
     graph::{Graph, Node},
     known::Known,
     run::Run,
-    value::{Data, Value, position},
+    value::{Value, position},
 };
 use crate::{Result, Tensor, eval};
 
@@ -42,12 +42,8 @@ impl<'a> Turns<'a> {
         (self.carried, self.taken) = (outputs, self.taken + 1);
         if self.taken.is_multiple_of(TURNS_AT_ONCE) {
             let recent = self.gathered.iter().flat_map(|it| &it[self.taken - TURNS_AT_ONCE..]);
-            let mut tensors: Vec<&Tensor> = Vec::new();
-            for value in self.carried.iter().chain(recent) {
-                if let Data::Tensor(tensor) = &value.data {
-                    tensors.push(tensor);
-                }
-            }
+            let values = self.carried.iter().flat_map(Value::items).chain(recent);
+            let tensors: Vec<&Tensor> = values.filter_map(Value::as_tensor).collect();
             eval(&tensors).await?;
         }
         Ok(())
@@ -113,6 +109,28 @@ impl Run<'_> {
             turns.add(outputs).await?;
         }
         turns.finish(&[], self)
+    }
+
+    pub async fn map(&mut self, node: &Node, inputs: Vec<Option<Value>>) -> Result<Vec<Value>> {
+        let inputs: Vec<_> = inputs.into_iter().flatten().collect();
+        let len = inputs[0].items().len();
+        let are_alike = inputs.iter().filter_map(Value::as_sequence).all(|it| it.len() == len);
+        ensure!(are_alike, "its sequences differ in length");
+        let mut turns = Turns::new(node.graph("body"), Vec::new(), 0)?;
+        for turn in 0..len {
+            let items =
+                inputs.iter().map(|it| it.as_sequence().map_or(it, |all| &all[turn]).clone());
+            let outputs = self.graph(turns.body, items.collect()).await?;
+            turns.add(outputs).await?;
+        }
+        let sequence = |(items, port): (Vec<Value>, &Option<Port>)| {
+            let element = items.first().map(|it| it.element).or(port.as_ref().map(|it| it.element));
+            Value::sequence(
+                element.ok_or_else(|| refusal!("with no turn, an output has no type"))?,
+                items,
+            )
+        };
+        turns.gathered.into_iter().zip(&turns.body.output_ports).map(sequence).collect()
     }
 
     pub async fn scan(&mut self, node: &Node, inputs: Vec<Option<Value>>) -> Result<Vec<Value>> {

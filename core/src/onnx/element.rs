@@ -36,7 +36,7 @@ const TYPES: [(ElementType, i64, usize, DType); 13] = [
     (ElementType::F16, 10, 2, DType::F16),
     (ElementType::BF16, 16, 2, DType::BF16),
     (ElementType::F32, 1, 4, DType::F32),
-    (ElementType::F64, 11, 8, DType::F32),
+    (ElementType::F64, 11, 8, DType::F64),
     (ElementType::I8, 3, 1, DType::I32),
     (ElementType::I16, 5, 2, DType::I32),
     (ElementType::I32, 6, 4, DType::I32),
@@ -54,7 +54,7 @@ fn name_of(number: i64) -> String {
 }
 
 impl ElementType {
-    /// The dtype of the tensors that hold it. No input or output is a `double`.
+    /// The dtype of the tensors that hold it.
     pub fn dtype(self) -> DType {
         TYPES[self as usize].3
     }
@@ -67,7 +67,6 @@ impl ElementType {
     /// The type whose bytes its tensors have.
     pub(super) fn held_as(self) -> Self {
         match self {
-            Self::F64 => Self::F32,
             Self::I8 | Self::I16 | Self::U16 => Self::I32,
             Self::U64 => Self::I64,
             _ => self,

@@ -10,10 +10,10 @@ use super::{
     constants::field,
     functions::{Functions, Named},
     graph::{Attribute, Graph, Node, Slot},
-    known::{Known, is_small},
+    known::Known,
     ops::{self, Op},
     patterns,
-    value::{Value, shape_of},
+    value::Value,
     wire::Message,
 };
 use crate::{Result, Scalar};
@@ -21,7 +21,6 @@ use crate::{Result, Scalar};
 const NEWEST_OPSET: i64 = 27;
 /// As deep as a file can nest them without functions.
 const MAX_GRAPHS: usize = 22;
-const DOUBLE: &str = "the type double";
 
 /// The types of attributes by their numbers: the letter in the table of ops, and the field.
 const ATTRIBUTE_TYPES: [(char, u64); 8] =
@@ -92,12 +91,8 @@ impl<'a> Importer<'a> {
     }
 
     fn store(&mut self, slot: Slot, tensor: &'a Message, name: Option<String>) {
-        let element = ElementType::numbered(tensor.int(field::TYPE));
-        let is_for_host = || shape_of(&tensor.ints(field::DIMS)).is_ok_and(|it| is_small(&it));
-        if let Err(kind) = element {
+        if let Err(kind) = ElementType::numbered(tensor.int(field::TYPE)) {
             self.unsupported.insert(format!("the type {kind}"));
-        } else if element == Ok(ElementType::F64) && !is_for_host() {
-            self.unsupported.insert(DOUBLE.into());
         } else if tensor.has(field::SEGMENT) {
             self.unsupported.insert("tensors in segments".into());
         }
@@ -106,7 +101,6 @@ impl<'a> Importer<'a> {
 
     pub fn port(&mut self, port: &Message) -> Option<Port> {
         match Port::read(port) {
-            Ok(port) if port.element == ElementType::F64 => self.refuse(DOUBLE.into()),
             Ok(port) => Some(port),
             Err(kind) => self.refuse(format!("the type {kind}")),
         }

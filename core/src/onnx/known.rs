@@ -93,8 +93,13 @@ impl Known {
             DType::I32 => Tensor::from_vec(self.ints_as::<i32>(dtype)?, shape, device),
             DType::U32 => Tensor::from_vec(self.ints_as::<u32>(dtype)?, shape, device),
             DType::I64 => Tensor::from_vec(self.ints(), shape, device),
-            _ if shape.is_empty() => Tensor::full((), self.singles()?[0], dtype, device),
-            _ => Tensor::from_vec(self.singles()?, shape, device),
+            _ if shape.is_empty() => Tensor::full((), self.numbers[0].as_f64(), dtype, device),
+            DType::F64 => Tensor::from_vec(self.floats(), shape, device),
+            _ => Tensor::from_vec(
+                self.floats().into_iter().map(|it| it as f32).collect(),
+                shape,
+                device,
+            ),
         };
         wide?.to_dtype(dtype)
     }
@@ -102,11 +107,5 @@ impl Known {
     fn ints_as<T: TryFrom<i64>>(&self, dtype: DType) -> Result<Vec<T>> {
         let narrow = |it| T::try_from(it).map_err(|_| refusal!("{it} does not fit in {dtype}"));
         self.ints().into_iter().map(narrow).collect()
-    }
-
-    /// Only a double can be inexact.
-    fn singles(&self) -> Result<Vec<f32>> {
-        let exact = |it: f64| (f64::from(it as f32) == it || it.is_nan()).then_some(it as f32);
-        self.floats().into_iter().map(|it| exact(it).ok_or_else(super::no_double)).collect()
     }
 }

@@ -116,6 +116,7 @@ fn sights(mask: &Value, scores: [usize; 4], context: &Context<'_>) -> Option<Vec
             })
         }
         Data::Tensor(_) => last.on_device.as_ref().filter(|it| it.is_of(mask, keys))?,
+        Data::Sequence(_) => return None,
     };
     let sights = inspected.sights.clone()?;
     if sights.iter().all(|it| *it == sights[0]) {

@@ -49,8 +49,3 @@ pub use port::{Port, Size};
 fn model_error(message: std::fmt::Arguments<'_>) -> crate::Error {
     crate::ErrorKind::Model(std::fmt::format(message)).into()
 }
-
-/// Only the host has that type, for the arithmetic of shapes and constants.
-fn no_double() -> crate::Error {
-    refusal!("it computes in double, which is not supported; export the model in float")
-}

@@ -53,8 +53,9 @@ impl Model {
         let main = model.message(7).ok_or_else(|| Error::file(name, "it has no ONNX graph"))?;
 
         let mut importer = Importer::new(&model);
-        let inputs = Importer::open_inputs(main).filter_map(|it| importer.port(it)).collect();
-        let outputs = main.messages(12).filter_map(|it| importer.port(it)).collect();
+        let inputs: Vec<Port> =
+            Importer::open_inputs(main).filter_map(|it| importer.port(it)).collect();
+        let outputs: Vec<Port> = main.messages(12).filter_map(|it| importer.port(it)).collect();
         let graph = importer.graph(main);
         if !importer.unsupported.is_empty() {
             let list: String = importer.unsupported.iter().map(|it| format!("\n  {it}")).collect();
@@ -65,7 +66,9 @@ impl Model {
             return Err(past_limit(name, MAX_TENSORS, "tensors"));
         }
 
-        let mut loader = Loader { files, file, model: &source, device, opened: BTreeMap::new() };
+        let is_in_double = inputs.iter().chain(&outputs).any(|it| it.element == ElementType::F64);
+        let mut loader =
+            Loader { files, file, model: &source, device, is_in_double, opened: BTreeMap::new() };
         let mut constants: Vec<_> = (0..importer.slots).map(|_| None).collect();
         let mut parameters = Vec::new();
         for (slot, source) in importer.constants {
@@ -111,6 +114,20 @@ impl Model {
     /// They are lazy like the result of any op, and gradients flow through them. It is async since a
     /// shape or a branch may depend on data.
     pub async fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
+        if let Some(port) = self.inputs.iter().chain(&self.outputs).find(|it| it.is_sequence) {
+            return Err(refusal!(
+                "the model has the sequence {}, so it needs run_lists",
+                port.name
+            ));
+        }
+        let lists: Vec<_> =
+            inputs.iter().map(|&(name, it)| (name, std::slice::from_ref(it))).collect();
+        Ok(self.run_lists(&lists).await?.into_iter().flatten().collect())
+    }
+
+    /// Like [`run`](Self::run), for a model that takes or gives a [sequence](Port::is_sequence). Each input and
+    /// output is a list, which has one tensor unless it is a sequence.
+    pub async fn run_lists(&self, inputs: &[(&str, &[Tensor])]) -> Result<Vec<Vec<Tensor>>> {
         let is_given = |it: &Port| inputs.iter().any(|(name, _)| *name == it.name);
         if inputs.len() != self.inputs.len() || !self.inputs.iter().all(is_given) {
             let given: Vec<_> = inputs.iter().map(|(name, _)| name).collect();
@@ -127,9 +144,20 @@ impl Model {
         };
         let mut values = Vec::new();
         for port in &self.inputs {
-            let (_, tensor) =
+            let (_, tensors) =
                 inputs.iter().find(|(name, _)| *name == port.name).expect("it is given");
-            values.push(admit(port, tensor, &context)?);
+            let mut items =
+                tensors.iter().map(|it| admit(port, it, &context)).collect::<Result<Vec<_>>>()?;
+            ensure!(
+                port.is_sequence || items.len() == 1,
+                "the model takes {port}, and gets {} tensors",
+                items.len()
+            );
+            values.push(if port.is_sequence {
+                Value::sequence(port.element, items)?
+            } else {
+                items.remove(0)
+            });
         }
         let slots = vec![None; self.constants.len()];
         let mut run = Run { context, constants: &self.constants, values: slots };
@@ -139,7 +167,12 @@ impl Model {
         let deliver = |(value, port): (Value, &Port)| {
             let (name, made) = (&port.name, value.element);
             ensure!(made == port.element, "the model computes {made} for its output {port}");
-            value.tensor(&self.device).map_err(|it| refusal!("the output {name}: {it}"))
+            ensure!(
+                value.as_sequence().is_some() == port.is_sequence,
+                "what the model computes is no {port}"
+            );
+            let tensors = value.items().iter().map(|it| it.tensor(&self.device));
+            tensors.collect::<Result<_>>().map_err(|it| refusal!("the output {name}: {it}"))
         };
         results.into_iter().zip(&self.outputs).map(deliver).collect()
     }
@@ -149,6 +182,7 @@ impl Model {
 fn admit(port: &Port, tensor: &Tensor, context: &Context<'_>) -> Result<Value> {
     let (element, dtype, device) = (port.element, tensor.dtype(), context.device);
     let is_alike = element.is_float() == dtype.is_float()
+        && dtype != DType::C64
         && (element == ElementType::Bool) == (dtype == DType::Bool);
     ensure!(
         is_alike && port.admits(tensor.shape()) && tensor.device() == device,
@@ -164,7 +198,7 @@ fn admit(port: &Port, tensor: &Tensor, context: &Context<'_>) -> Result<Value> {
             Known::new(tensor.shape(), numbers.into_iter().map(Scalar::from)),
         ));
     }
-    if element.is_float() && dtype != element.dtype() && element.dtype() != DType::F32 {
+    if element.is_float() && dtype != element.dtype() && dtype.size() >= element.size() {
         tracing::warn!("the input {} is {dtype}, and is rounded to {element}", port.name);
     }
     // Of the integers that a tensor can have, an int64 holds all.

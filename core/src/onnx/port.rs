@@ -14,6 +14,8 @@ pub struct Port {
     pub element: ElementType,
     /// Its sizes, unless even their number is open.
     pub shape: Option<Vec<Size>>,
+    /// Whether it is a list of such tensors.
+    pub is_sequence: bool,
 }
 
 /// One size of a [`Port`].
@@ -29,9 +31,12 @@ pub enum Size {
 impl Port {
     /// The error says what it is in place of a tensor of numbers.
     pub(super) fn read(port: &Message) -> Result<Self, String> {
-        let kind = port.message(2);
+        let declared = port.message(2);
+        let sequence = declared.and_then(|it| it.message(4));
+        let kind = sequence.map_or(declared, |it| it.message(1));
         let Some(tensor) = kind.and_then(|it| it.message(1)) else {
-            let others = [(4, "sequence"), (5, "map"), (8, "sparse tensor"), (9, "optional")];
+            let others =
+                [(4, "nested sequence"), (5, "map"), (8, "sparse tensor"), (9, "optional")];
             let found = others.iter().find(|(field, _)| kind.is_some_and(|it| it.has(*field)));
             return Err(found.map_or("undefined", |(_, name)| name).into());
         };
@@ -43,6 +48,7 @@ impl Port {
             name: port.text(1),
             element: ElementType::numbered(tensor.int(1))?,
             shape: tensor.message(2).map(|it| it.messages(1).map(size).collect()),
+            is_sequence: sequence.is_some(),
         })
     }
 
@@ -58,7 +64,8 @@ impl Port {
 /// Like `pixels: float [batch, 3, 224, 224]`.
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.name, self.element)?;
+        let kind = if self.is_sequence { "sequence of " } else { "" };
+        write!(f, "{}: {kind}{}", self.name, self.element)?;
         let Some(shape) = &self.shape else { return Ok(()) };
         let sizes = shape.iter().map(|size| match size {
             Size::Fixed(size) => size.to_string(),

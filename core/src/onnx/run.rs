@@ -111,6 +111,7 @@ impl Run<'_> {
         let mut inputs = Vec::new();
         for (at, slot) in node.inputs.iter().enumerate() {
             let mut value = slot.map(|it| self.get(it)).transpose()?;
+            value.iter().try_for_each(|it| node.op.check_kind(at, it))?;
             if let (Some(value), Some(limit)) = (&mut value, node.op.limit_on_host(at)) {
                 *value = self.context.fetch(value, limit).await?;
             }
@@ -127,6 +128,7 @@ impl Run<'_> {
             (_, Rule::If) => self.branch(node, inputs).await?,
             (_, Rule::Loop) => self.repeat(node, inputs).await?,
             (_, Rule::Scan) => self.scan(node, inputs).await?,
+            (_, Rule::SequenceMap) => self.map(node, inputs).await?,
             _ => Call::new(node, &inputs, &self.context).run()?,
         };
         let wanted = node.outputs.iter().rposition(Option::is_some).map_or(0, |last| last + 1);

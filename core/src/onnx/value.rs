@@ -12,6 +12,8 @@ use crate::{Device, Result, Scalar, Tensor, formats::MAX_RANK};
 pub(super) enum Data {
     Known(Known),
     Tensor(Tensor),
+    /// A list of the other two. Only an op whose row says so ever gets one.
+    Sequence(Arc<[Value]>),
 }
 
 #[derive(Clone)]
@@ -40,6 +42,10 @@ pub(super) fn position(what: &str, given: i64, count: usize) -> Result<usize> {
     Ok(given.rem_euclid(count) as usize)
 }
 
+fn no_tensor() -> crate::Error {
+    refusal!("it needs a tensor, and gets a sequence")
+}
+
 impl Value {
     pub fn known(element: ElementType, known: Known) -> Self {
         Self { element, data: Data::Known(known) }
@@ -51,10 +57,13 @@ impl Value {
 
     /// For a tensor whose elements need no rounding or wrapping.
     pub fn exactly(element: ElementType, tensor: &Tensor) -> Result<Self> {
-        if element == ElementType::F64 {
-            return Err(super::no_double());
-        }
         Ok(Self { element, data: Data::Tensor(tensor.to_dtype(element.dtype())?) })
+    }
+
+    pub fn sequence(element: ElementType, items: Vec<Self>) -> Result<Self> {
+        let fits = |it: &Self| it.element == element && it.as_sequence().is_none();
+        ensure!(items.iter().all(fits), "a sequence of {element} holds only tensors of that type");
+        Ok(Self { element, data: Data::Sequence(items.into()) })
     }
 
     pub fn int64(shape: &[usize], numbers: impl IntoIterator<Item = i64>) -> Self {
@@ -65,6 +74,7 @@ impl Value {
         match &self.data {
             Data::Known(known) => &known.shape,
             Data::Tensor(tensor) => tensor.shape(),
+            Data::Sequence(_) => &[],
         }
     }
 
@@ -86,6 +96,19 @@ impl Value {
         if let Data::Known(known) = &self.data { Some(known) } else { None }
     }
 
+    pub fn as_tensor(&self) -> Option<&Tensor> {
+        if let Data::Tensor(tensor) = &self.data { Some(tensor) } else { None }
+    }
+
+    pub fn as_sequence(&self) -> Option<&[Self]> {
+        if let Data::Sequence(items) = &self.data { Some(items) } else { None }
+    }
+
+    /// The items of a sequence, or else itself.
+    pub fn items(&self) -> &[Self] {
+        self.as_sequence().unwrap_or(std::slice::from_ref(self))
+    }
+
     /// Its only element, if the host has it.
     pub fn number(&self) -> Option<f64> {
         self.as_known().filter(|it| it.numbers.len() == 1).map(|it| it.numbers[0].as_f64())
@@ -95,6 +118,7 @@ impl Value {
         match &self.data {
             Data::Known(known) => known.tensor(self.element, device),
             Data::Tensor(tensor) => Ok(tensor.clone()),
+            Data::Sequence(_) => Err(no_tensor()),
         }
     }
 
@@ -105,7 +129,7 @@ impl Value {
     ) -> Result<Self> {
         match &self.data {
             Data::Known(known) => Ok(Self::known(self.element, on_host(known))),
-            Data::Tensor(tensor) => Self::exactly(self.element, &on_device(tensor)?),
+            _ => Self::exactly(self.element, &on_device(self.as_tensor().ok_or_else(no_tensor)?)?),
         }
     }
 

@@ -24,6 +24,7 @@ enum Kind {
     Port,
     Type,
     TensorType,
+    SequenceType,
     Shape,
     /// An opset, a dimension, or a key with its value.
     Pair,
@@ -51,7 +52,8 @@ impl Kind {
             (Self::Graph, 5) | (Self::Attribute, 5) => Self::Tensor,
             (Self::Graph, 11 | 12) => Self::Port,
             (Self::Node, 5) | (Self::Function, 11) => Self::Attribute,
-            (Self::Port, 2) => Self::Type,
+            (Self::Port, 2) | (Self::SequenceType, 1) => Self::Type,
+            (Self::Type, 4) => Self::SequenceType,
             (Self::Type, 1) => Self::TensorType,
             (Self::TensorType, 2) => Self::Shape,
             (Self::Model, 2)

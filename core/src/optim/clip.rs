@@ -27,12 +27,14 @@ pub fn clip_grad_norm(parameters: &[Parameter], max_norm: f64) -> Result<Tensor>
 fn scale_to(parameters: &[Parameter], max_norm: f64, device: &Device) -> Result<Tensor> {
     let mut squares = Tensor::zeros((), DType::F32, device)?;
     for grad in parameters.iter().filter_map(Parameter::grad) {
-        squares = squares
-            .add(grad.to_dtype(DType::F32)?.square()?.sum((), false)?.to(squares.device())?)?;
+        let grad = if grad.dtype().is_computed_complex() { grad.abs()? } else { grad };
+        squares = squares.add(grad.widened()?.square()?.sum((), false)?.to(squares.device())?)?;
     }
     let norm = squares.sqrt()?;
     let scale = norm.add(1e-6)?.rdiv(max_norm)?.minimum(1)?;
-    change_grads(parameters, |grad| grad.mul(scale.to(grad.device())?))?;
+    change_grads(parameters, |grad| {
+        grad.mul(scale.to_dtype(grad.dtype().widened_float())?.to(grad.device())?)
+    })?;
     Ok(norm)
 }
 

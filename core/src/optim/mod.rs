@@ -15,7 +15,15 @@
 //! # Ok::<(), coracle::Error>(()) }).unwrap();
 //! ```
 
+#[cfg(feature = "optimizers")]
+mod adaptive;
 mod clip;
+#[cfg(feature = "optimizers")]
+mod lbfgs;
+#[cfg(feature = "optimizers")]
+mod line_search;
+#[cfg(feature = "optimizers")]
+mod muon;
 mod optimizer;
 mod rules;
 mod scaler;
@@ -29,3 +37,9 @@ pub(crate) use rules::Terms;
 pub use rules::{Adam, AdamW, Rule, Sgd};
 pub use scaler::GradScaler;
 pub use schedule::Schedule;
+#[cfg(feature = "optimizers")]
+pub use {
+    adaptive::{Adagrad, RmsProp},
+    lbfgs::{Lbfgs, LbfgsOptions},
+    muon::Muon,
+};

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::{Factors, Rule, Schedule, step::Step};
-use crate::{DType, Error, Result, Tensor, base::require, device::Verdict, nn::Parameter};
+use crate::{Error, Result, Tensor, base::require, device::Verdict, nn::Parameter};
 
-/// What a rule remembers of one parameter, in f32. It is empty until the first gradient.
+/// What a rule remembers of one parameter, never in 16 bits. It is empty until the first gradient.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct State {
     pub steps: u64,
@@ -50,7 +50,7 @@ pub struct OptimizerState {
 pub struct ParameterState {
     /// How often it was updated.
     pub steps: u64,
-    /// In f32, under PyTorch's names, such as `exp_avg`. There are none before its first update.
+    /// In f32, or like a parameter that is wider. They are under PyTorch's names, such as `exp_avg`. There are none before its first update.
     pub tensors: Vec<(String, Tensor)>,
 }
 
@@ -62,7 +62,7 @@ impl Member {
         for name in names {
             let (_, it) = saved.tensors.iter().find(|(other, _)| other == name)?;
             let fits = it.shape() == value.shape() && it.device() == value.device();
-            tensors.push((fits && it.dtype() == DType::F32).then(|| it.detach())?);
+            tensors.push((fits && it.dtype() == value.dtype().widened()).then(|| it.detach())?);
         }
         (tensors.len() == saved.tensors.len()).then_some(State { steps: saved.steps, tensors })
     }
@@ -102,7 +102,7 @@ impl Optimizer {
     ) -> Result<usize> {
         let (parameters, rule, group) =
             (parameters.into_iter().collect::<Vec<_>>(), rule.into(), self.rates.len());
-        rule.check()?;
+        rule.check(&parameters)?;
         let mut seen: FxHashSet<_> =
             self.members.iter().map(|it| it.parameter.identity()).collect();
         require!(!parameters.is_empty(), "optimizer", "the list of parameters is empty");
@@ -228,10 +228,11 @@ impl Optimizer {
         Step::take(self, true).await
     }
 
-    /// The bits of those for a member's next update.
-    pub(crate) fn factors(&self, member: usize) -> Factors<u32> {
+    /// The bits of those for a member's next update, as floats of this dtype.
+    pub(crate) fn factors(&self, member: usize, dtype: crate::DType) -> Factors<u64> {
         let Member { rule, state, group, .. } = &self.members[member];
         let lr = self.rates[*group] * self.schedule.factor(self.steps);
-        rule.factors(lr, state.steps + 1).map(|it| (it as f32).to_bits())
+        rule.factors(lr, state.steps + 1)
+            .map(|it| crate::Scalar::Float(it).bits(dtype).unwrap_or_default())
     }
 }

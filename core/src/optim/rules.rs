@@ -1,7 +1,7 @@
-//! How a gradient changes a parameter. Each rule is elementwise, so it fuses into one kernel that
+//! How a gradient changes a parameter. Each rule but Muon is elementwise, so it fuses into one kernel that
 //! overwrites the parameter and its state.
 
-use crate::{Result, Tensor, base::require};
+use crate::{Result, Tensor, base::require, nn::Parameter};
 
 /// The numbers of a rule that change from step to step. A compiled step takes them as arguments.
 pub(crate) type Factors<T> = [T; 3];
@@ -15,9 +15,39 @@ pub(crate) struct Terms<'a> {
 
 impl Terms<'_> {
     /// It is applied to each result as that is made, so that all stay in one kernel.
-    fn if_taken(&self, new: Tensor, old: &Tensor) -> Result<Tensor> {
+    pub fn if_taken(&self, new: Tensor, old: &Tensor) -> Result<Tensor> {
         self.is_taken.map_or_else(|| Ok(new.clone()), |it| it.where_cond(&new, old))
     }
+}
+
+/// What each rule defines.
+pub(super) trait Method {
+    fn lr(&self) -> f64;
+
+    fn check(&self, parameters: &[Parameter]) -> Result<()>;
+
+    /// PyTorch's names for the tensors of a parameter's state.
+    fn state_names(&self) -> &'static [&'static str];
+
+    /// For a parameter's update with this number, from 1.
+    fn factors(&self, lr: f64, steps: u64) -> Factors<f64>;
+
+    /// The next value, from the value and its gradient.
+    fn update(
+        &self,
+        operands: [&Tensor; 2],
+        state: &mut [Tensor],
+        terms: &Terms<'_>,
+    ) -> Result<Tensor>;
+}
+
+pub(super) fn check_settings(amounts: &[f64], is_sound: bool) -> Result<()> {
+    require!(
+        is_sound && amounts.iter().all(|it| (0.0..f64::INFINITY).contains(it)),
+        "optimizer",
+        "no setting can be negative, betas must be below 1, and Nesterov needs momentum with no dampening"
+    );
+    Ok(())
 }
 
 /// Stochastic gradient descent.
@@ -56,6 +86,23 @@ impl Sgd {
     pub fn weight_decay(self, weight_decay: f64) -> Self {
         Self { weight_decay, ..self }
     }
+}
+
+impl Method for Sgd {
+    fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    fn check(&self, _: &[Parameter]) -> Result<()> {
+        check_settings(
+            &[self.momentum, self.weight_decay],
+            !self.nesterov || (self.momentum > 0.0 && self.dampening == 0.0),
+        )
+    }
+
+    fn state_names(&self) -> &'static [&'static str] {
+        if self.momentum == 0.0 { &[] } else { &["momentum_buffer"] }
+    }
 
     /// The first gradient becomes the velocity as it is.
     fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
@@ -83,12 +130,12 @@ impl Sgd {
     }
 }
 
-fn with_decay(grad: &Tensor, value: &Tensor, weight_decay: f64) -> Result<Tensor> {
+pub(super) fn with_decay(grad: &Tensor, value: &Tensor, weight_decay: f64) -> Result<Tensor> {
     if weight_decay == 0.0 { Ok(grad.clone()) } else { grad.add(value.mul(weight_decay)?) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Moments {
+pub(super) struct Moments {
     lr: f64,
     betas: [f64; 2],
     eps: f64,
@@ -96,7 +143,22 @@ struct Moments {
     is_decoupled: bool,
 }
 
-impl Moments {
+impl Method for Moments {
+    fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    fn check(&self, _: &[Parameter]) -> Result<()> {
+        check_settings(
+            &[self.eps, self.weight_decay],
+            self.betas.iter().all(|beta| (0.0..1.0).contains(beta)),
+        )
+    }
+
+    fn state_names(&self) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
+    }
+
     fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
         let [first_share, second_share] =
             self.betas.map(|beta| 1.0 - beta.powi(steps.try_into().unwrap_or(i32::MAX)));
@@ -168,14 +230,20 @@ adams! {
     AdamW: true, 0.01;
 }
 
-/// Any of [`Sgd`], [`Adam`] and [`AdamW`].
+/// Any rule, such as [`Sgd`] or [`AdamW`].
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Rule(Kind);
+pub struct Rule(pub(super) Kind);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Sgd(Sgd),
     Adam(Moments),
+    #[cfg(feature = "optimizers")]
+    RmsProp(super::RmsProp),
+    #[cfg(feature = "optimizers")]
+    Adagrad(super::Adagrad),
+    #[cfg(feature = "optimizers")]
+    Muon(super::Muon),
 }
 
 impl From<Sgd> for Rule {
@@ -185,48 +253,36 @@ impl From<Sgd> for Rule {
 }
 
 impl Rule {
-    pub(super) fn lr(&self) -> f64 {
-        match self.0 {
-            Kind::Sgd(Sgd { lr, .. }) | Kind::Adam(Moments { lr, .. }) => lr,
-        }
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        let (amounts, is_sound) = match self.0 {
-            Kind::Sgd(it) => (
-                [it.momentum, it.weight_decay],
-                !it.nesterov || (it.momentum > 0.0 && it.dampening == 0.0),
-            ),
-            Kind::Adam(it) => {
-                ([it.eps, it.weight_decay], it.betas.iter().all(|beta| (0.0..1.0).contains(beta)))
-            }
-        };
-        require!(
-            is_sound && amounts.iter().all(|it| (0.0..f64::INFINITY).contains(it)),
-            "optimizer",
-            "no setting can be negative, betas must be below 1, and Nesterov needs momentum with no dampening"
-        );
-        Ok(())
-    }
-
-    /// PyTorch's names for the tensors of a parameter's state.
-    pub(crate) fn state_names(&self) -> &'static [&'static str] {
-        match self.0 {
-            Kind::Sgd(Sgd { momentum: 0.0, .. }) => &[],
-            Kind::Sgd(_) => &["momentum_buffer"],
-            Kind::Adam(_) => &["exp_avg", "exp_avg_sq"],
-        }
-    }
-
-    /// For a parameter's update with this number, from 1.
-    pub(super) fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
+    fn method(&self) -> &dyn Method {
         match &self.0 {
-            Kind::Sgd(rule) => rule.factors(lr, steps),
-            Kind::Adam(rule) => rule.factors(lr, steps),
+            Kind::Sgd(it) => it,
+            Kind::Adam(it) => it,
+            #[cfg(feature = "optimizers")]
+            Kind::RmsProp(it) => it,
+            #[cfg(feature = "optimizers")]
+            Kind::Adagrad(it) => it,
+            #[cfg(feature = "optimizers")]
+            Kind::Muon(it) => it,
         }
     }
 
-    /// The parameter's next value, in f32. `state` has a tensor for each name, and starts as zeros.
+    pub(super) fn lr(&self) -> f64 {
+        self.method().lr()
+    }
+
+    pub(super) fn check(&self, parameters: &[Parameter]) -> Result<()> {
+        self.method().check(parameters)
+    }
+
+    pub(crate) fn state_names(&self) -> &'static [&'static str] {
+        self.method().state_names()
+    }
+
+    pub(super) fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
+        self.method().factors(lr, steps)
+    }
+
+    /// The parameter's next value, in its lane. `state` has a tensor for each name, and starts as zeros.
     pub(crate) fn update(
         &self,
         value: &Tensor,
@@ -234,12 +290,29 @@ impl Rule {
         state: &mut [Tensor],
         terms: &Terms<'_>,
     ) -> Result<Tensor> {
+        if value.dtype().is_computed_complex() {
+            return self.update_parts(value, grad, state, terms);
+        }
         // As the end of the gradient's own kernel, the update could not work in place.
         grad.node().keep_unfused();
         let operands = [&value.detach().widened()?, &grad.widened()?];
-        match &self.0 {
-            Kind::Sgd(rule) => rule.update(operands, state, terms),
-            Kind::Adam(rule) => rule.update(operands, state, terms),
+        self.method().update(operands, state, terms)
+    }
+
+    /// As in PyTorch, the two parts of a complex number are two parameters.
+    fn update_parts(
+        &self,
+        value: &Tensor,
+        grad: &Tensor,
+        state: &mut [Tensor],
+        terms: &Terms<'_>,
+    ) -> Result<Tensor> {
+        let mut parts = state.iter().map(Tensor::view_as_real).collect::<Result<Vec<_>>>()?;
+        let next =
+            self.update(&value.detach().view_as_real()?, &grad.view_as_real()?, &mut parts, terms)?;
+        for (whole, parts) in state.iter_mut().zip(parts) {
+            *whole = parts.view_as_complex()?;
         }
+        next.view_as_complex()
     }
 }

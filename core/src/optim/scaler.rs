@@ -1,7 +1,7 @@
 //! Loss scaling, which keeps small gradients within the range of f16.
 
 use super::Optimizer;
-use crate::{DType, Result, Tensor, base::require};
+use crate::{Result, Tensor, base::require};
 
 /// Multiplies the loss before the backward pass, and divides the gradients before the step. After an
 /// overflow it skips the step and halves its scale, and after 2,000 good steps it doubles that.
@@ -63,7 +63,7 @@ impl GradScaler {
     /// The loss to call `backward` on.
     pub fn scale(&mut self, loss: &Tensor) -> Result<Tensor> {
         self.gradients = Gradients::Scaled;
-        loss.to_dtype(DType::F32)?.mul(self.factor)
+        loss.to_dtype(loss.dtype().widened_float())?.mul(self.factor)
     }
 
     /// Gives the gradients their true size before the step does, so that they can be clipped.

@@ -4,9 +4,7 @@
 //! when nothing else holds them. A step that fails goes back to those, if they are all still there.
 
 use super::{Optimizer, Terms, optimizer::Member};
-use crate::{
-    DType, Device, Error, ErrorKind, Result, Tensor, base::atomically, eval, tensor::WeakTensor,
-};
+use crate::{Device, Error, ErrorKind, Result, Tensor, base::atomically, eval, tensor::WeakTensor};
 
 /// The error of a step after which the parameters are not as they were.
 fn halfway(cause: &Error) -> Error {
@@ -93,13 +91,16 @@ impl<'a> Step<'a> {
         let mut changed = Vec::new();
         for at in 0..self.grads.len() {
             let Some(grad) = &self.grads[at] else { continue };
-            let (factors, device) = (self.optimizer.factors(at), grad.device());
-            let factors = factors.map(|it| Tensor::constant(it.into(), &[], DType::F32, device));
+            let (dtype, device) = (grad.dtype().widened_float(), grad.device());
+            let factors = self
+                .optimizer
+                .factors(at, dtype)
+                .map(|it| Tensor::constant(it, &[], dtype, device));
             let member = &mut self.optimizer.members[at];
             let (value, mut moments) = (member.parameter.tensor(), member.state.tensors.clone());
             let tensors =
                 [grad, &value].into_iter().chain(&moments).map(Tensor::downgrade).collect();
-            let zeros = Tensor::constant(0, value.shape(), DType::F32, device);
+            let zeros = Tensor::constant(0, value.shape(), value.dtype().widened(), device);
             moments.resize(member.rule.state_names().len(), zeros);
             let terms = Terms { factors, is_taken: None };
             member.parameter.set(&member.rule.update(&value, grad, &mut moments, &terms)?)?;

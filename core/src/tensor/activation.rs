@@ -9,6 +9,7 @@ use crate::{
     ir::graph::{Op, Scaling},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Runs a composite function in f32. For the gradient of a 16-bit tensor it runs again, so that nothing wider is saved.
     fn activated(
@@ -16,11 +17,11 @@ impl Tensor {
         op: &'static str,
         function: impl Fn(Self) -> Result<Self> + Shareable + 'static,
     ) -> Result<Self> {
-        match IS_NATIVE && self.requires_grad() && self.dtype() != DType::F32 {
-            true => {
-                Self::recomputed(std::slice::from_ref(self), move |it| it[0].in_f32(op, &function))
-            }
-            false => self.in_f32(op, function),
+        match IS_NATIVE && self.requires_grad() && self.dtype() != self.dtype().widened() {
+            true => Self::recomputed(std::slice::from_ref(self), move |it| {
+                it[0].in_full_width(op, &function)
+            }),
+            false => self.in_full_width(op, function),
         }
     }
 
@@ -112,18 +113,19 @@ impl Tensor {
             "dimension {dim} of shape {:?} is odd",
             self.shape()
         );
-        self.in_f32("glu", |x| {
+        self.in_full_width("glu", |x| {
             x.sliced(axis, 0, half, 1).mul(x.sliced(axis, half, half, 1).sigmoid()?)
         })
     }
 
     /// Exponentials that sum to 1 along a dimension.
     pub fn softmax(&self, dim: isize) -> Result<Self> {
-        self.as_wide_operand()?.in_f32("softmax", |x| {
+        self.as_wide_operand()?.in_full_width("softmax", |x| {
             let (target, len) = (x.device().target(), x.shape().last().copied().unwrap_or(0));
             let is_last = x.axes("softmax", &dim)?.first().is_some_and(|it| it + 1 == x.ndim());
-            let has_kernel =
-                is_last && target.fusion && (1..=target.max_serial_steps).contains(&len);
+            let has_kernel = (is_last && x.dtype() == DType::F32)
+                && target.fusion
+                && (1..=target.max_serial_steps).contains(&len);
             let by_kernel = move |operands: &[&Self]| {
                 Self::compute(
                     "softmax",
@@ -153,7 +155,7 @@ impl Tensor {
 
     /// The logarithm of [`softmax`](Self::softmax), accurate where that is tiny.
     pub fn log_softmax(&self, dim: isize) -> Result<Self> {
-        self.as_wide_operand()?.in_f32("log_softmax", |x| {
+        self.as_wide_operand()?.in_full_width("log_softmax", |x| {
             let shifted = x.below_maximum("log_softmax", dim)?;
             shifted.sub(shifted.exp()?.sum(dim, true)?.log()?)
         })

@@ -21,6 +21,7 @@ fn truncated_remainder(a: &Tensor, b: &Tensor) -> Result<(Tensor, Tensor)> {
     Ok((rest, differs))
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// `1 / x`
     pub fn reciprocal(&self) -> Result<Self> {
@@ -40,7 +41,7 @@ impl Tensor {
     /// Rounds to so many decimal places, which may be negative.
     pub fn round_to(&self, decimals: i32) -> Result<Self> {
         let scale = 10f64.powi(decimals.saturating_abs());
-        self.in_f32("round", |x| {
+        self.in_full_width("round", |x| {
             if decimals < 0 {
                 x.div(scale)?.round()?.mul(scale)
             } else {
@@ -162,13 +163,18 @@ impl Tensor {
     /// Replaces NaN and the infinities. Those default to the dtype's largest and smallest numbers.
     pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Self> {
         let largest: f64 = match self.dtype().computed() {
-            DType::F32 => f32::MAX.into(),
+            DType::C64 if crate::base::HAS_COMPLEX => {
+                return self.view_as_real()?.nan_to_num(nan, posinf, neginf)?.view_as_complex();
+            }
+            DType::F64 => f64::MAX,
+            DType::F32 | DType::C64 => f32::MAX.into(),
             DType::F16 => half::f16::MAX.into(),
             DType::BF16 => half::bf16::MAX.into(),
             _ => return Ok(self.clone()),
         };
-        let infinite =
-            self.gt(0)?.where_cond(posinf.unwrap_or(largest), neginf.unwrap_or(-largest))?;
+        let infinite = self
+            .gt(0)?
+            .where_cond(self.full_like(posinf.unwrap_or(largest))?, neginf.unwrap_or(-largest))?;
         let replacement = self.isnan()?.where_cond(nan, infinite)?.cast_like(self)?;
         self.isfinite()?.where_cond(self, replacement)
     }

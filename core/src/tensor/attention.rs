@@ -42,6 +42,7 @@ impl Sight {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// `softmax(self * keyᵀ * scale) * value`. Its memory is linear in the length, and so is its
     /// gradient's.
@@ -185,6 +186,7 @@ impl Tensor {
         (target.fusion && DType::F32.bytes(keys * size) <= target.max_whole_bytes)
             && (key.numel() > 0 && (IS_NATIVE || is_plain))
             && (key.dtype() == value.dtype() && key.dtype().blocks().is_none())
+            && (self.dtype() != DType::F64 && key.dtype() != DType::F64)
             && (size.is_multiple_of(4) && size <= MAX_FUSED_HEAD_SIZE && size == value.shape()[3])
     }
 
@@ -247,7 +249,14 @@ impl Tensor {
             "attention",
             Op::Attention(Box::new(form)),
             &swapped.iter().collect::<Vec<_>>(),
-            &[scale.to_bits(), sight.position as u32, sight.window as u32, cap, threshold, gain],
+            &[
+                (scale as f32).to_bits(),
+                sight.position as u32,
+                sight.window as u32,
+                cap,
+                threshold,
+                gain,
+            ],
             swapped[0].shape(),
             query.dtype(),
         )?;

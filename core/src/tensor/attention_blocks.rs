@@ -18,7 +18,7 @@ const BLOCK_SCORES: usize = 1 << 22;
 
 #[derive(Clone, Copy)]
 pub(super) struct Definition {
-    pub scale: f32,
+    pub scale: f64,
     pub sight: Sight,
     pub dropout: f64,
     pub soft_cap: Option<f32>,
@@ -32,7 +32,7 @@ impl Definition {
         sight: Sight,
         extras: &Extras<Tensor>,
     ) -> Self {
-        let scale = options.scale.unwrap_or(1.0 / (head_size as f32).sqrt());
+        let scale = options.scale.map_or(1.0 / (head_size as f64).sqrt(), f64::from);
         Self {
             scale,
             sight,
@@ -43,14 +43,14 @@ impl Definition {
     }
 
     /// What the weights that dropout keeps are multiplied by.
-    pub fn gain(self) -> f32 {
-        if self.dropout < 1.0 { (1.0 / (1.0 - self.dropout)) as f32 } else { 0.0 }
+    pub fn gain(self) -> f64 {
+        if self.dropout < 1.0 { 1.0 / (1.0 - self.dropout) } else { 0.0 }
     }
 
     /// The arguments that a kernel reads as its [`Adjustments`](crate::ir::graph::Adjustments).
     pub fn adjustments(self) -> [u32; 3] {
         let threshold = (self.dropout * f64::from(1 << 24)) as u32;
-        [self.soft_cap.unwrap_or_default().to_bits(), threshold, self.gain().to_bits()]
+        [self.soft_cap.unwrap_or_default().to_bits(), threshold, (self.gain() as f32).to_bits()]
     }
 
     /// The operands are the queries, keys and values as [batch, heads, length, size], and then the
@@ -113,7 +113,7 @@ impl Definition {
         let Sight { position, window } = self.sight;
         // The queries that share a key head are rows of one product.
         let rows = heads / key_heads.max(1) * tokens;
-        let query = query.to_dtype(DType::F32)?.reshaped(&[batch, key_heads, rows, size])?;
+        let query = query.widened()?.reshaped(&[batch, key_heads, rows, size])?;
         let mut scores = query
             .matmul(&key.transpose(-2, -1)?)?
             .mul(self.scale)?

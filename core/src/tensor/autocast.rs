@@ -12,6 +12,7 @@ use crate::{
 const REMEMBERED_CASTS: usize = 8;
 
 thread_local! {
+    static IS_EXACT: Cell<bool> = const { Cell::new(false) };
     static NARROW: Cell<Option<DType>> = const { Cell::new(None) };
     /// The latest casts, each after the id of the node that it is all of. Layers with one input then save one copy of it.
     static CASTS: RefCell<Vec<(u64, WeakTensor)>> = const { RefCell::new(Vec::new()) };
@@ -36,9 +37,26 @@ pub fn autocast<T>(dtype: DType, work: impl FnOnce() -> Result<T>) -> Result<T> 
     work()
 }
 
+/// Runs `work` with products in full f32, whatever the device's precision and any [`autocast`].
+#[cfg(feature = "linalg")]
+pub(crate) fn exactly<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            IS_EXACT.set(self.0);
+        }
+    }
+    let _restore = Restore(IS_EXACT.replace(true));
+    autocast(DType::F32, work)
+}
+
+pub(super) fn is_exact() -> bool {
+    cfg!(feature = "linalg") && IS_EXACT.get()
+}
+
 /// The dtype of a product that would otherwise have `dtype`.
 pub(crate) fn of_product(dtype: DType) -> DType {
-    NARROW.get().filter(|_| dtype.is_float()).unwrap_or(dtype)
+    NARROW.get().filter(|_| dtype.widened() == DType::F32).unwrap_or(dtype)
 }
 
 impl Tensor {

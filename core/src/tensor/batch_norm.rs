@@ -36,6 +36,7 @@ fn normalized(
     x.sub(mean)?.mul(var.add(eps)?.rsqrt()?.mul(weight)?)?.add(bias)
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Normalises each channel of [N, C, ..] by given statistics, as in evaluation.
     pub fn batch_norm(
@@ -49,7 +50,7 @@ impl Tensor {
             return Ok(self.ignoring(&weight.into_iter().chain(bias).collect::<Vec<_>>()));
         }
         require!(self.ndim() >= 2, OP, "shape {:?} must be [N, C, ..]", self.shape());
-        self.in_f32(OP, |x| {
+        self.in_full_width(OP, |x| {
             let moments =
                 [x.per_channel(OP, Some(&stats.mean), 0)?, x.per_channel(OP, Some(&stats.var), 1)?];
             normalized(

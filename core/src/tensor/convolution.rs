@@ -69,7 +69,7 @@ impl ConvOptions {
     }
 
     /// A transposed convolution goes from the window's output to its input.
-    fn window(
+    pub(super) fn window(
         &self,
         op: &'static str,
         plane: &[usize],
@@ -153,6 +153,12 @@ impl Products {
     }
 
     fn output(self, x: &Tensor, w: &Tensor) -> Result<Tensor> {
+        // No kernel reads patches of f64 in place, so they are stored.
+        if x.dtype().is_computed_f64() {
+            let patches =
+                x.flatten(0, 2)?.windows(&self.0, 0.into())?.unflatten(0, &x.shape()[..3])?;
+            return w.flatten(2, 3)?.matmul(&patches.transpose(3, 4)?.flatten(2, 3)?);
+        }
         let filters = w.detach().flatten(2, 3)?.unsqueeze(0)?;
         let y =
             self.convolve(&filters, &Self::one_image_each(x)?, self.0.outputs(), [false, false])?;
@@ -163,6 +169,12 @@ impl Products {
     }
 
     fn input(self, y: &Tensor, w: &Tensor) -> Result<Tensor> {
+        if y.dtype().is_computed_f64() {
+            let patches =
+                w.flatten(2, 3)?.transpose(1, 2)?.matmul(y)?.unflatten(2, &w.shape()[2..])?;
+            let planes = patches.transpose(3, 4)?.flatten(0, 2)?.overlaid(&self.0)?;
+            return planes.unflatten(0, &patches.shape()[..3]);
+        }
         let filters = w.detach().transpose(1, 2)?.flatten(2, 3)?.unsqueeze(0)?;
         let x =
             self.convolve(&filters, &Self::one_image_each(y)?, self.0.inputs(), [true, false])?;
@@ -195,6 +207,7 @@ impl Products {
 macro_rules! convolutions {
     ($($(#[$doc:meta])* $name:ident: $dims:literal, $transposed:literal;)*) => {$(
         $(#[$doc])*
+        #[coracle_derive::ops]
         pub fn $name(&self, weight: &Self, bias: Option<&Self>, options: &ConvOptions) -> Result<Self> {
             self.convolution(stringify!($name), ($dims, $transposed), weight, bias, options)
         }
@@ -242,11 +255,16 @@ impl Tensor {
             self.shape()
         );
         let window = options.window(op, plane, &given[2..], transposed)?;
+        require!(!weight.dtype().is_complex(), op, "it does not take c64");
         let (x, w) = (self.as_factor()?, weight.as_factor()?);
         let products =
             Products(window, self.device().matmul_precision().of([x.dtype(), w.dtype()]));
-        let x =
-            x.widened()?.reshaped(&[count, groups, channels / groups, plane.iter().product()])?;
+        let x = x.to_dtype(promote(x.dtype(), w.dtype()).widened())?.reshaped(&[
+            count,
+            groups,
+            channels / groups,
+            plane.iter().product(),
+        ])?;
         let w = w.to_dtype(x.dtype())?.reshaped(&[
             groups,
             given[0] / groups,

@@ -70,8 +70,8 @@ pub struct CustomOp {
 
 const OP: &str = "custom op";
 
-fn is_word(dtype: DType) -> bool {
-    matches!(dtype, DType::F32 | DType::I32 | DType::U32)
+fn is_wgsl_type(dtype: DType) -> bool {
+    dtype == dtype.widened() && dtype != DType::I64
 }
 
 fn is_identifier(name: &str) -> bool {
@@ -103,7 +103,8 @@ impl CustomOp {
         Self { kernel: Arc::new(kernel), shape, gradient: None, cpu_result: None }
     }
 
-    /// Declares the next input, whose last `dims` dimensions are an item. `dtype` is f32, i32 or u32.
+    /// Declares the next input, whose last `dims` dimensions are an item. `dtype` is f32, i32, u32, f64,
+    /// or c64, which is a `vec2<f32>` in the WGSL.
     ///
     /// For an input `x`, the WGSL can call `x(index)`, which gives 0 outside the item, `x_len()` and
     /// `x_size(dim)`. There are `result_len()` and `result_size(dim)` too.
@@ -121,7 +122,7 @@ impl CustomOp {
         Self { shape: Arc::new(rule), ..self }
     }
 
-    /// The result's dtype: f32, which is the default, i32 or u32.
+    /// The result's dtype: any that an input may have. The default is f32.
     pub fn dtype(mut self, dtype: DType) -> Self {
         Arc::make_mut(&mut self.kernel).result = dtype;
         self
@@ -158,7 +159,10 @@ impl CustomOp {
 
     /// Checks the inputs now, and runs lazily like any op. A mistake in the WGSL is an
     /// [`ErrorKind::Shader`](crate::ErrorKind::Shader) from the first eval on a GPU.
+    #[cfg_attr(feature = "anomaly", track_caller)]
     pub fn apply(&self, inputs: &[&Tensor]) -> Result<Tensor> {
+        #[cfg(feature = "anomaly")]
+        let _call = super::autograd::anomaly::enter(OP);
         self.check_definition()?;
         let (inputs, items, shapes) = self.take(inputs)?;
         let result =
@@ -191,9 +195,17 @@ impl CustomOp {
                 && stem.is_none_or(|stem| inputs.iter().all(|it| it.name != stem))
                 && !TAKEN.split(' ').any(|it| it == name);
             require_of!(self, is_identifier(name) && is_new, "an input cannot be named \"{name}\"");
-            require_of!(self, is_word(*dtype), "{name} must be f32, i32 or u32, not {dtype}");
+            require_of!(
+                self,
+                is_wgsl_type(*dtype),
+                "{name} must be f32, i32, u32, f64 or c64, not {dtype}"
+            );
         }
-        require_of!(self, is_word(*result), "its result must be f32, i32 or u32, not {result}");
+        require_of!(
+            self,
+            is_wgsl_type(*result),
+            "its result must be f32, i32, u32, f64 or c64, not {result}"
+        );
         let written = self.cpu_result.unwrap_or(*result);
         require_of!(self, written == *result, "its CPU version writes {written}, not {result}");
         let fits = threads.is_none_or(|it| (1..=MAX_THREADS).contains(&it));
@@ -220,7 +232,8 @@ impl CustomOp {
             );
             require_of!(
                 self,
-                dtype.is_float() || !input.dtype().is_float(),
+                (dtype.is_inexact() || !input.dtype().is_inexact())
+                    && (*dtype == DType::F64 || input.dtype() != DType::F64),
                 "{name} takes {dtype}, and is {input:?}; cast it"
             );
             let (leading, item) = input.shape().split_at(input.ndim() - dims);
@@ -228,7 +241,7 @@ impl CustomOp {
                 .map_err(|error| self.kernel.error(format_args!("{name} is {input:?}; {error}")))?;
             shapes.push(Dims::from_slice(item));
             // The host can see whether its integers fit, and the device's would wrap around.
-            let narrows = input.dtype() == DType::I64 && !dtype.is_float();
+            let narrows = input.dtype() == DType::I64 && dtype.is_integer();
             let input = if narrows { input.narrowed_on_host(OP)? } else { Some((*input).clone()) };
             let uncast =
                 || self.kernel.error(format_args!("{name} takes {dtype}, not i64; cast it"));

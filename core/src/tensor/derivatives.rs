@@ -4,6 +4,7 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
 
 use super::{
     Tensor,
+    promote::promote,
     tape::{Pull, Rule},
 };
 use crate::{
@@ -62,7 +63,7 @@ fn one_less_square(x: &Tensor) -> Result<Tensor> {
 }
 
 fn if_positive(x: &Tensor, g: &Tensor) -> Result<Tensor> {
-    Tensor::apply("relu", Function::IfPositive, &[&x.detach(), g], Lane::F32, DType::F32)
+    Tensor::apply("relu", Function::IfPositive, &[&x.detach(), g], g.dtype().lane(), g.dtype())
 }
 
 /// Zero where `x < other`, half of `g` where they are equal, and all of it elsewhere.
@@ -77,7 +78,7 @@ fn per_squared_radius(x: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     x.div(&radius)?.div(&radius)
 }
 
-pub(super) fn rule(function: Function, operands: &[&Tensor], result: &Tensor) -> Rule {
+pub(super) fn rule(function: Function, lane: Lane, operands: &[&Tensor], result: &Tensor) -> Rule {
     let gradients = gradients(function);
     let is_read = |place: usize| {
         let mut all = gradients.iter().zip(operands);
@@ -85,16 +86,22 @@ pub(super) fn rule(function: Function, operands: &[&Tensor], result: &Tensor) ->
     };
     let [a, b] = [place!(a), place!(b)].map(|at| is_read(at).then(|| operands[at].clone()));
     let y = is_read(place!(y)).then(|| result.detach());
+    let is_stateless = gradients.iter().all(|it| it.reads == [place!(g)]);
     let pullback = Box::new(move |pull: &Pull<'_>| {
-        // In f32, so that a 16-bit gradient is rounded once.
-        let widen = |it: &Tensor| {
-            if it.dtype().is_float() { it.to_dtype(DType::F32) } else { Ok(it.clone()) }
+        // In the lane, so that a 16-bit gradient is rounded once, and no part of an f64 one is computed in f32.
+        let widen = |it: &Tensor| match it.dtype() {
+            DType::Bool => Ok(it.clone()),
+            dtype if lane.is_optional() => it.to_dtype(promote(dtype, lane.dtype())),
+            dtype if dtype.is_float() => it.widened(),
+            _ => Ok(it.clone()),
         };
-        let (g, y) = (widen(pull.grad)?, y.as_ref().map(|y| pull.result(y)));
+        // A complex gradient is multiplied by the conjugate of the derivative.
+        let mirrors = lane.dtype().is_computed_complex() && !is_stateless;
+        let mirrored = |it: Tensor| if mirrors { it.conj() } else { Ok(it) };
+        let (g, y) = (mirrored(widen(pull.grad)?)?, y.as_ref().map(|y| pull.result(y)));
         let [a, b, y] = [&a, &b, &y].map(|saved| widen(saved.as_ref().unwrap_or(&g)));
         let values = [&a?, &b?, &y?, &g];
-        pull.each(|of| (gradients[of].compute)(values))
+        pull.each(|of| mirrored((gradients[of].compute)(values)?))
     });
-    let is_stateless = gradients.iter().all(|it| it.reads == [place!(g)]);
     if is_stateless { Rule::Stateless(pullback) } else { Rule::Saving(pullback) }
 }

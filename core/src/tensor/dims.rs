@@ -166,7 +166,7 @@ impl Tensor {
     }
 
     /// A dimension that exists.
-    pub(super) fn axis(&self, op: &'static str, dim: isize) -> Result<usize> {
+    pub(crate) fn axis(&self, op: &'static str, dim: isize) -> Result<usize> {
         self.axis_among(op, dim as i64, self.ndim())
     }
 
@@ -191,7 +191,7 @@ impl Tensor {
     }
 
     /// With leading dimensions of size 1, up to `ndim` in all.
-    pub(super) fn with_ndim(&self, ndim: usize) -> Result<Self> {
+    pub(crate) fn with_ndim(&self, ndim: usize) -> Result<Self> {
         if ndim == self.ndim() {
             return Ok(self.clone());
         }
@@ -204,7 +204,7 @@ impl Tensor {
     }
 
     /// Distinct dimensions. As in PyTorch a 0-d tensor accepts 0 and -1, which name nothing.
-    pub(super) fn axes(&self, op: &'static str, dims: &dyn Ints) -> Result<Dims> {
+    pub(crate) fn axes(&self, op: &'static str, dims: &dyn Ints) -> Result<Dims> {
         let mut axes = Dims::new();
         for dim in collect(dims) {
             let axis = self.axis_among(op, dim, self.ndim().max(1))?;

@@ -8,11 +8,12 @@ use super::{
 };
 use crate::{DType, Result, base::require};
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Divides by the `p`-norm along a dimension, or by `eps` if that is larger. PyTorch's defaults
     /// are 2, 1 and 1e-12.
     pub fn normalize(&self, p: f64, dim: isize, eps: f64) -> Result<Self> {
-        self.in_f32("normalize", |x| x.div(x.vector_norm(p, dim, true)?.clamp_min(eps)?))
+        self.in_full_width("normalize", |x| x.div(x.vector_norm(p, dim, true)?.clamp_min(eps)?))
     }
 
     /// The cosine of the angle between vectors along a dimension. A length counts as at least `eps`,
@@ -46,7 +47,9 @@ impl Tensor {
         self.require_float("cdist")?;
         let (dtype, ndim) = (promote(self.dtype(), other.dtype()), self.ndim().max(other.ndim()));
         // As [.., P, 1, M] and [.., 1, R, M], they broadcast to the differences.
-        let spread = |it: &Self, dim| it.to_dtype(DType::F32)?.with_ndim(ndim)?.unsqueeze(dim);
+        let spread = |it: &Self, dim| {
+            it.to_dtype(promote(dtype, DType::F32))?.with_ndim(ndim)?.unsqueeze(dim)
+        };
         let points = [spread(self, -2)?, spread(other, -3)?];
         let pairs =
             broadcast_shapes("cdist", &points[0].shape()[..ndim], &points[1].shape()[..ndim])?;

@@ -104,6 +104,7 @@ impl Term {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Sums products by an equation such as `"bij,bjk->bik"`. Without `->`, the result has the
     /// letters that stand once, in alphabetical order. `...` stands for other dimensions.

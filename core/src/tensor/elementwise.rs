@@ -3,7 +3,10 @@
 //! Most are made from the table of scalar functions. One that JS offers with other parameters is written
 //! out here.
 
-use super::{Operand, Tensor, promote::Yields};
+use super::{
+    Operand, Tensor,
+    promote::{Yields, promote},
+};
 use crate::{
     DType, Result,
     base::{Lane, function::Function, require},
@@ -23,12 +26,14 @@ macro_rules! functions {
 macro_rules! method {
     ($(#[$doc:meta])+ $method:ident(x) $function:ident $yields:ident) => {
         $(#[$doc])+
+        #[coracle_derive::ops]
         pub fn $method(&self) -> Result<Self> {
             Self::map(stringify!($method), Function::$function, Yields::$yields, &[self.into()])
         }
     };
     ($(#[$doc:meta])+ $method:ident($a:ident, $b:ident) $function:ident $yields:ident) => {
         $(#[$doc])+
+        #[coracle_derive::ops]
         pub fn $method<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
             let operands = in_order!($a, $b: self.into(), other.into());
             Self::map(stringify!($method), Function::$function, Yields::$yields, &operands)
@@ -47,7 +52,16 @@ macro_rules! in_order {
 
 include!("../base/function/table.rs");
 
+#[coracle_derive::ops]
 impl Tensor {
+    /// The absolute value, or the length of a complex number.
+    pub fn abs(&self) -> Result<Self> {
+        match self.dtype().is_computed_complex() {
+            true => self.modulus(),
+            false => Self::map("abs", Function::Abs, Yields::Same, &[self.into()]),
+        }
+    }
+
     /// `self / other`. Integers give floats.
     pub fn div<'a>(&self, other: impl Into<Operand<'a>>) -> Result<Self> {
         Self::map("div", Function::Div, Yields::Float, &[self.into(), other.into()])
@@ -89,13 +103,15 @@ impl Tensor {
     }
 
     fn classify(&self, op: &'static str, function: Function) -> Result<Self> {
-        Self::apply(op, function, &[&self.detach()], Lane::F32, DType::Bool)
+        let lane = Some(self.dtype().lane()).filter(|it| it.is_optional()).unwrap_or(Lane::F32);
+        Self::apply(op, function, &[&self.detach()], lane, DType::Bool)
     }
 
     /// Whether `|self - other| <= atol + rtol * |other|`. PyTorch's defaults are 1e-5 and 1e-8.
     pub fn isclose(&self, other: &Self, rtol: f64, atol: f64, equal_nan: bool) -> Result<Self> {
-        let (a, b) = (self.to_dtype(DType::F32)?, other.to_dtype(DType::F32)?);
-        let gap = if self.dtype().is_float() || other.dtype().is_float() {
+        let dtype = promote(DType::F32, promote(self.dtype(), other.dtype()));
+        let (a, b) = (self.to_dtype(dtype)?, other.to_dtype(dtype)?);
+        let gap = if self.dtype().is_inexact() || other.dtype().is_inexact() {
             a.sub(&b)?.abs()?
         } else {
             // A float would round neighbouring integers alike. The widest gaps wrap around to below zero.

@@ -89,6 +89,7 @@ impl Groups {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Like [`linear`](Self::linear), but each row of this [.., inputs] meets several matrices of `weights` [count, outputs, inputs]:
     /// those that its row of `index` [.., choices] names. The result is [.., choices, outputs].

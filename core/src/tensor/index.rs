@@ -4,10 +4,11 @@
 use super::{HostCheck, Tensor, dims::broadcast_shapes, scatter::Bins, scope};
 use crate::{
     DType, ErrorKind, Result, Shareable,
-    base::{Site, require},
+    base::{Site, Violation, require},
     ir::graph::{Fold, Op},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The positions of one dimension that a 1-d `index` lists.
     #[track_caller]
@@ -177,6 +178,18 @@ impl Tensor {
         let is_negative = indices.lt(0)?.logical_and(&indices.ge(-(size as i64))?)?;
         let indices = is_negative.where_cond(indices.add(size as i64)?, &indices)?;
         if checked { Ok(indices) } else { indices.checked_on_device(op, size) }
+    }
+
+    /// This 0-d integer, whose eval fails unless it is zero. It may be the index of a [`Violation`].
+    pub(crate) fn checked_zero(&self) -> Result<Self> {
+        Self::arange(1, self.device())?.index_select(0, &self.reshape(1)?)?.reshape(())
+    }
+
+    /// This tensor, whose eval fails if any of `is_bad` is true.
+    pub(crate) fn unless(&self, is_bad: &Self, violation: Violation) -> Result<Self> {
+        let code = is_bad.any((), false)?.where_cond(violation.index(), 0)?;
+        // Zeros then, so that nothing runs on bad data even where a check is put off.
+        code.checked_zero()?.bitwise_or(code)?.eq(0)?.where_cond(self, false)
     }
 
     fn checked_on_device(&self, op: &'static str, size: usize) -> Result<Self> {

@@ -10,6 +10,7 @@ use crate::{
     ir::graph::{Dims, Layout, Op},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// This tensor, with `source` in place of the positions of one dimension from `start` on.
     ///
@@ -84,6 +85,7 @@ impl Tensor {
             );
             let span = Span { axis, start: shape[axis], count: tensor.shape()[axis], step: 1 };
             shape[axis] = shape[axis].saturating_add(span.count);
+            super::wide::refuse_mixing("cat", dtype, tensor)?;
             parts.push((span, tensor.to_dtype(dtype)?));
         }
         let joined = if parts.is_empty() {

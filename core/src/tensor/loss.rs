@@ -1,8 +1,8 @@
-//! Losses. They are computed in f32, and their results have the input's dtype.
+//! Losses. They are computed in f32 or f64, and their results have the input's dtype.
 
 use super::{Tensor, promote::Yields};
 use crate::{
-    DType, Result,
+    Result,
     base::{IS_NATIVE, Site, require},
 };
 
@@ -22,7 +22,7 @@ pub enum Reduction {
 }
 
 impl Reduction {
-    fn apply(self, losses: Tensor) -> Result<Tensor> {
+    pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {
         match self {
             Self::None => Ok(losses),
             Self::Mean => losses.mean((), false),
@@ -72,6 +72,7 @@ impl ClassOptions {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     fn pairwise_loss(
         &self,
@@ -121,6 +122,38 @@ impl Tensor {
         self.abs()?
             .lt(width)?
             .where_cond(self.square()?.mul(curvature)?, self.abs()?.sub(width / 2.0)?)
+    }
+
+    /// The cross-entropy of these probabilities with others. As in PyTorch, no logarithm is below -100.
+    /// `weight` scales each loss, and broadcasts.
+    pub fn binary_cross_entropy(
+        &self,
+        target: &Self,
+        weight: Option<&Self>,
+        reduction: Reduction,
+    ) -> Result<Self> {
+        const OP: &str = "binary_cross_entropy";
+        let (shape, given) = (self.shape(), target.shape());
+        require!(shape == given, OP, "the target {given:?} must have the input's shape {shape:?}");
+        self.pairwise_loss(OP, target, reduction, |input, target| {
+            let logs = [input.detach().log()?, input.detach().neg()?.log1p()?]
+                .map(|it| it.clamp_min(-100));
+            let [log_true, log_false] = logs;
+            let (log_true, log_false) = (log_true?, log_false?);
+            let losses = target.sub(1)?.mul(log_false)?.sub(target.mul(log_true)?)?;
+            // The slope stays finite at 0 and 1 too, and is not cut off with the logarithm.
+            let saved = [input.clone(), target.clone()];
+            let losses = losses.record(&[&input, &target], move |grad, operand| {
+                let [input, target] = &saved;
+                match operand {
+                    0 => grad
+                        .mul(input.sub(target)?)?
+                        .div(input.rsub(1)?.mul(input)?.clamp_min(1e-12)?),
+                    _ => grad.mul(input.logit(None)?.clamp(-100, 100)?)?.neg(),
+                }
+            });
+            weight.map_or(Ok(losses.clone()), |weight| losses.mul(weight))
+        })
     }
 
     /// The cross-entropy of `sigmoid(self)` with probabilities. `weight` scales each loss, and
@@ -206,13 +239,13 @@ impl Tensor {
                 .reshaped(&[]);
         }
 
-        self.as_wide_operand()?.in_f32(op, |input| {
+        self.as_wide_operand()?.in_full_width(op, |input| {
             let (logs, classes) =
                 (if are_logits { input.log_softmax(1)? } else { input.clone() }, input.shape()[1]);
             let (weights, even_share) =
                 (logs.per_channel(op, options.weight.as_ref(), 1)?, smoothing / classes as f64);
             if is_soft {
-                let target = target.widened()?.mul(1.0 - smoothing)?.add(even_share)?;
+                let target = target.cast_like(&logs)?.mul(1.0 - smoothing)?.add(even_share)?;
                 return options
                     .reduction
                     .apply(logs.mul(target)?.mul(weights)?.sum(1, false)?.neg()?);
@@ -223,7 +256,7 @@ impl Tensor {
             let counts = target.as_indices(op)?.ne(options.ignore_index)?;
             let own_weight = match options.weight {
                 Some(_) => weights.broadcast(logs.shape()).pick(1, &class)?.squeeze(1)?,
-                None => Self::ones((), DType::F32, &self.0.device)?,
+                None => Self::ones((), logs.dtype(), &self.0.device)?,
             };
             let picked = match IS_NATIVE && are_logits && smoothing == 0.0 && self.numel() > 0 {
                 true => self.log_softmax_at(&class)?,

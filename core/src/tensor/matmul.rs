@@ -2,17 +2,18 @@
 
 use super::{
     Tensor,
-    autocast::of_product,
+    autocast::{autocast, is_exact, of_product},
     blocks::{block_sizes, in_blocks},
     dims::{MAX_INTERMEDIATE, broadcast_shapes},
     promote::promote,
 };
 use crate::{
-    DType, Result,
+    DType, DeviceKind, MatmulPrecision, Result,
     base::require,
     ir::graph::{Dims, Op},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The matrix product. Leading dimensions are batches and broadcast, and a 1-d operand is a
     /// vector. Mixed floats are read as they are stored, so f32 by 16-bit weights needs no cast.
@@ -52,8 +53,11 @@ impl Tensor {
         if left[1] == 0 {
             return Ok(Self::zeros(&shape[..], dtype, &self.0.device)?.ignoring(&[self, other]));
         }
+        if dtype.is_computed_complex() {
+            return self.complex_product(other);
+        }
         let factor = |tensor: &Self| {
-            let is_float = tensor.dtype().is_float();
+            let is_float = tensor.dtype().is_float() && dtype != DType::F64;
             let factor = if is_float { tensor.as_factor() } else { tensor.to_dtype(dtype) }?;
             factor.with_ndim(shape.len())
         };
@@ -66,8 +70,13 @@ impl Tensor {
         }
         let operands =
             [(&a, left), (&b, right)].map(|(it, sizes)| it.detach().broadcast(&batched(sizes)));
-        let op = Op::Matmul(self.device().matmul_precision().of([a.dtype(), b.dtype()]));
-        let product = Self::compute("matmul", op, &operands.each_ref(), &[], &shape, dtype)?;
+        let precision =
+            if is_exact() { MatmulPrecision::Highest } else { self.device().matmul_precision() };
+        let op = Op::Matmul(precision.of([a.dtype(), b.dtype()]));
+        let product = match dtype.is_computed_f64() {
+            true => Self::product_of_doubles(&operands, &shape)?,
+            false => Self::compute("matmul", op, &operands.each_ref(), &[], &shape, dtype)?,
+        };
         if !(a.requires_grad() || b.requires_grad()) {
             return Ok(product);
         }
@@ -87,6 +96,47 @@ impl Tensor {
                 left.product_summed_to(right, &batches[operand])
             }
         }))
+    }
+
+    /// It is made of real products, which have the fast kernels.
+    fn complex_product(&self, other: &Self) -> Result<Self> {
+        let product = |a: Self, b: Self| autocast(DType::F32, || a.product(&b));
+        if !self.dtype().is_complex() {
+            let [real, imag] = [other.real()?, other.imag()?].map(|it| product(self.clone(), it));
+            return Self::complex(&real?, &imag?);
+        }
+        let [real, imag] = [self.real()?, self.imag()?].map(|it| product(it, other.clone()));
+        let (real, imag) = (real?, imag?);
+        match other.dtype().is_complex() {
+            true => {
+                Self::complex(&real.real()?.sub(imag.imag()?)?, &real.imag()?.add(imag.real()?)?)
+            }
+            false => Self::complex(&real, &imag),
+        }
+    }
+
+    /// With no gradient, of operands that have the same batches. A long sum is made in parts.
+    fn product_of_doubles([a, b]: &[Self; 2], shape: &[usize]) -> Result<Self> {
+        /// A GPU's kernel would leave most of its threads idle on fewer rows or columns.
+        const MIN_SIDE: usize = 16;
+        let (device, last) = (a.device(), shape.len() - 1);
+        let is_thin =
+            device.info().kind != DeviceKind::Cpu && shape[last - 1].min(shape[last]) < MIN_SIDE;
+        if is_thin {
+            return a.unsqueeze(-1)?.mul(b.unsqueeze(-3)?)?.sum(-2, false);
+        }
+        let most = device.target().max_serial_steps;
+        let parts = a.split(most, -1)?.into_iter().zip(b.split(most, -2)?).map(|(a, b)| {
+            Self::compute(
+                "matmul",
+                Op::Matmul(MatmulPrecision::Highest),
+                &[&a, &b],
+                &[],
+                shape,
+                DType::F64,
+            )
+        });
+        parts.reduce(|sum, part| sum?.add(part?)).expect("the depth is not zero")
     }
 
     fn matrix_len(&self) -> usize {

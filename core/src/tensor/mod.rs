@@ -8,23 +8,31 @@ mod attention_gradient;
 mod attention_options;
 pub(crate) mod autocast;
 pub mod autograd;
+mod bag;
 mod batch_norm;
 mod blocks;
 #[cfg(feature = "gpu")]
 mod buffer;
+#[cfg(any(feature = "fft", feature = "linalg"))]
+pub(crate) mod built_in;
 pub(crate) mod cells;
+mod complex;
 #[cfg(feature = "compile")]
 mod control;
 mod convolution;
 mod create;
+mod ctc;
 mod custom;
 mod derivatives;
+mod diagonals;
 mod dims;
 mod distance;
 mod einsum;
 mod elementwise;
+mod everyday;
 #[cfg(feature = "models")]
 pub(crate) mod gathered;
+mod grids;
 mod host_check;
 mod index;
 mod interpolate;
@@ -38,8 +46,13 @@ mod operators;
 mod order;
 mod pad;
 mod pages;
+mod patches;
 mod pool;
-mod promote;
+mod print;
+mod products;
+pub(crate) mod promote;
+mod put;
+mod quantiles;
 #[cfg(feature = "quantised")]
 mod quantise;
 mod random;
@@ -49,18 +62,21 @@ mod reduce;
 mod rope;
 #[cfg(feature = "models")]
 pub(crate) mod routed;
+mod sample;
 mod scan;
 mod scatter;
 #[cfg_attr(not(feature = "compile"), path = "no_scope.rs")]
 pub(crate) mod scope;
 mod slicing;
 mod sorts;
+mod special;
 mod statistics;
 #[cfg(feature = "models")]
 mod stored;
 pub(crate) mod tape;
 mod variable_size;
 mod view;
+pub(crate) mod wide;
 mod window;
 
 use std::{
@@ -70,20 +86,25 @@ use std::{
 
 pub use attention_options::AttentionOptions;
 pub use autocast::autocast;
+pub use bag::{BagMode, BagOptions};
 pub use batch_norm::RunningStats;
 #[cfg(feature = "gpu")]
 pub use buffer::TensorBuffer;
 #[cfg(feature = "compile")]
-pub use control::{cond, for_loop};
+pub use control::{cond, for_loop, vmap};
 pub use convolution::ConvOptions;
+pub use ctc::CtcOptions;
 pub use custom::{CustomGradient, CustomOp};
 pub use dims::{Int, Ints};
+pub use grids::Indexing;
 pub use interpolate::{Interpolation, Resize};
 pub use loss::{ClassOptions, Reduction};
 pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use promote::Operand;
+pub use quantiles::QuantileMethod;
 pub use read::{Reading, eval};
+pub use sample::{SampleMode, SampleOptions, SamplePadding};
 pub use scatter::ScatterReduce;
 pub use slicing::{Index, Indices, NewAxis, Rest, step};
 pub use variable_size::Unique;
@@ -217,18 +238,22 @@ impl Tensor {
                 if other.device().info().id == device.info().id { ", opened apart" } else { "" }
             );
         }
+        wide::require_support(name, &op, operands, dtype)?;
         let len = dims::intermediate_count(name, shape)?;
         note_placement(format_args!("{name} -> {dtype} {shape:?} on {device}"));
         if len == 0 {
             return Ok(Self::constant(0, shape, dtype, device));
         }
         device.count_op();
-        let operands = operands.iter().map(|operand| operand.0.view.clone()).collect();
-        let node = Node::pending(op, operands, arguments, dtype.computed(), len);
+        let views = operands.iter().map(|operand| operand.0.view.clone()).collect();
+        let node = Node::pending(op, views, arguments, dtype.computed(), len);
         if len > MAX_ELEMENTS {
             node.never_store();
         }
-        Ok(Self::showing(node, Layout::dense(shape), device))
+        let result = Self::showing(node, Layout::dense(shape), device);
+        #[cfg(feature = "anomaly")]
+        autograd::anomaly::note(operands, &result);
+        Ok(result)
     }
 
     /// One element, seen everywhere in `shape`. Every empty tensor is one of these, so no kernel

@@ -49,3 +49,8 @@ pub(crate) fn change_gradient(_: u64) -> Result<()> {
 pub(crate) fn use_buffer(_: &Buffer) -> Result<Option<Buffer>> {
     Ok(None)
 }
+
+#[cfg(feature = "anomaly")]
+pub(crate) fn is_tracing() -> bool {
+    false
+}

@@ -7,6 +7,7 @@ use crate::{
     ir::graph::{Op, Scaling},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Scales the last dimensions, which must be `normalized_shape`, to a mean square of 1, and
     /// multiplies by `weight`.
@@ -81,14 +82,30 @@ impl Tensor {
             "shape {:?} must be [N, C, ..], where {num_groups} divides C",
             self.shape()
         );
-        self.in_f32(OP, |x| {
+        self.in_full_width(OP, |x| {
             let len = x.shape()[1..].iter().product::<usize>() / num_groups;
             self.standardized_times(OP, len, true, eps, Some(&x.per_channel(OP, weight, 1)?))?
                 .add(x.per_channel(OP, bias, 0)?)
         })
     }
 
-    /// One f32 for each position of dimension 1, shaped to broadcast over the others.
+    /// Brings each channel of each example in [N, C, ..] to mean 0 and variance 1.
+    pub fn instance_norm(
+        &self,
+        weight: Option<&Self>,
+        bias: Option<&Self>,
+        eps: f32,
+    ) -> Result<Self> {
+        let shape = self.shape();
+        require!(
+            shape.len() >= 3,
+            "instance_norm",
+            "shape {shape:?} must be [N, C] and more sizes"
+        );
+        self.group_norm(shape[1].max(1), weight, bias, eps)
+    }
+
+    /// One float for each position of dimension 1, shaped to broadcast over the others.
     pub(super) fn per_channel(
         &self,
         op: &'static str,
@@ -105,7 +122,9 @@ impl Tensor {
             op,
             "{channels} channels need a tensor of shape [{channels}], not {shape:?}"
         );
-        values.to_dtype(DType::F32)?.along(1, self.ndim())
+        values
+            .to_dtype(promote(DType::F32, promote(self.dtype(), values.dtype())))?
+            .along(1, self.ndim())
     }
 
     /// The weight's gradient normalises once more, so that only this tensor is saved, in its own dtype.
@@ -130,19 +149,19 @@ impl Tensor {
         }))
     }
 
-    /// Normalises each run of `len` elements, into f32.
+    /// Normalises each run of `len` elements, into f32 or f64.
     fn standardize(&self, op: &'static str, len: usize, centered: bool, eps: f32) -> Result<Self> {
         if self.numel() == 0 {
-            return self.to_dtype(DType::F32);
+            return self.widened();
         }
         let rows = [self.numel() / len, len];
         let deviations_and_scale = move |x: &Self| {
-            let x = x.to_dtype(DType::F32)?.reshaped(&rows)?;
+            let x = x.widened()?.reshaped(&rows)?;
             let x = if centered { x.centred(&1)?.1 } else { x };
             Result::<_>::Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
         };
         let target = self.0.device.target();
-        if !target.fusion || len > target.max_serial_steps {
+        if !target.fusion || self.dtype() == DType::F64 || len > target.max_serial_steps {
             let (scale, deviations) = deviations_and_scale(self)?;
             return deviations.mul(scale)?.reshaped(self.shape());
         }

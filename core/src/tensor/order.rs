@@ -7,11 +7,12 @@ use crate::{
     ir::{graph::Routine, items::Search},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The positions that put a dimension in order.
     pub fn argsort(&self, dim: isize, descending: bool) -> Result<Self> {
         let (x, axis) = self.with_axis("argsort", dim)?;
-        if self.dtype() == DType::I64 {
+        if let Some(x) = x.wide_sort_keys("argsort")? {
             // By the low words, and then by the high ones, which keeps the order of ties.
             let by_low = x.to_dtype(DType::U32)?.argsort(dim, descending)?;
             let high = x.bitwise_right_shift(32)?.to_dtype(DType::I32)?.pick(axis, &by_low)?;
@@ -49,9 +50,9 @@ impl Tensor {
         if self.ndim() == 0 {
             return self.sort(dim, largest);
         }
-        let order = match self.dtype() {
-            DType::I64 => x.argsort(dim, largest)?.sliced(axis, 0, k, 1),
-            _ => x.along_rows(axis, |rows| rows.first_of_rows(k, largest))?,
+        let order = match x.wide_sort_keys("topk")? {
+            Some(keys) => keys.argsort(dim, largest)?.sliced(axis, 0, k, 1),
+            None => x.along_rows(axis, |rows| rows.first_of_rows(k, largest))?,
         };
         Ok((x.pick(axis, &order)?, order))
     }
@@ -75,8 +76,9 @@ impl Tensor {
             return Self::zeros(values.shape(), DType::I32, &self.0.device);
         }
         let (len, dtype) = (self.shape()[rows], promote(self.dtype(), values.dtype()));
-        if dtype == DType::I64 {
-            return self.bisect(values, right);
+        let keys = |it: &Self| it.to_dtype(dtype)?.wide_sort_keys("searchsorted");
+        if let Some((sorted, values)) = keys(self)?.zip(keys(values)?) {
+            return sorted.bisect(&values, right);
         }
         let sharing = values.numel() / (self.numel() / len);
         let routine = Routine::Items { kernel: Search { len, right }.into(), sharing };
@@ -88,7 +90,6 @@ impl Tensor {
     fn bisect(&self, values: &Self, right: bool) -> Result<Self> {
         let (axis, len) = (self.ndim() - 1, self.shape()[self.ndim() - 1] as i64);
         let sought = if axis == 0 { values.flatten(0, -1)? } else { values.clone() };
-        let sought = sought.to_dtype(DType::I64)?;
         let mut below = Self::zeros(sought.shape(), DType::I32, &self.0.device)?;
         for bit in (0..=len.ilog2()).rev() {
             let further = below.add(1 << bit)?.minimum(len)?;

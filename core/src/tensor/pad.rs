@@ -20,6 +20,7 @@ pub enum PadMode {
     Circular,
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Pads the last dimensions. `pad` is the amounts before and after the last one, then those of
     /// the one before it, and so on. A negative amount cuts.

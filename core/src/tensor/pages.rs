@@ -7,6 +7,7 @@ use crate::{
     ir::graph::{Extras, Layout, Op},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// This tensor with the rows of `source` at the positions of its first dimension that a 1-d `index` lists, each at most once.
     ///

@@ -3,11 +3,12 @@
 use super::{
     Ints, Tensor,
     dims::{collect, sizes_for},
+    scatter::Bins,
 };
 use crate::{
     DType, Result, Scalar,
     base::require,
-    ir::graph::{Axis, Dims, Routine, Window},
+    ir::graph::{Axis, Dims, Fold, Routine, Window},
 };
 
 /// The settings of a pooling. Each takes one size for all dimensions, or one for each.
@@ -102,16 +103,19 @@ impl PoolOptions {
 macro_rules! poolings {
     ($($dims:literal: $max:ident, $with_indices:ident, $average:ident;)*) => {$(
         #[doc = concat!("The largest element of each window over the last ", $dims, " dimensions.")]
+        #[coracle_derive::ops]
         pub fn $max(&self, options: &PoolOptions) -> Result<Self> {
             Ok(self.max_pool(stringify!($max), $dims, options)?.0)
         }
 
         /// Also gives the place of each largest element in its flattened plane.
+        #[coracle_derive::ops]
         pub fn $with_indices(&self, options: &PoolOptions) -> Result<(Self, Self)> {
             self.max_pool(stringify!($max), $dims, options)
         }
 
         #[doc = concat!("The mean of each window over the last ", $dims, " dimensions.")]
+        #[coracle_derive::ops]
         pub fn $average(&self, options: &PoolOptions) -> Result<Self> {
             self.avg_pool(stringify!($average), $dims, options)
         }
@@ -143,13 +147,13 @@ impl Tensor {
             axis.dilation == 1 || (0..axis.output).all(|at| !axis.taps_inside(at).is_empty())
         };
         let target = self.0.device.target();
-        target.fusion
+        (target.fusion && self.dtype() != DType::F64)
             && window.taps() <= target.max_serial_steps
             && window.0.iter().all(is_never_empty)
     }
 
     /// From [planes, elements] to [planes, positions, taps]. Poolings are defined by it.
-    fn windows(&self, window: &Window, fill: Scalar) -> Result<Self> {
+    pub(super) fn windows(&self, window: &Window, fill: Scalar) -> Result<Self> {
         let margins = window.0.map(|it| {
             [
                 it.padding as i64,
@@ -167,6 +171,17 @@ impl Tensor {
             )?;
         }
         windows.reshaped(&[self.shape()[0], window.outputs(), window.taps()])
+    }
+
+    /// The adjoint of [`Self::windows`]: each element gets the sum of the taps that show it.
+    pub(super) fn overlaid(&self, window: &Window) -> Result<Self> {
+        // The padding goes to one more place, which is then dropped.
+        let spare = window.inputs();
+        let places = Self::arange(spare, self.device())?
+            .unsqueeze(0)?
+            .windows(window, (spare as i64).into())?;
+        let bins = Bins::new(&places.flatten(1, 2)?, 1, spare + 1)?;
+        Ok(bins.fold(Fold::Sum, &self.flatten(1, 2)?)?.sliced(1, 0, spare, 1))
     }
 
     fn max_pool(
@@ -205,7 +220,7 @@ impl Tensor {
             false => planes.windows(&window, 0.into())?.sum(2, false)?,
         };
         let mut divisor =
-            Self::full((), options.divisor_override.unwrap_or(1), DType::F32, &self.0.device)?;
+            Self::full((), options.divisor_override.unwrap_or(1), sums.dtype(), &self.0.device)?;
         for (at, &axis) in
             window.0[3 - dims..].iter().enumerate().filter(|_| options.divisor_override.is_none())
         {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Tensor, derivatives, dims::broadcast_shapes};
+use super::{Tensor, derivatives, dims::broadcast_shapes, wide};
 use crate::{
     DType, Result, Scalar,
     base::{Lane, function::Function, require},
@@ -68,17 +68,18 @@ impl Operand<'_> {
     }
 }
 
-/// Bool, integer, float.
+/// Bool, integer, float, complex.
 fn category(dtype: DType) -> u8 {
-    u8::from(dtype != DType::Bool) + u8::from(dtype.is_float())
+    u8::from(dtype != DType::Bool) + u8::from(dtype.is_inexact()) + u8::from(dtype.is_complex())
 }
 
 /// The smallest dtype that holds the values of both.
-pub(super) fn promote(a: DType, b: DType) -> DType {
+pub(crate) fn promote(a: DType, b: DType) -> DType {
     let (a, b) = (a.computed(), b.computed());
     match (a, b) {
         _ if a == b || category(a) > category(b) => a,
         _ if category(a) < category(b) => b,
+        (DType::F64, _) | (_, DType::F64) => DType::F64,
         _ if a.is_float() => DType::F32,
         (DType::U8, wider) | (wider, DType::U8) => wider,
         _ => DType::I64,
@@ -110,6 +111,7 @@ fn expanded(
     casts_tensors: bool,
 ) -> Result<Vec<Tensor>> {
     let mut tensors = operands.iter().filter_map(Operand::tensor);
+    tensors.clone().try_for_each(|it| wide::refuse_mixing(op, dtype, it))?;
     let first = tensors.next().expect("an op has a tensor operand");
     let shape = tensors.try_fold(Dims::from_slice(first.shape()), |shape, it| {
         broadcast_shapes(op, &shape, it.shape())
@@ -122,6 +124,7 @@ fn expanded(
     expanded.collect()
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Applies a row of the function table, with promotion and broadcasting.
     pub(super) fn map(
@@ -133,7 +136,8 @@ impl Tensor {
         // The condition of a select has no say in the dtype.
         let common = common_dtype(&operands[usize::from(function == Function::Select)..]);
         let common =
-            if yields == Yields::Float && !common.is_float() { DType::F32 } else { common };
+            if yields == Yields::Float && !common.is_inexact() { DType::F32 } else { common };
+        wide::require_built(op, common.lane())?;
         require!(function.wgsl(common.lane()).is_some(), op, "it does not take {common}");
 
         // A number keeps its precision in arithmetic, but is compared as the tensor would hold it.
@@ -166,7 +170,9 @@ impl Tensor {
         if !operands.iter().any(|operand| operand.requires_grad()) {
             return Ok(result);
         }
-        Ok(result.clone().record_with(operands, || derivatives::rule(function, operands, &result)))
+        Ok(result
+            .clone()
+            .record_with(operands, || derivatives::rule(function, lane, operands, &result)))
     }
 
     /// Converts the elements. Floats round to nearest, or towards zero into an integer.
@@ -179,6 +185,15 @@ impl Tensor {
             "to_dtype",
             "no op gives {dtype}; cast such a tensor to f32 first, or make one with quantize"
         );
+        require!(
+            !self.dtype().is_complex() || dtype == DType::Bool,
+            "to_dtype",
+            "{dtype} would drop the imaginary part of c64; take real or abs"
+        );
+        // A GPU without f64 can still round it to f32.
+        if self.dtype() == DType::F64 && matches!(dtype, DType::F16 | DType::BF16) {
+            return self.to_dtype(DType::F32)?.to_dtype(dtype);
+        }
         Self::apply("to_dtype", Function::Identity, &[self], self.dtype().lane(), dtype)
     }
 
@@ -211,19 +226,19 @@ impl Tensor {
         operands: &[Operand<'_>],
     ) -> Result<(Vec<Self>, DType)> {
         let dtype = common_dtype(operands);
-        let dtype = if yields == Yields::Float && !dtype.is_float() { DType::F32 } else { dtype };
+        let dtype = if yields == Yields::Float && !dtype.is_inexact() { DType::F32 } else { dtype };
         let wide = expanded(op, operands, dtype.lane().dtype(), true)?;
         Ok((wide, if yields == Yields::Bool { DType::Bool } else { dtype }))
     }
 
-    /// Runs a composite op in f32, so that a 16-bit result is rounded only once.
-    pub(super) fn in_f32(
+    /// Runs a composite op on floats in f32 or f64, so that a 16-bit result is rounded only once.
+    pub(super) fn in_full_width(
         &self,
         op: &'static str,
         compute: impl FnOnce(Self) -> Result<Self>,
     ) -> Result<Self> {
         self.require_float(op)?;
-        compute(self.to_dtype(DType::F32)?)?.cast_like(self)
+        compute(self.widened()?)?.cast_like(self)
     }
 
     pub(crate) fn require_float(&self, op: &'static str) -> Result<()> {

@@ -24,6 +24,7 @@ pub(super) fn check_dropout(p: f64) -> Result<()> {
     Ok(())
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The two halves of the next key. What is being traced draws its own at each replay.
     pub(crate) fn random_key(device: &Device) -> [Self; 2] {
@@ -52,9 +53,12 @@ impl Tensor {
 
     /// `f32` numbers from the standard normal distribution. Devices can differ in their last bits.
     pub fn randn(shape: impl Ints, device: &Device) -> Result<Self> {
-        // The Box-Muller transform.
-        let radius = Self::rand(&shape, device)?.neg()?.log1p()?.mul(-2)?.sqrt()?;
-        radius.mul(Self::rand(&shape, device)?.mul(TAU)?.cos()?)
+        Self::box_muller(&Self::rand(&shape, device)?, &Self::rand(&shape, device)?)
+    }
+
+    /// A normal number from two uniform ones.
+    fn box_muller(first: &Self, second: &Self) -> Result<Self> {
+        first.neg()?.log1p()?.mul(-2)?.sqrt()?.mul(second.mul(TAU)?.cos()?)
     }
 
     /// `i32` numbers that are uniform from `low` to below `high`.
@@ -70,6 +74,36 @@ impl Tensor {
         let (first, carried) = (first?, upper(&second?)?);
         let overflows = first.mul(range)?.add(&carried)?.lt(&carried)?;
         upper(&first)?.add(overflows)?.to_dtype(DType::I32)?.add(low)
+    }
+
+    /// Numbers that are uniform in [0, 1), with this tensor's shape, dtype and device.
+    pub fn rand_like(&self) -> Result<Self> {
+        let draw = || Self::rand(self.shape(), self.device());
+        // Each keeps as many bits as the dtype holds, since rounding could give 1.
+        let first_bits =
+            |count: i32| draw()?.mul(1 << count)?.floor()?.div(1 << count)?.cast_like(self);
+        match self.dtype() {
+            DType::C64 => Self::complex(&draw()?, &draw()?),
+            DType::F64 => draw()?.cast_like(self)?.mul(UNIT)?.add(draw()?),
+            DType::F16 => first_bits(11),
+            DType::BF16 => first_bits(8),
+            _ => self.require_float("rand_like").and_then(|()| draw()),
+        }
+    }
+
+    /// Standard normal numbers, with this tensor's shape, dtype and device.
+    pub fn randn_like(&self) -> Result<Self> {
+        let draw = || Self::randn(self.shape(), self.device());
+        match self.dtype() {
+            DType::C64 => Self::complex(&draw()?, &draw()?)?.mul(0.5f64.sqrt()),
+            DType::F64 => Self::box_muller(&self.rand_like()?, &self.rand_like()?),
+            _ => self.require_float("randn_like").and_then(|()| draw()?.cast_like(self)),
+        }
+    }
+
+    /// Whole numbers from `low` to below `high`, with this tensor's shape, dtype and device.
+    pub fn randint_like(&self, low: i32, high: i32) -> Result<Self> {
+        Self::randint(low, high, self.shape(), self.device())?.cast_like(self)
     }
 
     /// The integers below `count`, in a random order.

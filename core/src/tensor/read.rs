@@ -58,6 +58,7 @@ fn converted(bytes: Vec<u8>, dtype: DType, wanted: DType) -> Result<Vec<u8>> {
     if dtype == wanted {
         return Ok(bytes);
     }
+    require!(dtype != DType::C64, "to_vec", "c64 is no {wanted}; take its real part");
     let mut converted = reserved(wanted.bytes(bytes.len() / dtype.size()))?;
     for element in bytes.chunks_exact(dtype.size()) {
         let number = Scalar::decode(element, dtype);

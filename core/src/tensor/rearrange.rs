@@ -10,6 +10,7 @@ use crate::{
     ir::graph::{Dims, Layout},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Moves some dimensions to new places, and keeps the others in order.
     pub fn movedim(&self, source: impl Ints, destination: impl Ints) -> Result<Self> {

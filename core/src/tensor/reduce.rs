@@ -8,6 +8,7 @@ use crate::{
     ir::graph::{Dims, Fold, MAX_ELEMENTS, Op},
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The sum. That of integers or bools is `i64`.
     pub fn sum(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
@@ -16,34 +17,36 @@ impl Tensor {
 
     /// The sum of small integers or bools, which is known to fit in its 32 bits, or may wrap around.
     pub(crate) fn count(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("sum", Fold::Sum, &dims, keepdim)
+        self.folded("sum", Fold::Sum, &dims, keepdim)
     }
 
     fn total(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
         let terms = self.as_terms()?;
-        terms.fold(op, fold, dims, keepdim)?.cast_like(&terms)
+        terms.folded(op, fold, dims, keepdim)?.cast_like(&terms)
     }
 
     /// With integers and bools as `i64`.
     pub(super) fn as_terms(&self) -> Result<Self> {
-        if self.dtype().is_float() { Ok(self.clone()) } else { self.to_dtype(DType::I64) }
+        if self.dtype().is_inexact() { Ok(self.clone()) } else { self.to_dtype(DType::I64) }
     }
 
     /// The mean.
     pub fn mean(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.require_float("mean")?;
+        if !self.dtype().is_complex() {
+            self.require_float("mean")?;
+        }
         let count = self.reduced_count("mean", &dims)?;
-        self.fold("mean", Fold::Sum, &dims, keepdim)?.div(count as f64)?.cast_like(self)
+        self.folded("mean", Fold::Sum, &dims, keepdim)?.div(count as f64)?.cast_like(self)
     }
 
     /// The largest element, or NaN if any is. Ties share the gradient.
     pub fn amax(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amax", Fold::Max, &dims, keepdim)?.cast_like(self)
+        self.folded("amax", Fold::Max, &dims, keepdim)?.cast_like(self)
     }
 
     /// The smallest element, or NaN if any is.
     pub fn amin(&self, dims: impl Ints, keepdim: bool) -> Result<Self> {
-        self.fold("amin", Fold::Min, &dims, keepdim)?.cast_like(self)
+        self.folded("amin", Fold::Min, &dims, keepdim)?.cast_like(self)
     }
 
     /// Where the largest element first occurs along a dimension. NaN counts as largest.
@@ -66,9 +69,9 @@ impl Tensor {
         let Some(&axis) = self.axes(op, &dim)?.first() else {
             return Self::zeros((), DType::I32, &self.0.device);
         };
-        let is_extreme = self.eq(self.fold(op, fold, &dim, true)?)?.logical_or(&self.isnan()?)?;
+        let is_extreme = self.eq(self.folded(op, fold, &dim, true)?)?.logical_or(&self.isnan()?)?;
         let positions = Self::positions(self.shape(), axis, &self.0.device)?;
-        is_extreme.where_cond(positions, i32::MAX)?.fold(op, Fold::Min, &dim, keepdim)
+        is_extreme.where_cond(positions, i32::MAX)?.folded(op, Fold::Min, &dim, keepdim)
     }
 
     /// The largest element along a dimension, and where it first occurs: `torch.max(x, dim)`.
@@ -81,7 +84,12 @@ impl Tensor {
         self.with_values(self.find_extreme("min_dim", Fold::Min, dim, true)?, dim, keepdim)
     }
 
-    fn with_values(&self, index: Self, dim: isize, keepdim: bool) -> Result<(Self, Self)> {
+    pub(super) fn with_values(
+        &self,
+        index: Self,
+        dim: isize,
+        keepdim: bool,
+    ) -> Result<(Self, Self)> {
         let Some(&axis) = self.axes("max_dim", &dim)?.first() else {
             return Ok((self.clone(), index));
         };
@@ -116,7 +124,7 @@ impl Tensor {
     fn has_true(&self, op: &'static str, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
         // A sum could wrap around to zero, and nothing has no maximum.
         let fold = if self.numel() == 0 { Fold::Sum } else { Fold::Max };
-        self.fold(op, fold, dims, keepdim)?.ne(0)
+        self.folded(op, fold, dims, keepdim)?.ne(0)
     }
 
     /// How many elements go into each result.
@@ -128,8 +136,19 @@ impl Tensor {
         if collect(dims).is_empty() { Ok((0..self.ndim()).collect()) } else { self.axes(op, dims) }
     }
 
+    pub(super) fn require_foldable(&self, op: &'static str, fold: Fold) -> Result<()> {
+        let compares = matches!(fold, Fold::Max | Fold::Min);
+        require!(
+            !(compares && self.dtype().is_computed_complex()),
+            op,
+            "complex numbers have no order"
+        );
+        Ok(())
+    }
+
     /// The result has the dtype of the elements' lane.
-    fn fold(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
+    fn folded(&self, op: &'static str, fold: Fold, dims: &dyn Ints, keepdim: bool) -> Result<Self> {
+        self.require_foldable(op, fold)?;
         let axes = self.reduced_axes(op, dims)?;
         let folded = self.detach().fold_axes(op, fold, &axes)?;
         let kept = (0..self.ndim()).filter(|axis| keepdim || !axes.contains(axis));
@@ -141,7 +160,7 @@ impl Tensor {
         let folded = match fold {
             Fold::Sum => folded.record_stateless(&[self], move |grad, _| Ok(grad.broadcast(&from))),
             Fold::Product => folded.record(&[self], move |grad, _| {
-                grad.mul(input.widened()?.product_of_others(&axes)?)
+                grad.mul(input.widened()?.product_of_others(&axes)?.conj()?)
             }),
             Fold::Max | Fold::Min => folded.clone().record(&[self], move |grad, _| {
                 let is_extreme = input.eq(&folded)?;

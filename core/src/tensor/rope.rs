@@ -3,6 +3,7 @@
 use super::Tensor;
 use crate::{Result, base::require};
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Rotary position embedding: turns each pair `(x[i], x[i + n])` of a last dimension of size
     /// `2n` by an angle. `cos` and `sin` end in `n`, and broadcast over the other dimensions.

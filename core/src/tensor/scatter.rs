@@ -147,7 +147,7 @@ impl Bins {
                 .fold(Fold::Sum, &self.index.ones_like())?
                 .add(i32::from(include_self))?
                 .maximum(1)?;
-            folded = if base.dtype().is_float() {
+            folded = if base.dtype().is_inexact() {
                 folded.div(count)?
             } else {
                 folded.floor_divide(count.to_dtype(base.dtype())?)?
@@ -163,7 +163,8 @@ impl Bins {
                 (&saved, |it: &Tensor| it.pick(bins.axis, &bins.index));
             if fold == Fold::Product {
                 require!(!is_recording(), "scatter_reduce", "a product has no second derivative");
-                let others = bins.products_of_others(base, source, include_self)?;
+                let others =
+                    bins.products_of_others(&base.conj()?, &source.conj()?, include_self)?;
                 return pull.each(|operand| match operand {
                     0 => pull.grad.mul(&others[0]),
                     _ => spread(pull.grad)?.mul(&others[1]),
@@ -181,6 +182,7 @@ impl Bins {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Writes each element of `src` to its own position, but with `index` in place of that along
     /// `dim`. Of several that go to one place, the last stays. `src` may be a number.

@@ -173,7 +173,7 @@ pub(crate) fn defer(device: &Device, work: impl Deferred + 'static) {
     }
 }
 
-#[cfg(feature = "models")]
+#[cfg(any(feature = "anomaly", feature = "models"))]
 pub(crate) fn is_tracing() -> bool {
     !SCOPES.with_borrow(Vec::is_empty)
 }

@@ -97,6 +97,7 @@ macro_rules! tuples {
 }
 tuples!((A 0, B 1) (A 0, B 1, C 2) (A 0, B 1, C 2, D 3) (A 0, B 1, C 2, D 3, E 4) (A 0, B 1, C 2, D 3, E 4, F 5));
 
+#[coracle_derive::ops]
 impl Tensor {
     /// Indexes as Python's `x[...]` does. Negative positions count from the end, and ranges are
     /// clamped. The result is a view, unless one dimension is indexed by a tensor of integers, whose

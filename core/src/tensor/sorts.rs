@@ -16,6 +16,7 @@ use crate::{
     },
 };
 
+#[coracle_derive::ops]
 impl Tensor {
     fn row_len(&self) -> usize {
         self.shape()[self.ndim() - 1]

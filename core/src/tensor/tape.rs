@@ -42,6 +42,9 @@ pub(crate) struct Step {
     pub shape: Dims,
     pub dtype: DType,
     pub state: Mutex<State>,
+    /// In anomaly mode, the call that it is a part of.
+    #[cfg(feature = "anomaly")]
+    pub call: Option<Arc<super::autograd::anomaly::Call>>,
 }
 
 impl Step {
@@ -151,7 +154,14 @@ impl Tensor {
 
     pub(crate) fn with_new_step(self, state: State) -> Self {
         let (id, shape) = (Step::next_id(), Dims::from_slice(self.shape()));
-        let step = Step { id, shape, dtype: self.dtype(), state: Mutex::new(state) };
+        let step = Step {
+            id,
+            shape,
+            dtype: self.dtype(),
+            state: Mutex::new(state),
+            #[cfg(feature = "anomaly")]
+            call: super::autograd::anomaly::running_call(),
+        };
         self.with_step(Some(Arc::new(step)))
     }
 
@@ -159,7 +169,7 @@ impl Tensor {
     /// if some operand needs a gradient.
     pub(super) fn record_with(self, operands: &[&Self], rule: impl FnOnce() -> Rule) -> Self {
         if !(operands.iter().any(|it| it.0.tape.is_some())
-            && self.dtype().is_float()
+            && self.dtype().is_inexact()
             && is_recording())
         {
             return self.with_step(None);

@@ -99,7 +99,7 @@ impl Tensor {
 
     /// As `i32`, checked not to be negative, with the largest element.
     async fn as_counts(&self, op: &'static str) -> Result<(Self, Option<usize>)> {
-        require!(!self.dtype().is_float(), op, "it takes integers, not {}", self.dtype());
+        require!(!self.dtype().is_inexact(), op, "it takes integers, not {}", self.dtype());
         let values = self.to_dtype(DType::I32)?;
         if self.numel() == 0 {
             return Ok((values, None));

@@ -58,7 +58,7 @@ impl Tensor {
     }
 
     /// Undoes a broadcast from `shape`.
-    pub(super) fn summed_to(&self, shape: &[usize]) -> Result<Self> {
+    pub(crate) fn summed_to(&self, shape: &[usize]) -> Result<Self> {
         let added = self.ndim() - shape.len();
         let is_repeated = |&axis: &usize| axis < added || shape[axis - added] != self.shape()[axis];
         let axes: Dims = (0..self.ndim()).filter(is_repeated).collect();
@@ -101,6 +101,7 @@ impl Tensor {
     }
 }
 
+#[coracle_derive::ops]
 impl Tensor {
     /// The same elements, laid out densely in row-major order. It copies only if they are not, or
     /// are quantised.

@@ -113,7 +113,9 @@ pub(super) fn reduce(
         for (number, mut bucket) in (1..).zip(buckets) {
             let (bytes, dtype) = (bucket.read()?, bucket.dtype);
             let sum = move || match dtype {
-                DType::F32 => link.reduce(&bytes, dtype, ReduceOp::Sum, false),
+                DType::F32 | DType::F64 | DType::C64 => {
+                    link.reduce(&bytes, dtype, ReduceOp::Sum, false)
+                }
                 _ => bytes
                     .chunks(MAX_MESSAGE_BYTES)
                     .flat_map(|it| mean_of_halves(link, ranks, it, dtype))

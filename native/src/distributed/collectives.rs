@@ -1,6 +1,6 @@
 //! Collectives on tensors. They go through the host, and no gradient flows through them.
 
-use coracle::{DType, Error, Result, Tensor};
+use coracle::{Error, Result, Tensor};
 
 use super::{World, buckets};
 use crate::Wait;
@@ -72,8 +72,12 @@ impl World {
     ) -> Result<Tensor> {
         self.agree_on_call(name, tensor, tensor.shape(), &format!(" by {op:?}"))?;
         let (dtype, mut shape) = (tensor.zeros_like().dtype(), tensor.shape().to_vec());
-        require(op != ReduceOp::Mean || dtype.is_float(), name, || {
+        require(op != ReduceOp::Mean || dtype.is_float() || dtype.is_complex(), name, || {
             format!("a mean needs floats, not {dtype}")
+        })?;
+        let compares = matches!(op, ReduceOp::Min | ReduceOp::Max);
+        require(!(compares && dtype.is_complex()), name, || {
+            "complex numbers have no order".into()
         })?;
         if scatters {
             let divides = shape.first().is_some_and(|it| it % self.size() == 0);
@@ -84,11 +88,7 @@ impl World {
             shape[0] /= self.size();
         }
         let Some(link) = &self.link else { return Ok(tensor.detach()) };
-        let wide = match dtype {
-            DType::U32 | DType::I64 => dtype,
-            _ if dtype.is_float() => DType::F32,
-            _ => DType::I32,
-        };
+        let wide = dtype.widened();
         let bytes =
             link.reduce(&tensor.detach().to_dtype(wide)?.to_bytes().wait()?, wide, op, scatters);
         let result = buckets::received(bytes, &shape, wide, tensor.device())?;

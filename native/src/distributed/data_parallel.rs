@@ -220,9 +220,14 @@ impl<'a> DataParallel<'a> {
             }
             if users > 0.0 {
                 let grad = parameter.grad().unwrap_or_else(|| parameter.tensor().zeros_like());
-                shares.push(
-                    grad.to_dtype(DType::F32)?.mul(share)?.to_dtype(self.options.gradient_dtype)?,
-                );
+                shares.push(match grad.dtype().widened() {
+                    DType::F32 => grad
+                        .to_dtype(DType::F32)?
+                        .mul(share)?
+                        .to_dtype(self.options.gradient_dtype)?,
+                    // A wider one travels as it is.
+                    _ => grad.mul(share / ranks as f64)?,
+                });
                 used.push(parameter);
             }
         }

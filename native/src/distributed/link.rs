@@ -108,7 +108,7 @@ impl Link {
         parts
     }
 
-    /// Combines elements of f32, i32, i64 or u32. If it `scatters`, each rank gets only its part of them.
+    /// Combines elements of 32 or 64 bits, and of c64 each part. If it `scatters`, each rank gets only its part of them.
     pub fn reduce(&self, bytes: &[u8], dtype: DType, op: ReduceOp, scatters: bool) -> Vec<u8> {
         let op = match op {
             ReduceOp::Sum | ReduceOp::Mean => SystemOperation::sum(),
@@ -119,6 +119,7 @@ impl Link {
         let reduce = match dtype {
             DType::I32 => Self::reduce_as::<i32>,
             DType::I64 => Self::reduce_as::<i64>,
+            DType::F64 => Self::reduce_as::<f64>,
             DType::U32 => Self::reduce_as::<u32>,
             _ => Self::reduce_as::<f32>,
         };

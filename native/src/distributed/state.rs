@@ -1,7 +1,7 @@
 //! Makes ranks start alike, and moves an optimizer's state between them.
 
 use coracle::{
-    DType, Error, Result, RngState, Tensor,
+    Error, Result, RngState, Tensor,
     nn::{Buffer, Module, Parameter},
     optim::{Optimizer, OptimizerState, ParameterState},
 };
@@ -108,7 +108,11 @@ pub(super) fn share_states(
         match world.rank() == root {
             true => tensors.extend(own.tensors.iter().map(|it| it.1.clone())),
             false => tensors.extend(vec![
-                Tensor::zeros(value.shape(), DType::F32, value.device())?;
+                Tensor::zeros(
+                    value.shape(),
+                    value.dtype().widened(),
+                    value.device()
+                )?;
                 names.len()
             ]),
         }

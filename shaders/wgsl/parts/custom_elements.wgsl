@@ -8,6 +8,6 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     coracle_item = index / result_len();
     if coracle_item < params.items {
         let value: TYPE = element(index % result_len());
-        WORDS[index] = bitcast<u32>(value);
+        WORDS[index] = bitcast<UNIT>(value);
     }
 }

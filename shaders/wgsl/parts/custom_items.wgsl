@@ -4,8 +4,13 @@ var<private> coracle_item: u32;
 
 fn store(index: u32, value: TYPE) {
     if index < result_len() {
-        WORDS[coracle_item * result_len() + index] = bitcast<u32>(value);
+        WORDS[coracle_item * result_len() + index] = bitcast<UNIT>(value);
     }
+}
+
+// What was stored there, by this thread or before a `storageBarrier`.
+fn coracle_stored(index: u32) -> TYPE {
+    return bitcast<TYPE>(WORDS[coracle_item * result_len() + index]);
 }
 
 @compute @workgroup_size(THREADS)

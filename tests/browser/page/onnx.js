@@ -20,7 +20,7 @@ export async function largestError({ loadOnnx, tensor }, url, { inputs, outputs 
   const model = await loadOnnx(url);
   const given = model.inputs.map(({ name, type }) => [
     name,
-    tensor(decode(inputs[name]), { shape: inputs[name].shape, dtype: DTYPES[type] }),
+    tensor(decode(inputs[name][0]), { shape: inputs[name][0].shape, dtype: DTYPES[type] }),
   ]);
   const results = await model.run(Object.fromEntries(given));
   let error = 0;

@@ -23,13 +23,16 @@ fn described(ports: &[Port]) -> Vec<impl Output + use<>> {
         _ => "".into(),
     };
     let sizes = |it: &Port| it.shape.as_ref().map(|it| it.iter().map(size).collect::<Vec<_>>());
-    ports.iter().map(|it| (it.name.clone(), it.element.to_string(), sizes(it))).collect()
+    ports
+        .iter()
+        .map(|it| (it.name.clone(), it.element.to_string(), (sizes(it), it.is_sequence)))
+        .collect()
 }
 
 /// The model, its inputs and outputs, and its named parameters.
 #[wasm_bindgen(
     js_name = loadOnnx,
-    unchecked_return_type = "Promise<[number, [string, string, (number | string)[] | undefined][][], [string, number][]]>"
+    unchecked_return_type = "Promise<[number, [string, string, [(number | string)[] | undefined, boolean]][][], [string, number][]]>"
 )]
 pub fn load_onnx(folder: u32, file: String, device: u32) -> Promise {
     let (folder, device) = (get::<Box<dyn Files>>(folder), get::<Device>(device));
@@ -47,16 +50,27 @@ fn dtype_of_products(device: &Device) -> Result<DType> {
     Ok(one.matmul(&one)?.dtype())
 }
 
-#[wasm_bindgen(js_name = runOnnx, unchecked_return_type = "Promise<number[]>")]
-pub fn run_onnx(model: u32, names: Vec<String>, inputs: &[u32], is_recording: bool) -> Promise {
+/// Each name has the next `count` of the inputs.
+#[wasm_bindgen(js_name = runOnnx, unchecked_return_type = "Promise<number[][]>")]
+pub fn run_onnx(
+    model: u32,
+    names: Vec<String>,
+    counts: Vec<u32>,
+    inputs: &[u32],
+    is_recording: bool,
+) -> Promise {
     let (model, inputs) = (get::<Model>(model), handles::tensors(inputs));
     let products = inputs.first().map_or(Ok(DType::F32), |it| dtype_of_products(it.device()));
     promise(async move {
-        let inputs: Vec<_> = names.iter().map(String::as_str).zip(&inputs).collect();
+        let mut rest = &inputs[..];
+        let lists =
+            counts.iter().map(|&count| rest.split_off(..count as usize).unwrap_or_default());
+        let inputs: Vec<_> = names.iter().map(String::as_str).zip(lists).collect();
         // The caller's `autocast` has ended by the time that this runs.
-        let (products, mut run) = (products?, pin!(model.run(&inputs)));
+        let (products, mut run) = (products?, pin!(model.run_lists(&inputs)));
         let outputs =
             poll_fn(|cx| autocast(products, || Ok(run.as_mut().poll(cx)))?).await?.into_iter();
-        Ok(outputs.map(|it| if is_recording { it } else { it.detach() }).collect::<Vec<_>>())
+        let kept = |it: Tensor| if is_recording { it } else { it.detach() };
+        Ok(outputs.map(|list| list.into_iter().map(kept).collect::<Vec<_>>()).collect::<Vec<_>>())
     })
 }

@@ -83,7 +83,7 @@ ops! {
 
     // Elementwise
 
-    atan, frac, log10, reciprocal, square, isfinite, isinf, isnan, logical_not,
+    abs, atan, frac, log10, reciprocal, square, isfinite, isinf, isnan, logical_not,
     bitwise_not(x: &Tensor) -> Tensor;
     remainder, fmod, floor_divide, logaddexp(x: &Tensor, other: Operand) -> Tensor;
     logical_and, logical_or, logical_xor(x: &Tensor, other: &Tensor) -> Tensor;

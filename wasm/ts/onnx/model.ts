@@ -12,6 +12,8 @@ export interface Port {
   readonly type: string;
   /** A name stands for any size. It is missing if even the number of sizes is open. */
   readonly shape: readonly (number | string)[] | undefined;
+  /** It is there, and true, for a list of such tensors. */
+  readonly isSequence?: true;
 }
 
 class Graph extends OnDevice {
@@ -42,7 +44,7 @@ export class OnnxModel extends Module {
     super();
     this.#graph = keep(new Graph(device, handle));
     const [inputs = [], outputs = []] = ports.map((list) =>
-      list.map(([name, type, shape]) => ({ name, type, shape })),
+      list.map(([name, type, [shape, isSequence]]) => ({ name, type, shape, ...(isSequence && { isSequence }) })),
     );
     [this.inputs, this.outputs] = [inputs, outputs];
     // A parameter's own constructor would make a new cell, which the graph does not read.
@@ -64,11 +66,22 @@ export class OnnxModel extends Module {
 
   /** New tensors by their names. They are lazy like the result of any op, and gradients flow through them. */
   async run(inputs: Record<string, Tensor>): Promise<Record<string, Tensor>> {
-    const [named, { wasm, handle, device }] = [namedTensors("run", inputs), this.#graph];
-    const names = named.map(([name]) => name);
-    const tensors = named.map(([, tensor]) => tensor);
-    const results = await wasm.runOnnx(handle, names, handlesOn("run", device, tensors), recording.isOn);
-    return Object.fromEntries(results.map((it, at) => [this.outputs[at]?.name, Tensor.adopt(it, device)]));
+    const sequence = [...this.inputs, ...this.outputs].find((it) => it.isSequence);
+    if (sequence) throw new TypeError(`run: the model has the sequence ${sequence.name}, so it needs runLists`);
+    const lists = namedTensors("run", inputs).map(([name, tensor]) => [name, [tensor]]);
+    const outputs = Object.entries(await this.runLists(Object.fromEntries(lists)));
+    return Object.fromEntries(outputs.flatMap(([name, list]) => list.map((it) => [name, it])));
+  }
+
+  /** Like `run`, for a model with sequences. Each input and output is a list, of one tensor unless it is a sequence. */
+  async runLists(inputs: Record<string, readonly Tensor[]>): Promise<Record<string, Tensor[]>> {
+    const [lists, { wasm, handle, device }] = [Object.values(inputs), this.#graph];
+    if (!lists.every(Array.isArray)) throw new TypeError("runLists: each input must be a list of tensors");
+    const counts = Uint32Array.from(lists, (it) => it.length);
+    const handles = handlesOn("run", device, lists.flat());
+    const results = await wasm.runOnnx(handle, Object.keys(inputs), counts, handles, recording.isOn);
+    const adopted = results.map((list) => list.map((it) => Tensor.adopt(it, device)));
+    return Object.fromEntries(adopted.map((list, at) => [this.outputs[at]?.name, list]));
   }
 
   override dispose(): void {

@@ -38,10 +38,20 @@ pub(crate) fn sort_key(lane: Lane, bits: u32) -> u32 {
     match (lane, bits & !SIGN) {
         (Lane::U32, _) => bits,
         (Lane::I32, _) => bits ^ SIGN,
-        (Lane::I64, _) => unreachable!("it is sorted a word at a time"),
+        (Lane::I64 | Lane::F64 | Lane::C64, _) => unreachable!("it is sorted a word at a time"),
         (Lane::F32, 0x7f80_0001..) => u32::MAX,
         (Lane::F32, size) if bits < SIGN => SIGN + size,
         (Lane::F32, size) => SIGN - size,
+    }
+}
+
+/// The same in 64 bits.
+pub(super) fn double_sort_key(value: f64) -> u64 {
+    const SIGN: u64 = 1 << 63;
+    match value.abs().to_bits() {
+        _ if value.is_nan() => u64::MAX,
+        size if value < 0.0 => SIGN - size,
+        size => SIGN + size,
     }
 }
 

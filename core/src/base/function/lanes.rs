@@ -2,7 +2,13 @@
 
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
+use num_complex::Complex32;
+
 use crate::base::Lane;
+
+/// Named like the other lanes, for the table.
+#[expect(non_camel_case_types)]
+pub(crate) type c64 = Complex32;
 
 /// The Rust type of a lane.
 pub(crate) trait Number: Pod + Outcome<Self> {
@@ -17,7 +23,7 @@ pub(crate) trait Outcome<T> {
 }
 
 macro_rules! numbers {
-    ($($type:ty => $lane:ident in $words:ty),*) => {$(
+    ($($type:ty => $lane:ident of $part:ty, in $words:ty),*) => {$(
         impl Number for $type {
             const LANE: Lane = Lane::$lane;
             type Words = $words;
@@ -31,12 +37,13 @@ macro_rules! numbers {
         impl Outcome<$type> for bool {
             #[inline(always)]
             fn number(self) -> $type {
-                self.into()
+                <$part>::from(self).into()
             }
         }
     )*};
 }
-numbers!(f32 => F32 in u32, i32 => I32 in u32, u32 => U32 in u32, i64 => I64 in [u32; 2]);
+numbers!(f32 => F32 of f32, in u32, i32 => I32 of i32, in u32, u32 => U32 of u32, in u32);
+numbers!(i64 => I64 of i64, in [u32; 2], f64 => F64 of f64, in [u32; 2], c64 => C64 of f32, in [u32; 2]);
 
 #[inline(always)]
 pub(crate) fn elements<T: Number>(words: &[u32]) -> &[T::Words] {

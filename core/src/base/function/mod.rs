@@ -1,11 +1,12 @@
 //! The scalar functions of `table.rs`, as both devices compute them.
 
+mod complex;
 mod integer;
 mod lanes;
 pub(crate) mod math;
 
 pub(crate) use integer::sort_key;
-pub(crate) use lanes::{Number, elements, elements_mut};
+pub(crate) use lanes::{Number, c64, elements, elements_mut};
 use lanes::{binary, ternary, unary};
 
 use crate::base::Lane;
@@ -24,7 +25,9 @@ macro_rules! functions {
             /// The WGSL expression, or `None` if the function is not defined for the lane.
             pub fn wgsl(self, lane: Lane) -> Option<&'static str> {
                 match (self, lane) {
-                    $($($((Self::$name, $(<$lane as Number>::LANE)|+) => Some($wgsl),)+)+)+
+                    $($($($(
+                        (Self::$name, <$lane as Number>::LANE) if const { <$lane>::LANE.is_built() } => Some($wgsl),
+                    )+)+)+)+
                     _ => None,
                 }
             }
@@ -35,7 +38,7 @@ macro_rules! functions {
             #[allow(clippy::redundant_closure, reason = "only a closure can be marked for inlining")]
             pub fn apply(self, lane: Lane, out: &mut [u32], operands: [&[u32]; 3]) {
                 match (self, lane) {
-                    $($($($((Self::$name, <$lane as Number>::LANE) => {
+                    $($($($((Self::$name, <$lane as Number>::LANE) if const { <$lane>::LANE.is_built() } => {
                         $arity::<$lane, _>(out, operands, #[inline(always)] $rust)
                     })+)+)+)+
                     _ => unreachable!("the tensor API refuses {self:?} on {lane:?}"),

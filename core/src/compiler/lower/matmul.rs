@@ -74,7 +74,8 @@ impl Lowering<'_> {
         let is_matvec = if patches.is_some() {
             rows <= MAX_MATVEC_ROWS
         } else {
-            self.target.is_matvec(&left.layout, &rhs.layout, gathering.is_some())
+            !node.dtype.is_computed_f64()
+                && self.target.is_matvec(&left.layout, &rhs.layout, gathering.is_some())
         };
         let (line_stride, depth_stride) =
             if patches.is_some() { (0, 0) } else { (inner_stride, outer_stride) };
@@ -104,6 +105,11 @@ impl Lowering<'_> {
             depth,
             precision,
         };
+        // Its depth is short enough for one launch already.
+        if node.dtype.is_computed_f64() {
+            self.emit(Kernel::Matmul(whole), epilogue);
+            return Ok(());
+        }
         if (self.target.uses_matrix_units()
             && whole.suits_matrix_units()
             && !whole.has_left_in_words())

@@ -2,6 +2,8 @@
 //!
 //! A node is a dense array, pending or evaluated. A [`NodeView`] is a strided view of one.
 
+#[cfg(feature = "compile")]
+mod batch;
 mod node;
 #[cfg(feature = "compile")]
 mod template;
@@ -11,5 +13,5 @@ mod trace;
 pub(crate) use node::Errand;
 pub(crate) use node::{Crossing, Node, NodeView};
 #[cfg(feature = "compile")]
-pub(crate) use template::Template;
+pub(crate) use template::{Template, Usage};
 pub(crate) use trace::Trace;

@@ -11,10 +11,20 @@ use crate::{
     ir::graph::{Layout, Op},
 };
 
+/// How a template is applied.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Usage {
+    Plain,
+    /// Under a gate, so the checks of indices are copied in any case.
+    Gated,
+    /// To a batch of examples. Blanks are copied in any case, since one that is half filled cannot be repeated.
+    Batched,
+}
+
 pub(crate) struct Template {
-    holes: Vec<u64>,
+    pub(super) holes: Vec<u64>,
     /// The nodes that each copy makes afresh, oldest first. It shares all others.
-    copied: Vec<Arc<Node>>,
+    pub(super) copied: Vec<Arc<Node>>,
 }
 
 /// The nodes behind the roots that were made after `start`, oldest first, and the older ones that
@@ -63,20 +73,25 @@ impl Template {
         split_at(op, roots, start).map(|[_, outside]| outside)
     }
 
-    /// Of what was made after `start`. With `has_gate`, the checks of indices are copied in any case.
+    /// Of what was made after `start`.
     pub fn new(
         op: &'static str,
         roots: &[&Arc<Node>],
         holes: Vec<u64>,
         start: u64,
-        has_gate: bool,
+        usage: Usage,
     ) -> Result<Self> {
         let [mut copied, _] = split_at(op, roots, start)?;
         let mut varying: FxHashSet<u64> = holes.iter().copied().collect();
         copied.retain(|node| {
             let State::Pending { op, operands, .. } = &*node.state() else { return false };
             let varies = operands.iter().any(|it| varying.contains(&it.node.id));
-            (varies || (has_gate && op.may_fail())) && varying.insert(node.id)
+            let is_needed = match usage {
+                Usage::Plain => false,
+                Usage::Gated => op.may_fail(),
+                Usage::Batched => *op == Op::Blank,
+            };
+            (varies || is_needed) && varying.insert(node.id)
         });
         Ok(Self { holes, copied })
     }

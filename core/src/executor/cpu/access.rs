@@ -13,8 +13,8 @@ use super::{
 use crate::{
     DType,
     base::{
-        Lane,
-        function::{elements, elements_mut},
+        HAS_COMPLEX, HAS_F64, Lane,
+        function::{c64, elements, elements_mut},
     },
     ir::{graph::Dims, program::View},
 };
@@ -94,7 +94,7 @@ pub(super) fn read_run(region: Region<'_>, dtype: DType, run: Run, out: &mut [u3
     }
     match dtype {
         DType::F32 | DType::I32 | DType::U32 => read(region, run, out, |word: u32| word),
-        DType::I64 => read(region, run, out, |words: [u32; 2]| words),
+        DType::I64 | DType::F64 | DType::C64 => read(region, run, out, |words: [u32; 2]| words),
         DType::F16 => read(region, run, out, |value: f16| value.widen().to_bits()),
         DType::BF16 => read(region, run, out, |value: bf16| value.widen().to_bits()),
         DType::U8 => read(region, run, out, |byte: u8| u32::from(byte)),
@@ -129,7 +129,9 @@ pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, value
     }
     match dtype {
         DType::F32 | DType::I32 | DType::U32 => write!(values, |word: u32| word),
-        DType::I64 => write!(elements::<i64>(values), |words: [u32; 2]| words),
+        DType::I64 | DType::F64 | DType::C64 => {
+            write!(elements::<i64>(values), |words: [u32; 2]| words)
+        }
         DType::F16 => write!(values, |word| f16::from_f32(cast(word))),
         DType::BF16 => write!(values, |word| (word >> 16) as u16),
         DType::U8 | DType::Bool => write!(values, |word| word as u8),
@@ -150,7 +152,9 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
                 DType::U32 => each!($type => u32, |value| value as u32),
                 DType::U8 => each!($type => i32, |value| value as i32 & 0xff),
                 DType::Bool => each!($type => i32, |value| i32::from(value != <$type>::default())),
-                DType::Quantised(_) => unreachable!("no op gives blocks"),
+                DType::F64 if HAS_F64 => each!($type => f64, |value| value as f64),
+                DType::C64 if HAS_COMPLEX => each!($type => c64, |value| c64::from(value as f32)),
+                _ => unreachable!("the tensor API refuses other casts"),
             }
         };
         ($type:ty => $lane:ty, |$value:ident| $converted:expr) => {
@@ -167,6 +171,13 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
             Lane::I32 => each!(i32),
             Lane::U32 => each!(u32),
             Lane::I64 => each!(i64),
+            Lane::F64 if HAS_F64 => each!(f64),
+            // Without the feature it is only ever cast to f32, and a complex number always is.
+            Lane::F64 => each!(f64 => f32, |value| value as f32),
+            Lane::C64 if to == DType::Bool => {
+                each!(c64 => i32, |value| i32::from(value != c64::ZERO))
+            }
+            Lane::C64 => each!(c64 => f32, |value| value.re),
         },
     );
 }

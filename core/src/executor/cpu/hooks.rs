@@ -65,7 +65,7 @@ impl<'a> Machine<'a> {
         });
     }
 
-    /// Borrows the elements if they are dense 32-bit ones, and otherwise decodes them.
+    /// Borrows the elements if they are dense and stored as their lane has them, and otherwise decodes them.
     fn load<'b>(
         &'b self,
         access: &Access,
@@ -73,9 +73,10 @@ impl<'a> Machine<'a> {
         scratch: &'b mut [u32],
     ) -> &'b [u32] {
         let region = self.region(access.buffer);
-        if access.dtype.size() == 4 && matches!(access.view.runs[..], [(_, 1)]) {
-            return region
-                .slice(self.word(access.view.offset) as usize + indices.start, indices.len());
+        let words = access.dtype.lane().words();
+        if access.dtype.size() == 4 * words && matches!(access.view.runs[..], [(_, 1)]) {
+            let first = self.word(access.view.offset) as usize + indices.start;
+            return region.slice(first * words, indices.len() * words);
         }
         vectorised(
             #[inline(always)]
@@ -143,7 +144,7 @@ impl<'a> Interpreter<'a> {
                 }
                 Source::Address(view) => machine.addresses(view, indices.clone(), out),
                 Source::Scalar(_) if has_scalars => {}
-                Source::Scalar(word) if dtype.lane() == Lane::I64 => {
+                Source::Scalar(word) if dtype.lane().words() == 2 => {
                     elements_mut::<i64>(out).fill(word.with_next().map(|it| machine.word(it)));
                 }
                 Source::Scalar(word) => out.fill(machine.word(*word)),

@@ -60,6 +60,7 @@ impl Executor for Cpu {
     fn target(&self) -> Target {
         Target {
             fusion: self.fusion,
+            has_f64: true,
             max_bindings: 32,
             #[cfg(not(target_arch = "wasm32"))]
             max_joined_bindings: 32,

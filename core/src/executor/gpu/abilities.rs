@@ -2,7 +2,10 @@
 
 use wgpu::{Adapter, Features};
 
-use crate::KernelStyle;
+use crate::{KernelStyle, base::HAS_F64};
+
+/// Kernels pass an f64 around as its bits, which takes a u64.
+const DOUBLES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Abilities {
@@ -13,6 +16,7 @@ pub(crate) struct Abilities {
     /// The most lanes that a subgroup may have, if there are subgroups.
     pub subgroups: Option<usize>,
     pub has_packed_dot: bool,
+    pub has_f64: bool,
     #[cfg(not(target_arch = "wasm32"))]
     pub is_metal: bool,
     /// The side of the square cooperative matrices that multiply f16 into f32, and of those all in f32.
@@ -37,7 +41,8 @@ impl Abilities {
                 && (!info.name.starts_with("llvmpipe") || info.subgroup_max_size == 8)
         };
         let matrices = if may_ask { matrices } else { Features::empty() };
-        adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices)
+        let doubles = if HAS_F64 { DOUBLES } else { Features::empty() };
+        adapter.features() & (Features::SUBGROUP | Features::PIPELINE_CACHE | matrices | doubles)
     }
 
     /// The widest subgroup of a device that has cooperative matrices.
@@ -74,6 +79,7 @@ impl Abilities {
             #[cfg(not(target_arch = "wasm32"))]
             workgroup_threads: device.limits().max_compute_invocations_per_workgroup as usize,
             subgroups: has_subgroups.then_some(lanes as usize),
+            has_f64: HAS_F64 && device.features().contains(DOUBLES),
             has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(),
             #[cfg(not(target_arch = "wasm32"))]
             half_matrices: adapter.and_then(|it| matrix_side(it, device, true)),

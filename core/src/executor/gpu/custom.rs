@@ -20,8 +20,15 @@ impl Gpu {
         let Err(refusal) = built else { return Ok(()) };
         self.context.check()?;
         let kernel = &custom.call.kernel;
-        Err(match diagnose(&self.context, &shader.variant.prelude).await {
-            Some((places, message)) => mistake(kernel, &places, message),
+        Err(match diagnose(&self.context, &shader.variant.source()).await {
+            Some((places, message)) => {
+                let skipped = shader.variant.directives.len();
+                mistake(
+                    kernel,
+                    &places.iter().map(|it| it.saturating_sub(skipped)).collect::<Vec<_>>(),
+                    message,
+                )
+            }
             None => kernel.error(format_args!("this device cannot run it: {refusal}")),
         })
     }

@@ -3,12 +3,12 @@
 
 use std::fmt::Write;
 
-use coracle_shaders::{BLOCK_HELPERS, LONG, WINDOW, block_reader, grid_reader};
+use coracle_shaders::{BLOCK_HELPERS, COMPLEX, LONG, WINDOW, block_reader, grid_reader};
 
 use super::shader::{Bound, ShaderBuilder};
 use crate::{
     DType,
-    base::{Lane, function::Function},
+    base::{HAS_COMPLEX, HAS_F64, Lane, function::Function},
     ir::{
         graph::{Fold, Window, Word},
         program::{
@@ -26,9 +26,14 @@ pub(super) fn stride_word(stride: isize) -> usize {
 impl ShaderBuilder {
     /// The name of a lane's type, which is then defined.
     pub fn wgsl_type(&mut self, lane: Lane) -> &'static str {
-        if lane != Lane::I64 {
+        if lane.words() == 1 {
             return lane.dtype().name();
         }
+        if HAS_COMPLEX && lane == Lane::C64 {
+            self.define("complex", COMPLEX.into());
+            return "Complex";
+        }
+        // An f64 travels as its bits, so that any GPU can move it.
         self.define("long", LONG.into());
         "Long"
     }
@@ -36,10 +41,11 @@ impl ShaderBuilder {
     /// The WGSL that reads a value of a lane from parameters.
     fn scalar(&mut self, lane: Lane, words: [Word; 2]) -> String {
         let low = self.unnamed_param(words[0]);
-        match self.wgsl_type(lane) {
-            "Long" => format!("Long({low}, {})", self.unnamed_param(words[1])),
-            name => format!("bitcast<{name}>({low})"),
-        }
+        let bits = match lane.words() {
+            1 => low,
+            _ => format!("vec2({low}, {})", self.unnamed_param(words[1])),
+        };
+        format!("bitcast<{}>({bits})", self.wgsl_type(lane))
     }
 
     /// Has the hooks from here on rely on the kernel for the index modulo `row_len`.
@@ -95,8 +101,9 @@ impl ShaderBuilder {
         let words = self.bind(Bound::Buffer(access.buffer), unit_of(access.dtype), false);
         let lane = self.wgsl_type(access.dtype.lane());
         let value = match access.dtype {
-            DType::I64 => format!("{words}[address]"),
-            DType::F32 | DType::I32 | DType::U32 => format!("bitcast<{lane}>({words}[address])"),
+            DType::F32 | DType::I32 | DType::U32 | DType::I64 | DType::F64 | DType::C64 => {
+                format!("bitcast<{lane}>({words}[address])")
+            }
             DType::F16 | DType::BF16 => {
                 format!("decode_{}(half_word({words}[address >> 1u], address))", access.dtype)
             }
@@ -211,8 +218,7 @@ impl ShaderBuilder {
         );
         let bits = match to.dtype {
             DType::F16 | DType::BF16 => format!("encode_{}(value)", to.dtype),
-            DType::I64 => "value".into(),
-            _ => "bitcast<u32>(value)".into(),
+            _ => format!("bitcast<{}>(value)", unit_of(to.dtype)),
         };
         let word = format!("{words}[address / {per_word}u]");
         let width = 32 / per_word;
@@ -260,9 +266,16 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
     fn function_hook(&mut self, function: Function, lane: Lane, arity: usize) -> String {
         let body = function.wgsl(lane).expect("the tensor API refuses other lanes");
         let name = format!("{}_{}", function.name(), lane.dtype());
+        let names = &["a", "b", "c"][..arity];
+        if HAS_F64 && lane == Lane::F64 {
+            let [operands, unpacked] = ["NAME_bits: Long, ", "    let NAME = double(NAME_bits);\n"]
+                .map(|text| names.iter().map(|it| text.replace("NAME", it)).collect::<String>());
+            self.define_doubles();
+            self.define(&name, format!("fn {name}({operands}) -> Long {{\n{unpacked}    return double_bits(f64({body}));\n}}"));
+            return name;
+        }
         let lane = self.wgsl_type(lane);
-        let operands: Vec<_> =
-            ["a", "b", "c"][..arity].iter().map(|it| format!("{it}: {lane}")).collect();
+        let operands: Vec<_> = names.iter().map(|it| format!("{it}: {lane}")).collect();
         let operands = operands.join(", ");
         self.define(
             &name,
@@ -291,7 +304,7 @@ fn combine(a: Partial, b: Partial) -> Partial {{ return {function}(a, b); }}"
                 Source::Address(view) => format!("{lane}({})", self.address_of_index(view)),
                 Source::Scalar(word) => self.scalar(dtype.lane(), word.with_next()),
                 Source::Convert(from) => {
-                    convert(&format!("v{from}"), expr.instructions[*from].dtype.lane(), *dtype)
+                    self.convert(&format!("v{from}"), expr.instructions[*from].dtype.lane(), *dtype)
                 }
                 Source::Apply(function, operands) => {
                     let name = self.function_hook(*function, dtype.lane(), operands.len());
@@ -312,8 +325,8 @@ pub(super) fn unrounded(epilogue: &Epilogue, store: &Store) -> Register {
     match instructions[store.value] {
         Instruction { source: Source::Convert(from), dtype }
             if dtype == store.to.dtype
-                && dtype.is_float()
-                && instructions[from].dtype.is_float() =>
+                && dtype.lane() == Lane::F32
+                && instructions[from].dtype.lane() == Lane::F32 =>
         {
             from
         }
@@ -323,25 +336,5 @@ pub(super) fn unrounded(epilogue: &Epilogue, store: &Store) -> Register {
 
 /// What an array that is read or written by single elements holds.
 pub(super) fn unit_of(dtype: DType) -> &'static str {
-    if dtype == DType::I64 { "vec2<u32>" } else { "u32" }
-}
-
-fn convert(value: &str, from: Lane, to: DType) -> String {
-    match (to, from) {
-        (DType::F16 | DType::BF16, _) => {
-            format!("decode_{to}(encode_{to}({}))", convert(value, from, DType::F32))
-        }
-        (DType::Bool, Lane::F32) => format!("i32(magnitude_bits({value}) != 0u)"),
-        (DType::Bool, Lane::I64) => format!("i32(long_is_nonzero({value}))"),
-        (DType::Bool, _) => format!("i32({value} != 0)"),
-        (DType::U8, _) => format!("{} & 0xff", convert(value, from, DType::I32)),
-        (DType::I64, _) => format!("long_of_{}({value})", from.dtype()),
-        (DType::F32, Lane::I64) => format!("f32_of_long({value})"),
-        (DType::I32 | DType::U32, Lane::I64) => format!("bitcast<{to}>({value}.x)"),
-        (DType::I32 | DType::U32, Lane::F32) => {
-            format!("{to}(select({value}, 0.0, is_nan({value})))")
-        }
-        (DType::F32 | DType::I32 | DType::U32, _) => format!("{to}({value})"),
-        (DType::Quantised(_), _) => unreachable!("no op gives blocks"),
-    }
+    if dtype.lane().words() == 2 { "vec2<u32>" } else { "u32" }
 }

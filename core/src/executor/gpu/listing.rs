@@ -45,6 +45,7 @@ impl Chip {
             workgroup_threads: 1024,
             subgroups: Some(self.lanes),
             has_packed_dot: true,
+            has_f64: true,
             is_metal: false,
             half_matrices: self.has_matrix_units.then_some(16),
             float_matrices: None,

@@ -8,6 +8,7 @@ mod bus;
 mod cache;
 #[cfg(not(target_arch = "wasm32"))]
 mod cards;
+mod casts;
 mod context;
 mod custom;
 #[cfg(not(target_arch = "wasm32"))]

@@ -91,6 +91,7 @@ pub(super) fn target(limits: &wgpu::Limits, abilities: &Abilities, is_software: 
         limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) / 256 * 256;
     Target {
         fusion: true,
+        has_f64: abilities.has_f64,
         // Metal shares 31 slots between all kinds of buffers.
         max_bindings: limits.max_storage_buffers_per_shader_stage.min(16) as usize,
         #[cfg(not(target_arch = "wasm32"))]

@@ -18,7 +18,7 @@ fn whole_quad(Access { view, dtype, .. }: &Access) -> Option<&'static str> {
         DType::F32 | DType::I32 | DType::U32 => Some("vec4<u32>"),
         DType::F16 | DType::BF16 => Some("vec2<u32>"),
         DType::U8 | DType::Bool => Some("u32"),
-        DType::I64 | DType::Quantised(_) => None,
+        DType::I64 | DType::F64 | DType::C64 | DType::Quantised(_) => None,
     }
     .filter(|_| view.has_whole_quads())
 }

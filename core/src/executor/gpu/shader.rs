@@ -36,7 +36,7 @@ struct Binding {
 
 #[derive(Default)]
 pub(super) struct ShaderBuilder {
-    pub directives: &'static str,
+    directives: String,
     /// The kernel keeps the index modulo this in `current_column`.
     pub row_len: Option<usize>,
     /// The right operands of its product are stacks.
@@ -49,6 +49,18 @@ pub(super) struct ShaderBuilder {
 }
 
 impl ShaderBuilder {
+    /// Adds lines that enable extensions, once.
+    pub fn enable(&mut self, directives: &str) {
+        if !self.directives.contains(directives) {
+            self.directives += directives;
+        }
+    }
+
+    /// naga takes that type only with an extension of its own.
+    pub fn enable_f64(&mut self) {
+        self.enable("enable wgpu_f64;\n");
+    }
+
     /// A value that is compiled into the pipeline.
     pub fn constant(&mut self, name: impl Into<String>, value: usize) {
         self.constants.push((name.into(), value as u32));

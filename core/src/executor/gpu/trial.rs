@@ -46,7 +46,9 @@ pub(super) fn is_repeatable(dispatch: &Dispatch) -> bool {
 }
 
 fn floats(bytes: &[u8], dtype: DType) -> impl Iterator<Item = f32> + Clone {
-    bytes.chunks(dtype.size()).map(move |bytes| match dtype {
+    let size = if dtype.is_complex() { 4 } else { dtype.size() };
+    bytes.chunks(size).map(move |bytes| match dtype {
+        DType::F64 => bytemuck::pod_read_unaligned::<f64>(bytes) as f32,
         DType::F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
         DType::BF16 => bf16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
         _ => bytemuck::pod_read_unaligned(bytes),
@@ -56,17 +58,17 @@ fn floats(bytes: &[u8], dtype: DType) -> impl Iterator<Item = f32> + Clone {
 /// A wrong kernel could well give NaN too, or all zeros.
 fn is_telling(results: &[u8], dtype: DType) -> bool {
     results.iter().any(|&it| it != 0)
-        && !(dtype.is_float() && floats(results, dtype).any(f32::is_nan))
+        && !(dtype.is_inexact() && floats(results, dtype).any(f32::is_nan))
 }
 
 /// Floats may differ by a share of the largest of them, and other elements not at all.
 fn agree(wanted: &[u8], got: &[u8], dtype: DType, tolerance: f32) -> bool {
-    if wanted == got || !dtype.is_float() {
+    if wanted == got || !dtype.is_inexact() {
         return wanted == got;
     }
     let [wanted, got] = [wanted, got].map(|it| floats(it, dtype));
     let largest = wanted.clone().map(f32::abs).filter(|it| it.is_finite()).fold(0.0, f32::max);
-    let allowed = largest * if dtype == DType::F32 { tolerance } else { tolerance.max(1e-2) };
+    let allowed = largest * if dtype.size() >= 4 { tolerance } else { tolerance.max(1e-2) };
     wanted.zip(got).all(|(a, b)| a == b || (a - b).abs() <= allowed)
 }
 

@@ -155,7 +155,7 @@ impl Fold {
     /// The bits of the value that leaves any other unchanged.
     pub fn identity(self, lane: Lane) -> u64 {
         let [lowest, highest]: [Scalar; 2] = match lane {
-            Lane::F32 => [f32::NEG_INFINITY.into(), f32::INFINITY.into()],
+            Lane::F32 | Lane::F64 | Lane::C64 => [f32::NEG_INFINITY.into(), f32::INFINITY.into()],
             Lane::I32 => [i32::MIN.into(), i32::MAX.into()],
             Lane::U32 => [0.into(), u32::MAX.into()],
             Lane::I64 => [i64::MIN.into(), i64::MAX.into()],

@@ -128,7 +128,7 @@ fn power(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     match exponent.number().filter(|_| exponent.shape().len() <= x.ndim()) {
         Some(2.0) => x.square(),
         Some(3.0) => x.square()?.mul(&x),
-        _ if x.dtype().is_float() => x.pow(call.tensor(1)?.to_dtype(DType::F32)?),
+        _ if x.dtype().is_float() => x.pow(call.tensor(1)?.to_dtype(x.dtype())?),
         _ => {
             // In floats, a whole power could come out a little low, and be rounded down.
             let exponent = call.tensor(1)?;

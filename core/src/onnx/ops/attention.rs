@@ -52,8 +52,11 @@ fn bias(call: &Call<'_>, [queries, keys, past]: [usize; 3]) -> Result<Option<Ten
     let mut terms = Vec::new();
     if call.given(3).is_some() {
         let mask = call.stored(3)?;
-        let mask =
-            if mask.dtype() == DType::Bool { hiding(mask)? } else { mask.to_dtype(DType::F32)? };
+        let mask = if mask.dtype() == DType::Bool {
+            hiding(mask)?
+        } else {
+            mask.to_dtype(if mask.dtype() == DType::F64 { DType::F64 } else { DType::F32 })?
+        };
         terms.push(
             mask.pad(
                 (0, keys.saturating_sub(mask.size(-1)?)),

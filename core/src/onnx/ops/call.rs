@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{Rule, fold::fold};
 use crate::{
-    Device, Result, Tensor,
+    DType, Device, Result, Tensor,
     onnx::{
         ElementType,
         graph::Node,
@@ -45,10 +45,12 @@ impl<'a> Call<'a> {
             Rule::Test(rule) => Value::of(ElementType::Bool, &rule(self, self.tensor(0)?)?)?,
             Rule::One(rule) => rule(self)?,
             Rule::Several(rule) => return rule(self),
-            Rule::If | Rule::Loop | Rule::Scan => unreachable!("they have graphs to run"),
+            Rule::If | Rule::Loop | Rule::Scan | Rule::SequenceMap => {
+                unreachable!("they have graphs to run")
+            }
         };
         // An i64 tensor holds it, in which the upper half of the range would count as negative.
-        if value.element == ElementType::U64 {
+        if value.element == ElementType::U64 && value.as_sequence().is_none() {
             let (op, name) = (self.op.name, &self.name);
             let problem = format!("{op} {name:?}: its uint64 result does not fit in 63 bits");
             self.context.doubt(&value.tensor(self.device)?.lt(0)?, problem)?;
@@ -82,6 +84,12 @@ impl<'a> Call<'a> {
     pub fn tensor(&self, at: usize) -> Result<Tensor> {
         let stored = self.stored(at)?;
         stored.to_dtype(stored.dtype().widened())
+    }
+
+    /// The same, with integers as `f32`.
+    pub fn floats(&self, at: usize) -> Result<Tensor> {
+        let tensor = self.tensor(at)?;
+        if tensor.dtype().is_float() { Ok(tensor) } else { tensor.to_dtype(DType::F32) }
     }
 
     pub fn optional(&self, at: usize) -> Result<Option<Tensor>> {

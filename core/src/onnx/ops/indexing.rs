@@ -27,6 +27,7 @@ pub(super) const OPS: &[Op] = &[
         Same(scatter_elements),
     ),
     op("ScatterND", 11, "TTT", "reduction:s=none|add|mul|max|min", Same(scatter_nd)),
+    op("TensorScatter", 24, "TTt", "axis:i mode:s=linear|circular", Same(write_cache)),
     op("OneHot", 9, "THS", "axis:i", One(one_hot)),
     op("Trilu", 14, "Th", "upper:i", Same(triangle)),
     op("ReverseSequence", 10, "TT", "batch_axis:i=0|1 time_axis:i=0|1", Same(reverse_sequence)),
@@ -126,6 +127,19 @@ fn scatter_nd(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let (base, index) = (x.reshape([covered.iter().product(), run])?, places.reshape([count, 1])?);
     write(call, &base, 0, &index.expand([count, run])?, &new.reshape([count, run])?)?
         .reshape(x.shape())
+}
+
+/// Each example's new positions go into its cache, from a place of its own.
+fn write_cache(call: &Call<'_>, cache: Tensor) -> Result<Tensor> {
+    let (new, axis, rank) = (call.tensor(1)?, call.axis(-2)?, cache.ndim());
+    let mut places = along(&Tensor::arange(new.size(axis as isize)?, call.device)?, axis, rank)?;
+    if let Some(starts) = call.optional(2)? {
+        places = places.add(along(&starts, 0, rank)?)?;
+    }
+    if call.text("mode", "linear") == "circular" {
+        places = places.remainder(cache.shape()[axis] as i64)?;
+    }
+    cache.scatter(axis as isize, &places.expand(new.shape())?, &new)
 }
 
 fn one_hot(call: &Call<'_>) -> Result<Value> {

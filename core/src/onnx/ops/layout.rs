@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(super) const OPS: &[Op] = &[
-    op("Identity", 1, "T", "", One(|call| Ok(call.value(0).clone()))),
+    op("Identity", 1, "A", "", One(|call| Ok(call.value(0).clone()))),
     op("Shape", 1, "T", "start:i end:i", One(shape)),
     op("Size", 1, "T", "", One(|call| Ok(Value::int64(&[], [call.value(0).numel() as i64])))),
     op("Reshape", 5, "TH", "allowzero:i", One(reshape)),
@@ -35,6 +35,7 @@ pub(super) const OPS: &[Op] = &[
     op("Pad", 2, "Thhh", "mode:s=constant|reflect|edge|wrap pads:I value:f", Same(pad)),
     op("DepthToSpace", 1, "T", "!blocksize:i mode:s=DCR|CRD", One(depth_to_space)),
     op("SpaceToDepth", 1, "T", "!blocksize:i", One(space_to_depth)),
+    op("CenterCropPad", 18, "TH", "axes:I", Same(centred)),
 ];
 
 /// Counted from the end if it is negative, and then brought within `low` to `high`.
@@ -178,6 +179,18 @@ fn pad(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
         _ => PadMode::Constant(call.number(2)?.unwrap_or(call.float("value", 0.0))),
     };
     x.pad(amounts.concat(), mode)
+}
+
+fn centred(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
+    let (sizes, rank) = (shape_of(&call.list(1))?, x.ndim());
+    let named = call.ints("axes").map_or_else(|| Ok((0..rank).collect()), |it| axes(it, rank))?;
+    ensure!(sizes.len() == named.len(), "{sizes:?} must be a size for each of {named:?}");
+    let mut amounts = vec![[0; 2]; rank];
+    for (axis, size) in named.into_iter().zip(sizes) {
+        let growth = size as i64 - x.shape()[axis] as i64;
+        amounts[rank - 1 - axis] = [growth / 2, growth - growth / 2];
+    }
+    x.pad(amounts.concat(), PadMode::Constant(0.0))
 }
 
 /// The sizes of the image, and that of a block.

@@ -52,6 +52,10 @@ fn range(call: &Call<'_>) -> Result<Value> {
             numbers.collect::<Option<Vec<_>>>().ok_or_else(|| refusal!("it leaves {element}"))?;
         return Ok(Value::known(element, Known::new(&shape, numbers)));
     }
+    if element == ElementType::F64 {
+        let steps = Tensor::arange(shape[0], call.device)?.to_dtype(DType::F64)?;
+        return Value::of(element, &steps.mul(step)?.add(start)?);
+    }
     let [start, end, step] = [start, end, step]
         .map(|it| if element.is_float() { it.into() } else { Scalar::Int(it as i64) });
     Value::of(element, &Tensor::arange_by(start, end, step, call.device)?)

@@ -15,6 +15,9 @@ mod recurrent;
 mod reductions;
 mod resize;
 mod selecting;
+mod sequences;
+#[cfg(feature = "fft")]
+mod signals;
 mod windows;
 
 pub(super) use self::call::Call;
@@ -34,6 +37,7 @@ pub(super) enum Rule {
     If,
     Loop,
     Scan,
+    SequenceMap,
 }
 
 pub(super) struct Op {
@@ -42,8 +46,8 @@ pub(super) struct Op {
     /// Older opsets gave it another meaning.
     pub since: i64,
     /// A letter for each: `T` is a tensor, `H` a few numbers that the host needs, `D` data that it needs,
-    /// `S` a statistic, which is not trained, and `m` a mask for attention. A small letter may be left out,
-    /// and `*` is any number of tensors.
+    /// `S` a statistic, which is not trained, `m` a mask for attention, `Q` a sequence and `A` a tensor or a
+    /// sequence. A small letter may be left out. `*` is any number of tensors, and `+` of tensors or sequences.
     inputs: &'static str,
     /// Like `!axis:i mode:s=a|b`, where `!` requires one. The types are `f`loat, `i`nt, `s`tring,
     /// `t`ensor, `g`raph and `e`lement type, and a capital is a list.
@@ -63,7 +67,8 @@ const fn op(
 
 const CONTROL: &[Op] = &[
     op("If", 1, "H", "!then_branch:g !else_branch:g", Rule::If),
-    op("Loop", 1, "hh*", "!body:g", Rule::Loop),
+    op("Loop", 1, "hh+", "!body:g", Rule::Loop),
+    op("SequenceMap", 17, "Q+", "!body:g", Rule::SequenceMap),
     op(
         "Scan",
         9,
@@ -89,6 +94,11 @@ const FAMILIES: &[&[Op]] = &[
     reductions::OPS,
     resize::OPS,
     selecting::OPS,
+    sequences::OPS,
+    #[cfg(feature = "fft")]
+    signals::OPS,
+    #[cfg(feature = "linalg")]
+    &[op("Det", 11, "T", "", Rule::Same(|_, x| crate::linalg::det(&x)))],
     windows::OPS,
 ];
 
@@ -117,7 +127,22 @@ impl Op {
     }
 
     fn input(&self, at: usize) -> Option<char> {
-        self.inputs.chars().nth(at).or_else(|| self.inputs.ends_with('*').then_some('*'))
+        self.inputs
+            .chars()
+            .nth(at)
+            .or_else(|| self.inputs.chars().last().filter(|it| "*+".contains(*it)))
+    }
+
+    /// Refuses a sequence in place of a tensor, and the other way round.
+    pub fn check_kind(&self, at: usize, value: &Value) -> Result<()> {
+        let (letter, is_sequence) = (self.input(at), value.as_sequence().is_some());
+        let fits = matches!(letter, Some('A' | '+')) || is_sequence == (letter == Some('Q'));
+        ensure!(
+            fits,
+            "its input {at} must be a {}",
+            if is_sequence { "tensor" } else { "sequence" }
+        );
+        Ok(())
     }
 
     /// The most elements that an input may have, if the host needs it.
@@ -140,7 +165,7 @@ impl Op {
 
     /// Afterwards the rule can count on what is required.
     pub fn check(&self, node: &Node) -> Result<()> {
-        for at in 0..node.inputs.len().max(self.inputs.trim_end_matches('*').len()) {
+        for at in 0..node.inputs.len().max(self.inputs.trim_end_matches(['*', '+']).len()) {
             let is_given = node.inputs.get(at).is_some_and(Option::is_some);
             match self.input(at) {
                 Some(letter) => ensure!(is_given || letter.is_lowercase(), "it lacks input {at}"),

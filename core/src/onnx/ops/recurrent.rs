@@ -2,7 +2,7 @@
 
 use super::{Call, Op, Rule::Several, indexing::reversed, op};
 use crate::{
-    DType, Result, Tensor,
+    Result, Tensor,
     onnx::{graph::Attribute, value::Value},
 };
 
@@ -123,7 +123,9 @@ fn run(call: &Call<'_>, gates: usize, usual: &[&str]) -> Result<Vec<Value>> {
         Some(Attribute::Texts(names)) => names.iter().map(String::as_str).collect(),
         _ => usual.repeat(count),
     };
-    let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, call.device);
+    let zeros = |shape: &[usize]| {
+        Tensor::zeros(shape, call.value(0).element.dtype().widened(), call.device)
+    };
     let biases = call.optional(3)?.map_or_else(|| zeros(&[count, 2 * gates * size]), Ok)?;
     ensure!(
         x.ndim() == 3

@@ -7,7 +7,7 @@ use super::{
     op,
 };
 use crate::{
-    ClassOptions, DType, Reduction, Result, Tensor,
+    ClassOptions, Reduction, Result, Tensor,
     onnx::{
         ElementType,
         value::{Value, position},
@@ -56,7 +56,7 @@ fn reduce(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     };
     let (count, element) =
         (named.iter().map(|&it| x.shape()[it]).product::<usize>(), call.value(0).element);
-    let (sum, floats) = (|it: Tensor| it.sum(&named, keeps), x.to_dtype(DType::F32)?);
+    let (sum, floats) = (|it: Tensor| it.sum(&named, keeps), call.floats(0)?.reshape(x.shape())?);
     let of_nothing = |end: usize| match element.is_float() {
         true => sum(x.clone())?.full_like([f64::NEG_INFINITY, f64::INFINITY][end]),
         false => sum(x.clone())?.full_like(element.range()[end]),

@@ -1,17 +1,24 @@
 //! Ops whose result has a shape that depends on data. The host makes the selection.
 
-use super::{Call, Op, Rule::One, op};
+use std::cmp::Ordering;
+
+use super::{
+    Call, Op,
+    Rule::{One, Several},
+    op,
+};
 use crate::{
-    Result,
+    Result, Scalar,
     onnx::{
         known::{Known, strides_of},
-        value::Value,
+        value::{Value, signed},
     },
 };
 
 pub(super) const OPS: &[Op] = &[
     op("NonZero", 9, "D", "", One(non_zero)),
     op("Compress", 9, "TD", "axis:i", One(compress)),
+    op("Unique", 11, "D", "axis:i sorted:i", Several(unique)),
     op("NonMaxSuppression", 10, "DDhhh", "center_point_box:i=0|1", One(suppress)),
 ];
 
@@ -37,11 +44,48 @@ fn non_zero(call: &Call<'_>) -> Result<Value> {
     ))
 }
 
-fn compress(call: &Call<'_>) -> Result<Value> {
-    let (x, axis) = match call.given_int("axis") {
+/// The first input and its axis. With none named it is flattened.
+fn with_axis(call: &Call<'_>) -> Result<(Value, usize)> {
+    Ok(match call.given_int("axis") {
         Some(_) => (call.value(0).clone(), call.axis(0)?),
         None => (call.value(0).reshape(&[call.value(0).numel()])?, 0),
+    })
+}
+
+/// The distinct slices, where each is first, which of them each slice is, and how often each occurs.
+fn unique(call: &Call<'_>) -> Result<Vec<Value>> {
+    let (x, axis) = with_axis(call)?;
+    let (count, run) = (x.shape()[axis], x.shape()[axis + 1..].iter().product::<usize>());
+    let blocks: Vec<_> = x.as_known().iter().flat_map(|it| it.blocks(axis)).collect();
+    let slice = |at: usize| blocks.iter().flat_map(move |it| &it[at * run..][..run]);
+    let order = |a: &usize, b: &usize| {
+        let mut orders = slice(*a).zip(slice(*b)).map(|pair| match pair {
+            (Scalar::Int(a), Scalar::Int(b)) => a.cmp(b),
+            // Adding zero makes -0 into 0.
+            (a, b) => (a.as_f64() + 0.0).total_cmp(&(b.as_f64() + 0.0)),
+        });
+        orders.find(|it| it.is_ne()).unwrap_or(Ordering::Equal)
     };
+    let mut sorted: Vec<_> = (0..count).collect();
+    sorted.sort_by(order);
+    let mut groups: Vec<_> = sorted.chunk_by(|a, b| order(a, b).is_eq()).collect();
+    if call.int("sorted", 1) == 0 {
+        groups.sort_by_key(|it| it[0]);
+    }
+    let (firsts, mut inverse) = (groups.iter().map(|it| it[0]).collect::<Vec<_>>(), vec![0; count]);
+    for (number, group) in (0..).zip(&groups) {
+        group.iter().for_each(|&at| inverse[at] = number);
+    }
+    Ok(vec![
+        x.take(axis, &firsts, call.device)?,
+        Value::int64(&[groups.len()], signed(&firsts)),
+        Value::int64(&[count], inverse),
+        Value::int64(&[groups.len()], groups.iter().map(|it| it.len() as i64)),
+    ])
+}
+
+fn compress(call: &Call<'_>) -> Result<Value> {
+    let (x, axis) = with_axis(call)?;
     let places = places_set(call, 1);
     ensure!(places.last().is_none_or(|&it| it < x.shape()[axis]), "its condition is too long");
     x.take(axis, &places, call.device)

@@ -10,7 +10,7 @@ use crate::{
     ConvOptions, DType, PadMode, PoolOptions, Result, Tensor,
     onnx::{
         ElementType,
-        value::{Value, signed},
+        value::{Value, shape_of, signed},
     },
 };
 
@@ -51,6 +51,14 @@ pub(super) const OPS: &[Op] = &[
     op("LpPool", 2, "T", window!("!kernel_shape:I ceil_mode:i p:i"), Same(norm_pool)),
     op("GlobalAveragePool", 1, "T", "", Same(|_, x| x.mean(plane_axes(&x)?, true))),
     op("GlobalMaxPool", 1, "T", "", Same(|_, x| x.amax(plane_axes(&x)?, true))),
+    op(
+        "GlobalLpPool",
+        2,
+        "T",
+        "p:i",
+        Same(|call, x| x.vector_norm(call.int("p", 2) as f64, plane_axes(&x)?, true)),
+    ),
+    op("Col2Im", 18, "THH", "dilations:I pads:I strides:I", Same(from_columns)),
 ];
 
 fn plane_axes(x: &Tensor) -> Result<Vec<usize>> {
@@ -215,7 +223,7 @@ fn spread(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
 }
 
 fn max_pool(call: &Call<'_>) -> Result<Vec<Value>> {
-    let (window, x) = (Window::new(call, None)?, call.tensor(0)?.to_dtype(DType::F32)?);
+    let (window, x) = (Window::new(call, None)?, call.floats(0)?);
     let (padded, options) = window.for_pooling(call, &x, f64::NEG_INFINITY)?;
     let pools = [
         Tensor::max_pool1d_with_indices,
@@ -240,7 +248,7 @@ fn max_pool(call: &Call<'_>) -> Result<Vec<Value>> {
 
 fn average_pool(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let window = Window::new(call, None)?;
-    let (sums, mut divisor) = (window.sums(call, &x)?, Tensor::ones((), DType::F32, call.device)?);
+    let (sums, mut divisor) = (window.sums(call, &x)?, Tensor::ones((), x.dtype(), call.device)?);
     for (at, axis) in (2..).zip(&window.0) {
         let [before, after] = if call.flag("count_include_pad") { axis.pads } else { [0, 0] };
         let starts =
@@ -258,4 +266,38 @@ fn average_pool(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
 fn norm_pool(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     let power = call.int("p", 2) as f64;
     Window::new(call, None)?.sums(call, &x.abs()?.pow(power)?)?.pow(power.recip())
+}
+
+/// Adds each tap of each window to the pixel that it lies on.
+fn from_columns(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
+    let (image, kernel) = (signed(&shape_of(&call.list(1))?), shape_of(&call.list(2))?);
+    let dims = image.len();
+    ensure!(
+        kernel.len() == dims && !kernel.contains(&0),
+        "a block of {kernel:?} does not fit an image of {image:?}"
+    );
+    let (strides, dilations) =
+        (setting(call, "strides", dims, 1)?, setting(call, "dilations", dims, 1)?);
+    let pads = setting(call, "pads", 2 * dims, 0)?;
+    let padded =
+        shape_of(&(0..dims).map(|at| image[at] + pads[at] + pads[at + dims]).collect::<Vec<_>>())?;
+    let (pixels, taps) = (padded.iter().product::<usize>(), kernel.iter().product::<usize>());
+    let mut places = Tensor::arange(pixels, call.device)?.reshape(&padded)?;
+    for at in 0..dims {
+        let span = (kernel[at] as i64 - 1) * dilations[at] + 1;
+        let windows = places.unfold(at as isize, span as usize, strides[at] as usize)?;
+        places = windows.slice(-1, 0, span, dilations[at] as usize)?;
+    }
+    let places = places.reshape((-1, taps))?.transpose(0, 1)?.flatten(0, 1)?;
+    let fits =
+        x.ndim() == 3 && x.shape()[1].is_multiple_of(taps) && x.shape()[2] * taps == places.numel();
+    ensure!(fits, "{x:?} must be [N, C * {taps}, {}]", places.numel() / taps);
+    let [batch, channels] = [x.shape()[0], x.shape()[1] / taps];
+    let sums = Tensor::zeros([batch, channels, pixels], x.dtype(), call.device)?.index_add(
+        2,
+        &places,
+        &x.reshape([batch, channels, places.numel()])?,
+    )?;
+    let cuts: Vec<_> = (0..dims).rev().flat_map(|at| [-pads[at], -pads[at + dims]]).collect();
+    sums.reshape([&[batch, channels], &padded[..]].concat())?.pad(cuts, PadMode::Constant(0.0))
 }

@@ -1,4 +1,4 @@
-//! Reverse-mode differentiation.
+//! Differentiation: backward passes, and the transforms that are made of them.
 //!
 //! ```
 //! # use coracle::{Device, Tensor, autograd::{Backward, grad}};
@@ -15,12 +15,25 @@
 //! A backward pass only builds a graph. That is fused, cached and planned like any other, and runs
 //! together with the forward pass when something is read.
 
+#[cfg(feature = "anomaly")]
+pub(crate) mod anomaly;
+#[cfg(feature = "compile")]
+mod check;
 mod pass;
 mod sum;
+#[cfg(feature = "compile")]
+mod transforms;
 
 use std::sync::Arc;
 
+#[cfg(feature = "anomaly")]
+pub use anomaly::{AnomalyWatch, detect_anomaly};
 pub use pass::Backward;
+#[cfg(feature = "compile")]
+pub use {
+    check::{GradcheckOptions, gradcheck},
+    transforms::{hessian, jacobian, jvp, vjp},
+};
 
 use crate::{
     Error, Result, Tensor,
@@ -77,6 +90,8 @@ fn set_gathered(step: &Arc<Step>, grad: Option<Tensor>) {
 
 /// Adds to a leaf's gradient.
 pub(crate) fn gather(step: &Arc<Step>, grad: Tensor) -> Result<()> {
+    #[cfg(feature = "anomaly")]
+    let _call = anomaly::enter_step(step);
     atomically(|| {
         let sum = gathered(step).map_or_else(|| Ok(grad.clone()), |before| before.add(&grad))?;
         set_gathered(step, Some(sum));
@@ -88,7 +103,7 @@ impl Tensor {
     /// The same data as a new leaf, which gathers gradients: PyTorch's `detach().requires_grad_()`.
     pub fn with_grad(&self) -> Result<Self> {
         require!(
-            self.dtype().is_float(),
+            self.dtype().is_inexact(),
             "with_grad",
             "only floats have gradients, not {}",
             self.dtype()

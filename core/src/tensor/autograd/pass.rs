@@ -34,6 +34,7 @@ impl Backward {
             "shape {:?} is not a single number; reduce it, or use Backward::weighted",
             output.shape()
         );
+        require!(!output.dtype().is_complex(), "backward", "the number must be real");
         Self::weighted(&[(output, &output.ones_like())])
     }
 
@@ -164,12 +165,16 @@ impl Backward {
             let mut sums: FxHashMap<u64, Sum> = FxHashMap::default();
             for (output, weight) in &self.seeds {
                 let step = output.step().expect("seeds are checked");
+                #[cfg(feature = "anomaly")]
+                let _call = super::anomaly::enter_step(step);
                 sums.entry(step.id).or_default().add(step, weight)?;
             }
             for (step, state) in steps.iter().rev().filter(|it| leads_to_target.contains(&it.0.id))
             {
                 // A branch or a loop passes nothing to an operand that turns out not to matter.
                 let Some(sum) = sums.remove(&step.id) else { continue };
+                #[cfg(feature = "anomaly")]
+                let _call = super::anomaly::enter_step(step);
                 let grad = sum.finish(step)?;
                 if is_target(step.id, state) {
                     found.push((step.clone(), grad.clone()));
@@ -200,6 +205,8 @@ fn pass_back(link: &Link, pull: &Pull<'_>, sums: &mut FxHashMap<u64, Sum>) -> Re
         Rule::Stateless(pullback) | Rule::Saving(pullback) => {
             for (input, grad) in link.inputs.iter().zip(pullback(pull)?) {
                 if let (Some(input), Some(grad)) = (input, grad) {
+                    #[cfg(feature = "anomaly")]
+                    super::anomaly::note_gradient(pull.step, input, &grad);
                     sums.entry(input.id).or_default().add(input, &grad)?;
                 }
             }

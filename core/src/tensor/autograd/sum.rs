@@ -17,6 +17,7 @@ impl Sum {
     pub fn add(&mut self, step: &Step, grad: &Tensor) -> Result<()> {
         debug_assert_eq!(grad.shape(), &step.shape[..]);
         let grad = if crate::tensor::tape::is_recording() { grad.clone() } else { grad.detach() };
+        let grad = if step.dtype.is_complex() { grad } else { grad.real()? };
         self.whole = Some(match self.whole.take() {
             Some(before) => before.add(grad)?,
             None => grad,

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::traced::{Traced, differentiable};
+use super::traced::{Application, Traced, differentiable};
 use crate::{
     Device, Error, Result, Tensor,
     base::{atomically, require},
+    device::Usage,
     tensor::scope::{Borrowed, Scope},
 };
 
@@ -14,19 +15,19 @@ const MAX_LOOP_NODES: usize = if cfg!(target_pointer_width = "32") { 1 << 19 } e
 /// About how many ops there are in all for each op that a backward pass goes through.
 const WITH_GRADIENT: usize = 4;
 
-type Work<'a> = Box<dyn FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + 'a>;
+pub(super) type Work<'a> = Box<dyn FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + 'a>;
 
 /// A branch, or the body of a loop. The buffers that it uses follow its own inputs and outputs.
-struct Body {
-    function: Arc<Traced>,
-    results: Vec<Tensor>,
-    buffers: Vec<Borrowed>,
+pub(super) struct Body {
+    pub function: Arc<Traced>,
+    pub results: Vec<Tensor>,
+    pub buffers: Vec<Borrowed>,
     /// Where each random key is drawn.
-    draws: Vec<Device>,
+    pub draws: Vec<Device>,
 }
 
 impl Body {
-    fn trace(op: &'static str, has_gate: bool, like: &[Tensor], work: Work<'_>) -> Result<Self> {
+    pub fn trace(op: &'static str, usage: Usage, like: &[Tensor], work: Work<'_>) -> Result<Self> {
         let scope = Scope::new(op);
         let inputs = like.iter().map(|it| differentiable(scope.stand_in(it)));
         let mut inputs = inputs.collect::<Result<Vec<_>>>()?;
@@ -36,7 +37,7 @@ impl Body {
         inputs.extend(scope.keys.into_iter().flatten());
         let left = scope.borrowed.iter().map(|it| it.twin.latest());
         let outputs = results.iter().cloned().chain(left).collect();
-        let function = Traced::new(op, scope.start, has_gate, inputs, outputs)?;
+        let function = Traced::new(op, scope.start, usage, inputs, outputs)?;
         Ok(Self { function, results, buffers: scope.borrowed, draws })
     }
 
@@ -52,7 +53,7 @@ impl Body {
 
     fn apply(&self, mut inputs: Vec<Tensor>, gate: Option<&Tensor>) -> Result<Vec<Tensor>> {
         inputs.extend(self.draws.iter().flat_map(Tensor::random_key));
-        self.function.apply(&inputs, gate)
+        self.function.apply(&inputs, &Application::Once(gate.cloned()))
     }
 
     /// Has each buffer that it changes take its last value while the gate is open, and returns the
@@ -78,7 +79,10 @@ fn require_alike(op: &'static str, what: &str, first: &[Tensor], second: &[Tenso
     Ok(())
 }
 
-fn from_list<T: TryFrom<Vec<Tensor>>>(op: &'static str, tensors: Vec<Tensor>) -> Result<T> {
+pub(super) fn from_list<T: TryFrom<Vec<Tensor>>>(
+    op: &'static str,
+    tensors: Vec<Tensor>,
+) -> Result<T> {
     T::try_from(tensors).map_err(|_| Error::invalid(op, "the list of tensors has another length"))
 }
 
@@ -113,7 +117,7 @@ fn branch(predicate: &Tensor, branches: [Work<'_>; 2]) -> Result<Vec<Tensor>> {
         OP,
         "the predicate is {predicate:?}, and must have one element"
     );
-    let [then, otherwise] = branches.map(|work| Body::trace(OP, true, &[], work));
+    let [then, otherwise] = branches.map(|work| Body::trace(OP, Usage::Gated, &[], work));
     let (then, otherwise) = (then?, otherwise?);
     require_alike(OP, "the results of the branches", &then.results, &otherwise.results)?;
     let is_taken = predicate.reshape(())?.ne(0)?;
@@ -153,7 +157,7 @@ pub fn for_loop<T: AsRef<[Tensor]> + TryFrom<Vec<Tensor>>>(
 
 fn repeat(count: usize, body: Work<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     const OP: &str = "for_loop";
-    let body = Body::trace(OP, false, inputs, body)?;
+    let body = Body::trace(OP, Usage::Plain, inputs, body)?;
     require_alike(OP, "its inputs and the body's results", inputs, &body.results)?;
     let has_gradient = body.function.passes_gradients(inputs);
     let nodes = body.function.nodes().max(1) * if has_gradient { WITH_GRADIENT } else { 1 };

@@ -1,9 +1,12 @@
 //! `coracle run`
 
-use std::{path::Path, time::Instant};
+use std::{collections::BTreeMap, path::Path, time::Instant};
 
 use anyhow::{Context, Result};
-use coracle::{Device, Tensor, eval, onnx::Model};
+use coracle::{
+    Device, Tensor, eval,
+    onnx::{Model, Port},
+};
 use coracle_native::{Folder, Wait, load_npy, write_atomically};
 use serde_json::json;
 
@@ -25,25 +28,39 @@ fn name_and_path<'a>(given: &'a str, model: &Model) -> (&'a str, &'a str) {
     ways.rfind(|(name, _)| model.inputs().iter().any(|it| it.name == *name)).unwrap_or(first)
 }
 
-/// The .npy file of each output.
-fn compute(model: &Model, inputs: &[(&str, &Tensor)]) -> Result<(Vec<Tensor>, Vec<Vec<u8>>)> {
-    let outputs = model.run(inputs).wait()?;
-    eval(&outputs.iter().collect::<Vec<_>>()).wait()?;
-    let files =
-        model.outputs().iter().zip(&outputs).map(|(port, it)| port.element.write_npy(it).wait());
-    let files = files.collect::<Result<_, _>>()?;
-    Ok((outputs, files))
+/// An output, or an item of one that is a sequence.
+struct Output<'a> {
+    port: &'a Port,
+    file_name: String,
+    shape: Vec<usize>,
+    npy: Vec<u8>,
+}
+
+fn compute<'a>(model: &'a Model, inputs: &[(&str, &[Tensor])]) -> Result<Vec<Output<'a>>> {
+    let (lists, mut outputs) = (model.run_lists(inputs).wait()?, Vec::new());
+    eval(&lists.iter().flatten().collect::<Vec<_>>()).wait()?;
+    for (at, (port, list)) in model.outputs().iter().zip(&lists).enumerate() {
+        for (item, tensor) in list.iter().enumerate() {
+            let file_name =
+                if port.is_sequence { format!("{at}.{item}.npy") } else { format!("{at}.npy") };
+            let (shape, npy) = (tensor.shape().into(), port.element.write_npy(tensor).wait()?);
+            outputs.push(Output { port, file_name, shape, npy });
+        }
+    }
+    Ok(outputs)
 }
 
 pub fn run(arguments: &Run, device: &Device, json: bool) -> Result<()> {
     let model = load(&arguments.model, device)?;
-    let named = arguments.input.iter().map(|it| name_and_path(it, &model));
-    let tensors =
-        named.clone().map(|(_, path)| load_npy(path, device)).collect::<Result<Vec<_>, _>>()?;
-    let inputs: Vec<_> = named.map(|(name, _)| name).zip(&tensors).collect();
+    // A name that is given again adds to its sequence.
+    let mut lists = BTreeMap::<_, Vec<_>>::new();
+    for (name, path) in arguments.input.iter().map(|it| name_and_path(it, &model)) {
+        lists.entry(name).or_default().push(load_npy(path, device)?);
+    }
+    let inputs: Vec<_> = lists.iter().map(|(name, list)| (*name, &list[..])).collect();
 
     let mut before = device.stats();
-    let (outputs, files) = compute(&model, &inputs)?;
+    let outputs = compute(&model, &inputs)?;
     note_paging(&before, &device.stats());
     let mut seconds = Vec::new();
     for _ in 0..arguments.repeats.unwrap_or(0) {
@@ -56,11 +73,9 @@ pub fn run(arguments: &Run, device: &Device, json: bool) -> Result<()> {
     seconds.get(seconds.len() / 2).inspect(|it| note(format!("a run takes {:.2} ms", *it * 1e3)));
 
     let mut written = Vec::new();
-    for (at, (port, (tensor, file))) in
-        model.outputs().iter().zip(outputs.iter().zip(files)).enumerate()
-    {
-        let (path, shape) = (arguments.out.join(format!("{at}.npy")), tensor.shape());
-        write_atomically(&path, &file)?;
+    for Output { port, file_name, shape, npy } in outputs {
+        let path = arguments.out.join(file_name);
+        write_atomically(&path, &npy)?;
         let (path, dtype) = (path.display().to_string(), port.element.to_string());
         if !json {
             print_text(&format!("{path}: {}, {dtype} {shape:?}\n", port.name))?;

@@ -13,14 +13,16 @@ use crate::{
 
 pub(super) fn run(custom: &Custom, epilogue: &Epilogue, machine: &Machine<'_>) -> Result<()> {
     let (call, failure) = (&custom.call, Mutex::new(None));
-    let (results, len) = (machine.region(epilogue.stores[0].to.buffer), call.result_len());
+    let results = machine.region(epilogue.stores[0].to.buffer);
+    let len = call.result_len() * call.kernel.result.lane().words();
     let cost = (0..custom.starts.len()).map(|at| call.input_len(at)).sum::<usize>() + len;
     for_ranges(custom.items, cost.saturating_mul(8), &|mut items| {
         let compute = call.kernel.cpu.as_ref().expect("the tensor API asks for a CPU version");
         let outcome = items.try_for_each(|item| {
             let inputs = custom.starts.iter().enumerate().map(|(at, start)| {
-                let first = machine.address(&start.view, item);
-                machine.region(start.buffer).slice(first, call.input_len(at))
+                let (first, words) =
+                    (machine.address(&start.view, item), start.dtype.lane().words());
+                machine.region(start.buffer).slice(first * words, call.input_len(at) * words)
             });
             let inputs: SmallVec<[&[u32]; 6]> = inputs.collect();
             // SAFETY: the buffer is new, so no input lies in it, and this part is this item's alone.

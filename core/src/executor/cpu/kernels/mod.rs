@@ -10,6 +10,8 @@ mod items;
 mod matmul;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod matmul_bytes;
+#[cfg(feature = "f64")]
+mod matmul_f64;
 mod norm;
 mod panel;
 mod patches;
@@ -55,6 +57,10 @@ pub(super) fn run(dispatch: &Dispatch, machine: &Machine<'_>) -> Result<()> {
         }
         Kernel::Gather(gather) => gather::run(gather, epilogue, machine)?,
         Kernel::Custom(custom) => custom::run(custom, epilogue, machine)?,
+        #[cfg(feature = "f64")]
+        Kernel::Matmul(it) if it.lhs.start.dtype == crate::DType::F64 => {
+            matmul_f64::run(it, epilogue, machine)
+        }
         #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
         Kernel::Matmul(it) if matmul_bytes::suits(it, machine) => {
             matmul_bytes::run(it, epilogue, machine)

@@ -1,12 +1,12 @@
-//! The running results of reductions and scans. They are `f64` or `i64` whatever the lane, so that a
-//! long sum of floats is rounded only once.
+//! The running results of reductions and scans. They take 64 bits whatever the lane, so that a
+//! long sum of f32 is rounded only once.
 
 use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use crate::{
     base::{
-        Lane,
-        function::{Number, elements},
+        HAS_COMPLEX, Lane,
+        function::{Number, c64, elements},
     },
     executor::cpu::simd::{fold, vectorised},
     ir::graph::Fold,
@@ -16,10 +16,12 @@ use crate::{
 macro_rules! for_fold {
     ($totals:expr, $function:ident($($argument:expr),*)) => {
         match ($totals.lane, $totals.fold) {
-            (Lane::F32, Fold::Sum) => $function($($argument,)* |a: f64, b| a + b),
-            (Lane::F32, Fold::Product) => $function($($argument,)* |a: f64, b| a * b),
-            (Lane::F32, Fold::Max) => $function($($argument,)* maximum),
-            (Lane::F32, Fold::Min) => $function($($argument,)* |a: f64, b| -maximum(-a, -b)),
+            (Lane::F32 | Lane::F64, Fold::Sum) => $function($($argument,)* |a: f64, b| a + b),
+            (Lane::F32 | Lane::F64, Fold::Product) => $function($($argument,)* |a: f64, b| a * b),
+            (Lane::F32 | Lane::F64, Fold::Max) => $function($($argument,)* maximum),
+            (Lane::F32 | Lane::F64, Fold::Min) => $function($($argument,)* |a: f64, b| -maximum(-a, -b)),
+            (Lane::C64, Fold::Sum) if HAS_COMPLEX => $function($($argument,)* |a: c64, b| a + b),
+            (Lane::C64, _) if HAS_COMPLEX => $function($($argument,)* |a: c64, b| a * b),
             (_, Fold::Sum) => $function($($argument,)* i64::wrapping_add),
             (_, Fold::Product) => $function($($argument,)* i64::wrapping_mul),
             (_, Fold::Max) => $function($($argument,)* i64::max),
@@ -133,7 +135,7 @@ fn widen(lane: Lane, words: &[u32], out: &mut Vec<u64>) {
             Lane::F32 => each::<f32, f64>(words, out),
             Lane::I32 => each::<i32, i64>(words, out),
             Lane::U32 => each::<u32, i64>(words, out),
-            Lane::I64 => each::<i64, i64>(words, out),
+            Lane::I64 | Lane::F64 | Lane::C64 => each::<i64, i64>(words, out),
         },
     );
 }
@@ -143,7 +145,7 @@ fn narrow<'a>(lane: Lane, totals: &[u64], out: &'a mut Vec<u32>) -> &'a [u32] {
     match lane {
         Lane::F32 => out.extend(totals.iter().map(|&it| (f64::from_bits(it) as f32).to_bits())),
         Lane::I32 | Lane::U32 => out.extend(totals.iter().map(|&it| it as u32)),
-        Lane::I64 => out.extend_from_slice(cast_slice(totals)),
+        Lane::I64 | Lane::F64 | Lane::C64 => out.extend_from_slice(cast_slice(totals)),
     }
     out
 }

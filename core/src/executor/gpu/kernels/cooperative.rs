@@ -56,8 +56,8 @@ pub(super) fn declare_cells(
 /// Its matrices' types, and the directives that they need.
 pub(super) fn declare_matrices(shader: &mut ShaderBuilder, side: usize, factor: &str) {
     // All threads do take the same branches, but naga's analysis is too coarse to see that.
-    shader.directives =
-        "enable f16;\nenable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);\n";
+    shader.enable("enable f16;\n");
+    shader.enable("enable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);\n");
     shader.constant("SIDE", side);
     let matrix = format!("coop_mat{side}x{side}");
     let types = format!(

@@ -23,7 +23,9 @@ fn transposed(epilogue: &Epilogue) -> Option<(usize, &Access, [usize; 2])> {
         let (runs, &(_, innermost)) = (&access.view.runs, access.view.runs.last()?);
         let at = runs.iter().rposition(|run| run.1 == 1)?;
         let sizes = [runs[at].0, runs[at + 1..].iter().map(|run| run.0).product()];
-        let pays = access.dtype.is_float() && innermost >= 8 && sizes[0].min(sizes[1]) >= SIDE / 2;
+        let pays = access.dtype.lane() == Lane::F32
+            && innermost >= 8
+            && sizes[0].min(sizes[1]) >= SIDE / 2;
         pays.then_some((register, access, sizes))
     })
 }

@@ -6,10 +6,14 @@ use super::{Abilities, Candidate, Shader, ShaderBuilder, convolution, matvec};
 use crate::{
     KernelStyle, Result,
     base::Lane,
+    executor::gpu::hooks::stride_word,
     ir::program::{Epilogue, Matmul},
 };
 
 pub(super) fn candidates(matmul: &Matmul, abilities: &Abilities) -> Vec<Candidate> {
+    if matmul.lhs.start.dtype.is_computed_f64() {
+        return vec![Candidate::Plain];
+    }
     let (rows, columns) = (matmul.lhs.lines, matmul.rhs.lines);
     let general = match abilities.style {
         _ if matmul.is_matvec => matvec::candidates(matmul, abilities),
@@ -63,6 +67,7 @@ pub(super) fn shader(
     let mut shader = with_sizes(matmul);
     let has_whole_quads = matmul.has_whole_quads();
     match candidate {
+        _ if matmul.lhs.start.dtype.is_computed_f64() => of_doubles(matmul, epilogue, shader),
         Candidate::Registers(side) => {
             shader.store_hook(epilogue, Lane::F32, false);
             in_registers(matmul, shader, side)
@@ -105,4 +110,19 @@ fn in_workgroup_memory(matmul: &Matmul, mut shader: ShaderBuilder, tile: usize) 
     shader.constant("SLICES", 256 / (side * side));
     shader.constant("SLICE_DEPTH", 2 * side / blocks);
     shader.finish(Kernel::MATMUL_WORKGROUP, matmul.tiles(tile, tile))
+}
+
+fn of_doubles(matmul: &Matmul, epilogue: &Epilogue, mut shader: ShaderBuilder) -> Result<Shader> {
+    const TILE: usize = 64;
+    shader.store_hook(epilogue, Lane::F64, false);
+    shader.define_doubles();
+    for (side, lines, matrix) in [("left", "rows", &matmul.lhs), ("right", "columns", &matmul.rhs)]
+    {
+        shader.param(lines, matrix.lines);
+        shader.param(format!("{side}_line"), stride_word(matrix.line_stride));
+        shader.param(format!("{side}_step"), stride_word(matrix.depth_stride));
+        shader.address_hook(&format!("{side}_start"), &matrix.start.view);
+        shader.element_hook(&format!("load_{side}"), &matrix.start);
+    }
+    shader.finish(Kernel::MATMUL_F64, matmul.tiles(TILE, TILE))
 }

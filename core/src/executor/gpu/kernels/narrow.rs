@@ -19,7 +19,7 @@ pub(super) fn shader(narrow: &Narrow, epilogue: &Epilogue) -> Result<Shader> {
         _ => Teams::new(256, 256, false),
     };
     let mut shader = ShaderBuilder::default();
-    shader.directives = "enable f16;\n";
+    shader.enable("enable f16;\n");
     teams.declare(&mut shader, "");
     shader.param("lines", lines);
     shader.param("length", len);

@@ -40,7 +40,7 @@ impl Teams {
         }
         // Browsers demand this line, and naga refuses it.
         if cfg!(target_arch = "wasm32") {
-            shader.directives = "enable subgroups;\n";
+            shader.enable("enable subgroups;\n");
         }
         let function =
             format!("fn subgroup_combine(value: Partial) -> Partial {{\n    {over_subgroup}\n}}\n");
