@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 from figures import Figures, compare
+from protocol import Floats
 
 CNN = [[64, 1, 28, 28], [64, 10], [16, 1, 3, 3], [32, 16, 3, 3], [1568, 10]]
 WORK: dict[str, tuple[str, list[list[int]]]] = {
@@ -63,13 +64,14 @@ class Worker:
         return {f"{name}, ms": 1e3 * min(runs)}
 
 
-def run(name: str, workers: dict[str, Worker], folder: Path, rounds: int) -> None:
-    (op, shapes), random, inputs = WORK[name], np.random.default_rng(0), []
-    for number, shape in enumerate(shapes):
+def run(
+    name: str, op: str, arrays: list[Floats], workers: dict[str, Worker], folder: Path, rounds: int
+) -> None:
+    inputs = []
+    for number, array in enumerate(arrays):
         path = folder / f"input{number}"
-        scale = 0.1 if op == "training_step" else 1.0
-        random.uniform(-scale, scale, shape).astype(np.float32).tofile(path)
-        inputs.append({"path": str(path), "shape": shape})
+        array.tofile(path)
+        inputs.append({"path": str(path), "shape": array.shape})
     able = {peer: it for peer, it in workers.items() if it.ask(op=op, inputs=inputs) is not None}
     for peer, worker in list(able.items()):
         for _ in range(WARM_UP_RUNS):
@@ -101,9 +103,11 @@ def main() -> None:
         "ONNX Runtime": Worker([sys.executable, str(here / "onnx_worker.py")]),
     }
     with tempfile.TemporaryDirectory() as folder:
-        for name in WORK:
+        for name, (op, shapes) in WORK.items():
             if options.only in name:
-                run(name, workers, Path(folder), options.rounds)
+                random, scale = np.random.default_rng(0), 0.1 if op == "training_step" else 1.0
+                arrays = [random.uniform(-scale, scale, it).astype(np.float32) for it in shapes]
+                run(name, op, arrays, workers, Path(folder), options.rounds)
     for worker in workers.values():
         worker.process.communicate()
 

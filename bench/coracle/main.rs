@@ -1,4 +1,4 @@
-//! coracle's worker for `peers.py`.
+//! coracle's worker for `peers.py` and `science.py`. Its argument is the device, or else it takes the best GPU.
 
 #[path = "../protocol.rs"]
 mod protocol;
@@ -6,6 +6,8 @@ mod protocol;
 use coracle::{
     AttentionOptions, ConvOptions, Device, DeviceChoice, PoolOptions, Result, Tensor,
     autograd::grad,
+    fft::{Norm, fft},
+    linalg,
 };
 use coracle_native::{Wait, native_options};
 use protocol::{Input, Outcome, Work};
@@ -41,18 +43,29 @@ fn compute(op: &str, inputs: &[Tensor]) -> Outcome<Tensor> {
         ("training_step", [images, classes, weights @ ..]) => {
             training_step(images, classes, weights)
         }
+        // Taking a row of a result spares none of the work behind it.
+        ("solve", [a, b]) => linalg::solve(a, b),
+        ("cholesky", [a]) => linalg::cholesky(a)?.select(0, -1),
+        ("svd", [a]) => {
+            linalg::svd(a, false).and_then(|(u, s, vh)| u.select(0, -1)?.mul(s)?.matmul(&vh))
+        }
+        ("fft", [x]) => fft(x, None, -1, Norm::Backward)?.select(0, -1)?.view_as_real(),
         _ => return Err(format!("{op} is unknown").into()),
     }?)
 }
 
 fn prepare(op: &str, inputs: Vec<Input>, device: &Device) -> Outcome<Work> {
-    let tensor = |(values, shape): Input| Tensor::from_vec(values, shape, device);
+    let tensor = |(values, shape): Input| {
+        let reals = Tensor::from_vec(values, shape, device)?;
+        if op == "fft" { reals.view_as_complex() } else { Ok(reals) }
+    };
     let (op, inputs) = (op.to_owned(), inputs.into_iter().map(tensor).collect::<Result<Vec<_>>>()?);
     Ok(Box::new(move || Ok(compute(&op, &inputs)?.to_vec().wait()?)))
 }
 
 fn main() -> Outcome<()> {
-    let device = Device::open(native_options(DeviceChoice::Gpu(0))).wait()?;
+    let choice = std::env::args().nth(1).map_or(Ok(DeviceChoice::Gpu(0)), |it| it.parse())?;
+    let device = Device::open(native_options(choice)).wait()?;
     eprintln!("coracle runs on {} ({})", device.info(), device.info().driver);
     protocol::serve(|op, inputs| prepare(op, inputs, &device))
 }

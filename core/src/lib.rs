@@ -19,7 +19,9 @@
 //! | Cargo feature | Adds |
 //! |---|---|
 //! | `gpu`, `autotune`, `arrays` (the defaults) | GPUs through wgpu; tuning of their kernels; IDX and NumPy files |
-//! | `compile`, `geometric` (defaults too) | [`compile`], [`cond`] and [`for_loop`]; graphs and point clouds |
+//! | `compile`, `geometric` (defaults too) | [`compile`], [`cond`], [`for_loop`] and [`vmap`]; graphs and point clouds |
+//! | `f64`, `complex`, `anomaly`, `optimizers` (defaults too) | computing in those types; finding the op that made a NaN; RMSprop, Adagrad, Muon and L-BFGS |
+//! | `linalg`, `fft` | linear algebra; Fourier transforms |
 //! | `models`, `quantised` | language models, BERT, ResNet and tokenizers; GGUF's block formats |
 //! | `onnx` | ONNX models |
 //! | `check`, `ndarray` | the self-test of a device; conversions |

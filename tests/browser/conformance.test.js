@@ -24,17 +24,17 @@ function oneOfEachOp(lines) {
   return [...chosen.values()];
 }
 
-async function failuresOf(t, device, lines, alsoStrided) {
+async function failuresOf(t, device, lines, alsoStrided, entry = "index") {
   const page = await (await browse(t)).open();
   const backend = await page.evaluate(
-    async (device) => (await (await import("/coracle/index.js")).init({ device })).backend,
-    device,
+    async ([device, entry]) => (await (await import(`/coracle/${entry}.js`)).init({ device })).backend,
+    [device, entry],
   );
   assert.equal(backend, device === "gpu" ? "webgpu" : "cpu");
   const failures = [];
   for (let at = 0; at < lines.length; at += 50) {
-    const run = async (values) => (await import("/tests/page/conformance.js")).run(...values);
-    failures.push(...(await page.evaluate(run, [lines.slice(at, at + 50), alsoStrided])));
+    const run = async ([entry, ...values]) => (await import(`/tests/page/conformance.js?${entry}`)).run(...values);
+    failures.push(...(await page.evaluate(run, [entry, lines.slice(at, at + 50), alsoStrided])));
   }
   return failures;
 }
@@ -51,13 +51,22 @@ test(`${IS_FULL ? "every case" : "one case of each op"} on WebGPU`, NEEDS_REFERE
 });
 
 test("64-bit integers on both devices", NEEDS_REFERENCE, async (t) => {
-  // A sum of integers is i64 unasked.
-  const lines = allLines("ops-more.jsonl.gz")
-    .map((line) => JSON.parse(line))
-    .filter((it) => it.id.startsWith("i64/"))
-    .map(({ args: { dtype, ...args }, ...rest }) => JSON.stringify({ ...rest, args }));
+  const lines = allLines("ops-more.jsonl.gz").filter((line) => JSON.parse(line).id.startsWith("i64/"));
   assert.deepEqual(await failuresOf(t, "cpu", lines, true), []);
   assert.deepEqual(await failuresOf(t, "gpu", IS_FULL ? lines : oneOfEachOp(lines), false), []);
+});
+
+test("every case of the science on the CPU", NEEDS_REFERENCE, async (t) => {
+  const lines = allLines("ops-more.jsonl.gz");
+  assert.deepEqual(await failuresOf(t, "cpu", lines, true, "science"), []);
+  t.diagnostic(`passed ${lines.length} cases`);
+});
+
+test("the science but for f64 on WebGPU", NEEDS_REFERENCE, async (t) => {
+  const all = allLines("ops-more.jsonl.gz").filter((line) => !JSON.parse(line).id.startsWith("f64/"));
+  const lines = IS_FULL ? all : oneOfEachOp(all);
+  assert.deepEqual(await failuresOf(t, "gpu", lines, false, "science"), []);
+  t.diagnostic(`passed ${lines.length} cases`);
 });
 
 test("a wrong answer, op or argument fails", NEEDS_REFERENCE, async (t) => {

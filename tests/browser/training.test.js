@@ -6,6 +6,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import * as coracle from "../../wasm/pkg/index.js";
+import { noise as noiseValues } from "./page/noise.js";
 import { native, ROOT, temporaryFolder } from "./support/machine.js";
 
 const {
@@ -22,26 +23,7 @@ const {
 } = coracle;
 const device = await coracle.init({ device: "cpu" });
 
-/** As in tests/python/noise.py. */
-function noise(name, shape) {
-  let state = Buffer.from(name).reduce((hash, byte) => BigInt.asUintN(32, hash * 31n + BigInt(byte)), 0n);
-  const mix = (bits, [shift, factor]) => BigInt.asUintN(64, (bits ^ (bits >> shift)) * factor);
-  function next() {
-    state = BigInt.asUintN(64, state + 0x9e3779b97f4a7c15n);
-    return (
-      Number(
-        [
-          [30n, 0xbf58476d1ce4e5b9n],
-          [27n, 0x94d049bb133111ebn],
-          [31n, 1n],
-        ].reduce(mix, state) % 256n,
-      ) /
-        128 -
-      1
-    );
-  }
-  return tensor(Float32Array.from({ length: shape.reduce((a, b) => a * b) }, next), { shape });
-}
+const noise = (name, shape) => tensor(noiseValues(name, shape), { shape });
 
 const convBlock = (inputs, outputs) => [
   new nn.Conv2d(inputs, outputs, 3, { padding: 1 }),
@@ -229,7 +211,7 @@ test("a checkpoint that version 0.1.0 of the package wrote resumes", async () =>
   assert.deepEqual([optimizer.steps, await weight.toArray()], [4, [0, 0]]);
 });
 
-test("files hold what was there at the call, and f64 is rounded with a warning", async (t) => {
+test("files hold what was there at the call, and f64 is rounded for a parameter of f32, with a warning", async (t) => {
   const layer = new nn.Linear(1, 1, { bias: false });
   layer.weight.set(tensor([[3]]));
   const saving = [saveCheckpoint(layer), tidy(() => saveSafetensors({ weight: layer.weight.mul(1) }))];

@@ -7,5 +7,6 @@ pub mod gguf;
 pub mod harness;
 pub mod manual;
 pub mod onnx;
+pub mod science;
 pub mod server;
 pub mod tiny;

@@ -168,8 +168,9 @@ fn damaged_files() -> Outcome {
 /// Between them they have every op and attribute.
 fn damaged_node_tests() -> Outcome {
     let (device, mut tally) = (Device::cpu(), Tally::default());
-    let is_small =
-        |it: &&onnx::Case| it.inputs.values().chain(&it.outputs).all(|it| it.values.len() < 5000);
+    let is_small = |it: &&onnx::Case| {
+        it.inputs.values().flatten().chain(&it.outputs).all(|it| it.values.len() < 5000)
+    };
     for (at, case) in
         (0..).zip(NODE_TESTS.iter().filter(is_small).filter(|it| it.load(&device).is_ok()))
     {

@@ -1,6 +1,7 @@
 //! Tests of the libraries, through their public API.
 
 mod allocator;
+mod anomalies;
 mod architectures;
 mod arrays;
 mod attention;
@@ -11,8 +12,10 @@ mod browser;
 mod candidates;
 mod collating;
 mod compiling;
+mod complex;
 mod control_flow;
 mod custom_ops;
+mod doubles;
 mod elementwise;
 mod embedded;
 mod embeddings;
@@ -22,14 +25,17 @@ mod families;
 mod family_models;
 mod faults;
 mod finetuning;
+mod fourier;
 mod gguf;
 mod gradients;
 mod hostile_files;
 mod integers;
 mod interop;
 mod large_ops;
+mod layers;
 mod leaks;
 mod lean;
+mod linalg;
 mod loader;
 mod manual;
 mod matmul;
@@ -50,6 +56,7 @@ mod pending;
 mod placement;
 mod points;
 mod precision;
+mod printing;
 mod properties;
 mod quantised;
 mod random;
@@ -72,6 +79,7 @@ mod threads;
 mod training;
 mod training_costs;
 mod transfers;
+mod transforms;
 mod translation;
 mod tuning;
 
@@ -143,6 +151,14 @@ fn main() -> std::process::ExitCode {
         finetuning::register,
         real_models::register,
         lean::register,
+        complex::register,
+        doubles::register,
+        fourier::register,
+        layers::register,
+        linalg::register,
+        printing::register,
+        transforms::register,
+        anomalies::register,
         integers::register,
         sums::register,
         threads::register,

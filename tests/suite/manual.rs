@@ -5,10 +5,10 @@ use std::{fs, path::Path, process::Command};
 use coracle::{
     ByteSize, Checkpoint, ClassOptions, ConvOptions, CustomOp, DType, Device, DeviceChoice,
     DeviceOptions, NewAxis, PoolOptions, Rest, Result, Tensor, autocast,
-    autograd::{Backward, checkpoint, grad, no_grad},
+    autograd::{Backward, checkpoint, grad, hessian, no_grad},
     compile, cond,
     data::{DataLoader, TensorDataset},
-    for_loop,
+    for_loop, linalg,
     nn::{Layer, Linear, Module},
     onnx::Model,
     optim::{AdamW, GradScaler, Optimizer, Sgd},
@@ -32,6 +32,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], spellings);
     suite.add(&[Need::Gpu], custom_ops_and_control_flow);
     suite.add(&[], onnx_models);
+    suite.add(&[], science);
 }
 
 fn all_of_its_rust_is_here() -> Outcome {
@@ -334,5 +335,14 @@ async fn in_an_app(
     let moved = points.sin()?.to_wgpu_buffer().await?;
     pass.set_vertex_buffer(0, moved.slice(..));
 
+    Ok(())
+}
+
+fn science() -> Outcome {
+    let device = Device::cpu();
+    let a = Tensor::from_slice(&[4f64, 1., 1., 3.], [2, 2], &device)?;
+    let x = linalg::solve(&a, &Tensor::ones(2, DType::F64, &device)?)?;
+    let curvature = hessian(|x| x.dot(&a.mv(x)?), &x)?;
+    assert_eq!(curvature.to_text().wait()?, "tensor([[8., 2.],\n        [2., 6.]], dtype=f64)");
     Ok(())
 }

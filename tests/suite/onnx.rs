@@ -33,7 +33,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on_both(a_large_mask_stores_no_scores);
     suite.add(&[], shapes_cost_no_dispatch);
     suite.add_on(Setup::BOTH, a_long_integer_never_wraps_silently);
-    suite.add(&[], only_the_host_computes_in_double);
+    suite.add(&[], doubles_keep_all_bits);
     suite.add_on_both(patterns_cost_what_the_fused_ops_do);
     suite.add_on_both(weights_are_read_by_range_paged_and_trained);
 }
@@ -278,7 +278,7 @@ fn a_long_integer_never_wraps_silently(device: &Device) -> Outcome {
     Ok(())
 }
 
-fn only_the_host_computes_in_double() -> Outcome {
+fn doubles_keep_all_bits() -> Outcome {
     const DOUBLE: i64 = 11;
     let (device, to) = (Device::cpu(), |line, element| node(line).attribute("to", element));
     let x = Tensor::from_slice(&[3f32], 1, &device)?;
@@ -288,16 +288,19 @@ fn only_the_host_computes_in_double() -> Outcome {
     };
     let compute = |initializers: &[Proto], nodes: &[Proto], output| {
         let whole = graph(&[port("x", FLOAT)], initializers, nodes, &[port("y", output)]);
-        run(&load(model(17, &whole), &device)?, &x)?.to_vec::<f32>().wait()
+        run(&load(model(17, &whole), &device)?, &x)?.to_vec::<f64>().wait()
     };
     let constants = [doubles("a", &[1e10 + 1.0]), doubles("b", &[1e10])];
     let on_host = [node("d = Sub a b"), to("f = Cast d", FLOAT), node("y = Add x f")];
     assert_eq!(compute(&constants, &on_host, FLOAT)?, [4.0]);
     let on_device = [to("d = Cast x", DOUBLE), node("s = Add d a"), to("y = Cast s", FLOAT)];
-    assert_refused(compute(&constants, &on_device, FLOAT), &["Cast", "double"]);
-    assert_refused(compute(&constants, &[node("y = Neg a")], DOUBLE), &["the type double"]);
-    let weights = [doubles("w", &[0.0; 20_000])];
-    assert_refused(compute(&weights, &[to("y = Cast w", FLOAT)], FLOAT), &["the type double"]);
+    assert_eq!(compute(&constants, &on_device, FLOAT)?, [1e10]);
+    assert_eq!(
+        compute(&constants, &[to("d = Cast x", DOUBLE), node("y = Add d a")], DOUBLE)?,
+        [1e10 + 4.0]
+    );
+    let weights = [doubles("w", &[0.1; 20_000])];
+    assert_eq!(compute(&weights, &[node("y = Neg w")], DOUBLE)?, [-0.1; 20_000]);
     Ok(())
 }
 

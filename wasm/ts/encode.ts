@@ -97,6 +97,12 @@ export const padding: Encoder = (call, name, value) => {
   if (value !== "same") integers(call, name, value === "valid" ? 0 : value);
 };
 
+/** The order of a matrix norm. */
+export const order: Encoder = (call, name, value) => {
+  if (typeof value === "number") call.numbers.push(2, value);
+  else call.numbers.push(check.oneOf(name, value, ["fro", "nuc"]));
+};
+
 export const indices = list((call, name, value) => {
   if (Array.isArray(value) && value.length <= 3) {
     const [start, end, step] = value;

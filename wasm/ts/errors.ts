@@ -11,6 +11,8 @@ export type ErrorKind =
   | "model"
   | "context"
   | "shader"
+  | "matrix"
+  | "anomaly"
   | "cancelled"
   | "panic";
 

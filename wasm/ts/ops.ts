@@ -4,6 +4,7 @@ import * as check from "./check.js";
 import { type Device, deviceOr } from "./device.js";
 import type { Call, Row } from "./encode.js";
 import { ROWS } from "./generated/rows.js";
+import type { Wasm } from "./runtime.js";
 import { recording } from "./scope.js";
 import { handlesOn, Tensor } from "./tensor.js";
 
@@ -22,9 +23,23 @@ function adopt(result: unknown, device: Device): unknown {
   return Array.isArray(result) ? result.map((item) => adopt(item, device)) : result;
 }
 
+/**
+ * Rows, and the function of wasm that calls them by number.
+ * @internal
+ */
+export interface Table {
+  rows: readonly Row[];
+  callerOn(op: string, device: Device): Wasm["callOp"];
+}
+
+const PLAIN: Table = { rows: ROWS, callerOn: (_, device) => device.wasm.callOp };
+
 /** @internal */
-export function opFunction(row: number, place: number): (...values: unknown[]) => unknown {
-  const [names, positional, named] = ROWS[row] as Row;
+export const hooks: { beforeOp?: () => void } = {};
+
+/** @internal */
+export function opFunction(row: number, place: number, table = PLAIN): (...values: unknown[]) => unknown {
+  const [names, positional, named] = table.rows[row] as Row;
   const op = names.split(" ")[place] as string;
   const keys = named.map(([key]) => key);
   const labels = [...positional, ...named].map(([key]) => `${op}: ${key}`);
@@ -44,8 +59,9 @@ export function opFunction(row: number, place: number): (...values: unknown[]) =
     }
     const device = deviceOr(op, call.device ?? call.tensors[0]?.device);
     const [numbers, tensors] = [new Float64Array(call.numbers), handlesOn(op, device, call.tensors)];
+    hooks.beforeOp?.();
     const result = adopt(
-      device.wasm.callOp(row, place, numbers, tensors, call.device?.handle, recording.isOn),
+      table.callerOn(op, device)(row, place, numbers, tensors, call.device?.handle, recording.isOn),
       device,
     );
     placementLog?.(`${op} -> ${result} on ${device}`);
@@ -53,13 +69,18 @@ export function opFunction(row: number, place: number): (...values: unknown[]) =
   };
 }
 
-for (const [row, [names, positional]] of ROWS.entries()) {
+/** @internal */
+export function addMethods(table: Table): void {
+for (const [row, [names, positional]] of table.rows.entries()) {
   if (positional[0]?.[0] !== "x") continue;
   for (const [place, name] of names.split(" ").entries()) {
-    const op = opFunction(row, place);
+    const op = opFunction(row, place, table);
     function value(this: Tensor, ...values: unknown[]): unknown {
       return op(this, ...values);
     }
     Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
   }
 }
+}
+
+addMethods(PLAIN);

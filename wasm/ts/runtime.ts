@@ -1,5 +1,5 @@
 // Loads the wasm modules. A visitor needs just one: for the GPU, for the CPU, or one that has
-// both and either the models or the extras.
+// both and either the models or the extras, which may come with the science.
 
 import { CoracleError, type ErrorDetails, type ErrorKind } from "./errors.js";
 import * as cpu from "./generated/cpu.js";

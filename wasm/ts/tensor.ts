@@ -6,7 +6,10 @@ import { DType } from "./generated/words.js";
 import { Resource, type Slot } from "./resource.js";
 import { keep, tidy, track } from "./scope.js";
 
-/** What a tensor is read as, but for `i64`, which gives a `BigInt64Array`. 16-bit floats become 32-bit ones, and bools bytes. */
+/**
+ * What a tensor is read as, but for `i64` and `f64`, which give a `BigInt64Array` and a `Float64Array`.
+ * 16-bit floats become 32-bit ones, a complex number two of those, and bools bytes.
+ */
 export type TensorData =
   Float32Array<ArrayBuffer> | Int32Array<ArrayBuffer> | Uint32Array<ArrayBuffer> | Uint8Array<ArrayBuffer>;
 
@@ -17,6 +20,8 @@ export const ARRAYS = {
   f32: Float32Array,
   f16: Float32Array,
   bf16: Float32Array,
+  f64: Float64Array,
+  c64: Float32Array,
   i32: Int32Array,
   i64: BigInt64Array,
   u32: Uint32Array,
@@ -95,18 +100,19 @@ export class Tensor extends Resource {
     );
   }
 
-  /** The elements in row-major order. For `i64`, write `data<BigInt64Array>()` in TypeScript. */
-  async data<T extends TensorData | BigInt64Array = TensorData>(): Promise<NoInfer<T>> {
+  /** The elements in row-major order. For `i64`, write `data<BigInt64Array>()` in TypeScript, and likewise for `f64`. */
+  async data<T extends TensorData | BigInt64Array | Float64Array = TensorData>(): Promise<NoInfer<T>> {
     const type = ARRAYS[this.dtype];
     const bytes = await tidy(() =>
-      this.wasm.readTensor((type === Float32Array ? this.to("f32") : this).handle),
+      this.wasm.readTensor((this.dtype.endsWith("16") ? this.to("f32") : this).handle),
     );
     return new type(bytes.buffer) as T;
   }
 
-  /** The elements as nested arrays. An integer that a number cannot hold is a bigint. */
+  /** The elements as nested arrays. An integer that a number cannot hold is a bigint, and a complex number a pair. */
   async toArray<T extends number | bigint = number>(): Promise<Nested<NoInfer<T>>> {
-    const { shape, dtype } = this;
+    const { dtype } = this;
+    const shape = dtype === "c64" ? [...this.shape, 2] : this.shape;
     const data = await this.data();
     let next = 0;
     const element = () => (dtype === "bool" ? data[next++] !== 0 : exactly<T>(data[next++]));
@@ -117,8 +123,8 @@ export class Tensor extends Resource {
 
   /** The only element. A bool is 0 or 1, and an integer that a number cannot hold is a bigint. */
   async item<T extends number | bigint = number>(): Promise<NoInfer<T>> {
-    if (this.numel !== 1)
-      throw new CoracleError("invalid", `item: ${this} does not have exactly one element`);
+    if (this.numel !== 1 || this.dtype === "c64")
+      throw new CoracleError("invalid", `item: ${this} does not have exactly one element that is a real number`);
     return exactly<T>((await this.data())[0]);
   }
 

@@ -43,6 +43,7 @@ pub fn check(full: bool, prepare: impl Fn(Command) -> Command) -> Result<()> {
         ensure!(train("cpu", "--device cpu")? >= 89.0, "two epochs reach less than 89%");
         ensure!(train("gpu", "--device gpu --steps 60")? >= 70.0, "it does not learn on the GPU");
     }
+    check_science(full, &runs, &prepare)?;
     check_own_family(&runs, &prepare)?;
     check_pretrained(full, &runs, &prepare)?;
     check_graphs(full, &runs, prepare)
@@ -53,6 +54,21 @@ fn last_percentage(example: &mut Command) -> Result<f64> {
     let printed = output(example).with_context(|| format!("{example:?} failed"))?;
     eprintln!("{printed}");
     Ok(printed.rsplit(' ').next().unwrap_or_default().trim_end_matches('%').parse()?)
+}
+
+/// Each fails by itself if it is too far from the truth.
+fn check_science(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {
+    for name in ["gaussian_process", "oscillator"] {
+        for device in ["cpu", "gpu"].into_iter().take(1 + usize::from(full)) {
+            let plot = runs.join(format!("{name}-{device}.svg"));
+            run(prepare(cargo(&format!(
+                "run --locked --example {name} -- --device {device} --out"
+            )))
+            .arg(&plot))?;
+            ensure!(fs::read_to_string(plot)?.contains("midnightblue"), "{name} drew no curve");
+        }
+    }
+    Ok(())
 }
 
 fn check_graphs(full: bool, runs: &Path, prepare: impl Fn(Command) -> Command) -> Result<()> {

@@ -6,4 +6,6 @@
 #[cfg(feature = "fft")]
 pub mod fft;
 #[cfg(feature = "linalg")]
+mod householder;
+#[cfg(feature = "linalg")]
 pub mod linalg;

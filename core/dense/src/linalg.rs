@@ -2,14 +2,22 @@
 //! One that cannot be found is filled with NaN.
 
 use faer::{
-    Mat, MatMut, MatRef, Par, Side,
+    Auto, Mat, MatMut, MatRef, Par, Side,
+    diag::Diag,
     dyn_stack::{MemBuffer, MemStack},
-    linalg::{cholesky::llt, lu::partial_pivoting, triangular_solve},
+    linalg::{
+        cholesky::llt,
+        lu::partial_pivoting,
+        svd::{self, ComputeSvdVectors, SvdParams},
+        triangular_solve,
+    },
     traits::{
         RealField,
         math_utils::{abs, from_f64, is_finite, nan, zero},
     },
 };
+
+use crate::householder;
 
 /// Which part of a matrix counts in a triangular solve.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -220,14 +228,27 @@ fn solve_triangular<T: RealField + Copy>(
 }
 
 fn qr<T: RealField + Copy>(matrix: &[T], shape: [usize; 2], width: usize, result: &mut [T]) {
-    let factors = owned(matrix, shape).qr();
-    let orthogonal = if width == shape[0] { factors.compute_Q() } else { factors.compute_thin_Q() };
-    put(factors.thin_R(), put(orthogonal.as_ref(), result));
+    let mut upper = owned(matrix, shape);
+    let orthogonal = householder::factorise(upper.as_mut(), width, threads(shape[0].min(shape[1])));
+    put(upper.subrows(0, width), put(orthogonal.as_ref(), result));
 }
 
-/// faer may not converge on anything else.
-fn finite<T: RealField + Copy>(matrix: &[T], shape: [usize; 2]) -> Option<Mat<T>> {
-    matrix.iter().all(is_finite).then(|| owned(matrix, shape))
+/// The matrix over its largest element, and that. faer's iterations need sizes near 1, and finite ones.
+fn normalised<T: RealField + Copy>(matrix: &[T], shape: [usize; 2]) -> Option<(Mat<T>, T)> {
+    let mut unit = matrix.iter().all(is_finite).then(|| owned(matrix, shape))?;
+    let scale = Some(unit.norm_max()).filter(|&it| it > zero()).unwrap_or(from_f64(1.0));
+    faer::zip!(unit.as_mut()).for_each(|faer::unzip!(it)| *it = *it / scale);
+    Some((unit, scale))
+}
+
+/// Writes values, times a scale, to the start of `result`, and gives the rest.
+fn put_scaled<'a, T: RealField + Copy + 'a>(
+    values: impl Iterator<Item = &'a T>,
+    scale: T,
+    result: &mut [T],
+) -> &mut [T] {
+    let count = result.iter_mut().zip(values).map(|(place, value)| *place = *value * scale).count();
+    &mut result[count..]
 }
 
 fn svd<T: RealField + Copy>(
@@ -236,24 +257,50 @@ fn svd<T: RealField + Copy>(
     is_full: bool,
     result: &mut [T],
 ) -> Option<()> {
-    let matrix = finite(matrix, shape)?;
-    if result.len() == shape[0].min(shape[1]) {
-        result.copy_from_slice(&matrix.singular_values().ok()?);
-        return Some(());
-    }
-    let factors = if is_full { matrix.svd() } else { matrix.thin_svd() }.ok()?;
-    let rest = put(factors.S().column_vector().as_mat(), result);
-    put(factors.V().transpose(), put(factors.U(), rest));
+    let ((unit, scale), [rows, columns]) = (normalised(matrix, shape)?, shape);
+    let rank = rows.min(columns);
+    let (vectors, widths) = match is_full {
+        _ if result.len() == rank => (ComputeSvdVectors::No, [0; 2]),
+        true => (ComputeSvdVectors::Full, shape),
+        false => (ComputeSvdVectors::Thin, [rank; 2]),
+    };
+    // It would start a tall matrix with its own QR, which drops small columns.
+    let settings =
+        SvdParams { qr_ratio_threshold: f64::INFINITY, ..<SvdParams as Auto<T>>::auto() };
+    let (mut left, mut right) = (Mat::zeros(rows, widths[0]), Mat::zeros(columns, widths[1]));
+    let (mut values, threads, has_vectors) =
+        (Diag::zeros(rank), threads(rank), result.len() > rank);
+    let mut scratch = MemBuffer::new(svd::svd_scratch::<T>(
+        rows,
+        columns,
+        vectors,
+        vectors,
+        threads,
+        settings.into(),
+    ));
+    let [u, v] = [&mut left, &mut right].map(|it| has_vectors.then(|| it.as_mut()));
+    svd::svd(
+        unit.as_ref(),
+        values.as_mut(),
+        u,
+        v,
+        threads,
+        MemStack::new(&mut scratch),
+        settings.into(),
+    )
+    .ok()?;
+    let rest = put_scaled(values.column_vector().iter(), scale, result);
+    put(right.transpose(), put(left.as_ref(), rest));
     Some(())
 }
 
 fn eigh<T: RealField + Copy>(matrix: &[T], size: usize, result: &mut [T]) -> Option<()> {
-    let matrix = finite(matrix, [size; 2])?;
+    let (unit, scale) = normalised(matrix, [size; 2])?;
     if result.len() == size {
-        result.copy_from_slice(&matrix.self_adjoint_eigenvalues(Side::Lower).ok()?);
+        put_scaled(unit.self_adjoint_eigenvalues(Side::Lower).ok()?.iter(), scale, result);
         return Some(());
     }
-    let factors = matrix.self_adjoint_eigen(Side::Lower).ok()?;
-    put(factors.U(), put(factors.S().column_vector().as_mat(), result));
+    let factors = unit.self_adjoint_eigen(Side::Lower).ok()?;
+    put(factors.U(), put_scaled(factors.S().column_vector().iter(), scale, result));
     Some(())
 }

@@ -122,11 +122,18 @@ pub trait Module {
         );
         for (name, new) in state {
             let old = &own[name];
+            let kind = |it: &Tensor| (it.dtype().is_inexact(), it.dtype().is_complex());
             require!(
-                new.shape() == old.shape() && new.dtype().is_inexact() == old.dtype().is_inexact(),
+                new.shape() == old.shape() && kind(new) == kind(old),
                 OP,
                 "{name} is {new:?}, and must be like {old:?}"
             );
+            if new.dtype() == crate::DType::F64 && old.dtype() != new.dtype() {
+                tracing::warn!(
+                    "tensor {name} holds f64 numbers, which are rounded to {}",
+                    old.dtype()
+                );
+            }
         }
         let new = |name: &String| state[name].to(own[name].device());
         let buffers = self.named_buffers();

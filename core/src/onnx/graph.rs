@@ -1,6 +1,9 @@
 //! A graph that is ready to run. Each value of a model, in whichever graph, has a slot.
 
+use std::sync::OnceLock;
+
 use super::{ElementType, ops::Op, patterns::Shortcut};
+use crate::Tensor;
 
 pub(super) type Slot = usize;
 
@@ -25,6 +28,8 @@ pub(super) struct Node {
     pub shortcuts: Vec<Shortcut>,
     /// What nothing needs after it. A tensor that keeps a handle would be stored, and not fused.
     pub last_uses: Vec<Slot>,
+    /// What its op has made of its weight.
+    pub prepared: OnceLock<Tensor>,
 }
 
 pub(super) struct Graph {

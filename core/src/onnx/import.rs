@@ -208,8 +208,8 @@ impl<'a> Importer<'a> {
 
         let name = node.texts(3).chain(node.texts(2)).find(|it| !it.is_empty()).unwrap_or_default();
         let attributes = attributes.into_iter().collect();
-        let (shortcuts, last_uses) = (Vec::new(), Vec::new());
-        let node = Node { op, name, attributes, inputs, outputs, shortcuts, last_uses };
+        let (shortcuts, last_uses, prepared) = Default::default();
+        let node = Node { op, name, attributes, inputs, outputs, shortcuts, last_uses, prepared };
         op.check(&node).map_err(|it| node.blame(it))?;
         let settings = node.inputs.iter().enumerate().filter(|&(at, _)| op.is_setting(at));
         self.settings.extend(settings.filter_map(|(_, slot)| *slot));

@@ -136,6 +136,7 @@ impl Model {
         }
         let context = Context {
             device: &self.device,
+            constants: &self.constants,
             opset: self.opset,
             is_from_pytorch: self.is_from_pytorch,
             last_masks: Mutex::default(),
@@ -160,7 +161,7 @@ impl Model {
             });
         }
         let slots = vec![None; self.constants.len()];
-        let mut run = Run { context, constants: &self.constants, values: slots };
+        let mut run = Run { context, values: slots };
         let results = run.graph(&self.graph, values).await?;
         run.values.clear();
         run.context.settle_doubts().await?;

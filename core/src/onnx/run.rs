@@ -17,6 +17,7 @@ use crate::{BoxFuture, Device, Error, ErrorKind, Result, Tensor, formats::MAX_RA
 /// What the nodes of one run share.
 pub(super) struct Context<'a> {
     pub device: &'a Device,
+    pub constants: &'a [Option<Constant>],
     pub opset: i64,
     pub is_from_pytorch: bool,
     pub last_masks: Mutex<LastMasks>,
@@ -28,7 +29,6 @@ pub(super) struct Context<'a> {
 
 pub(super) struct Run<'a> {
     pub context: Context<'a>,
-    pub constants: &'a [Option<Constant>],
     pub values: Vec<Option<Value>>,
 }
 
@@ -80,7 +80,7 @@ impl Context<'_> {
 
 impl Run<'_> {
     pub fn get(&self, slot: Slot) -> Result<Value> {
-        match (&self.values[slot], &self.constants[slot]) {
+        match (&self.values[slot], &self.context.constants[slot]) {
             (Some(value), _) => Ok(value.clone()),
             (_, Some(constant)) => constant.value(),
             _ => unreachable!("a value is kept until its last use"),

@@ -37,7 +37,7 @@ fn complex_exp(a: Complex) -> Complex {
 
 fn complex_log(a: Complex) -> Complex {
     let size = hypot(a.x, a.y);
-    return Complex(log_at_zero(size, log(size)), angle_of(a.y, a.x));
+    return Complex(safe_log(size, log(size)), angle_of(a.y, a.x));
 }
 
 // The root with no negative real part.

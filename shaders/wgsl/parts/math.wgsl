@@ -32,10 +32,14 @@ fn keep_nan(x: f32, otherwise: f32) -> f32 {
     return select(otherwise, x, is_nan(x));
 }
 
-// Mesa 26 leaves infinities out when it reasons. So it takes the logarithm of a whole number for never
-// negative, and drops an `abs` after it. It cannot see through this, which sets the sign at zero.
-fn log_at_zero(x: f32, logarithm: f32) -> f32 {
-    return from_bits(bitcast<u32>(logarithm) | ((magnitude_bits(x) - 1u) & 0x80000000u));
+// The built-ins are defined only for positive finite numbers. SwiftShader gives -88 for zero.
+fn safe_log(x: f32, logarithm: f32) -> f32 {
+    let size = magnitude_bits(x);
+    let at_ends = select(bitcast<u32>(x), INFINITY_BITS, size == 0u);
+    let bits = select(at_ends, bitcast<u32>(logarithm), size - 1u < INFINITY_BITS - 1u);
+    // Mesa 26 leaves infinities out when it reasons. So it takes the logarithm of a whole number for never
+    // negative, and drops an `abs` after it. It cannot see through this, which sets the sign at zero.
+    return nan_if(bitcast<u32>(x) > 0x80000000u, from_bits(bits | ((size - 1u) & 0x80000000u)));
 }
 
 // The built-in gives NaN for large arguments on some drivers, and loses digits near zero.
@@ -83,7 +87,7 @@ fn log1p(x: f32) -> f32 {
     let ratio = x / (2.0 + x);
     let square = ratio * ratio;
     let series = ratio * (2.0 + square * (2.0 / 3.0 + square * (0.4 + square * (2.0 / 7.0 + square * (2.0 / 9.0)))));
-    return select(log(1.0 + x), series, abs(x) < 0.375);
+    return select(safe_log(1.0 + x, log(1.0 + x)), series, abs(x) < 0.375);
 }
 
 // Small whole exponents are multiplied out, so that exact results stay exact.

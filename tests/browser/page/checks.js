@@ -91,7 +91,7 @@ export const CHECKS = {
       [() => x.add("1"), "TypeError", /a Tensor or a number/],
       [() => x.add(x.nonzero()), "TypeError", /await it/],
       [() => x.matmul(), "TypeError", /other must be a Tensor/],
-      [() => x.to("f64"), "TypeError", /one of "f32"/],
+      [() => x.to("f128"), "TypeError", /one of "f32"/],
       [() => x + 1, "TypeError", /operators/],
       [() => x.item(), "invalid", /exactly one/],
       [() => x.select(1, 2 ** 32), "index", /out of range/],
@@ -296,7 +296,6 @@ export const CHECKS = {
       [safetensors({ x: null }), /corrupt: x: .*null/],
       [one("F32", new Float32Array(1), [2]), /corrupt: x is F32/],
       [one("U64", BigUint64Array.of(2n ** 63n)), /tensor x .*does not fit in i64/],
-      [one("F64", Float64Array.of(1e300)), /does not fit in f32/],
       [one("F8_E4M3", new Uint8Array(1)), /F8_E4M3, which is not supported/],
     ]) {
       await refused(async () => (await loadSafetensors(bad)).tensors.x, "file", pattern);

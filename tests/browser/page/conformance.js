@@ -1,9 +1,12 @@
 // Runs recorded cases through the public JS API. The format is that of `cargo xtask conformance`.
 
-import * as coracle from "/coracle/index.js";
+import { moreAdapters } from "./conformance-more.js";
+
+// The address of this script says which entry of the package it runs them through.
+const coracle = await import(`/coracle/${new URL(import.meta.url).search.slice(1)}.js`);
 
 const { Tensor, full, grad, tensor, where } = coracle;
-const FUNCTIONS = { ...coracle };
+const FUNCTIONS = { ...coracle, ...coracle.linalg, ...coracle.fft };
 const SIGNATURES = await (await fetch("/generated/signatures.json")).json();
 
 const camelCase = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
@@ -19,14 +22,16 @@ function parse(line) {
 
 function elements({ dtype, data }) {
   const { buffer } = Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
-  return new { f32: Float32Array, i32: Int32Array, i64: BigInt64Array, bool: Uint8Array }[dtype](buffer);
+  const arrays = { f64: Float64Array, i32: Int32Array, i64: BigInt64Array, bool: Uint8Array };
+  return new (arrays[dtype] ?? Float32Array)(buffer);
 }
 
 /** With `isStrided`, a view with an offset, gaps, and its dimensions stored in reverse. */
 function load(json, isStrided) {
+  if (json.dtype === "c64") return load({ ...json, dtype: "f32", shape: [...json.shape, 2] }, isStrided).viewAsComplex();
   const values = elements(json);
   if (!isStrided) return tensor(values, { shape: json.shape, dtype: json.dtype });
-  const stored = new values.constructor(2 * values.length).fill({ f32: NaN, i64: 1n }[json.dtype] ?? 1);
+  const stored = new values.constructor(2 * values.length).fill({ f32: NaN, f64: NaN, i64: 1n }[json.dtype] ?? 1);
   for (const [index, value] of values.entries()) {
     let [rest, place] = [index, 0];
     for (const size of json.shape.toReversed())
@@ -43,7 +48,7 @@ function load(json, isStrided) {
 function call(name, { input, ...named }) {
   const signature = SIGNATURES.find((it) => it.name === name);
   if (!signature) throw new Error(`the op ${name} is unknown`);
-  const positional = signature.positional.map((key) => (key === "input" ? input : named[key]));
+  const positional = signature.positional.map((key) => (key === "input" || key === "a" ? input : named[key]));
   const options = Object.entries(named).filter(([key]) => !signature.positional.includes(key));
   const values = options.length > 0 ? [...positional, Object.fromEntries(options)] : positional;
   return signature.isMethod ? input[name](...values) : FUNCTIONS[name](...values);
@@ -53,6 +58,7 @@ const scaled = (other, alpha) => (alpha === undefined ? other : asTensor(other).
 const asTensor = (it) =>
   it instanceof Tensor ? it : full([], it, { dtype: Number.isInteger(it) ? "i32" : "f32" });
 const asNumber = (it) => (it instanceof Tensor ? it.item() : it);
+const MORE_ADAPTERS = moreAdapters(coracle, call, asTensor);
 const isEmpty = (list) => Array.isArray(list) && list.length === 0;
 const maxPool =
   (name) =>
@@ -117,7 +123,7 @@ async function compare(label, got, want, { atol, rtol }) {
     throw new Error(`${label} is ${got}, not ${want.dtype} [${want.shape}]`);
   const values = Array.from(await got.data(), want.dtype === "i64" ? BigInt : Number);
   const wanted = elements(want);
-  const slack = (it) => (want.dtype === "f32" && Number.isFinite(it) ? atol + rtol * Math.abs(it) : 0);
+  const slack = (it) => (/^[fc]/.test(want.dtype) && Number.isFinite(it) ? atol + rtol * Math.abs(it) : 0);
   const at = wanted.findIndex(
     (it, at) => !(Object.is(values[at], it) || Math.abs(Number(values[at] - it)) <= slack(it)),
   );
@@ -138,7 +144,7 @@ async function check(recorded, isStrided) {
   for (const [name, json] of Object.entries(recorded.args)) args[camelCase(name)] = decode(name, json);
 
   const name = camelCase(recorded.op);
-  const outputs = [await (ADAPTERS[name] ? ADAPTERS[name](args) : call(name, args))].flat();
+  const outputs = [await (ADAPTERS[name] ?? MORE_ADAPTERS[name] ?? call.bind(null, name))(args)].flat();
   if (outputs.length !== recorded.out.length)
     throw new Error(`it gave ${outputs.length} outputs, not ${recorded.out.length}`);
   const checks = outputs.map((output, at) => [`output ${at}`, output, recorded.out[at]]);

@@ -25,7 +25,7 @@ export function mistakes(x: Tensor): void {
   // @ts-expect-error: the option is keepdim
   x.sum(0, { keepDims: true });
   // @ts-expect-error: there is no such dtype
-  x.to("f64");
+  x.to("f128");
   // @ts-expect-error: it is a promise
   x.nonzero().shape;
   // @ts-expect-error: that is internal

@@ -37,7 +37,7 @@ pub(super) fn is_tracing() -> bool {
 
 /// The function owns the handles that it takes, and gives up those that it returns. In place of
 /// throwing it returns nothing, and the TypeScript has the exception.
-fn trace(function: &Function, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+pub(super) fn trace(function: &Function, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let before = IS_TRACING.replace(true);
     let answer = function.call1(&JsValue::NULL, &inputs.to_vec().into_js());
     IS_TRACING.set(before);

@@ -56,6 +56,6 @@ pub fn take_scaled_step(scaler: u32, optimizer: u32) -> Promise {
     stepping(optimizer, async move |optimizer| {
         let mut scaler = scaler.lock().await;
         let is_taken = scaler.step(optimizer).await?;
-        Ok((JsValue::from(is_taken), scaler.state().0))
+        Ok((is_taken, scaler.state().0))
     })
 }

@@ -25,6 +25,8 @@ mod models;
 mod onnx;
 mod ops;
 mod results;
+#[cfg(feature = "science-bindings")]
+mod science;
 mod tasks;
 mod tensor;
 mod training;

@@ -75,6 +75,9 @@ macro_rules! later {
 
 include!("table.rs");
 
+#[cfg(feature = "science-bindings")]
+mod science;
+
 /// Calls the op at a place in a row. `numbers` holds all arguments but the tensors and the device.
 #[wasm_bindgen(js_name = callOp)]
 pub fn call_op(
@@ -85,11 +88,21 @@ pub fn call_op(
     device: Option<u32>,
     is_recording: bool,
 ) -> Thrown<JsValue> {
+    let ops = SCALAR_ROWS.get(row).unwrap_or_else(|| &ROWS[row - SCALAR_ROWS.len()]);
+    call(ops[place], numbers, tensors, device, is_recording)
+}
+
+fn call(
+    op: Op,
+    numbers: &[f64],
+    tensors: &[u32],
+    device: Option<u32>,
+    is_recording: bool,
+) -> Thrown<JsValue> {
     let integers: Vec<i64> = numbers.iter().map(|&number| number as i64).collect();
     let (tensors, device) = (handles::tensors(tensors), device.map(handles::get::<Device>));
     let mut arguments = Arguments::new(numbers, &integers, &tensors, device.as_deref());
-    let ops = SCALAR_ROWS.get(row).unwrap_or_else(|| &ROWS[row - SCALAR_ROWS.len()]);
-    recorded(is_recording, || ops[place](&mut arguments))
+    recorded(is_recording, || op(&mut arguments))
 }
 
 /// JS keeps track of `noGrad`, and says at each call whether it is in one.

@@ -40,6 +40,10 @@ pub(super) fn thrown(error: Error) -> JsValue {
         ErrorKind::Shader { line, column, .. } => {
             return exception("shader", &error.to_string(), array(&[line.into(), column.into()]));
         }
+        #[cfg(feature = "science-bindings")]
+        ErrorKind::Anomaly { .. } => "anomaly",
+        #[cfg(feature = "science-bindings")]
+        ErrorKind::Matrix { .. } => "matrix",
         ErrorKind::Cancelled => "cancelled",
         ErrorKind::Index { .. } => "index",
         ErrorKind::OutOfMemory(_) => "out-of-memory",
@@ -103,6 +107,7 @@ outputs! {
     <> |value, JsValue| value;
     <> |number, u32| number.into();
     <> |number, f64| number.into();
+    <> |flag, bool| flag.into();
     <> |text, String| text.into();
     <> |Bytes(bytes), Bytes| Uint8Array::from(&bytes[..]).into();
     <> |tensor, Tensor| handles::insert(tensor).into();

@@ -8,7 +8,7 @@
 words! {
     DType {
         "f32" => DType::F32, "f16" => DType::F16, "bf16" => DType::BF16, "i32" => DType::I32,
-        "u32" => DType::U32, "u8" => DType::U8, "bool" => DType::Bool, "i64" => DType::I64,
+        "u32" => DType::U32, "u8" => DType::U8, "bool" => DType::Bool, "i64" => DType::I64, "f64" => DType::F64, "c64" => DType::C64,
     }
     Reduction {
         "mean" => Reduction::Mean, "sum" => Reduction::Sum, "none" => Reduction::None,
@@ -281,10 +281,11 @@ ops! {
     /// Resizes the dimensions after the first two, to `size` or by `scaleFactor`.
     interpolate(
         x: &Tensor;
-        size: Option<&[i64]>, scale_factor: &[f64] = [], mode: Interpolation = "nearest",
-        align_corners: bool = false
+        size: Option<&[i64]>, scale_factor: &[f64] = [], mode: Interpolation = "nearest", align_corners: bool = false,
+        antialias: bool = false
     ) -> Tensor = {
         let resize = size.map_or_else(|| Resize::by(scale_factor), Resize::to);
+        let resize = if antialias { resize.antialias() } else { resize };
         x.interpolate(&resize, aligning(mode, align_corners))
     };
     /// In a bool mask, true means attend. With `isCausal` the first query stands at `position`, and with

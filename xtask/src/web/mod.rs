@@ -63,7 +63,7 @@ pub fn build(build: Build) -> Result<()> {
 fn package() -> Result<()> {
     run(&mut node_tool("tsc"))?;
     // Not with --line-limit: that can break the `new URL(...)` by which bundlers find wasm files.
-    let entries = "ts/index.ts ts/graphs.ts ts/models.ts ts/onnx.ts --outdir=pkg --splitting --chunk-names=shared-[hash]";
+    let entries = "ts/index.ts ts/graphs.ts ts/models.ts ts/onnx.ts ts/science.ts --outdir=pkg --splitting --chunk-names=shared-[hash]";
     run(&mut node_tool(&format!("{ESBUILD} --minify {entries}")))?;
     fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {

@@ -18,7 +18,8 @@ use crate::{
 };
 
 /// The package's wasm files, and the feature of `coracle-wasm` that makes each. The slowest is first.
-pub(super) const MODULES: [(&str, &str); 4] = [
+pub(super) const MODULES: [(&str, &str); 5] = [
+    ("science", "science-bindings"),
     ("models", "model-bindings"),
     ("extras", "extra-bindings"),
     ("gpu", "gpu-bindings"),
@@ -39,8 +40,8 @@ const WASM_OPT: &str = "wasm-opt --one-caller-inline-max-function-size=30 --low-
 const LITTLE_INLINING: &str = "-Cllvm-args=-inline-threshold=-14950";
 
 /// All that any module or page asks of the core crate.
-const CORE_FEATURES: &str =
-    "coracle/autotune,coracle/check,coracle/compile,coracle/gpu,coracle/models,coracle/onnx";
+const CORE_FEATURES: &str = "coracle/anomaly,coracle/autotune,coracle/check,coracle/compile,coracle/fft,coracle/gpu,\
+     coracle/linalg,coracle/models,coracle/onnx,coracle/optimizers";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Build {

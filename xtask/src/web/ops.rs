@@ -1,11 +1,16 @@
-//! Writes the TypeScript for the table of ops in `wasm/src/bindings/table.rs`.
+//! Writes the TypeScript for the tables of ops in `wasm/src/bindings`.
 
-use std::{fmt::Write, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write,
+    fs,
+    path::Path,
+};
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
-struct Row {
+pub(super) struct Row {
     doc: &'static [&'static str],
     names: &'static [&'static str],
     /// The positional ones, and then the options if there are any.
@@ -21,7 +26,7 @@ struct Parameter {
 
 macro_rules! words {
     ($($type:ident { $($word:literal => $value:expr,)* })*) => {
-        const WORDS: &[(&str, &[&str])] = &[$((stringify!($type), &[$($word),*])),*];
+        pub(super) const WORDS: &[(&str, &[&str])] = &[$((stringify!($type), &[$($word),*])),*];
     };
 }
 
@@ -31,7 +36,7 @@ macro_rules! ops {
         $($name:ident),+ ($($($parameter:ident: $type:ty $(= $default:expr)?),*);*) -> $result:ty
         $(= $body:expr)? $(=> |$method:ident| $wrapper:expr)?;
     )*) => {
-        const $rows: &[Row] = &[$(Row {
+        pub(super) const $rows: &[Row] = &[$(Row {
             doc: &[$($doc),*],
             names: &[$(stringify!($name)),+],
             parameters: &[$(&[$(Parameter {
@@ -46,9 +51,46 @@ macro_rules! ops {
 
 include!("../../../wasm/src/bindings/table.rs");
 
-/// In the order by which `call_op` numbers them.
-fn all_rows() -> impl Iterator<Item = &'static Row> {
-    SCALAR_ROWS.iter().chain(ROWS)
+mod science {
+    use super::{Parameter, Row};
+
+    include!("../../../wasm/src/bindings/science_table.rs");
+}
+
+/// The rows that one function of wasm calls by number.
+struct Table {
+    /// What the names of its files start with.
+    prefix: &'static str,
+    words: &'static [(&'static str, &'static [&'static str])],
+    /// The module that has its `opFunction`.
+    caller: &'static str,
+    /// In order, each with the file of its functions.
+    parts: &'static [(&'static [Row], &'static str)],
+}
+
+const TABLES: [Table; 2] = [
+    Table {
+        prefix: "",
+        words: WORDS,
+        caller: "ops",
+        parts: &[(SCALAR_ROWS, "functions"), (ROWS, "functions")],
+    },
+    Table {
+        prefix: "science-",
+        words: science::WORDS,
+        caller: "science/ops",
+        parts: &[
+            (science::MORE_ROWS, "functions"),
+            (science::LINALG_ROWS, "linalg"),
+            (science::FFT_ROWS, "fft"),
+        ],
+    },
+];
+
+impl Table {
+    fn rows(&self) -> impl Iterator<Item = (&'static Row, &'static str)> {
+        self.parts.iter().flat_map(|&(rows, file)| rows.iter().map(move |row| (row, file)))
+    }
 }
 
 fn camel_case(name: &str) -> String {
@@ -79,6 +121,7 @@ fn translate(rust_type: &str) -> (String, String) {
         "&[f64]" => ("number | readonly number[]", "numbers"),
         "Padding" => (r#"Ints | "same" | "valid""#, "padding"),
         "Vec<Index>" => ("readonly Index[]", "indices"),
+        "MatrixNorm" => (r#"number | "fro" | "nuc""#, "order"),
         "String" => ("string", "text"),
         "bool" => ("boolean", "flag"),
         "f32" | "f64" => ("number", "number"),
@@ -93,6 +136,8 @@ fn translate(rust_type: &str) -> (String, String) {
 fn result_type(rust_type: &str) -> String {
     match rust_type {
         "()" => "void".into(),
+        "bool" => "boolean".into(),
+        "String" => "string".into(),
         "Vec<Tensor>" => "Tensor[]".into(),
         "Option<Tensor>" => "Tensor | undefined".into(),
         _ => match inside(rust_type, "Later<") {
@@ -159,37 +204,51 @@ impl Row {
     }
 }
 
-pub fn generate(folder: &Path) -> Result<()> {
-    const NOTICE: &str = "// Made by `cargo xtask web` from wasm/src/bindings/table.rs.\n";
-    let mut words = NOTICE.to_owned();
-    for (name, list) in WORDS {
+impl Row {
+    /// The conformance runner passes arguments by name.
+    fn signature(&self, name: &str, file: &str) -> Value {
+        let [positional, options] = [self.positional(), self.options()]
+            .map(|list| list.iter().map(|it| camel_case(it.name)).collect::<Vec<_>>());
+        json!({ "name": name, "file": file, "isMethod": self.is_method(), "positional": positional, "options": options })
+    }
+}
+
+/// Its files by their names, and the signatures of its ops.
+fn sources(table: &Table) -> Result<(BTreeMap<&'static str, String>, Vec<Value>)> {
+    let Table { prefix, caller, .. } = table;
+    // A later table also uses the first one's words.
+    let mut words =
+        if prefix.is_empty() { String::new() } else { "export * from './words.js';\n".into() };
+    for (name, list) in table.words {
         writeln!(words, "export const {name} = {list:?} as const;")?;
         writeln!(words, "export type {name} = (typeof {name})[number];")?;
     }
-    let types = WORDS.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    let types: BTreeSet<_> = WORDS.iter().chain(table.words).map(|(name, _)| *name).collect();
+    let types = Vec::from_iter(types).join(", ");
     let imports = format!(
-        "{NOTICE}import type {{ Device }} from '../device.js';
+        "import type {{ Device }} from '../device.js';
 import type {{ Index, Ints }} from '../encode.js';
 import type {{ Tensor }} from '../tensor.js';
-import type {{ {types} }} from './words.js';
+import type {{ {types} }} from './{prefix}words.js';
 "
     );
     let mut rows = format!(
-        "{NOTICE}import * as to from '../encode.js';
-import * as words from './words.js';
+        "import * as to from '../encode.js';
+import * as words from './{prefix}words.js';
 export const ROWS: readonly to.Row[] = [
 "
     );
     let mut methods = format!("{imports}export interface Ops {{\n");
-    let mut functions = format!("{imports}import {{ opFunction }} from '../ops.js';\n");
-    // The conformance runner passes arguments by name.
-    let mut signatures = Vec::new();
+    let (mut files, mut signatures) = (BTreeMap::new(), Vec::new());
 
-    for (number, row) in all_rows().enumerate() {
+    for (number, (row, file)) in table.rows().enumerate() {
         let names: Vec<_> = row.names.iter().map(|name| camel_case(name)).collect();
         let [positional, options] =
             [row.parameters[0], row.options()].map(|it| joined(it, Parameter::description, ", "));
         writeln!(rows, "  [{:?}, [{positional}], [{options}]],", names.join(" "))?;
+        let functions = files.entry(file).or_insert_with(|| {
+            format!("{imports}import {{ opFunction }} from '../{caller}.js';\n")
+        });
         let (declaration, result) = (row.declaration(), result_type(row.result));
         for (place, (name, rust_name)) in names.iter().zip(row.names).enumerate() {
             let comment = row.comment(rust_name);
@@ -200,24 +259,30 @@ export const ROWS: readonly to.Row[] = [
                     format!("opFunction({number}, {place}) as {declaration} => {result}");
                 writeln!(functions, "{comment}\nexport const {name} = {function};")?;
             }
-            let [positional, options] = [row.positional(), row.options()]
-                .map(|list| list.iter().map(|it| camel_case(it.name)).collect::<Vec<_>>());
-            signatures.push(json!({
-                "name": name, "isMethod": row.is_method(), "positional": positional, "options": options,
-            }));
+            signatures.push(row.signature(name, file));
         }
     }
-    let files = [
-        ("words.ts", words),
-        ("rows.ts", rows + "];\n"),
-        ("methods.ts", methods + "}\n"),
-        ("functions.ts", functions),
-        ("signatures.json", json!(signatures).to_string()),
-    ];
-    Ok(files.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))?)
+    files.extend([("words", words), ("rows", rows + "];\n"), ("methods", methods + "}\n")]);
+    Ok((files, signatures))
 }
 
-/// Whether the table has a row for this method.
+pub fn generate(folder: &Path) -> Result<()> {
+    const NOTICE: &str = "// Made by `cargo xtask web` from the tables in wasm/src/bindings.\n";
+    let mut all_signatures = Vec::new();
+    for table in &TABLES {
+        let (files, signatures) = sources(table)?;
+        for (name, text) in files {
+            fs::write(
+                folder.join(format!("{}{name}.ts", table.prefix)),
+                format!("{NOTICE}{text}"),
+            )?;
+        }
+        all_signatures.extend(signatures);
+    }
+    Ok(fs::write(folder.join("signatures.json"), json!(all_signatures).to_string())?)
+}
+
+/// Whether a table has a row for this method.
 pub fn has_row(method: &str) -> bool {
-    all_rows().any(|row| row.names.contains(&method))
+    TABLES.iter().flat_map(Table::rows).any(|(row, _)| row.names.contains(&method))
 }

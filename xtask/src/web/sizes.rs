@@ -8,11 +8,12 @@ use flate2::{Compression, write::GzEncoder};
 use super::PACKAGE;
 
 /// What a visitor uses, the script and the module that they load, and the most bytes that all may take.
-const ENTRIES: [(&str, &str, &str, usize); 5] = [
+const ENTRIES: [(&str, &str, &str, usize); 6] = [
     ("tensors on the GPU", "index.js", "gpu.wasm", 522_000),
     ("tensors on the CPU", "index.js", "cpu.wasm", 459_000),
     ("graphs and tensors", "graphs.js", "extras.wasm", 816_000),
     ("ONNX and tensors", "onnx.js", "extras.wasm", 816_000),
+    ("science and tensors", "science.js", "science.wasm", 1_500_000),
     ("models and tensors", "models.js", "models.wasm", 1_622_000),
 ];
 

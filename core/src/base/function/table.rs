@@ -47,7 +47,7 @@ functions! {
         /// The natural logarithm.
         log(x) -> Float;
         Log {
-            f32: "log_at_zero(a, log(a))", |a| libm::logf(a);
+            f32: "safe_log(a, log(a))", |a| libm::logf(a);
             f64: "double_log(a)", |a| a.ln();
             c64: "complex_log(a)", |a| a.ln();
         } => [|g, a| g.div(a)]
@@ -123,7 +123,7 @@ functions! {
         /// The logarithm to base 2.
         log2(x) -> Float;
         Log2 {
-            f32: "log_at_zero(a, log2(a))", |a| libm::log2f(a);
+            f32: "safe_log(a, log2(a))", |a| libm::log2f(a);
             f64: "double_log2(a)", |a| a.log2();
         } => [|g, a| g.div(a.mul(LN_2)?)]
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     DType,
     base::{
-        HAS_COMPLEX, HAS_F64, Lane,
+        HAS_COMPLEX, HAS_F64, IS_NATIVE, Lane,
         function::{c64, elements, elements_mut},
     },
     ir::{graph::Dims, program::View},
@@ -139,6 +139,16 @@ pub(super) unsafe fn write_run(region: Region<'_>, dtype: DType, run: Run, value
     }
 }
 
+/// `value as i32`, which x86 would do one element at a time.
+#[inline(always)]
+fn truncated(value: f32) -> i32 {
+    const LIMIT: f32 = 2_147_483_648.0;
+    let is_inside = value.abs() < LIMIT;
+    // SAFETY: it is finite, and fits.
+    let inside = unsafe { (if is_inside { value } else { 0.0 }).to_int_unchecked::<i32>() };
+    inside | if value >= LIMIT { i32::MAX } else { 0 } | if value <= -LIMIT { i32::MIN } else { 0 }
+}
+
 /// Converts lanes to values that `to` can hold.
 pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
     macro_rules! each {
@@ -167,6 +177,12 @@ pub(super) fn convert(from: Lane, to: DType, values: &[u32], out: &mut [u32]) {
     vectorised(
         #[inline(always)]
         || match from {
+            Lane::F32 if IS_NATIVE && to == DType::I32 => {
+                each!(f32 => i32, |value| truncated(value))
+            }
+            Lane::F32 if IS_NATIVE && to == DType::U8 => {
+                each!(f32 => i32, |value| truncated(value) & 0xff)
+            }
             Lane::F32 => each!(f32),
             Lane::I32 => each!(i32),
             Lane::U32 => each!(u32),

@@ -104,6 +104,8 @@ fn apply(function: Function, lane: Lane, out: &mut [u32], operands: [&[u32]; 3])
     );
 }
 
+type Values<'a> = SmallVec<[&'a [u32]; 32]>;
+
 /// One thread's registers for an expression.
 struct Interpreter<'a> {
     machine: &'a Machine<'a>,
@@ -118,17 +120,17 @@ impl<'a> Interpreter<'a> {
         Self { machine, expr, registers: Vec::new(), len: 0 }
     }
 
-    /// The value of every instruction, for at most a block of elements.
+    /// Gives the value of every instruction, for at most a block of elements. Returning them would copy the whole list.
     fn run<'b>(
         &'b mut self,
         indices: Range<usize>,
         results: &[&'b [u32]],
-    ) -> SmallVec<[&'b [u32]; 16]> {
+        values: &mut Values<'b>,
+    ) {
         let (machine, instructions) = (self.machine, &self.expr.instructions);
         let words: usize = instructions.iter().map(|it| it.dtype.lane().words()).sum();
         self.registers.resize(self.registers.len().max(words * indices.len()), 0);
         let has_scalars = std::mem::replace(&mut self.len, indices.len()) == indices.len();
-        let mut values: SmallVec<[&[u32]; 16]> = SmallVec::new();
         let mut registers = &mut self.registers[..];
         for Instruction { source, dtype } in instructions {
             let out;
@@ -159,7 +161,6 @@ impl<'a> Interpreter<'a> {
             }
             values.push(out);
         }
-        values
     }
 }
 
@@ -173,7 +174,9 @@ impl<'a> Reader<'a> {
 
     /// At most a block of elements.
     pub fn block<T: Pod>(&mut self, indices: Range<usize>) -> &[T] {
-        cast_slice(self.0.run(indices, &[]).last().expect("an expression has a value"))
+        let mut values = Values::new();
+        self.0.run(indices, &[], &mut values);
+        cast_slice(values.last().expect("an expression has a value"))
     }
 
     pub fn read<T: Pod>(&mut self, start: usize, out: &mut [T]) {
@@ -228,7 +231,8 @@ impl<'a> Writer<'a> {
     /// At most a block of elements. `results` has a list for each result that the epilogue reads.
     pub fn block(&mut self, indices: Range<usize>, results: &[&[u32]]) {
         let machine = self.interpreter.machine;
-        let values = self.interpreter.run(indices.clone(), results);
+        let mut values = Values::new();
+        self.interpreter.run(indices.clone(), results, &mut values);
         for store in &self.epilogue.stores {
             let (to, rows) = (&store.to, store.shift().map(|shift| (shift, values[shift.rows])));
             let values = values[store.value];

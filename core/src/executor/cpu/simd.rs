@@ -87,6 +87,12 @@ pub(super) fn fold<T: Copy>(values: &[T], identity: T, combine: impl Fn(T, T) ->
     fold_terms(values, |value| value, identity, combine)
 }
 
+/// The largest of the values and `least`, for a softmax. It passes over a NaN, which takes one instruction.
+#[inline(always)]
+pub(super) fn highest(values: &[f32], least: f32) -> f32 {
+    fold(values, least, |a, b| if b > a { b } else { a })
+}
+
 /// The sum of a function of each value. In f64 its error does not grow with the length.
 #[inline(always)]
 pub(super) fn precise_sum(values: &[f32], term: impl Fn(f64) -> f64) -> f64 {

@@ -7,6 +7,7 @@ use crate::{
     DType, Device, Result, Tensor,
     onnx::{
         ElementType,
+        constants::Constant,
         graph::Node,
         known::Known,
         run::Context,
@@ -31,6 +32,10 @@ impl Deref for Call<'_> {
     }
 }
 
+#[cfg_attr(
+    not(target_arch = "x86_64"),
+    allow(dead_code, reason = "only products of bytes prepare a weight")
+)]
 impl<'a> Call<'a> {
     pub fn new(node: &'a Node, inputs: &'a [Option<Value>], context: &'a Context<'a>) -> Self {
         Self { node, inputs, context, device: context.device }
@@ -123,6 +128,22 @@ impl<'a> Call<'a> {
     /// An axis of the first input.
     pub fn axis(&self, default: i64) -> Result<usize> {
         position("axis", self.int("axis", default), self.rank())
+    }
+
+    /// Whether an input is the same in every run. One that is left out is.
+    pub fn is_fixed(&self, at: usize) -> bool {
+        let is_fixed = |&slot: &usize| {
+            matches!(self.context.constants[slot], Some(Constant::Fixed(_) | Constant::Bytes(_)))
+        };
+        self.node.inputs.get(at).into_iter().flatten().all(is_fixed)
+    }
+
+    /// What the node makes of its fixed inputs. It is computed once, and then kept like a weight.
+    pub fn prepared(&self, make: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        match self.node.prepared.get() {
+            Some(kept) => Ok(kept.clone()),
+            None => make().map(|it| self.node.prepared.get_or_init(|| it).clone()),
+        }
     }
 
     pub fn wants(&self, output: usize) -> bool {

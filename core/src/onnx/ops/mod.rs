@@ -2,6 +2,8 @@
 
 mod arithmetic;
 mod attention;
+#[cfg(target_arch = "x86_64")]
+mod byte_products;
 mod call;
 mod fold;
 mod fused_attention;

@@ -1,4 +1,4 @@
-//! ONNX's linear quantisation. The arithmetic is done in 32 bits, so it saves no time.
+//! ONNX's linear quantisation. The arithmetic is done in 32 bits, but for products with a weight on some processors.
 
 use super::{
     Call, Op,
@@ -120,6 +120,10 @@ fn check_bytes(call: &Call<'_>, factors: [usize; 2]) -> Result<()> {
 /// Each pair is the places of a matrix and of its zero point among the inputs.
 fn product(call: &Call<'_>, left: [usize; 2], right: [usize; 2]) -> Result<Tensor> {
     check_bytes(call, [left[0], right[0]])?;
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sums) = product_of_bytes(call, left, right)? {
+        return Ok(sums);
+    }
     let left = floats(call, left[0])?.sub(by_row(floats(call, left[1])?)?)?;
     let right = floats(call, right[0])?.sub(floats(call, right[1])?)?;
     let lefts = left.split(EXACT_DEPTH, -1)?;
@@ -130,6 +134,46 @@ fn product(call: &Call<'_>, left: [usize; 2], right: [usize; 2]) -> Result<Tenso
         .iter()
         .zip(&rights)
         .try_fold(zero, |sum, (a, b)| sum.add(a.matmul(b)?.to_dtype(DType::I32)?))
+}
+
+/// The same, if the processor and the operands suit.
+#[cfg(target_arch = "x86_64")]
+fn product_of_bytes(
+    call: &Call<'_>,
+    left: [usize; 2],
+    right: [usize; 2],
+) -> Result<Option<Tensor>> {
+    use super::byte_products::{packed, product, run_on};
+
+    let count = |at| call.given(at).map_or(1, Value::numel);
+    let ([batch @ .., depth], &[rows, columns]) =
+        (call.value(left[0]).shape(), call.value(right[0]).shape())
+    else {
+        return Ok(None);
+    };
+    let fits = *depth == rows && count(left[1]) == 1 && [1, columns].contains(&count(right[1]));
+    let has_elements = count(left[0]) > 0 && columns > 0;
+    if !(fits && has_elements && run_on(call.device) && right.iter().all(|&at| call.is_fixed(at))) {
+        return Ok(None);
+    }
+    // The instruction takes unsigned bytes on the left and signed ones on the right. The zero points move along.
+    let shifted = |places: [usize; 2], wanted: ElementType| {
+        let shift = wanted.range()[0] - call.value(places[0]).element.range()[0];
+        places.map(|at| {
+            let given = call
+                .optional(at)?
+                .map_or_else(|| Tensor::zeros((), DType::I32, call.device), Ok)?;
+            if shift == 0 { Ok(given) } else { given.add(shift) }
+        })
+    };
+    let weight = call.prepared(|| {
+        let [weight, zero] = shifted(right, ElementType::I8);
+        packed(&weight?, &zero?)
+    })?;
+    let [x, zero] = shifted(left, ElementType::U8);
+    product(&x?.reshape((-1, rows))?, &zero?.reshape(())?, &weight, columns)?
+        .reshape([batch, &[columns]].concat())
+        .map(Some)
 }
 
 fn scaled_product(call: &Call<'_>) -> Result<Value> {

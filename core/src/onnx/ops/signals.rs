@@ -51,6 +51,13 @@ fn transform(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
     ensure!(axis + 1 < x.ndim(), "its last axis holds the parts, and cannot be transformed");
     let (x, len, dim) = (signal(&x)?, length(call, 1)?, axis as isize);
     match (call.flag("inverse"), call.flag("onesided")) {
+        (false, false) if !x.dtype().is_complex() => {
+            // Half the work, and the mirrored half is exactly that.
+            let (half, len) =
+                (fft::rfft(&x, len, dim, Norm::Backward)?, len.unwrap_or(x.shape()[axis]));
+            let mirrored = half.narrow(dim, 1, (len - 1) / 2)?.flip(dim)?.conj()?;
+            Tensor::cat(&[half, mirrored], dim)?.view_as_real()
+        }
         (false, false) => fft::fft(&x, len, dim, Norm::Backward)?.view_as_real(),
         (false, true) => fft::rfft(&x, len, dim, Norm::Backward)?.view_as_real(),
         (true, false) => fft::ifft(&x, len, dim, Norm::Backward)?.view_as_real(),

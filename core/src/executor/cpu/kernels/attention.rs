@@ -5,18 +5,18 @@ use std::ops::Range;
 
 use super::{Machine, Writer, attention_extras::Query, for_ranges, pieces};
 use crate::{
-    base::function::math::{exp, maximum},
+    base::function::math::exp,
     executor::cpu::{
         access::{Run, read_run},
         hooks::Reader,
         products::{add_scaled, mix, score},
-        simd::{fold, prefetch, vectorised},
+        simd::{fold, highest, prefetch, vectorised},
     },
     ir::program::{Attention, AttentionMerge, Epilogue, PART_NOTES, Rows},
 };
 
-/// A block has about so many queries. Its scores for a tile stay in the second-level cache.
-const BLOCK_QUERIES: usize = 96;
+/// A block has at most about so many queries. Its scores for a tile stay in the second-level cache.
+const BLOCK_QUERIES: usize = 128;
 const TILE_KEYS: usize = 256;
 /// With few queries, the keys are what must stay in the cache: the first-level one.
 const SHORT_TILE_KEYS: usize = 32;
@@ -34,7 +34,7 @@ impl Running {
     /// Turns scores into weights, and returns the factor for the sums so far.
     #[inline(always)]
     pub fn weigh(&mut self, scores: &mut [f32]) -> f32 {
-        let highest = fold(scores, self.highest, maximum);
+        let highest = highest(scores, self.highest);
         let decay = exp(self.highest - highest);
         scores.iter_mut().for_each(|score| *score = exp(*score - highest));
         *self = Self { highest, total: self.total * decay + fold(scores, 0.0, |a, b| a + b) };
@@ -55,7 +55,7 @@ struct Scratch {
 pub(super) fn run(attention: &Attention, epilogue: &Epilogue, machine: &Machine<'_>) {
     let &Attention { batches, tokens, key_heads, heads_per_key, head_size, part_size, .. } =
         attention;
-    let block_tokens = BLOCK_QUERIES.div_ceil(heads_per_key).min(tokens);
+    let block_tokens = tokens.div_ceil(tokens.div_ceil(BLOCK_QUERIES.div_ceil(heads_per_key)));
     let (blocks, parts) = (tokens.div_ceil(block_tokens), attention.parts());
     let cost = block_tokens * heads_per_key * head_size * part_size.min(attention.keys);
     let scale = f32::from_bits(machine.word(attention.scale));

@@ -2,13 +2,10 @@
 
 use super::{BLOCK, Machine, Writer, for_ranges, pieces};
 use crate::{
-    base::{
-        IS_NATIVE,
-        function::math::{exp, maximum},
-    },
+    base::{IS_NATIVE, function::math::exp},
     executor::cpu::{
         hooks::Reader,
-        simd::{fold, precise_sum, vectorised},
+        simd::{highest, precise_sum, vectorised},
     },
     ir::{
         graph::Scaling,
@@ -46,7 +43,7 @@ pub(super) fn run(norm: &Norm, epilogue: &Epilogue, machine: &Machine<'_>) {
 
 #[inline(always)]
 fn softmax(row: &mut [f32]) {
-    let highest = fold(row, f32::MIN, maximum);
+    let highest = highest(row, f32::MIN);
     row.iter_mut().for_each(|value| *value = exp(*value - highest));
     let total = precise_sum(row, |it| it) as f32;
     row.iter_mut().for_each(|value| *value /= total);

@@ -24,7 +24,9 @@ pub(super) struct Tiling {
 impl Tiling {
     pub fn new(batches: usize, [rows, columns]: [usize; 2]) -> Self {
         let down = rows.div_ceil(MAX_SIDE);
-        let across = match batches * down >= 2 * threads() {
+        // Halves of few columns would each read all of the left operand, and with a slower kernel.
+        let tiles_for_each = if columns <= 2 * COLUMN_STEP { 1 } else { 2 };
+        let across = match batches * down >= tiles_for_each * threads() {
             true => columns.div_ceil(MAX_SIDE),
             false => columns.div_ceil(MAX_SIDE).next_multiple_of(threads()),
         };

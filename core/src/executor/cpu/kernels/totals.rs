@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
 
 use crate::{
     base::{
-        HAS_COMPLEX, Lane,
+        HAS_COMPLEX, IS_NATIVE, Lane,
         function::{Number, c64, elements},
     },
     executor::cpu::simd::{fold, vectorised},
@@ -63,6 +63,14 @@ impl Totals {
 
     /// Takes in equally many rows for each group of `width` totals, one group after another.
     pub fn add(&mut self, rows: &[u32], width: usize) {
+        let extreme;
+        let rows = match (self.lane, self.fold, self.totals.len()) {
+            (Lane::F32, Fold::Max | Fold::Min, 1) if IS_NATIVE => {
+                extreme = [extreme_of(rows, self.fold == Fold::Min)];
+                &extreme
+            }
+            _ => rows,
+        };
         widen(self.lane, rows, &mut self.rows);
         for_fold!(self, add_rows(&mut self.totals, &self.rows, width, self.identity));
     }
@@ -79,6 +87,25 @@ impl Totals {
         for_fold!(self, scan_rows(&mut self.totals, &mut self.rows, restarts));
         narrow(self.lane, &self.rows, &mut self.words)
     }
+}
+
+/// The bits of the largest or the smallest float. Integers compare faster, and a NaN becomes the largest of them.
+fn extreme_of(floats: &[u32], is_smallest: bool) -> u32 {
+    let sign = u32::from(is_smallest) << 31;
+    // It orders the bits as their floats are, and is its own inverse.
+    let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+    let largest = vectorised(
+        #[inline(always)]
+        || {
+            let mut largest = i32::MIN;
+            for &bits in floats {
+                let if_nan = (0x7f80_0000 - (bits.cast_signed() & i32::MAX)) >> 31 ^ i32::MIN;
+                largest = largest.max(ordered((bits ^ sign).cast_signed()).max(if_nan));
+            }
+            largest
+        },
+    );
+    ordered(largest).cast_unsigned() ^ sign
 }
 
 fn add_rows<T: Pod>(
