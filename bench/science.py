@@ -49,6 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--coracle", default="target/release/coracle-worker")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", default="", help="a part of the name of the work")
     parser.add_argument("--worker", action="store_true", help="be PyTorch's worker")
     options = parser.parse_args()
     if options.worker:
@@ -60,7 +61,8 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, (op, arrays) in inputs().items():
-            run(name, op, arrays, workers, Path(folder), options.rounds)
+            if options.only in f"science {name}":
+                run(name, op, arrays, workers, Path(folder), options.rounds)
     for worker in workers.values():
         worker.process.communicate()
 

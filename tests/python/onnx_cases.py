@@ -4,6 +4,7 @@ node           ONNX's own node tests
 written DIR    the models in onnx_written.txt, as ONNX Runtime computes them
 external DIR   a model whose weight lies in another file, likewise
 model FILE     a published model on made-up inputs, likewise
+whisper DIR    its encoder, and its decoder without and with a cache. Only the first outputs
 """
 
 import base64
@@ -67,7 +68,12 @@ def node_tests():
             outputs = [read("output", at, it) for at, it in enumerate(graph.output)]
         draws = any(it.op_type in ("Bernoulli", "RandomUniformLike") for it in graph.node)
         drops = folder.name.startswith("test_training_dropout") and "zero_ratio" not in folder.name
-        report(folder.name, path, inputs, outputs, is_random=draws or drops)
+        exact = []
+        if folder.name.startswith("test_dft_inverse"):
+            # Where these have 1.9e-7 the answer is 0, which is further away than the tolerance.
+            signals = np.fft.ifft(inputs["x"].astype(float) @ [1, 1j], axis=1)
+            exact = [encode(np.stack([signals.real, signals.imag], -1))]
+        report(folder.name, path, inputs, outputs, is_random=draws or drops, exact=exact)
 
 
 def made_up(port, sizes, random):
@@ -114,6 +120,26 @@ def external(folder):
     compute("net.onnx", path, {})
 
 
+def whisper(folder):
+    def step(name, file, inputs):
+        path = Path(folder) / file
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        outputs = session.run(None, inputs)
+        report(name, path, inputs, outputs[:1])
+        return {port.name: it for port, it in zip(session.get_outputs(), outputs, strict=True)}
+
+    sound = np.random.default_rng(0).uniform(-1, 1, (1, 80, 3000)).astype(np.float32)
+    hidden = step("encoder", "encoder_model.onnx", {"input_features": sound})["last_hidden_state"]
+    sides = [f"{side}.{part}" for side in ("decoder", "encoder") for part in ("key", "value")]
+    caches = [f"{layer}.{it}" for layer in range(4) for it in sides]
+    last = {f"present.{it}": np.zeros((1, 6, 0, 64), np.float32) for it in caches}
+    for has_cache, tokens in [(False, [50258, 50259, 50359]), (True, [50363])]:
+        inputs = {f"past_key_values.{it}": last[f"present.{it}"] for it in caches}
+        inputs |= {"input_ids": np.int64([tokens]), "use_cache_branch": np.array([has_cache])}
+        inputs["encoder_hidden_states"] = hidden
+        last = step(f"decoder on {tokens}", "decoder_model_merged.onnx", inputs)
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "node":
         node_tests()
@@ -121,5 +147,7 @@ if __name__ == "__main__":
         written(sys.argv[2])
     elif sys.argv[1] == "external":
         external(sys.argv[2])
+    elif sys.argv[1] == "whisper":
+        whisper(sys.argv[2])
     else:
         compute(sys.argv[2], sys.argv[2], {"batch_size": 2, "sequence_length": 12})

@@ -135,6 +135,8 @@ pub struct Case {
     pub inputs: BTreeMap<String, Vec<Array>>,
     /// In order, with the items of a sequence in its place.
     pub outputs: Vec<Array>,
+    /// The same without rounding errors, if those of the recorded ones exceed the tolerance.
+    pub exact: Vec<Array>,
     /// Only their shapes count.
     pub is_random: bool,
 }
@@ -165,6 +167,7 @@ impl Case {
                 path: json["path"].as_str().unwrap_or_default().into(),
                 inputs: inputs.map(|(name, it)| (name.clone(), arrays(it))).collect(),
                 outputs: arrays(&json["outputs"]),
+                exact: arrays(&json["exact"]),
                 is_random: json["is_random"] == true,
             })
         };

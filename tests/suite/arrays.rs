@@ -50,13 +50,12 @@ fn npy_in_any_order_and_width() -> Outcome {
 
 fn npy_that_cannot_be_a_tensor_is_refused_by_name() -> Outcome {
     for (descr, data, words) in [
-        ("'<c8'", [0; 8], "complex"),
+        ("'<c16'", [0; 8], "complex"),
         ("'<U2'", [0; 8], "text"),
         ("'|O'", [0; 8], "pickled"),
         ("'<M8[ns]'", [0; 8], "dates"),
         ("[('x', '<f8')]", [0; 8], "structured"),
         ("'<u8'", (1u64 << 63).to_le_bytes(), "9223372036854775808"),
-        ("'<f8'", 1e300f64.to_le_bytes(), "1e300"),
         ("'<f4'", [0; 8], "more data follows"),
     ] {
         assert_refused(load(npy(descr, "False", "(1,)", &data)), &[words]);

@@ -24,6 +24,8 @@ fn chromium_compiles_every_shader() -> Outcome {
                      { if i == 0u { workgroupBarrier(); } }";
     // No browser has cooperative matrices, and all want subgroups enabled by a line that naga refuses.
     shaders.retain(|_, kernel| !crate::shaders::FOR_MATRIX_UNITS.contains(&kernel.as_str()));
+    // Nor has any f64.
+    shaders.retain(|source, _| !source.contains("enable wgpu_f64"));
     let for_browser = |source: &String| match source.contains("subgroupAdd") {
         true => format!("enable subgroups;\n{source}"),
         false => source.clone(),

@@ -86,8 +86,13 @@ fn nothing_drops_a_part_unasked() -> Outcome {
     assert_refused(z.to_vec::<f32>().wait(), &["c64"]);
     assert_refused(z.with_grad()?.sum(0, false)?.backward(), &["real"]);
     assert_refused(z.mul(z.real()?.to_dtype(DType::F64)?), &["f64"]);
-    for refused in [z.lt(0), z.relu(), z.floor(), z.max(), z.softmax(0), z.argsort(0, false)] {
-        assert_refused(refused, &["c64"]);
+    let losses = [z.mse_loss(&z, coracle::Reduction::Mean), z.cosine_similarity(&z, 0, 1e-8)];
+    for refused in [z.lt(0), z.relu(), z.floor(), z.max(), z.softmax(0), z.argsort(0, false)]
+        .into_iter()
+        .chain(losses)
+    {
+        let message = refused.unwrap_err().to_string();
+        assert!(message.contains("c64") || message.contains("complex"), "{message}");
     }
     Ok(())
 }

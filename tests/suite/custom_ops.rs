@@ -196,7 +196,7 @@ fn what_cannot_work_is_refused() -> Outcome {
     let bare = |name: &str, dtype| CustomOp::new("bare", "").input(name, dtype, 0);
     assert_refused(bare("x", DType::F32).apply(&[&row]), &["bare", "no CPU version"]);
     assert_refused(bare("x y", DType::F32).apply(&[&row]), &["cannot be named"]);
-    assert_refused(bare("x", DType::F16).apply(&[&row]), &["f32, i32 or u32"]);
+    assert_refused(bare("x", DType::F16).apply(&[&row]), &["f32, i32, u32, f64 or c64"]);
 
     let failing = bare("x", DType::F32).cpu(|item, _: &mut [f32]| item.input::<i32>(0).map(drop));
     assert_refused(failing.apply(&[&row])?.eval().wait(), &["no i32 input"]);

@@ -18,6 +18,7 @@ use coracle_tests::{
 pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::BOTH, functions);
     suite.add_on(Setup::BOTH, casts);
+    suite.add(&[], a_setting_in_f32_means_its_decimal);
     suite.add_on(Setup::ALL, no_op_rounds_to_f32);
     suite.add_on(Setup::BOTH, training_keeps_all_bits);
     suite.add_on_both(under_a_budget);
@@ -156,6 +157,20 @@ fn no_op_rounds_to_f32(device: &Device) -> Outcome {
             "{name}: {change:e}, not {foretold:e}"
         );
     }
+    Ok(())
+}
+
+fn a_setting_in_f32_means_its_decimal() -> Outcome {
+    let x = vector(&[1.0, -1.0], &Device::cpu())?;
+    let normed = x.layer_norm(2, None, None, 0.1)?.to_vec::<f64>().wait()?;
+    assert!((normed[0] - 1.1f64.sqrt().recip()).abs() < 1e-15);
+    let tokens = x.reshape([1, 2, 1])?;
+    let mixed = tokens.scaled_dot_product_attention(
+        &tokens,
+        &tokens,
+        &coracle::AttentionOptions::default().scale(0.3),
+    )?;
+    assert!((mixed.to_vec::<f64>().wait()?[0] - 0.3f64.tanh()).abs() < 1e-15);
     Ok(())
 }
 

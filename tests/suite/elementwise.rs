@@ -9,6 +9,7 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
+    suite.add(&[], casts_and_extremes_at_the_edges_on_the_cpu);
     suite.add_on(Setup::FUSED, long_runs_with_and_without_vectors);
     suite.add_on(Setup::FUSED, unary_functions);
     suite.add_on(Setup::FUSED, slopes_of_unary_functions);
@@ -171,6 +172,27 @@ fn long_runs_with_and_without_vectors(device: &Device) -> Outcome {
         let doubled = kept.mul(2)?;
         drop(kept);
         want.map(|it| 2.0 * it).assert_is(&doubled, 1e-5, (start, len));
+    }
+    Ok(())
+}
+
+fn casts_and_extremes_at_the_edges_on_the_cpu() -> Outcome {
+    let device = Device::cpu();
+    let edges =
+        [0.0, 0.9, 255.5, 300.0, 2_147_483_520.0, 2_147_483_648.0, 1e30, f32::INFINITY, f32::NAN];
+    let values = edges.map(|it| [it, -it]).concat().repeat(4);
+    let x = Tensor::from_slice(&values, values.len(), &device)?;
+    assert!(
+        x.to_dtype(DType::I32)?
+            .to_vec::<i32>()
+            .wait()?
+            .into_iter()
+            .eq(values.iter().map(|&it| it as i32))
+    );
+    for len in 1..=18 {
+        let [ours, theirs] = [x.narrow(0, 0, len)?, x.narrow(0, 0, len)?.to_dtype(DType::F64)?];
+        Array::read(&theirs.max()?)?.assert_is(&ours.max()?, 0.0, len);
+        Array::read(&theirs.min()?)?.assert_is(&ours.min()?, 0.0, len);
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use coracle::{
     ByteSize, DType, Device, DeviceChoice, ErrorKind, Result, Tensor,
-    autograd::{GradcheckOptions, gradcheck},
+    autograd::{GradcheckOptions, gradcheck, hessian, jacobian},
     linalg::{self, Cutoff, MatrixNorm, QrMode, Triangle},
 };
 use coracle_native::Wait;
@@ -32,6 +32,7 @@ pub fn register(suite: &mut Suite) {
     suite.add_on(Setup::BOTH, gradients);
     suite.add_on(Setup::BOTH, whole_bases_and_batches);
     suite.add_on(Setup::BOTH, any_scale);
+    suite.add_on(Setup::BOTH, determinants_of_singular_matrices);
     suite.add(&[], a_tall_matrix_keeps_its_small_columns);
     suite.add_on(Setup::BOTH, bad_matrices_are_named);
     suite.add_on(Setup::BOTH, complex_systems);
@@ -140,10 +141,8 @@ fn gradients(device: &Device) -> Outcome {
                 .and_then(|(w, v)| joined(&[w, v.square()?]))
         }),
         ("cholesky", |a| linalg::cholesky(&a.matmul(&a.t()?)?)),
-        ("second derivatives of det", |a| coracle::autograd::jacobian(linalg::det, a)),
-        ("second derivatives of solve", |a| {
-            coracle::autograd::jacobian(|a| linalg::solve(a, &a.exp()?), a)
-        }),
+        ("second derivatives of det", |a| jacobian(linalg::det, a)),
+        ("second derivatives of solve", |a| jacobian(|a| linalg::solve(a, &a.exp()?), a)),
     ];
     let shapes = [[3, 3], [4, 2], [2, 4]];
     let cases = of_any.iter().flat_map(|it| shapes.map(|shape| (it, shape)));
@@ -241,6 +240,32 @@ fn bad_matrices_are_named(device: &Device) -> Outcome {
     Ok(())
 }
 
+fn determinants_of_singular_matrices(device: &Device) -> Outcome {
+    let counting = Array::from_fn(&[3, 3], |at| (3 * at[0] + at[1] + 1) as f64);
+    // By two elements in different rows and columns, it is the element in the third of each, with a sign.
+    let sign = |a: usize, b: usize| [0.0, 1.0, -1.0][(b + 3 - a) % 3];
+    for a in [counting.map(|it| it * 0.1), counting.map(|it| (it > 8.0).into()), counting] {
+        let third = |a: usize, b: usize| (6 - a - b) % 3;
+        let want = Array::from_fn(&[3; 4], |at| {
+            sign(at[0], at[2])
+                * sign(at[1], at[3])
+                * a.at(&[third(at[0], at[2]), third(at[1], at[3])])
+        });
+        want.assert_is(&hessian(linalg::det, &a.on(device)?)?, 1e-5, "hessian");
+    }
+    let lopsided = Tensor::from_slice(&[1e4f32, 1e-4, 0.0], 3, device)?.diag(0)?;
+    Array::from_fn(&[3, 3], |at| (at == [2, 2]).into()).assert_is(
+        &jacobian(linalg::det, &lopsided)?,
+        1e-6,
+        "cofactors",
+    );
+    let unknown = Tensor::from_slice(&[0f32, 1.0, f32::NAN, 1.0], [2, 2], device)?;
+    for number in [linalg::det(&unknown)?, linalg::slogdet(&unknown)?.1] {
+        assert!(number.item::<f32>().wait()?.is_nan());
+    }
+    Ok(())
+}
+
 fn complex_systems(device: &Device) -> Outcome {
     let a = noise(&[2, 4, 4, 2], DType::F32, device)?.view_as_complex()?;
     let b = noise(&[4, 3, 2], DType::F32, device)?.view_as_complex()?;
@@ -252,7 +277,17 @@ fn complex_systems(device: &Device) -> Outcome {
     let square = a.matmul(&a.adjoint()?)?;
     let lower = linalg::cholesky(&square)?;
     Array::read(&square)?.assert_is(&lower.matmul(&lower.adjoint()?)?, 1e-5, "cholesky");
+    let ignored = Tensor::complex(
+        &Tensor::zeros((), DType::F32, device)?,
+        &Tensor::eye(4, DType::F32, device)?,
+    )?;
+    let spoiled = square.add(ignored)?;
+    Array::read(&lower)?.assert_is(&linalg::cholesky(&spoiled)?, 1e-5, "the diagonal");
+    let values = |it| linalg::eigvalsh(it, Triangle::Lower);
+    Array::read(&values(&square)?)?.assert_is(&values(&spoiled)?, 1e-5, "the diagonal");
     assert_refused(linalg::svd(&a, false), &["svd", "c64"]);
+    let nuclear = |x: &Tensor| linalg::matrix_norm(&b.mul(x)?, MatrixNorm::Nuclear);
+    assert_refused(hessian(nuclear, &b.real()?), &["no second derivative"]);
     Ok(())
 }
 

@@ -24,6 +24,8 @@ use coracle_tests::{
 };
 
 pub fn register(suite: &mut Suite) {
+    suite.add_on_both(products_with_a_weight_of_bytes_are_exact);
+    suite.add(&[], a_sequence_is_no_tensor);
     suite.add(&[], all_that_is_unsupported_is_listed_at_once);
     suite.add(&[], wrong_inputs_and_graphs_are_named);
     suite.add(&[], functions_without_an_end_are_refused);
@@ -397,5 +399,76 @@ fn weights_are_read_by_range_paged_and_trained(choice: DeviceChoice) -> Outcome 
         want.assert_is(&model.state_dict()[name], 1e-5, name);
     }
     assert!(device.stats().peak <= budget.0);
+    Ok(())
+}
+
+fn products_with_a_weight_of_bytes_are_exact(choice: DeviceChoice) -> Outcome {
+    const INT32: i64 = 6;
+    let device = open(budgeted(choice, ByteSize::mib(4)));
+    // ONNX's numbers for uint8 and int8, each with the middle of its range.
+    let [unsigned, signed] = [(2, 128.0), (3, 0.0)];
+    let cases = [
+        ([1, 1, 1], unsigned, signed),
+        ([70, 301, 130], signed, unsigned),
+        ([5, 64, 64], unsigned, unsigned),
+    ];
+    for ([rows, depth, columns], left, right) in cases {
+        let bytes = |shape: &[usize], seed, middle: f64| {
+            Array::random(shape, seed).map(|it| (it * 128.0).floor() + middle)
+        };
+        let (x, x_zero) = (bytes(&[2, rows, depth], 1, left.1), bytes(&[], 2, left.1));
+        let (weight, zeros) = (bytes(&[depth, columns], 3, right.1), bytes(&[columns], 4, right.1));
+        let stored = |name, element, array: &Array| {
+            let shape: Vec<_> = array.shape.iter().map(|&it| it as i64).collect();
+            tensor(name, element, &shape)
+                .with(9, array.values.iter().map(|&it| it as i32 as u8).collect::<Vec<_>>())
+        };
+        let constants = [
+            stored("w", right.0, &weight),
+            stored("xz", left.0, &x_zero),
+            stored("wz", right.0, &zeros),
+        ];
+        let whole = graph(
+            &[port("x", left.0)],
+            &constants,
+            &[node("y = MatMulInteger x w xz wz")],
+            &[port("y", INT32)],
+        );
+        let model = load(model(17, &whole), &device)?;
+        let want = Array::from_fn(&[2, rows, columns], |at| {
+            let term = |step| {
+                (x.at(&[at[0], at[1], step]) - x_zero.values[0])
+                    * (weight.at(&[step, at[2]]) - zeros.values[at[2]])
+            };
+            (0..depth).map(term).sum()
+        });
+        // The second run has what the first has prepared.
+        for _ in 0..2 {
+            want.assert_is(
+                &run(&model, &x.tensor(DType::I32, &device)?)?,
+                0.0,
+                [rows, depth, columns],
+            );
+        }
+    }
+    Ok(())
+}
+
+fn a_sequence_is_no_tensor() -> Outcome {
+    let device = Device::cpu();
+    let x = Tensor::ones(3, DType::F32, &device)?;
+    for (last, words) in [
+        ("y = Add x s", ["Add", "input 1 must be a tensor"]),
+        ("y = SequenceErase x", ["SequenceErase", "input 0 must be a sequence"]),
+        ("y = Identity s", ["computes", "y: float"]),
+    ] {
+        let whole = graph(
+            &[port("x", FLOAT)],
+            &[],
+            &[node("s = SplitToSequence x"), node(last)],
+            &[port("y", FLOAT)],
+        );
+        assert_refused(run(&load(model(17, &whole), &device)?, &x), &words);
+    }
     Ok(())
 }

@@ -56,6 +56,11 @@ pub fn register(suite: &mut Suite) {
             Box::new(move || minilm(setup, choice)),
         );
         add(
+            format!("whisper::{name}"),
+            &[needs, &[Need::Reference, Need::Full]],
+            Box::new(move || whisper(&setup.shared())),
+        );
+        add(
             format!("resnet::{name}"),
             &[needs, slow],
             Box::new(move || exported_resnet(setup, choice)),
@@ -81,7 +86,9 @@ fn attempt(case: &Case, device: &Device) -> coracle::Result<Vec<String>> {
             let got = Array::read(got)?;
             let got =
                 if case.is_random { Array { values: want.values.clone(), ..got } } else { got };
-            failures.extend(want.mismatch(&got, absolute, relative));
+            let is_exact =
+                case.exact.iter().any(|it| it.mismatch(&got, absolute, relative).is_none());
+            failures.extend(want.mismatch(&got, absolute, relative).filter(|_| !is_exact));
         }
     }
     Ok(failures)
@@ -169,4 +176,17 @@ fn minilm(setup: Setup, choice: DeviceChoice) -> Outcome {
 
 fn exported_resnet(setup: Setup, choice: DeviceChoice) -> Outcome {
     matches_onnx_runtime(&RESNET.path().join("resnet18.onnx"), setup, choice, 300)
+}
+
+fn whisper(device: &Device) -> Outcome {
+    let files = ["onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"];
+    let folder = Hub::from_env().files("Xenova/whisper-tiny", &files)?.path().join("onnx");
+    let cases = Case::all(&["whisper".as_ref(), folder.as_ref()])?;
+    assert_eq!(cases.len(), 3);
+    for case in &cases {
+        let largest = case.outputs[0].values.iter().fold(0f64, |most, it| most.max(it.abs()));
+        let first = case.run(&case.load(device)?, false, device)?.swap_remove(0);
+        assert_within(case, &[first], 1e-4 * largest)?;
+    }
+    Ok(())
 }

@@ -65,7 +65,7 @@ fn wide_types_are_narrowed_or_refused() -> Outcome {
     assert_eq!(one("I64", (-7i64).to_le_bytes())?.values, [7.0]);
     assert_eq!(one("I64", (1i64 << 40).to_le_bytes())?.values, [-1_099_511_627_776.0]);
     assert_refused(one("U64", (1u64 << 63).to_le_bytes()), &["9223372036854775808", "i64"]);
-    assert_refused(one("C64", [0; 8]), &["C64", "not supported"]);
+    assert_eq!(one("F64", 1e300f64.to_le_bytes())?.values, [-1e300]);
     Ok(())
 }
 

@@ -151,7 +151,11 @@ fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<boo
     let info = validated(&module, Capabilities::all())?;
     let (has_matrices, has_subgroups) =
         (FOR_MATRIX_UNITS.contains(&kernel), source.contains("subgroupAdd"));
-    to_msl(&module, &info)?;
+    // Metal has no f64.
+    let has_f64 = source.contains("enable wgpu_f64");
+    if !has_f64 {
+        to_msl(&module, &info)?;
+    }
     if source.contains("coop_mat") {
         keeps_tiles_aligned(&module)?;
     }
@@ -162,7 +166,7 @@ fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<boo
             hlsl::ShaderModel::V6_4,
         )?;
     }
-    let is_portable = !has_matrices && !has_subgroups;
+    let is_portable = !has_matrices && !has_subgroups && !has_f64;
     if is_portable {
         suits_fxc(&module)?;
     }

@@ -42,9 +42,12 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
     if only.is_none_or(|text| "onnx ResNet-18".contains(text)) {
         run(&mut command(&python, "tests/python/resnet.py target/tmp"))?;
     }
-    on_driver(
-        command(peers, "bench/onnx_models.py --resnet target/tmp/resnet18.onnx").args(arguments),
-    )?;
+    for device in ["gpu", "cpu"] {
+        let script =
+            format!("bench/onnx_models.py --resnet target/tmp/resnet18.onnx --device {device}");
+        on_driver(command(&peers, &script).args(arguments))?;
+    }
+    run(command(&python, "bench/science.py").args(arguments))?;
     let others = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
     if has_real_gpu {

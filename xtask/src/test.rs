@@ -220,7 +220,15 @@ impl Checks {
         {
             for file in ["ops.jsonl.gz", "ops-more.jsonl.gz"] {
                 let cases = folder.join("conformance").join(file);
-                run(self.prepare(conformance(), driver).arg(cases).args(arguments.split(' ')))?;
+                // Tiny tiles make thousands of dispatches of a factorisation.
+                let is_slow =
+                    file.contains("more") && arguments.ends_with("--tiles-of 32") && !self.is_full;
+                let fewer = if is_slow { &["--every", "11"][..] } else { &[] };
+                run(self
+                    .prepare(conformance(), driver)
+                    .arg(cases)
+                    .args(arguments.split(' '))
+                    .args(fewer))?;
             }
         }
         Ok(())

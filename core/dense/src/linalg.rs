@@ -198,7 +198,7 @@ fn eliminate<T: RealField + Copy>(
             row[step + 1..]
                 .iter_mut()
                 .zip(&pivots[1..])
-                .for_each(|(it, pivot)| *it = *it - factor * *pivot);
+                .for_each(|(it, pivot)| *it -= factor * *pivot);
         }
     }
     (order, swaps)
@@ -237,7 +237,7 @@ fn qr<T: RealField + Copy>(matrix: &[T], shape: [usize; 2], width: usize, result
 fn normalised<T: RealField + Copy>(matrix: &[T], shape: [usize; 2]) -> Option<(Mat<T>, T)> {
     let mut unit = matrix.iter().all(is_finite).then(|| owned(matrix, shape))?;
     let scale = Some(unit.norm_max()).filter(|&it| it > zero()).unwrap_or(from_f64(1.0));
-    faer::zip!(unit.as_mut()).for_each(|faer::unzip!(it)| *it = *it / scale);
+    faer::zip!(unit.as_mut()).for_each(|faer::unzip!(it)| *it /= scale);
     Some((unit, scale))
 }
 

@@ -41,6 +41,9 @@ impl Drop for Entered {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.op)?;
-        self.location.map_or(Ok(()), |it| write!(f, ", called at {it}"))
+        // For JS it would be a place in the bindings.
+        let location =
+            self.location.filter(|it| super::IS_NATIVE || !it.file().contains("bindings"));
+        location.map_or(Ok(()), |it| write!(f, ", called at {it}"))
     }
 }

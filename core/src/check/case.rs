@@ -19,6 +19,8 @@ pub(super) struct Case {
     pub tries_all: bool,
     pub budget: Option<ByteSize>,
     pub tolerance: f64,
+    /// A device without that type skips it.
+    pub needs_f64: bool,
 }
 
 impl Case {
@@ -28,7 +30,15 @@ impl Case {
     ) -> Self {
         let (name, sample) = (name.into(), Box::new(sample));
         let precision = MatmulPrecision::Highest;
-        Self { name, sample, precision, tries_all: true, budget: None, tolerance: TOLERANCE }
+        Self {
+            name,
+            sample,
+            precision,
+            tries_all: true,
+            budget: None,
+            tolerance: TOLERANCE,
+            needs_f64: false,
+        }
     }
 
     /// For one in which matrix units get factors that f16 cannot hold exactly.

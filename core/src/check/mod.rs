@@ -13,6 +13,7 @@
 
 mod attention;
 mod case;
+mod doubles;
 mod drivers;
 mod geometric;
 #[cfg(feature = "faults")]
@@ -68,6 +69,7 @@ impl Check {
             attention::cases,
             windows::cases,
             geometric::cases,
+            doubles::cases,
             drivers::cases,
         ]
         .iter()
@@ -98,7 +100,8 @@ impl Check {
                 session.reopen().await?;
                 session.say(&format!("\n{style:?} kernels:"));
             }
-            for case in &cases {
+            let has_f64 = crate::base::HAS_F64 && session.device.target().has_f64;
+            for case in cases.iter().filter(|it| has_f64 || !it.needs_f64) {
                 session.all_candidates(case).await?;
             }
         }

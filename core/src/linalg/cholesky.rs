@@ -18,7 +18,7 @@ pub fn cholesky(a: &Tensor) -> Result<Tensor> {
     const OP: &str = "cholesky";
     let _site = Site::enter(OP);
     require_square(OP, a)?;
-    on_reals(OP, [a], |[a]| {
+    on_reals(OP, [&a.with_real_diagonal()?], |[a]| {
         let lower = in_blocks(&a.detach())?;
         let diagonal = lower.main_diagonal()?;
         let is_definite = diagonal.gt(0)?.logical_and(&diagonal.isfinite()?)?.all(-1, false)?;

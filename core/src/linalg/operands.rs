@@ -3,10 +3,20 @@
 use crate::{
     DType, Result, Tensor,
     base::{Violation, require},
-    tensor::{autocast::exactly, promote::promote, wide::refuse_mixing},
+    tensor::{autocast::exactly, promote::promote, tape::is_recording, wide::refuse_mixing},
 };
 
 impl Tensor {
+    /// A Hermitian matrix's diagonal is real, whatever is stored there.
+    pub(super) fn with_real_diagonal(&self) -> Result<Self> {
+        match self.dtype().is_complex() {
+            true => {
+                self.real()?.eye_like()?.ne(0)?.where_cond(self.real()?.to_dtype(DType::C64)?, self)
+            }
+            false => Ok(self.clone()),
+        }
+    }
+
     /// The rows and columns of its matrices.
     pub(super) fn sides(&self) -> [usize; 2] {
         [2, 1].map(|back| self.shape()[self.ndim() - back])
@@ -127,6 +137,15 @@ pub(super) fn spectrum_of(
         return exactly(|| work(&a.widened()?))?.cast_like(a);
     }
     let twice = exactly(|| work(&as_real(a)?))?;
+    // Second derivatives would divide by the gaps within these pairs.
+    let twice = twice.detach().record(&[&twice], |grad, _| {
+        require!(
+            !is_recording(),
+            "linalg",
+            "the spectrum of a c64 matrix has no second derivative, nor a jvp"
+        );
+        Ok(grad.clone())
+    });
     twice.unflatten(-1, [twice.size(-1)? / 2, 2])?.mean(-1, false)
 }
 

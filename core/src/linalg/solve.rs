@@ -4,11 +4,13 @@ use super::{
     Triangle,
     lu::{Lu, rows_in},
     operands::{epsilon, factors_of, on_reals, require_right_side, require_square, with_columns},
+    svd,
 };
 use crate::{
     Result, Tensor,
     autograd::no_grad,
     base::{Site, Violation},
+    tensor::autocast::exactly,
 };
 
 impl Lu {
@@ -49,10 +51,13 @@ impl Lu {
         self.packed.main_diagonal()?.abs()?.le(noise)?.any(-1, false)
     }
 
-    /// The factors of a matrix that differs from this one by a rounding error, and has no pivot of zero.
+    /// The factors of a matrix that differs from this one by far less than a rounding error, and has no pivot of zero.
     fn nudged(&self) -> Result<Self> {
-        let largest = self.packed.triu(0)?.abs()?.amax([-2, -1], true)?;
-        let tiny = largest.eq(0)?.where_cond(1, largest)?.mul(epsilon(self.packed.dtype()))?;
+        let sizes = self.packed.main_diagonal()?.abs()?;
+        let smallest =
+            sizes.eq(0)?.where_cond(f64::INFINITY, sizes)?.amin(-1, true)?.unsqueeze(-1)?;
+        let tiny =
+            smallest.isinf()?.where_cond(1, smallest)?.mul(epsilon(self.packed.dtype()).powi(2))?;
         let is_zero_pivot = self.packed.eq(0)?.logical_and(&self.packed.eye_like()?)?;
         Ok(Self { packed: is_zero_pivot.where_cond(tiny, &self.packed)?, ..self.clone() })
     }
@@ -62,20 +67,45 @@ impl Lu {
         self.solve(a, &a.eye_like()?.mul(factors.unsqueeze(-1)?.unsqueeze(-1)?)?, true)
     }
 
+    fn plain_det(&self) -> Result<Tensor> {
+        self.packed.main_diagonal()?.prod(-1, false)?.mul(&self.parity)
+    }
+
     fn det(&self, a: &Tensor) -> Result<Tensor> {
         let (factors, saved) = (self.clone(), a.clone());
-        Ok(self.packed.main_diagonal()?.prod(-1, false)?.mul(&self.parity)?.record(
-            &[a],
-            move |grad, _| {
-                if saved.numel() == 0 {
-                    return Ok(saved.zeros_like());
-                }
-                // A singular matrix has cofactors too.
-                let regular = factors.nudged()?;
-                regular.scaled_inverse(&saved, &regular.det(&saved)?.mul(grad)?)
-            },
-        ))
+        Ok(unless_unknown(a, self.plain_det()?)?.record(&[a], move |grad, _| match saved.numel() {
+            0 => Ok(saved.zeros_like()),
+            _ => factors.cofactors(&saved)?.mul(grad.unsqueeze(-1)?.unsqueeze(-1)?),
+        }))
     }
+
+    /// A singular matrix has them too.
+    fn cofactors(&self, a: &Tensor) -> Result<Tensor> {
+        let (regular, saved) = (self.nudged()?, a.clone());
+        let cofactors = regular.scaled_inverse(&a.detach(), &regular.plain_det()?)?;
+        Ok(cofactors.record(&[a], move |grad, _| exactly(|| change_of_cofactors(&saved, grad))))
+    }
+}
+
+/// As the matrix moves along a direction. Through the inverse, two large terms would cancel near a singular matrix. In the
+/// bases of its singular vectors, each term is a product of all singular values but two.
+fn change_of_cofactors(a: &Tensor, direction: &Tensor) -> Result<Tensor> {
+    let (left, values, right) = svd(a, false)?;
+    let sign = Lu::of(&left.matmul(&right)?)?.plain_det()?.sign()?.unsqueeze(-1)?.unsqueeze(-1)?;
+    let is_own = a.eye_like()?.ne(0)?;
+    let is_left_out = is_own.unsqueeze(1)?.logical_or(&is_own)?;
+    let products =
+        is_left_out.where_cond(1, values.unsqueeze(-2)?.unsqueeze(-2)?)?.prod(-1, false)?;
+    let (products, inner) =
+        (is_own.where_cond(0, products)?, left.mt()?.matmul(direction)?.matmul(&right.mt()?)?);
+    let diagonal = products.matmul(&inner.main_diagonal()?.unsqueeze(-1)?)?;
+    let change = is_own.where_cond(diagonal, inner.mt()?.mul(products)?.neg()?)?;
+    left.matmul(&change)?.matmul(&right)?.mul(sign)
+}
+
+/// Elimination passes over a column of zeros, and any NaN beside it.
+fn unless_unknown(a: &Tensor, number: Tensor) -> Result<Tensor> {
+    a.isnan()?.any([-2, -1], false)?.where_cond(f64::NAN, number)
 }
 
 pub(super) fn checked_solve(op: &'static str, a: &Tensor, b: &Tensor) -> Result<Tensor> {
@@ -126,7 +156,7 @@ pub fn slogdet(a: &Tensor) -> Result<(Tensor, Tensor)> {
         let (factors, saved) = (Lu::of(a)?, a.clone());
         let pivots = factors.packed.main_diagonal()?;
         let sign = pivots.sign()?.prod(-1, false)?.mul(&factors.parity)?.ignoring(&[a]);
-        let size = pivots.abs()?.log()?.sum(-1, false)?;
+        let size = unless_unknown(a, pivots.abs()?.log()?.sum(-1, false)?)?;
         Ok([sign, size.record(&[a], move |grad, _| factors.scaled_inverse(&saved, grad))])
     });
     both.map(Into::into)

@@ -208,7 +208,7 @@ pub fn eigvalsh(a: &Tensor, triangle: Triangle) -> Result<Tensor> {
     const OP: &str = "eigvalsh";
     let _site = Site::enter(OP);
     require_square(OP, a)?;
-    spectrum_of(a, |a| {
+    spectrum_of(&a.with_real_diagonal()?, |a| {
         let symmetric = mirrored(OP, a, triangle)?;
         if needs_values_alone(a) {
             let [values] = of_finite(

@@ -136,7 +136,8 @@ impl Shortcut {
             let rounded = element.number(wanted.into()).map(|it| it.as_f64());
             found.get(letter).is_none() || found.number(letter) == rounded
         };
-        if !element.is_float() || !NUMBERS.iter().all(is_near) {
+        // The fused ops take their settings in f32, and have no kernels for f64 anyway.
+        if !element.is_float() || element == ElementType::F64 || !NUMBERS.iter().all(is_near) {
             return Ok(None);
         }
         (self.fuse)(&found)?.map(|it| Value::of(element, &it)).transpose()

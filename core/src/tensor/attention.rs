@@ -132,7 +132,7 @@ impl Tensor {
             (sight, mask) = sight.as_mask(&position, [tokens, keys], mask)?;
         }
         let extras = Extras { mask, ..query.attention_extras(options)? };
-        let definition = Definition::new(options, size, sight, &extras);
+        let definition = Definition::new(self, options, size, sight, &extras);
         let all: Vec<_> = [query, key, value].into_iter().chain(extras.iter().cloned()).collect();
         let result = match has_kernel && (IS_NATIVE || extras.mask.is_none()) {
             true => {

@@ -27,12 +27,13 @@ pub(super) struct Definition {
 
 impl Definition {
     pub fn new(
+        query: &Tensor,
         options: &AttentionOptions,
         head_size: usize,
         sight: Sight,
         extras: &Extras<Tensor>,
     ) -> Self {
-        let scale = options.scale.map_or(1.0 / (head_size as f64).sqrt(), f64::from);
+        let scale = options.scale.map_or(1.0 / (head_size as f64).sqrt(), |it| query.setting(it));
         Self {
             scale,
             sight,
@@ -119,6 +120,7 @@ impl Definition {
             .mul(self.scale)?
             .reshaped(&[batch, heads, tokens, keys])?;
         if let Some(cap) = self.soft_cap {
+            let cap = scores.setting(cap);
             scores = scores.div(cap)?.tanh()?.mul(cap)?;
         }
         if position + 1 < keys || window < keys {

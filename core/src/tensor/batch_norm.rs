@@ -33,7 +33,7 @@ fn normalized(
     [mean, var]: &[Tensor; 2],
     eps: f32,
 ) -> Result<Tensor> {
-    x.sub(mean)?.mul(var.add(eps)?.rsqrt()?.mul(weight)?)?.add(bias)
+    x.sub(mean)?.mul(var.add(var.setting(eps))?.rsqrt()?.mul(weight)?)?.add(bias)
 }
 
 #[coracle_derive::ops]
@@ -105,7 +105,7 @@ impl Tensor {
                 }
                 // Each use of the deviations computes them afresh, so that only the input is stored, in its own dtype.
                 let ([x, weight, _], [mean, var], grad) = (&inputs, &saved, pull.grad);
-                let scale = var.add(eps)?.rsqrt()?;
+                let scale = var.add(var.setting(eps))?.rsqrt()?;
                 let of_bias = channel_sum(grad)?;
                 let of_weight = channel_sum(&x.sub(mean)?.mul(grad)?)?.mul(&scale)?;
                 pull.each(|operand| match operand {

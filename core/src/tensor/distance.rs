@@ -20,6 +20,7 @@ impl Tensor {
     /// for which PyTorch's default is 1e-8.
     pub fn cosine_similarity(&self, other: &Self, dim: isize, eps: f64) -> Result<Self> {
         let unit = |x: Self| {
+            require!(!x.dtype().is_complex(), "cosine_similarity", "it does not take c64");
             let length = x.vector_norm(2.0, dim, true)?;
             // As in PyTorch, the gradient passes through the clamp.
             x.div(length.clamp_min(eps)?.record_stateless(&[&length], |grad, _| Ok(grad.clone())))

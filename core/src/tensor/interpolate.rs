@@ -228,17 +228,14 @@ impl Tensor {
     /// Weighted sums along a dimension, for a filter that [`interpolate`](Self::interpolate) lacks.
     /// Each position of the result lists the places that it reads, with their weights. A place outside
     /// the dimension is clamped. Integers stay exact if each result copies one place, with a weight of 1.
-    pub fn resample(&self, dim: isize, results: Vec<Vec<(i64, f32)>>) -> Result<Self> {
+    pub fn resample(&self, dim: isize, results: Vec<Vec<(i64, f64)>>) -> Result<Self> {
         let axis = self.axis("resample", dim)?;
         require!(
             self.shape()[axis] > 0 && !results.iter().any(Vec::is_empty),
             "resample",
             "each result must read a place, and dimension {dim} of {self:?} must have one"
         );
-        let widened = |taps: Vec<(i64, f32)>| {
-            taps.into_iter().map(|(place, weight)| (place, weight.into())).collect()
-        };
-        self.resampled(axis, results.into_iter().map(widened).collect())
+        self.resampled(axis, results)
     }
 
     fn resampled(&self, axis: usize, results: Vec<Vec<Tap>>) -> Result<Self> {

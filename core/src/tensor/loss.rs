@@ -85,7 +85,11 @@ impl Tensor {
             op,
             Yields::Float,
             [self.as_wide_operand()?.into(), target.into()],
-            |[input, target]| reduction.apply(loss(input, target)?),
+            |[input, target]| {
+                let losses = loss(input, target)?;
+                require!(!losses.dtype().is_complex(), op, "it does not take c64");
+                reduction.apply(losses)
+            },
         )
     }
 

@@ -158,7 +158,7 @@ impl Tensor {
         let deviations_and_scale = move |x: &Self| {
             let x = x.widened()?.reshaped(&rows)?;
             let x = if centered { x.centred(&1)?.1 } else { x };
-            Result::<_>::Ok((x.square()?.mean(1, true)?.add(eps)?.rsqrt()?, x))
+            Result::<_>::Ok((x.square()?.mean(1, true)?.add(x.setting(eps))?.rsqrt()?, x))
         };
         let target = self.0.device.target();
         if !target.fusion || self.dtype() == DType::F64 || len > target.max_serial_steps {

@@ -123,7 +123,7 @@ impl Tensor {
                 [self].into_iter().chain(&pools).chain(extras.iter()).cloned().collect();
             return Self::attend_fused(
                 &all,
-                Definition::new(options, size, sight, &extras),
+                Definition::new(self, options, size, sight, &extras),
                 page_len,
             );
         }

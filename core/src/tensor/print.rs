@@ -119,8 +119,7 @@ impl Tensor {
         let values = Sheet { texts: texts.iter(), width, shows_edges }.nested(shape, OPENING.len());
         let mut text = format!("{OPENING}{}", if texts.is_empty() { "[]" } else { &values });
 
-        let is_usual =
-            matches!(self.dtype(), DType::F32 | DType::C64 | DType::I32 | DType::I64 | DType::Bool);
+        let is_usual = matches!(self.dtype(), DType::F32 | DType::C64 | DType::I64 | DType::Bool);
         let sizes = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
         let notes = [
             (texts.is_empty() && shape.len() != 1).then(|| format!("size=({sizes})")),

@@ -58,6 +58,14 @@ pub(crate) fn refuse_mixing(name: &'static str, dtype: DType, operand: &Tensor) 
 }
 
 impl Tensor {
+    /// A setting that is given as an f32. Beside an f64 it means the decimal that was typed: 0.1, and not 0.10000000149.
+    pub(super) fn setting(&self, given: f32) -> f64 {
+        match self.dtype().is_computed_f64() {
+            true => given.to_string().parse().expect("Rust reads the floats that it prints"),
+            false => given.into(),
+        }
+    }
+
     /// As f32, for work that exists in no other type.
     pub(crate) fn as_single(&self, op: &'static str) -> Result<Self> {
         require!(self.dtype() != DType::F64, op, "it does not take f64; cast with to_dtype");

@@ -7,13 +7,13 @@ use coracle_native::{load_npy, save_npy};
 use coracle_tests::{
     array::Array,
     harness::{Outcome, Suite, assert_mentions},
-    onnx::{FLOAT, graph, model, node, port},
+    onnx::{FLOAT, Proto, graph, model, node, port},
 };
 
 use crate::{Run, coracle};
 
 /// ONNX's numbers for types, and NumPy's names.
-const TYPES: [(i64, &str); 12] = [
+const TYPES: [(i64, &str); 13] = [
     (1, "f4"),
     (2, "u1"),
     (3, "i1"),
@@ -23,6 +23,7 @@ const TYPES: [(i64, &str); 12] = [
     (7, "i8"),
     (9, "b1"),
     (10, "f2"),
+    (11, "f8"),
     (12, "u4"),
     (13, "u8"),
     (16, "f4"),
@@ -30,6 +31,7 @@ const TYPES: [(i64, &str); 12] = [
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[], outputs_have_their_declared_types);
+    suite.add(&[], a_sequence_is_a_file_for_each_item);
     suite.add(&[], an_f64_array_is_cast_with_a_message);
     suite.add(&[], failures_name_their_cause_and_write_nothing);
 }
@@ -68,6 +70,20 @@ fn outputs_have_their_declared_types() -> Outcome {
     Ok(())
 }
 
+fn a_sequence_is_a_file_for_each_item() -> Outcome {
+    let (folder, new) = (tempfile::tempdir()?, Proto::default);
+    let of_floats = new().with(4, new().with(1, new().with(1, new().int(1, FLOAT))));
+    let [x, y] = ["x", "y"].map(|name| new().with(1, name).with(2, &of_floats));
+    let nodes = ["all = ConcatFromSequence x", "y = SplitToSequence all"]
+        .map(|it| node(it).attribute("axis", 0));
+    let twice = run(folder.path(), &model(17, &graph(&[x], &[], &nodes, &[y])), "x=a=b.npy")?;
+    let result = twice.args(&["--input", "x=a=b.npy"]).json()?;
+    assert_eq!(result["outputs"].as_array().map(Vec::len), Some(2));
+    let second = load_npy(folder.path().join("out/0.1.npy"), &Device::cpu())?;
+    assert_eq!(Array::read(&second)?.values, [0., 1., 100.]);
+    Ok(())
+}
+
 fn an_f64_array_is_cast_with_a_message() -> Outcome {
     let folder = tempfile::tempdir()?;
     let header = "{'descr': '<f8', 'fortran_order': False, 'shape': (1,), }\n";
@@ -79,7 +95,7 @@ fn an_f64_array_is_cast_with_a_message() -> Outcome {
     let file =
         model(17, &graph(&[port("x", FLOAT)], &[], &[node("y = Relu x")], &[port("y", FLOAT)]));
     let (_, messages) = run(folder.path(), &file, "x=wide.npy")?.succeeds()?;
-    assert_mentions(&messages, &["wide.npy", "f64", "rounded to f32"]);
+    assert_mentions(&messages, &["input x", "f64", "rounded to float"]);
     let result = load_npy(folder.path().join("out/0.npy"), &Device::cpu())?;
     assert_eq!(Array::read(&result)?.values, [f64::from(0.1f32)]);
     Ok(())
@@ -91,8 +107,8 @@ fn failures_name_their_cause_and_write_nothing() -> Outcome {
         model(17, &graph(&[port("x", FLOAT)], &[], &lines.map(node), &[port("y", FLOAT)]))
     };
     let (folder, sound) = (folder.path(), of(["a = Relu x", "y = Neg a"]));
-    run(folder, &of(["a = Det x", "y = Fold a"]), "x=a=b.npy")?
-        .fails_with(&["op Det", "op Fold"])?;
+    run(folder, &of(["a = MaxUnpool x", "y = Fold a"]), "x=a=b.npy")?
+        .fails_with(&["op MaxUnpool", "op Fold"])?;
     run(folder, &of(["a = Relu x", "y = MatMul a a"]), "x=a=b.npy")?
         .fails_with(&["MatMul", "[1, 3]"])?;
     run(folder, &sound[..20], "x=a=b.npy")?.fails_with(&["model.onnx", "truncated"])?;

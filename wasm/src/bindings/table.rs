@@ -228,7 +228,7 @@ ops! {
         weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f32 = 1e-5
     ) -> Tensor;
     rms_norm(x: &Tensor, normalized_shape: &[i64]; weight: Option<&Tensor>, eps: Option<f32>) -> Tensor =
-        x.rms_norm(normalized_shape, weight, eps.unwrap_or(f32::EPSILON));
+        x.rms_norm(normalized_shape, weight, eps.unwrap_or(if x.dtype() == DType::F64 { f64::EPSILON as f32 } else { f32::EPSILON }));
     group_norm(
         x: &Tensor, num_groups: usize; weight: Option<&Tensor>, bias: Option<&Tensor>, eps: f32 = 1e-5
     ) -> Tensor;

@@ -87,14 +87,15 @@ fn attention(call: &Call<'_>) -> Result<Vec<Value>> {
     let [query, key, value] = &operands;
     let past = call.given(4).map_or(0, |it| it.shape()[2]);
     let (sizes, cap) = ([query.shape()[2], key.shape()[2], past], call.float("softcap", 0.0));
-    let scale = call.float("scale", (query.shape()[3] as f64).sqrt().recip()) as f32;
+    let scale = call.float("scale", (query.shape()[3] as f64).sqrt().recip());
     let present =
         [Value::of(call.value(1).element, key)?, Value::of(call.value(2).element, value)?];
     let results = |mixed: Tensor| {
         Result::<_>::Ok([&[call.like_first(&like_input(call, mixed)?)?], &present[..]].concat())
     };
 
-    if cap <= 0.0 && !call.wants(3) {
+    if cap <= 0.0 && !call.wants(3) && query.dtype() != DType::F64 {
+        let scale = scale as f32;
         let (mask, is_causal) = (call.given(3), call.flag("is_causal"));
         let fused = match mask {
             _ if call.given(6).is_some() => None,

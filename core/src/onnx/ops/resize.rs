@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Result, Tensor,
-    onnx::{known::Known, value::shape_of},
+    onnx::{ElementType, known::Known, value::shape_of},
 };
 
 /// The host lists the places of every result along an axis.
@@ -40,7 +40,11 @@ impl Axis {
     fn place(&self, call: &Call<'_>, at: f64) -> f64 {
         let (input, exact, [start, end]) = (self.input as f64, self.exact, self.region);
         // A scale is an f32, and only in f32 is 1 over 0.2 a whole 5.
-        let unscaled = |it: f64| f64::from((it * input / exact) as f32);
+        let keeps_bits =
+            call.value(0).element == ElementType::F64 && call.text("mode", "nearest") != "nearest";
+        let unscaled = |it: f64| {
+            if keeps_bits { it * input / exact } else { f64::from((it * input / exact) as f32) }
+        };
         let centre = unscaled(at + 0.5);
         // ONNX's tests shrink to the length before rounding, which PyTorch does not mean.
         let shrinks_exactly = exact < input && !call.context.is_from_pytorch;
@@ -59,7 +63,7 @@ impl Axis {
         }
     }
 
-    fn taps(&self, call: &Call<'_>, place: f64) -> Vec<(i64, f32)> {
+    fn taps(&self, call: &Call<'_>, place: f64) -> Vec<(i64, f64)> {
         let (mode, a) = (call.text("mode", "nearest"), call.float("cubic_coeff_a", -0.75));
         let place = place.clamp(-1.0, self.input as f64);
         if mode == "nearest" {
@@ -91,7 +95,7 @@ impl Axis {
         let total: f64 = taps.iter().map(|(_, weight)| weight).sum();
         match taps.is_empty() {
             true => vec![(place as i64, 1.0)],
-            false => taps.into_iter().map(|(tap, weight)| (tap, (weight / total) as f32)).collect(),
+            false => taps.into_iter().map(|(tap, weight)| (tap, weight / total)).collect(),
         }
     }
 }
