@@ -1,4 +1,4 @@
-"""Runs ONNX models in coracle and in ONNX Runtime, in turns. On a GPU that is its WebGPU provider."""
+"""Runs ONNX models in coracle and in ONNX Runtime, in turns, on a GPU or on the CPU."""
 
 import argparse
 import json

@@ -33,7 +33,8 @@ async function failuresOf(t, device, lines, alsoStrided, entry = "index") {
   assert.equal(backend, device === "gpu" ? "webgpu" : "cpu");
   const failures = [];
   for (let at = 0; at < lines.length; at += 50) {
-    const run = async ([entry, ...values]) => (await import(`/tests/page/conformance.js?${entry}`)).run(...values);
+    const run = async ([entry, ...values]) =>
+      (await import(`/tests/page/conformance.js?${entry}`)).run(...values);
     failures.push(...(await page.evaluate(run, [entry, lines.slice(at, at + 50), alsoStrided])));
   }
   return failures;

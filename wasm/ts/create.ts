@@ -62,7 +62,8 @@ function convert(flat: ArrayLike<unknown>, dtype: DType): ArrayBufferView {
     const value = dtype === "bool" ? Number(Number(flat[at]) !== 0) : Number(flat[at]);
     data[at] = value;
     const overflows = dtype === "f16" ? Math.abs(value) >= 65520 : !Number.isFinite(data[at]);
-    const fits = type === Float32Array ? !(overflows && Number.isFinite(value)) : dtype === "f64" || data[at] === value;
+    const fits =
+      type === Float32Array ? !(overflows && Number.isFinite(value)) : dtype === "f64" || data[at] === value;
     if (!fits) throw misfit(flat[at]);
   }
   return data;
@@ -91,7 +92,9 @@ export function tensor(values: Values, options: TensorOptions = {}): Tensor {
   check.oneOf("tensor: dtype", dtype, DType);
   if (flat instanceof Float64Array && !options.dtype && !hasWarned) {
     hasWarned = true;
-    console.warn('tensor: a Float64Array is rounded to f32; pass { dtype: "f32" } if you mean that, or "f64"');
+    console.warn(
+      'tensor: a Float64Array is rounded to f32; pass { dtype: "f32" } if you mean that, or "f64"',
+    );
   }
   const [data, device] = [convert(flat, dtype), deviceOr("tensor: device", options.device)];
   return tidy(() =>

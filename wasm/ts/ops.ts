@@ -71,16 +71,16 @@ export function opFunction(row: number, place: number, table = PLAIN): (...value
 
 /** @internal */
 export function addMethods(table: Table): void {
-for (const [row, [names, positional]] of table.rows.entries()) {
-  if (positional[0]?.[0] !== "x") continue;
-  for (const [place, name] of names.split(" ").entries()) {
-    const op = opFunction(row, place, table);
-    function value(this: Tensor, ...values: unknown[]): unknown {
-      return op(this, ...values);
+  for (const [row, [names, positional]] of table.rows.entries()) {
+    if (positional[0]?.[0] !== "x") continue;
+    for (const [place, name] of names.split(" ").entries()) {
+      const op = opFunction(row, place, table);
+      function value(this: Tensor, ...values: unknown[]): unknown {
+        return op(this, ...values);
+      }
+      Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
     }
-    Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
   }
-}
 }
 
 addMethods(PLAIN);

@@ -124,7 +124,10 @@ export class Tensor extends Resource {
   /** The only element. A bool is 0 or 1, and an integer that a number cannot hold is a bigint. */
   async item<T extends number | bigint = number>(): Promise<NoInfer<T>> {
     if (this.numel !== 1 || this.dtype === "c64")
-      throw new CoracleError("invalid", `item: ${this} does not have exactly one element that is a real number`);
+      throw new CoracleError(
+        "invalid",
+        `item: ${this} does not have exactly one element that is a real number`,
+      );
     return exactly<T>((await this.data())[0]);
   }
 

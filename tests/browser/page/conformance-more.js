@@ -29,7 +29,8 @@ export function moreAdapters({ ones }, call, asTensor) {
     embeddingBag: renamed("embeddingBag", { indices: "input" }),
     ctcLoss: renamed("ctcLoss", { logProbs: "input" }),
     cholesky: ({ input, upper }) => turnedIf(upper, call("cholesky", { input: turnedIf(upper, input) })),
-    choleskySolve: ({ input, other, upper }) => call("choleskySolve", { b: input, lower: turnedIf(upper, other) }),
+    choleskySolve: ({ input, other, upper }) =>
+      call("choleskySolve", { b: input, lower: turnedIf(upper, other) }),
     solveTriangular({ input, other, upper = false, left = true, ...rest }) {
       const [a, b] = [input, other].map((it) => turnedIf(!left, it));
       return turnedIf(!left, call("solveTriangular", { ...rest, input: a, b, upper: upper === left }));
@@ -44,7 +45,8 @@ export function moreAdapters({ ones }, call, asTensor) {
       const [own, otherDims] = Array.isArray(dims) ? dims : [from(-dims), from(0)];
       return call("tensordot", { ...rest, dims: own, otherDims });
     },
-    isin: ({ elements, testElements, invert = false }) => asTensor(elements).isin(asTensor(testElements)).ne(invert),
+    isin: ({ elements, testElements, invert = false }) =>
+      asTensor(elements).isin(asTensor(testElements)).ne(invert),
     instanceNorm: ({ useInputStats = true, momentum: _, runningMean, runningVar, ...rest }) =>
       useInputStats ? call("instanceNorm", rest) : call("batchNorm", { ...rest, runningMean, runningVar }),
     adaptiveMaxPool2d: ({ returnIndices, outputSize, ...rest }) =>

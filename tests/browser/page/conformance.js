@@ -28,10 +28,13 @@ function elements({ dtype, data }) {
 
 /** With `isStrided`, a view with an offset, gaps, and its dimensions stored in reverse. */
 function load(json, isStrided) {
-  if (json.dtype === "c64") return load({ ...json, dtype: "f32", shape: [...json.shape, 2] }, isStrided).viewAsComplex();
+  if (json.dtype === "c64")
+    return load({ ...json, dtype: "f32", shape: [...json.shape, 2] }, isStrided).viewAsComplex();
   const values = elements(json);
   if (!isStrided) return tensor(values, { shape: json.shape, dtype: json.dtype });
-  const stored = new values.constructor(2 * values.length).fill({ f32: NaN, f64: NaN, i64: 1n }[json.dtype] ?? 1);
+  const stored = new values.constructor(2 * values.length).fill(
+    { f32: NaN, f64: NaN, i64: 1n }[json.dtype] ?? 1,
+  );
   for (const [index, value] of values.entries()) {
     let [rest, place] = [index, 0];
     for (const size of json.shape.toReversed())

@@ -1,6 +1,8 @@
 /** As in tests/python/noise.py. */
 export function noise(name, shape) {
-  let state = new TextEncoder().encode(name).reduce((hash, byte) => BigInt.asUintN(32, hash * 31n + BigInt(byte)), 0n);
+  let state = new TextEncoder()
+    .encode(name)
+    .reduce((hash, byte) => BigInt.asUintN(32, hash * 31n + BigInt(byte)), 0n);
   const mix = (bits, [shift, factor]) => BigInt.asUintN(64, (bits ^ (bits >> shift)) * factor);
   function next() {
     state = BigInt.asUintN(64, state + 0x9e3779b97f4a7c15n);

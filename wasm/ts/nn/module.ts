@@ -91,7 +91,10 @@ export class Module implements Disposable {
     const pairs = given.map(([name, value]) => {
       const cell = cells.get(name) as Cell;
       handlesOn("loadStateDict", cell.device, [value]);
-      if (`${value.shape}` !== `${cell.shape}` || `${value.dtype.match(/[fc]/)}` !== `${cell.dtype.match(/[fc]/)}`) {
+      if (
+        `${value.shape}` !== `${cell.shape}` ||
+        `${value.dtype.match(/[fc]/)}` !== `${cell.dtype.match(/[fc]/)}`
+      ) {
         throw new CoracleError("invalid", `loadStateDict: ${name} is ${value}, and must be like ${cell}`);
       }
       return [cell, value] as const;

@@ -35,7 +35,13 @@ export abstract class Recurrent<State extends [Tensor, ...Tensor[]]> extends Mod
   readonly #time: number;
   readonly #dropout: number;
 
-  protected constructor(name: string, gates: number, inputs: number, width: number, options: RecurrentOptions) {
+  protected constructor(
+    name: string,
+    gates: number,
+    inputs: number,
+    width: number,
+    options: RecurrentOptions,
+  ) {
     super();
     check.options(name, options, ["numLayers", "bidirectional", "batchFirst", "dropout", "device"]);
     const { numLayers = 1, bidirectional = false, batchFirst = false, dropout = 0, device } = options;
@@ -47,7 +53,8 @@ export abstract class Recurrent<State extends [Tensor, ...Tensor[]]> extends Mod
     this.#directions = check.flag(`${name}: bidirectional`, bidirectional) ? 2 : 1;
     this.#time = Number(check.flag(`${name}: batchFirst`, batchFirst));
     this.#dropout = dropout;
-    const start = (...rest: number[]) => parameter(() => uniform([gates * width, ...rest], width ** -0.5, { device }));
+    const start = (...rest: number[]) =>
+      parameter(() => uniform([gates * width, ...rest], width ** -0.5, { device }));
     this.#cells = Array.from({ length: numLayers * this.#directions }, (_, at) => [
       start(at < this.#directions ? inputs : this.#directions * width),
       start(width),
@@ -77,12 +84,19 @@ export abstract class Recurrent<State extends [Tensor, ...Tensor[]]> extends Mod
   }
 
   /** One layer in one direction, over all of `x` [time, batch, inputs]. */
-  #sweep([fromInput, fromHidden, inputBias, hiddenBias]: Four<Parameter>, x: Tensor, start: State): [Tensor, State] {
+  #sweep(
+    [fromInput, fromHidden, inputBias, hiddenBias]: Four<Parameter>,
+    x: Tensor,
+    start: State,
+  ): [Tensor, State] {
     let state = start;
-    const outputs = x.linear(fromInput, inputBias).unbind().map((ofInput) => {
-      state = this.advance(ofInput, state[0].linear(fromHidden, hiddenBias), state);
-      return state[0];
-    });
+    const outputs = x
+      .linear(fromInput, inputBias)
+      .unbind()
+      .map((ofInput) => {
+        state = this.advance(ofInput, state[0].linear(fromHidden, hiddenBias), state);
+        return state[0];
+      });
     return [stack(outputs), state];
   }
 
@@ -96,21 +110,29 @@ export abstract class Recurrent<State extends [Tensor, ...Tensor[]]> extends Mod
       const empty = zeros([this.#cells.length, x.size(1), this.#width], { dtype: x.dtype, device: x.device });
       const state = given.map((it) => it ?? empty);
       if (state.some((it) => `${it.shape}` !== `${empty.shape}`)) {
-        throw new CoracleError("invalid", `${this.#name}: the state is ${state.join(" and ")}, and must be like ${empty}`);
+        throw new CoracleError(
+          "invalid",
+          `${this.#name}: the state is ${state.join(" and ")}, and must be like ${empty}`,
+        );
       }
       const ends: State[] = [];
       while (ends.length < this.#cells.length) {
         const below = x.dropout(ends.length > 0 && this.training ? this.#dropout : 0);
-        const outputs = this.#cells.slice(ends.length, ends.length + this.#directions).map((weights, isReversed) => {
-          const inOrder = (steps: Tensor) => (isReversed ? steps.flip(0) : steps);
-          const start = state.map((it) => it.select(0, ends.length)) as State;
-          const [output, end] = this.#sweep(weights, inOrder(below), start);
-          ends.push(end);
-          return inOrder(output);
-        });
+        const outputs = this.#cells
+          .slice(ends.length, ends.length + this.#directions)
+          .map((weights, isReversed) => {
+            const inOrder = (steps: Tensor) => (isReversed ? steps.flip(0) : steps);
+            const start = state.map((it) => it.select(0, ends.length)) as State;
+            const [output, end] = this.#sweep(weights, inOrder(below), start);
+            ends.push(end);
+            return inOrder(output);
+          });
         x = cat(outputs, -1);
       }
-      return [x.transpose(0, this.#time), state.map((_, part) => stack(ends.map((end) => end[part] as Tensor))) as State];
+      return [
+        x.transpose(0, this.#time),
+        state.map((_, part) => stack(ends.map((end) => end[part] as Tensor))) as State,
+      ];
     });
   }
 }

@@ -44,7 +44,12 @@ export class OnnxModel extends Module {
     super();
     this.#graph = keep(new Graph(device, handle));
     const [inputs = [], outputs = []] = ports.map((list) =>
-      list.map(([name, type, [shape, isSequence]]) => ({ name, type, shape, ...(isSequence && { isSequence }) })),
+      list.map(([name, type, [shape, isSequence]]) => ({
+        name,
+        type,
+        shape,
+        ...(isSequence && { isSequence }),
+      })),
     );
     [this.inputs, this.outputs] = [inputs, outputs];
     // A parameter's own constructor would make a new cell, which the graph does not read.
@@ -67,7 +72,8 @@ export class OnnxModel extends Module {
   /** New tensors by their names. They are lazy like the result of any op, and gradients flow through them. */
   async run(inputs: Record<string, Tensor>): Promise<Record<string, Tensor>> {
     const sequence = [...this.inputs, ...this.outputs].find((it) => it.isSequence);
-    if (sequence) throw new TypeError(`run: the model has the sequence ${sequence.name}, so it needs runLists`);
+    if (sequence)
+      throw new TypeError(`run: the model has the sequence ${sequence.name}, so it needs runLists`);
     const lists = namedTensors("run", inputs).map(([name, tensor]) => [name, [tensor]]);
     const outputs = Object.entries(await this.runLists(Object.fromEntries(lists)));
     return Object.fromEntries(outputs.flatMap(([name, list]) => list.map((it) => [name, it])));

@@ -57,7 +57,13 @@ export class Adagrad extends Optimizer<AdagradOptions> {
   constructor(parameters: Iterable<Parameter>, options: AdagradOptions & { schedule?: Schedule } = {}) {
     super(parameters, options, (wasm: Wasm, given: AdagradOptions) => {
       const { lr, lrDecay, weightDecay, initialAccumulatorValue, eps } = settings("Adagrad", ADAGRAD, given);
-      return scienceOf("Adagrad", { wasm }).adagradRule(lr, lrDecay, weightDecay, initialAccumulatorValue, eps);
+      return scienceOf("Adagrad", { wasm }).adagradRule(
+        lr,
+        lrDecay,
+        weightDecay,
+        initialAccumulatorValue,
+        eps,
+      );
     });
   }
 }
@@ -68,7 +74,14 @@ export class Muon extends Optimizer<MuonOptions> {
     super(parameters, options, (wasm: Wasm, given: MuonOptions) => {
       const { lr, weightDecay, momentum, nesterov, nsSteps, matchRmsAdamw } = settings("Muon", MUON, given);
       if (check.count("Muon: nsSteps", nsSteps) > 255) check.refuse("Muon: nsSteps", "at most 255", nsSteps);
-      return scienceOf("Muon", { wasm }).muonRule(lr, weightDecay, momentum, nesterov, nsSteps, matchRmsAdamw);
+      return scienceOf("Muon", { wasm }).muonRule(
+        lr,
+        weightDecay,
+        momentum,
+        nesterov,
+        nsSteps,
+        matchRmsAdamw,
+      );
     });
   }
 }
@@ -78,7 +91,8 @@ export class LBFGS extends OnDevice {
   constructor(parameters: Iterable<Parameter>, options: LBFGSOptions = {}) {
     const list = [...parameters];
     const [first] = list;
-    if (!first || !list.every((it) => it instanceof Parameter)) check.refuse("LBFGS: the parameters", "nn.Parameters", list);
+    if (!first || !list.every((it) => it instanceof Parameter))
+      check.refuse("LBFGS: the parameters", "nn.Parameters", list);
     const all = settings("LBFGS", QUASI_NEWTON, options);
     const counts = [all.maxIter, all.historySize, ...(options.maxEval === undefined ? [] : [all.maxEval])];
     const handle = scienceOf("LBFGS", first).newLbfgs(

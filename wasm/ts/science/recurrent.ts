@@ -31,7 +31,11 @@ export class GRU extends WithoutCell {
 export class RNN extends WithoutCell {
   readonly nonlinearity: "tanh" | "relu";
 
-  constructor(inputs: number, width: number, options: RecurrentOptions & { nonlinearity?: "tanh" | "relu" } = {}) {
+  constructor(
+    inputs: number,
+    width: number,
+    options: RecurrentOptions & { nonlinearity?: "tanh" | "relu" } = {},
+  ) {
     const { nonlinearity = "tanh", ...rest } = options;
     check.oneOf("RNN: nonlinearity", nonlinearity, ["tanh", "relu"]);
     super("RNN", 1, inputs, width, rest);

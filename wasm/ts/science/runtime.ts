@@ -14,5 +14,8 @@ Object.assign(runtime, { cpu: loadWasm, gpu: loadWasm });
 /** @internal */
 export function scienceOf(name: string, { wasm }: { wasm: Wasm }): ScienceWasm {
   if ("callScienceOp" in wasm) return wasm as ScienceWasm;
-  throw new CoracleError("invalid", `${name}: open its device with init or Device.open, after coracle/science is imported`);
+  throw new CoracleError(
+    "invalid",
+    `${name}: open its device with init or Device.open, after coracle/science is imported`,
+  );
 }

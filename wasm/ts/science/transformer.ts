@@ -39,7 +39,14 @@ export abstract class Trunk extends Module {
   /** The heads must divide the width. */
   constructor(width: number, heads: number, options: TransformerOptions = {}) {
     super();
-    check.options("a transformer's layer", options, ["dimFeedforward", "dropout", "activation", "layerNormEps", "normFirst", "device"]);
+    check.options("a transformer's layer", options, [
+      "dimFeedforward",
+      "dropout",
+      "activation",
+      "layerNormEps",
+      "normFirst",
+      "device",
+    ]);
     const { dimFeedforward = 2048, dropout = 0.1, activation = "relu", layerNormEps: eps, device } = options;
     check.oneOf("activation", activation, ["relu", "gelu"]);
     this.#activation = activation;
@@ -65,7 +72,9 @@ export abstract class Trunk extends Module {
   }
 
   protected feedForward(x: Tensor, norm: LayerNorm): Tensor {
-    return this.residual(x, norm, (it) => this.linear2.forward(this.#dropped(this.linear1.forward(it)[this.#activation]())));
+    return this.residual(x, norm, (it) =>
+      this.linear2.forward(this.#dropped(this.linear1.forward(it)[this.#activation]())),
+    );
   }
 }
 

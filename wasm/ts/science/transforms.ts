@@ -36,7 +36,13 @@ function deviceOf(name: string, inputs: Several): Device {
   return checkTensor(`${name}: each input`, [inputs].flat()[0]).device;
 }
 
-function transform(name: string, work: Work<unknown>, inputs: Several, given: Several, tracer = new Tracer()): Tensor[] {
+function transform(
+  name: string,
+  work: Work<unknown>,
+  inputs: Several,
+  given: Several,
+  tracer = new Tracer(),
+): Tensor[] {
   const device = deviceOf(name, inputs);
   const [first, second] = [handles(name, inputs, device), handles(name, given, device)];
   try {
@@ -91,11 +97,18 @@ export async function gradcheck(work: Work, inputs: Several, options: GradcheckO
   check.options("gradcheck", options, ["eps", "tolerances"]);
   const { eps, tolerances } = options;
   const step = eps === undefined ? eps : check.number("gradcheck: eps", eps);
-  const limits = Float64Array.from(tolerances ? [0, 1] : [], (at) => check.number("gradcheck: tolerances", tolerances?.[at]));
+  const limits = Float64Array.from(tolerances ? [0, 1] : [], (at) =>
+    check.number("gradcheck: tolerances", tolerances?.[at]),
+  );
   const [device, tracer] = [deviceOf("gradcheck", inputs), new Tracer()];
   try {
     const traced = tracer.wrap("gradcheck", device, differentiable("gradcheck", work));
-    await scienceOf("gradcheck", device).gradcheck(traced, handles("gradcheck", inputs, device), step, limits);
+    await scienceOf("gradcheck", device).gradcheck(
+      traced,
+      handles("gradcheck", inputs, device),
+      step,
+      limits,
+    );
   } catch (error) {
     throw tracer.cause(error);
   }

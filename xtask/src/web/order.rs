@@ -12,7 +12,7 @@ use wasmparser::{CodeSectionReader, FunctionSectionReader, Parser, Payload, Type
 /// Functions are alike if they share phrases of so many bytes.
 const PHRASE: usize = 6;
 /// A phrase that more functions have is always near.
-const COMMON: usize = 200;
+const COMMON: usize = 1000;
 /// After so many bytes a phrase is worth 1/e of what it was.
 const REACH: f32 = 16_000.0;
 

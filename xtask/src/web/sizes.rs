@@ -13,7 +13,7 @@ const ENTRIES: [(&str, &str, &str, usize); 6] = [
     ("tensors on the CPU", "index.js", "cpu.wasm", 459_000),
     ("graphs and tensors", "graphs.js", "extras.wasm", 816_000),
     ("ONNX and tensors", "onnx.js", "extras.wasm", 816_000),
-    ("science and tensors", "science.js", "science.wasm", 1_500_000),
+    ("science and tensors", "science.js", "science.wasm", 1_220_000),
     ("models and tensors", "models.js", "models.wasm", 1_622_000),
 ];
 
