@@ -21,7 +21,7 @@ const NOISE: f64 = 0.1;
 
 #[derive(Parser)]
 struct Arguments {
-    /// auto, cpu, gpu or gpu:N. Apple's GPUs have no f64.
+    /// auto, cpu, gpu or gpu:N. A GPU has f64 only on Vulkan.
     #[arg(long, default_value = "cpu")]
     device: DeviceChoice,
     /// Where the plot goes.

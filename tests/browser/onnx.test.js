@@ -10,21 +10,22 @@ import { cases, python } from "./support/onnx.js";
 const MINILM = "Xenova/all-MiniLM-L6-v2";
 
 /** A function that calls one of the page's checks. */
-async function inPage(t, folder, options) {
+async function inPage(t, folder, options, needsScience = false) {
   const page = await (await browse(t, { folders: { "/onnx/": folder } })).open();
   return (name, ...values) =>
     page.evaluate(
-      async ([options, name, values]) => {
+      async ([options, needsScience, name, values]) => {
+        if (needsScience) await import("/coracle/science.js");
         const coracle = await import("/coracle/onnx.js");
         globalThis.opened ??= await coracle.init(options);
         return (await import("/tests/page/onnx.js"))[name](coracle, ...values);
       },
-      [options, name, values],
+      [options, needsScience, name, values],
     );
 }
 
-async function assertMatches(t, all, options, tolerance) {
-  const call = await inPage(t, dirname(all[0].path), options);
+async function assertMatches(t, all, options, tolerance, needsScience) {
+  const call = await inPage(t, dirname(all[0].path), options, needsScience);
   for (const it of all) {
     const { error, peak } = await call("largestError", `/onnx/${basename(it.path)}`, it);
     assert.ok(error <= tolerance, `${it.name} is off by ${error}`);
@@ -36,7 +37,12 @@ for (const device of ["cpu", "gpu"]) {
   const options = { device, gpuMemory: "16MiB" };
 
   test(`small models on the ${device}`, async (t) => {
-    const all = cases("written", temporaryFolder());
+    const written = cases("written", temporaryFolder());
+    const [spectra, doubles] = [/^spectra/, /^doubles/].map((name) =>
+      written.find((it) => name.test(it.name)),
+    );
+    await assertMatches(t, device === "cpu" ? [spectra, doubles] : [spectra], options, 1e-5, true);
+    const all = written.filter((it) => it !== spectra && it !== doubles);
     await assertMatches(
       t,
       IS_FULL || device === "cpu" ? all : all.filter((_, at) => at % 4 === 0),

@@ -151,7 +151,7 @@ fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<boo
     let info = validated(&module, Capabilities::all())?;
     let (has_matrices, has_subgroups) =
         (FOR_MATRIX_UNITS.contains(&kernel), source.contains("subgroupAdd"));
-    // Metal has no f64.
+    // Only Vulkan gets kernels in f64.
     let has_f64 = source.contains("enable wgpu_f64");
     if !has_f64 {
         to_msl(&module, &info)?;
@@ -159,7 +159,7 @@ fn translate(source: &str, kernel: &str, spirv: &std::path::Path) -> Outcome<boo
     if source.contains("coop_mat") {
         keeps_tiles_aligned(&module)?;
     }
-    if !has_matrices {
+    if !has_matrices && !has_f64 {
         to_hlsl(
             &module,
             &validated(&module, hlsl::supported_capabilities())?,

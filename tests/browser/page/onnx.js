@@ -1,6 +1,6 @@
 // The checks of `onnx.test.js`.
 
-const DTYPES = { float: "f32", int64: "i64", int32: "i32", uint8: "u8" };
+const DTYPES = { float: "f32", double: "f64", int64: "i64", int32: "i32", uint8: "u8" };
 
 function decode({ values }) {
   return new Float64Array(Uint8Array.from(atob(values), (it) => it.charCodeAt(0)).buffer);

@@ -4,7 +4,7 @@ use wgpu::{Adapter, Features};
 
 use crate::{KernelStyle, base::HAS_F64};
 
-/// Kernels pass an f64 around as its bits, which takes a u64.
+/// Kernels pass an f64 around as its bits, which takes a u64. naga can cast between the two only for Vulkan.
 const DOUBLES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
 
 #[derive(Clone, Copy, Debug)]
@@ -79,7 +79,9 @@ impl Abilities {
             #[cfg(not(target_arch = "wasm32"))]
             workgroup_threads: device.limits().max_compute_invocations_per_workgroup as usize,
             subgroups: has_subgroups.then_some(lanes as usize),
-            has_f64: HAS_F64 && device.features().contains(DOUBLES),
+            has_f64: HAS_F64
+                && info.backend == wgpu::Backend::Vulkan
+                && device.features().contains(DOUBLES),
             has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(),
             #[cfg(not(target_arch = "wasm32"))]
             half_matrices: adapter.and_then(|it| matrix_side(it, device, true)),
