@@ -8,7 +8,7 @@ mod dataset;
 mod network;
 mod plot;
 mod run;
-#[path = "../../native/src/bin/coracle/finetune/signals.rs"]
+#[path = "../../native/src/cli/finetune/signals.rs"]
 mod signals;
 
 use std::{

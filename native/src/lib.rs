@@ -11,6 +11,8 @@
 //! ```
 
 mod cache;
+#[cfg(feature = "cli")]
+pub mod cli;
 pub mod distributed;
 mod files;
 mod host;

@@ -5,6 +5,7 @@ use std::{env, path::Path, process::Command};
 use anyhow::{Context, Result};
 
 use crate::{
+    python,
     shell::{cargo, command, output, root, run},
     tools,
 };
@@ -48,6 +49,9 @@ pub fn run_all(arguments: &[String]) -> Result<()> {
         on_driver(command(&peers, &script).args(arguments))?;
     }
     run(command(&python, "bench/science.py").args(arguments))?;
+    let pytorch = tools::pytorch()?;
+    let mut bridge = command(&pytorch, "bench/pytorch_bridge.py");
+    on_driver(bridge.args(arguments).env("PYTHONPATH", python::build(&pytorch, "release")?))?;
     let others = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([llama_cpp].into_iter().chain(env::split_paths(&others)))?;
     if has_real_gpu {

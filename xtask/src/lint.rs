@@ -34,9 +34,8 @@ pub fn check(is_full: bool) -> Result<()> {
     check_dependencies()?;
     // The workspace has tests/outsider, which holds `models` and `onnx` to the public API.
     // The build for the CPU alone has the code that stands in for MPI.
-    let mpi = if cfg!(target_os = "linux") { tools::open_mpi().map(|_| WITH_MPI)? } else { "" };
     for what in [
-        &format!("--workspace --all-targets {mpi}"),
+        &format!("--workspace --all-targets {WITH_MPI}"),
         "-p coracle -p coracle-native --no-default-features --features cli",
     ] {
         run(&mut cargo(&format!("clippy --locked {what} -- -D warnings")))?;

@@ -9,6 +9,7 @@ mod layers;
 mod lint;
 mod methods;
 mod packages;
+mod python;
 mod shell;
 mod skipped;
 mod test;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cluster, cross, dist, examples, lint, packages,
+    cluster, cross, dist, examples, lint, packages, python,
     shell::{cargo, command, root, run},
     skipped::{self, NO_REFERENCE},
     tools, validation, web,
@@ -36,6 +36,7 @@ const SIDE_STAGES: &[Stage] = &[
         examples::check(checks.is_full, |it| checks.prepare(it, checks.newest()))
     }),
     ("conformance", Checks::conformance),
+    ("python", python::check),
 ];
 
 /// It changes which build of the command there is, so nothing runs beside it.
@@ -51,11 +52,12 @@ const SLOW_STAGES: &[Stage] = &[
     ("validation", validation::check),
     ("msrv", |_| packages::check_oldest_rust()),
     ("packages", packages::check),
+    ("pip", python::check_installs),
     ("dist", dist::check),
 ];
 
 pub struct Checks {
-    is_full: bool,
+    pub is_full: bool,
     /// Newest first.
     drivers: Vec<PathBuf>,
     onnx: PathBuf,
@@ -140,6 +142,10 @@ impl Checks {
         command.envs(both.map(|it| ("CORACLE_TWO_DRIVERS", it)));
         tools::use_driver(&mut command, driver);
         command
+    }
+
+    pub fn on_newest_driver(&self, command: Command) -> Command {
+        self.prepare(command, self.newest())
     }
 
     /// `cargo test` on the newest driver.

@@ -41,9 +41,8 @@ impl Drop for Entered {
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.op)?;
-        // For JS it would be a place in the bindings.
-        let location =
-            self.location.filter(|it| super::IS_NATIVE || !it.file().contains("bindings"));
+        // For JS and Python it would be a place in the table of ops.
+        let location = self.location.filter(|it| !it.file().contains("wasm/src/bindings"));
         location.map_or(Ok(()), |it| write!(f, ", called at {it}"))
     }
 }

@@ -137,7 +137,7 @@ impl Draft {
                 |_| stand_in(OP, value.shape(), value.dtype().widened(), value.device());
             let mut moments: Vec<_> = slots.clone().map(like_value).collect();
             self.stand_ins.extend(moments.iter().cloned().zip(slots.clone().map(Source::Cell)));
-            let factors = [0, 1, 2].map(|factor| {
+            let factors = std::array::from_fn(|factor| {
                 let dtype = value.dtype().widened_float();
                 let constant = Tensor::constant(0, &[], dtype, value.device());
                 for word in 0..dtype.lane().words() {

@@ -123,7 +123,10 @@ impl<'a> State<'a> {
             parameters: parameters
                 .map(|it| (it.clone(), it.requires_grad(), it.grad().is_some()))
                 .collect(),
-            rules: self.optimizer.as_ref().map(|it| it.settings().0),
+            rules: self
+                .optimizer
+                .as_ref()
+                .map(|it| it.members.iter().map(|it| it.rule.form()).collect()),
             modes: self.modes.iter().map(Mode::is_training).collect(),
             settings: (is_recording(), of_product(DType::F32)),
             device: self

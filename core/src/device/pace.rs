@@ -15,6 +15,12 @@ impl Device {
         *lock(&self.0.controls.slice) = slice.into();
     }
 
+    /// Has the future of long work yield about this often, between two kernels, so that its caller can
+    /// drop it, as on Ctrl-C. Unlike a [time slice](Self::set_time_slice) it does not slow a GPU.
+    pub fn set_longest_turn(&self, turn: impl Into<Option<Duration>>) {
+        *lock(&self.0.controls.longest_turn) = turn.into();
+    }
+
     /// Stops the work that is running, and refuses more until [`resume`](Self::resume). Evals and
     /// reads that need any fail with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled).
     ///

@@ -23,6 +23,8 @@ pub(crate) struct Controls {
     /// The work at hand has begun to overwrite tensors, which would be lost if it stopped now.
     is_overwriting: AtomicBool,
     pub slice: Mutex<Option<Duration>>,
+    /// Like a slice, but it leaves a GPU's queue as it is.
+    pub longest_turn: Mutex<Option<Duration>>,
     /// When the work last got the thread back.
     turn_began: Mutex<Option<Instant>>,
 }
@@ -85,7 +87,8 @@ impl Controls {
     /// Yields if the time slice is used up, and fails if the work is to stop.
     pub async fn make_way(&self, pace: Pace<'_>) -> Result<()> {
         let is_over = |slice| lock(&self.turn_began).is_none_or(|it| it.elapsed() >= slice);
-        if pace.slice.is_some_and(is_over) {
+        let turn = pace.slice.or_else(|| *lock(&self.longest_turn));
+        if turn.is_some_and(is_over) {
             pause().await;
         }
         pace.go_on()

@@ -75,7 +75,7 @@ impl Method for RmsProp {
     }
 
     fn factors(&self, lr: f64, _: u64) -> Factors<f64> {
-        [lr, 0.0, 0.0]
+        [lr, 0.0, 0.0, 0.0, 0.0]
     }
 
     fn update(
@@ -169,6 +169,8 @@ impl Method for Adagrad {
             lr / (1.0 + (steps - 1) as f64 * self.lr_decay),
             if steps == 1 { self.initial_accumulator_value } else { 0.0 },
             0.0,
+            0.0,
+            0.0,
         ]
     }
 
@@ -178,7 +180,7 @@ impl Method for Adagrad {
         state: &mut [Tensor],
         terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let ([rate, start, _], sum, grad) =
+        let ([rate, start, ..], sum, grad) =
             (&terms.factors, &mut state[0], with_decay(grad, value, self.weight_decay)?);
         *sum = terms.if_taken(sum.add(start)?.add(grad.square()?)?, sum)?;
         terms.if_taken(value.sub(grad.mul(rate)?.div(sum.sqrt()?.add(self.eps)?)?)?, value)

@@ -97,7 +97,7 @@ impl Method for Muon {
     }
 
     fn factors(&self, lr: f64, _: u64) -> Factors<f64> {
-        [lr, 1.0 - lr * self.weight_decay, 0.0]
+        [lr, 1.0 - lr * self.weight_decay, 0.0, 0.0, 0.0]
     }
 
     fn update(
@@ -106,7 +106,7 @@ impl Method for Muon {
         state: &mut [Tensor],
         terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let ([lr, kept_share, _], velocity) = (&terms.factors, &mut state[0]);
+        let ([lr, kept_share, ..], velocity) = (&terms.factors, &mut state[0]);
         let blended =
             |velocity: &Tensor| velocity.mul(self.momentum)?.add(grad.mul(1.0 - self.momentum)?);
         *velocity = terms.if_taken(blended(velocity)?, velocity)?;

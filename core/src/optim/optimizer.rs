@@ -135,6 +135,24 @@ impl Optimizer {
         Ok(())
     }
 
+    /// Gives a group another rule, with that rule's learning rate. A parameter keeps its state if both rules
+    /// have the same tensors, and starts afresh if not. Another momentum of SGD, first beta of Adam or
+    /// weight decay of AdamW compiles nothing.
+    pub fn set_rule(&mut self, group: usize, rule: impl Into<Rule>) -> Result<()> {
+        self.uncount_void_steps();
+        let (rule, is_in_group) = (rule.into(), |it: &Member| it.group == group);
+        let members = self.members.iter().filter(|it| is_in_group(it));
+        rule.check(&members.map(|it| it.parameter.clone()).collect::<Vec<_>>())?;
+        self.set_lr(group, rule.lr())?;
+        for member in self.members.iter_mut().filter(|it| is_in_group(it)) {
+            if member.rule.state_names() != rule.state_names() {
+                member.state = State::default();
+            }
+            member.rule = rule;
+        }
+        Ok(())
+    }
+
     /// How many steps it has taken.
     pub fn steps(&self) -> u64 {
         self.steps - self.void_steps().count() as u64
@@ -149,7 +167,11 @@ impl Optimizer {
         for (verdict, updated) in self.open_steps.extract_if(.., |it| it.0.outcome().is_some()) {
             if verdict.has_failed() {
                 self.steps -= 1;
-                updated.iter().for_each(|&at| self.members[at].state.steps -= 1);
+                for &at in updated.iter() {
+                    // Another rule may have cleared the count since.
+                    let steps = &mut self.members[at].state.steps;
+                    *steps = steps.saturating_sub(1);
+                }
             }
         }
     }
@@ -167,8 +189,9 @@ impl Optimizer {
     /// Its state. While that is held, the next step cannot work in place.
     pub fn state(&self) -> OptimizerState {
         let of = |(at, Member { rule, state, .. }): (usize, &Member)| {
-            let steps =
-                state.steps - self.void_steps().filter(|it| it.contains(&at)).count() as u64;
+            let steps = state
+                .steps
+                .saturating_sub(self.void_steps().filter(|it| it.contains(&at)).count() as u64);
             let names = if steps == 0 { &[] } else { rule.state_names() };
             let names = names.iter().map(|&name| name.into());
             ParameterState { steps, tensors: names.zip(state.tensors.clone()).collect() }

@@ -4,7 +4,7 @@
 use crate::{Result, Tensor, base::require, nn::Parameter};
 
 /// The numbers of a rule that change from step to step. A compiled step takes them as arguments.
-pub(crate) type Factors<T> = [T; 3];
+pub(crate) type Factors<T> = [T; 5];
 
 /// What an update takes besides the parameter, its gradient and its state.
 pub(crate) struct Terms<'a> {
@@ -106,7 +106,7 @@ impl Method for Sgd {
 
     /// The first gradient becomes the velocity as it is.
     fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
-        [lr, if steps > 1 { 1.0 - self.dampening } else { 1.0 }, 0.0]
+        [lr, if steps > 1 { 1.0 - self.dampening } else { 1.0 }, self.momentum, 0.0, 0.0]
     }
 
     fn update(
@@ -115,13 +115,13 @@ impl Method for Sgd {
         state: &mut [Tensor],
         terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let [lr, share, _] = &terms.factors;
+        let [lr, share, momentum, ..] = &terms.factors;
         let mut direction = with_decay(grad, value, self.weight_decay)?;
         if let [velocity] = state {
-            let new = velocity.mul(self.momentum)?.add(direction.mul(share)?)?;
+            let new = velocity.mul(momentum)?.add(direction.mul(share)?)?;
             *velocity = terms.if_taken(new, velocity)?;
             direction = if self.nesterov {
-                direction.add(velocity.mul(self.momentum)?)?
+                direction.add(velocity.mul(momentum)?)?
             } else {
                 velocity.clone()
             };
@@ -141,6 +141,7 @@ pub(super) struct Moments {
     eps: f64,
     weight_decay: f64,
     is_decoupled: bool,
+    amsgrad: bool,
 }
 
 impl Method for Moments {
@@ -156,13 +157,14 @@ impl Method for Moments {
     }
 
     fn state_names(&self) -> &'static [&'static str] {
-        &["exp_avg", "exp_avg_sq"]
+        &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
     }
 
     fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {
         let [first_share, second_share] =
             self.betas.map(|beta| 1.0 - beta.powi(steps.try_into().unwrap_or(i32::MAX)));
-        [lr / first_share, second_share.sqrt().recip(), 1.0 - lr * self.weight_decay]
+        let (kept_share, beta) = (1.0 - lr * self.weight_decay, self.betas[0]);
+        [lr / first_share, second_share.sqrt().recip(), kept_share, beta, 1.0 - beta]
     }
 
     fn update(
@@ -171,15 +173,17 @@ impl Method for Moments {
         state: &mut [Tensor],
         terms: &Terms<'_>,
     ) -> Result<Tensor> {
-        let [rate, correction, kept_share] = &terms.factors;
+        let [rate, correction, kept_share, old_share, new_share] = &terms.factors;
         let grad =
             with_decay(grad, value, if self.is_decoupled { 0.0 } else { self.weight_decay })?;
-        for ((average, new), beta) in
-            state.iter_mut().zip([grad.clone(), grad.square()?]).zip(self.betas)
-        {
-            *average = terms.if_taken(average.mul(beta)?.add(new.mul(1.0 - beta)?)?, average)?;
+        let (mean, beta) = (state[0].mul(old_share)?.add(grad.mul(new_share)?)?, self.betas[1]);
+        state[0] = terms.if_taken(mean, &state[0])?;
+        let square = state[1].mul(beta)?.add(grad.square()?.mul(1.0 - beta)?)?;
+        state[1] = terms.if_taken(square, &state[1])?;
+        if let [_, square, largest] = state {
+            *largest = terms.if_taken(largest.maximum(&*square)?, largest)?;
         }
-        let spread = state[1].sqrt()?.mul(correction)?.add(self.eps)?;
+        let spread = state[state.len() - 1].sqrt()?.mul(correction)?.add(self.eps)?;
         let kept = if self.is_decoupled { value.mul(kept_share)? } else { value.clone() };
         terms.if_taken(kept.sub(state[0].mul(rate)?.div(spread)?)?, value)
     }
@@ -196,7 +200,7 @@ macro_rules! adams {
             #[doc = concat!("With betas of 0.9 and 0.999, an `eps` of 1e-8 and a weight decay of ", $weight_decay, ".")]
             pub fn new(lr: f64) -> Self {
                 let (weight_decay, is_decoupled) = ($weight_decay, $is_decoupled);
-                Self(Moments { lr, betas: [0.9, 0.999], eps: 1e-8, weight_decay, is_decoupled })
+                Self(Moments { lr, betas: [0.9, 0.999], eps: 1e-8, weight_decay, is_decoupled, amsgrad: false })
             }
 
             /// The shares of the averages of the gradient and of its square that each step keeps.
@@ -212,6 +216,11 @@ macro_rules! adams {
             /// How strongly parameters are drawn to zero.
             pub fn weight_decay(self, weight_decay: f64) -> Self {
                 Self(Moments { weight_decay, ..self.0 })
+            }
+
+            /// Divides by the largest average of the square so far, in place of the latest.
+            pub fn amsgrad(self, amsgrad: bool) -> Self {
+                Self(Moments { amsgrad, ..self.0 })
             }
         }
 
@@ -276,6 +285,22 @@ impl Rule {
 
     pub(crate) fn state_names(&self) -> &'static [&'static str] {
         self.method().state_names()
+    }
+
+    /// What a traced update depends on: the rule, less the settings that schedulers change and that
+    /// reach it only as factors.
+    #[cfg(feature = "compile")]
+    pub(crate) fn form(mut self) -> Self {
+        match &mut self.0 {
+            Kind::Sgd(it) => (it.lr, it.momentum) = (0.0, (it.momentum != 0.0).into()),
+            Kind::Adam(it) => {
+                (it.lr, it.betas[0]) = (0.0, 0.0);
+                it.weight_decay = if it.is_decoupled { 0.0 } else { it.weight_decay };
+            }
+            #[cfg(feature = "optimizers")]
+            _ => {}
+        }
+        self
     }
 
     pub(super) fn factors(&self, lr: f64, steps: u64) -> Factors<f64> {

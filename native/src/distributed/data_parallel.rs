@@ -136,6 +136,11 @@ impl<'a> DataParallel<'a> {
         &self.optimizer
     }
 
+    /// The same, to change its rules or its state. Every rank must make the same change.
+    pub fn optimizer_mut(&mut self) -> &mut Optimizer {
+        &mut self.optimizer
+    }
+
     /// Sets a group's learning rate. Every rank must set the same.
     pub fn set_lr(&mut self, group: usize, lr: f64) -> Result<()> {
         self.optimizer.set_lr(group, lr)

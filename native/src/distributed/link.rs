@@ -1,25 +1,30 @@
-//! Every call to MPI. Its errors are fatal to the job, as they are by default.
+//! The collectives of MPI, on bytes.
 
-use std::{ffi::c_int, mem::ManuallyDrop, sync::Mutex};
-
-use bytemuck::Pod;
-use coracle::{DType, Error, Result};
-use mpi::{
-    Threading,
-    collective::SystemOperation,
-    environment::{self, Universe},
-    topology::SimpleCommunicator,
-    traits::{Communicator, CommunicatorCollectives, Equivalence, Root},
+use std::{
+    ffi::c_int,
+    sync::{Mutex, OnceLock},
 };
 
-use super::{ReduceOp, collectives::MAX_MESSAGE_BYTES, launcher::Launch, world::Place};
+use coracle::{DType, Error, Result};
+
+use super::{
+    ReduceOp,
+    collectives::MAX_MESSAGE_BYTES,
+    launcher::Launch,
+    mpi::{Handle, Mpi},
+    world::Place,
+};
 use crate::sync::lock;
 
+/// It starts once in a process, and stays loaded.
+static MPI: OnceLock<Mpi> = OnceLock::new();
+
 pub(super) struct Link {
-    /// Dropping it would wait for the other ranks, which after an error never come.
-    universe: ManuallyDrop<Universe>,
-    /// One thread at a time may call MPI.
-    turn: Mutex<()>,
+    mpi: &'static Mpi,
+    /// Whether it may still be called. One thread at a time may do so.
+    is_open: Mutex<bool>,
+    /// Otherwise a library such as mpi4py has started it, and ends it.
+    is_ours: bool,
     size: usize,
 }
 
@@ -29,133 +34,154 @@ unsafe extern "C" {
 
 /// mpirun ends a job when a rank exits early, but srun may leave the others waiting.
 extern "C" fn abort_if_unfinished() {
-    if !environment::is_finalized() {
-        SimpleCommunicator::world().abort(1);
+    if let Some(mpi) = MPI.get().filter(|it| !it.is_finished()) {
+        // SAFETY: MPI has started, and has not finished.
+        unsafe { (mpi.call.abort)(mpi.world(), 1) };
     }
 }
 
-/// Ranks that may run on the same cores share them out, where each would start a thread for every one.
-fn share_cores(machine: &SimpleCommunicator) {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let cores = status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
-    let (own, mut all) = (crc32c::crc32c(cores.as_bytes()), vec![0u32; machine.size() as usize]);
-    machine.all_gather_into(&own, &mut all[..]);
-    if std::env::var_os("RAYON_NUM_THREADS").is_none() {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = (cores / all.iter().filter(|&&it| it == own).count()).max(1);
-        // It fails only if the program has set the pool up already.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+fn count(len: usize) -> c_int {
+    len.try_into().expect("callers keep a message below 2 GiB")
+}
+
+/// Lends `work` the two lists at addresses that suit any element.
+fn aligned(from: &[u8], to: &mut [u8], work: impl FnOnce(*const u8, *mut u8)) {
+    if (from.as_ptr().addr() | to.as_ptr().addr()).is_multiple_of(align_of::<u64>()) {
+        return work(from.as_ptr(), to.as_mut_ptr());
     }
+    // Few allocators leave a list of bytes unaligned.
+    let [source, mut target]: [Vec<u64>; 2] = [from, to].map(bytemuck::pod_collect_to_vec);
+    work(source.as_ptr().cast(), target.as_mut_ptr().cast());
+    to.copy_from_slice(&bytemuck::cast_slice(&target)[..to.len()]);
 }
 
 impl Link {
     pub fn open(launch: &Launch) -> Result<Option<(Self, Place)>> {
         let refusal = |message: String| Error::invalid("distributed", message);
-        let (universe, threading) = mpi::initialize_with_threading(Threading::Serialized)
-            .ok_or_else(|| {
-                refusal("MPI was started before, and starts once in a process".into())
-            })?;
-        let world = universe.world();
-        let (rank, size) = (world.rank() as usize, world.size() as usize);
+        let loaded = Mpi::load().map_err(|cause| {
+            refusal(format!(
+                "mpirun or srun started this process ({}), but no MPI library loads ({cause}); put \
+                 its folder on LD_LIBRARY_PATH, or its path in CORACLE_MPI",
+                launch.sign
+            ))
+        })?;
+        if loaded.is_finished() || MPI.set(loaded).is_err() {
+            return Err(refusal("MPI was started before, and starts once in a process".into()));
+        }
+        let mpi = MPI.wait();
+        let (is_ours, has_threads) = (!mpi.is_started(), mpi.start());
+        let (rank, size) = mpi.place_in(mpi.world());
+        let link = Self { mpi, is_open: true.into(), is_ours, size };
         if size < launch.tasks {
+            link.close();
             return Err(refusal(format!(
                 "several tasks were started ({}), but MPI joins only {size}, so each would train a \
-                 copy of its own; use the mpirun of the MPI that this was built with, or `srun --mpi=pmix`",
+                 copy of its own; use `srun --mpi=pmix`, or name the library of your mpirun in CORACLE_MPI",
                 launch.sign
             )));
         }
-        let link = Self { universe: ManuallyDrop::new(universe), turn: Mutex::default(), size };
         atexit(abort_if_unfinished);
-        if threading < Threading::Serialized {
-            return Err(refusal("this MPI library was built without support for threads".into()));
+        if !has_threads {
+            return Err(refusal("this MPI library runs without support for threads".into()));
         }
-        let machine = world.split_shared(world.rank());
-        share_cores(&machine);
-        let (local_rank, local_size) = (machine.rank() as usize, machine.size() as usize);
+        let machine = mpi.machine();
+        link.share_cores(machine);
+        let (local_rank, local_size) = mpi.place_in(machine);
         Ok(Some((link, Place { rank, size, local_rank, local_size })))
     }
 
-    pub fn close(self) {
-        drop(ManuallyDrop::into_inner(self.universe));
+    /// Ranks that may run on the same cores share them out, where each would start a thread for every one.
+    fn share_cores(&self, machine: Handle) {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let cores =
+            status.lines().find(|line| line.starts_with("Cpus_allowed:")).unwrap_or_default();
+        let own = crc32c::crc32c(cores.as_bytes()).to_le_bytes();
+        let sharers = self.gather_in(machine, &own).chunks(4).filter(|&it| it == own).count();
+        if std::env::var_os("RAYON_NUM_THREADS").is_none() {
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            // It fails only if the program has set the pool up already.
+            let _ = rayon::ThreadPoolBuilder::new()
+                .num_threads((cores / sharers).max(1))
+                .build_global();
+        }
     }
 
-    fn call<T>(&self, work: impl FnOnce(&SimpleCommunicator) -> T) -> T {
-        let _turn = lock(&self.turn);
-        work(&SimpleCommunicator::world())
+    pub fn close(&self) {
+        if std::mem::take(&mut *lock(&self.is_open)) && self.is_ours {
+            // SAFETY: it is ended once, and `call` makes no call after that.
+            unsafe { (self.mpi.call.finalize)() };
+        }
+    }
+
+    fn call<T>(&self, work: impl FnOnce(&Mpi) -> T) -> T {
+        let is_open = lock(&self.is_open);
+        assert!(*is_open, "this rank has left its job");
+        work(self.mpi)
     }
 
     pub fn barrier(&self) {
-        self.call(|world| world.barrier());
+        // SAFETY: the handle is the library's own.
+        self.call(|mpi| unsafe { (mpi.call.barrier)(mpi.world()) });
     }
 
     pub fn broadcast(&self, bytes: &mut [u8], root: usize) {
         for piece in bytes.chunks_mut(MAX_MESSAGE_BYTES) {
-            self.call(|world| world.process_at_rank(root as c_int).broadcast_into(piece));
+            let (start, len) = (piece.as_mut_ptr(), count(piece.len()));
+            // SAFETY: the piece has so many bytes.
+            self.call(|mpi| unsafe {
+                (mpi.call.broadcast)(start, len, mpi.byte(), count(root), mpi.world())
+            });
         }
     }
 
     /// Every rank gives as many bytes.
     pub fn all_gather(&self, bytes: &[u8]) -> Vec<u8> {
-        let mut all = vec![0; bytes.len() * self.size];
-        self.call(|world| world.all_gather_into(bytes, &mut all[..]));
-        all
+        self.gather_in(self.mpi.world(), bytes)
+    }
+
+    fn gather_in(&self, group: Handle, bytes: &[u8]) -> Vec<u8> {
+        self.call(|mpi| {
+            let (mut all, len) = (vec![0; bytes.len() * mpi.place_in(group).1], count(bytes.len()));
+            let (from, to) = (bytes.as_ptr(), all.as_mut_ptr());
+            // SAFETY: `all` has room for so many bytes from each rank.
+            unsafe { (mpi.call.all_gather)(from, len, mpi.byte(), to, len, mpi.byte(), group) };
+            all
+        })
     }
 
     /// Each rank gets its part of every rank's bytes.
     pub fn all_to_all(&self, bytes: &[u8]) -> Vec<u8> {
-        let mut parts = vec![0; bytes.len()];
-        self.call(|world| world.all_to_all_into(bytes, &mut parts[..]));
+        let (mut parts, len) = (vec![0; bytes.len()], count(bytes.len() / self.size));
+        let (from, to) = (bytes.as_ptr(), parts.as_mut_ptr());
+        // SAFETY: both have so many bytes for each rank.
+        self.call(|mpi| unsafe {
+            (mpi.call.all_to_all)(from, len, mpi.byte(), to, len, mpi.byte(), mpi.world())
+        });
         parts
     }
 
     /// Combines elements of 32 or 64 bits, and of c64 each part. If it `scatters`, each rank gets only its part of them.
     pub fn reduce(&self, bytes: &[u8], dtype: DType, op: ReduceOp, scatters: bool) -> Vec<u8> {
-        let op = match op {
-            ReduceOp::Sum | ReduceOp::Mean => SystemOperation::sum(),
-            ReduceOp::Min => SystemOperation::min(),
-            ReduceOp::Max => SystemOperation::max(),
-        };
+        let ((datatype, size), op) = (self.mpi.datatype(dtype), self.mpi.op(op));
         let mut result = vec![0; if scatters { bytes.len() / self.size } else { bytes.len() }];
-        let reduce = match dtype {
-            DType::I32 => Self::reduce_as::<i32>,
-            DType::I64 => Self::reduce_as::<i64>,
-            DType::F64 => Self::reduce_as::<f64>,
-            DType::U32 => Self::reduce_as::<u32>,
-            _ => Self::reduce_as::<f32>,
+        let (reduce, most) = match scatters {
+            true => (self.mpi.call.reduce_scatter, usize::MAX),
+            false => (self.mpi.call.all_reduce, MAX_MESSAGE_BYTES),
         };
-        reduce(self, bytes, &mut result, op);
+        for (own, result) in bytes.chunks(most).zip(result.chunks_mut(most)) {
+            let len = count(result.len() / size);
+            aligned(own, result, |from, to| {
+                // SAFETY: `to` has room for so many elements, and `from` has them for each rank that gets a part.
+                self.call(|mpi| unsafe {
+                    reduce(from, to, len, datatype, op, mpi.world());
+                })
+            });
+        }
         result
     }
 
-    fn reduce_as<T: Pod + Equivalence>(
-        &self,
-        bytes: &[u8],
-        result: &mut [u8],
-        op: SystemOperation,
-    ) {
-        let reduce = |own: &[T], result: &mut [T]| {
-            if result.len() < own.len() {
-                return self.call(|world| world.reduce_scatter_block_into(own, result, op));
-            }
-            let most = MAX_MESSAGE_BYTES / size_of::<T>();
-            for (own, result) in own.chunks(most).zip(result.chunks_mut(most)) {
-                self.call(|world| world.all_reduce_into(own, result, op));
-            }
-        };
-        if let (Ok(own), Ok(result)) =
-            (bytemuck::try_cast_slice(bytes), bytemuck::try_cast_slice_mut(result))
-        {
-            return reduce(own, result);
-        }
-        // Few allocators leave a list of bytes unaligned.
-        let mut aligned = bytemuck::pod_collect_to_vec(result);
-        reduce(&bytemuck::pod_collect_to_vec(bytes), &mut aligned);
-        result.copy_from_slice(bytemuck::cast_slice(&aligned));
-    }
-
     pub fn sum(&self, numbers: &[f64]) -> Vec<f64> {
-        let mut sums = vec![0.0; numbers.len()];
-        self.call(|world| world.all_reduce_into(numbers, &mut sums[..], SystemOperation::sum()));
-        sums
+        let sums = self.reduce(bytemuck::cast_slice(numbers), DType::F64, ReduceOp::Sum, false);
+        bytemuck::pod_collect_to_vec(&sums)
     }
 }

@@ -30,6 +30,8 @@ mod data_parallel;
 mod launcher;
 #[cfg_attr(not(feature = "mpi"), path = "no_link.rs")]
 mod link;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod state;
 mod world;
 

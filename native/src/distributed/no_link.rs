@@ -17,7 +17,7 @@ impl Link {
         if launch.tasks > 1 { Err(Error::invalid("distributed", message)) } else { Ok(None) }
     }
 
-    pub fn close(self) {}
+    pub fn close(&self) {}
 
     pub fn barrier(&self) {}
 

@@ -30,15 +30,18 @@ impl World {
         Self { link: None, place: Place { rank: 0, size: 1, local_rank: 0, local_size: 1 } }
     }
 
-    pub(super) fn join() -> Result<Self> {
+    /// Joins the other processes that mpirun or srun started. It is for a program that cannot stand
+    /// within [`run`](super::run). If this process exits before it has [left](Self::leave), the job is aborted.
+    pub fn join() -> Result<Self> {
         let opened = Launch::from_env().map_or(Ok(None), |launch| Link::open(&launch))?;
         Ok(opened.map_or_else(Self::alone, |(link, place)| Self { link: Some(link), place }))
     }
 
-    pub(super) fn leave(self) {
+    /// Waits for the other ranks, and ends MPI. No method that involves them may be called afterwards.
+    pub fn leave(&self) {
         // No rank may exit, and so end the job, while another still writes its results.
         self.barrier();
-        self.link.into_iter().for_each(Link::close);
+        self.link.iter().for_each(Link::close);
     }
 
     /// This process's number, from 0.

@@ -2,6 +2,8 @@
 
 use coracle::{Device, Index, NewAxis, Operand, Rest, Scalar, Tensor, step};
 
+use super::ops::Padding;
+
 /// What is left to read.
 pub(super) struct Arguments<'a> {
     numbers: &'a [f64],
@@ -38,9 +40,6 @@ impl<'a> Arguments<'a> {
 pub(super) trait Parameter<'a> {
     fn read(arguments: &mut Arguments<'a>) -> Self;
 }
-
-/// The sizes, or `None` for "same".
-pub(super) struct Padding<'a>(pub Option<&'a [i64]>);
 
 macro_rules! parameters {
     ($lifetime:lifetime, $arguments:ident; $($type:ty => $value:expr;)*) => {$(

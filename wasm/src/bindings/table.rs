@@ -1,7 +1,7 @@
-// Every op of the JS API. `ops.rs` makes the calls from this table, and `cargo xtask web` makes the
-// TypeScript, so the two cannot differ.
+// Every op of JS and Python. `ops.rs` makes the calls from this table, and `cargo xtask web` makes the
+// TypeScript, so the two cannot differ. The crate in `python/` does the same for its language.
 //
-// A row is `names(positional; options) -> result = body;`. Defaults are JS. Without a body it calls
+// A row is `names(positional; options) -> result = body;`. Defaults are JSON. Without a body it calls
 // the Rust method of that name. A row whose first parameter is `x` is a method, and others are
 // functions. `cargo xtask test` fails if a public method of `Tensor` has no binding.
 

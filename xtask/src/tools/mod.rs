@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 
 use self::installers::{apt, conda, environment, virtual_environment};
 pub use self::{compilers::*, drivers::*};
-use crate::shell::{command, on_path, output, root, run};
+use crate::shell::{command, on_path, root, run};
 
 /// Where Debian puts it.
 pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
@@ -86,6 +86,15 @@ pub fn python() -> Result<PathBuf> {
         Ok(fs::create_dir(mark)?)
     })?;
     Ok(python)
+}
+
+/// An interpreter with what builds and tests the Python package.
+pub fn pytorch() -> Result<PathBuf> {
+    const OTHERS: &str = "numpy timm transformers pytest mypy maturin pip";
+    let from_conda = conda("pytorch", &format!("python=3.12 pytorch-cpu {OTHERS}"))?;
+    let folder = from_conda
+        .map_or_else(|| virtual_environment("pytorch", &format!("torch {OTHERS}")), Ok)?;
+    Ok(folder.join("bin/python"))
 }
 
 /// An interpreter with ONNX Runtime, and the last onnx that ships its node tests as files.
@@ -162,12 +171,10 @@ pub fn peers() -> Result<PathBuf> {
         .join("bin/python"))
 }
 
-/// mpirun, with what the mpi crate needs to build.
+/// Its mpirun.
 pub fn open_mpi() -> Result<PathBuf> {
-    let has_libclang =
-        || on_path("dpkg").is_none() || output(&mut command("dpkg", "-s libclang-dev")).is_some();
-    if on_path("mpirun").and(on_path("mpicc")).is_none() || !has_libclang() {
-        apt("openmpi-bin libopenmpi-dev libclang-dev")?;
+    if on_path("mpirun").is_none() {
+        apt("openmpi-bin")?;
     }
     on_path("mpirun").context("install Open MPI")
 }

@@ -10,6 +10,7 @@ use coracle::{
 use super::*;
 
 include!("../science_table.rs");
+include!("../science_helpers.rs");
 
 impl Parameter<'_> for MatrixNorm {
     fn read(arguments: &mut Arguments<'_>) -> Self {
@@ -39,20 +40,4 @@ pub fn call_science_op(
         device,
         is_recording,
     )
-}
-
-fn cutoff(atol: f64, rtol: Option<f64>) -> Cutoff {
-    rtol.into_iter().fold(Cutoff::default().atol(atol), Cutoff::rtol)
-}
-
-fn short_time(
-    n_fft: usize,
-    hop_length: Option<usize>,
-    window: Option<&Tensor>,
-    onesided: Option<bool>,
-) -> StftOptions {
-    let options = hop_length.into_iter().fold(StftOptions::new(n_fft), StftOptions::hop_length);
-    onesided
-        .into_iter()
-        .fold(window.into_iter().fold(options, StftOptions::window), StftOptions::onesided)
 }

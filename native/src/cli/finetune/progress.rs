@@ -1,0 +1,47 @@
+//! Reports the steps of a run. A step may still be on the GPU while the next is submitted.
+
+use std::time::Instant;
+
+use crate::SummaryWriter;
+use anyhow::{Result, ensure};
+use indicatif::HumanDuration;
+
+use super::trainer::Loss;
+use crate::cli::output::note;
+
+pub struct Progress {
+    /// Rank 0 alone has one.
+    log: Option<SummaryWriter>,
+    last_step: usize,
+    /// The step whose loss has not been waited for.
+    pub running: Option<(usize, Loss)>,
+    pub losses: Vec<f32>,
+    started: Instant,
+    /// When the last step ended, or the last checkpoint was saved.
+    pub step_started: Instant,
+}
+
+impl Progress {
+    pub fn start(log: Option<SummaryWriter>, last_step: usize) -> Self {
+        let started = Instant::now();
+        Self { log, last_step, running: None, losses: Vec::new(), started, step_started: started }
+    }
+
+    /// Waits for the step that is running, if one is, and reports it.
+    pub fn catch_up(&mut self) -> Result<()> {
+        let Some((step, loss)) = self.running.take() else { return Ok(()) };
+        let (loss, last) = (loss.wait()?, self.last_step);
+        let seconds =
+            std::mem::replace(&mut self.step_started, Instant::now()).elapsed().as_secs_f32();
+        ensure!(loss.is_finite(), "the loss of step {step} is {loss}; lower --lr");
+        self.losses.push(loss);
+        let share_left = (last - step) as f64 / self.losses.len() as f64;
+        let left = HumanDuration(self.started.elapsed().mul_f64(share_left));
+        note(format!("step {step}/{last}: loss {loss:.4}, {seconds:.2} s, {left} left"));
+        if let Some(log) = &mut self.log {
+            log.add_scalar("train/loss", loss, step as u64)?;
+            log.add_scalar("train/seconds", seconds, step as u64)?;
+        }
+        Ok(())
+    }
+}
