@@ -6,14 +6,11 @@ from collections.abc import Iterator
 from . import _native
 
 
-@contextlib.contextmanager
-def set_grad_enabled(is_enabled: bool) -> Iterator[None]:
-    """Has the ops of this thread record gradients, or not. It is a decorator too."""
-    before = _native.set_grad_enabled(is_enabled)
-    try:
-        yield
-    finally:
-        _native.set_grad_enabled(before)
+def set_grad_enabled(is_enabled: bool) -> contextlib.ExitStack:
+    """Has the ops of this thread record gradients, or not. `with` undoes it at its end."""
+    undo = contextlib.ExitStack()
+    undo.callback(_native.set_grad_enabled, _native.set_grad_enabled(is_enabled))
+    return undo
 
 
 @contextlib.contextmanager

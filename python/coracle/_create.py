@@ -30,7 +30,7 @@ def tensor(
     """
     dtype = None if dtype is None else DType(dtype)
     if isinstance(data, _tensor.Tensor):
-        made = data.detach() if device is None else data.detach().to(device)
+        made = data.detach().clone() if device is None else data.detach().clone().to(device)
     elif hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
         made = from_dlpack(data, device)
     else:

@@ -48,6 +48,12 @@ def pick(x: Tensor, key: Key) -> Tensor:
     return gather(view, lists)
 
 
+def gives_view(key: Key) -> bool:
+    """Whether PyTorch's `x[key]` would share the memory of `x`."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return not any(isinstance(it, Sequence | np.ndarray | _tensor.Tensor) for it in parts)
+
+
 def _as_tensor(part: Any, x: Tensor) -> Any:
     if not isinstance(part, list | tuple | range | np.ndarray):
         return part

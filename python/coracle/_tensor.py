@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias, overload
 
@@ -49,7 +51,7 @@ def _in_place(method: Callable[[Any, Any], Tensor]) -> _Binary:
 def _augmented(method: Callable[[Any, Any], Tensor]) -> _Binary:
     # Python stores the result of `x[i] += y` itself.
     return _operator(
-        lambda self, y: (self.clone() if self._is_part else self)._become(method(self, y))
+        lambda self, y: (self.clone() if self._is_view() else self)._become(method(self, y))
     )
 
 
@@ -57,10 +59,10 @@ class Tensor(Ops):
     """An array on a device. Ops are checked at the call, and run when a result is read.
 
     `x += y` and `x[i] = y` give this object a new value. A slice or a reshape is a value of its
-    own, so a change to one does not reach the other.
+    own. A change to it is refused while its source exists, since it would not reach that.
     """
 
-    __slots__ = ("_handle", "_is_leaf", "_is_part", "_leaf_of_grad")
+    __slots__ = ("__weakref__", "_handle", "_is_leaf", "_leaf_of_grad", "_sources")
     # NumPy leaves `array + tensor` to the tensor.
     __array_ufunc__ = None
 
@@ -69,8 +71,8 @@ class Tensor(Ops):
             raise TypeError("make a tensor with coracle.tensor")
         self._handle = handle
         self._is_leaf = False
-        # It came of indexing, so in PyTorch a change to it would reach another tensor.
-        self._is_part = False
+        # The tensors that a change to this one would reach in PyTorch.
+        self._sources: tuple[weakref.ref[Tensor], ...] = ()
         # So that `w.grad.zero_()` reaches `w`.
         self._leaf_of_grad: Tensor | None = None
 
@@ -128,7 +130,7 @@ class Tensor(Ops):
         """Makes it a leaf that gathers gradients, or one that does not."""
         if requires_grad != self.requires_grad:
             self._handle = (self.with_grad() if requires_grad else self.detach())._handle
-            self._is_leaf = requires_grad
+            self._is_leaf, self._sources = requires_grad, ()
         return self
 
     def with_grad(self) -> Tensor:
@@ -157,14 +159,24 @@ class Tensor(Ops):
         create_graph: builtins.bool = False,
     ) -> None:
         """Adds the gradient of this number to that of every leaf behind it."""
+        if gradient is None and self.numel() != 1:
+            raise InvalidArgumentError(f"shape {self.shape} is not one number; pass its `gradient`")
         self._backward(gradient=gradient, retain_graph=retain_graph, create_graph=create_graph)
 
     # Changes in place
 
+    def _is_view(self) -> builtins.bool:
+        return any(it() is not None for it in self._sources)
+
+    def _viewing(self, source: Tensor) -> Tensor:
+        self._sources = (weakref.ref(source), *(it for it in source._sources if it() is not None))
+        return self
+
     def _become(self, value: Tensor) -> Tensor:
-        if self._is_part:
+        if self._is_view():
             raise InvalidArgumentError(
-                "a change to x[i] would not reach x; write x[i, j] = y, or change a clone()"
+                "a change to x[i] or another view would not reach x; write x[i, j] = y, or change "
+                "a clone()"
             )
         if value.shape != self.shape:
             raise InvalidArgumentError(f"shape {value.shape} cannot replace shape {self.shape}")
@@ -190,10 +202,15 @@ class Tensor(Ops):
     def zero_(self) -> Tensor:
         return self._become(self.zeros_like())
 
+    def fill_(self, value: builtins.float) -> Tensor:
+        return self._become(self.full_like(value))
+
+    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        return self._become(self.clamp(min, max))
+
     def __getitem__(self, key: _indexing.Key) -> Tensor:
         part = _indexing.pick(self, key)
-        part._is_part = True
-        return part
+        return part._viewing(self) if _indexing.gives_view(key) else part
 
     def __setitem__(self, key: _indexing.Key, value: Any) -> None:
         if not isinstance(value, Tensor):
@@ -332,7 +349,7 @@ class Tensor(Ops):
         return format(self.item(), spec) if spec or not self.ndim else repr(self)
 
     def __copy__(self) -> Tensor:
-        return self.detach().requires_grad_(self._is_leaf)
+        return self.detach().clone().requires_grad_(self._is_leaf)
 
     def __deepcopy__(self, memo: object) -> Tensor:
         return self.__copy__()
@@ -366,6 +383,19 @@ class Tensor(Ops):
 
     def __pos__(self) -> Tensor:
         return self
+
+
+def _as_view(method: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(method)
+    def view(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return method(self, *args, **kwargs)._viewing(self)
+
+    return view
+
+
+_VIEWS = "view reshape flatten permute transpose squeeze unsqueeze narrow select diagonal detach"
+for _name in _VIEWS.split():
+    setattr(Tensor, _name, _as_view(getattr(Ops, _name)))
 
 
 def _kind(dtype: DType) -> int:

@@ -6,9 +6,10 @@ must make the calls that involve each other in the same order.
 
 import atexit
 import sys
-from typing import Literal
+from typing import Any, Literal
 
 from . import _native
+from ._create import tensor
 from ._tensor import Tensor
 from .errors import Error
 
@@ -38,9 +39,9 @@ def barrier() -> None:
     _native.barrier()
 
 
-def all_reduce(x: Tensor, op: Literal["sum", "mean", "min", "max"] = "sum") -> Tensor:
-    """Combines the tensors of all ranks, element by element."""
-    return _native.all_reduce(x, op)
+def all_reduce(x: Any, op: Literal["sum", "mean", "min", "max"] = "sum") -> Tensor:
+    """Combines the tensors of all ranks, element by element. It takes numbers and arrays too."""
+    return _native.all_reduce(x if isinstance(x, Tensor) else tensor(x, device="cpu"), op)
 
 
 @atexit.register

@@ -9,25 +9,37 @@ from architectures import TIMM, TRANSFORMERS, build, distance
 TOLERANCE = 1e-3
 
 
+def gap(model, device, args, kwargs):
+    run = ct.inference_model(model, device)
+    with torch.no_grad():
+        found = [distance(run(*args, **kwargs), model(*args, **kwargs)) for _ in range(2)]
+    assert run.compilations == 1
+    return max(found)
+
+
 def outcome(name, devices):
     """The distance from PyTorch on each device, or what coracle says that it lacks."""
     model, args, kwargs = build(name)
-    with torch.no_grad():
-        wanted = model(*args, **kwargs)
     try:
-        return [distance(ct.inference_model(model, it)(*args, **kwargs), wanted) for it in devices]
+        return [gap(model, it, args, kwargs) for it in devices]
     except ct.UnsupportedError as error:
         assert error.missing
         return ", ".join(error.missing)
 
 
+def gap_in_float64(name):
+    """It tells a wrong op from a model that magnifies the rounding of float32."""
+    model, args, kwargs = build(name)
+    return gap(model.double(), "cpu", [it.double() for it in args], kwargs)
+
+
 def row(name, result):
-    cells = (
-        f"refused: {result} |"
-        if isinstance(result, str)
-        else " | ".join(f"{it:.0e}" for it in result)
-    )
-    return f"| {name} | {cells} |"
+    if isinstance(result, str):
+        return f"| {name} | refused: {result} | |"
+    cells = [f"{it:.0e}" for it in result]
+    if max(result) >= TOLERANCE:
+        name += f" (beyond the limit; {gap_in_float64(name):.0e} in float64)"
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":

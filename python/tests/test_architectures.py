@@ -6,7 +6,8 @@ import timm
 import torch
 import transformers
 from architectures import TIMM, TRANSFORMERS, distance
-from sweep import TOLERANCE, outcome, row
+from coracle.torch._trees import flatten
+from sweep import TOLERANCE, gap_in_float64, outcome
 
 
 @pytest.mark.parametrize("name", [*list(TIMM)[:5], *list(TRANSFORMERS)[:4]])
@@ -17,13 +18,17 @@ def test_small(name, device):
 
 @pytest.mark.full
 @pytest.mark.parametrize("names", [TIMM, TRANSFORMERS], ids=["timm", "transformers"])
-def test_nine_in_ten_match_and_the_rest_are_refused_by_name(names, gpu):
+def test_nine_in_ten_match_and_none_is_computed_wrongly(names, gpu):
     results = {name: outcome(name, ["cpu", gpu]) for name in names}
-    ran = {name: it for name, it in results.items() if not isinstance(it, str)}
-    assert [
-        row(name, it) for name, it in ran.items() if not all(gap < TOLERANCE for gap in it)
-    ] == []
-    assert len(ran) >= 0.9 * len(names)
+    ran = {name: max(it) for name, it in results.items() if not isinstance(it, str)}
+    assert sum(it < TOLERANCE for it in ran.values()) >= 0.9 * len(names)
+    for name in (name for name, it in ran.items() if not it < TOLERANCE):
+        assert gap_in_float64(name) < 1e-9
+        model, args, _ = build(name)
+        with torch.no_grad():
+            rounded, exact = model(*args), model.double()(*map(torch.Tensor.double, args))
+        # Both sides round, so they may be a few times as far apart as PyTorch is from the truth.
+        assert ran[name] < 4 * distance(rounded, exact.float())
 
 
 def published(name):
@@ -59,7 +64,11 @@ def published(name):
 def test_published(name, device):
     torch.manual_seed(0)
     model, inputs = published(name)
+    got = ct.inference_model(model.eval(), device)(**inputs)
+    # In float32, PyTorch's own rounding takes up nearly all of the tolerance for Whisper's encoder.
+    wide = {key: it.double() if it.is_floating_point() else it for key, it in inputs.items()}
     with torch.no_grad():
-        gap = distance(ct.inference_model(model.eval(), device)(**inputs), model(**inputs))
+        tensors, structure = flatten(model.double()(**wide))
+    gap = distance(got, structure.filled([it.float() for it in tensors]))
     print(f"{name} on {device}: {gap:.1e}")
     assert gap < TOLERANCE

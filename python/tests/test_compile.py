@@ -79,3 +79,31 @@ def test_what_is_missing_is_an_error():
         compiled(lambda x: Reverse.apply(x * 2).sum(), "cpu")(
             torch.ones(2, requires_grad=True)
         ).backward()
+
+
+@pytest.mark.parametrize("is_fused", [True, False])
+def test_updates_that_leave_the_version_as_it_was(is_fused, gpu):
+    model, rows = nn.Embedding(5000, 8), torch.tensor([17, 333])
+    run, wrapped = compiled(model, gpu), ct.inference_model(model, gpu)
+    optimizer = torch.optim.Adam(model.parameters(), 0.1, fused=True)
+    for _ in range(3):
+        assert_same(found := run(rows), model(rows))
+        found.square().sum().backward()
+        if is_fused:
+            optimizer.step()
+            assert_same(wrapped(rows), model(rows))
+        else:
+            model.weight.data -= model.weight.grad / 10
+
+
+def test_changing_numbers_checkpoints_and_data():
+    layer = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4))
+
+    def function(x, scale):
+        y = torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=False)
+        return (y * x.data * scale).sum()
+
+    run = compiled(function, "cpu", dynamic=True)
+    for rows, scale in ((2, 0.5), (3, 1.5), (3, 2.5)):
+        x = torch.randn(rows, 4, requires_grad=True)
+        assert_same(*(torch.autograd.grad(it(x, scale), x) for it in (run, function)))

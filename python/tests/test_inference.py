@@ -216,3 +216,10 @@ def test_a_dropped_model_is_freed(gpu):
     del run, model
     gc.collect()
     assert weight() is None and own.stats()["in_use"] < held
+
+
+def test_needless_compilations_are_announced():
+    run = ct.inference_model(Function(lambda _, x, name: x + 1), "cpu")
+    with pytest.warns(UserWarning, match="keeps changing"):
+        for name in "abcdefgh":
+            run(torch.ones(1), name)

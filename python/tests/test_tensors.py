@@ -209,3 +209,22 @@ def test_a_fork_gets_an_error():
 
 def work():
     return coracle.ones(2, device="cpu").sum().item()
+
+
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x.view(-1)[1:], coracle.Tensor.detach])
+def test_a_change_that_would_be_lost_is_refused(view):
+    x = coracle.arange(4.0).reshape(2, 2)
+    with pytest.raises(coracle.Error, match="would not reach"):
+        view(x).fill_(1)
+    picked = x[x > 1]
+    picked[0], x[0, 0] = 7, 9
+    assert (picked.tolist(), x.clamp_(max=5).tolist()) == ([7, 3], [[5, 1], [2, 3]])
+
+
+def test_set_grad_enabled_is_a_statement_too():
+    coracle.set_grad_enabled(False)
+    with coracle.set_grad_enabled(True):
+        assert coracle.is_grad_enabled()
+    is_enabled = coracle.is_grad_enabled()
+    coracle.set_grad_enabled(True)
+    assert not is_enabled

@@ -2,6 +2,8 @@
 
 import copy
 import os
+import pickle
+import random
 import shutil
 import subprocess
 import sys
@@ -116,7 +118,7 @@ def test_a_transformers_model_with_its_own_loss(name):
     step, reference = ct.training_model(model, adamw(model), "cpu"), eager(twin, adamw(twin))
     for _ in range(STEPS):
         assert_same(step(**kwargs, labels=labels), reference(**kwargs, labels=labels))
-    step.copy_weights_to_host()
+    assert step.compilations == 1
     assert_same(model.state_dict(), twin.state_dict())
 
 
@@ -223,3 +225,108 @@ def test_two_ranks_take_the_steps_of_one_process(device):
 def test_a_rank_that_stops_ends_the_job(case, text):
     done = job("cpu", case)
     assert done.returncode != 0 and text in done.stderr
+
+
+def clamp(model):
+    with torch.no_grad():
+        model.layer.weight.clamp_(-0.3, 0.3)
+
+
+@pytest.mark.parametrize("touch", [clamp, nn.Module.share_memory, nn.Module.zero_grad])
+def test_the_host_has_the_trained_weights_whenever_it_uses_them(touch, device):
+    pair = Pair(Stopped, OPTIMIZERS["sgd"], device)
+    (model, twin), (x,) = pair.models, pair.models[0].batch()
+    run = ct.inference_model(model.layer, device)
+    for look in (run, model.layer, lambda x: copy.deepcopy(model.layer)(x), run):
+        assert_same(pair.step(x), pair.reference(x))
+        assert_same(look(x), twin.layer(x))
+        assert_same(pair.step(x), pair.reference(x))
+        touch(model), touch(twin)
+    pair.step(x), pair.reference(x)
+    pair.step.copy_weights_to_device()
+    pair.step = ct.training_model(model, pair.optimizers[0], device)
+    pair.step(x), pair.reference(x)
+    del pair.step
+    assert_same(pickle.loads(pickle.dumps(model)).state_dict(), twin.state_dict())
+    assert type(model.layer.weight) is nn.Parameter and type(model.average) is torch.Tensor
+
+
+def test_a_step_reads_back_nothing_but_its_loss_until_the_state_is_asked_for(gpu):
+    pair = Pair(Classifier, adamw, coracle.Device(gpu))
+    batch, reads = pair.models[0].batch(), []
+    for _ in range(3):
+        pair.step(*batch), pair.reference(*batch)
+        pair.optimizers[0].zero_grad()
+        reads.append(pair.step.device.stats()["downloaded"])
+    assert reads[2] - reads[1] < 64
+    assert_same(*(it.state_dict()["state"] for it in pair.optimizers))
+
+
+class Assigning(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v = map(nn.Parameter, torch.randn(12, 4).chunk(3))
+        self.teacher = nn.Parameter(torch.ones(4, 4), requires_grad=False)
+        self.register_buffer("last", torch.zeros(4))
+        self.cache = None
+
+    def forward(self, x):
+        if self.cache is None:
+            self.cache = torch.arange(4.0) / 4
+        self.teacher.data = self.teacher.data / 2 + self.q.data / 2
+        y = x @ (self.q + self.k + self.v - self.teacher) + self.last + self.cache
+        self.last = y.mean(0).detach()
+        return y.square().mean()
+
+    batch = Stopped.batch
+
+
+def test_assignments_in_forward_and_parameters_of_one_storage(device):
+    Pair(Assigning, OPTIMIZERS["sgd"], device).train(3).train(3)
+
+
+def counting(it):
+    it.calls = getattr(it, "calls", 0) + 1
+    return it.w.sum() * it.calls
+
+
+def recurring(it):
+    it.state = getattr(it, "state", 0) + it.w.detach()
+    return (it.w * it.state).sum()
+
+
+def masking(it):
+    it.w.data *= torch.arange(2.0)
+    return it.w.sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "text"),
+    [
+        (counting, "Function.calls"),
+        (recurring, "Function.state"),
+        (masking, "a parameter that is trained"),
+        (lambda it: it.w.sum() * random.random(), "random in forward"),
+        (lambda it: it.w.sum() if it.w[0] > 0 else it.w[0], "test_training.py"),
+    ],
+)
+def test_what_a_graph_cannot_repeat_is_refused(function, text):
+    model = Function(function, w=nn.Parameter(torch.ones(2)))
+    with pytest.raises(ct.UnsupportedError, match=text):
+        ct.training_model(model, optim.SGD(model.parameters(), 1), "cpu")()
+
+
+def test_a_step_is_no_evaluation_and_skips_no_hook():
+    pair = Pair(Stopped, OPTIMIZERS["sgd"], "cpu")
+    with torch.no_grad(), pytest.raises(coracle.Error, match="inference_model"):
+        pair.step(torch.ones(3, 4))
+    pair.optimizers[0].register_step_post_hook(print)
+    with pytest.raises(ct.UnsupportedError, match="hooks"):
+        pair.step(torch.ones(3, 4))
+
+
+def test_layerdrop_of_zero_is_no_branch():
+    model, _, kwargs = build("OPTForCausalLM")
+    step = ct.training_model(model.train(), adamw(model), "cpu")
+    losses = [step(**kwargs, labels=kwargs["input_ids"]) for _ in range(STEPS)]
+    assert losses[-1] < losses[0] and step.compilations == 1

@@ -4,6 +4,9 @@
 //
 // Parts: powers, attention
 
+// A sum over thousands of like values rounds the same way at each step. So keys are summed in runs.
+const RUN = 64u;
+
 @compute @workgroup_size(WORKGROUP_SIZE)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
     // A workgroup stays on one key head, so that a key is read once for all its threads.
@@ -36,6 +39,10 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     }
     var sums = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
     var totals = array<f32, QUERIES>();
+    // Those of the runs that are over. They take run-time indices, so that `sums` stays in registers.
+    var results = array<array<vec4<f32>, HEAD_QUADS>, QUERIES>();
+    var result_totals = array<f32, QUERIES>();
+    var result_highest = highest;
     for (var key = scanned.x; key < scanned.y; key++) {
         let slot = slot_of(key);
         var products = array<vec4<f32>, QUERIES>();
@@ -62,16 +69,26 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
                 sums[own][quad] = fma(vec4(weights[own]), four, sums[own][quad] * decays[own]);
             }
         }
+        if key % RUN == RUN - 1u || key + 1u == scanned.y {
+            for (var own = 0u; own < QUERIES; own++) { // unrolled
+                let decay = exp(result_highest[own] - highest[own]);
+                result_highest[own] = highest[own];
+                result_totals[own] = result_totals[own] * decay + totals[own];
+                totals[own] = 0.0;
+                for (var quad = 0u; quad < HEAD_QUADS; quad++) { // unrolled
+                    results[own][quad] = results[own][quad] * decay + sums[own][quad];
+                    sums[own][quad] = vec4(0.0);
+                }
+            }
+        }
     }
 
-    // A copy takes the run-time indices, so that `sums` stays in registers.
-    var results = sums;
     for (var own = 0u; own < QUERIES; own++) {
         let sharer = first_sharer + own * WORKGROUP_SIZE + thread;
         if sharer < sharers {
             let query = query_index(key_head, sharer);
             let start = result_start(query, part);
-            let ending = finished(query, part, highest[own], totals[own]);
+            let ending = finished(query, part, highest[own], result_totals[own]);
             for (var quad = 0u; quad < HEAD_QUADS; quad++) {
                 store_weighted_mean(start + quad * 4u, results[own][quad], ending);
             }

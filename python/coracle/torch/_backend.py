@@ -12,6 +12,7 @@ from .._autograd import set_grad_enabled
 from .._device import Device
 from .._tensor import Tensor
 from ._capture import Graph, capture
+from ._dynamo import Number, places_of_numbers, simplify
 from ._exchange import borrow, memory_of, read
 from ._program import Program, kind_of, open_device, remember, seed_for
 from ._trees import flatten
@@ -35,7 +36,7 @@ class _Part(Program):
         graph.check(with_gradients=False)
         super().__init__(graph, weights)
         self.changed = [at - len(graph.weights) for at in graph.changes]
-        self._all_weights = weights
+        self.all_weights = weights
         self._forward = _native.Compiled(self.cells, self.device)
         # By which outputs have a gradient, each with the inputs that then get one.
         self._backward: dict[tuple[bool, ...], tuple[_native.Compiled, list[int]]] = {}
@@ -46,7 +47,7 @@ class _Part(Program):
             # The backward pass needs it as it was.
             return memory_of(host).copy(self.device)
         if isinstance(host, torch.nn.Parameter):
-            return self._all_weights.of(host).cell.get()
+            return self.all_weights.of(host).cell.get()
         return borrow(host, self.device)
 
     def forward(self, inputs: list[Tensor], seed: int | None) -> tuple[torch.Tensor, ...]:
@@ -111,6 +112,10 @@ class _Run(torch.autograd.Function):
             for at, it in enumerate(ctx.saved_tensors)
         ]
         found = part.backward(moved, ctx.needs_input_grad[1:], grads, ctx.seed)
+        # Whatever updates them next may do so unseen, as through `.data`.
+        for at in found:
+            if (host := ctx.saved_tensors[at]) is not None:
+                part.all_weights.doubt(host)
         return None, *map(found.get, range(len(moved)))
 
 
@@ -134,15 +139,20 @@ def backend(
     example_inputs: Sequence[Any],
     *,
     options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile(model, backend="coracle")` calls.
 
     Its `options` may have `device`, `gpu_memory` and `host_memory`, as for `inference_model`.
+    Every `mode` gives the same programs.
     """
     weights = _shared_weights(**(options or {}))
     parts: dict[Hashable, _Part] = {}
+    numbers = places_of_numbers(module)
+    simplify(module)
 
     def run(*args: Any) -> Any:
+        args = tuple(Number(it) if at in numbers else it for at, it in enumerate(args))
         # Sizes that PyTorch has left open come as numbers, so each shape gets a program.
         inputs, arguments = flatten((args, {}))
         is_recording = torch.is_grad_enabled()

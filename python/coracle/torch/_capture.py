@@ -1,5 +1,7 @@
 """Takes a model's graph of ATen ops from `torch.export`."""
 
+import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,10 +9,11 @@ from typing import Any
 
 import torch
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.overrides import TorchFunctionMode
 
 from ..errors import UnsupportedError
 from . import _lowering
+from ._behind import catch_up
+from ._tracing import Faithful, Memory, generators
 from ._trees import Structure, flatten
 
 
@@ -32,44 +35,18 @@ class Graph:
     # The tensors of the results that are views of an input: its place, and the view's example.
     views: dict[int, tuple[int, torch.Tensor]]
     is_random: bool
+    # What the model's Python does that the graph does not.
+    gaps: list[str]
     # What keeps coracle from giving PyTorch's gradients.
     gradient_gaps: list[str]
 
     def check(self, with_gradients: bool) -> None:
         """Raises one error that names all that coracle lacks for it."""
-        missing = _lowering.missing(self.nodes) + (self.gradient_gaps if with_gradients else [])
+        gaps = self.gaps + (self.gradient_gaps if with_gradients else [])
+        missing = _lowering.missing(self.nodes) + gaps
         if missing:
             listed = "".join(f"\n  {it}" for it in missing)
             raise UnsupportedError(f"the model uses what coracle lacks:{listed}", tuple(missing))
-
-
-class _KeepGradients(TorchFunctionMode):
-    """An exported graph forgets where no gradient flows. This writes that out as `detach`."""
-
-    def __init__(self, gaps: set[str]) -> None:
-        super().__init__()
-        self._gaps = gaps
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
-    ) -> Any:
-        name, kwargs = getattr(function, "__name__", ""), kwargs or {}
-        first = args[0] if args and isinstance(args[0], torch.Tensor) else None
-        if function == vars(torch._C.TensorBase)["data"].__get__:
-            return args[0].detach()
-        if first is not None and first.requires_grad:
-            is_in_place = name == "__setitem__" or (name.endswith("_") and name[0] != "_")
-            if name in ("detach_", "register_hook"):
-                self._gaps.add(f"Tensor.{name}")
-            elif is_in_place and not torch.is_grad_enabled():
-                self._gaps.add(f"Tensor.{name} of a tensor with gradients, within no_grad")
-        if not torch.is_grad_enabled() and name not in ("__get__", "__set__"):
-            args, kwargs = torch.utils._pytree.tree_map_only(torch.Tensor, _cut, (args, kwargs))
-        return function(*args, **kwargs)
-
-
-def _cut(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach() if tensor.requires_grad else tensor
 
 
 def _custom_gradients(results: Sequence[torch.Tensor]) -> Iterator[str]:
@@ -94,7 +71,7 @@ class _Flat(torch.nn.Module):
         super().__init__()
         self.model = model
         # Tracing undoes what is assigned to a module, but not what a function keeps.
-        found: dict[str, Any] = {"gaps": set()}
+        found: dict[str, Any] = {"gaps": [], "gradient_gaps": set(), "assigns": False}
         self.found: Callable[[], dict[str, Any]] = lambda: found
         self._fill = arguments.filled
 
@@ -102,11 +79,14 @@ class _Flat(torch.nn.Module):
         found, (args, kwargs) = self.found(), self._fill(tensors)
         given = {**dict(enumerate(args)), **kwargs}
         before = {name: _state(it) for name, it in given.items()}
-        with _KeepGradients(found["gaps"]):
+        memory, draws = Memory(self.model), generators()
+        with Faithful(found["gradient_gaps"]):
             result = self.model(*args, **kwargs)
+        drawn = [name for name, state in generators().items() if state != draws[name]]
+        found["gaps"] = [f"{it} in forward (torch.rand draws afresh at each call)" for it in drawn]
         altered = {name: it for name, it in given.items() if _state(it) != before[name]}
         results, found["results"] = flatten((result, altered))
-        found["gaps"].update(_custom_gradients(results))
+        found["gradient_gaps"].update(_custom_gradients(results))
         found["is_differentiable"] = [it.requires_grad for it in results]
         found["views"] = {
             at: (place, it)
@@ -114,7 +94,22 @@ class _Flat(torch.nn.Module):
             for place, base in enumerate(tensors)
             if it is base or it._base is base
         }
+        results = memory.write_buffers(results)
+        found["assigns"] = memory.has_changed()
         return tuple(results)
+
+
+class _Twice(_Flat):
+    """A second call tells state, which it reads and changes again, from a cache."""
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        for _ in range(2):
+            (args, kwargs), memory = self._fill(tensors), Memory(self.model)
+            with Faithful(set()) as mode:
+                self.model(*args, **kwargs)
+            memory.write_buffers([])
+        self.found()["gaps"] = memory.carried(mode.read)
+        return ()
 
 
 def _state(value: object) -> object:
@@ -124,14 +119,29 @@ def _state(value: object) -> object:
 
 def capture(model: torch.nn.Module, inputs: Sequence[torch.Tensor], arguments: Structure) -> Graph:
     """Traces the model on tensors like these, in the present mode of PyTorch's autograd."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        catch_up(tensor)
     is_recording = torch.is_grad_enabled()
     # A model that was made in inference mode can be traced only there.
     is_inference = any(it.is_inference() for it in model.parameters())
     with torch.inference_mode(is_inference), torch.set_grad_enabled(is_recording):
-        return _capture(_Flat(model, arguments), inputs)
+        flat = _Flat(model, arguments)
+        graph = _capture(flat, inputs)
+        if flat.found()["assigns"]:
+            _export(twice := _Twice(model, arguments), inputs)
+            graph.gaps += twice.found()["gaps"]
+        return graph
 
 
-def _capture(flat: _Flat, inputs: Sequence[torch.Tensor]) -> Graph:
+def _place_of(error: Exception) -> str:
+    """The last line of the model's code that it came through."""
+    tracer = re.compile(r"[/\\](torch[/\\](_|fx|export|utils|overrides)|coracle[/\\]torch[/\\])")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [it for it in frames if not tracer.search(it.filename)][-1:]
+    return "".join(traceback.format_list(own)).rstrip()
+
+
+def _export(flat: _Flat, inputs: Sequence[torch.Tensor]) -> torch.export.ExportedProgram:
     # Views of one tensor, or a tensor of inference mode, would be traced as such.
     examples = tuple(
         torch.empty(it.shape, dtype=it.dtype, requires_grad=it.requires_grad) for it in inputs
@@ -139,16 +149,27 @@ def _capture(flat: _Flat, inputs: Sequence[torch.Tensor]) -> Graph:
     with warnings.catch_warnings():
         # PyTorch warns of its own use of what it has deprecated.
         warnings.simplefilter("ignore", FutureWarning)
+        # And of assignments, which `_Twice` judges.
+        warnings.filterwarnings("ignore", "The tensor attributes? .* assigned during export")
         try:
-            exported = torch.export.export(flat, examples, strict=False)
-        except torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode as error:
+            return torch.export.export(flat, examples, strict=False)
+        except (
+            torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode,
+            torch._subclasses.fake_tensor.DataDependentOutputException,
+            torch._subclasses.fake_tensor.DynamicOutputShapeException,
+        ) as error:
             raise UnsupportedError(
                 "the model's Python code depends on the values in a tensor, so it cannot be "
-                'exported whole; torch.compile(model, backend="coracle") runs such code',
+                'exported whole; torch.compile(model, backend="coracle") runs such code\n'
+                + _place_of(error),
                 ("control flow that depends on data",),
             ) from error
-        exported = exported.run_decompositions(_lowering.decompositions())
 
+
+def _capture(flat: _Flat, inputs: Sequence[torch.Tensor]) -> Graph:
+    exported = _export(flat, inputs)
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        exported = exported.run_decompositions(_lowering.decompositions())
     signature, found = exported.graph_signature, flat.found()
     held: dict[str | None, Any] = {
         **exported.constants,
@@ -159,18 +180,20 @@ def _capture(flat: _Flat, inputs: Sequence[torch.Tensor]) -> Graph:
     names = [it.arg.name if it.kind == InputKind.USER_INPUT else it.target for it in specs]
     weights = [held[it.target] for it in specs if it.kind != InputKind.USER_INPUT]
     if any(it._backward_hooks or it._post_accumulate_grad_hooks for it in weights):
-        found["gaps"].add("hooks on the gradient of a parameter")
+        found["gradient_gaps"].add("hooks on the gradient of a parameter")
+    outputs = signature.output_specs
+    changes = [names.index(it.target) for it in outputs if it.kind != OutputKind.USER_OUTPUT]
+    changed = [[*weights, *inputs][at] for at in changes]
+    if any(it.requires_grad and it.is_leaf for it in changed):
+        found["gradient_gaps"].add("a change that forward makes to a parameter that is trained")
     return Graph(
         nodes=exported.graph,
         weights=weights,
-        changes=[
-            names.index(it.target)
-            for it in signature.output_specs
-            if it.kind != OutputKind.USER_OUTPUT
-        ],
+        changes=changes,
         results=found["results"],
         is_differentiable=found["is_differentiable"],
         views=found["views"],
         is_random=any(map(_lowering.is_random, exported.graph.nodes)),
-        gradient_gaps=sorted(found["gaps"]),
+        gaps=found["gaps"],
+        gradient_gaps=sorted(found["gradient_gaps"]),
     )

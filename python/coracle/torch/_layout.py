@@ -46,12 +46,14 @@ class _Same:
         return id(self._value)
 
 
-def _identity(value: object, depth: int = 4) -> Hashable:
+def _identity(value: object, within: tuple[int, ...] = ()) -> Hashable:
     """Containers count by what they hold, since tracing puts copies in their places."""
     if isinstance(value, _PLAIN):
         return type(value).__name__, value
-    if depth and isinstance(value, list | tuple | set):
-        return tuple(_identity(it, depth - 1) for it in value)
-    if depth and isinstance(value, dict):
-        return frozenset((name, _identity(it, depth - 1)) for name, it in value.items())
+    if id(value) in within:
+        return within.index(id(value))
+    if isinstance(value, list | tuple | set):
+        return tuple(_identity(it, (*within, id(value))) for it in value)
+    if isinstance(value, dict):
+        return frozenset((name, _identity(it, (*within, id(value)))) for name, it in value.items())
     return _Same(value)

@@ -7,6 +7,7 @@ import torch
 
 from .. import _native
 from ..errors import UnsupportedError
+from ._behind import as_it_is
 from ._exchange import memory_of, read
 from ._weights import Watch, Weight, Weights
 
@@ -72,7 +73,7 @@ class Follower:
         if _native.place()[0] > 0:
             # They are those of rank 0 now.
             for host in everything.values():
-                weights.of(host).is_ahead = True
+                weights.of(host).go_ahead()
 
     def _has_same_state(self) -> bool:
         """`load_state_dict` replaces the state, and a user may clear it."""
@@ -97,6 +98,9 @@ class Follower:
     def follow(self) -> bool:
         """Takes the settings of now. It is false if the optimizer has other parameters or state."""
         groups = self._optimizer.param_groups
+        if self._optimizer._optimizer_step_pre_hooks or self._optimizer._optimizer_step_post_hooks:
+            what = "hooks on the optimizer's step"
+            raise UnsupportedError(f"coracle does not run {what}", (what,))
         if (
             _identities(groups) != self._identities
             or not self._has_same_state()
@@ -129,7 +133,8 @@ class Follower:
 def _check_parameters(parameters: Sequence[torch.Tensor], held: Sequence[Weight]) -> None:
     if not all(it.is_parameter for it in held):
         raise UnsupportedError("the optimizer has a tensor that is no torch.nn.Parameter of floats")
-    places = [it.data_ptr() for it in parameters if it.numel()]
+    with as_it_is():
+        places = [it.data_ptr() for it in parameters if it.numel()]
     if len(set(places)) < len(places):
         raise UnsupportedError(
             "two parameters share their memory; use one Parameter in both places"

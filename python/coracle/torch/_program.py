@@ -1,6 +1,8 @@
 """A model's graph for one kind of arguments, and the model that keeps such programs."""
 
 import threading
+import warnings
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -16,6 +18,7 @@ from ._trees import Structure, flatten, overwrite
 from ._weights import Watch, Weights
 
 _MOST_PROGRAMS = 64
+_MANY_COMPILATIONS = 8
 
 
 def open_device(
@@ -100,6 +103,7 @@ class Wrapper(Generic[P]):
         self._weights = weights
         self._turn = threading.RLock()
         self._layout: Layout | None = None
+        self._compiled_for: Counter[Hashable] = Counter()
         self._programs: dict[tuple[Hashable, Layout], P] = {}
 
     def _compile(self, inputs: Sequence[torch.Tensor], arguments: Structure) -> P:
@@ -119,15 +123,28 @@ class Wrapper(Generic[P]):
         if program is None or not program.watch.refresh():
             program = self._compile(inputs, arguments)
             self.compilations += 1
+            self._warn_of_repeats(inputs)
         remember(self._programs, kind, program)
         return program, inputs
 
+    def _warn_of_repeats(self, inputs: Sequence[torch.Tensor]) -> None:
+        shapes = tuple(it.shape for it in inputs)
+        self._compiled_for[shapes] += 1
+        if self._compiled_for[shapes] == _MANY_COMPILATIONS:
+            warnings.warn(
+                f"the model was compiled {_MANY_COMPILATIONS} times for the same shapes, since an "
+                "attribute or an argument that is no tensor keeps changing; make that a tensor, "
+                "or leave it out",
+                stacklevel=4,
+            )
+
     def copy_weights_to_device(self) -> None:
-        """Reads all parameters and buffers from the model again.
+        """Reads parameters and buffers from the model again, but for those that are newer here.
 
         Calls see a change by themselves, unless it went through `.data` or NumPy and touched only
         a part of a tensor.
         """
         with self._turn:
             for host, weight in self._weights.items():
-                weight.copy_to_device(host)
+                if not weight.is_ahead:
+                    weight.copy_to_device(host)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._autograd import set_grad_enabled
 from .._device import Device
 from .._tensor import Tensor
 from ..errors import InvalidArgumentError
+from ._behind import as_it_is, catch_up
 from ._capture import Graph, capture
 from ._optimizer import Follower, check_kind
 from ._program import Program, Wrapper, open_device, seed_for
@@ -73,7 +75,7 @@ class _Backward(Program):
 class TrainingModel(Wrapper[_Backward]):
     """Called like its model. It takes a training step, and returns the loss.
 
-    The trained weights are on the device. `copy_weights_to_host` brings them back to the model.
+    The trained weights are on the device. Each comes back to the model when something uses it.
     """
 
     def __init__(
@@ -94,6 +96,8 @@ class TrainingModel(Wrapper[_Backward]):
         self._follower = Follower(model, optimizer, weights, None)
         self._trained: list[bool] = []
         self._updated: list[Weight] = []
+        copy_state = weakref.WeakMethod(self.copy_optimizer_to_host)
+        optimizer.register_state_dict_pre_hook(lambda _: (copy := copy_state()) and copy())
 
     def _compile(self, inputs: Sequence[torch.Tensor], arguments: Structure) -> _Backward:
         with torch.enable_grad():
@@ -108,7 +112,8 @@ class TrainingModel(Wrapper[_Backward]):
         if not follower.follow():
             self._follower = Follower(self.model, self.optimizer, self._weights, follower)
             self._trained = []
-        trained = list(map(_requires_grad, self._follower.parameters))
+        with as_it_is():
+            trained = list(map(_requires_grad, self._follower.parameters))
         if trained != self._trained:
             self._trained = trained
             self._updated = list(itertools.compress(self._follower.held, trained))
@@ -133,6 +138,11 @@ class TrainingModel(Wrapper[_Backward]):
             cell.set_grad(None if (grad := cell.grad()) is None else -grad)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if not torch.is_grad_enabled():
+            raise InvalidArgumentError(
+                "a training step changes the weights, so it does not run within no_grad; "
+                "evaluate with coracle.torch.inference_model(model)"
+            )
         with self._turn, set_grad_enabled(True):
             self._follow_optimizer()
             program, inputs = self._program_for(args, kwargs)
@@ -145,6 +155,9 @@ class TrainingModel(Wrapper[_Backward]):
                 self._follower.trainer.zero_grad()
                 self._accumulated = 0
                 raise
+            finally:
+                for weight in program.changing + self._updated:
+                    weight.go_ahead()
             self._accumulated = (self._accumulated + 1) % self._accumulation_steps
             return loss
 
@@ -152,8 +165,6 @@ class TrainingModel(Wrapper[_Backward]):
         trainer, seed = self._follower.trainer, seed_for(program.graph)
         # Ranks that seed PyTorch alike must still drop other elements.
         seed = None if seed is None else seed + self._rank
-        for weight in program.changing + self._updated:
-            weight.is_ahead = True
         if self._accumulated + 1 < self._accumulation_steps:
             return program.accumulating.call(program.backward, inputs, seed)
         # A scheduler warns if it steps before its optimizer has.
@@ -171,10 +182,10 @@ class TrainingModel(Wrapper[_Backward]):
         return trainer.step(program.stepping, backward_and_adjust, inputs, seed)
 
     def copy_weights_to_host(self) -> None:
-        """Writes the trained parameters and buffers into the model."""
+        """Writes all trained parameters and buffers into the model now."""
         with self._turn:
-            for host, weight in self._weights.items():
-                weight.copy_to_host(host)
+            for host, _ in self._weights.items():
+                catch_up(host)
 
     def copy_optimizer_to_host(self) -> None:
         """Writes the optimizer's state, such as Adam's averages, into `optimizer.state`."""

@@ -43,6 +43,10 @@ class _Taker(pickle.Pickler):
         if isinstance(value, _KEPT) or type(value) is object:
             self.kept.append(value)
             return -len(self.kept)
+        # A tokenizer leaves its notes on each text in its batch, and no model reads them.
+        if type(value).__module__ == "tokenizers":
+            self.kept.append(None)
+            return -len(self.kept)
         return None
 
 
