@@ -23,6 +23,7 @@
 //! | `f64`, `complex`, `anomaly`, `optimizers` (defaults too) | computing in those types; finding the op that made a NaN; RMSprop, Adagrad, Muon and L-BFGS |
 //! | `linalg`, `fft` | linear algebra; Fourier transforms |
 //! | `models`, `quantised` | language models, BERT, ResNet and tokenizers; GGUF's block formats |
+//! | `schema` | replies that are held to a JSON schema |
 //! | `onnx` | ONNX models |
 //! | `check`, `ndarray` | the self-test of a device; conversions |
 //!

@@ -35,10 +35,12 @@ pub use cache::CacheFolder;
 pub use files::Folder;
 pub use host::{default_host_budget, native_options};
 #[cfg(feature = "models")]
-pub use hub::{Hub, Progress, download_file};
+pub use hub::{CachedModel, Hub, Progress, download_file};
 pub use mapped::MappedFile;
 #[cfg(feature = "models")]
 pub use model::LocalModel;
+#[cfg(feature = "models")]
+pub use quantised::QuantisedCopy;
 pub use saving::{
     draft_bytes, load_checkpoint, load_idx, load_npy, load_npz, save_checkpoint, save_npy,
     write_atomically, write_atomically_with,

@@ -22,6 +22,38 @@ use crate::{
     write_atomically_with,
 };
 
+/// A quantised copy of a model, in coracle's cache.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct QuantisedCopy {
+    /// Its file.
+    pub path: PathBuf,
+    /// The size of that.
+    pub bytes: u64,
+    /// Such as `q4_k`.
+    pub format: String,
+    /// The folder or file that it was made from, if that was noted.
+    pub origin: Option<PathBuf>,
+}
+
+impl CacheFolder {
+    /// All that [`LocalModel::quantize`] has left there.
+    pub fn quantised_copies(&self) -> Vec<QuantisedCopy> {
+        let copies = Copies::in_cache(self);
+        let describe = |name: &String| {
+            let ((stamp, format), path) =
+                (name.strip_suffix(".gguf")?.split_once('-')?, copies.models.join(name));
+            Some(QuantisedCopy {
+                bytes: fs::metadata(&path).ok()?.len(),
+                path,
+                format: format.into(),
+                origin: copies.origin(stamp),
+            })
+        };
+        files_under(&copies.models, 0).iter().filter_map(describe).collect()
+    }
+}
+
 impl LocalModel {
     /// The same language model with quantised weights, as [`GgufModel::quantize`] makes them. The
     /// result is cached until one of the model's files changes. `on_start` is told where it goes, if

@@ -99,7 +99,14 @@ class Trainer:
 
 @final
 class Reply:
-    def next(self) -> tuple[int, str, Literal["end", "length"] | None] | None: ...
+    def next(
+        self,
+    ) -> (
+        tuple[
+            int, str, Literal["end", "length"] | None, float | None, list[tuple[int, float]] | None
+        ]
+        | None
+    ): ...
 
 @final
 class LanguageModel:
@@ -114,15 +121,7 @@ class LanguageModel:
     def encode_chat(self, messages: str) -> list[int]: ...
     def decode(self, tokens: Sequence[int]) -> str: ...
     def max_reply_length(self, prompt_length: int) -> int | None: ...
-    def start(
-        self,
-        prompt: Sequence[int],
-        max_tokens: int,
-        temperature: float,
-        top_k: int | None,
-        top_p: float | None,
-        seed: int,
-    ) -> Reply: ...
+    def start(self, prompt: Sequence[int], max_tokens: int, settings: dict[str, Any]) -> Reply: ...
 
 @final
 class EmbeddingModel:

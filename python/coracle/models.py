@@ -26,6 +26,14 @@ class GenerateOptions(TypedDict, total=False):
     temperature: float
     top_k: int | None
     top_p: float | None
+    min_p: float | None
+    repetition_penalty: float | None
+    presence_penalty: float
+    frequency_penalty: float
+    logit_bias: Mapping[int, float] | None
+    stop: str | Sequence[str]
+    logprobs: int | None
+    json_schema: Mapping[str, Any] | None
     seed: int | None
     raw: bool
 
@@ -39,6 +47,10 @@ class Piece:
     """The text that the token completes. It is empty in the middle of a character."""
     stop: Literal["end", "length"] | None
     """On the last piece: "end" if the model has finished, and "length" if the reply was cut."""
+    logprob: float | None = None
+    """With `logprobs`: the model's own, before the temperature and any penalty."""
+    top_logprobs: list[tuple[int, float]] | None = None
+    """The likeliest tokens with theirs."""
 
     def __str__(self) -> str:
         return self.text
@@ -81,13 +93,23 @@ class LanguageModel:
         temperature: float = 0.0,
         top_k: int | None = None,
         top_p: float | None = None,
+        min_p: float | None = None,
+        repetition_penalty: float | None = None,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
+        logit_bias: Mapping[int, float] | None = None,
+        stop: str | Sequence[str] = (),
+        logprobs: int | None = None,
+        json_schema: Mapping[str, Any] | None = None,
         seed: int | None = None,
         raw: bool = False,
     ) -> Iterator[Piece]:
         """Answers a question, or the last message of a chat, a token at a time.
 
         A temperature of 0 always takes the likeliest token. The model's files have the defaults of
-        `max_tokens`, `top_k` and `top_p`. `raw` continues a text without the chat template.
+        `max_tokens`, `top_k`, `top_p` and `repetition_penalty`. The reply ends before any text in
+        `stop`, and is held to `json_schema`. `logprobs` is how many of the likeliest tokens each
+        piece reports. `raw` continues a text without the chat template.
         """
         if raw and not isinstance(prompt, str):
             raise TypeError("a raw prompt is a text")
@@ -97,13 +119,29 @@ class LanguageModel:
         if max_tokens is None:
             stated = self._model.max_reply_length(len(tokens))
             max_tokens = _USUAL_MAX_TOKENS if stated is None else stated
-        seed = secrets.randbits(64) if seed is None else seed
-        reply = self._model.start(tokens, max_tokens, temperature, top_k, top_p, seed)
+        settings = {
+            "temperature": temperature,
+            "seed": secrets.randbits(64) if seed is None else seed,
+            "top_k": top_k,
+            "top_p": top_p,
+            "min_p": min_p,
+            "repetition_penalty": repetition_penalty,
+            "presence_penalty": presence_penalty,
+            "frequency_penalty": frequency_penalty,
+            "logit_bias": list((logit_bias or {}).items()),
+            "stop": [stop] if isinstance(stop, str) else list(stop),
+            "logprobs": logprobs,
+            "json_schema": None if json_schema is None else json.dumps(json_schema),
+        }
+        reply = self._model.start(tokens, max_tokens, settings)
         return (Piece(*step) for step in iter(reply.next, None))
 
     def generate(self, prompt: Prompt, **options: Unpack[GenerateOptions]) -> str:
-        """The whole text of a `stream`."""
-        return "".join(piece.text for piece in self.stream(prompt, **options))
+        """The whole text of a `stream`. It warns if that was cut at its limit."""
+        pieces = list(self.stream(prompt, **options))
+        if pieces and pieces[-1].stop == "length":
+            warnings.warn("the reply was cut at max_tokens, or a full context", stacklevel=2)
+        return "".join(piece.text for piece in pieces)
 
 
 class EmbeddingModel:

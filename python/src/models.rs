@@ -3,13 +3,13 @@
 use std::{
     panic::resume_unwind,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
     thread,
 };
 
 use coracle::{
     Error,
-    models::{self, Generator, Message, Sampling, StopReason, TextStream, Tokenizer},
+    models::{self, Generator, Message, ReplyOptions, Sampling, Schemas, Tokenizer},
 };
 use coracle_native::{Folder, Hub, LocalModel, cli::progress_bar};
 use futures::channel::oneshot;
@@ -36,6 +36,7 @@ type Spare = Arc<Mutex<Option<Generator>>>;
 pub(crate) struct LanguageModel {
     model: models::LanguageModel,
     tokenizer: Tokenizer,
+    schemas: OnceLock<coracle::Result<Schemas>>,
     spare: Spare,
 }
 
@@ -60,7 +61,7 @@ impl LanguageModel {
                 ),
                 None => (model, Tokenizer::load(&files).await?),
             };
-            Ok(Self { model, tokenizer, spare: Spare::default() })
+            Ok(Self { model, tokenizer, schemas: OnceLock::new(), spare: Spare::default() })
         })
     }
 
@@ -98,53 +99,87 @@ impl LanguageModel {
 
     fn start(
         &self,
+        py: Python<'_>,
         prompt: Vec<u32>,
         max_tokens: usize,
-        temperature: f64,
-        top_k: Option<usize>,
-        top_p: Option<f64>,
-        seed: u64,
+        settings: Settings,
     ) -> PyResult<Reply> {
-        let sampling = Sampling::with_temperature(temperature, seed).or_raise()?;
-        let sampling = top_k.into_iter().fold(sampling, Sampling::top_k);
-        let sampling = top_p.into_iter().try_fold(sampling, Sampling::top_p).or_raise()?;
-        let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let mut generator =
-            spare.unwrap_or_else(|| Generator::new(self.model.clone(), Sampling::greedy()));
-        generator.set_sampling(sampling);
-        generator.start(&prompt, max_tokens).or_raise()?;
-        let writing = Mutex::new(Some((generator, self.tokenizer.stream(&prompt))));
-        Ok(Reply { writing, spare: self.spare.clone() })
+        let start = || {
+            let mut options = ReplyOptions::new(max_tokens).stop_at(settings.stop.clone());
+            if let Some(schema) = &settings.json_schema {
+                let schemas =
+                    self.schemas.get_or_init(|| Schemas::new(&self.model, &self.tokenizer));
+                options = options.guided_by(schemas.as_ref().map_err(Error::clone)?.guide(schema)?);
+            }
+            let sampling = settings.sampling()?;
+            let spare = self.spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+            let mut generator =
+                spare.unwrap_or_else(|| Generator::new(self.model.clone(), Sampling::greedy()));
+            generator.set_sampling(sampling);
+            let reply = models::Reply::start(&mut generator, &self.tokenizer, &prompt, options)?;
+            Ok(Reply { writing: Mutex::new(Some((generator, reply))), spare: self.spare.clone() })
+        };
+        py.detach(start).or_raise()
+    }
+}
+
+/// A dict with the keywords of `stream`.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct Settings {
+    temperature: f64,
+    seed: u64,
+    top_k: Option<usize>,
+    top_p: Option<f64>,
+    min_p: Option<f64>,
+    repetition_penalty: Option<f64>,
+    presence_penalty: f64,
+    frequency_penalty: f64,
+    logit_bias: Vec<(u32, f64)>,
+    stop: Vec<String>,
+    logprobs: Option<usize>,
+    json_schema: Option<String>,
+}
+
+impl Settings {
+    fn sampling(&self) -> coracle::Result<Sampling> {
+        let mut sampling = Sampling::with_temperature(self.temperature, self.seed)?
+            .presence_penalty(self.presence_penalty)?
+            .frequency_penalty(self.frequency_penalty)?;
+        sampling = self.top_k.into_iter().fold(sampling, Sampling::top_k);
+        sampling = self.top_p.into_iter().try_fold(sampling, Sampling::top_p)?;
+        sampling = self.min_p.into_iter().try_fold(sampling, Sampling::min_p)?;
+        sampling =
+            self.repetition_penalty.into_iter().try_fold(sampling, Sampling::repetition_penalty)?;
+        sampling = self.logprobs.into_iter().try_fold(sampling, Sampling::log_probabilities)?;
+        self.logit_bias.iter().try_fold(sampling, |it, &(token, bias)| it.logit_bias(token, bias))
     }
 }
 
 #[pyclass(frozen)]
 pub(crate) struct Reply {
     /// It is gone after the last token, or an error.
-    writing: Mutex<Option<(Generator, TextStream)>>,
+    writing: Mutex<Option<(Generator, models::Reply)>>,
     spare: Spare,
 }
 
+/// The fields of a `Piece`.
+type Step = (u32, String, Option<&'static str>, Option<f32>, Option<Vec<(u32, f32)>>);
+
 #[pymethods]
 impl Reply {
-    /// A token, the text that it completes, and why the reply ends with it if it does.
-    fn next(&self, py: Python<'_>) -> PyResult<Option<(u32, String, Option<&'static str>)>> {
+    fn next(&self, py: Python<'_>) -> PyResult<Option<Step>> {
         let writing = || self.writing.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some((mut generator, mut stream)) = writing().take() else { return Ok(None) };
-        let Some(token) = wait(py, generator.next_token())? else { return Ok(None) };
-        let is_end = generator.model().end_tokens().contains(&token);
-        let mut text = if is_end { String::new() } else { stream.push(token).or_raise()? };
-        let stop = generator.stop_reason().map(|reason| match reason {
-            StopReason::EndToken | StopReason::StopString => "end",
-            _ => "length",
-        });
+        let Some((mut generator, mut reply)) = writing().take() else { return Ok(None) };
+        let Some(piece) = wait(py, reply.next(&mut generator))? else { return Ok(None) };
         if generator.is_done() {
-            text += &stream.finish().or_raise()?;
             *self.spare.lock().unwrap_or_else(PoisonError::into_inner) = Some(generator);
         } else {
-            *writing() = Some((generator, stream));
+            *writing() = Some((generator, reply));
         }
-        Ok(Some((token, text, stop)))
+        let stop = piece.stop.map(|it| if it.is_cut() { "length" } else { "end" });
+        let (chosen, likeliest) = piece.scores.map(|it| (it.chosen, it.likeliest)).unzip();
+        Ok(Some((piece.token, piece.text, stop, chosen, likeliest)))
     }
 }
 

@@ -57,6 +57,26 @@ test("generation in Node", async (t) => {
     assert.ok(layers[2].resident > 0 && layers[2].resident < layers[2].bytes);
   });
 
+  await t.test("follows penalties, biases, stop strings and a schema", async () => {
+    const flags = "--min-p 0.1 --temperature 1 --seed 3 --repetition-penalty 1.3 --presence-penalty 1 --frequency-penalty -1 --logit-bias 97=4 --logprobs 2";
+    const theirs = JSON.parse(
+      native("coracle", "generate", folder, ...`--prompt Hi --max-tokens 8 --device cpu --json ${flags}`.split(" ")),
+    );
+    const draws = { minP: 0.1, temperature: 1, seed: 3, logitBias: { 97: 4 }, logprobs: 2, maxTokens: 8 };
+    const penalties = { repetitionPenalty: 1.3, presencePenalty: 1, frequencyPenalty: -1 };
+    const pieces = await Array.fromAsync(model.generate("Hi", { ...draws, ...penalties }));
+    assert.equal(pieces.length, 8);
+    for (const [at, { token, logprob, topLogprobs }] of pieces.entries()) {
+      assert.deepEqual([token, topLogprobs[1].token], [theirs.tokens[at], theirs.top_logprobs[at][1][0]]);
+      assert.ok(Math.abs(logprob - theirs.logprobs[at]) < 1e-3);
+    }
+    const held = { jsonSchema: { const: ["Hull", 1] }, maxTokens: 200 };
+    const [whole, stopped] = [await reply(held), await reply({ ...held, stop: "ull" })];
+    assert.deepEqual([JSON.parse(whole.text), whole.stop], [["Hull", 1], "end"]);
+    assert.equal(stopped.text, whole.text.split("ull")[0]);
+    await assert.rejects(reply({ jsonSchema: { type: 1 } }), { kind: "invalid" });
+  });
+
   await t.test("takes an adapter that the command line trained", async () => {
     const [out, onCpu] = [temporaryFolder(), ["--device", "cpu"]];
     const data = ["--data", join(folder, "song.txt")];

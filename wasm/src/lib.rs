@@ -28,6 +28,8 @@ mod opfs;
 mod remote;
 mod request;
 mod revision;
+#[cfg(feature = "schema-bindings")]
+mod schema;
 mod spill;
 
 pub use blob::{BlobFolder, BlobSource};

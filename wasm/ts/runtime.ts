@@ -14,8 +14,9 @@ type Loader<Module> = (folder?: string | URL) => Promise<Module>;
 
 interface Glue {
   default(options: { module_or_path: BufferSource | Response }): Promise<unknown>;
-  start: Wasm["start"];
-  failure: Wasm["failure"];
+  /** The module for JSON schemas has neither. */
+  start?: Wasm["start"];
+  failure?: Wasm["failure"];
 }
 
 interface NodeProcess {
@@ -44,7 +45,7 @@ function withPanics<Module extends Glue>(glue: Module): Module {
       try {
         return call(...values);
       } catch (error) {
-        throw error instanceof WebAssembly.RuntimeError ? (glue.failure() ?? error) : error;
+        throw error instanceof WebAssembly.RuntimeError ? (glue.failure?.() ?? error) : error;
       }
     };
   return Object.fromEntries(
@@ -62,7 +63,7 @@ async function instantiate<Module extends Glue>(glue: Module, source: string | U
     const advice = "if it is served from elsewhere, name that folder as the option wasmFolder";
     throw new CoracleError("file", `cannot load the wasm file ${source} (${error}); ${advice}`);
   }
-  glue.start(
+  glue.start?.(
     (kind: ErrorKind, message: string, details?: ErrorDetails) => new CoracleError(kind, message, details),
   );
   return withPanics(glue);

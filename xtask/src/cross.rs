@@ -67,7 +67,7 @@ impl Linux {
 }
 
 pub fn check_other_systems() -> Result<()> {
-    // ring's build script wants the system's C compiler, and a type check does not need what it makes.
+    // The build scripts of ring and zstd want the system's C compiler, and a type check does not need what they make.
     let lock = fs::read_to_string("Cargo.lock")?.replace('\r', "");
     let version =
         lock.split("name = \"ring\"\nversion = \"").nth(1).and_then(|it| it.split('"').next());
@@ -75,7 +75,9 @@ pub fn check_other_systems() -> Result<()> {
         format!("ring_core_{}_", version.context("Cargo.lock has no ring")?.replace('.', "_"));
     for target in ["aarch64-apple-darwin", "x86_64-pc-windows-msvc"] {
         tools::rust_target(target)?;
-        let no_script = format!("--config target.{target}.{links}.rustc-link-lib=[]");
+        let no_script = [&links, "zstd"]
+            .map(|it| format!("--config target.{target}.{it}.rustc-link-lib=[]"))
+            .join(" ");
         let what =
             format!("--workspace --all-targets --profile quick --target {target} {no_script}");
         run(&mut cargo(&format!("check --locked {what}")))?;

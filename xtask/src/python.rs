@@ -44,7 +44,13 @@ pub fn check(checks: &Checks) -> Result<()> {
     // Some of its modules are made by the build, so the types are checked in what ships.
     let mut mypy = command(&python, "-m mypy --strict coracle --cache-dir");
     run(mypy.arg(root().join("target/python/mypy")).current_dir(&site))?;
-    run(pytest(checks, &python, "")?.env("PYTHONPATH", &site))
+    let mut tests = pytest(checks, &python, "")?;
+    // The server is tested with OpenAI's client for Node too.
+    tools::node_modules("tests/browser")?;
+    if checks.is_full {
+        tests.env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
+    }
+    run(tests.env("PYTHONPATH", &site))
 }
 
 /// Installs the package as users do, into new environments outside the checkout, and runs the guide there.

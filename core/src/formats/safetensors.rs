@@ -245,13 +245,26 @@ impl SafeTensors {
         metadata: &BTreeMap<String, String>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
+        Self::write_and_drop(
+            tensors.iter().map(|&(name, it)| (name, it.clone())).collect(),
+            metadata,
+            sink,
+        )
+        .await
+    }
+
+    /// The same, where each tensor is dropped once it is written. So computed ones never add up in memory.
+    pub async fn write_and_drop(
+        mut tensors: Vec<(&str, Tensor)>,
+        metadata: &BTreeMap<String, String>,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
         // Widest first, so that every tensor is aligned.
-        let mut tensors = tensors.to_vec();
         sort_by_number(&mut tensors, |(_, tensor)| (!tensor.dtype().bytes(1)).into());
         let mut json = serde_json::Map::new();
         json.insert(METADATA_KEY.into(), serde_json::json!(metadata));
         let mut end = 0;
-        for &(name, tensor) in &tensors {
+        for &(name, ref tensor) in &tensors {
             let lacking = || format!("{name} is {}, which safetensors lacks", tensor.dtype());
             let (dtype, _) = (TYPES.iter().find(|(_, it)| it.dtype() == Some(tensor.dtype())))
                 .ok_or_else(|| Error::invalid("serialize", lacking()))?;
@@ -262,7 +275,10 @@ impl SafeTensors {
             require!(is_new, "serialize", "the name {name} is taken");
             end = data_offsets[1];
         }
-        let mut header = serde_json::Value::Object(json).to_string().into_bytes();
+        // The order of a map depends on the features of serde_json.
+        let mut json = serde_json::Value::Object(json);
+        json.sort_all_objects();
+        let mut header = json.to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
         sink(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
         for (_, tensor) in tensors {

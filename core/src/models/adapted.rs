@@ -1,11 +1,11 @@
 //! Layers of `nn`, with what an adapter does to them.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use super::adapter::Change;
 use crate::{
     DType, Result, Tensor,
-    nn::{Embedding, Layer, Linear, Module, Parameter, TransposedLinear, Visitor},
+    nn::{Dropout, Embedding, Layer, Linear, Module, Parameter, TransposedLinear, Visitor},
 };
 
 /// A linear layer or an embedding from [`Weights`](super::Weights). It applies the model's adapter,
@@ -26,7 +26,7 @@ pub(super) enum Adaptation {
     /// That of an adapter from a folder.
     Fixed(Change),
     /// That of an adapter in training, which has only linear layers.
-    Trained { down: Linear, up: Linear, scale: f64 },
+    Trained { down: Linear, up: Linear, scale: f64, dropout: Option<Arc<Dropout>> },
 }
 
 impl<L: Layer> Adapted<L> {
@@ -52,8 +52,9 @@ impl<L: Layer> Adapted<L> {
                     .try_fold(weight()?, |it, sizes| by_groups(&it, sizes))?;
                 change.linear(x, &weight, bias.map(Parameter::tensor).as_ref())
             }
-            Some(Adaptation::Trained { down, up, scale }) => {
-                plain()?.add(up.forward(&down.forward(x)?.mul(*scale)?)?)
+            Some(Adaptation::Trained { down, up, scale, dropout }) => {
+                let kept = dropout.iter().try_fold(x.clone(), |x, it| it.forward(&x))?;
+                plain()?.add(up.forward(&down.forward(&kept)?.mul(*scale)?)?)
             }
         }
     }

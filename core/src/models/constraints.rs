@@ -8,7 +8,7 @@ use super::generation::token_ids;
 use crate::{Result, Tensor};
 
 /// The logit of a token that must not come. Some drivers assume that nothing is infinite.
-const BANNED: f32 = f32::MIN;
+pub(super) const BANNED: f32 = f32::MIN;
 
 /// The keys have the names of generation_config.json. In a model without an encoder, those for one
 /// apply to the prompt.
@@ -43,6 +43,8 @@ pub(super) struct Progress<'a> {
     /// Its length allows no token after this one.
     pub is_last: bool,
     pub end_tokens: &'a [u32],
+    /// The caller's, which prevails over the model's.
+    pub repetition_penalty: Option<f32>,
 }
 
 /// The last token of `sequence`, if the text ends with the others.
@@ -85,7 +87,11 @@ impl Constraints {
         let reward = self.encoder_repetition_penalty.map(f32::recip);
         logits = penalised(logits, &tokens[..prompt_len], reward)?;
         let recent = tokens.len().saturating_sub(self.penalty_last_n.unwrap_or(usize::MAX));
-        logits = penalised(logits, &tokens[recent..], self.repetition_penalty)?;
+        logits = penalised(
+            logits,
+            &tokens[recent..],
+            reply.repetition_penalty.or(self.repetition_penalty),
+        )?;
 
         if let Some((start, factor)) = self.exponential_decay_length_penalty {
             let steps = (tokens.len() - prompt_len).saturating_sub(start);

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{Compiled, Device, Result, Scalar, Shareable, Tensor, compile};
 
-/// Each size of cache and of batch has one. Caches only grow, and a paged program is large.
-const MAX_TRACES: usize = 8;
+/// Each size of cache and of batch has one. A server goes through all sizes of batch, but a paged program is large.
+const MAX_TRACES: usize = 32;
 
 pub(super) trait Function: FnMut(&[Tensor]) -> Result<Vec<Tensor>> + Shareable {}
 impl<F: FnMut(&[Tensor]) -> Result<Vec<Tensor>> + Shareable> Function for F {}

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
-
 use super::{
-    LanguageModel, Pass,
+    LanguageModel, Lora, Pass,
     adapter::{self, Adapter},
-    multimodal,
+    cache::Lane,
     placement::block_of,
     store::{Store, is_weight_of},
 };
@@ -97,10 +95,14 @@ impl Finetuning {
     /// Trains an adapter of this rank on every linear layer of the blocks, with `alpha` twice the
     /// rank. Its first values come from the device's generator.
     pub fn lora(model: &LanguageModel, rank: usize) -> Result<Self> {
+        Self::lora_with(model, &Lora::new(rank))
+    }
+
+    /// The same with other settings. [`eval`](Module::eval) turns its dropout off.
+    pub fn lora_with(model: &LanguageModel, lora: &Lora) -> Result<Self> {
         check_is_plain(model)?;
-        require!(rank > 0, "finetune", "the rank of an adapter must be positive");
         let (_, layers) = model.rebuilt(model.weights().clone(), None)?;
-        let mut adapter = Adapter::new(&layers, rank, model.device())?;
+        let mut adapter = Adapter::new(&layers, lora, model.device())?;
         let parameters = parameters(model.placed(&std::mem::take(&mut adapter.tensors))?)?;
         require!(!parameters.is_empty(), "finetune", "the model's blocks have no linear layer");
         Self::new(model, model.weights().clone(), parameters, Some(adapter))
@@ -138,6 +140,30 @@ impl Finetuning {
         // Parts would each bring in a block that does not stay on the device.
         let rows = if self.has_room_for_a_block() { rows } else { tokens.size(0)? };
         self.loss_of(&Pass::run_in_parts(&self.live, tokens, rows)?, targets)
+    }
+
+    /// The same [`loss`](Self::loss), where a row holds several sequences end to end. `positions` has each token's place in
+    /// its own sequence. They attend apart, so each has the loss that it would have alone.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn packed_loss(
+        &self,
+        tokens: &Tensor,
+        targets: &Tensor,
+        positions: &Tensor,
+    ) -> Result<Tensor> {
+        self.check(tokens, targets)?;
+        self.check(tokens, positions)?;
+        require!(
+            self.can_pack(),
+            "loss",
+            "a model with recurrent layers cannot keep packed sequences apart"
+        );
+        self.loss_of(&Pass::run_packed(&self.live, tokens, positions)?, targets)
+    }
+
+    /// Whether it has a `packed_loss`. A model with recurrent layers has none.
+    pub fn can_pack(&self) -> bool {
+        !self.live.architecture.plan.has(Lane::State)
     }
 
     /// Whether the weights of one and their gradients leave half of the budget.
@@ -192,20 +218,15 @@ impl Finetuning {
     /// The text of its config. An adapter's names `base` as the model that it belongs to.
     pub fn config(&self, base: &str) -> String {
         let mut config = self.live.blueprint.json.clone();
-        if let Some(adapter) = &self.adapter {
-            let adapter = Adapter { tensors: self.state_dict(), ..adapter.clone() };
-            return format!("{:#}\n", adapter.config(base, &self.live.layout));
+        match &self.adapter {
+            Some(adapter) => {
+                config = Adapter { tensors: self.state_dict(), ..adapter.clone() }
+                    .config(base, &self.live.layout)
+            }
+            None => adapter::describe(&mut config, "float32", self.is_untied),
         }
-        let change = |part: &mut Value| {
-            for key in ["dtype", "torch_dtype"] {
-                part.get_mut(key).into_iter().for_each(|dtype| *dtype = json!("float32"));
-            }
-            if self.is_untied {
-                part["tie_word_embeddings"] = json!(false);
-            }
-        };
-        change(&mut config);
-        change(multimodal::text_config_mut(&mut config));
+        // A resumed run compares it with the file, whatever features serde_json was built with.
+        config.sort_all_objects();
         format!("{config:#}\n")
     }
 
@@ -229,5 +250,6 @@ impl Module for Finetuning {
             None => u128::MAX,
         });
         named.into_iter().for_each(|(name, parameter)| visitor.child(name, parameter));
+        self.adapter.iter().flat_map(|it| &it.dropout).for_each(|it| visitor.child("", &it.0));
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    KvCache, LanguageModel, Sampling, Speculation,
+    KvCache, LanguageModel, Sampling, Scores, Speculation,
     batch::{self, Sequence},
     constraints::Progress,
     decoder::Boxed,
@@ -23,8 +23,10 @@ const HAS_AIDS: bool = cfg!(not(target_arch = "wasm32"));
 pub enum StopReason {
     /// Its last token is one of the model's [end tokens](LanguageModel::end_tokens), and no text.
     EndToken,
-    /// Its last token completes one of the `stop_strings` in the model's files.
+    /// Its last token completes a stop string of the model's files, or [of the caller's](super::ReplyOptions::stop_at).
     StopString,
+    /// It is all that its [guide](super::Guide) allows.
+    Complete,
     /// It has as many tokens as were allowed.
     MaxTokens,
     /// It fills the model's context.
@@ -64,6 +66,28 @@ pub struct Generator {
     stop_at: usize,
     stop_reason: StopReason,
     prompt_len: usize,
+    /// For each token, whether it may come next.
+    pub(super) allowed: Option<Vec<bool>>,
+    /// Those of the last token.
+    scores: Option<Scores>,
+}
+
+impl StopReason {
+    /// Its name in JSON, such as `end_token`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::EndToken => "end_token",
+            Self::StopString => "stop_string",
+            Self::Complete => "complete",
+            Self::MaxTokens => "max_tokens",
+            Self::Context => "context",
+        }
+    }
+
+    /// Whether the reply was cut at a limit, and so may be unfinished.
+    pub fn is_cut(self) -> bool {
+        matches!(self, Self::MaxTokens | Self::Context)
+    }
 }
 
 impl Generator {
@@ -84,12 +108,30 @@ impl Generator {
             stop_at: 0,
             stop_reason: StopReason::MaxTokens,
             prompt_len: 0,
+            allowed: None,
+            scores: None,
         }
     }
 
     /// The model that it runs.
     pub fn model(&self) -> &LanguageModel {
         &self.model
+    }
+
+    /// The prompt and the reply so far.
+    pub fn tokens(&self) -> &[u32] {
+        &self.tokens
+    }
+
+    /// Takes the cache of another generator with a clone of its model, which keeps it too. A prompt
+    /// that starts like the other's text then computes only the rest.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn share_cache_of(&mut self, other: &Self) -> Result<()> {
+        let is_same = Arc::ptr_eq(&self.model.architecture, &other.model.architecture);
+        require!(is_same, "share_cache_of", "the generators have different models");
+        (self.cache, self.ahead) = (other.cache.as_ref().and_then(Memory::shared), None);
+        (self.tokens, self.prompt_len, self.stop_at) = (other.tokens.clone(), other.prompt_len, 0);
+        Ok(())
     }
 
     /// Changes how tokens are chosen, and keeps the cache.
@@ -126,7 +168,10 @@ impl Generator {
         let (limit, vocabulary) = (self.model.context_len(), self.model.vocabulary_len());
         self.model.check_context(prompt.len())?;
         self.model.generation.check_is_supported(!self.sampling.is_greedy())?;
-        if let Some(token) = prompt.iter().find(|&&token| token as usize >= vocabulary) {
+        let biased = self.sampling.steering.biases.iter().map(|it| &it.0);
+        if let Some(token) =
+            prompt.iter().chain(biased).find(|&&token| token as usize >= vocabulary)
+        {
             let message = format!(
                 "token {token} is not among the model's {vocabulary}; use the model's own tokenizer"
             );
@@ -142,6 +187,7 @@ impl Generator {
         self.cache.iter_mut().try_for_each(|cache| cache.rewind(shared, prompt.len()))?;
         (self.tokens, self.prompt_len) = (prompt.to_vec(), prompt.len());
         self.guessed.clear();
+        self.allowed = None;
         let (allowed, full) = (prompt.len().saturating_add(max_tokens), limit.saturating_add(1));
         (self.stop_at, self.stop_reason) = match allowed <= full {
             true => (allowed, StopReason::MaxTokens),
@@ -153,6 +199,14 @@ impl Generator {
     /// Whether the reply has no more tokens.
     pub fn is_done(&self) -> bool {
         self.tokens.len() >= self.stop_at
+    }
+
+    pub(super) fn stop(&mut self, reason: StopReason) {
+        (self.stop_at, self.stop_reason) = (0, reason);
+    }
+
+    pub(super) fn take_scores(&mut self) -> Option<Scores> {
+        self.scores.take()
     }
 
     /// Why the reply has no more tokens, once it [is done](Self::is_done).
@@ -197,8 +251,10 @@ impl Generator {
             prompt_len: self.prompt_len,
             is_last: self.tokens.len() + 1 == self.stop_at,
             end_tokens: &settings.end_tokens,
+            repetition_penalty: self.sampling.steering.repetition_penalty,
         };
-        settings.constraints.apply(logits, &progress)
+        let logits = settings.constraints.apply(logits, &progress)?;
+        self.sampling.steering.apply(logits, &progress, self.allowed.as_deref())
     }
 
     /// The token that follows these logits, and the same as the next step takes it.
@@ -306,6 +362,7 @@ impl Generator {
         let mut sampling = self.sampling.clone();
         let row = logits.select(0, 0)?;
         drop(logits);
+        let scored = sampling.scored.map(|_| row.clone());
         let (token, fed) = self.choose(row, sampling.next_uniform()).await?;
         let (token, mut ahead) = (token.read_later().await?, None);
         let len = self.tokens.len();
@@ -321,7 +378,7 @@ impl Generator {
             (ahead, self.guessed, self.right_guesses) =
                 (Some(logits), guessed, self.right_guesses + 1);
         }
-        Ok(Choice { token, sampling, cache: Memory::Own(cache), ahead })
+        Ok(Choice { token, sampling, cache: Memory::Own(cache), ahead, scored })
     }
 
     /// Runs the tokens that the cache lacks, and gives the logits after them, as [1, vocabulary].
@@ -361,9 +418,9 @@ impl Generator {
         self.tokens.push(token);
         let settings = &self.model.generation;
         if settings.end_tokens.contains(&token) {
-            (self.stop_at, self.stop_reason) = (0, StopReason::EndToken);
+            self.stop(StopReason::EndToken);
         } else if settings.stop_strings.as_ref().is_some_and(|it| it.are_met_by(&self.tokens)) {
-            (self.stop_at, self.stop_reason) = (0, StopReason::StopString);
+            self.stop(StopReason::StopString);
         }
     }
 }
@@ -374,6 +431,8 @@ struct Choice {
     sampling: Sampling,
     cache: Memory,
     ahead: Option<Tensor>,
+    /// The model's own logits, if their log probabilities are wanted.
+    scored: Option<Tensor>,
 }
 
 /// Changes the generators only once it has all their tokens, except that they lose their caches.
@@ -391,7 +450,17 @@ async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
     };
     let tokens = choices.iter().map(|it| u32::try_from(it.token));
     let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
-    for ((generator, choice), &token) in active.iter_mut().zip(choices).zip(&tokens) {
+    let mut all_scores = Vec::new();
+    for (choice, &token) in choices.iter().zip(&tokens) {
+        all_scores.push(match choice.scored.as_ref().zip(choice.sampling.scored) {
+            Some((logits, count)) => Some(Scores::of(logits, token, count).await?),
+            None => None,
+        });
+    }
+    for (((generator, choice), &token), scores) in
+        active.iter_mut().zip(choices).zip(&tokens).zip(all_scores)
+    {
+        generator.scores = scores;
         (generator.cache, generator.ahead) = (Some(choice.cache), choice.ahead);
         generator.sampling = choice.sampling;
         generator.push(token);
@@ -408,11 +477,14 @@ async fn step_together(active: &mut [&mut Generator]) -> Result<Vec<Choice>> {
         .collect();
     let (logits, lease, pages) = batch::catch_up(&active[0].model, &sequences, memories).await?;
     let mut samplings: Vec<_> = active.iter().map(|it| it.sampling.clone()).collect();
+    let rows = logits.unbind(0)?.into_iter().zip(&samplings);
+    let scored: Vec<_> = rows.map(|(row, it)| it.scored.map(|_| row)).collect();
     let tokens = choose_all(active, logits, &mut samplings)?.to_vec().await?;
     lease.give_back();
-    let outcomes = tokens.into_iter().zip(samplings).zip(pages);
+    let outcomes = tokens.into_iter().zip(samplings).zip(pages).zip(scored);
     Ok(outcomes
-        .map(|((token, sampling), pages)| Choice {
+        .map(|(((token, sampling), pages), scored)| Choice {
+            scored,
             token,
             sampling,
             cache: Memory::Pooled(pages),

@@ -174,6 +174,13 @@ impl LanguageModel {
         ))
     }
 
+    /// The names of the checkpoint's tensors that it does not read.
+    pub(super) fn unused_weights(&self) -> Result<Vec<String>> {
+        let store = Store::of(&self.blueprint.name, self.weights().clone(), None);
+        self.blueprint.build(&store)?;
+        Ok(store.unused().into_iter().cloned().collect())
+    }
+
     /// The checkpoint's tensors, by name.
     pub fn weights(&self) -> &BTreeMap<String, Tensor> {
         &self.weights

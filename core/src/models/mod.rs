@@ -43,16 +43,21 @@ mod pass;
 mod placement;
 mod pool;
 mod recoded;
+mod reply;
 mod resnet;
 mod rope;
 mod sampling;
+#[cfg(feature = "schema")]
+mod schema;
 mod speculation;
+mod steering;
 mod store;
 mod template;
 mod tokenizer;
 mod weights;
 
 pub use adapted::Adapted;
+pub use adapter::{Lora, Merged, WithAdapter};
 pub use architecture::{Architecture, Dimensions, Remembered};
 pub use cache::KvCache;
 pub use config::{embedding_files, optional_files};
@@ -64,11 +69,15 @@ pub use generator::{Generator, StopReason};
 pub use gguf::{GgufForm, GgufModel};
 pub use language_model::LanguageModel;
 pub use pass::Pass;
+pub use reply::{Guide, Piece, Reply, ReplyOptions};
 pub use resnet::ResNet;
 pub use rope::{Rope, RopeConfig};
 pub use sampling::Sampling;
+#[cfg(feature = "schema")]
+pub use schema::Schemas;
 pub use speculation::Speculation;
-pub use tokenizer::{TextStream, Tokenizer, Version1Tokenizer};
+pub use steering::Scores;
+pub use tokenizer::{LiteralTokenizer, TextStream, Tokenizer, Version1Tokenizer};
 pub use weights::{ExpertSizes, Weights};
 
 fn check_context(tokens: usize, limit: usize) -> crate::Result<()> {

@@ -73,6 +73,22 @@ impl RopeConfig {
         older.or(self.rope_parameters.clone()).unwrap_or_default()
     }
 
+    pub(super) fn base(&self) -> f64 {
+        self.given().rope_theta.or(self.rope_theta).unwrap_or(10_000.0)
+    }
+
+    /// The factor and the trained length of a YaRN that sets nothing else.
+    pub(super) fn usual_yarn(&self) -> Option<(f64, Option<usize>)> {
+        let it = self.given();
+        let is_usual = [it.attention_factor, it.mscale, it.mscale_all_dim] == [None; 3]
+            && (it.beta_fast.unwrap_or(32.0), it.beta_slow.unwrap_or(1.0)) == (32.0, 1.0)
+            && it.truncate != Some(false);
+        let trained = self.original_max_position_embeddings.or(it.original_max_position_embeddings);
+        it.factor
+            .filter(|_| it.kind() == "yarn" && is_usual)
+            .zip(Some(trained.map(|it| it as usize)))
+    }
+
     /// How fast queries grow with their position, and the positions in each step of that, if it says so.
     pub fn query_growth(&self) -> Option<(f64, usize)> {
         let given = self.given();
@@ -124,7 +140,7 @@ impl Rope {
         divisors: Option<&[f64]>,
     ) -> Result<Self> {
         let given = config.given();
-        let theta = given.rope_theta.or(config.rope_theta).unwrap_or(10_000.0);
+        let theta = config.base();
         // transformers would drop that base without a word, which nobody means.
         let newer_theta = config.rope_parameters.as_ref().and_then(|it| it.rope_theta);
         require!(
@@ -243,6 +259,24 @@ impl Rope {
     /// The length past which all tokens of a sequence have other frequencies, as in LongRoPE. Their keys are then computed again.
     pub fn switch(&self) -> Option<usize> {
         self.long.as_ref().map(|it| it.0)
+    }
+
+    /// By how much each of its frequencies is below that of a plain rope with this base.
+    pub(super) fn divisors(&self, base: f64) -> Vec<f32> {
+        let plain = |pair: usize| base.powf(-(pair as f64) / self.frequencies.len() as f64);
+        self.frequencies
+            .iter()
+            .enumerate()
+            .map(|(pair, &it)| (plain(pair) / f64::from(it)) as f32)
+            .collect()
+    }
+
+    pub(super) fn amplitude(&self) -> f64 {
+        self.amplitude
+    }
+
+    pub(super) fn long(&self) -> Option<(usize, &Self)> {
+        self.long.as_ref().map(|it| (it.0, &*it.1))
     }
 
     /// The cosines and sines, as [positions, 1, pairs], for positions below `reach`. `are_long` says whose sequences are past

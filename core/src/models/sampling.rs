@@ -1,6 +1,6 @@
 //! Choosing a token from logits, on the device: only the token is read back.
 
-use super::generation::Narrowing;
+use super::{generation::Narrowing, steering::Steering};
 use crate::{Operand, Result, RngState, Tensor, require};
 
 /// How the next token is chosen. The same seed gives the same choices from the same logits.
@@ -12,12 +12,27 @@ pub struct Sampling {
     temperature: f64,
     narrowing: Narrowing,
     state: RngState,
+    pub(super) steering: Steering,
+    /// How many of the likeliest tokens are reported, if log probabilities are.
+    pub(super) scored: Option<usize>,
+}
+
+const MOST_SCORED: usize = 20;
+
+fn within(name: &str, value: f64, [least, most]: [f64; 2]) -> Result<f64> {
+    require!(
+        (least..=most).contains(&value),
+        "sampling",
+        "{name} is {value}, and must be from {least} to {most}"
+    );
+    Ok(value)
 }
 
 impl Sampling {
     /// Always the likeliest token.
     pub fn greedy() -> Self {
-        Self { temperature: 0.0, narrowing: Narrowing::default(), state: RngState::default() }
+        let (narrowing, state, steering) = Default::default();
+        Self { temperature: 0.0, narrowing, state, steering, scored: None }
     }
 
     /// Draws from `softmax(logits / temperature)`. A temperature of 0 is greedy.
@@ -35,9 +50,49 @@ impl Sampling {
 
     /// Draws only from the fewest tokens whose probabilities reach `p`, after `top_k`.
     pub fn top_p(mut self, p: f64) -> Result<Self> {
-        require!((0.0..=1.0).contains(&p), "sampling", "top-p is {p}, and must be from 0 to 1");
-        self.narrowing.top_p = Some(p);
+        self.narrowing.top_p = Some(within("top-p", p, [0.0, 1.0])?);
         Ok(self)
+    }
+
+    /// Draws only from the tokens that are at least `p` times as likely as the likeliest.
+    pub fn min_p(mut self, p: f64) -> Result<Self> {
+        self.narrowing.min_p = Some(within("min-p", p, [0.0, 1.0])?);
+        Ok(self)
+    }
+
+    /// Divides the logit of each token in the prompt or the reply, or multiplies it if it is negative, as
+    /// transformers does. 1 is off. It takes the place of the penalty in the model's files.
+    pub fn repetition_penalty(mut self, penalty: f64) -> Result<Self> {
+        self.steering.repetition_penalty =
+            Some(within("the repetition penalty", penalty, [0.01, 100.0])? as f32);
+        Ok(self)
+    }
+
+    /// Takes so much, from -2 to 2, off the logit of each token that the reply has already.
+    pub fn presence_penalty(mut self, penalty: f64) -> Result<Self> {
+        self.steering.presence_penalty =
+            within("the presence penalty", penalty, [-2.0, 2.0])? as f32;
+        Ok(self)
+    }
+
+    /// The same for each time that the reply has it.
+    pub fn frequency_penalty(mut self, penalty: f64) -> Result<Self> {
+        self.steering.frequency_penalty =
+            within("the frequency penalty", penalty, [-2.0, 2.0])? as f32;
+        Ok(self)
+    }
+
+    /// Adds to the logit of a token. -100 all but bans it, and 100 all but forces it.
+    pub fn logit_bias(mut self, token: u32, bias: f64) -> Result<Self> {
+        self.steering.biases.push((token, within("a logit bias", bias, [-100.0, 100.0])? as f32));
+        Ok(self)
+    }
+
+    /// Has each [piece](super::Piece) of a reply tell its token's log probability, and those of the
+    /// `likeliest` tokens, which are at most 20.
+    pub fn log_probabilities(self, likeliest: usize) -> Result<Self> {
+        within("the number of log probabilities", likeliest as f64, [0.0, MOST_SCORED as f64])?;
+        Ok(Self { scored: Some(likeliest), ..self })
     }
 
     /// The same way of choosing, with draws of its own for each `number`. Give each prompt of a batch
@@ -65,7 +120,7 @@ impl Sampling {
         }
     }
 
-    /// Whether the two differ only in their draws.
+    /// Whether the two choose alike from the same logits, but for their draws.
     pub(super) fn is_like(&self, other: &Self) -> bool {
         (self.temperature, self.narrowing) == (other.temperature, other.narrowing)
     }
@@ -100,7 +155,7 @@ impl Sampling {
         if let Some(top_p) = self.narrowing.top_p.or(usual.top_p).filter(|&it| it < 1.0) {
             weights = weights.nucleus(top_p.max(0.0))?.where_cond(&weights, 0)?;
         }
-        if let Some(min_p) = usual.min_p.filter(|&it| it > 0.0) {
+        if let Some(min_p) = self.narrowing.min_p.or(usual.min_p).filter(|&it| it > 0.0) {
             weights = weights.ge(min_p.min(1.0))?.where_cond(&weights, 0)?;
         }
         // Rounding in the running sum must not give a token with no weight a chance.

@@ -17,6 +17,7 @@ pub struct Schedule {
     warmup: u64,
     total_steps: u64,
     final_factor: f64,
+    is_linear: bool,
 }
 
 impl Schedule {
@@ -27,7 +28,12 @@ impl Schedule {
 
     /// Falls along half a cosine from 1 to `final_factor`, and stays there after `total_steps`.
     pub fn cosine(total_steps: u64, final_factor: f64) -> Self {
-        Self { warmup: 0, total_steps, final_factor }
+        Self { warmup: 0, total_steps, final_factor, is_linear: false }
+    }
+
+    /// The same along a straight line.
+    pub fn linear(total_steps: u64, final_factor: f64) -> Self {
+        Self { is_linear: true, ..Self::cosine(total_steps, final_factor) }
     }
 
     /// First rises in a straight line to 1, over so many of the steps.
@@ -43,6 +49,7 @@ impl Schedule {
         let progress = since as f64 / self.total_steps.saturating_sub(self.warmup).max(1) as f64;
         // libm gives the same bits on every platform.
         let cosine = libm::cos(FRAC_PI_2 * progress.min(1.0));
-        self.final_factor + (1.0 - self.final_factor) * cosine.powi(2)
+        let left = if self.is_linear { 1.0 - progress.min(1.0) } else { cosine.powi(2) };
+        self.final_factor + (1.0 - self.final_factor) * left
     }
 }

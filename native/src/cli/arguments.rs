@@ -8,6 +8,8 @@ use clap::{
 };
 use coracle::{BlockFormat, ByteSize, DeviceChoice, MatmulPrecision};
 
+use crate::cli::{decoding::Decoding, finetune::Finetune};
+
 const DEFAULT_MODEL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
 /// Runs and trains models on any GPU or on the CPU, in whatever memory there is.
@@ -27,11 +29,17 @@ pub enum Command {
     Devices,
     /// Download a model, or check and repair a cached one, and print where it is
     Download {
-        /// A hub id; owner/name:Q4_K_M picks a GGUF file
+        /// A hub id of any kind of model; owner/name:Q4_K_M picks a GGUF file, and owner/name@v2 a revision
         model: String,
         /// Only this file of any kind of model, such as onnx/model.onnx, unless it is cached
         #[arg(long, value_name = "NAME")]
         file: Vec<String>,
+    },
+    /// List the cached models with their sizes, or remove one
+    Models {
+        /// Remove this model and its quantised copies; owner/name@revision or owner/name:Q4_K_M removes only that
+        #[arg(long, value_name = "MODEL")]
+        remove: Option<String>,
     },
     /// Say what a language model needs, how much of it will be resident, and what speed to expect
     Info(Info),
@@ -39,12 +47,16 @@ pub enum Command {
     Generate(Generate),
     /// Talk with a model: each line of input is one turn
     Chat(Chat),
+    /// Serve a model with OpenAI's protocol, and a chat page
+    Serve(Serve),
     /// Turn texts into vectors, one line of numbers for each
     Embed(Embed),
     /// Score texts against a query with a cross-encoder, and print them best first
     Rerank(Rerank),
     /// Train a model on your own text or chats
     Finetune(Finetune),
+    /// Merge an adapter into its model, and write that as safetensors or as a GGUF file
+    Export(Export),
     /// Run an ONNX model on .npy files
     Run(Run),
     /// Measure a device
@@ -92,6 +104,53 @@ pub struct Chat {
 }
 
 #[derive(Args)]
+pub struct Serve {
+    /// The address to listen on; one that others can reach needs --api-key
+    #[arg(long, default_value = "127.0.0.1")]
+    pub host: String,
+    /// 0 takes any that is free
+    #[arg(long, default_value_t = 8080)]
+    pub port: u16,
+    /// What clients must send as their key
+    #[arg(long, value_name = "KEY", env = "CORACLE_API_KEY", hide_env_values = true)]
+    pub api_key: Option<String>,
+    /// Let anyone who can reach --host use the model
+    #[arg(long)]
+    pub no_api_key: bool,
+    /// Answer to this name beside localhost, as behind a proxy; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub allow_host: Vec<String>,
+    /// The most replies that are made at once; others wait
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = RangedU64ValueParser::<usize>::new().range(1..=4096))]
+    pub parallel: usize,
+    /// A second model, for /v1/embeddings
+    #[arg(long, value_name = "MODEL")]
+    pub embedding_model: Option<String>,
+    #[command(flatten)]
+    pub generation: Generation,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
+    pub model: String,
+    /// The folder of a LoRA adapter for the model
+    #[arg(long, value_name = "DIR")]
+    pub adapter: Option<PathBuf>,
+    /// A new folder for safetensors, or a new file that ends in .gguf
+    #[arg(long, value_name = "DIR|FILE.gguf")]
+    pub out: PathBuf,
+    /// Quantise the merged weights of a GGUF file
+    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true)]
+    pub quantize: Option<BlockFormat>,
+    /// The dtype of the weights [default: that of the model's own]
+    #[arg(long, value_parser = PossibleValuesParser::new(["f32", "f16", "bf16"]))]
+    pub dtype: Option<String>,
+    #[command(flatten)]
+    pub device: Placement,
+}
+
+#[derive(Args)]
 pub struct Generation {
     /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
     #[arg(default_value = DEFAULT_MODEL)]
@@ -108,25 +167,11 @@ pub struct Generation {
     /// Instructions that come before the first turn
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub system: Option<String>,
-    /// The most tokens in a reply [default: what the model's files say, or 256]
-    #[arg(long, value_name = "N")]
-    pub max_tokens: Option<usize>,
     /// Use at most this much of the model's context, which bounds the memory of the KV cache
     #[arg(long, value_name = "TOKENS", value_parser = at_least_one())]
     pub context: Option<usize>,
-    /// How random the choice of each token is; 0 always takes the likeliest
-    #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
-    pub temperature: f64,
-    /// Draw only from the K likeliest tokens; 0 means all [default: what the model's files say]
-    #[arg(long, value_name = "K")]
-    pub top_k: Option<usize>,
-    /// Draw only from the fewest tokens whose probabilities reach P [default: what the model's
-    /// files say]
-    #[arg(long, value_name = "P", allow_negative_numbers = true)]
-    pub top_p: Option<f64>,
-    /// Makes the draws repeatable
-    #[arg(long, value_name = "S")]
-    pub seed: Option<u64>,
+    #[command(flatten)]
+    pub decoding: Decoding,
     /// Guess that the reply repeats earlier text, and check several tokens in one pass over the weights
     #[arg(long)]
     pub speculate: bool,
@@ -181,59 +226,6 @@ pub struct Rerank {
     /// a dash as --text=TEXT [default: -]
     #[arg(long, num_args = 1..)]
     pub text: Vec<String>,
-    #[command(flatten)]
-    pub device: Placement,
-}
-
-#[derive(Args)]
-pub struct Finetune {
-    /// A hub id (owner/name:Q4_K_M picks a GGUF file), a folder with config.json, or a .gguf file
-    pub model: String,
-    /// Quantise the frozen weights under a LoRA adapter; that is done once, into a cached file
-    #[arg(long, value_name = "FORMAT", value_parser = block_format(), ignore_case = true)]
-    pub quantize: Option<BlockFormat>,
-    /// Compute matrix products in 16 bits, with f32 master weights; f16 also scales the loss
-    #[arg(long, value_name = "DTYPE", value_parser = PossibleValuesParser::new(["f16", "bf16"]))]
-    pub mixed_precision: Option<String>,
-    /// Plain text, or JSON or JSONL records with "messages" or "text", perhaps gzipped; - is standard input
-    #[arg(long, value_name = "FILE")]
-    pub data: PathBuf,
-    /// The folder for the model or adapter, the checkpoint and the TensorBoard logs
-    #[arg(long, value_name = "DIR")]
-    pub out: PathBuf,
-    /// The step to stop after; a resumed run counts the steps before it too
-    #[arg(long, value_name = "N", value_parser = at_least_one())]
-    pub steps: usize,
-    /// Train a LoRA adapter of this rank, in place of every weight
-    #[arg(long, value_name = "R", value_parser = at_least_one())]
-    pub lora_rank: Option<usize>,
-    /// The examples in one step, over all ranks [default: 4]
-    #[arg(long, value_name = "B", value_parser = at_least_one())]
-    pub batch_size: Option<usize>,
-    /// The most tokens in an example [default: 256, or the model's context]
-    #[arg(long, value_name = "L", value_parser = at_least_one())]
-    pub seq_len: Option<usize>,
-    /// Run so many examples at a time, and add up their gradients [default: the whole batch]
-    #[arg(long, value_name = "M", value_parser = at_least_one())]
-    pub micro_batch: Option<usize>,
-    /// AdamW's learning rate [default: 5e-5, or 2e-4 with --lora-rank]
-    #[arg(long, value_name = "X", allow_negative_numbers = true)]
-    pub lr: Option<f64>,
-    /// Decides the order of the examples, and an adapter's first values [default: 0]
-    #[arg(long, value_name = "S")]
-    pub seed: Option<u64>,
-    /// The steps between checkpoints; Ctrl-C, SIGHUP and SIGTERM save too
-    #[arg(long, value_name = "N", default_value_t = 100, value_parser = at_least_one())]
-    pub checkpoint_every: usize,
-    /// Go on from the checkpoint in --out, with the settings that it has
-    #[arg(long)]
-    pub resume: bool,
-    /// Under MPI, keep each part of the optimizer's state on one rank alone
-    #[arg(long)]
-    pub shard_optimizer: bool,
-    /// Under MPI, send gradients in 16 bits
-    #[arg(long, value_name = "DTYPE", value_parser = PossibleValuesParser::new(["f16", "bf16"]))]
-    pub compress_gradients: Option<String>,
     #[command(flatten)]
     pub device: Placement,
 }
@@ -303,7 +295,7 @@ pub struct Placement {
     pub profile: Option<PathBuf>,
 }
 
-fn at_least_one() -> RangedU64ValueParser<usize> {
+pub fn at_least_one() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u64::from(u32::MAX))
 }
 
@@ -311,7 +303,7 @@ fn named_file(text: &str) -> Result<String, &'static str> {
     if text.contains('=') { Ok(text.into()) } else { Err("write it as NAME=FILE.npy") }
 }
 
-fn block_format() -> impl TypedValueParser<Value = BlockFormat> {
+pub fn block_format() -> impl TypedValueParser<Value = BlockFormat> {
     PossibleValuesParser::new(["q8_0", "q6_k", "q4_k", "q4_0"])
         .try_map(|name| name.parse::<BlockFormat>())
 }

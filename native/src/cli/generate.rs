@@ -10,7 +10,7 @@ use crate::cli::{
     devices::Devices,
     input::{self, DASH},
     output::{note, print_text},
-    reply::Reply,
+    reply::Writer,
     setup::{self, Loaded},
     text,
 };
@@ -33,18 +33,20 @@ pub fn run(arguments: &Generate, devices: &mut Devices<'_>, json: bool) -> Resul
 
     let Loaded { model, tokenizer, sampling, mut conversation, aids } =
         setup::load(&arguments.generation, devices, 1)?;
-    let max_tokens = arguments.generation.max_tokens;
+    let mut writer = Writer::new(&arguments.generation.decoding, (&model, &tokenizer), devices)?;
     let prompt = conversation.ask(&text, &tokenizer, model.context_len(), 0)?;
     if json {
         // The rates leave out loading and compilation, and drivers put off some of both until a
         // kernel first runs. One chunk runs the same kernels as any longer prompt.
         let mut rehearsal = aids.generator(&model, sampling.clone())?;
         let prefix = prompt[..prompt.len().min(model.prompt_chunk_len())].to_vec();
-        let steps = Some(max_tokens.unwrap_or(2).min(2));
-        Reply::generate(&mut rehearsal, (&tokenizer, devices), prefix, steps, false)?;
+        let limit = writer.max_tokens;
+        writer.max_tokens = Some(limit.unwrap_or(2).min(2));
+        writer.write(&mut rehearsal, prefix, false)?;
+        writer.max_tokens = limit;
     }
     let mut generator = aids.generator(&model, sampling)?;
-    let reply = Reply::generate(&mut generator, (&tokenizer, devices), prompt, max_tokens, !json)?;
+    let reply = writer.write(&mut generator, prompt, !json)?;
     if json {
         devices.print_result(reply.to_json(), reply.uploaded_last_step)?;
     }
@@ -70,6 +72,7 @@ fn run_batches(
     };
     let prompts = lines.iter().map(encode).collect::<Result<Vec<_>>>()?;
 
+    let writer = Writer::new(&arguments.generation.decoding, (&model, &tokenizer), devices)?;
     let (mut results, mut uploaded_last_step) = (Vec::new(), 0);
     for (batch, lines) in
         prompts.chunks(arguments.batch_size).zip(lines.chunks(arguments.batch_size))
@@ -80,13 +83,7 @@ fn run_batches(
             .iter()
             .map(|line| aids.generator(&model, own(line)))
             .collect::<Result<Vec<_>>>()?;
-        let replies = Reply::generate_all(
-            &mut generators,
-            (&tokenizer, devices),
-            batch,
-            arguments.generation.max_tokens,
-            false,
-        )?;
+        let replies = writer.write_all(&mut generators, batch, false)?;
         uploaded_last_step =
             replies.iter().max_by_key(|it| it.steps()).map_or(0, |it| it.uploaded_last_step);
         for (reply, line) in replies.iter().zip(lines) {
@@ -96,6 +93,7 @@ fn run_batches(
                 results.push(result);
             } else {
                 print_text(&format!("> {}\n{}\n\n", line.text, reply.text))?;
+                reply.remark().inspect(|remark| note(format!("(line {}: {remark})", line.number)));
             }
         }
     }

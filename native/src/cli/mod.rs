@@ -4,18 +4,22 @@ mod arguments;
 mod bench;
 mod chat;
 mod check;
+mod decoding;
 mod devices;
 mod embed;
+mod export;
 mod finetune;
 mod generate;
 mod info;
 mod input;
+mod models;
 mod output;
 mod overflow;
 mod rates;
 mod reply;
 mod rerank;
 mod run;
+mod serve;
 mod setup;
 mod text;
 
@@ -68,6 +72,11 @@ fn run(command: &Command, json: bool) -> Result<()> {
         Command::Chat(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
             chat::run(it, devices, json)
         }),
+        Command::Serve(it) => on_devices(&it.generation.device, &World::alone(), |devices| {
+            serve::run(it, devices, json)
+        }),
+        Command::Models { remove } => models::run(remove.as_deref(), json),
+        Command::Export(it) => on_device(&it.device, |device| export::run(it, device, json)),
         Command::Embed(it) => on_device(&it.device, |device| embed::run(it, device, json)),
         Command::Rerank(it) => on_device(&it.device, |device| rerank::run(it, device, json)),
         Command::Finetune(it) => finetune::run(it, json),
@@ -92,7 +101,7 @@ fn devices(json: bool) -> Result<()> {
 
 fn download(model: &str, files: &[String], json: bool) -> Result<()> {
     let path = match files.iter().map(String::as_str).collect::<Vec<_>>() {
-        files if files.is_empty() => setup::hub().download(model)?.path().display().to_string(),
+        files if files.is_empty() => setup::hub().download_any(model)?.display().to_string(),
         files => setup::hub().download_files(model, &files)?.path().display().to_string(),
     };
     if json { print_line(json!({ "model": model, "path": path })) } else { print_line(path) }

@@ -1,20 +1,20 @@
 //! From arguments to a loaded model.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::Mutex,
-};
+use std::{path::Path, sync::Mutex};
 
 use crate::{CacheFolder, Folder, Hub, LocalModel, Progress, Wait};
 use anyhow::{Context, Result, ensure};
 use coracle::{
-    BlockFormat, Device, DeviceKind,
+    BlockFormat, DType, Device, DeviceKind,
     models::{Conversation, Generator, LanguageModel, Message, Sampling, Speculation, Tokenizer},
 };
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-use crate::cli::{arguments::Generation, devices::Devices, input, output::note, overflow, rates};
+use crate::cli::{
+    arguments::Generation, decoding::Decoding, devices::Devices, input, output::note, overflow,
+    rates,
+};
 
 /// The most tokens in a reply, where neither the user nor the model's files say.
 pub const USUAL_MAX_TOKENS: usize = 256;
@@ -62,7 +62,12 @@ pub fn quantised(model: LocalModel, format: Option<BlockFormat>) -> Result<Local
     })?)
 }
 
-/// What `generate` and `chat` work with.
+/// From the value of a flag.
+pub fn dtype_named(name: &str) -> DType {
+    [DType::F16, DType::BF16].into_iter().find(|it| it.name() == name).unwrap_or(DType::F32)
+}
+
+/// What `generate`, `chat` and `serve` work with.
 pub struct Loaded {
     pub model: LanguageModel,
     pub tokenizer: Tokenizer,
@@ -100,18 +105,18 @@ pub fn max_tokens(given: Option<usize>, model: &LanguageModel, prompt_len: usize
     given.or_else(|| model.max_reply_len(prompt_len)).unwrap_or(USUAL_MAX_TOKENS)
 }
 
-fn sampling(arguments: &Generation) -> Result<Sampling> {
-    let seed = arguments.seed.unwrap_or_else(|| RandomState::new().hash_one(()));
-    let sampling = Sampling::with_temperature(arguments.temperature, seed)?;
-    let sampling = arguments.top_k.into_iter().fold(sampling, Sampling::top_k);
-    if arguments.temperature == 0.0 && (arguments.top_k.is_some() || arguments.top_p.is_some()) {
+fn sampling(flags: &Decoding) -> Result<Sampling> {
+    if flags.temperature == 0.0 && (flags.top_k.is_some() || flags.top_p.is_some()) {
         note("--top-k and --top-p have no effect without --temperature");
     }
-    Ok(arguments.top_p.into_iter().try_fold(sampling, Sampling::top_p)?)
+    if flags.temperature == 0.0 && flags.min_p.is_some() {
+        note("--min-p has no effect without --temperature");
+    }
+    Ok(flags.sampling()?)
 }
 
 /// A conversation that starts with --system. Some templates leave such a message out.
-fn opening(system: Option<String>, tokenizer: &Tokenizer) -> Result<Conversation> {
+pub fn opening(system: Option<String>, tokenizer: &Tokenizer) -> Result<Conversation> {
     let mut conversation = Conversation::default();
     if let Some(text) = system {
         let prompt =
@@ -144,25 +149,35 @@ fn load_draft(name: &str, tokenizer: &Tokenizer, device: &Device) -> Result<Lang
     Ok(model)
 }
 
-/// `batch` is the number of replies that are made together.
-pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> Result<Loaded> {
-    let sampling = sampling(arguments)?;
-    let system = arguments.system.as_deref().map(input::text_of).transpose()?;
-    let original = hub().open(&arguments.model)?;
+/// A model with its tokenizer, perhaps quantised or with an adapter.
+pub fn open_model(
+    name: &str,
+    (format, adapter): (Option<BlockFormat>, Option<&Path>),
+    device: &Device,
+) -> Result<(LanguageModel, Tokenizer)> {
+    let original = hub().open(name)?;
     // A path such as "." says nothing about which model it is.
     let name = match original.path().file_name() {
         Some(_) => original.path().into(),
         None => original.path().canonicalize()?,
     };
-    let folder = quantised(original, arguments.quantize)?;
-    let model = LanguageModel::load(&folder, devices.first()).wait()?;
-    let (model, mut tokenizer) = match arguments.adapter.as_ref().map(Folder::new) {
+    let folder = quantised(original, format)?;
+    let model = LanguageModel::load(&folder, device).wait()?;
+    Ok(match adapter.map(Folder::new) {
         Some(adapter) => (
             model.known_as(&name.to_string_lossy()).with_adapter(&adapter).wait()?,
             Tokenizer::load_with_adapter(&folder, &adapter).wait()?,
         ),
         None => (model, Tokenizer::load(&folder).wait()?),
-    };
+    })
+}
+
+/// `batch` is the number of replies that are made together.
+pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> Result<Loaded> {
+    let sampling = sampling(&arguments.decoding)?;
+    let system = arguments.system.as_deref().map(input::text_of).transpose()?;
+    let changes = (arguments.quantize, arguments.adapter.as_deref());
+    let (model, mut tokenizer) = open_model(&arguments.model, changes, devices.first())?;
     if arguments.raw {
         tokenizer = tokenizer.without_chat_template();
     } else if !tokenizer.has_chat_template() {
@@ -174,7 +189,7 @@ pub fn load(arguments: &Generation, devices: &mut Devices<'_>, batch: usize) -> 
     let conversation = opening(system, &tokenizer)?;
     let model = model.limit_context(arguments.context.unwrap_or(usize::MAX));
     // A longer text is still answered, with some paging.
-    let reply_len = arguments.max_tokens.unwrap_or(USUAL_MAX_TOKENS);
+    let reply_len = arguments.decoding.max_tokens.unwrap_or(USUAL_MAX_TOKENS);
     let tokens = reply_len.saturating_add(256).min(model.context_len()).saturating_mul(batch);
     let draft = arguments
         .draft

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! models--owner--name/
-//!     refs/main                   the commit that the branch points to
+//!     refs/<name>                 the commit that a branch or a tag points to
 //!     blobs/<etag>                a file's contents, or a link to a blob that models share
 //!     snapshots/<commit>/<file>   a link to a blob
 //!     .no_exist/<commit>/<file>   an empty mark: the commit has no such file
@@ -26,9 +26,13 @@ use crate::{replace::replace, write_atomically};
 /// By this, backup programs pass a folder over.
 const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
+pub(super) const MAIN: &str = "main";
+
 pub(super) struct Repository {
     pub id: String,
-    root: PathBuf,
+    /// A branch, a tag or a commit.
+    pub revision: String,
+    pub root: PathBuf,
     locks: PathBuf,
     makes_links: bool,
 }
@@ -36,6 +40,11 @@ pub(super) struct Repository {
 /// Whether a commit or an etag, which come from a server or a file, is safe as a file's name.
 pub(super) fn is_plain(name: &str) -> bool {
     !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+/// Whether a revision looks like a commit's hash, or the start of one.
+pub(super) fn is_hash(revision: &str) -> bool {
+    revision.len() >= 7 && revision.chars().all(|c| c.is_ascii_hexdigit())
 }
 
 /// Runs a file operation on `path`, after making its folder.
@@ -51,24 +60,33 @@ pub(super) fn write_at<T>(
 }
 
 impl Repository {
-    pub fn new(cache: &Path, id: &str, makes_links: bool) -> Self {
+    pub fn new(cache: &Path, (id, revision): (&str, &str), makes_links: bool) -> Self {
         let name = format!("models--{}", id.replace('/', "--"));
         let (root, locks) = (cache.join(&name), cache.join(".locks").join(name));
-        Self { id: id.into(), root, locks, makes_links }
+        Self { id: id.into(), revision: revision.into(), root, locks, makes_links }
     }
 
-    pub fn main(&self) -> Option<String> {
-        let commit = fs::read_to_string(self.root.join("refs/main")).ok()?;
+    fn reference(&self) -> PathBuf {
+        self.root.join("refs").join(&self.revision)
+    }
+
+    /// What the revision stands for, as far as the cache knows. It may be the start of a commit's hash.
+    pub fn commit(&self) -> Option<String> {
+        let Ok(commit) = fs::read_to_string(self.reference()) else {
+            let cached = fs::read_dir(self.root.join("snapshots")).ok()?.flatten();
+            let mut commits = cached.filter_map(|it| it.file_name().into_string().ok());
+            return commits.find(|it| is_hash(&self.revision) && it.starts_with(&self.revision));
+        };
         Some(commit.trim().to_owned()).filter(|commit| is_plain(commit))
     }
 
-    pub fn set_main(&self, commit: &str) -> Result<()> {
-        if self.main().as_deref() == Some(commit) {
+    pub fn set_commit(&self, commit: &str) -> Result<()> {
+        if self.commit().as_deref() == Some(commit) {
             return Ok(());
         }
         let _lock = self.lock("main")?;
         let draft = self.locks.join("main.incomplete");
-        write_at(&self.root.join("refs/main"), |path| {
+        write_at(&self.reference(), |path| {
             fs::write(&draft, commit).and_then(|()| replace(&draft, path))
         })
     }
@@ -87,14 +105,23 @@ impl Repository {
         Ok(())
     }
 
-    /// That of the main branch comes first.
+    /// That of the revision comes first.
     pub fn snapshots(&self) -> Vec<PathBuf> {
         let all = fs::read_dir(self.root.join("snapshots")).into_iter().flatten().flatten();
-        self.main()
+        self.commit()
             .map(|it| self.snapshot(&it))
             .into_iter()
             .chain(all.map(|it| it.path()))
             .collect()
+    }
+
+    /// The snapshots whose files will do. Any does, unless a revision is pinned.
+    pub fn candidates(&self) -> Vec<PathBuf> {
+        if self.revision == MAIN {
+            self.snapshots()
+        } else {
+            self.commit().iter().map(|it| self.snapshot(it)).collect()
+        }
     }
 
     pub fn blob(&self, name: &str) -> PathBuf {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use ureq::{Agent, Body, http::Response};
 
 use super::{
-    cache::is_plain,
+    cache::{MAIN, Repository, is_hash, is_plain},
     http::{self, Failure, header},
     settings::Settings,
 };
@@ -48,12 +48,21 @@ pub(super) struct Client<'a> {
     agent: Agent,
     settings: &'a Settings,
     model: &'a str,
+    /// The one that the user named. The hub says which commit that is.
+    revision: &'a str,
     waits_if_busy: bool,
 }
 
 impl<'a> Client<'a> {
-    pub fn new(settings: &'a Settings, model: &'a str) -> Self {
-        Self { agent: http::agent(settings.timeout), settings, model, waits_if_busy: true }
+    pub fn new(settings: &'a Settings, repository: &'a Repository) -> Self {
+        let (model, revision) = (&repository.id, &repository.revision);
+        Self {
+            agent: http::agent(settings.timeout),
+            settings,
+            model,
+            revision,
+            waits_if_busy: true,
+        }
     }
 
     /// One for questions that can go unanswered.
@@ -63,7 +72,7 @@ impl<'a> Client<'a> {
     }
 
     fn url(&self, revision: &str, file: &str) -> String {
-        let file = utf8_percent_encode(file, ESCAPED);
+        let (revision, file) = (revision.replace('/', "%2F"), utf8_percent_encode(file, ESCAPED));
         format!("{}/{}/resolve/{revision}/{file}", self.settings.endpoint, self.model)
     }
 
@@ -141,13 +150,17 @@ impl<'a> Client<'a> {
             )).into(),
             // The hub does not tell a model that is private from one that does not exist.
             (401, _) | (404, Some("RepoNotFound")) => self.unknown_model(),
-            (404, Some("RevisionNotFound")) => self.unexpected(format!("it has no such revision{remark}")),
+            (404, Some("RevisionNotFound")) => self.no_such_revision(),
             (..=399 | 404 | 416, _) => return Ok(response),
             _ => {
                 let wait = http::wait_asked_for(&response).map(|it| format!(", and asks for {it} s of rest"));
                 self.unexpected(format!("it answered {status}{remark}{}", wait.unwrap_or_default()))
             }
         }))
+    }
+
+    fn no_such_revision(&self) -> Error {
+        ErrorKind::Model(format!("{} has no such revision as {}", self.model, self.revision)).into()
     }
 
     fn token_advice(&self) -> &str {
@@ -180,10 +193,11 @@ impl<'a> Client<'a> {
     /// The names of all files of a revision, unless the server has no such list.
     pub fn list(&self, revision: &str) -> Result<Option<BTreeSet<String>>> {
         // Not every mirror has every form.
+        let escaped = revision.replace('/', "%2F");
         let forms = [
             (String::new(), "rfilename"),
-            (format!("/revision/{revision}"), "rfilename"),
-            (format!("/tree/{revision}?recursive=true"), "path"),
+            (format!("/revision/{escaped}"), "rfilename"),
+            (format!("/tree/{escaped}?recursive=true"), "path"),
         ];
         for (suffix, key) in forms {
             let url = format!("{}/api/models/{}{suffix}", self.settings.endpoint, self.model);
@@ -195,8 +209,10 @@ impl<'a> Client<'a> {
                 header(&response, "link").is_some_and(|it| it.contains("next"));
             let text = response.into_body().read_to_string().unwrap_or_default();
             let json: Value = serde_json::from_str(&text).unwrap_or_default();
+            // The first form is that of the main branch.
+            let is_as_named = revision == self.revision && (revision == MAIN || !suffix.is_empty());
             let is_other_commit =
-                revision != "main" && json["sha"].as_str().is_some_and(|it| it != revision);
+                !is_as_named && json["sha"].as_str().is_some_and(|it| it != revision);
             let files = json.get("siblings").unwrap_or(&json).as_array();
             if let Some(files) = files.filter(|_| !is_one_page_of_many && !is_other_commit) {
                 return Ok(Some(
@@ -222,7 +238,13 @@ impl<'a> Client<'a> {
         let etag =
             either("x-linked-etag", "etag").map(|it| it.trim_start_matches("W/").trim_matches('"'));
         let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
-        match (if revision == "main" { commit } else { Some(revision) }, etag, size) {
+        match (if revision == self.revision { commit } else { Some(revision) }, etag, size) {
+            // A mirror may know of one revision alone.
+            (Some(commit), ..)
+                if is_hash(revision) && revision.len() == 40 && commit != revision =>
+            {
+                Err(self.no_such_revision())
+            }
             (Some(commit), Some(etag), Some(size)) if is_plain(commit) && is_plain(etag) => {
                 let (name, commit, etag) = (file.into(), commit.into(), etag.into());
                 Ok(Description::Present(RemoteFile { name, commit, etag, size }))

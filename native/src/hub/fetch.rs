@@ -21,18 +21,18 @@ use super::{
 use crate::{Folder, Wait, sync::lock};
 
 impl Hub {
-    /// Returns the snapshot of the main branch.
+    /// Returns the snapshot of the revision.
     pub(super) fn fetch_newest(
         &self,
         client: &Client<'_>,
         repository: &Repository,
         verify: bool,
     ) -> Result<PathBuf> {
-        let Description::Present(config) = client.describe("main", CONFIG)? else {
-            return Err(gguf::why_no_config(client, &repository.id));
+        let Description::Present(config) = client.describe(&repository.revision, CONFIG)? else {
+            return Err(gguf::why_no_config(client, repository));
         };
         self.fetch(client, repository, &config.commit, verify)?;
-        repository.set_main(&config.commit)?;
+        repository.set_commit(&config.commit)?;
         Ok(repository.snapshot(&config.commit))
     }
 

@@ -22,12 +22,12 @@ impl Hub {
             is_whole.then(|| snapshot.join(file))
         };
         if let Some(path) =
-            repository.snapshots().into_iter().find_map(whole_in).filter(|_| !refreshes)
+            repository.candidates().into_iter().find_map(whole_in).filter(|_| !refreshes)
         {
             return Ok(path);
         }
-        let client = self.client(model, None)?;
-        let listed = client.list("main")?.ok_or_else(|| client.unknown_model())?;
+        let client = self.client(repository, None)?;
+        let listed = client.list(&repository.revision)?.ok_or_else(|| client.unknown_model())?;
         let file = Gguf::choose(model, &Vec::from_iter(listed), Some(tag))?;
         let parts = Gguf::part_names(&file);
         let parts: Vec<_> = parts.iter().map(String::as_str).collect();
@@ -36,8 +36,9 @@ impl Hub {
 }
 
 /// A repository of GGUF files has no config.json.
-pub(super) fn why_no_config(client: &Client<'_>, model: &str) -> Error {
-    let listed = client.list("main").ok().flatten().unwrap_or_default();
+pub(super) fn why_no_config(client: &Client<'_>, repository: &Repository) -> Error {
+    let model = &repository.id;
+    let listed = client.list(&repository.revision).ok().flatten().unwrap_or_default();
     if listed.contains(CONFIG) {
         return client.withheld(CONFIG);
     }

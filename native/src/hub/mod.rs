@@ -8,20 +8,22 @@ mod fetch;
 mod gguf;
 mod http;
 mod integrity;
+mod inventory;
 mod plain;
 mod settings;
+mod whole;
 
 use std::path::{Path, PathBuf};
 
 use coracle::{ErrorKind, Result};
 
-pub use self::plain::download_file;
 use self::{
-    cache::Repository,
+    cache::{MAIN, Repository},
     cached::{Cached, Gaps},
     client::{Client, Description},
     settings::Settings,
 };
+pub use self::{inventory::CachedModel, plain::download_file};
 use crate::{Folder, LocalModel};
 
 const CONFIG: &str = "config.json";
@@ -53,6 +55,16 @@ fn stays_inside(file: &str) -> bool {
     file.split(['/', '\\']).all(|it| !it.is_empty() && it != ".." && !it.contains(':'))
 }
 
+/// `owner/name@revision`, and the tag of a GGUF file, which may come before the revision or after it.
+fn without_tag(model: &str) -> (String, Option<&str>) {
+    // One letter is a drive of Windows.
+    let Some((id, rest)) = model.split_once(':').filter(|it| it.0.len() > 1) else {
+        return (model.into(), None);
+    };
+    let (tag, revision) = rest.split_at(rest.find('@').unwrap_or(rest.len()));
+    (format!("{id}{revision}"), Some(tag))
+}
+
 impl Hub {
     /// Follows the variables of Hugging Face's own tools, such as `HF_HOME`, `HF_ENDPOINT`,
     /// `HF_TOKEN` (or the token that `hf auth login` saved) and `HF_HUB_OFFLINE`. It trusts the
@@ -67,7 +79,7 @@ impl Hub {
     }
 
     /// The files of a model, given as a folder, a GGUF file, or a hub id such as `owner/name`. With a
-    /// tag, as in `owner/name:Q4_K_M`, the id names a GGUF file. A model that is cached whole needs no
+    /// tag, as in `owner/name:Q4_K_M`, the id names a GGUF file, and `owner/name@v2` pins a branch, a tag or a commit. A model that is cached whole needs no
     /// network, and one that is cached in part is an error without it.
     pub fn open(&self, model: &str) -> Result<LocalModel> {
         self.find(model, false)
@@ -99,12 +111,14 @@ impl Hub {
             names.iter().all(|name| stays_inside(name) && integrity::is_sound(&snapshot.join(name)))
         };
         match repository
-            .main()
+            .commit()
             .map(|it| repository.snapshot(&it))
             .filter(|it| !refreshes && has_all(it))
         {
             Some(cached) => Ok(Folder::new(cached)),
-            None => self.fetch_named(&self.client(model, None)?, &repository, names, refreshes),
+            None => {
+                self.fetch_named(&self.client(&repository, None)?, &repository, names, refreshes)
+            }
         }
     }
 
@@ -115,7 +129,7 @@ impl Hub {
         names: &[&str],
         verify: bool,
     ) -> Result<Folder> {
-        let mut commit = String::from("main");
+        let mut commit = repository.revision.clone();
         for name in names {
             let described =
                 stays_inside(name).then(|| client.describe(&commit, name)).transpose()?;
@@ -126,21 +140,21 @@ impl Hub {
             // Every file comes from one commit, even if the branch moves meanwhile.
             commit = remote.commit;
         }
-        names.first().map_or(Ok(()), |_| repository.set_main(&commit))?;
+        names.first().map_or(Ok(()), |_| repository.set_commit(&commit))?;
         Ok(Folder::new(repository.snapshot(&commit)))
     }
 
     fn find(&self, model: &str, refreshes: bool) -> Result<LocalModel> {
-        let (path, tagged) = (Path::new(model), model.split_once(':').filter(|it| it.0.len() > 1));
+        let (path, (id, tag)) = (Path::new(model), without_tag(model));
         let is_gguf = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));
-        if path.is_dir() || (is_gguf && (path.exists() || tagged.is_none())) {
+        if path.is_dir() || (is_gguf && (path.exists() || tag.is_none())) {
             return LocalModel::open(path);
         }
-        let repository = self.repository(tagged.map_or(model, |(id, _)| id))?;
-        LocalModel::open(match tagged {
-            Some((_, tag)) => self.gguf(&repository, tag, refreshes)?,
+        let repository = self.repository(&id)?;
+        LocalModel::open(match tag {
+            Some(tag) => self.gguf(&repository, tag, refreshes)?,
             None if refreshes => {
-                self.fetch_newest(&self.client(model, None)?, &repository, true)?
+                self.fetch_newest(&self.client(&repository, None)?, &repository, true)?
             }
             None => self.cached_or_fetched(&repository)?,
         })
@@ -148,13 +162,13 @@ impl Hub {
 
     fn cached_or_fetched(&self, repository: &Repository) -> Result<PathBuf> {
         let model = &repository.id;
-        let Some(commit) = repository.main() else {
-            return self.fetch_newest(&self.client(model, None)?, repository, false);
+        let Some(commit) = repository.commit() else {
+            return self.fetch_newest(&self.client(repository, None)?, repository, false);
         };
         let Gaps { needed, unlikely, rare } = Cached::new(repository, &commit).gaps();
         if !needed.is_empty() {
             let lack = format!("is cached only in part, without {}", needed.join(", "));
-            let client = self.client(model, Some(&lack))?;
+            let client = self.client(repository, Some(&lack))?;
             return self
                 .fetch_newest(&client, repository, false)
                 .map_err(|error| ErrorKind::Model(format!("{model} {lack}: {error}")).into());
@@ -162,7 +176,7 @@ impl Hub {
         if !unlikely.is_empty() || !rare.is_empty() {
             // The model can run, so the hub is not waited for, nor asked for a newer revision.
             let ask = |client: Client<'_>| self.fetch(&client.hasty(), repository, &commit, false);
-            if let Err(error) = self.client(model, None).and_then(ask) {
+            if let Err(error) = self.client(repository, None).and_then(ask) {
                 tracing::debug!("{error}");
                 if !unlikely.is_empty() {
                     tracing::warn!(
@@ -182,9 +196,10 @@ impl Hub {
                 && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
                 && !part.contains("--")
         };
+        let (id, revision) = model.split_once('@').unwrap_or((model, MAIN));
         if Path::new(model).exists()
-            || model.split('/').count() > 2
-            || !model.split('/').all(is_name)
+            || id.split('/').count() > 2
+            || !id.split('/').chain(revision.split('/')).all(is_name)
         {
             return Err(ErrorKind::Model(format!(
                 "{model:?} is neither a folder nor a hub id; name the folder that holds config.json, \
@@ -194,14 +209,16 @@ impl Hub {
         let no_home =
             || ErrorKind::Model("there is no home folder for the model cache; set HF_HOME".into());
         let cache = self.settings.cache.as_ref().ok_or_else(no_home)?;
-        Ok(Repository::new(cache, model, self.settings.makes_links))
+        Ok(Repository::new(cache, (id, revision), self.settings.makes_links))
     }
 
     /// `lack` says why the cache will not do, if it has some of the model.
-    fn client<'a>(&'a self, model: &'a str, lack: Option<&str>) -> Result<Client<'a>> {
+    fn client<'a>(&'a self, repository: &'a Repository, lack: Option<&str>) -> Result<Client<'a>> {
         let Some(variable) = self.settings.offline_by else {
-            return Ok(Client::new(&self.settings, model));
+            return Ok(Client::new(&self.settings, repository));
         };
+        let Repository { id, revision, .. } = repository;
+        let model = if revision == MAIN { id.clone() } else { format!("{id}@{revision}") };
         let lack = lack.unwrap_or("is not cached");
         Err(ErrorKind::Model(format!(
             "{model} {lack}, and {variable} is set; unset it, or download the model first"

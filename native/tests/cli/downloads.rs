@@ -23,6 +23,8 @@ const ID: &str = "owner/tiny";
 const COMMIT: &str = "c0ffee";
 const WEIGHTS: &str = "model.safetensors";
 
+const OLDER_COMMIT: &str = "abcdef0123abcdef0123abcdef0123abcdef0123";
+
 pub fn register(suite: &mut Suite) {
     suite.add(&[], a_model_is_fetched_once_into_the_usual_cache);
     suite.add(&[], a_broken_download_resumes);
@@ -33,6 +35,8 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], a_tag_picks_a_gguf_file);
     suite.add(&[], only_the_hubs_own_404_marks_a_file_absent);
     suite.add(&[], a_mirror_with_bare_404s_serves_offline_too);
+    suite.add(&[], a_revision_is_pinned_listed_and_removed);
+    suite.add(&[], any_repository_is_downloaded);
     suite.add(&[], a_busy_hub_is_waited_for);
     suite.add(&[], small_files_are_repaired);
     suite.add(&[], the_token_stays_with_the_hub);
@@ -155,9 +159,14 @@ fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
     else {
         return response(401, &[], b"");
     };
-    let file = path.split_once('/').unwrap_or_default().1;
+    let (revision, file) = path.split_once('/').unwrap_or_default();
+    let commit = match revision {
+        "main" | COMMIT => COMMIT,
+        "refs%2Fpr%2F1" | OLDER_COMMIT => OLDER_COMMIT,
+        _ => return response(404, &[("x-error-code", "RevisionNotFound".into())], b""),
+    };
     let Ok(mut bytes) = fs::read(model.path().join(file)) else {
-        let headers = [("x-error-code", "EntryNotFound".into()), ("x-repo-commit", COMMIT.into())];
+        let headers = [("x-error-code", "EntryNotFound".into()), ("x-repo-commit", commit.into())];
         return response(404, if state.has_bare_404s { &[] } else { &headers }, b"");
     };
     let in_git = Sha1::new_with_prefix(format!("blob {}\0", bytes.len())).chain_update(&bytes);
@@ -165,7 +174,7 @@ fn answer(model: &TempDir, state: &mut State, request: Request) -> Vec<u8> {
         true => format!("\"{:x}\"", in_git.finalize()),
         false => format!("\"{:x}\"", Sha256::digest(&bytes)),
     };
-    let mut headers = vec![("etag", etag), ("x-repo-commit", COMMIT.into())];
+    let mut headers = vec![("etag", etag), ("x-repo-commit", commit.into())];
     let range = request.headers.get("range").map(|it| it.trim_matches(|c: char| !c.is_numeric()));
     let (start, size) = (range.map_or(0, |it| it.parse().unwrap()), bytes.len());
     headers.push(("content-range", format!("bytes {start}-{}/{size}", size - 1)));
@@ -287,6 +296,46 @@ fn a_tag_picks_a_gguf_file() -> Outcome {
             .fails_with(&[&format!("no GGUF file for {tag}"), "tiny.F16.gguf"])?;
     }
     run("").fails_with(&["by its tag", "tiny.BF16.gguf"]).map(drop)
+}
+
+fn a_revision_is_pinned_listed_and_removed() -> Outcome {
+    let hub = MockHub::of("llama3")?;
+    let own = |run| hub.serve(run).env("CORACLE_CACHE", hub.home.path().join("own"));
+    let at = |revision: &str| {
+        own(generate(format!("{ID}{revision}").as_ref())).args(&["--device", "cpu"])
+    };
+    let old = at("@refs/pr/1").json()?["prompt_tokens"].take();
+    fs::write(hub.model.path().join(TEMPLATE_FILE), r#"{"chat_template": "new"}"#)?;
+    assert_ne!(at("").args(&["--quantize", "q8_0"]).json()?["prompt_tokens"], old);
+    for revision in ["@refs/pr/1", &format!("@{OLDER_COMMIT}"), "@abcdef0"] {
+        assert_eq!(at(revision).env("HF_HUB_OFFLINE", "1").json()?["prompt_tokens"], old);
+    }
+    at("@v9").fails_with(&["no such revision", "v9"])?;
+    at("@../main").fails_with(&["neither a folder nor a hub id"])?;
+
+    let models = |flags: &[&str]| own(coracle(&["models"])).args(flags);
+    let (listed, weights) = (models(&[]).json()?, fs::metadata(hub.cached(WEIGHTS))?.len());
+    assert_eq!([&listed["models"][0]["model"], &listed["quantised"][0]["model"]], [ID, ID]);
+    assert_eq!(listed["models"][0]["revisions"].as_array().map(Vec::len), Some(2));
+    let copies = if cfg!(unix) { 1 } else { 2 };
+    assert_eq!(listed["models"][0]["bytes"].as_u64().map(|it| it / weights), Some(copies));
+    models(&["--remove", &format!("{ID}@refs/pr/1")]).succeeds()?;
+    at("@refs/pr/1").env("HF_HUB_OFFLINE", "1").fails_with(&["not cached"])?;
+    hub.offline().succeeds()?;
+    models(&[]).path("--remove", hub.model.path()).fails_with(&["nothing was removed"])?;
+    models(&["--remove", ID]).succeeds()?;
+    assert_eq!(models(&[]).json()?, json!({ "models": [], "quantised": [] }));
+    models(&["--remove", ID]).fails_with(&["not cached"]).map(drop)
+}
+
+fn any_repository_is_downloaded() -> Outcome {
+    let hub = MockHub::of("llama3")?;
+    fs::write(hub.model.path().join("config.json"), r#"{"architecture": "resnet18"}"#)?;
+    hub.state().listed = vec![".gitattributes", "config.json", WEIGHTS, "pytorch_model.bin"];
+    let path = hub.download().succeeds()?.0;
+    assert!(hub.has_whole_weights() && path.trim().ends_with(COMMIT));
+    assert_eq!(hub.download().env("HF_HUB_OFFLINE", "1").succeeds()?.0, path);
+    Ok(())
 }
 
 const TEMPLATE_FILE: &str = "tokenizer_config.json";

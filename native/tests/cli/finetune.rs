@@ -161,7 +161,8 @@ fn a_file_may_be_saved_in_any_way() -> Outcome {
 fn a_bad_line_is_named() -> Outcome {
     let job = Job::new(&Tiny::named("gpt2"), "a.jsonl", "")?;
     job.run("out", "--steps 1").fails_with(&["nothing to train on"])?;
-    let alone = chat(&["alone"]);
+    fs::write(&job.data, chat(&["alone"]))?;
+    job.run("out", "--steps 1").fails_with(&["nothing to train on", "no assistant"])?;
     for (line, cause) in [
         (&b"{\"messages\": ["[..], "not JSON"),
         (b"[1]", "needs a list"),
@@ -170,7 +171,6 @@ fn a_bad_line_is_named() -> Outcome {
             "message 1: its \"role\" is \"robot\"",
         ),
         (b"{\"messages\": [{\"role\": \"user\"}]}", "must be a string"),
-        (alone.as_bytes(), "no assistant"),
         (b"{\"text\": \"caf\xe9\"}", "not UTF-8"),
     ] {
         fs::write(&job.data, [chats().as_bytes(), b"\r\n", line].concat())?;

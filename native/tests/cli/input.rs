@@ -20,7 +20,9 @@ use crate::{
 pub fn register(suite: &mut Suite) {
     suite.add(&[], blank_lines_are_trained_on);
     suite.add(&[], json_may_come_in_any_form);
-    suite.add(&[], tables_and_archives_are_refused_by_name);
+    suite.add(&[], a_table_is_read_whatever_its_name);
+    suite.add(&[], version_2_goes_on_with_the_text_of_a_record);
+    suite.add(&[], unfit_tables_and_archives_are_refused_by_name);
     suite.add(&[], prose_is_not_taken_for_a_table_or_json);
     suite.add(&[], tools_and_reasoning_are_trained_on);
     suite.add(&[], what_is_left_out_anywhere_is_named);
@@ -60,7 +62,7 @@ impl Job {
 
     /// Makes a run one that version 1 left.
     fn relabel(&self, out: &str) -> Outcome {
-        assert_eq!(self.note(out, "finetune")?.as_deref(), Some("2"));
+        assert_eq!(self.note(out, "finetune")?.as_deref(), Some("3"));
         let path = self.out(out).join("checkpoint.safetensors");
         let checkpoint = load_checkpoint(&path, &Device::cpu())?.with_note("finetune", 1);
         Ok(save_checkpoint(&path, &checkpoint)?)
@@ -118,16 +120,41 @@ fn json_may_come_in_any_form() -> Outcome {
     Ok(())
 }
 
-fn tables_and_archives_are_refused_by_name() -> Outcome {
+fn a_table_is_read_whatever_its_name() -> Outcome {
+    let mut job = Job::with_data("")?;
+    let want = job.hash_of("a.jsonl", r#"{"text": "The river, at dawn."} {"text": "A boat"}"#)?;
+    for table in [
+        "id,text\n1,\"The river, at dawn.\"\n2,A boat\n",
+        "Boats\n\nID; Text\n1; The river, at dawn.\n;\n2; \"A boat\"",
+        "text\nThe river, at dawn.\nA boat\n",
+        "sep=|\nid|text|\n1|The river, at dawn.|\nid|text|\n2|A boat|\n",
+    ] {
+        assert_eq!(job.hash_of("a.txt", table)?, want, "{table}");
+    }
+    Ok(())
+}
+
+fn version_2_goes_on_with_the_text_of_a_record() -> Outcome {
+    let job =
+        Job::with_data(r#"{"text": "Row your boat", "instruction": "Sing", "output": "La"}"#)?;
+    let want = job.losses("whole", "--steps 2 --column text=text")?;
+    assert_ne!(job.losses("chat", "--steps 2")?, want);
+    let alone = Job::with_data(r#"{"text": "Row your boat"}"#)?;
+    alone.losses("out", "--steps 1")?;
+    let path = alone.out("out/checkpoint.safetensors");
+    save_checkpoint(&path, &load_checkpoint(&path, &Device::cpu())?.with_note("finetune", 2))?;
+    fs::copy(&job.data, &alone.data)?;
+    assert_eq!(alone.losses("out", "--steps 2 --resume")?, want[1..]);
+    Ok(())
+}
+
+fn unfit_tables_and_archives_are_refused_by_name() -> Outcome {
     let mut job = Job::with_data("")?;
     let zipped = gzipped(TEXT)?;
     for (file, data, cause) in [
         ("a.CSV", &b"One row\nand another\n"[..], "CSV"),
         ("a.tsv.gz", &zipped, "TSV"),
-        ("a.txt", b"id,text\n1,\"The river, at\n\ndawn.\"\n2,A boat\n", "CSV"),
-        ("a.txt", b"Boats\n\nID; Text\n1; The river, at dawn.\n;\n", "CSV"),
         ("a.txt", b"1,\"The river, at dawn.\"\n2,A boat\n", "CSV"),
-        ("a.txt", b"text\nThe river\nA boat\n", "CSV"),
         ("a.txt", b"review, sentiment\ngreat film, positive\ndull, negative\n", "CSV"),
         ("a.txt", b"film, mood\ngreat film, good\ndull, bad\n", "CSV"),
         ("a.txt", b"review,stars\nLong, but good,4\nDull,1\n", "CSV"),
@@ -140,7 +167,7 @@ fn tables_and_archives_are_refused_by_name() -> Outcome {
         ("a.txt", b"[{\"text\": \"The river\"},\n", "cut off"),
         ("a.txt", b"Boats\n{\"text\": \"a\"}\n{\"text\": \"b\"}\n", "line 1: this is not JSON"),
         ("a.txt", b"```json\n{\"text\": \"a\"}\n```\n", "line 1: this is not JSON"),
-        ("a.txt", b"id,text\n", "CSV"),
+        ("a.txt", b"id,text\n", "nothing to train on"),
         ("a.txt", b"{'text': 'The river'}\n", "not JSON"),
         ("a.txt", &zipped[..zipped.len() - 9], "gzip, and damaged"),
         ("a.txt", b"\x28\xb5\x2f\xfd\0", "zstd"),

@@ -24,6 +24,8 @@ mod models;
 #[cfg(feature = "extra-bindings")]
 mod onnx;
 mod ops;
+#[cfg(feature = "model-bindings")]
+mod replies;
 mod results;
 #[cfg(feature = "science-bindings")]
 mod science;

@@ -5,12 +5,8 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 use coracle::{
     BoxFuture, ByteSource, Device, Result, Tensor,
     formats::{Files, Gguf},
-    models::{
-        CrossEncoder, EmbeddingModel, Generator, GgufModel, LanguageModel, Message, Sampling,
-        StopReason, TextStream, Tokenizer,
-    },
+    models::{CrossEncoder, EmbeddingModel, GgufModel, LanguageModel, Message, Tokenizer},
 };
-use futures::lock::Mutex;
 use js_sys::{Float32Array, Promise};
 use wasm_bindgen::prelude::*;
 
@@ -34,9 +30,9 @@ pub fn open_gguf(folder: u32, file: String) -> Promise {
     })
 }
 
-struct TextModel {
-    model: LanguageModel,
-    tokenizer: Tokenizer,
+pub(super) struct TextModel {
+    pub model: LanguageModel,
+    pub tokenizer: Tokenizer,
 }
 
 /// The model, the length of its context, and whether it has a chat template.
@@ -134,82 +130,6 @@ pub fn residency(model: u32) -> JsValue {
         array(&[name.into(), bytes.into(), (it.resident_bytes() as f64).into()])
     });
     array(&rows.collect::<Vec<_>>())
-}
-
-/// A KV cache, with the reply that is being written through it.
-struct Writer {
-    generator: Mutex<Generator>,
-    text: RefCell<Option<TextStream>>,
-}
-
-#[wasm_bindgen(js_name = newWriter)]
-pub fn new_writer(model: u32) -> u32 {
-    let generator = Generator::new(get::<TextModel>(model).model.clone(), Sampling::greedy());
-    insert(Writer { generator: generator.into(), text: RefCell::default() })
-}
-
-#[wasm_bindgen(js_name = newSampling)]
-pub fn new_sampling(
-    temperature: f64,
-    top_k: Option<usize>,
-    top_p: Option<f64>,
-    seed: f64,
-) -> Thrown<u32> {
-    let sampling = Sampling::with_temperature(temperature, seed as u64).map_err(thrown)?;
-    let sampling = top_k.into_iter().fold(sampling, Sampling::top_k);
-    top_p.into_iter().try_fold(sampling, Sampling::top_p).map(insert).map_err(thrown)
-}
-
-#[wasm_bindgen(js_name = maxReplyLength)]
-pub fn max_reply_length(model: u32, prompt_length: usize) -> Option<usize> {
-    get::<TextModel>(model).model.max_reply_len(prompt_length)
-}
-
-/// It waits for a step of an earlier reply that was left running.
-#[wasm_bindgen(js_name = startReply, unchecked_return_type = "Promise<void>")]
-pub fn start_reply(
-    model: u32,
-    writer: u32,
-    prompt: Vec<u32>,
-    max_tokens: usize,
-    sampling: u32,
-) -> Promise {
-    let (model, writer) = (get::<TextModel>(model), get::<Writer>(writer));
-    let sampling = Sampling::clone(&get(sampling));
-    promise(async move {
-        let mut generator = writer.generator.lock().await;
-        generator.set_sampling(sampling);
-        writer.text.replace(Some(model.tokenizer.stream(&prompt)));
-        generator.start(&prompt, max_tokens).map(drop)
-    })
-}
-
-/// A token, the text that it completes, and why the reply ends with it if it does.
-#[wasm_bindgen(
-    js_name = nextToken,
-    unchecked_return_type = "Promise<[number, string, 'end' | 'length' | undefined] | undefined>"
-)]
-pub fn next_token(model: u32, writer: u32) -> Promise {
-    let (model, writer) = (get::<TextModel>(model), get::<Writer>(writer));
-    promise(async move {
-        let mut generator = writer.generator.lock().await;
-        let (Some(token), Some(mut stream)) = (generator.next_token().await?, writer.text.take())
-        else {
-            return Ok(None);
-        };
-        let is_end = model.model.end_tokens().contains(&token);
-        let mut text = if is_end { String::new() } else { stream.push(token)? };
-        if generator.is_done() {
-            text += &stream.finish()?;
-        } else {
-            writer.text.replace(Some(stream));
-        }
-        let stop = generator.stop_reason().map(|reason| match reason {
-            StopReason::EndToken | StopReason::StopString => "end".to_owned(),
-            _ => "length".to_owned(),
-        });
-        Ok(Some((token, text, stop)))
-    })
 }
 
 /// The model, its width, and how many tokens it reads.

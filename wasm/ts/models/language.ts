@@ -2,6 +2,7 @@ import * as check from "../check.js";
 import { checkSignal } from "../folders.js";
 import { Resource, type Slot } from "../resource.js";
 import { type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
+import { explained, loadSchemas, type Schemas } from "./schema.js";
 
 export interface Message {
   role: "system" | "user" | "assistant";
@@ -17,6 +18,22 @@ export interface GenerateOptions {
   topK?: number;
   /** Draws only from the fewest tokens whose probabilities reach this. The model's files have the default. */
   topP?: number;
+  /** Draws only from the tokens that are at least so many times as likely as the likeliest. */
+  minP?: number;
+  /** Above 1, tokens of the prompt and the reply become less likely. The model's files have the default. */
+  repetitionPenalty?: number;
+  /** It is taken off the logit of each token that the reply has already; from -2 to 2. */
+  presencePenalty?: number;
+  /** The same, for each time that the reply has it. */
+  frequencyPenalty?: number;
+  /** Adds from -100 to 100 to the logits of some tokens. */
+  logitBias?: Readonly<Record<number, number>>;
+  /** The reply ends before the first of these texts. */
+  stop?: string | readonly string[];
+  /** Has each piece tell its log probability, and those of so many of the likeliest tokens, up to 20. */
+  logprobs?: number;
+  /** Holds the reply to a JSON schema. */
+  jsonSchema?: object;
   /** Makes the draws repeatable. */
   seed?: number;
   /** Continues a string as it is, without the chat template. */
@@ -32,6 +49,44 @@ export interface Piece {
   text: string;
   /** On the last piece: `end` for an end token or a stop string, and `length` at `maxTokens` or a full context. */
   stop: "end" | "length" | undefined;
+  /** With the option `logprobs`: the model's own, before the temperature and any penalty. */
+  logprob?: number;
+  topLogprobs?: { token: number; logprob: number }[];
+}
+
+/** In the order in which the wasm module numbers them. */
+const SETTINGS = [
+  "topK",
+  "topP",
+  "minP",
+  "repetitionPenalty",
+  "presencePenalty",
+  "frequencyPenalty",
+  "logprobs",
+] as const;
+const OPTIONS = [...SETTINGS, "maxTokens", "temperature", "logitBias", "stop", "jsonSchema", "seed", "raw", "signal"];
+
+/** Each key, and then its value. */
+function settingsOf(options: GenerateOptions): Float64Array {
+  const { logitBias = {} } = options;
+  if (logitBias?.constructor !== Object) check.refuse("generate: logitBias", "a plain object", logitBias);
+  const biases = Object.entries(logitBias).flatMap(([token, bias]) => [
+    check.count("generate: a token of logitBias", Number(token)),
+    check.number("generate: a logit bias", bias),
+  ]);
+  const others = SETTINGS.flatMap((name, at) => {
+    const checked = name === "topK" || name === "logprobs" ? check.limit : check.number;
+    return options[name] === undefined ? [] : [-1 - at, checked(`generate: ${name}`, options[name])];
+  });
+  return new Float64Array([...biases, ...others]);
+}
+
+function pieceOf([token, text, isCut, ...scores]: [number, string, boolean | undefined, ...number[]]): Piece {
+  const piece: Piece = { token, text, stop: isCut === undefined ? undefined : isCut ? "length" : "end" };
+  if (scores.length === 0) return piece;
+  const score = (at: number) => scores[at] ?? Number.NaN;
+  const likely = (_: unknown, at: number) => ({ token: score(2 * at + 1), logprob: score(2 * at + 2) });
+  return { ...piece, logprob: score(0), topLogprobs: Array.from({ length: scores.length >> 1 }, likely) };
 }
 
 export interface LayerResidency {
@@ -72,10 +127,13 @@ export class LanguageModel extends Model {
   readonly hasChatTemplate: boolean;
   /** The KV cache of the last reply. The next computes only what its prompt does not share. */
   #spare: Part | undefined;
+  #schemas: Schemas | undefined;
+  readonly #wasmFolder: Loaded["wasmFolder"];
 
   /** Use `loadModel`. */
   constructor(loaded: Loaded, contextLength: number, hasChatTemplate: boolean) {
     super(loaded);
+    this.#wasmFolder = loaded.wasmFolder;
     this.contextLength = contextLength;
     this.hasChatTemplate = hasChatTemplate;
   }
@@ -103,12 +161,12 @@ export class LanguageModel extends Model {
     prompt: string | readonly Message[],
     options: GenerateOptions = {},
   ): AsyncGenerator<Piece, void, undefined> {
-    check.options("generate", options, ["maxTokens", "temperature", "topK", "topP", "seed", "raw", "signal"]);
+    check.options("generate", options, OPTIONS);
     const {
       maxTokens,
       temperature = 0,
-      topK,
-      topP,
+      stop = [],
+      jsonSchema,
       seed = Math.floor(Math.random() * 2 ** 53),
       raw = false,
       signal,
@@ -124,21 +182,27 @@ export class LanguageModel extends Model {
       maxTokens === undefined
         ? (wasm.maxReplyLength(this.handle, tokens.length) ?? 256)
         : check.limit("generate: maxTokens", maxTokens);
+    const stops = [stop].flat().map((it) => check.text("generate: a stop string", it));
+    if (jsonSchema !== undefined) {
+      this.#schemas ??= await loadSchemas(this.#wasmFolder, wasm.vocabulary(this.handle));
+    }
     const handle = wasm.newSampling(
       check.number("generate: temperature", temperature),
-      topK === undefined ? undefined : check.limit("generate: topK", topK),
-      topP === undefined ? undefined : check.number("generate: topP", topP),
       check.count("generate: seed", seed),
+      settingsOf(options),
     );
     const sampling = new Part({ wasm, handle });
     const writer = this.#spare ?? new Part({ wasm, handle: wasm.newWriter(this.handle) });
     this.#spare = undefined;
     try {
-      await wasm.startReply(this.handle, writer.handle, new Uint32Array(tokens), limit, sampling.handle);
+      // A step that is left running may still ask it, so it is left to the garbage collector.
+      const guide = jsonSchema === undefined ? undefined : explained(() => this.#schemas?.guide(JSON.stringify(jsonSchema)));
+      const [ids, allowed] = [new Uint32Array(tokens), guide?.allowed.bind(guide)];
+      await wasm.startReply(this.handle, writer.handle, ids, limit, sampling.handle, stops, allowed);
       while (!signal?.aborted) {
-        const next = await unlessAborted(wasm.nextToken(this.handle, writer.handle), signal);
+        const next = await unlessAborted(wasm.nextToken(writer.handle), signal);
         if (!next) return;
-        yield { token: next[0], text: next[1], stop: next[2] };
+        yield pieceOf(next);
         // The CPU device never waits, so nothing else on this thread would get a turn.
         if (this.device.kind === "cpu") await nextTask();
       }
@@ -162,6 +226,8 @@ export class LanguageModel extends Model {
 
   override dispose(): void {
     this.device.freeing(() => this.#spare?.dispose());
+    this.#schemas?.free();
+    this.#schemas = undefined;
     super.dispose();
   }
 }

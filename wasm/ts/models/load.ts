@@ -106,6 +106,8 @@ export interface Loaded {
   device: Device;
   /** @internal */
   ownsDevice: boolean;
+  /** @internal */
+  wasmFolder: string | URL | undefined;
 }
 
 /** @internal */
@@ -150,7 +152,7 @@ export async function load<Rest extends unknown[]>(
     const settings = settingsFrom === undefined ? weights : open(settingsFrom);
     const adapter = options.adapter === undefined ? undefined : open(options.adapter);
     const [handle, ...rest] = await read(wasm, settings, weights, device.handle, adapter);
-    return [{ wasm, handle, device, ownsDevice }, ...rest];
+    return [{ wasm, handle, device, ownsDevice, wasmFolder: options.wasmFolder }, ...rest];
   } catch (error) {
     if (ownsDevice) device.dispose();
     signal?.throwIfAborted();

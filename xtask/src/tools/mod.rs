@@ -90,7 +90,8 @@ pub fn python() -> Result<PathBuf> {
 
 /// An interpreter with what builds and tests the Python package.
 pub fn pytorch() -> Result<PathBuf> {
-    const OTHERS: &str = "numpy timm transformers pytest mypy maturin pip";
+    const OTHERS: &str =
+        "numpy timm transformers peft pyarrow openai jsonschema pytest mypy maturin pip";
     let from_conda = conda("pytorch", &format!("python=3.12 pytorch-cpu {OTHERS}"))?;
     let folder = from_conda
         .map_or_else(|| virtual_environment("pytorch", &format!("torch {OTHERS}")), Ok)?;

@@ -80,6 +80,7 @@ fn site(build: Build) -> Result<()> {
         copy_files(folder, &format!("{SITE}/rust"), &["js", "ts", "wasm"])?;
     }
     run(&mut node_tool("tsc --project ../examples/web"))?;
+    run(&mut node_tool("tsc --project ../native/src/cli/serve/page"))?;
     let scripts = ["chat", "chat-worker", "train", "check", "portable"]
         .map(|it| format!("../examples/web/{it}.ts"))
         .join(" ");

@@ -18,12 +18,13 @@ use crate::{
 };
 
 /// The package's wasm files, and the feature of `coracle-wasm` that makes each. The slowest is first.
-pub(super) const MODULES: [(&str, &str); 5] = [
+pub(super) const MODULES: [(&str, &str); 6] = [
     ("science", "science-bindings"),
     ("models", "model-bindings"),
     ("extras", "extra-bindings"),
     ("gpu", "gpu-bindings"),
     ("cpu", "cpu-bindings"),
+    ("schema", "schema-bindings"),
 ];
 
 /// The Rust programs behind example pages.
@@ -41,7 +42,7 @@ const LITTLE_INLINING: &str = "-Cllvm-args=-inline-threshold=-14950";
 
 /// All that any module or page asks of the core crate.
 const CORE_FEATURES: &str = "coracle/anomaly,coracle/autotune,coracle/check,coracle/compile,coracle/fft,coracle/gpu,\
-     coracle/linalg,coracle/models,coracle/onnx,coracle/optimizers";
+     coracle/linalg,coracle/models,coracle/onnx,coracle/optimizers,coracle/schema";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Build {

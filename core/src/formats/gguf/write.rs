@@ -60,6 +60,16 @@ impl Gguf {
         metadata: &Map<String, Value>,
         sink: &mut Sink<'_>,
     ) -> Result<()> {
+        let tensors = tensors.iter().map(|&(name, tensor, dtype)| (name, tensor.clone(), dtype));
+        Self::write_and_drop(tensors.collect(), metadata, sink).await
+    }
+
+    /// The same, where each tensor is dropped once it is written. So computed ones never add up in memory.
+    pub async fn write_and_drop(
+        tensors: Vec<(&str, Tensor, DType)>,
+        metadata: &Map<String, Value>,
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
         let alignment = alignment(metadata).unwrap_or(0);
         require!((1..=1 << 20).contains(&alignment), OP, "{ALIGNMENT} must be from 1 to 2^20");
         let padding = |bytes: u64| vec![0; (bytes.next_multiple_of(alignment) - bytes) as usize];
@@ -68,7 +78,8 @@ impl Gguf {
         header.extend(
             [tensors.len(), metadata.len()].iter().flat_map(|&it| (it as u64).to_le_bytes()),
         );
-        for (key, value) in metadata {
+        // The order of a map depends on the features of serde_json.
+        for (key, value) in std::collections::BTreeMap::from_iter(metadata) {
             put_text(&mut header, key);
             let written = type_of(value, false).and_then(|kind| {
                 header.extend(kind.to_le_bytes());
@@ -79,7 +90,7 @@ impl Gguf {
             })?;
         }
         let mut offset = 0u64;
-        for &(name, tensor, dtype) in tensors {
+        for &(name, ref tensor, dtype) in &tensors {
             let lacking =
                 || Error::invalid(OP, format!("{name} is to be {dtype}, which GGUF lacks"));
             put_text(&mut header, name);
@@ -92,7 +103,7 @@ impl Gguf {
         header.extend(padding(header.len() as u64));
         sink(&header)?;
 
-        for &(_, tensor, dtype) in tensors {
+        for (_, tensor, dtype) in tensors {
             let rows = if tensor.ndim() < 2 { tensor.unsqueeze(0)? } else { tensor.clone() };
             let (count, step) = (
                 rows.shape()[0],

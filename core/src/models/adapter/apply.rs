@@ -35,7 +35,7 @@ const UNUSED: [&str; 3] = [".original_module.", ".lora_velora_embed", ".lora_mon
 
 /// Where a checkpoint has the tensor of this name. One that was saved without a head lacks the first
 /// part of every name.
-fn place_of(name: &str, weights: &BTreeMap<String, Tensor>) -> Option<String> {
+pub(super) fn place_of(name: &str, weights: &BTreeMap<String, Tensor>) -> Option<String> {
     let mut candidates = [name].into_iter().chain(name.split_once('.').map(|it| it.1));
     candidates.find(|it| weights.contains_key(*it)).map(Into::into)
 }

@@ -147,6 +147,16 @@ impl LowRank {
         weight.to_dtype(DType::F32)?.square()?.sum(1, false)?.add(added.sum(1, false)?)?.sqrt()
     }
 
+    /// The changed weight, from one in f32.
+    pub(super) fn added_to(&self, weight: &Tensor) -> Result<Tensor> {
+        let change = self
+            .up
+            .to_dtype(DType::F32)?
+            .mul(self.scale)?
+            .matmul(&self.down.to_dtype(DType::F32)?)?;
+        self.gain.iter().try_fold(weight.add(change)?, |it, gain| it.mul(gain.unsqueeze(1)?))
+    }
+
     /// Adds to `y` what comes of the input's few components, and applies the gain.
     fn finish(&self, y: Tensor, components: Tensor) -> Result<Tensor> {
         let mut y = y.add(components.mul(self.scale)?.linear(&self.up, None)?)?;
@@ -158,6 +168,10 @@ impl LowRank {
 }
 
 impl Change {
+    pub(super) fn adds_bias(&self) -> bool {
+        matches!(self, Self::LowRank(LowRank { up_bias: Some(_), .. }))
+    }
+
     pub fn linear(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         match self {
             Self::LowRank(change) => {

@@ -7,6 +7,7 @@ mod experts;
 mod invocation;
 mod kind;
 mod low_rank;
+mod merge;
 mod prepare;
 mod rotation;
 mod settings;
@@ -20,8 +21,11 @@ use std::{
     sync::Arc,
 };
 
+pub use self::tokenizer::WithAdapter;
 pub(super) use base::short_name;
 pub(super) use change::Change;
+pub use merge::Merged;
+pub(super) use merge::describe;
 use serde_json::{Value, json};
 use settings::Settings;
 
@@ -32,7 +36,8 @@ use super::{
 use crate::{
     DType, Device, Error, Result, Tensor,
     formats::{Files, SafeTensors},
-    nn::{Linear, Parameter, init},
+    nn::{Dropout, Linear, Parameter, init},
+    require,
 };
 
 pub(super) const CONFIG: &str = "adapter_config.json";
@@ -48,6 +53,40 @@ pub(super) struct Adapter {
     pub settings: Arc<Settings>,
     /// It has changed the model's own weights, so no other adapter can take its place.
     pub is_built_in: bool,
+    /// What drops its inputs in training, and the share of those.
+    pub dropout: Option<(Arc<Dropout>, f64)>,
+}
+
+/// The settings of a new LoRA adapter.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Lora {
+    rank: usize,
+    alpha: f64,
+    dropout: f64,
+    targets: Vec<String>,
+}
+
+impl Lora {
+    /// For every linear layer of the blocks, with an alpha of twice the rank and no dropout.
+    pub fn new(rank: usize) -> Self {
+        Self { rank, alpha: 2.0 * rank as f64, dropout: 0.0, targets: Vec::new() }
+    }
+
+    /// The adapter's change is scaled by this over the rank.
+    pub fn alpha(self, alpha: f64) -> Self {
+        Self { alpha, ..self }
+    }
+
+    /// The share of the adapter's inputs that training drops.
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
+    }
+
+    /// Keeps it to the layers of these names, such as `q_proj`.
+    pub fn targets(self, targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { targets: targets.into_iter().map(Into::into).collect(), ..self }
+    }
 }
 
 /// Whether a model's folder has an adapter too.
@@ -63,20 +102,43 @@ fn name_of(layer: &str, part: &str) -> String {
 impl Adapter {
     /// One for the linear layers of the blocks, which changes nothing yet. It draws from the
     /// device's generator.
-    pub fn new(layers: &[Adaptable], rank: usize, device: &Device) -> Result<Self> {
-        let mut tensors = BTreeMap::new();
-        for layer in layers
+    pub fn new(layers: &[Adaptable], lora: &Lora, device: &Device) -> Result<Self> {
+        let &Lora { rank, alpha, dropout, ref targets } = lora;
+        require!(rank > 0, "finetune", "the rank of an adapter must be positive");
+        require!(
+            alpha > 0.0 && alpha.is_finite(),
+            "finetune",
+            "LoRA's alpha is {alpha}, and must be above 0"
+        );
+        require!(
+            (0.0..1.0).contains(&dropout),
+            "finetune",
+            "LoRA's dropout is {dropout}, and must be from 0 to below 1"
+        );
+        let open = layers
             .iter()
-            .filter(|it| !(it.is_embedding || it.is_router) && block_of(&it.name).is_some())
-        {
+            .filter(|it| !(it.is_embedding || it.is_router) && block_of(&it.name).is_some());
+        let own_name =
+            |layer: &Adaptable| layer.name.rsplit('.').next().unwrap_or_default().to_owned();
+        let known: BTreeSet<_> = open.clone().map(own_name).collect();
+        if let Some(target) = targets.iter().find(|&it| !known.contains(it)) {
+            let known = Vec::from_iter(known).join(", ");
+            return Err(Error::invalid(
+                "finetune",
+                format!("the model's blocks have no layer {target:?}, but {known}"),
+            ));
+        }
+        let mut tensors = BTreeMap::new();
+        for layer in open.filter(|it| targets.is_empty() || targets.contains(&own_name(it))) {
             let [outputs, inputs] = layer.shape();
             let down = init::uniform([rank, inputs], (inputs as f64).sqrt().recip(), device)?;
             let up = Tensor::zeros([outputs, rank], DType::F32, device)?;
             let names = kind::factors(layer).map(|part| name_of(&layer.name, part));
             tensors.extend(names.into_iter().zip([down, up]));
         }
-        let settings = Arc::new(Settings::plain(rank, 2.0 * rank as f64));
-        Ok(Self { name: "the adapter".into(), tensors, settings, is_built_in: false })
+        let settings = Arc::new(Settings::plain(rank, alpha));
+        let dropout = (dropout > 0.0).then(|| (Arc::new(Dropout::new(dropout)), dropout));
+        Ok(Self { name: "the adapter".into(), tensors, settings, is_built_in: false, dropout })
     }
 
     /// What a [new](Self::new) one does to a layer, with these in place of its tensors.
@@ -90,7 +152,12 @@ impl Adapter {
             Some(Linear { weight, bias: None })
         });
         let (_, scale) = self.settings.rank_and_scale(&layer.name);
-        Some(Adaptation::Trained { down: down?, up: up?, scale })
+        Some(Adaptation::Trained {
+            down: down?,
+            up: up?,
+            scale,
+            dropout: self.dropout.as_ref().map(|it| it.0.clone()),
+        })
     }
 
     async fn open(files: &dyn Files, device: &Device) -> Result<Self> {
@@ -105,7 +172,7 @@ impl Adapter {
         if tensors.is_empty() {
             return Err(refusal_of(name, "it has no tensors"));
         }
-        Ok(Self { name: name.into(), tensors, settings, is_built_in: false })
+        Ok(Self { name: name.into(), tensors, settings, is_built_in: false, dropout: None })
     }
 
     fn refusal(&self, problem: impl Display) -> Error {
@@ -120,16 +187,19 @@ impl Adapter {
             true => json!(format!(r".*language_model\..*\.({})", Vec::from_iter(layers).join("|"))),
             false => json!(layers),
         };
-        json!({
+        let alpha = self.settings.alpha;
+        let mut config = json!({
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
             "base_model_name_or_path": base,
             "r": self.settings.rank,
-            "lora_alpha": self.settings.alpha as u64,
-            "lora_dropout": 0.0,
+            "lora_alpha": if alpha.fract() == 0.0 { json!(alpha as u64) } else { json!(alpha) },
+            "lora_dropout": self.dropout.as_ref().map_or(0.0, |it| it.1),
             "bias": "none",
             "fan_in_fan_out": layout.is_transposed,
             "target_modules": targets,
-        })
+        });
+        config.sort_all_objects();
+        config
     }
 }

@@ -11,14 +11,26 @@ use crate::{
 };
 
 /// An adapter's files, and the model's where it has none.
-struct Overlay<'a> {
+pub struct WithAdapter<'a> {
     adapter: &'a dyn Files,
     model: &'a dyn Files,
     /// The model's template file would prevail over that in the adapter's tokenizer_config.json.
     hides_template: bool,
 }
 
-impl Files for Overlay<'_> {
+impl<'a> WithAdapter<'a> {
+    /// From the files of the two.
+    pub async fn new(model: &'a dyn Files, adapter: &'a dyn Files) -> Self {
+        let config = read_json::<Value>(adapter, "tokenizer_config.json").await.ok().flatten();
+        Self {
+            adapter,
+            model,
+            hides_template: config.is_some_and(|it| !it["chat_template"].is_null()),
+        }
+    }
+}
+
+impl Files for WithAdapter<'_> {
     fn name(&self) -> &str {
         self.model.name()
     }
@@ -43,8 +55,6 @@ impl Tokenizer {
     /// The tokenizer for a model with an adapter. An adapter that was trained with more tokens or
     /// another chat template has those files in its folder, and they prevail.
     pub async fn load_with_adapter(model: &dyn Files, adapter: &dyn Files) -> Result<Self> {
-        let config = read_json::<Value>(adapter, "tokenizer_config.json").await.ok().flatten();
-        let hides_template = config.is_some_and(|it| !it["chat_template"].is_null());
-        Self::load(&Overlay { adapter, model, hides_template }).await
+        Self::load(&WithAdapter::new(model, adapter).await).await
     }
 }

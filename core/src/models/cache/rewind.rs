@@ -4,7 +4,7 @@
 use super::{KvCache, Lane};
 use crate::{Result, Tensor};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Mark {
     len: usize,
     /// It was made before a pass of several tokens.
@@ -15,6 +15,20 @@ pub(super) struct Mark {
 }
 
 impl KvCache {
+    /// A second cache on the same tensors, which the first write to either copies.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(in crate::models) fn shared(&self) -> Self {
+        let (plan, tensors, marks) = (self.plan.clone(), self.tensors.clone(), self.marks.clone());
+        Self {
+            plan,
+            tensors,
+            marks,
+            history: self.history.clone(),
+            traced_places: Vec::new(),
+            ..*self
+        }
+    }
+
     /// Before a pass of so many tokens.
     pub(super) fn mark(&mut self, count: usize) {
         let starts_prompt = count > 1;

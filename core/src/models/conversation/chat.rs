@@ -1,5 +1,7 @@
 //! All that a chat template is given.
 
+use std::ops::Range;
+
 use minijinja::{Value, value::ValueKind};
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
 
@@ -46,6 +48,18 @@ fn shortened(entries: &Entries) -> impl Iterator<Item = (String, Entries)> {
     })
 }
 
+fn changed(value: &Value, change: &dyn Fn(&str) -> String) -> Value {
+    let items = || value.try_iter().into_iter().flatten();
+    match (value.kind(), value.as_str()) {
+        (ValueKind::String, Some(text)) => change(text).into(),
+        (ValueKind::Seq, _) => items().map(|it| changed(&it, change)).collect(),
+        (ValueKind::Map, _) => Value::from_pairs(items().map(|key| {
+            (changed(&key, change), changed(&value.get_item(&key).unwrap_or_default(), change))
+        })),
+        _ => value.clone(),
+    }
+}
+
 impl Chat {
     /// With only the answer of each reply that is in gpt-oss's channels, as its template demands.
     pub(in crate::models) fn without_channels(&self) -> Self {
@@ -58,6 +72,31 @@ impl Chat {
             }
         }
         chat
+    }
+
+    /// With `change` applied to each text in it, which is told whether that is the assistant's own.
+    pub(in crate::models) fn with_texts(mut self, change: &dyn Fn(&str, bool) -> String) -> Self {
+        let change_all = |entries: &mut Entries| {
+            entries.iter_mut().for_each(|it| {
+                *it = (change(&it.0, false), changed(&it.1, &|text| change(text, false)))
+            });
+        };
+        for message in &mut self.messages {
+            message.content = change(&message.content, message.role == "assistant");
+            change_all(&mut message.entries);
+        }
+        change_all(&mut self.variables);
+        self
+    }
+
+    /// Its opening, up to the user's first message, and then some later messages.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn excerpt(&self, part: Range<usize>) -> Self {
+        let opening =
+            self.messages.iter().position(|it| it.role != "system").map_or(0, |it| it + 1);
+        let messages = [&self.messages[..opening.min(part.start)], &self.messages[part]].concat();
+        Self { messages, variables: self.variables.clone() }
     }
 
     /// A chat with no variables.

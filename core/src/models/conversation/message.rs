@@ -18,6 +18,17 @@ pub(super) fn entries(object: &Value) -> Option<Entries> {
     Some(pairs.filter(|it| !it.1.is_none()).map(|(key, it)| (key.to_string(), it)).collect())
 }
 
+/// A string, or parts such as `{"type": "text", "text": ".."}` end to end.
+fn text_of(content: &Value) -> Option<String> {
+    if content.kind() != ValueKind::Seq {
+        return content.as_str().map(Into::into);
+    }
+    let text = |part: Value| {
+        part.get_attr("text").unwrap_or_default().as_str().or(part.as_str()).map(String::from)
+    };
+    content.try_iter().ok()?.map(text).collect()
+}
+
 pub(super) fn set(entries: &mut Entries, key: &str, value: impl Serialize) {
     // The way through JSON makes a list of what serde takes for a tuple, such as an array.
     let json = serde_json::to_string(&value).and_then(|it| serde_json::from_str(&it));
@@ -29,7 +40,7 @@ pub(super) fn set(entries: &mut Entries, key: &str, value: impl Serialize) {
 /// One message of a chat.
 ///
 /// It can also be read from JSON. Each of its keys then reaches the chat template, in the order of
-/// the text, and one that is null counts as absent.
+/// the text, and one that is null counts as absent. A content in parts of text is joined.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
@@ -104,14 +115,18 @@ impl Message {
         let mut entries = entries(object).ok_or("it must be an object")?;
         let mut take = |key| {
             let entry = entries.iter_mut().find(|it| it.0 == key)?;
-            Some(std::mem::take(&mut entry.1).as_str().map(String::from))
+            Some(text_of(&std::mem::take(&mut entry.1)))
         };
         let role = take("role").flatten().ok_or("its \"role\" must be a string")?;
         let content = match take("content") {
             Some(Some(content)) => content,
             // One that only calls a tool has none.
             None if role == "assistant" && entries.iter().any(|it| it.1.is_true()) => String::new(),
-            _ => return Err("its \"content\" must be a string"),
+            _ => {
+                return Err(
+                    "its \"content\" must be a string, or a list of parts that are all text",
+                );
+            }
         };
         Ok(Self { role, content, entries })
     }

@@ -42,13 +42,21 @@ impl Conversation {
         // Dropping a turn shifts all positions and so voids the cache. Going well below the limit
         // keeps that from happening again on every turn.
         let target = if prompt.len() > room { room - room / 4 } else { room };
-        while prompt.len() > target {
-            let mut turns = (0..messages.len()).filter(|&at| messages[at].role == "user");
-            let Some(second) = turns.nth(1) else { break };
-            let later = messages.split_off(second);
-            messages.retain(|message| message.role == "system");
-            messages.extend(later);
-            prompt = tokenizer.encode_chat(&messages)?;
+        if prompt.len() > target {
+            let starts: Vec<_> =
+                (0..messages.len()).filter(|&at| messages[at].role == "user").collect();
+            let from = |start: usize| -> Vec<_> {
+                let systems = messages[..start].iter().filter(|it| it.role == "system");
+                systems.chain(&messages[start..]).cloned().collect()
+            };
+            let is_too_long = |&start: &usize| {
+                tokenizer.encode_chat(&from(start)).is_ok_and(|it| it.len() > target)
+            };
+            let later = &starts[1..];
+            if let Some(&start) = later.get(later.partition_point(is_too_long)).or(later.last()) {
+                messages = from(start);
+                prompt = tokenizer.encode_chat(&messages)?;
+            }
         }
         check_context(prompt.len(), context_len)?;
         self.messages = messages;

@@ -86,6 +86,8 @@ pub struct Embedding {
     pub vector: Vec<f32>,
     /// Only [`max_tokens`](EmbeddingModel::max_tokens) of the text were read.
     pub is_truncated: bool,
+    /// How many tokens were read.
+    pub tokens: usize,
 }
 
 /// A model that turns texts into vectors. Cloning it shares the weights.
@@ -263,7 +265,11 @@ impl EmbeddingModel {
         Ok(rows
             .into_iter()
             .zip(&all)
-            .map(|(vector, it)| Embedding { vector, is_truncated: it.is_truncated })
+            .map(|(vector, it)| Embedding {
+                vector,
+                is_truncated: it.is_truncated,
+                tokens: it.tokens.len(),
+            })
             .collect())
     }
 

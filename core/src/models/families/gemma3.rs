@@ -42,7 +42,11 @@ impl Recipe for Gemma3 {
             window: config.window_if(slides)?,
             ..Heads::new(
                 config,
-                Some(Rope::new(&rope_config(config, slides)?, config.head_size, config.context)?),
+                Some(Rope::new(
+                    &rope_config(&config.json, slides)?,
+                    config.head_size,
+                    config.context,
+                )?),
             )
         };
         let attention = heads.projected(config, weights, config.flag("attention_bias")?)?;
@@ -75,15 +79,14 @@ pub(super) fn ends(config: &Config, weights: &Weights<'_>, norm: RmsNorm) -> Res
 }
 
 /// That of one type of layer. An older config has two bases, and a scaling for the layers that see all.
-pub(super) fn rope_config(config: &Config, slides: bool) -> Result<RopeConfig> {
+pub fn rope_config(config: &Value, slides: bool) -> Result<RopeConfig> {
     let (kind, base) =
         if slides { (SLIDING, "rope_local_base_freq") } else { (FULL, "rope_theta") };
-    let mut parameters =
-        config.json["rope_parameters"][kind].as_object().cloned().unwrap_or_default();
+    let mut parameters = config["rope_parameters"][kind].as_object().cloned().unwrap_or_default();
     parameters.extend(
-        config.json["rope_scaling"].as_object().filter(|_| !slides).cloned().unwrap_or_default(),
+        config["rope_scaling"].as_object().filter(|_| !slides).cloned().unwrap_or_default(),
     );
-    let own = json!({ "rope_theta": config.json[base], "rope_parameters": parameters });
+    let own = json!({ "rope_theta": config[base], "rope_parameters": parameters });
     RopeConfig::deserialize(&own)
         .map_err(|error| Error::invalid("config.json", format!("the RoPE of {kind}: {error}")))
 }

@@ -19,6 +19,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use serde_json::Value;
 
+pub(super) use self::gemma3::rope_config as gemma_rope;
 use self::parts::Model;
 use super::{Architecture, GgufForm, Weights, architecture::Network, config::parse, multimodal};
 use crate::{ErrorKind, Result};
@@ -56,6 +57,8 @@ pub(super) struct Family {
     pub windowed_types: &'static [&'static str],
     pub honoured_keys: &'static [&'static str],
     pub gguf: &'static [GgufForm],
+    /// Fills in the defaults of a config.json.
+    pub complete: fn(Value) -> Value,
     /// Says what is wrong with a config.json.
     pub check: fn(&Value) -> Result<(), String>,
     pub load: fn(&Value, &Weights<'_>) -> Result<Arc<dyn Network>>,
@@ -72,6 +75,7 @@ impl Family {
             windowed_types: A::WINDOWED_TYPES,
             honoured_keys: A::HONOURED_KEYS,
             gguf: A::GGUF,
+            complete: A::complete_config,
             check: |json| config_of::<A>(json).map(drop),
             load: |json, weights| {
                 let config = config_of::<A>(json).map_err(ErrorKind::Model)?;

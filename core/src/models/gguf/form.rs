@@ -3,7 +3,10 @@
 use serde_json::Value;
 
 use super::GgufModel;
-use crate::{Result, Tensor};
+use crate::{
+    Result, Tensor,
+    models::{multimodal, placement::block_of, store::is_weight_of},
+};
 
 /// A layer's name in GGUF, and in transformers' Llama.
 const USUAL_NAMES: [(&str, &str); 19] = [
@@ -106,6 +109,18 @@ impl GgufForm {
     /// transformers has the matrices of its blocks as [inputs, outputs].
     pub const fn transposed(self) -> Self {
         Self { is_transposed: true, ..self }
+    }
+
+    /// The reverse of [`rename`](Self::rename), for a tensor of a layer.
+    pub(super) fn name_in_file(&self, tensor: &str) -> Option<String> {
+        let (layer, part) = tensor.rsplit_once('.')?;
+        let layer = format!("{}.weight", layer.replacen(multimodal::BODY, "model.", 1));
+        let block = block_of(&layer).map(|it| it.to_string());
+        let mut names = self.names.iter().chain(&USUAL_NAMES).map(|it| it.0);
+        let own = names.find(|it| {
+            self.rename(it, block.as_deref()).is_some_and(|it| is_weight_of(&layer, &it))
+        })?;
+        Some(format!("{}{own}.{part}", block.map_or(String::new(), |it| format!("blk.{it}."))))
     }
 
     /// The name in transformers of a layer or a tensor, in a block or outside them.

@@ -2,6 +2,7 @@
 //! adapters need know nothing of the format.
 
 mod config;
+mod export;
 mod form;
 mod tensors;
 mod tokenizer;
@@ -100,34 +101,17 @@ impl GgufModel {
         metadata.insert(VERSION.0.into(), json!(VERSION.1));
         let mut config = model.blueprint.json.clone();
         config[ORIGINAL] = json!(adapter::short_name(files.name()));
+        config.sort_all_objects();
         metadata.insert(format!("{OWN}.file.config.json"), config.to_string().into());
         for file in optional_files(files).await?.into_iter().chain(["tokenizer.json"]) {
             if let Some((text, _)) = read_text(files, file).await? {
                 metadata.insert(format!("{OWN}.file.{file}"), text.into());
             }
         }
-        let is_embedding =
-            |name: &str| model.layout.is_table(name) || is_weight_of(name, &model.layout.head);
         let floats = model.weights().iter().filter(|(_, it)| it.dtype().is_float());
         let stored = floats.map(|(name, tensor)| {
-            let is_matrix = tensor.ndim() == 2
-                && !model.layout.routers.contains(name)
-                && !name.ends_with("bias");
-            let formats = match format {
-                _ if is_embedding(name) => [BlockFormat::Q8_0; 2],
-                BlockFormat::Q4K => [format, BlockFormat::Q4_0],
-                BlockFormat::Q6K => [format, BlockFormat::Q8_0],
-                _ => [format; 2],
-            };
-            let fits = |it: &BlockFormat| {
-                tensor.shape().last().is_some_and(|row| row.is_multiple_of(it.block_len()))
-            };
-            let chosen = formats
-                .into_iter()
-                .find(fits)
-                .filter(|_| is_matrix || model.layout.of_experts.contains(name));
-            let dtype = chosen.map_or(tensor.dtype(), DType::Quantised);
-            (name.as_str(), tensor, dtype)
+            let chosen = block_format_for(&model, name, tensor, format);
+            (name.as_str(), tensor, chosen.map_or(tensor.dtype(), DType::Quantised))
         });
         Gguf::write(&stored.collect::<Vec<_>>(), &metadata, sink).await
     }
@@ -154,6 +138,29 @@ impl GgufModel {
         };
         Ok(Some(json.to_string()))
     }
+}
+
+/// What a weight is quantised to, where the user has asked for `format`.
+fn block_format_for(
+    model: &LanguageModel,
+    name: &str,
+    tensor: &Tensor,
+    format: BlockFormat,
+) -> Option<BlockFormat> {
+    let layout = &model.layout;
+    let is_matrix = tensor.ndim() == 2
+        && !layout.routers.iter().any(|it| it == name)
+        && !name.ends_with("bias");
+    let formats = match format {
+        _ if layout.is_table(name) || is_weight_of(name, &layout.head) => [BlockFormat::Q8_0; 2],
+        BlockFormat::Q4K => [format, BlockFormat::Q4_0],
+        BlockFormat::Q6K => [format, BlockFormat::Q8_0],
+        _ => [format; 2],
+    };
+    let fits = |it: &BlockFormat| {
+        tensor.shape().last().is_some_and(|row| row.is_multiple_of(it.block_len()))
+    };
+    formats.into_iter().find(fits).filter(|_| is_matrix || layout.of_experts.contains(name))
 }
 
 impl Files for GgufModel {

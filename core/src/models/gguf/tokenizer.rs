@@ -36,6 +36,41 @@ fn cased_pattern(ending: &str, digits: &str) -> String {
     format!("{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}|{digits}|{rest}")
 }
 
+/// The patterns that cut a text into words under one of llama.cpp's rules, and whether it is like Llama 3's.
+pub(super) fn word_patterns(rule: &str) -> Option<(Vec<String>, bool)> {
+    Some(match rule {
+        "gpt-2" | "phi-2" | "mpt" | "olmo" => (vec![GPT2.into()], false),
+        "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone" | "minerva-7b" => {
+            (vec![r"\p{N}".into(), GPT2.into()], false)
+        }
+        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "lfm2" => {
+            (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], true)
+        }
+        "smaug-bpe" | "dbrx" => (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], false),
+        "qwen2" | "deepseek-r1-qwen" | "stablelm2" => {
+            (vec![newer_pattern(r"\p{L}", r"\p{N}")], false)
+        }
+        "qwen35" => (vec![newer_pattern(r"\p{L}\p{M}", r"\p{N}")], false),
+        "tekken" => (vec![cased_pattern("", r"\p{N}")], true),
+        "gpt-4o" => (vec![cased_pattern(&format!("{CONTRACTION}?"), r"\p{N}{1,3}")], false),
+        "default" => {
+            ([r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"].map(Into::into).into(), false)
+        }
+        _ => return None,
+    })
+}
+
+fn byte_level() -> Value {
+    json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false })
+}
+
+/// The `pre_tokenizer` with those patterns.
+pub(super) fn byte_level_steps(patterns: &[String]) -> Value {
+    let split = |it| json!({ "type": "Split", "pattern": { "Regex": it }, "behavior": "Isolated", "invert": false });
+    let steps: Vec<_> = patterns.iter().map(split).chain([byte_level()]).collect();
+    json!({ "type": "Sequence", "pretokenizers": steps })
+}
+
 impl GgufModel {
     pub(super) fn tokenizer_config(&self) -> Value {
         let mut config = json!({ "tokenizer_class": "PreTrainedTokenizerFast" });
@@ -116,37 +151,16 @@ impl GgufModel {
     /// Also says whether such a model usually begins with a start token.
     fn byte_level(&self) -> Result<(Value, bool)> {
         let kind = self.vocabulary("pre").as_str().unwrap_or("default");
-        let (patterns, is_like_llama3): (Vec<String>, _) = match kind {
-            "gpt-2" | "phi-2" | "mpt" | "olmo" => (vec![GPT2.into()], false),
-            "smollm" | "starcoder" | "refact" | "command-r" | "codeshell" | "exaone"
-            | "minerva-7b" => (vec![r"\p{N}".into(), GPT2.into()], false),
-            "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "lfm2" => {
-                (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], true)
-            }
-            "smaug-bpe" | "dbrx" => (vec![newer_pattern(r"\p{L}", r"\p{N}{1,3}")], false),
-            "qwen2" | "deepseek-r1-qwen" | "stablelm2" => {
-                (vec![newer_pattern(r"\p{L}", r"\p{N}")], false)
-            }
-            "qwen35" => (vec![newer_pattern(r"\p{L}\p{M}", r"\p{N}")], false),
-            "tekken" => (vec![cased_pattern("", r"\p{N}")], true),
-            "gpt-4o" => (vec![cased_pattern(&format!("{CONTRACTION}?"), r"\p{N}{1,3}")], false),
-            "default" => {
-                ([r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"].map(Into::into).into(), false)
-            }
-            other => {
-                return Err(self.refusal(format!(
-                    "its tokenizer cuts words by the rule {other} (tokenizer.ggml.pre), which is not supported; use the model's safetensors version"
-                )));
-            }
-        };
-        let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false });
-        let split = |it| json!({ "type": "Split", "pattern": { "Regex": it }, "behavior": "Isolated", "invert": false });
-        let steps: Vec<_> = patterns.iter().map(split).chain([bytes.clone()]).collect();
+        let (patterns, is_like_llama3) = word_patterns(kind).ok_or_else(|| {
+            self.refusal(format!(
+                "its tokenizer cuts words by the rule {kind} (tokenizer.ggml.pre), which is not supported; use the model's safetensors version"
+            ))
+        })?;
         let composes = self.has_option("normalizer.nfc");
         let tokenizer = json!({
             "normalizer": composes.then(|| json!({ "type": "NFC" })),
-            "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
-            "decoder": bytes,
+            "pre_tokenizer": byte_level_steps(&patterns),
+            "decoder": byte_level(),
             "model": { "merges": self.listed_merges(), "ignore_merges": is_like_llama3 },
         });
         Ok((tokenizer, is_like_llama3))

@@ -126,6 +126,18 @@ impl Pass<'_> {
         };
         let (options, keys, values) =
             (configure(causal.window(window)), keys.to(device)?, values.to(device)?);
+        // A page does no training of language models, which keeps its download small.
+        if let Some(mask) = self.packing.as_ref().filter(|_| cfg!(not(target_arch = "wasm32"))) {
+            let rows =
+                |it: &Tensor| it.squeeze(0)?.unflatten(0, (mask.size(0)?, -1))?.transpose(1, 2);
+            let options = options.mask(&mask.to(device)?);
+            let result = rows(query)?.scaled_dot_product_attention(
+                &rows(&keys)?,
+                &rows(&values)?,
+                &options,
+            )?;
+            return result.transpose(1, 2)?.flatten(2, 3)?.flatten(0, 1)?.unsqueeze(0);
+        }
         let Past::Pages(_, visit) = &self.past else {
             let (query, keys, values) =
                 (query.transpose(1, 2)?, keys.transpose(1, 2)?, values.transpose(1, 2)?);

@@ -47,12 +47,25 @@ pub struct Pass<'a> {
     /// The cosines and sines at the positions. Blocks with equal ropes share them.
     rotations: Vec<(Rope, [Tensor; 2])>,
     carried: Option<Tensor>,
+    /// In training, where rows of several sequences lie end to end: which tokens of a row are of one, as [rows, 1, count, count].
+    packing: Option<Tensor>,
 }
 
 impl<'a> Pass<'a> {
     fn of(past: Past<'a>, plan: Arc<Plan>, positions: Tensor, reach: usize) -> Self {
         let (are_long, experts, block, rotations, carried) = Default::default();
-        Self { past, plan, positions, reach, are_long, experts, block, rotations, carried }
+        Self {
+            past,
+            plan,
+            positions,
+            reach,
+            are_long,
+            experts,
+            block,
+            rotations,
+            carried,
+            packing: None,
+        }
     }
 
     /// For so many tokens of one sequence. Without a cache they are its first.
@@ -131,6 +144,21 @@ impl<'a> Pass<'a> {
             }
         }
         Tensor::cat(&parts, 0)?.to(tokens.device())
+    }
+
+    /// The same for rows of several sequences, whose tokens have these positions. It gives [1, tokens, width].
+    #[cfg(not(target_arch = "wasm32"))]
+    pub(super) fn run_packed(
+        model: &LanguageModel,
+        tokens: &Tensor,
+        positions: &Tensor,
+    ) -> Result<Tensor> {
+        let (count, mut pass) = (tokens.size(1)?, Self::new(model, None, tokens.size(1)?)?);
+        let starts = Tensor::arange(count, positions.device())?.sub(positions)?.unsqueeze(1)?;
+        pass.packing = Some(starts.unsqueeze(2)?.eq(starts.unsqueeze(3)?)?);
+        pass.positions = positions.flatten(0, 1)?;
+        pass.are_long = pass.are_long.map(|it| it.repeat(tokens.size(0)?)).transpose()?;
+        pass.run(&**model.architecture, &tokens.reshape((1, -1))?, &model.block_devices)
     }
 
     fn through(

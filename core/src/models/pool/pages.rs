@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pages {
     pub(super) pool: Arc<Mutex<Pool>>,
     pub(super) plan: Arc<Plan>,
@@ -36,6 +36,17 @@ impl Memory {
         match self {
             Self::Own(cache) => cache.len(),
             Self::Pooled(pages) => pages.len,
+        }
+    }
+
+    /// The same for a second sequence. A page of recurrent state cannot serve two.
+    #[cfg(not(target_arch = "wasm32"))]
+    pub fn shared(&self) -> Option<Self> {
+        match self {
+            Self::Own(cache) => Some(Self::Own(cache.shared())),
+            Self::Pooled(pages) => {
+                (!pages.plan.has(Lane::State)).then(|| Self::Pooled(pages.clone()))
+            }
         }
     }
 

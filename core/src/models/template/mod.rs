@@ -16,7 +16,7 @@ mod rewrite;
 mod turns;
 mod version_1;
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
 
 use minijinja::{AutoEscape, Environment, State, Value, syntax::SyntaxConfig};
 
@@ -40,7 +40,8 @@ pub(super) struct Template {
     /// Why a template did not compile. That is no error until it is used.
     faults: BTreeMap<String, String>,
     /// `bos_token` and the like.
-    special_tokens: BTreeMap<String, String>,
+    special_tokens: Arc<BTreeMap<String, String>>,
+    pub sources: BTreeMap<String, String>,
     pub shows_time: bool,
 }
 
@@ -71,7 +72,7 @@ impl Template {
     /// `sources` has the templates by their names.
     pub fn new(
         sources: BTreeMap<String, String>,
-        special_tokens: BTreeMap<String, String>,
+        special_tokens: Arc<BTreeMap<String, String>>,
     ) -> Self {
         let mut environment = plain_environment();
         environment.set_auto_escape_callback(|_| AutoEscape::None);
@@ -88,16 +89,20 @@ impl Template {
             if marks { format!("{open}{text}{close}") } else { text.into() }
         });
         let (mut faults, mut shows_time) = (BTreeMap::new(), false);
-        for (name, source) in sources {
+        for (name, source) in &sources {
             shows_time |= source.contains("strftime_now");
-            let source = rewrite::for_engine(&name, &source, &environment);
+            let source = rewrite::for_engine(name, source, &environment);
             if let Err(error) =
                 source.and_then(|it| environment.add_template_owned(name.clone(), it))
             {
-                faults.insert(name, error.to_string());
+                faults.insert(name.clone(), error.to_string());
             }
         }
-        Self { environment, faults, special_tokens, shows_time }
+        Self { environment, faults, special_tokens, sources, shows_time }
+    }
+
+    pub fn mentions(&self, text: &str) -> bool {
+        self.sources.values().any(|it| it.contains(text))
     }
 
     /// A text that `asks` ends with the start of the assistant's next message. `time` is a

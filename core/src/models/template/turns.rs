@@ -11,6 +11,9 @@ use crate::{
 /// The content of a message that stands in for another, and is found again in the text.
 const STAND_IN: &str = "\u{fffc}";
 
+/// Up to this message, a turn is found by rendering all that come before it.
+const SHORT_CHAT: usize = 16;
+
 /// The bytes with which both texts start.
 pub fn common(a: &str, b: &str) -> usize {
     a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|it| it.0.len_utf8()).sum()
@@ -50,8 +53,14 @@ impl Template {
         let text = self.render(chat, false, time)?;
         let mut spans = self.tagged(chat, &text, time)?;
         if spans.is_empty() {
+            let mut before = None;
             for at in (0..chat.messages.len()).filter(|&at| chat.messages[at].role == "assistant") {
-                spans.push(self.turn(chat, at, &text, time)?);
+                let known = before.zip(spans.last()).filter(|_| at > SHORT_CHAT);
+                let near = known.and_then(|(before, span)| {
+                    self.turn_after(chat, [before, at], span.end, &text, time)
+                });
+                spans.push(near.map_or_else(|| self.turn(chat, at, &text, time), Ok)?);
+                before = Some(at);
             }
         }
         Ok((text, weighed(chat, spans)?))
@@ -80,6 +89,26 @@ impl Template {
             }
         }
         Ok(spans)
+    }
+
+    /// Finds a turn from the one before it, which ends at `from`. It renders only the messages around the two, so that
+    /// a long chat takes linear time. It is `None` if the whole text does not go on as they do.
+    fn turn_after(
+        &self,
+        chat: &Chat,
+        [before, at]: [usize; 2],
+        from: usize,
+        text: &str,
+        time: i64,
+    ) -> Option<Range<usize>> {
+        let mut part = chat.excerpt(before..at + 1);
+        let [first, second] = [before, at].map(|it| part.messages.len() - 1 + it - at);
+        part.messages.extend(chat.messages[at..].iter().find(|it| it.role == "user").cloned());
+        let own = self.render(&part, false, time).ok()?;
+        let [earlier, span] = [first, second].map(|it| self.turn(&part, it, &own, time).ok());
+        let (end, span) = (earlier?.end, span?);
+        let start = from + span.start.checked_sub(end)?;
+        text.get(from..)?.starts_with(own.get(end..span.end)?).then(|| start..start + span.len())
     }
 
     fn turn(&self, chat: &Chat, at: usize, text: &str, time: i64) -> Result<Range<usize>> {

@@ -1,17 +1,19 @@
 //! Between text and tokens.
 
+mod bytes;
 mod classes;
+mod literal;
 mod long;
 mod settings;
 mod stream;
 mod version_1;
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokenizers::{Encoding, ModelWrapper, PostProcessor, TruncationDirection};
 
 use self::settings::Settings;
-pub use self::{stream::TextStream, version_1::Version1Tokenizer};
+pub use self::{literal::LiteralTokenizer, stream::TextStream, version_1::Version1Tokenizer};
 use super::{
     Chat, Message,
     template::{Template, local_time},
@@ -46,6 +48,10 @@ pub struct Tokenizer {
     time: Option<i64>,
     end_token: Option<u32>,
     cleans_up_spaces: bool,
+    /// The special tokens that are decoded.
+    shown: &'static [&'static str],
+    /// `bos_token` and the like.
+    named: Arc<BTreeMap<String, String>>,
     /// Where a text that is too long is cut.
     cut_side: TruncationDirection,
 }
@@ -92,11 +98,22 @@ impl Tokenizer {
             && (!is_bpe || settings.flag(for_bpe, false));
         let end_token = settings.token("eos_token").and_then(|it| inner.token_to_id(it));
         let Settings { templates, named_tokens, cut_side, .. } = settings;
-        let texts =
-            super::maps::gathered(named_tokens.into_iter().map(|(name, it)| (name, it.content)));
-        let template = (!templates.is_empty()).then(|| Arc::new(Template::new(templates, texts)));
+        let named = Arc::new(super::maps::gathered(
+            named_tokens.into_iter().map(|(name, it)| (name, it.content)),
+        ));
+        let template =
+            (!templates.is_empty()).then(|| Arc::new(Template::new(templates, Arc::clone(&named))));
         let inner = Arc::new(inner);
-        Ok(Self { inner, template, time: None, end_token, cleans_up_spaces, cut_side })
+        Ok(Self {
+            inner,
+            template,
+            time: None,
+            end_token,
+            cleans_up_spaces,
+            shown: &PART_MARKS,
+            named,
+            cut_side,
+        })
     }
 
     /// Whether the model has a chat template.
@@ -108,6 +125,27 @@ impl Tokenizer {
     #[must_use]
     pub fn without_chat_template(self) -> Self {
         Self { template: None, ..self }
+    }
+
+    /// The same tokenizer for a caller that parses what it decodes. That has these special tokens and no
+    /// others, and no space is cleaned up.
+    #[must_use]
+    pub fn showing(self, special_tokens: &'static [&'static str]) -> Self {
+        Self { shown: special_tokens, cleans_up_spaces: false, ..self }
+    }
+
+    pub(super) fn named_token(&self, role: &str) -> Option<&String> {
+        self.named.get(role)
+    }
+
+    /// The source of each chat template, by its name.
+    pub(super) fn templates(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.template.iter().flat_map(|it| &it.sources)
+    }
+
+    /// As a tokenizer.json.
+    pub(super) fn to_json(&self) -> serde_json::Value {
+        serde_json::to_value(&*self.inner).unwrap_or_default()
     }
 
     /// The time that the chat template shows, if it shows one. It counts microseconds from the start
@@ -183,15 +221,24 @@ impl Tokenizer {
     /// variables.
     pub fn encode_example(&self, chat: &Chat) -> Result<Vec<(u32, bool)>> {
         let template = self.template.as_ref().ok_or_else(no_template)?;
-        let (text, spans) = template.render_for_training(chat, self.now())?;
+        let (text, mut spans) = template.render_for_training(chat, self.now())?;
+        spans.sort_by_key(|it| it.start);
+        // Generation tags may lie within each other.
+        let furthest: Vec<_> = spans
+            .iter()
+            .scan(0, |end, it| {
+                *end = it.end.max(*end);
+                Some(*end)
+            })
+            .collect();
         let encoding = self.inner.encode(text.as_str(), false).map_err(failure)?;
         let added = self.inner.get_added_vocabulary().get_added_tokens_decoder();
         let mark = |(&id, &(start, end)): (&u32, &(usize, usize))| {
             // The token that starts the next turn may begin as one that ends a chat does.
             let whole = text.get(start..end).filter(|_| added.contains_key(&id));
             let reach = start + whole.map_or(0, |it| it.trim_end().len());
-            let holds = |it: &Range<usize>| end > it.start && start < it.end && reach <= it.end;
-            (id, spans.iter().any(holds))
+            let last_begun = spans.partition_point(|it| it.start < end).checked_sub(1);
+            (id, last_begun.is_some_and(|at| start < furthest[at] && reach <= furthest[at]))
         };
         Ok(encoding.get_ids().iter().zip(encoding.get_offsets()).map(mark).collect())
     }
@@ -233,7 +280,7 @@ impl Tokenizer {
     fn shown_text(&self, tokens: &[u32]) -> Result<String> {
         let is_hidden = |text: String| {
             self.inner.get_added_vocabulary().is_special_token(&text)
-                && !PART_MARKS.contains(&&*text)
+                && !self.shown.contains(&&*text)
         };
         let shown =
             tokens.iter().copied().filter(|&it| !self.inner.id_to_token(it).is_some_and(is_hidden));

@@ -1,31 +1,31 @@
 //! `coracle chat`
 
-use std::{
-    io::{self, BufRead, IsTerminal, Write},
-    sync::Once,
-};
+mod lines;
+
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 use coracle::{
     ErrorKind,
-    models::{Conversation, Generator, Message, StopReason, Tokenizer},
+    models::{Conversation, Generator, Message, StopReason},
 };
 use serde_json::json;
+use signal_hook::{consts::SIGINT, flag};
 
+use self::lines::{Line, Lines};
 use crate::cli::{
     arguments::Chat,
     devices::Devices,
     input::{self, DASH},
     output::note,
-    reply::Reply,
+    reply::{Reply, Writer},
     setup::{self, Loaded, USUAL_MAX_TOKENS},
 };
 
-struct Talk {
+struct Talk<'a> {
     generator: Generator,
-    tokenizer: Tokenizer,
+    writer: Writer<'a>,
     conversation: Conversation,
-    max_tokens: Option<usize>,
     show: bool,
 }
 
@@ -34,36 +34,52 @@ pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()
         arguments.generation.system.as_deref() != Some(DASH),
         "standard input has the turns of a chat, so --system cannot be {DASH}"
     );
-    let first = arguments.prompt.as_deref().map(input::text_of).transpose()?;
+    let mut first = arguments.prompt.as_deref().map(input::text_of).transpose()?.map(Line::Message);
     let Loaded { model, tokenizer, sampling, conversation, aids } =
         setup::load(&arguments.generation, devices, 1)?;
-    let (generator, max_tokens) =
-        (aids.generator(&model, sampling)?, arguments.generation.max_tokens);
-    let mut talk = Talk { generator, tokenizer, conversation, max_tokens, show: !json };
-    let is_interactive = io::stdin().is_terminal();
-    if is_interactive {
-        note("Type a message and press Enter. End the chat with Ctrl-D or Ctrl-C.");
+    let writer = Writer::new(&arguments.generation.decoding, (&model, &tokenizer), devices)?;
+    let mut lines = Lines::open()?;
+    if lines.are_typed() {
+        // A second Ctrl-C does not wait for the step.
+        flag::register_conditional_default(SIGINT, writer.is_interrupted.clone())?;
+        flag::register(SIGINT, writer.is_interrupted.clone())?;
     }
+    let mut talk =
+        Talk { generator: aids.generator(&model, sampling)?, writer, conversation, show: !json };
 
     let (mut turns, mut uploaded_last_step) = (Vec::new(), 0);
-    let typed = std::iter::from_fn(|| read_turn(is_interactive).transpose());
-    for text in first.map(Ok).into_iter().chain(typed) {
-        let reply = match talk.answer(&text?, devices) {
-            // One message that is too long should not cost a person the chat.
-            Err(error)
-                if is_interactive
-                    && matches!(
-                        error.downcast_ref().map(coracle::Error::kind),
-                        Some(ErrorKind::Context { .. })
-                    ) =>
-            {
-                note(error);
+    loop {
+        let text = match first.take().map_or_else(|| lines.next(), Ok)? {
+            Line::Message(text) => text,
+            Line::Exit => break,
+            Line::Clear => {
+                talk.keep_only(Conversation::default(), |it| it.role == "system");
+                note("(the chat starts anew)");
                 continue;
             }
-            reply => reply?,
+            Line::System(text) => {
+                match setup::opening(text, &tokenizer) {
+                    Err(error) if lines.are_typed() => note(error),
+                    opening => talk.keep_only(opening?, |it| it.role != "system"),
+                }
+                continue;
+            }
         };
-        uploaded_last_step = reply.uploaded_last_step;
-        turns.extend(json.then(|| reply.to_json()));
+        let is_too_long = |error: &anyhow::Error| {
+            matches!(
+                error.downcast_ref().map(coracle::Error::kind),
+                Some(ErrorKind::Context { .. })
+            )
+        };
+        match talk.answer(&text) {
+            // One message that is too long should not cost a person the chat.
+            Err(error) if lines.are_typed() && is_too_long(&error) => note(error),
+            reply => {
+                let reply = reply?;
+                uploaded_last_step = reply.uploaded_last_step;
+                turns.extend(json.then(|| reply.to_json()));
+            }
+        }
     }
     if json {
         devices.print_result(json!({ "turns": turns }), uploaded_last_step)?;
@@ -71,15 +87,22 @@ pub fn run(arguments: &Chat, devices: &mut Devices<'_>, json: bool) -> Result<()
     Ok(())
 }
 
-impl Talk {
-    fn answer(&mut self, text: &str, devices: &Devices<'_>) -> Result<Reply> {
+impl Talk<'_> {
+    /// The chat becomes `start`, and then those of its messages that pass.
+    fn keep_only(&mut self, mut start: Conversation, test: fn(&&Message) -> bool) {
+        self.conversation.messages().iter().filter(test).for_each(|it| start.push(it.clone()));
+        self.conversation = start;
+    }
+
+    fn answer(&mut self, text: &str) -> Result<Reply> {
+        let Writer { tokenizer, max_tokens, .. } = self.writer;
         let (model, mut asked) = (self.generator.model(), self.conversation.clone());
         let context = model.context_len();
-        let own_limit = model.max_total_len().filter(|_| self.max_tokens.is_none());
+        let own_limit = model.max_total_len().filter(|_| max_tokens.is_none());
         let limit = own_limit.map_or(context, |it| it.min(context));
-        let room = self.max_tokens.unwrap_or(USUAL_MAX_TOKENS).min(limit / 2);
+        let room = max_tokens.unwrap_or(USUAL_MAX_TOKENS).min(limit / 2);
         // Old turns give way to the limit, but only the context refuses a message.
-        let prompt = asked.ask(text, &self.tokenizer, context, context - limit + room)?;
+        let prompt = asked.ask(text, tokenizer, context, context - limit + room)?;
         let dropped = self.conversation.messages().len() + 1 - asked.messages().len();
         if dropped > 0 {
             let cause = if limit < context {
@@ -89,15 +112,10 @@ impl Talk {
             };
             note(format!("({cause}, so the {dropped} oldest messages were dropped)"));
         }
-        let reply = Reply::generate(
-            &mut self.generator,
-            (&self.tokenizer, devices),
-            prompt,
-            self.max_tokens,
-            self.show,
-        )?;
+        self.writer.is_interrupted.store(false, Relaxed);
+        let reply = self.writer.write(&mut self.generator, prompt, self.show)?;
         let mark = match self.generator.stop_reason() {
-            Some(StopReason::StopString) => self.tokenizer.turn_end().unwrap_or_default(),
+            Some(StopReason::StopString) => tokenizer.turn_end().unwrap_or_default(),
             _ => String::new(),
         };
         asked.push(Message::assistant(without_turn_end(&reply.text, &mark)));
@@ -117,29 +135,4 @@ fn without_turn_end<'a>(reply: &'a str, mark: &str) -> &'a str {
         })
     };
     reply.char_indices().find(|it| is_mark(&reply[it.0..])).map_or(reply, |it| &reply[..it.0])
-}
-
-/// The next line that is not blank, or `None` at the end of the input.
-fn read_turn(is_interactive: bool) -> io::Result<Option<String>> {
-    loop {
-        if is_interactive {
-            io::stderr().write_all(b"> ")?;
-        }
-        let mut line = Vec::new();
-        if io::stdin().lock().read_until(b'\n', &mut line)? == 0 {
-            return Ok(None);
-        }
-        let not_text = |_| {
-            io::Error::new(io::ErrorKind::InvalidData, "the input is not UTF-8; save it as UTF-8")
-        };
-        let text = str::from_utf8(&line).map_err(not_text)?.trim_start_matches('\u{feff}');
-        if !text.trim().is_empty() {
-            return Ok(Some(text.trim_end_matches(['\r', '\n']).into()));
-        }
-        if !is_interactive {
-            static SAID: Once = Once::new();
-            let remark = "(a blank line is no turn; --prompt - makes all of the input one turn)";
-            SAID.call_once(|| note(remark));
-        }
-    }
 }

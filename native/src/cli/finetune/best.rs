@@ -10,6 +10,7 @@ use std::{
 
 use crate::write_atomically;
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use super::folder::{CHECKPOINT, unused_name};
 use crate::cli::output::note;
@@ -21,13 +22,14 @@ const MARK: &str = ".coracle-best";
 #[derive(Clone, Copy)]
 struct Save {
     step: usize,
-    /// On the fixed sample of the data.
+    /// On the validation data, or else on the fixed sample.
     loss: f32,
 }
 
 pub struct Best {
     out: PathBuf,
     run_hash: String,
+    is_validated: bool,
     /// What `out` itself holds.
     last: Option<Save>,
     kept: Option<(PathBuf, Save)>,
@@ -59,8 +61,8 @@ fn link_or_copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 impl Best {
-    pub fn new(out: &Path, run_hash: String, resumes: bool) -> Self {
-        let best = Self { out: out.into(), run_hash, last: None, kept: None };
+    pub fn new(out: &Path, run_hash: String, resumes: bool, is_validated: bool) -> Self {
+        let best = Self { out: out.into(), run_hash, is_validated, last: None, kept: None };
         let folders = fs::read_dir(out).into_iter().flatten().flatten().filter(|_| resumes);
         let own = folders.filter_map(|it| Some((it.path(), best.save_in(&it.path())?)));
         let kept = own.min_by(|a, b| a.1.loss.total_cmp(&b.1.loss));
@@ -85,11 +87,17 @@ impl Best {
     /// Says where it is, if it is not the last checkpoint.
     pub fn remark(&self) -> Option<String> {
         let (folder, Save { step, loss }) = self.kept.as_ref()?;
+        let data =
+            if self.is_validated { "the validation data" } else { "a fixed sample of the data" };
         Some(format!(
-            "the best step so far, {step}, with a loss of {loss:.3} on a fixed sample of the data, \
-             is kept in {}",
+            "the best step so far, {step}, with a loss of {loss:.3} on {data}, is kept in {}",
             folder.display()
         ))
+    }
+
+    pub fn to_json(&self) -> Value {
+        let best = self.kept.clone().or_else(|| Some((self.out.clone(), self.last?)));
+        best.map(|(path, it)| json!({ "step": it.step, "loss": it.loss, "path": path.to_string_lossy() })).into()
     }
 
     /// Comes before a save with this loss. `weights` and `small_files` name the model's files.

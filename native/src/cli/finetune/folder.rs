@@ -59,13 +59,14 @@ impl<'a> RunFolder<'a> {
     /// Every rank reads the checkpoint, and rank 0 alone writes.
     pub fn open(path: &'a Path, resumes: bool, world: &'a World, device: &Device) -> Result<Self> {
         world.agree("--resume", if resumes { "it" } else { "none" })?;
-        let (mut resumed, mut version) = (None, 2);
+        let (mut resumed, mut version) = (None, 3);
         if resumes {
             let checkpoint = load_checkpoint(path.join(CHECKPOINT), device)
                 .context("there is nothing to resume")?;
             version = match checkpoint.note(VERSION) {
                 Some("1") => 1,
                 Some("2") => 2,
+                Some("3") => 3,
                 _ => bail!(
                     "the checkpoint in {} is not from this version of coracle finetune",
                     path.display()
@@ -121,6 +122,18 @@ impl<'a> RunFolder<'a> {
         self.world.agree("their settings", &format!("{name} {:.20}", value.to_string()))?;
         self.settings.push((name, value.to_string()));
         Ok(value)
+    }
+
+    /// The same for a setting that is off unless it is given. One that is off leaves no note.
+    pub fn option<T: FromStr + Display + Default>(
+        &mut self,
+        name: &'static str,
+        given: Option<T>,
+    ) -> Result<Option<T>> {
+        let is_on = given.is_some() || self.saved::<String>(name)?.is_some();
+        self.world
+            .agree("their settings", &format!("{name} {}", if is_on { "set" } else { "unset" }))?;
+        is_on.then(|| self.setting(name, given, T::default())).transpose()
     }
 
     /// A note of the checkpoint, if there is one and it has that note.

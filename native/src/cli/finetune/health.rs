@@ -60,7 +60,7 @@ impl Record {
 pub struct Health {
     sample: Vec<Example>,
     /// A rank's share of a batch, so that a trial takes no more memory than a step.
-    at_once: usize,
+    pub at_once: usize,
     /// There is none until the weights are first measured.
     pub record: Option<Record>,
     /// On the sample, when the weights were last measured.

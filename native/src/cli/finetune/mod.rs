@@ -1,15 +1,20 @@
 //! `coracle finetune`
 
+mod arguments;
 mod best;
 mod data;
+mod dry_run;
 mod folder;
 mod health;
 mod prepare;
 mod progress;
+mod reading;
+mod recipe;
 mod results;
 mod room;
 mod signals;
 mod trainer;
+mod validation;
 
 use std::{fmt, path::PathBuf, time::Instant};
 
@@ -22,6 +27,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use coracle::{Checkpoint, DeviceKind};
 use serde_json::json;
 
+pub use self::arguments::Finetune;
 use self::{
     best::Best,
     data::Example,
@@ -31,13 +37,14 @@ use self::{
     results::Results,
     signals::{Listener, Signal},
     trainer::Trainer,
+    validation::Validation,
 };
 use crate::cli::{
-    arguments::Finetune,
     devices::{Devices, on_devices},
     output::{keep_quiet, note, note_paging, print_line},
 };
 
+const USUAL_SEQ_LEN: usize = 256;
 /// The note that has a [`health::Record`].
 const HEALTH: &str = "health";
 /// A run that has diverged gets so many steps to come back, since a spike passes.
@@ -73,9 +80,15 @@ struct Run<'a> {
     best: Best,
     examples: Box<dyn Iterator<Item = coracle::Result<Example>>>,
     batch_size: usize,
+    validation: Option<Validation>,
+    last_step: usize,
+    checkpoint_every: usize,
 }
 
 pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
+    if arguments.dry_run {
+        return dry_run::run(arguments, json);
+    }
     let stopped = distributed::run(|world| {
         if world.rank() > 0 {
             keep_quiet();
@@ -113,25 +126,28 @@ impl Run<'_> {
         saved: &mut Option<usize>,
     ) -> Result<Option<Stopped>> {
         let (arguments, world) = (self.arguments, self.trainer.world);
-        let (done, last) = (self.trainer.steps(), arguments.steps);
+        let (done, last) = (self.trainer.steps(), self.last_step);
         *saved = Some(done);
         let mut log = (world.rank() == 0)
             .then(|| SummaryWriter::new(arguments.out.join("logs")))
             .transpose()?;
         log.iter_mut().try_for_each(|log| log.purge_from(done as u64 + 1))?;
+        let mut progress = Progress::start(log, last);
         if done < last {
             self.health.start(&self.trainer)?;
+            self.validate(&mut progress)?;
         }
         if 0 < done && done < last && world.rank() == 0 {
             // They may be kept with the checkpoint, as the best.
             if self.results.are_behind {
                 self.results.write(&self.trainer.tuning, done)?;
             }
-            self.best.after_save(done, self.health.loss);
+            self.best.after_save(done, self.merit());
         }
         let (signals, mut diverged_at) = (Listener::start()?, None);
 
-        let (mut progress, mut uploaded_last_step) = (Progress::start(log, last), 0);
+        progress.restart();
+        let mut uploaded_last_step = 0;
         let is_on_gpu = self.trainer.device.info().kind != DeviceKind::Cpu;
         for step in done + 1..=last {
             let batch =
@@ -148,7 +164,7 @@ impl Run<'_> {
             // Otherwise the step is all but over, and the next would only hold up its line.
             let is_worth_running_ahead = (is_on_gpu && self.trainer.backward.is_some())
                 && (step > done + 1 && after.paging_since(&before).is_none());
-            let is_due = step == last || step % arguments.checkpoint_every == 0;
+            let is_due = step == last || step % self.checkpoint_every == 0;
             if is_due || !is_worth_running_ahead {
                 progress.catch_up()?;
             }
@@ -161,6 +177,7 @@ impl Run<'_> {
             match self.health.symptom(&self.trainer)? {
                 None => {
                     diverged_at = None;
+                    self.validate(&mut progress)?;
                     self.save(saved)?;
                 }
                 Some(symptom)
@@ -194,8 +211,22 @@ impl Run<'_> {
             return print_line(out).map(|()| None);
         }
         let traffic = json!({ "buckets": traffic.buckets, "reduced": traffic.reduced, "broadcast": traffic.broadcast });
-        let result = json!({ "losses": progress.losses, "steps": last, "out": out, "ranks": world.size(), "traffic": traffic });
+        let mut result = json!({ "losses": progress.losses, "steps": last, "out": out, "ranks": world.size(), "traffic": traffic });
+        if let Some(validation) = &self.validation {
+            (result["validation"], result["best"]) = (validation.to_json(), self.best.to_json());
+        }
         devices.print_result(result, uploaded_last_step).map(|()| None)
+    }
+
+    fn validate(&mut self, progress: &mut Progress) -> Result<()> {
+        self.validation
+            .iter_mut()
+            .try_for_each(|it| it.measure(&self.trainer, self.health.at_once, progress))
+    }
+
+    /// The loss by which the best checkpoint is chosen.
+    fn merit(&self) -> f32 {
+        self.validation.as_ref().and_then(Validation::last_loss).unwrap_or(self.health.loss)
     }
 
     /// Every rank takes part, and rank 0 gets it.
@@ -210,7 +241,7 @@ impl Run<'_> {
             let checkpoint =
                 record.iter().fold(checkpoint, |it, record| it.with_note(HEALTH, record));
             let (weights, small_files) = self.results.names();
-            self.best.before_save(self.health.loss, weights, &small_files)?;
+            self.best.before_save(self.merit(), weights, &small_files)?;
             save_checkpoint(self.arguments.out.join(CHECKPOINT), &checkpoint)?;
         }
         // No other rank may name a checkpoint that is not there yet.
@@ -218,7 +249,7 @@ impl Run<'_> {
         *saved = Some(step);
         if self.trainer.world.rank() == 0 {
             self.results.write(&self.trainer.tuning, step)?;
-            self.best.after_save(step, self.health.loss);
+            self.best.after_save(step, self.merit());
         }
         Ok(())
     }

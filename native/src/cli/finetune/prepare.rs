@@ -12,29 +12,42 @@ use anyhow::{Result, ensure};
 use coracle::{
     DType,
     formats::Files,
-    models::{Finetuning, LanguageModel, Tokenizer, Version1Tokenizer},
+    models::{Finetuning, LanguageModel, Tokenizer},
     nn::Module,
-    optim::{AdamW, Optimizer},
+    optim::Optimizer,
 };
 
 use super::{
-    HEALTH, Run,
+    Finetune, HEALTH, Run, USUAL_SEQ_LEN,
     best::Best,
-    data::{Examples, Source, version_1},
-    folder::{self, CHECKPOINT, RunFolder},
+    data::{Examples, version_1},
+    folder::{self, RunFolder},
     health::Health,
+    reading::read_data,
+    recipe::Recipe,
     results::{Ending, Results},
     room,
     trainer::{Trainer, compiled_backward, examples_per_call},
+    validation::Validation,
 };
-use crate::cli::{arguments::Finetune, devices::Devices, input, output::note, setup};
+use crate::cli::{
+    devices::Devices,
+    output::note,
+    setup::{self, dtype_named},
+};
 
-const DATA: &str = "data with the hash";
-/// The note of the time that the chat template shows throughout the run.
-const TIME: &str = "template time";
+const USUAL_CHECKPOINT_STEPS: usize = 100;
+/// Short epochs share a checkpoint, so that a run has no more than about so many of them.
+const MOST_EPOCHS_SAVED: usize = 20;
 
-fn dtype_named(name: &str) -> DType {
-    [DType::F16, DType::BF16].into_iter().find(|it| it.name() == name).unwrap_or(DType::F32)
+/// The last step, and the steps between checkpoints, where an epoch has so many.
+fn steps_of(arguments: &Finetune, epoch: f64, is_validated: bool) -> [usize; 2] {
+    // A count that is whole but for rounding gets no further step.
+    let in_epochs = |count: f64| ((count * epoch - 1e-9).ceil() as usize).max(1);
+    let last = arguments.steps.unwrap_or_else(|| in_epochs(arguments.epochs.unwrap_or(1.0)));
+    let short =
+        if is_validated { in_epochs(1.0).max(last / MOST_EPOCHS_SAVED) } else { usize::MAX };
+    [last, arguments.checkpoint_every.unwrap_or(short.min(USUAL_CHECKPOINT_STEPS))]
 }
 
 impl<'a> Run<'a> {
@@ -43,11 +56,9 @@ impl<'a> Run<'a> {
         world: &'a World,
         devices: &mut Devices<'_>,
     ) -> Result<Self> {
-        let (device, last) = (devices.first().clone(), arguments.steps);
-        let Finetune { checkpoint_every: every, lr, out, .. } = arguments;
-        let (lr, out) = (lr.map_or("unset".into(), |it| it.to_string()), out.display());
-        let flags = format!("--steps {last}\n--checkpoint-every {every}\n--lr {lr}\n--out {out}");
-        world.agree("their settings", &flags)?;
+        let (device, out) = (devices.first().clone(), arguments.out.display());
+        let lr = arguments.lr.map_or("unset".into(), |it| it.to_string());
+        world.agree("their settings", &format!("--lr {lr}\n--out {out}"))?;
         let mut base = world.rank_zero_first(|| setup::hub().open(&arguments.model))?;
         let mut model = LanguageModel::load(&base, &device).wait()?;
         let mut folder = RunFolder::open(&arguments.out, arguments.resume, world, &device)?;
@@ -62,8 +73,11 @@ impl<'a> Run<'a> {
             "{out} is the model's own folder; pass another --out"
         );
         let batch_size = folder.setting("--batch-size", arguments.batch_size, 4)?;
-        let seq_len =
-            folder.setting("--seq-len", arguments.seq_len, model.context_len().min(256))?;
+        let seq_len = folder.setting(
+            "--seq-len",
+            arguments.seq_len,
+            model.context_len().min(USUAL_SEQ_LEN),
+        )?;
         let seed = folder.setting("--seed", arguments.seed, 0)?;
         let rank = folder.setting("--lora-rank", arguments.lora_rank, 0)?;
         let format = folder.setting(
@@ -89,8 +103,20 @@ impl<'a> Run<'a> {
         let scaler = (dtype == DType::F16).then(|| folder.scaler()).transpose()?;
         let old_gguf = if folder.version == 1 { version_1::gguf(&base)? } else { None };
         let files = old_gguf.as_ref().map_or(&base as &dyn Files, |it| it);
-        let examples = read_data(arguments, files, &model, seq_len, &mut folder, world)?;
+        let recipe = Recipe::of(arguments, rank, &mut folder)?;
+        let (mut examples, held_out) =
+            read_data(arguments, (files, &model), (seq_len, seed), &mut folder, world)?;
         let ending = ending(&examples, &base, &model);
+        if recipe.packs {
+            examples.pack(seq_len);
+        }
+        let validation = held_out.map(|it| Validation::new(it.all));
+        let [last, every] = steps_of(
+            arguments,
+            examples.all.len() as f64 / batch_size as f64,
+            validation.is_some(),
+        );
+        world.agree("their settings", &format!("--steps {last}\n--checkpoint-every {every}"))?;
         let health =
             Health::new(&examples, batch_size.div_ceil(world.size()), folder.saved(HEALTH)?);
 
@@ -103,11 +129,16 @@ impl<'a> Run<'a> {
             _ => model.split(all, 0),
         })?;
         model.device().manual_seed(seed);
-        let (tuning, usual_lr) = match rank {
-            0 => (Finetuning::full(&model).wait()?, 5e-5),
-            _ => (Finetuning::lora(&model, rank)?, 2e-4),
+        let tuning = match &recipe.lora {
+            None => Finetuning::full(&model).wait()?,
+            Some(lora) => Finetuning::lora_with(&model, lora)?,
         };
-        let mut optimizer = Optimizer::new(tuning.parameters(), AdamW::new(usual_lr))?;
+        ensure!(
+            !recipe.packs || tuning.can_pack(),
+            "the model's recurrent layers would mix packed examples; leave out --pack"
+        );
+        let mut optimizer = Optimizer::new(tuning.parameters(), recipe.rule())?
+            .with_schedule(recipe.schedule(last));
         folder.resume(&tuning, &mut optimizer)?;
         arguments.lr.map_or(Ok(()), |lr| optimizer.set_lr(0, lr))?;
         let options = ParallelOptions::default()
@@ -118,18 +149,30 @@ impl<'a> Run<'a> {
         let optimizer = DataParallel::new(world, &tuning, optimizer, options)?;
 
         let done = optimizer.optimizer().steps() as usize;
-        ensure!(done <= last, "the run has taken {done} steps already; pass more --steps");
+        ensure!(
+            done <= last,
+            "the run has taken {done} steps already; pass more --steps or --epochs"
+        );
         let files = old_gguf.as_ref().map_or(&base as &dyn Files, |it| it);
-        let mut results =
-            Results::new(&arguments.out, folder.hash(), &tuning, (&arguments.model, files))?;
+        let mut results = Results::new(
+            &arguments.out,
+            folder.hash(),
+            &tuning,
+            (base_name(&arguments.model), files),
+        )?;
         ending.into_iter().try_for_each(|it| results.end_replies_at(it, files))?;
-        let best = Best::new(&arguments.out, folder.hash(), arguments.resume && world.rank() == 0);
+        let best = Best::new(
+            &arguments.out,
+            folder.hash(),
+            arguments.resume && world.rank() == 0,
+            validation.is_some(),
+        );
         if world.rank() == 0 {
             match arguments.resume {
                 true => results.take_over(done, folder.version == 1)?,
                 false => results.check_folder_is_free()?,
             }
-            room::check(arguments, done, &tuning, &results, &best)?;
+            room::check(&arguments.out, [done, last, every], &tuning, &results, &best)?;
         }
         let trained: usize = tuning.parameters().iter().map(|it| it.tensor().numel()).sum();
         let ranks =
@@ -140,13 +183,17 @@ impl<'a> Run<'a> {
                 "--batch-size {batch_size} is that of all ranks together, so some get no example"
             ));
         }
-        let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width);
+        let (micro_batch, width) = (arguments.micro_batch.unwrap_or(batch_size), examples.width());
         let device = model.device().clone();
         let is_alone = world.size() == 1 && model.block_devices().iter().all(|it| *it == device);
-        let per_call = examples_per_call(&model, &tuning, micro_batch);
+        let per_call = if recipe.packs {
+            micro_batch
+        } else {
+            examples_per_call(&model, &tuning, micro_batch)
+        };
         let tuning = Rc::new(tuning);
-        let backward =
-            (is_alone && scaler.is_none()).then(|| compiled_backward(&tuning, dtype, micro_batch));
+        let backward = (is_alone && scaler.is_none())
+            .then(|| compiled_backward(&tuning, dtype, micro_batch, recipe.max_grad_norm));
         let trainer = Trainer {
             world,
             tuning,
@@ -158,48 +205,28 @@ impl<'a> Run<'a> {
             width,
             dtype,
             scaler,
+            max_grad_norm: recipe.max_grad_norm,
         };
         let examples = Box::new(examples.stream(seed, done * batch_size)?);
-        Ok(Self { arguments, folder, results, trainer, health, best, examples, batch_size })
+        Ok(Self {
+            arguments,
+            folder,
+            results,
+            trainer,
+            health,
+            best,
+            examples,
+            batch_size,
+            validation,
+            last_step: last,
+            checkpoint_every: every,
+        })
     }
 }
 
-fn read_data(
-    arguments: &Finetune,
-    base: &dyn Files,
-    model: &LanguageModel,
-    seq_len: usize,
-    folder: &mut RunFolder<'_>,
-    world: &World,
-) -> Result<Examples> {
-    // mpirun gives its first rank a pipe, whether or not it has anything for it.
-    if world.size() == 1 {
-        let uses = input::is_named_by(&arguments.data).into();
-        input::account_for(uses, "pass --data - to train on it")?;
-    }
-    let (source, saved_time) = (Source::read(&arguments.data)?, folder.saved::<i64>(TIME)?);
-    ensure!(
-        !source.text.is_empty() || world.rank() == 0,
-        "{} is empty on this rank; mpirun gives standard input to the first alone, so name a file",
-        source.name
-    );
-    let (examples, time) = if folder.version == 1 {
-        let tokenizer = Version1Tokenizer::load(base).wait()?;
-        let (path, hash) = (arguments.out.join(CHECKPOINT), folder.saved::<String>(DATA)?);
-        let run = (path.as_path(), hash.as_deref().unwrap_or_default(), saved_time);
-        version_1::read_as_it_was(&source, &tokenizer, seq_len, run)?
-    } else {
-        let tokenizer = Tokenizer::load(base).wait()?;
-        let own_time = saved_time.or(tokenizer.template_time());
-        let of_first_rank = world.mean(own_time.unwrap_or(0) as f64, (world.rank() == 0).into());
-        let time = own_time.map(|_| of_first_rank as i64);
-        let tokenizer = time.into_iter().fold(tokenizer, Tokenizer::with_template_time);
-        (Examples::read(&source, model, &tokenizer, seq_len)?, time)
-    };
-    examples.report(&source, seq_len)?;
-    folder.setting(DATA, Some(examples.fingerprint()), String::new())?;
-    time.filter(|_| examples.has_chats).into_iter().for_each(|time| folder.keep(TIME, time));
-    Ok(examples)
+/// PEFT takes no revision within the name of an adapter's base.
+fn base_name(model: &str) -> &str {
+    model.split_once('@').filter(|_| !Path::new(model).exists()).map_or(model, |it| it.0)
 }
 
 /// What must end the tuned model's replies, unless it ends the base's. It learns to end them as its

@@ -27,6 +27,11 @@ impl Progress {
         Self { log, last_step, running: None, losses: Vec::new(), started, step_started: started }
     }
 
+    /// The time so far counts for no step.
+    pub fn restart(&mut self) {
+        (self.started, self.step_started) = (Instant::now(), Instant::now());
+    }
+
     /// Waits for the step that is running, if one is, and reports it.
     pub fn catch_up(&mut self) -> Result<()> {
         let Some((step, loss)) = self.running.take() else { return Ok(()) };
@@ -38,10 +43,11 @@ impl Progress {
         let share_left = (last - step) as f64 / self.losses.len() as f64;
         let left = HumanDuration(self.started.elapsed().mul_f64(share_left));
         note(format!("step {step}/{last}: loss {loss:.4}, {seconds:.2} s, {left} left"));
-        if let Some(log) = &mut self.log {
-            log.add_scalar("train/loss", loss, step as u64)?;
-            log.add_scalar("train/seconds", seconds, step as u64)?;
-        }
-        Ok(())
+        self.log("train/loss", loss, step)?;
+        self.log("train/seconds", seconds, step)
+    }
+
+    pub fn log(&mut self, name: &str, value: f32, step: usize) -> Result<()> {
+        Ok(self.log.iter_mut().try_for_each(|log| log.add_scalar(name, value, step as u64))?)
     }
 }

@@ -125,6 +125,7 @@ impl Results {
         };
         ends.extend((!ends.contains(&end)).then_some(end));
         settings.insert(key.into(), ends.into());
+        settings.sort_keys();
         self.small_files.insert(GENERATION, format!("{:#}\n", Value::from(settings)).into());
         Ok(())
     }

@@ -8,7 +8,6 @@ use coracle::{models::Finetuning, nn::Module};
 use indicatif::HumanBytes;
 
 use super::{best::Best, folder::CHECKPOINT, results::Results};
-use crate::cli::arguments::Finetune;
 
 /// For a tensor's entry in the header of its file.
 const ENTRY_BYTES: u64 = 200;
@@ -31,21 +30,20 @@ fn peak(weights: u64, saves: usize, old: [u64; 2], has_best: bool) -> u64 {
     }
 }
 
-/// For a run that has taken `done` steps.
+/// For a run that has taken `done` of its `steps`, and saves after `every` so many.
 pub fn check(
-    arguments: &Finetune,
-    done: usize,
+    out: &Path,
+    [done, steps, every]: [usize; 3],
     tuning: &Finetuning,
     results: &Results,
     best: &Best,
 ) -> Result<()> {
-    let Finetune { out, steps, checkpoint_every: every, .. } = arguments;
     let weights: u64 =
         tuning.parameters().iter().map(|it| 4 * it.tensor().numel() as u64 + ENTRY_BYTES).sum();
     let size = |path: &Path| fs::metadata(path).map_or(0, |it| it.len());
     let (old_checkpoint, old_weights) =
         (size(&out.join(CHECKPOINT)), size(&results.weights_path()));
-    let saves = if done < *steps { steps.div_ceil(*every) - done / every } else { 0 };
+    let saves = if done < steps { steps.div_ceil(every) - done / every } else { 0 };
     let needed = peak(weights, saves, [old_checkpoint, old_weights], best.is_kept())
         + if saves + done.min(1) > 1 { results.small_files_size() } else { 0 }
         + if old_weights == 0 { results.small_files_size() } else { 0 }

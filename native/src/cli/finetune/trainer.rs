@@ -13,7 +13,7 @@ use coracle::{
     compile,
     models::{Finetuning, LanguageModel},
     nn::Module,
-    optim::GradScaler,
+    optim::{GradScaler, clip_grad_norm},
 };
 
 use super::data::{self, Example};
@@ -22,15 +22,36 @@ use super::data::{self, Example};
 /// to the gradients.
 type Backward = Compiled<Box<dyn FnMut(&[Tensor]) -> coracle::Result<Vec<Tensor>>>>;
 
-pub fn compiled_backward(tuning: &Rc<Finetuning>, dtype: DType, micro_batch: usize) -> Backward {
-    let own = tuning.clone();
-    let backward: Backward = compile(Box::new(move |inputs: &[Tensor]| {
-        let loss = autocast(dtype, || own.loss_in_parts(&inputs[0], &inputs[1], micro_batch))?
-            .div(&inputs[2])?;
-        loss.backward()?;
-        Ok(vec![loss])
-    }));
-    backward.with_state(&**tuning)
+/// The sum over the targets of what [`data::tensors`] gives.
+fn loss_of(tuning: &Finetuning, batch: &[Tensor], micro_batch: usize) -> coracle::Result<Tensor> {
+    match batch.get(2) {
+        Some(places) => tuning.packed_loss(&batch[0], &batch[1], places),
+        None => tuning.loss_in_parts(&batch[0], &batch[1], micro_batch),
+    }
+}
+
+fn clip(tuning: &Finetuning, max_norm: Option<f64>) -> coracle::Result<()> {
+    max_norm.map_or(Ok(()), |it| clip_grad_norm(&tuning.parameters(), it).map(drop))
+}
+
+/// One for the calls of a step but the last, and one for the last, which clips the gradients.
+pub fn compiled_backward(
+    tuning: &Rc<Finetuning>,
+    dtype: DType,
+    micro_batch: usize,
+    max_norm: Option<f64>,
+) -> [Backward; 2] {
+    [None, max_norm].map(|max_norm| {
+        let own = tuning.clone();
+        let backward: Backward = compile(Box::new(move |inputs: &[Tensor]| {
+            let (batch, targets) = inputs.split_at(inputs.len() - 1);
+            let loss = autocast(dtype, || loss_of(&own, batch, micro_batch))?.div(&targets[0])?;
+            loss.backward()?;
+            clip(&own, max_norm)?;
+            Ok(vec![loss])
+        }));
+        backward.with_state(&**tuning)
+    })
 }
 
 /// A program grows with the micro-batches in it.
@@ -75,7 +96,7 @@ pub struct Trainer<'a> {
     pub tuning: Rc<Finetuning>,
     /// There is none where the host has a part in each step: it sends gradients to other ranks while
     /// the backward pass runs, copies between devices, or tries a smaller scale for the loss.
-    pub backward: Option<Backward>,
+    pub backward: Option<[Backward; 2]>,
     pub optimizer: DataParallel<'a>,
     /// Where the model takes its tokens.
     pub device: Device,
@@ -86,6 +107,7 @@ pub struct Trainer<'a> {
     /// That of the matrix products.
     pub dtype: DType,
     pub scaler: Option<GradScaler>,
+    pub max_grad_norm: Option<f64>,
 }
 
 impl Trainer<'_> {
@@ -99,17 +121,17 @@ impl Trainer<'_> {
     }
 
     pub fn step(&mut self, batch: &[Example]) -> Result<Loss> {
-        let Some(backward) = &mut self.backward else {
+        let Some([backward, closing]) = &mut self.backward else {
             return self.step_with_host(batch).map(Loss::Known);
         };
         let targets = batch.iter().map(Example::targets).sum();
         let (mut parts, mut shares) = (batch.chunks(self.per_call).peekable(), Vec::new());
         while let Some(part) = parts.next() {
-            let inputs = data::tensors(part, self.width, &self.device)?.into();
+            let inputs = data::tensors(part, self.width, &self.device)?;
             let scalars = [(targets as f64).into()];
             let results = match parts.peek() {
                 Some(_) => backward.call_with(inputs, &scalars).wait()?,
-                None => self.optimizer.step_with(backward, inputs, &scalars, targets)?,
+                None => self.optimizer.step_with(closing, inputs, &scalars, targets)?,
             };
             shares.push(results[0].read_later().wait()?);
         }
@@ -121,9 +143,13 @@ impl Trainer<'_> {
         let targets = own.iter().map(Example::targets).sum();
         loop {
             let (earlier, last) = self.gather_gradients(&own, targets)?;
-            let was_taken = match &mut self.scaler {
-                Some(scaler) => self.optimizer.step_if(targets, |it| scaler.approves(it).wait())?,
-                None => self.optimizer.step(targets).map(|()| true)?,
+            let was_taken = match (&mut self.scaler, self.max_grad_norm) {
+                (None, None) => self.optimizer.step(targets).map(|()| true)?,
+                (scaler, max_norm) => self.optimizer.step_if(targets, |optimizer| {
+                    let is_finite =
+                        scaler.as_mut().map_or(Ok(true), |it| it.approves(optimizer).wait())?;
+                    clip(&self.tuning, max_norm.filter(|_| is_finite)).map(|()| is_finite)
+                })?,
             };
             let loss =
                 self.world.mean((earlier + last.item::<f32>().wait()?).into(), targets) as f32;
@@ -144,11 +170,9 @@ impl Trainer<'_> {
         self.scaled(&last)?;
         for part in examples.chunks(self.per_call) {
             earlier += last.item::<f32>().wait()?;
-            let [inputs, wanted] = data::tensors(part, self.width, &self.device)?;
-            last = autocast(self.dtype, || {
-                self.tuning.loss_in_parts(&inputs, &wanted, self.micro_batch)
-            })?
-            .div(targets as f64)?;
+            let batch = data::tensors(part, self.width, &self.device)?;
+            last = autocast(self.dtype, || loss_of(&self.tuning, &batch, self.micro_batch))?
+                .div(targets as f64)?;
             self.scaled(&last)?.backward()?;
         }
         Ok((earlier, last))
@@ -161,11 +185,15 @@ impl Trainer<'_> {
     /// The mean loss of some examples, without a step. Each rank takes so many at a time.
     pub fn evaluate(&self, examples: &[Example], at_once: usize) -> Result<f32> {
         let (own, mut sum) = (self.share_of(examples), 0.0);
+        let width = examples.iter().map(|it| it.tokens.len() - 1).fold(self.width, usize::max);
+        self.tuning.eval();
         for part in own.chunks(at_once.min(self.micro_batch)) {
-            let [inputs, wanted] = data::tensors(part, self.width, &self.device)?;
-            let loss = no_grad(|| autocast(self.dtype, || self.tuning.loss(&inputs, &wanted)))?;
+            let batch = data::tensors(part, width, &self.device)?;
+            let loss =
+                no_grad(|| autocast(self.dtype, || loss_of(&self.tuning, &batch, part.len())))?;
             sum += f64::from(loss.item::<f32>().wait()?);
         }
+        self.tuning.train();
         let targets = own.iter().map(Example::targets).sum();
         Ok(self.world.mean(sum / targets as f64, targets) as f32)
     }

@@ -55,7 +55,7 @@ fn head_shape(config: &Config, layer: usize) -> Result<[usize; 2]> {
 pub fn load(config: &Config, weights: &Weights<'_>, layer: usize) -> Result<Mixer> {
     let (is_sliding, [key_count, size]) = (slides(config, layer)?, head_shape(config, layer)?);
     let (has_bias, &Config { width, eps, .. }) = (config.flag("attention_bias")?, config);
-    let rope = Rope::new(&rope_config(config, is_sliding)?, size, config.context)?;
+    let rope = Rope::new(&rope_config(&config.json, is_sliding)?, size, config.context)?;
     let mut heads = Heads {
         key_count,
         size,

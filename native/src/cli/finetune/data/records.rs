@@ -1,57 +1,21 @@
-//! Texts and chats in JSON: objects one after another, as in JSONL, or in arrays.
+//! From records to examples, with an account of what in them is not trained on.
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use coracle::models::{Chat, Tokenizer};
-use serde_json::{Deserializer, Value};
+use serde::Deserialize;
+use serde_json::Value;
 
-use super::{Example, source::Source, windows};
+use super::{Example, Reader, layout::Content, source::Source, windows};
 use crate::cli::output::note;
 
 const ROLES: [&str; 7] =
     ["system", "user", "assistant", "tool", "developer", "function", "ipython"];
-/// The keys of a record that [`Chat`] reads.
-const CHAT_KEYS: [&str; 4] = ["messages", "tools", "documents", "chat_template_kwargs"];
 /// Without these, the assistant would learn to answer as if it had called a tool.
 const CALLS: [&str; 2] = ["tool_calls", "function_call"];
-
-/// The parser counts lines from the start of the record.
-fn cause(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    text.rsplit_once(" at line ").map_or(text.as_str(), |it| it.0).into()
-}
-
-/// Calls `take` with the value and the text of each record.
-fn for_each(source: &Source, mut take: impl FnMut(&Value, &str) -> Result<()>) -> Result<()> {
-    let (mut rest, mut is_in_array) = (source.text.trim_start(), false);
-    let place = |rest: &str| {
-        let before = &source.text[..source.text.len() - rest.len()];
-        format!("{}, line {}", source.name, before.matches('\n').count() + 1)
-    };
-    while !rest.is_empty() {
-        if let Some(inner) = rest.strip_prefix(if is_in_array { ']' } else { '[' }) {
-            (rest, is_in_array) = (inner.trim_start(), !is_in_array);
-            continue;
-        }
-        let mut values = Deserializer::from_str(rest).into_iter::<Value>();
-        let value = match values.next().transpose() {
-            Ok(value) => value.unwrap_or_default(),
-            Err(error) => bail!(
-                "{}: this is not JSON ({}); the file must hold whole objects, one after another or \
-                 in an array",
-                place(rest),
-                cause(&error)
-            ),
-        };
-        let (text, later) = rest.split_at(values.byte_offset());
-        take(&value, text).with_context(|| place(rest))?;
-        rest = later.trim_start();
-        rest = rest.strip_prefix(',').unwrap_or(rest).trim_start();
-    }
-    ensure!(!is_in_array, "{}: its JSON array has no end, so the file is cut off", source.name);
-    Ok(())
-}
+/// Each part of a chat is tried by rendering it without that. A long chat is tried so many messages at a time.
+const MOST_TRIED: usize = 16;
 
 /// What the records hold that is not trained on.
 #[derive(Default)]
@@ -62,20 +26,24 @@ struct Uses {
     beside_texts: BTreeSet<String>,
 }
 
-fn other_keys<'a>(record: &'a Value, read: &'a [&str]) -> impl Iterator<Item = String> {
-    let keys = record.as_object().into_iter().flatten().filter(|it| !it.1.is_null());
-    keys.filter(|it| !read.contains(&it.0.as_str())).map(|it| it.0.clone())
-}
-
 impl Uses {
     fn add(&mut self, chat: &Chat, tokenizer: &Tokenizer) {
         let render = |chat: &Chat| tokenizer.render(chat, false).ok();
-        let whole = render(chat);
-        for (name, variant) in chat.variants() {
-            if !self.hidden.contains(&name) || !self.shown.contains(&name) {
-                let is_hidden = render(&variant) == whole;
-                if is_hidden { &mut self.hidden } else { &mut self.shown }.insert(name);
+        let (len, mut start) = (chat.messages.len(), 0);
+        while start < len {
+            // A part follows the user's first message, so it begins with a reply.
+            let end = (start + MOST_TRIED..len)
+                .find(|&at| chat.messages[at].role == "assistant")
+                .unwrap_or(len);
+            let part = chat.excerpt(start..end);
+            let whole = render(&part);
+            for (name, variant) in part.variants().filter(|_| whole.is_some()) {
+                if !self.hidden.contains(&name) || !self.shown.contains(&name) {
+                    let is_hidden = render(&variant) == whole;
+                    if is_hidden { &mut self.hidden } else { &mut self.shown }.insert(name);
+                }
             }
+            start = end;
         }
     }
 
@@ -105,8 +73,8 @@ impl Uses {
     }
 }
 
-fn chat(text: &str) -> Result<Chat> {
-    let chat: Chat = serde_json::from_str(text).map_err(|error| anyhow::anyhow!(cause(&error)))?;
+fn chat(value: &Value) -> Result<Chat> {
+    let chat = Chat::deserialize(value)?;
     for (at, message) in (1..).zip(&chat.messages) {
         ensure!(
             ROLES.contains(&message.role.as_str()),
@@ -115,39 +83,61 @@ fn chat(text: &str) -> Result<Chat> {
             ROLES.join(", ")
         );
     }
-    ensure!(
-        chat.messages.iter().any(|it| it.role == "assistant"),
-        "it has no assistant's message to learn from"
-    );
     Ok(chat)
 }
 
-/// The examples, and whether any is a chat. `end` follows each text.
-pub fn read(
-    source: &Source,
-    tokenizer: &Tokenizer,
-    end: Option<u32>,
-    seq_len: usize,
-) -> Result<(Vec<Example>, bool)> {
-    let (mut all, mut uses, mut has_chats) = (Vec::new(), Uses::default(), false);
-    for_each(source, |record, text| {
-        if record["messages"].is_null() {
-            let text = record["text"].as_str().context(
-                "it needs a list \"messages\", or a string \"text\", as each record of JSON does",
-            )?;
-            let mut tokens = tokenizer.encode_long(text)?;
-            tokens.extend(end.filter(|it| tokens.last() != Some(it)));
-            all.extend(windows(&tokens, seq_len));
-            uses.beside_texts.extend(other_keys(record, &["text"]));
-            return Ok(());
-        }
-        let chat = chat(text)?;
-        all.push(Example(tokenizer.encode_example(&chat)?));
-        uses.add(&chat, tokenizer);
-        uses.hidden.extend(other_keys(record, &CHAT_KEYS));
-        has_chats = true;
-        Ok(())
-    })?;
-    uses.report(source)?;
-    Ok((all, has_chats))
+/// Whether the assistant says anything, or calls a tool.
+fn has_reply(chat: &Chat, value: &Value) -> bool {
+    chat.messages.iter().enumerate().any(|(at, message)| {
+        let calls = CALLS.iter().any(|&it| !value["messages"][at][it].is_null());
+        message.role == "assistant" && (calls || !message.content.trim().is_empty())
+    })
+}
+
+impl Reader<'_> {
+    fn with_end(&self, text: &str) -> Result<Vec<u32>> {
+        let mut tokens = self.tokenizer.encode_long(text)?;
+        tokens.extend(self.end.filter(|it| tokens.last() != Some(it)));
+        Ok(tokens)
+    }
+
+    /// A token that reaches from the prompt into the completion is trained on.
+    fn completion(&self, prompt: &str, completion: &str) -> Result<Example> {
+        let (given, tokens) =
+            (self.tokenizer.encode_long(prompt)?, self.with_end(&[prompt, completion].concat())?);
+        let known = given.iter().zip(&tokens).take_while(|(a, b)| a == b).count();
+        Ok(Example::new(tokens.into_iter().enumerate().map(|(at, it)| (it, at >= known)).collect()))
+    }
+
+    /// The examples, and whether any is a chat. A record with nothing to learn gives an empty one.
+    pub(super) fn read_records(&self, source: &Source) -> Result<(Vec<Example>, bool)> {
+        let (mut all, mut uses, mut has_chats) = (Vec::new(), Uses::default(), false);
+        let is_blank = |text: &str| text.trim().is_empty() && !self.layouts.is_version_2;
+        source.for_each_record(&self.layouts, |record| {
+            let (content, rest) = self.layouts.content(record)?;
+            let is_chat = matches!(content, Content::Chat(_));
+            if is_chat { &mut uses.hidden } else { &mut uses.beside_texts }
+                .extend(rest.unused_keys());
+            match content {
+                Content::Text(text) if !is_blank(&text) => {
+                    all.extend(windows(&self.with_end(&text)?, self.seq_len))
+                }
+                Content::Completion { prompt, completion } if !is_blank(&completion) => {
+                    all.push(self.completion(&prompt, &completion)?);
+                }
+                Content::Chat(value) => match chat(&value)? {
+                    chat if self.layouts.is_version_2 || has_reply(&chat, &value) => {
+                        all.push(Example::new(self.tokenizer.encode_example(&chat)?));
+                        uses.add(&chat, self.tokenizer);
+                        has_chats = true;
+                    }
+                    _ => all.push(Example::new(Vec::new())),
+                },
+                _ => all.push(Example::new(Vec::new())),
+            }
+            Ok(())
+        })?;
+        uses.report(source)?;
+        Ok((all, has_chats))
+    }
 }

@@ -64,7 +64,7 @@ fn read(
         }
         let messages: Option<Vec<_>> =
             record["messages"].as_array().and_then(|it| it.iter().map(message).collect());
-        all.push(Example(tokenizer.encode_chat(&messages.with_context(other)?, time)?));
+        all.push(Example::new(tokenizer.encode_chat(&messages.with_context(other)?, time)?));
         has_chats = true;
     }
     Ok(Examples::new(all, has_chats, seq_len))
