@@ -60,7 +60,7 @@ pub fn write_atomically_with(
     write().inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-fn drafts(folder: &Path) -> impl Iterator<Item = DirEntry> {
+pub(crate) fn drafts(folder: &Path) -> impl Iterator<Item = DirEntry> {
     let is_draft = |name: &str| name.starts_with(".coracle-") && name.ends_with(".incomplete");
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter(move |it| it.file_name().to_str().is_some_and(is_draft))

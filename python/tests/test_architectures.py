@@ -5,7 +5,7 @@ import pytest
 import timm
 import torch
 import transformers
-from architectures import TIMM, TRANSFORMERS, distance
+from architectures import TIMM, TRANSFORMERS, build, distance
 from coracle.torch._trees import flatten
 from sweep import TOLERANCE, gap_in_float64, outcome
 

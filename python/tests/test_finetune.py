@@ -42,6 +42,7 @@ LAYOUTS = {
     "alpaca": lambda q, a: dict(
         zip(("instruction", "input"), q.split("\n\n"), strict=True), output=a, text="no"
     ),
+    "lists": lambda q, a: {"prompt": turns(q, a)[:1], "completion": turns(q, a)[1:]},
     "completion": lambda q, a: {"Prompt": q, "Completion": a},
 }
 
@@ -154,6 +155,19 @@ def test_an_ambiguous_table_is_refused(job, table, cause):
     assert cause in refusal(*job.line("out", "--steps 1", job.file("a.csv", table.encode())))
 
 
+def test_the_arguments_of_a_call_are_the_same_in_every_form(job):
+    def records(pack):
+        calls = [{"function": {"name": "f", "arguments": pack(it)}} for it in ({"a": 1}, {"b": 2})]
+        return [
+            {"messages": [turns("Hi", "")[0], {"role": "assistant", "tool_calls": [it]}]}
+            for it in calls
+        ]
+
+    for name, pack in (("a.jsonl", dict), ("a.jsonl", json.dumps), ("a.parquet", dict)):
+        found = job.tune("out", "--dry-run", job.file(name, FORMATS[name](records(pack))))
+        assert '⟦{"name": "f", "arguments": {"a": 1}}<' in found["example"]["text"]
+
+
 def test_a_dry_run_marks_what_is_learned_and_counts_what_is_not(job):
     table = f"question,answer\nWhat is it?,A boat\nNothing,\nLong,{'é' * 40}\n{'é' * 40},Lost\n"
     found = job.tune("out", "--dry-run --seq-len 40", job.file("a.csv", table.encode()))
@@ -172,7 +186,8 @@ def test_a_dry_run_marks_what_is_learned_and_counts_what_is_not(job):
 
 @pytest.mark.parametrize("more", ["--micro-batch 5", "--pack --seq-len 200 --micro-batch 2"])
 def test_the_recipe_takes_pytorchs_steps(job, device, more):
-    flags = "--epochs 5 --batch-size 12 --lr 2e-3 --warmup 2 --schedule linear --max-grad-norm 0.5 --weight-decay 3"
+    flags = "--epochs 5 --batch-size 12 --lr 2e-3 --warmup 2 --schedule linear"
+    flags += " --max-grad-norm 0.5 --weight-decay 3"
     flags = flags.replace("--epochs", "--steps") if "--pack" in more else flags
     held_out = job.file("held.csv", as_csv([LAYOUTS["completion"]("Why?" * 30, "It floats.")]))
     got = job.tune(
@@ -190,7 +205,8 @@ def test_the_recipe_takes_pytorchs_steps(job, device, more):
 
 
 def test_a_run_resumes_with_its_recipe(job):
-    flags = "--lora-rank 4 --lora-dropout 0.3 --pack --warmup 3 --max-grad-norm 1 --validation-share 0.2 --lr 1e-2"
+    flags = "--lora-rank 4 --lora-dropout 0.3 --pack --warmup 3 --max-grad-norm 1"
+    flags += " --validation-share 0.2 --lr 1e-2"
     wanted = job.tune("whole", f"{flags} --steps 5")["losses"]
     assert job.tune("parts", f"{flags} --steps 2")["losses"] == wanted[:2]
     assert "had --warmup 3, not 4" in refusal(*job.line("parts", "--resume --steps 5 --warmup 4"))
@@ -251,6 +267,8 @@ def test_the_dtype_is_kept_and_a_gguf_file_runs_alike(job):
         == run("generate", *source, *flags)["tokens"]
     )
     chat_model.write(job.base, dtype=torch.bfloat16)
+    (job.folder / "half").mkdir()
+    job.file("half/.coracle-1-0.incomplete", b"of an export that was interrupted")
     run("export", *source, "--out", job.folder / "half", "--device", "cpu")
     assert (
         transformers.AutoModelForCausalLM.from_pretrained(job.folder / "half").dtype

@@ -26,7 +26,10 @@ PLACE = {
     "required": ["port", "tidal"],
     "additionalProperties": False,
 }
-TOOLS = [{"type": "function", "function": {"name": it, "parameters": PLACE}} for it in "ab"]
+TOOLS = [
+    {"type": "function", "function": {"name": name, "parameters": parameters}}
+    for name, parameters in (("a", PLACE), ("b", {"$ref": "#/$defs/it", "$defs": {"it": PLACE}}))
+]
 
 
 @pytest.fixture(scope="module")

@@ -58,9 +58,15 @@ test("generation in Node", async (t) => {
   });
 
   await t.test("follows penalties, biases, stop strings and a schema", async () => {
-    const flags = "--min-p 0.1 --temperature 1 --seed 3 --repetition-penalty 1.3 --presence-penalty 1 --frequency-penalty -1 --logit-bias 97=4 --logprobs 2";
+    const flags =
+      "--min-p 0.1 --temperature 1 --seed 3 --repetition-penalty 1.3 --presence-penalty 1 --frequency-penalty -1 --logit-bias 97=4 --logprobs 2";
     const theirs = JSON.parse(
-      native("coracle", "generate", folder, ...`--prompt Hi --max-tokens 8 --device cpu --json ${flags}`.split(" ")),
+      native(
+        "coracle",
+        "generate",
+        folder,
+        ...`--prompt Hi --max-tokens 8 --device cpu --json ${flags}`.split(" "),
+      ),
     );
     const draws = { minP: 0.1, temperature: 1, seed: 3, logitBias: { 97: 4 }, logprobs: 2, maxTokens: 8 };
     const penalties = { repetitionPenalty: 1.3, presencePenalty: 1, frequencyPenalty: -1 };

@@ -1,6 +1,8 @@
 // The example pages, as a visitor uses them. With CORACLE_SCREENSHOTS, pictures go to that folder.
 
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -33,6 +35,30 @@ async function untilStatus(page, pattern) {
   await page.locator("#status", { hasText: pattern }).or(page.locator("#status.failed")).waitFor();
   assert.match(await page.textContent("#status"), pattern);
 }
+
+test("the page of the server", async (t) => {
+  const folder = writeModel();
+  const flags = "--device cpu --port 0 --max-tokens 8 --api-key oar --json".split(" ");
+  const server = spawn(join(ROOT, "target/debug/coracle"), ["serve", folder, ...flags], {
+    stdio: ["ignore", "pipe", "ignore"],
+  });
+  t.after(() => server.kill());
+  const { url } = JSON.parse(await once(server.stdout, "data"));
+  const page = await (await browse(t)).open(url);
+  await page.fill("#key", "oar");
+  for (const [at, message] of ["Hi", "<img src=x>"].entries()) {
+    await page.fill("#message", message);
+    await page.keyboard.press("Enter");
+    await page.locator(".answer").nth(at).waitFor({ state: "attached" });
+    await page.locator("#send", { hasText: "Send" }).waitFor();
+  }
+  assert.equal(await page.textContent(".answer"), nativeReply(folder).text);
+  assert.deepEqual(await page.locator(".user").allTextContents(), ["Hi", "<img src=x>"]);
+  assert.match(await page.textContent("#notice"), /cut/);
+  await page.locator("#figures", { hasText: "0 running" }).waitFor();
+  assert.equal(await page.locator("#blocks div").count(), 3);
+  await look(page, "server");
+});
 
 test("the small page", async (t) => {
   assert.ok(readFileSync(join(ROOT, "examples/web/hello.html"), "utf8").trimEnd().split("\n").length <= 20);

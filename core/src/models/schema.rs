@@ -24,7 +24,14 @@ pub struct Schemas {
 
 fn failure(cause: impl fmt::Display) -> Error {
     // The lines after the first show the parser's state.
-    Error::invalid("JSON schema", cause.to_string().lines().next().unwrap_or_default())
+    let cause = cause.to_string();
+    let cause = match cause.lines().next().unwrap_or_default() {
+        line if line.contains("coerce_one_of") => {
+            "these choices of a oneOf cannot be told apart; use anyOf"
+        }
+        line => line,
+    };
+    Error::invalid("JSON schema", cause)
 }
 
 impl Schemas {

@@ -14,9 +14,10 @@ use crate::{
     Folder, Wait,
     cli::{
         arguments::Export,
-        output::{print_line, print_result},
+        output::{note, print_line, print_result},
         setup,
     },
+    saving::drafts,
     write_atomically, write_atomically_with,
 };
 
@@ -27,13 +28,21 @@ const COMPANIONS: [&str; 5] =
 pub fn run(arguments: &Export, device: &Device, json: bool) -> Result<()> {
     let Export { out, quantize, adapter, .. } = arguments;
     let is_gguf = out.extension().is_some_and(|it| it.eq_ignore_ascii_case("gguf"));
-    let is_empty_folder = !is_gguf && fs::read_dir(out).is_ok_and(|mut it| it.next().is_none());
+    // The draft that an interrupted export has left is removed by the next write.
+    let is_empty_folder =
+        !is_gguf && fs::read_dir(out).is_ok_and(|it| it.count() == drafts(out).count());
     ensure!(
         is_empty_folder || out.symlink_metadata().is_err(),
         "{} exists already; pass another --out",
         out.display()
     );
     ensure!(is_gguf || quantize.is_none(), "--quantize needs an --out that ends in .gguf");
+
+    ensure!(
+        out.extension().is_none_or(|it| it != "safetensors"),
+        "safetensors go in a folder, with the config and the tokenizer; name that"
+    );
+    note_a_better_step(adapter.as_deref().unwrap_or(arguments.model.as_ref()));
 
     let (model, tokenizer) =
         setup::open_model(&arguments.model, (None, adapter.as_deref()), device)?;
@@ -52,6 +61,18 @@ pub fn run(arguments: &Export, device: &Device, json: bool) -> Result<()> {
         print_result(json!({ "out": out }), device, device.stats().uploaded)
     } else {
         print_line(out)
+    }
+}
+
+/// `finetune` keeps one beside the last step, if that is not its best.
+fn note_a_better_step(run: &Path) {
+    for entry in fs::read_dir(run).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with("best-") && entry.path().is_dir() {
+            note(format!(
+                "(this is the run's last step; its best is in {})",
+                entry.path().display()
+            ));
+        }
     }
 }
 

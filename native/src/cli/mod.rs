@@ -12,6 +12,7 @@ mod finetune;
 mod generate;
 mod info;
 mod input;
+mod messages;
 mod models;
 mod output;
 mod overflow;

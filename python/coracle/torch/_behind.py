@@ -50,7 +50,7 @@ def _catch_up_all(values: object) -> None:
 
 @functools.cache
 def _watching(own: Any) -> Any:
-    fetch_all = torch.compiler.disable(_catch_up_all)
+    fetch_all = torch.compiler.disable(_catch_up_all)  # type: ignore[no-untyped-call]
 
     class Behind(own):  # type: ignore[misc]
         __slots__ = ()

@@ -28,7 +28,7 @@ def simplify(module: GraphModule) -> None:
     for part in module.modules():
         if isinstance(part, GraphModule):
             for node in part.graph.nodes:
-                if node.target is torch._C._autograd._get_data_attr:
+                if node.target is torch._C._autograd._get_data_attr:  # type: ignore[attr-defined]
                     node.target = torch.detach
                 # The backward pass computes all activations again in any case.
                 elif node.target is torch.ops.higher_order.tag_activation_checkpoint:

@@ -77,7 +77,7 @@ class Memory:
     """What the modules of a model hold, to learn what its forward assigns."""
 
     def __init__(self, model: torch.nn.Module) -> None:
-        self._tables = [
+        self._tables: list[tuple[str, dict[str, Any], dict[str, Any], bool]] = [
             (f"{type(module).__name__}.", table, dict(table), table is module._buffers)
             for module in model.modules()
             for table in (vars(module), module._buffers)
@@ -93,7 +93,7 @@ class Memory:
 
     def write_buffers(self, results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         """Turns an assignment to a buffer into a change of it, which the results must not see."""
-        changes = [
+        changes: list[tuple[Any, str, Any, torch.Tensor]] = [
             (table, name, before[name], new.detach().clone())
             for _, table, before, are_buffers in self._tables
             for name, new in table.items()

@@ -64,7 +64,17 @@ const SETTINGS = [
   "frequencyPenalty",
   "logprobs",
 ] as const;
-const OPTIONS = [...SETTINGS, "maxTokens", "temperature", "logitBias", "stop", "jsonSchema", "seed", "raw", "signal"];
+const OPTIONS = [
+  ...SETTINGS,
+  "maxTokens",
+  "temperature",
+  "logitBias",
+  "stop",
+  "jsonSchema",
+  "seed",
+  "raw",
+  "signal",
+];
 
 /** Each key, and then its value. */
 function settingsOf(options: GenerateOptions): Float64Array {
@@ -196,7 +206,10 @@ export class LanguageModel extends Model {
     this.#spare = undefined;
     try {
       // A step that is left running may still ask it, so it is left to the garbage collector.
-      const guide = jsonSchema === undefined ? undefined : explained(() => this.#schemas?.guide(JSON.stringify(jsonSchema)));
+      const guide =
+        jsonSchema === undefined
+          ? undefined
+          : explained(() => this.#schemas?.guide(JSON.stringify(jsonSchema)));
       const [ids, allowed] = [new Uint32Array(tokens), guide?.allowed.bind(guide)];
       await wasm.startReply(this.handle, writer.handle, ids, limit, sampling.handle, stops, allowed);
       while (!signal?.aborted) {

@@ -29,7 +29,11 @@ impl LanguageModel {
             ));
         }
         let stored = |it: &Tensor| {
-            dtype.unwrap_or(if it.dtype().blocks().is_some() { DType::F16 } else { it.dtype() })
+            dtype.unwrap_or(if matches!(it.dtype(), DType::Quantised(_)) {
+                DType::F16
+            } else {
+                it.dtype()
+            })
         };
         let (mut config, mut weights) = (self.blueprint.json.clone(), self.weights().clone());
         let (mut changed, mut is_untied) = (BTreeMap::new(), false);

@@ -32,7 +32,14 @@ pub fn run(arguments: &Finetune, json: bool) -> Result<()> {
         let examples = reader.read(&source)?;
         examples.report(&source, seq_len).map(|()| examples)
     };
-    let Examples { all, cut, empty, .. } = read(&arguments.data)?;
+    let mut examples = read(&arguments.data)?;
+    if let Some(share) = arguments.validation_share.filter(|&it| it > 0.0) {
+        note(format!(
+            "{} examples validate",
+            examples.set_aside(share, arguments.seed.unwrap_or(0))?.all.len()
+        ));
+    }
+    let Examples { all, cut, empty, .. } = examples;
     arguments.validation.as_deref().map(read).transpose()?;
 
     let mut tokens = all[0].tokens.clone();

@@ -51,13 +51,22 @@ fn of_tags(text: &str, tools: &Tools) -> Option<Vec<Call>> {
         let (key, value) = parameter.trim_end().strip_suffix("</parameter>")?.split_once('>')?;
         let value = value.strip_prefix('\n').unwrap_or(value);
         let value = value.strip_suffix('\n').unwrap_or(value);
-        let kind = &tools.parameters(name)?["properties"][key]["type"];
-        let is_text =
-            kind == "string" || kind.as_array().is_some_and(|it| it.contains(&json!("string")));
+        let is_text = takes_text(tools.parameters(name)?, key);
+
         let parsed = serde_json::from_str(value).ok().or_else(|| loose_json(value));
         arguments.insert(key.into(), parsed.filter(|_| !is_text).unwrap_or_else(|| value.into()));
     }
     Some(vec![Call { name: name.into(), arguments: arguments.into() }])
+}
+
+fn takes_text(parameters: &Value, key: &str) -> bool {
+    let own = &parameters["properties"][key];
+    [own].into_iter().chain(own["anyOf"].as_array().into_iter().flatten()).any(|schema| {
+        let target =
+            schema["$ref"].as_str().and_then(|it| parameters.pointer(it.strip_prefix('#')?));
+        let kind = &target.unwrap_or(schema)["type"];
+        kind == "string" || kind.as_array().is_some_and(|it| it.contains(&json!("string")))
+    })
 }
 
 fn is_in_name(c: char) -> bool {

@@ -15,8 +15,9 @@ use super::{
     routes::{Shared, fields, read},
     settings::{Demands, Settings},
     splitter::{self, Part, Splitter},
-    tools::{self, Tools},
+    tools::Tools,
 };
+use crate::cli::messages::unpack_calls;
 
 /// A template prints a role as it is, so no other text may pass for one.
 const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
@@ -24,8 +25,7 @@ const ROLES: [&str; 4] = ["system", "user", "assistant", "tool"];
 #[derive(Deserialize)]
 struct Fields {
     messages: Vec<Map<String, Value>>,
-    #[serde(default)]
-    logprobs: bool,
+    logprobs: Option<bool>,
     top_logprobs: Option<usize>,
     reasoning_effort: Option<String>,
     #[serde(default)]
@@ -47,7 +47,13 @@ fn messages(given: Vec<Map<String, Value>>, system: Option<&str>) -> Result<Vec<
             let problem = format!("a message's role is developer or one of {}", ROLES.join(", "));
             return Err(ApiError::invalid(&format!("messages[{at}].role"), problem));
         }
-        tools::unpack_calls(message);
+        if message["role"] == "assistant"
+            && message["content"].is_null()
+            && message["tool_calls"].is_null()
+        {
+            message["content"] = message["refusal"].as_str().unwrap_or_default().into();
+        }
+        unpack_calls(message);
     }
     match (messages.first(), system) {
         (None, _) => return Err(ApiError::invalid("messages", "there is no message")),
@@ -82,7 +88,10 @@ fn plan(server: &Server, body: &Value) -> Result<Plan<Reply>, ApiError> {
         ));
     }
     let tools = Tools::of(body)?;
-    let scored = given.top_logprobs.or(given.logprobs.then_some(0));
+    let scored = given
+        .logprobs
+        .unwrap_or(given.top_logprobs.is_some())
+        .then(|| given.top_logprobs.unwrap_or(0));
     let schema = tools.schema(settings.schema(language));
     let mut text = render(language, given, &tools)?;
     if schema.is_some() {

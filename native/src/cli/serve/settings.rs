@@ -197,8 +197,6 @@ impl Language {
             )
         };
         let schemas = self.schemas.get_or_init(make).as_ref().map_err(ApiError::internal)?;
-        schemas
-            .guide(&schema.to_string())
-            .map_err(|error| ApiError::invalid("response_format", error))
+        schemas.guide(&schema.to_string()).map_err(|error| ApiError::invalid("", error))
     }
 }

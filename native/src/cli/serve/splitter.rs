@@ -227,7 +227,7 @@ mod tests {
 
     /// The reasoning, the answer and the calls, which must not depend on how the text is cut.
     fn split(prompt: &str, reply: &str) -> [String; 3] {
-        let parameters = json!({ "properties": { "port": { "type": "string" }, "days": { "type": "integer" } } });
+        let parameters = json!({ "properties": { "port": { "anyOf": [{ "type": "string" }] }, "days": { "type": "integer" } } });
         let tools =
             json!({ "tools": [{ "function": { "name": "tide", "parameters": parameters } }] });
         let in_pieces_of = |len: usize| {

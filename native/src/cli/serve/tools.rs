@@ -27,18 +27,6 @@ fn name_of(tool: &Value) -> Option<&str> {
     tool["function"]["name"].as_str()
 }
 
-/// The protocol has a call's arguments as JSON in a string, and templates expect an object.
-pub fn unpack_calls(message: &mut Value) {
-    for call in message.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
-        if let Some(arguments) = call.pointer_mut("/function/arguments")
-            && let Some(Ok(object @ Value::Object(_))) =
-                arguments.as_str().map(serde_json::from_str)
-        {
-            *arguments = object;
-        }
-    }
-}
-
 impl Tools {
     pub fn of(body: &Value) -> Result<Self, ApiError> {
         let Fields { tools: mut offered, tool_choice, parallel_tool_calls } = fields(body)?;
@@ -90,8 +78,10 @@ impl Tools {
             let mut arguments =
                 tool["function"]["parameters"].as_object().cloned().unwrap_or_default();
             arguments.entry("type").or_insert("object".into());
-            // A function would not know what to do with others.
-            arguments.entry("additionalProperties").or_insert(false.into());
+            // A function would not know what to do with others. These keys would name more elsewhere.
+            if !["$ref", "allOf", "anyOf", "oneOf"].iter().any(|it| arguments.contains_key(*it)) {
+                arguments.entry("additionalProperties").or_insert(false.into());
+            }
             choices.push(json!({
                 "type": "object",
                 "properties": { "name": { "const": name_of(tool) }, "arguments": refer(arguments.into()) },

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value, json};
 
+use crate::cli::messages::unpack_calls;
+
 /// What `--column` can name.
 pub const PARTS: [&str; 9] = [
     "prompt",
@@ -66,10 +68,20 @@ fn unpacked(value: Value, name: &str) -> Result<Vec<Value>> {
     match value {
         Value::Array(items) => Ok(items),
         Value::String(text) if text.trim().is_empty() => Ok(Vec::new()),
-        Value::String(text) => serde_json::from_str(&text)
-            .with_context(|| format!("its \"{name}\" must be a list, in JSON")),
+        Value::String(text) => serde_json::from_str(&text).with_context(|| {
+            format!(
+                "its \"{name}\" must be a list in JSON, with double quotes, as json.dumps writes it"
+            )
+        }),
         _ => bail!("its \"{name}\" must be a list"),
     }
+}
+
+/// The same for a cell that may be a text too.
+fn with_messages(cell: Value) -> Value {
+    let list: Option<Vec<Value>> = cell.as_str().and_then(|it| serde_json::from_str(it).ok());
+    list.filter(|all| !all.is_empty() && all.iter().all(|it| it["role"].is_string()))
+        .map_or(cell, Value::from)
 }
 
 /// A label may be a number.
@@ -138,8 +150,9 @@ impl Record {
         self.0.keys().filter(|it| self.has(it)).cloned()
     }
 
-    fn chat(&mut self, mut messages: Vec<Value>, takes_system: bool) -> Result<Content> {
-        if takes_system && messages.first().is_some_and(|it| it["role"] != "system") {
+    fn chat(&mut self, mut messages: Vec<Value>, is_new: bool) -> Result<Content> {
+        messages.iter_mut().filter(|_| is_new).for_each(unpack_calls);
+        if is_new && messages.first().is_some_and(|it| it["role"] != "system") {
             let system = text_of(self.take("system"))?;
             messages.splice(0..0, (!system.trim().is_empty()).then(|| message("system", system)));
         }
@@ -152,7 +165,7 @@ impl Record {
         (prompt, reply): (&'static str, &'static str),
         is_raw: bool,
     ) -> Result<Content> {
-        let (asked, answered) = (self.take(prompt), self.take(reply));
+        let [asked, answered] = [prompt, reply].map(|it| (it, with_messages(self.take(it).1)));
         if let Value::Array(mut messages) = asked.1 {
             // Only the completion is learned.
             messages

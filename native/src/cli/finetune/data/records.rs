@@ -62,7 +62,7 @@ impl Uses {
         };
         for (cause, names) in [
             ("the chat template does not show these", &self.hidden),
-            ("these keys lie beside a \"text\"", &self.beside_texts),
+            ("these keys lie beside a \"text\" or a raw completion", &self.beside_texts),
         ] {
             if !names.is_empty() {
                 let names: Vec<_> = names.iter().map(describe).collect();

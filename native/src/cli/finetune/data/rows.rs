@@ -105,7 +105,7 @@ pub fn for_each_in_csv(
             );
             ensure!(
                 row.len() >= needed && row.iter().skip(needed).all(|it| it.trim().is_empty()),
-                "this row has {} cells, and the header {needed}; a cell with a separator or a line break needs quotes",
+                "this row has {} cells, and the header {needed}; a cell with a separator or a line break needs quotes, with no space before them",
                 row.len()
             );
             take(
@@ -121,6 +121,19 @@ pub fn for_each_in_csv(
     Ok(())
 }
 
+/// The objects in a column share one set of keys, so each has nulls for the keys of all others.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Object(keys) => keys
+            .into_iter()
+            .filter(|it| !it.1.is_null())
+            .map(|(key, it)| (key, without_nulls(it)))
+            .collect(),
+        other => other,
+    }
+}
+
 pub fn for_each_in_parquet(
     name: &str,
     file: Bytes,
@@ -132,7 +145,7 @@ pub fn for_each_in_parquet(
         Field::Bytes(bytes) => {
             (column.clone(), bytes.as_utf8().map_or_else(|_| bytes.data().into(), Value::from))
         }
-        _ => (column.clone(), field.to_json_value()),
+        _ => (column.clone(), without_nulls(field.to_json_value())),
     };
     let file = SerializedFileReader::new(file).with_context(damaged)?;
     for (number, row) in (1..).zip(RowIter::from_file_into(Box::new(file))) {

@@ -73,7 +73,11 @@ function paragraph(className, textContent = "") {
 /** @param {string} content */
 async function ask(content) {
   const chat = messages;
-  const [question, reasoning, answer] = [paragraph("user", content), paragraph("reasoning"), paragraph("answer")];
+  const [question, reasoning, answer] = [
+    paragraph("user", content),
+    paragraph("reasoning"),
+    paragraph("answer"),
+  ];
   const body = JSON.stringify({ messages: [...chat, { role: "user", content }], stream: true });
   reply = new AbortController();
   [send.textContent, notice.textContent, field.value] = ["Stop", "", ""];
