@@ -70,7 +70,8 @@ test("generation in Node", async (t) => {
     );
     const draws = { minP: 0.1, temperature: 1, seed: 3, logitBias: { 97: 4 }, logprobs: 2, maxTokens: 8 };
     const penalties = { repetitionPenalty: 1.3, presencePenalty: 1, frequencyPenalty: -1 };
-    const pieces = await Array.fromAsync(model.generate("Hi", { ...draws, ...penalties }));
+    const pieces = [];
+    for await (const piece of model.generate("Hi", { ...draws, ...penalties })) pieces.push(piece);
     assert.equal(pieces.length, 8);
     for (const [at, { token, logprob, topLogprobs }] of pieces.entries()) {
       assert.deepEqual([token, topLogprobs[1].token], [theirs.tokens[at], theirs.top_logprobs[at][1][0]]);

@@ -171,8 +171,9 @@ impl<'a> Client<'a> {
     }
 
     pub fn unknown_model(&self) -> Error {
+        let pin = if self.revision == MAIN { String::new() } else { format!("@{}", self.revision) };
         ErrorKind::Model(format!(
-            "the model {} was not found: it is no folder here, and {} has no such model that you may \
+            "the model {}{pin} was not found: it is no folder here, and {} has no such model that you may \
              read; check the spelling, and for a private or gated model {}",
             self.model, self.settings.endpoint, self.token_advice()
         )).into()

@@ -218,7 +218,7 @@ fn tools_and_reasoning_are_trained_on() -> Outcome {
     job.set_template(
         r#"[{"b": 1, "a": "é"}]u:Hi;a:{% generation %}Hm[1e-05];{% endgeneration %}t:7;a:{% generation %}Ho;{% endgeneration %}"#,
     )?;
-    assert_eq!(job.hash_of("a.json", chat(&["", ""]))?, got);
+    assert_eq!(job.hash_of("a.json", chat(&["any", "any"]))?, got);
     Ok(())
 }
 
@@ -255,7 +255,7 @@ fn a_turn_of_weight_0_is_not_trained_on() -> Outcome {
     job.run("out", ONE_STEP).fails_with(&["nothing to learn"])?;
     let got = job.hash_of("a.json", weighted("0", "1"))?;
     job.set_template("U:Hi\nA:No\nU:Eh\nA:{% generation %}Ho\n{% endgeneration %}")?;
-    assert_eq!(job.hash_of("a.json", chat(&["", ""]))?, got);
+    assert_eq!(job.hash_of("a.json", chat(&["any", "any"]))?, got);
     Ok(())
 }
 

@@ -40,6 +40,7 @@ pub fn check_sizes() -> Result<()> {
         );
         all_fit &= wasm + js <= limit;
     }
+    println!("JSON schemas, gzipped: {} bytes of wasm more", gzipped("schema.wasm")?);
     ensure!(all_fit, "the npm package is too large");
     Ok(())
 }

@@ -201,7 +201,7 @@ impl Record {
 impl Layouts<'_> {
     /// With its keys in lower case, and under the names of their parts.
     fn record(&self, value: Value) -> Result<Record> {
-        let Value::Object(given) = value else { bail!("{NO_LAYOUT}") };
+        let Value::Object(given) = value else { bail!("this JSON is no record: {NO_LAYOUT}") };
         if self.is_version_2 {
             return Ok(Record(given));
         }

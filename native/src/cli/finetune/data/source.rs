@@ -15,6 +15,8 @@ use super::{json, layout::Layouts, rows, table};
 use crate::cli::{input::DASH, text};
 
 const GZIP: &[u8] = b"\x1f\x8b";
+/// How a list of messages begins in CSV, which doubles its quotes.
+const CHAT_IN_A_CELL: &str = r#""[{"""#;
 const PARQUET: &[u8] = b"PAR1\x15";
 /// How files start that hold no text as they are.
 const OTHER_FORMATS: [(&[u8], &str); 7] = [
@@ -108,6 +110,7 @@ impl Source {
             || self.is_named_table()
             || self.is_json()
             || !layouts.columns.is_empty()
+            || self.lines().take(20).any(|it| it.contains(CHAT_IN_A_CELL))
             || table::separator(&self.text).is_some()
     }
 
