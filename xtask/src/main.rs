@@ -49,7 +49,7 @@ fn run() -> Result<()> {
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         ["bench", ..] => bench::run_all(&arguments[1..]),
         ["amd-stats"] => shell::run_quietly(&mut test::amd_stats()?),
-        ["web"] => web::build(Build::Small).and_then(|()| web::check_sizes()),
+        ["web"] => web::build(Build::Small).and_then(|()| web::print_sizes().map(drop)),
         ["web", "--quick"] => web::build(Build::Quick),
         ["web", "--serve"] => web::build(Build::Small).and_then(|()| web::serve(8000)),
         ["web", "--serve", port] => {

@@ -14,7 +14,7 @@ pub use self::{
     module::{Build, clippy},
     ops::has_row,
     server::serve,
-    sizes::check_sizes,
+    sizes::{check_sizes, print_sizes},
 };
 use crate::{
     shell::{command, root, run},

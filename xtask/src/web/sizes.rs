@@ -23,8 +23,8 @@ fn gzipped(file: &str) -> Result<usize> {
     Ok(encoder.finish()?.len())
 }
 
-/// Prints them too.
-pub fn check_sizes() -> Result<()> {
+/// Says whether all are within their limits.
+pub fn print_sizes() -> Result<bool> {
     let mut all_fit = true;
     for (name, script, module, limit) in ENTRIES {
         // An entry imports each shared script that it needs itself.
@@ -41,6 +41,10 @@ pub fn check_sizes() -> Result<()> {
         all_fit &= wasm + js <= limit;
     }
     println!("JSON schemas, gzipped: {} bytes of wasm more", gzipped("schema.wasm")?);
-    ensure!(all_fit, "the npm package is too large");
+    Ok(all_fit)
+}
+
+pub fn check_sizes() -> Result<()> {
+    ensure!(print_sizes()?, "the npm package is too large");
     Ok(())
 }
