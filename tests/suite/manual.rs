@@ -8,7 +8,9 @@ use coracle::{
     autograd::{Backward, checkpoint, grad, hessian, no_grad},
     compile, cond,
     data::{DataLoader, TensorDataset},
-    for_loop, linalg,
+    for_loop,
+    geometric::{Aggregation, SearchOptions, knn_graph},
+    linalg,
     nn::{Layer, Linear, Module},
     onnx::Model,
     optim::{AdamW, GradScaler, Optimizer, Sgd},
@@ -28,9 +30,12 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], its_links_lead_somewhere);
     suite.add(&[Need::Onnx], its_scripts_compile);
     suite.add(&[], whole_programs);
+    suite.add(&[], first_classifier::learns);
     suite.add(&[], training);
     suite.add(&[], spellings);
     suite.add(&[Need::Gpu], custom_ops_and_control_flow);
+    suite.add(&[Need::Gpu], custom_gradient);
+    suite.add(&[], graphs);
     suite.add(&[], onnx_models);
     suite.add(&[], science);
 }
@@ -135,6 +140,88 @@ mod first_project {
     }
 
     pub const MAIN: fn() -> Result<()> = main;
+}
+
+mod first_classifier {
+    use coracle::{
+        Checkpoint, DType, Device, DeviceChoice, Result, Tensor,
+        autograd::no_grad,
+        data::{DataLoader, TensorDataset},
+        nn::{Layer, Linear, Module},
+        optim::{AdamW, Optimizer},
+    };
+    use coracle_native::{Wait, load_checkpoint, native_options, save_checkpoint};
+
+    #[derive(Module)]
+    struct Classifier {
+        hidden: Linear,
+        output: Linear,
+    }
+
+    impl Classifier {
+        fn new(device: &Device) -> Result<Self> {
+            Ok(Self { hidden: Linear::new(2, 32, device)?, output: Linear::new(32, 2, device)? })
+        }
+    }
+
+    impl Layer for Classifier {
+        fn forward(&self, x: &Tensor) -> Result<Tensor> {
+            self.output.forward(&self.hidden.forward(x)?.relu()?)
+        }
+    }
+
+    /// Random points, labelled 1 if their two coordinates have the same sign, and 0 if not.
+    fn examples(count: usize, device: &Device) -> Result<(Tensor, Tensor)> {
+        let points = Tensor::randn([count, 2], device)?;
+        let labels = points.prod(1, false)?.gt(0)?.to_dtype(DType::I32)?;
+        Ok((points, labels))
+    }
+
+    /// The share of new points that the classifier labels correctly.
+    fn accuracy(classifier: &Classifier, device: &Device) -> Result<f32> {
+        let (points, labels) = examples(256, device)?;
+        let guesses = no_grad(|| classifier.forward(&points))?.argmax(1, false)?;
+        guesses.eq(&labels)?.to_dtype(DType::F32)?.mean((), false)?.item::<f32>().wait()
+    }
+
+    fn main() -> Result<()> {
+        let device = Device::open(native_options(DeviceChoice::Auto)).wait()?;
+        let (points, labels) = examples(1024, &device)?;
+        let dataset = TensorDataset::new([&points, &labels]).wait()?;
+        let loader = DataLoader::new(dataset, 64)?.shuffle(0);
+
+        let classifier = Classifier::new(&device)?;
+        let mut optimizer = Optimizer::new(classifier.parameters(), AdamW::new(1e-2))?;
+        for epoch in 0..10 {
+            let mut total = 0f32;
+            for batch in loader.epoch(epoch) {
+                let [points, labels] = batch?;
+                optimizer.zero_grad();
+                let loss = classifier.forward(&points)?.cross_entropy(&labels)?;
+                loss.backward()?;
+                optimizer.step().wait()?;
+                total += loss.item::<f32>().wait()?;
+            }
+            println!("epoch {epoch}: loss {:.3}", total / loader.batches() as f32);
+        }
+
+        let path = std::env::temp_dir().join("classifier.safetensors");
+        save_checkpoint(&path, &Checkpoint::of(&classifier))?;
+        let restored = Classifier::new(&device)?;
+        restored.load_state_dict(&load_checkpoint(&path, &device)?.state_dict())?;
+        println!("accuracy {:.2}", accuracy(&restored, &device)?);
+        Ok(())
+    }
+
+    pub fn learns() -> super::Outcome {
+        main()?;
+        let (device, path) = (Device::cpu(), std::env::temp_dir().join("classifier.safetensors"));
+        let saved = Classifier::new(&device)?;
+        saved.load_state_dict(&load_checkpoint(&path, &device)?.state_dict())?;
+        assert!(accuracy(&saved, &device)? > 0.9);
+        drop(saved);
+        Ok(std::fs::remove_file(path)?)
+    }
 }
 
 fn whole_programs() -> Outcome {
@@ -292,6 +379,34 @@ fn custom_ops_and_control_flow() -> Outcome {
 
         assert_eq!((y.item::<f32>().wait()?, state.shape()), (2.0, &[2][..]));
     }
+    Ok(())
+}
+
+fn custom_gradient() -> Outcome {
+    let wgsl = "fn element(index: u32) -> f32 { return x(0) * x(0); }";
+    let square = CustomOp::new("square", wgsl)
+        .input("x", DType::F32, 0)
+        .gradient(|given| Ok(vec![Some(given.grad.mul(&given.inputs[0])?.mul(2)?)]))
+        .cpu(|item, result: &mut [f32]| {
+            result[0] = item.input::<f32>(0)?[0].powi(2);
+            Ok(())
+        });
+
+    for device in [Device::cpu(), Setup::GpuSoftware.shared()] {
+        let x = Tensor::from_slice(&[3f32, -2.], 2, &device)?.with_grad()?;
+        let y = square.apply(&[&x])?;
+        assert_eq!(y.to_vec::<f32>().wait()?, [9., 4.]);
+        assert_eq!(grad(&y.sum((), false)?, &[&x])?[0].to_vec::<f32>().wait()?, [6., -4.]);
+    }
+    Ok(())
+}
+
+fn graphs() -> Outcome {
+    let device = Device::cpu();
+    let points = Tensor::from_slice(&[0f32, 1., 3., 7.], [4, 1], &device)?;
+    let edges = knn_graph(&points, 1, &SearchOptions::default())?.edges()?;
+    let received = edges.propagate(&points, None, Aggregation::Sum)?;
+    assert_eq!(received.to_vec::<f32>().wait()?, [1., 0., 1., 3.]);
     Ok(())
 }
 
