@@ -4,6 +4,7 @@ mod bench;
 mod cluster;
 mod cross;
 mod dist;
+mod docs;
 mod examples;
 mod layers;
 mod lint;
@@ -26,6 +27,7 @@ use crate::web::Build;
 const USAGE: &str = "usage: cargo xtask test [--full] [--only STAGE,...]
        cargo xtask lint
        cargo xtask dist
+       cargo xtask docs
        cargo xtask conformance FILE [--device D] [--only TEXT]
        cargo xtask bench [--rounds N] [--only TEXT]
        cargo xtask amd-stats
@@ -46,6 +48,7 @@ fn run() -> Result<()> {
         ["test", "--full", "--only", stages] => test::run_all(true, Some(stages)),
         ["lint"] => lint::run_alone(),
         ["dist"] => dist::release(),
+        ["docs"] => docs::build(false),
         ["conformance", ..] => shell::run_quietly(test::conformance().args(&arguments[1..])),
         ["bench", ..] => bench::run_all(&arguments[1..]),
         ["amd-stats"] => shell::run_quietly(&mut test::amd_stats()?),

@@ -2,6 +2,7 @@
 //! under `target/tools`.
 
 mod compilers;
+mod documenters;
 mod drivers;
 mod installers;
 
@@ -14,7 +15,7 @@ use std::{
 use anyhow::{Context, Result};
 
 use self::installers::{apt, conda, environment, virtual_environment};
-pub use self::{compilers::*, drivers::*};
+pub use self::{compilers::*, documenters::*, drivers::*};
 use crate::shell::{command, on_path, root, run};
 
 /// Where Debian puts it.
@@ -186,6 +187,11 @@ pub fn fashion_mnist() -> Result<&'static Path> {
         apt("dataset-fashion-mnist")?;
     }
     Ok(folder)
+}
+
+/// The folder that has both, or `None` without micromamba.
+pub fn deno_and_bun() -> Result<Option<PathBuf>> {
+    Ok(conda("runtimes", "deno bun")?.map(|it| it.join("bin")))
 }
 
 pub fn chromium() -> Result<PathBuf> {
