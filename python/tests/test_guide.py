@@ -20,6 +20,7 @@ def printed_by(page, folder):
 
 def test_the_guide_for_pytorch(gpu, tmp_path):
     printed = printed_by("pytorch.md", tmp_path)
+    assert float(re.search(r"accuracy (\S+)", printed)[1]) >= 0.95
     assert float(re.search(r"difference (\S+)", printed)[1]) < 1e-3
     losses = [float(it) for it in re.findall(r"loss (\S+)", printed)]
     assert len(losses) == 3 and losses[-1] < losses[0] - 0.5
