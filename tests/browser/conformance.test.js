@@ -1,28 +1,10 @@
 // PyTorch's recorded answers, through the JS API.
 
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { gunzipSync } from "node:zlib";
+import { allLines, oneOfEachOp } from "./support/cases.js";
 import { browse } from "./support/chromium.js";
-import { IS_FULL, NEEDS_REFERENCE, reference } from "./support/machine.js";
-
-function allLines(file = "ops.jsonl.gz") {
-  return gunzipSync(readFileSync(reference(file)))
-    .toString()
-    .trim()
-    .split("\n");
-}
-
-/** The first case of each op that has more than one element. */
-function oneOfEachOp(lines) {
-  const chosen = new Map();
-  for (const line of lines.toReversed()) {
-    const { op, out } = JSON.parse(line);
-    if (!chosen.has(op) || out[0].data.length > 8) chosen.set(op, line);
-  }
-  return [...chosen.values()];
-}
+import { IS_FULL, NEEDS_REFERENCE } from "./support/machine.js";
 
 async function failuresOf(t, device, lines, alsoStrided, entry = "index") {
   const page = await (await browse(t)).open();

@@ -17,10 +17,20 @@ async function loadWasm({ wasmFolder }: Options): Promise<FolderWasm> {
   return (await runtime.cpu(wasmFolder)) as unknown as FolderWasm;
 }
 
-/** The models that this site has downloaded. */
-export async function listCache(options: Options = {}): Promise<CachedModel[]> {
-  check.options("listCache", options, ["wasmFolder"]);
-  return (await (await loadWasm(options)).listCache()).map(([url, bytes]) => ({ url, bytes }));
+/** The folder under which a model is cached, from its URL or hub id. */
+function cachedUrl(name: string, model: unknown, hubUrl: string | URL | undefined): string | undefined {
+  if (model === undefined) return undefined;
+  return folderUrl(model instanceof URL ? model : check.text(`${name}: model`, model), hubUrl).split("?")[0];
+}
+
+/** The models that this site has downloaded. With `model`, a URL or hub id, the list has that one or none. */
+export async function listCache(
+  options: Options & { model?: string | URL; hubUrl?: string | URL } = {},
+): Promise<CachedModel[]> {
+  check.options("listCache", options, ["model", "hubUrl", "wasmFolder"]);
+  const wanted = cachedUrl("listCache", options.model, options.hubUrl);
+  const all = (await (await loadWasm(options)).listCache()).map(([url, bytes]) => ({ url, bytes }));
+  return all.filter(({ url }) => wanted === undefined || url === wanted);
 }
 
 /** Removes one model, by its URL or hub id, with all from that folder; or else all. If it is loaded, its next read of a weight fails. */
@@ -29,7 +39,6 @@ export async function clearCache(
   options: Options & { hubUrl?: string | URL } = {},
 ): Promise<void> {
   check.options("clearCache", options, ["hubUrl", "wasmFolder"]);
-  if (model !== undefined && !(model instanceof URL)) check.text("clearCache: model", model);
-  const url = model === undefined ? undefined : folderUrl(model, options.hubUrl).split("?")[0];
+  const url = cachedUrl("clearCache", model, options.hubUrl);
   await (await loadWasm(options)).clearCache(url);
 }

@@ -1,7 +1,8 @@
 import * as check from "./check.js";
 import { CoracleError } from "./errors.js";
 import { Resource } from "./resource.js";
-import { type Loaders, runtime, type Wasm } from "./runtime.js";
+import { type GpuWasm, type Loaders, runtime, type Wasm } from "./runtime.js";
+import { findWebGpu, type WebGpu, type WebGpuType, withWebGpu } from "./webgpu.js";
 
 export interface DeviceOptions {
   /**
@@ -9,6 +10,8 @@ export interface DeviceOptions {
    * software adapter too, and fails if there is none.
    */
   device?: "auto" | "gpu" | "cpu";
+  /** The WebGPU to use in place of `navigator.gpu`, such as `create([])` of the `webgpu` package in Node. */
+  gpu?: WebGpu;
   /** The most GPU memory to use, in bytes or like `"512MiB"`. What does not fit is paged. The default is 1 GiB. */
   gpuMemory?: number | string;
   /**
@@ -88,29 +91,12 @@ const TIER_STATS: readonly (keyof TierStats)[] = ["budget", "inUse", "peak", "wr
 export const HOST_MEMORY = 2 ** 30;
 
 /** @internal */
-export const DEVICE_OPTIONS = ["device", "gpuMemory", "hostMemory", "autotune", "wasmFolder"];
+export const DEVICE_OPTIONS = ["device", "gpu", "gpuMemory", "hostMemory", "autotune", "wasmFolder"];
 
 const PRECISIONS = ["auto", "highest", "high", "medium"] as const;
 
 /** So much is given back at once even by a loop. */
 const LARGE = 64 << 20;
-
-interface WebGpu {
-  requestAdapter(options: object): Promise<{ info?: { isFallbackAdapter?: boolean } } | null>;
-}
-
-/** Finds out before the wasm file is fetched, since that depends on the device. */
-async function checkWebGpu(mayBeSoftware: boolean): Promise<void> {
-  const webGpu = (globalThis.navigator as { gpu?: WebGpu } | undefined)?.gpu;
-  const adapter = await webGpu?.requestAdapter({ powerPreference: "high-performance" });
-  if (adapter && (mayBeSoftware || !adapter.info?.isFallbackAdapter)) return;
-  const absence =
-    globalThis.isSecureContext === false ? "WebGPU needs https or localhost" : "there is no WebGPU here";
-  throw new CoracleError(
-    "no-adapter",
-    webGpu ? `WebGPU has ${adapter ? "only a software" : "no"} adapter here` : absence,
-  );
-}
 
 function checkSize(wasm: Wasm, name: string, value: unknown): number {
   if (typeof value === "number" && value >= 0) return value;
@@ -141,8 +127,11 @@ export class Device extends Resource {
     return Device.openIn(runtime, options);
   }
 
-  /** @internal */
-  static async openIn(modules: Loaders, options: DeviceOptions): Promise<Device> {
+  /**
+   * `cpuMemory` is the CPU device's budget if the options give none.
+   * @internal
+   */
+  static async openIn(modules: Loaders, options: DeviceOptions, cpuMemory?: number): Promise<Device> {
     check.options("Device.open", options, DEVICE_OPTIONS);
     const { device = "auto", wasmFolder } = options;
     check.oneOf("device", device, ["auto", "gpu", "cpu"]);
@@ -155,17 +144,28 @@ export class Device extends Resource {
       if (device === "gpu") throw error;
       console.warn(`coracle: running on the CPU, since ${error.message}`);
     };
-    if (device !== "cpu" && (await checkWebGpu(device === "gpu").then(() => true, fallBack))) {
+    if (options.gpu !== undefined && typeof options.gpu?.requestAdapter !== "function")
+      check.refuse("gpu", "a GPU object, like navigator.gpu", options.gpu);
+    const webGpu = device !== "cpu" && (await findWebGpu(options.gpu, device === "gpu").catch(fallBack));
+    if (webGpu) {
       const wasm = await modules.gpu(wasmFolder);
       const [gpuMemory, hostMemory] = budgets(wasm);
-      const handle = await wasm
-        .openGpu(gpuMemory, finite(hostMemory) ?? HOST_MEMORY, autotune)
-        .catch(fallBack);
+      const open = () => wasm.openGpu(gpuMemory, finite(hostMemory) ?? HOST_MEMORY, autotune);
+      const handle = await withWebGpu(webGpu, open).catch(fallBack);
       if (handle !== undefined) return new Device(wasm, handle);
     }
     const wasm = await modules.cpu(wasmFolder);
     const [, hostMemory] = budgets(wasm);
-    return new Device(wasm, wasm.openCpu(finite(hostMemory)));
+    return new Device(wasm, wasm.openCpu(finite(hostMemory ?? cpuMemory)));
+  }
+
+  /**
+   * The `GPUDevice` that it computes on, or `undefined` for the CPU. Draw with it, but do not destroy it.
+   * If it is lost, another one takes its place.
+   */
+  get gpuDevice(): WebGpuType<"GPUDevice"> | undefined {
+    if (this.backend === "cpu") return undefined;
+    return (this.wasm as GpuWasm).gpuDevice(this.handle) as WebGpuType<"GPUDevice">;
   }
 
   stats(): Stats {

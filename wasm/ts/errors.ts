@@ -36,3 +36,17 @@ export class CoracleError extends Error {
     else [this.line, this.column] = details ?? [];
   }
 }
+
+/**
+ * A trap says only "unreachable". A panic tells its own message first, so what is left is most often
+ * an allocation that failed. Any other exception stays as it is.
+ * @internal
+ */
+export function explainTrap(error: unknown): unknown {
+  if (!(error instanceof WebAssembly.RuntimeError)) return error;
+  return new CoracleError(
+    "panic",
+    `coracle's wasm module stopped (${error.message}), most likely because its memory ran out; ` +
+      "start again with a smaller input, or a smaller hostMemory",
+  );
+}

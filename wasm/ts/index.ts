@@ -1,5 +1,6 @@
 /** Tensors, autograd, layers and optimizers, on the visitor's GPU. Start with `await init()`. */
 
+export type { TensorBuffer } from "./buffer.js";
 export { loadCheckpoint, saveCheckpoint } from "./checkpoint.js";
 export { type TensorOptions, tensor } from "./create.js";
 export { type CustomGradient, CustomOp, type CustomOpDefinition } from "./custom.js";
@@ -17,3 +18,4 @@ export { checkpoint } from "./recompute.js";
 export { type FileSource, loadSafetensors, saveSafetensors } from "./safetensors.js";
 export { keep, noGrad, tidy } from "./scope.js";
 export { type Nested, Tensor, type TensorData } from "./tensor.js";
+export type { WebGpu } from "./webgpu.js";

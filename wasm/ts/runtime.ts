@@ -1,11 +1,15 @@
 // Loads the wasm modules. A visitor needs just one: for the GPU, for the CPU, or one that has
 // both and either the models or the extras, which may come with the science.
 
-import { CoracleError, type ErrorDetails, type ErrorKind } from "./errors.js";
+import { CoracleError, type ErrorDetails, type ErrorKind, explainTrap } from "./errors.js";
 import * as cpu from "./generated/cpu.js";
 import * as gpu from "./generated/gpu.js";
+import { node } from "./node.js";
 
 type Exports<Module> = Omit<Module, "default" | "initSync">;
+
+/** What those with WebGPU have. */
+export type GpuWasm = Exports<typeof gpu>;
 
 /** What all of them have. */
 export type Wasm = Omit<Exports<typeof cpu>, "openCpu">;
@@ -19,18 +23,14 @@ interface Glue {
   failure?: Wasm["failure"];
 }
 
-interface NodeProcess {
-  getBuiltinModule?(name: "node:fs"): { readFileSync(path: URL): Uint8Array<ArrayBuffer> };
-}
-
 // A module with one function, which makes a 128-bit vector.
 const USES_SIMD = [
   0, 97, 115, 109, 1, 0, 0, 0, 1, 5, 1, 96, 0, 1, 123, 3, 2, 1, 0, 10, 8, 1, 6, 0, 65, 0, 253, 15, 11,
 ];
 
 async function read(source: string | URL): Promise<BufferSource | Response> {
-  // Node cannot fetch a file. Unlike an import, this is nothing that a bundler would follow.
-  const files = (globalThis as { process?: NodeProcess }).process?.getBuiltinModule?.("node:fs");
+  // Node cannot fetch a file.
+  const files = node?.getBuiltinModule("node:fs");
   if (files && String(source).startsWith("file:")) return files.readFileSync(new URL(source));
   const response = await fetch(source);
   if (!response.ok) throw new Error(`the server answered ${response.status}`);
@@ -45,7 +45,7 @@ function withPanics<Module extends Glue>(glue: Module): Module {
       try {
         return call(...values);
       } catch (error) {
-        throw error instanceof WebAssembly.RuntimeError ? (glue.failure?.() ?? error) : error;
+        throw error instanceof WebAssembly.RuntimeError ? (glue.failure?.() ?? explainTrap(error)) : error;
       }
     };
   return Object.fromEntries(
@@ -65,6 +65,7 @@ async function instantiate<Module extends Glue>(glue: Module, source: string | U
   }
   glue.start?.(
     (kind: ErrorKind, message: string, details?: ErrorDetails) => new CoracleError(kind, message, details),
+    explainTrap,
   );
   return withPanics(glue);
 }
@@ -86,7 +87,7 @@ export function loader<Module extends Glue>(glue: Module, name: string, usual: (
 
 export interface Loaders {
   cpu: Loader<Exports<typeof cpu>>;
-  gpu: Loader<Exports<typeof gpu>>;
+  gpu: Loader<GpuWasm>;
 }
 
 /** The modules that new devices run in. Importing the extras replaces both, and else the models do. */

@@ -1,3 +1,4 @@
+import { TensorBuffer } from "./buffer.js";
 import * as check from "./check.js";
 import { type Device, deviceOr } from "./device.js";
 import { CoracleError } from "./errors.js";
@@ -129,6 +130,16 @@ export class Tensor extends Resource {
         `item: ${this} does not have exactly one element that is a real number`,
       );
     return exactly<T>((await this.data())[0]);
+  }
+
+  /**
+   * Evaluates it, and lends out the `GPUBuffer` that holds its elements in row-major order, with no copy.
+   * Commands that are submitted to `device.gpuDevice` from then on see them.
+   */
+  async toGpuBuffer(): Promise<TensorBuffer> {
+    if (this.device.backend === "cpu")
+      throw new CoracleError("invalid", "toGpuBuffer: the tensor is on the CPU; read it with data()");
+    return TensorBuffer.lend(this);
   }
 
   /** A copy on a device. No gradient crosses devices, so detach a tensor that has one. */

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 pub(super) use crate::executor::gpu::Connection;
 use crate::{
-    Device, DeviceInfo, DeviceOptions, Result,
+    Device, DeviceChoice, DeviceInfo, DeviceOptions, Result,
     executor::{
         Runner,
         gpu::{Gpu, Opened, adapters},
@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub(super) async fn list() -> Vec<DeviceInfo> {
-    adapters().await.into_iter().map(|(info, _)| info).collect()
+    let options = DeviceOptions::new(DeviceChoice::Auto);
+    adapters(&options).await.into_iter().map(|(info, _)| info).collect()
 }
 
 pub(super) async fn open(index: usize, options: &DeviceOptions) -> Result<Device> {

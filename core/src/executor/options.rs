@@ -106,6 +106,8 @@ pub struct DeviceOptions {
     pub(crate) kernel_cache: Option<Arc<dyn KernelCache>>,
     pub(crate) default_limits: bool,
     pub(crate) audit_allocator: bool,
+    #[cfg(all(feature = "gpu", target_arch = "wasm32"))]
+    pub(crate) instance: Option<wgpu::Instance>,
 }
 
 impl DeviceOptions {
@@ -131,7 +133,15 @@ impl DeviceOptions {
             kernel_cache: None,
             default_limits: false,
             audit_allocator: false,
+            #[cfg(all(feature = "gpu", target_arch = "wasm32"))]
+            instance: None,
         }
+    }
+
+    /// Looks for the GPU in this instance, and not in the page's `navigator.gpu`.
+    #[cfg(all(feature = "gpu", target_arch = "wasm32"))]
+    pub fn instance(self, instance: wgpu::Instance) -> Self {
+        Self { instance: Some(instance), ..self }
     }
 
     /// Bounds every byte asked of the GPU. What does not fit is paged. The default is what the

@@ -14,9 +14,9 @@ use crate::{
 /// The buffer that holds a tensor's elements, in row-major order from its start. It may be longer
 /// than they are.
 ///
-/// Read it as a storage buffer, on [an app's device](Device::from_wgpu) also as a vertex or index
-/// buffer, or copy from it, but do not write to it. Keep this until the commands that use it are
-/// submitted: afterwards it may hold another tensor.
+/// Read it as a storage buffer, in a page or on [an app's device](Device::from_wgpu) also as a vertex
+/// or index buffer, or copy from it, but do not write to it. Keep this until the commands that use it
+/// are submitted: afterwards it may hold another tensor.
 pub struct TensorBuffer {
     lease: Arc<Lease>,
     _loan: Loan,

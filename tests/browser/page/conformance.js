@@ -2,12 +2,14 @@
 
 import { moreAdapters } from "./conformance-more.js";
 
-// The address of this script says which entry of the package it runs them through.
-const coracle = await import(`/coracle/${new URL(import.meta.url).search.slice(1)}.js`);
+// In a page, the address of this script says which entry of the package it runs them through.
+const [coracle, SIGNATURES] = globalThis.underTest ?? [
+  await import(`/coracle/${new URL(import.meta.url).search.slice(1)}.js`),
+  await (await fetch("/generated/signatures.json")).json(),
+];
 
 const { Tensor, full, grad, tensor, where } = coracle;
 const FUNCTIONS = { ...coracle, ...coracle.linalg, ...coracle.fft };
-const SIGNATURES = await (await fetch("/generated/signatures.json")).json();
 
 const camelCase = (name) => name.replace(/_(.)/g, (_, letter) => letter.toUpperCase());
 

@@ -9,12 +9,12 @@ use js_sys::Promise;
 use wasm_bindgen::prelude::*;
 
 use super::{
-    handles::{self, get},
+    handles::get,
     results::{Output, promise},
 };
 use crate::OpfsSpill;
 
-fn size(bytes: Option<f64>) -> Option<ByteSize> {
+pub(super) fn size(bytes: Option<f64>) -> Option<ByteSize> {
     bytes.map(|bytes| ByteSize(bytes as u64))
 }
 
@@ -23,7 +23,7 @@ pub fn parse_size(text: &str) -> Option<f64> {
     text.parse().ok().map(|ByteSize(bytes)| bytes as f64)
 }
 
-fn options(host_budget: Option<f64>) -> DeviceOptions {
+pub(super) fn options(host_budget: Option<f64>) -> DeviceOptions {
     DeviceOptions::new(DeviceChoice::Auto)
         .host_memory(size(host_budget))
         .spill(Arc::new(OpfsSpill::new()))
@@ -32,18 +32,7 @@ fn options(host_budget: Option<f64>) -> DeviceOptions {
 #[cfg(feature = "cpu-bindings")]
 #[wasm_bindgen(js_name = openCpu)]
 pub fn open_cpu(budget: Option<f64>) -> u32 {
-    handles::insert(Device::open_cpu(&options(budget)))
-}
-
-#[cfg(feature = "gpu-bindings")]
-#[wasm_bindgen(js_name = openGpu, unchecked_return_type = "Promise<number>")]
-pub fn open_gpu(budget: Option<f64>, host_budget: Option<f64>, autotune: bool) -> Promise {
-    // The quick build has one core for all modules, and that has the autotuner.
-    let autotune = autotune && cfg!(feature = "model-bindings");
-    let options = options(host_budget).gpu_memory(size(budget)).autotune(autotune);
-    #[cfg(feature = "model-bindings")]
-    let options = options.kernel_cache(Arc::new(crate::LocalKernelCache));
-    promise(async move { Device::open_gpu(0, &options).await.map(handles::insert) })
+    super::handles::insert(Device::open_cpu(&options(budget)))
 }
 
 #[wasm_bindgen(js_name = deviceInfo, unchecked_return_type = "[string, string, string]")]

@@ -12,11 +12,15 @@ mod console;
 mod control;
 mod custom;
 mod device;
+#[cfg(feature = "model-bindings")]
+mod disk;
 mod files;
 #[cfg(any(feature = "extra-bindings", feature = "model-bindings"))]
 mod folders;
 #[cfg(feature = "extra-bindings")]
 mod geometric;
+#[cfg(feature = "gpu-bindings")]
+mod gpu;
 mod handles;
 mod mixed;
 #[cfg(feature = "model-bindings")]

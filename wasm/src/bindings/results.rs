@@ -14,11 +14,14 @@ use super::{
 
 thread_local! {
     static MAKE_ERROR: OnceCell<Function> = const { OnceCell::new() };
+    static EXPLAIN: OnceCell<Function> = const { OnceCell::new() };
 }
 
-/// Takes the function that makes an exception from a kind, a message and its details.
+/// Takes the function that makes an exception from a kind, a message and its details, and the one
+/// that gives a trap a message.
 #[wasm_bindgen]
-pub fn start(make_error: Function) {
+pub fn start(make_error: Function, explain: Function) {
+    EXPLAIN.with(|cell| drop(cell.set(explain)));
     MAKE_ERROR.with(|cell| drop(cell.set(make_error)));
     let _ = tracing::subscriber::set_global_default(console::Warnings);
     // A trap follows, which has no message.
@@ -30,6 +33,11 @@ pub fn start(make_error: Function) {
 fn exception(kind: &str, message: &str, details: JsValue) -> JsValue {
     let make = MAKE_ERROR.with(|cell| cell.get().cloned()).unwrap_throw();
     make.call3(&JsValue::NULL, &kind.into(), &message.into(), &details).unwrap_or_else(|it| it)
+}
+
+pub(super) fn explained(trap: &JsValue) -> JsValue {
+    let explain = EXPLAIN.with(|cell| cell.get().cloned()).unwrap_throw();
+    explain.call1(&JsValue::NULL, trap).unwrap_or_else(|it| it)
 }
 
 pub(super) fn thrown(error: Error) -> JsValue {

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use js_sys::{Function, Promise, Set};
 use wasm_bindgen::{closure::ScopedClosure, prelude::*};
 
-use super::results::thrown;
+use super::results::{explained, thrown};
 use crate::js::pending_promise;
 
 thread_local! {
@@ -63,7 +63,7 @@ pub(super) fn spawn(mut work: BoxFuture<'static, Result<JsValue>>, start: Start)
             Ok(Poll::Ready(Ok(value))) => resolve.call1(&JsValue::NULL, &value),
             Ok(Poll::Ready(Err(error))) => reject.call1(&JsValue::NULL, &thrown(error)),
             Err(trap) => {
-                fail_all(&trap);
+                fail_all(&explained(&trap));
                 // It stopped halfway through a poll, so it is in no state to be dropped.
                 std::mem::forget(std::mem::replace(&mut work, Box::pin(std::future::pending())));
                 Ok(trap)

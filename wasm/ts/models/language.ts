@@ -2,7 +2,9 @@ import * as check from "../check.js";
 import { checkSignal } from "../folders.js";
 import { Resource, type Slot } from "../resource.js";
 import { type Loaded, type LoadOptions, load, Model, type ModelSource } from "./load.js";
+import { explainMissing } from "./missing.js";
 import { explained, loadSchemas, type Schemas } from "./schema.js";
+import { Steps } from "./steps.js";
 
 export interface Message {
   role: "system" | "user" | "assistant";
@@ -38,7 +40,7 @@ export interface GenerateOptions {
   seed?: number;
   /** Continues a string as it is, without the chat template. */
   raw?: boolean;
-  /** Ends the iteration, without an error. */
+  /** Ends the iteration at once, even during a long prompt, and without an error. */
   signal?: AbortSignal;
 }
 
@@ -118,18 +120,6 @@ class Part extends Resource {
   }
 }
 
-/** `undefined` as soon as the signal is aborted. The work goes on, and its outcome is dropped. */
-function unlessAborted<Result>(
-  work: Promise<Result>,
-  signal: AbortSignal | undefined,
-): Promise<Result | undefined> {
-  return new Promise((resolve, reject) => {
-    const stop = () => resolve(undefined);
-    signal?.addEventListener("abort", stop);
-    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", stop));
-  });
-}
-
 /** A model that generates text. */
 export class LanguageModel extends Model {
   /** The most tokens in a prompt and its reply. */
@@ -139,11 +129,13 @@ export class LanguageModel extends Model {
   #spare: Part | undefined;
   #schemas: Schemas | undefined;
   readonly #wasmFolder: Loaded["wasmFolder"];
+  readonly #ownsDevice: boolean;
 
   /** Use `loadModel`. */
   constructor(loaded: Loaded, contextLength: number, hasChatTemplate: boolean) {
     super(loaded);
     this.#wasmFolder = loaded.wasmFolder;
+    this.#ownsDevice = loaded.ownsDevice;
     this.contextLength = contextLength;
     this.hasChatTemplate = hasChatTemplate;
   }
@@ -212,8 +204,11 @@ export class LanguageModel extends Model {
           : explained(() => this.#schemas?.guide(JSON.stringify(jsonSchema)));
       const [ids, allowed] = [new Uint32Array(tokens), guide?.allowed.bind(guide)];
       await wasm.startReply(this.handle, writer.handle, ids, limit, sampling.handle, stops, allowed);
-      while (!signal?.aborted) {
-        const next = await unlessAborted(wasm.nextToken(writer.handle), signal);
+      const [steps, step] = [Steps.on(this.device), () => wasm.nextToken(writer.handle)];
+      for (let isFirst = true; !signal?.aborted; isFirst = false) {
+        const next = await (isFirst
+          ? steps.takeFirst(step, signal, this.#ownsDevice)
+          : steps.take(step, signal));
         if (!next) return;
         yield pieceOf(next);
         // The CPU device never waits, so nothing else on this thread would get a turn.
@@ -271,6 +266,8 @@ export async function loadModel(
     ["contextLength", "adapter"],
     (wasm, settings, weights, device, adapter) =>
       wasm.loadLanguageModel(settings, weights, device, adapter, context),
-  );
+  ).catch(async (error) => {
+    throw await explainMissing(error, source, options);
+  });
   return new LanguageModel(loaded, contextLength, hasChatTemplate);
 }

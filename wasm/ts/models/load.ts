@@ -3,22 +3,16 @@
 import * as check from "../check.js";
 import { DEVICE_OPTIONS, Device, type DeviceOptions, HOST_MEMORY } from "../device.js";
 import { CoracleError } from "../errors.js";
-import {
-  blobFolder,
-  checkDownload,
-  DOWNLOAD_OPTIONS,
-  type DownloadOptions,
-  folderUrl,
-  namedFiles,
-  remoteFolder,
-} from "../folders.js";
+import { checkDownload, DOWNLOAD_OPTIONS, type DownloadOptions } from "../folders.js";
+import { node } from "../node.js";
 import { Resource } from "../resource.js";
-import { ggufAmong, ggufAt, isGguf } from "./gguf.js";
 import { loaders, loadWasm, type ModelWasm } from "./runtime.js";
+import { Folders, listed } from "./sources.js";
 
 /**
  * A hub id such as `"owner/name"`, the URL of a folder in the Hugging Face layout (a relative one
- * starts with `/` or `.`), or the files of such a folder. One safetensors file alone needs `settingsFrom`.
+ * starts with `/` or `.`, and in Node is a path), or the files of such a folder.
+ * One safetensors file alone needs `settingsFrom`.
  *
  * A GGUF file is named as `"owner/name:Q4_K_M"`, by its URL, or given as a file or as all its parts.
  */
@@ -33,55 +27,26 @@ export interface LoadOptions extends Omit<DeviceOptions, "device">, DownloadOpti
   settingsFrom?: ModelSource;
 }
 
+/** wasm memory ends at 4 GiB, and the tokenizer and the files that are being read lie outside the budget. */
+const MOST_CPU_MEMORY = 3 * 2 ** 30;
+
 const OPTIONS = [...DEVICE_OPTIONS, ...DOWNLOAD_OPTIONS, "hubUrl", "settingsFrom"];
 
-function filesOf(source: Exclude<ModelSource, string | URL>): [string, Blob][] {
-  if (source instanceof Blob) return [["model.safetensors", source]];
-  const files = namedFiles(source);
-  const weights = files.filter(([name]) => name.includes(".safetensors"));
-  if (weights.length === 1 && /^(?!adapter_model).*\.safetensors$/.test(weights[0]?.[0] ?? "") && weights[0])
-    weights[0][0] = "model.safetensors";
-  return files;
-}
-
-function isAddress(source: ModelSource): source is string | URL {
-  return typeof source === "string" || source instanceof URL;
-}
-
-/** Gives a lone GGUF file a name, and takes files out of an iterator, which can be read only once. */
-async function listed(source: ModelSource): Promise<ModelSource> {
-  if (!(source instanceof Blob)) return isAddress(source) ? source : Object.fromEntries(filesOf(source));
-  const { name = "" } = source as Partial<File>;
-  return (await isGguf(source)) ? { [/\.gguf$/i.test(name) ? name : "model.gguf"]: source } : source;
-}
-
-/** Opens the folders of one load. Each address is opened once, so that its files come from one commit. */
-function folderOpener(wasm: ModelWasm, options: LoadOptions, handles: number[]) {
-  const remote = new Map<string, number>();
-  // The headers may hold a token, which is for the origin of the first address alone.
-  let ownOrigin: string | undefined;
-  const keep = (handle: number) => handles[handles.push(handle) - 1] as number;
-  return (source: ModelSource): number => {
-    if (!isAddress(source)) return keep(blobFolder(wasm, filesOf(source)));
-    const url = folderUrl(source, options.hubUrl);
-    const { origin } = new URL(url);
-    ownOrigin ??= origin;
-    const allowed = origin === ownOrigin ? options : { ...options, headers: [] };
-    const handle = remote.get(url) ?? keep(remoteFolder(wasm, url, allowed));
-    remote.set(url, handle);
-    return handle;
-  };
+/** Half of the machine's memory, as far as wasm memory reaches. Firefox and Safari do not tell how much that is. */
+function cpuMemory(): number {
+  const gibibytes = (globalThis.navigator as { deviceMemory?: number } | undefined)?.deviceMemory;
+  // A container may have less than its machine.
+  const limit = node?.constrainedMemory?.() || Infinity;
+  const bytes = node ? Math.min(node.getBuiltinModule("node:os").totalmem(), limit) : gibibytes && gibibytes * 2 ** 30;
+  return bytes ? Math.min(Math.floor(bytes / 2), MOST_CPU_MEMORY) : HOST_MEMORY;
 }
 
 async function openDevice(wasm: ModelWasm, options: LoadOptions): Promise<Device> {
-  const { device, gpuMemory, hostMemory, autotune } = options;
-  if (!(device instanceof Device))
-    return Device.openIn(loaders, {
-      device,
-      gpuMemory,
-      autotune,
-      hostMemory: hostMemory ?? gpuMemory ?? HOST_MEMORY,
-    });
+  const { device, gpu, gpuMemory, hostMemory, autotune } = options;
+  if (!(device instanceof Device)) {
+    const own = { device, gpu, gpuMemory, autotune, hostMemory: hostMemory ?? gpuMemory };
+    return Device.openIn(loaders, own, cpuMemory());
+  }
   if (device.wasm !== wasm)
     throw new CoracleError(
       "invalid",
@@ -135,30 +100,20 @@ export async function load<Rest extends unknown[]>(
   const wasm = await loadWasm(options.wasmFolder);
   const device = await openDevice(wasm, options);
   const ownsDevice = device !== options.device;
-  const folders: number[] = [];
+  const folders = new Folders(wasm, options);
   try {
-    const open = folderOpener(wasm, options, folders);
-    let weights = open(source);
-    const gguf = isAddress(source)
-      ? await ggufAt(wasm, source, options)
-      : ggufAmong(
-          wasm,
-          filesOf(source).map(([file]) => file),
-        );
-    if (gguf) {
-      weights = await wasm.openGguf(weights, gguf);
-      folders.push(weights);
-    }
-    const settings = settingsFrom === undefined ? weights : open(settingsFrom);
-    const adapter = options.adapter === undefined ? undefined : open(options.adapter);
+    const weights = await folders.openWeights(source);
+    const settings = settingsFrom === undefined ? weights : (await folders.open(settingsFrom)).handle;
+    const adapter = options.adapter === undefined ? undefined : (await folders.open(options.adapter)).handle;
     const [handle, ...rest] = await read(wasm, settings, weights, device.handle, adapter);
+    folders.warnOfGaps();
     return [{ wasm, handle, device, ownsDevice, wasmFolder: options.wasmFolder }, ...rest];
   } catch (error) {
     if (ownsDevice) device.dispose();
     signal?.throwIfAborted();
     throw error;
   } finally {
-    for (const folder of folders) wasm.free(folder);
+    folders.free();
   }
 }
 

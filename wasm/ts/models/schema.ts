@@ -1,10 +1,7 @@
-// JSON schemas for replies. Their wasm module is fetched when the first one is used.
+// JSON schemas for replies. Their wasm module and its glue are fetched when the first one is used.
 
-import { CoracleError } from "../errors.js";
-import * as glue from "../generated/schema.js";
-import { loader } from "../runtime.js";
-
-const loadWasm = loader(glue, "schema", () => new URL("./schema.wasm", import.meta.url));
+import { CoracleError, explainTrap } from "../errors.js";
+import type * as glue from "../generated/schema.js";
 
 export type Schemas = glue.Schemas;
 
@@ -13,7 +10,7 @@ export function explained<Result>(work: () => Result): Result {
   try {
     return work();
   } catch (error) {
-    throw typeof error === "string" ? new CoracleError("invalid", error) : error;
+    throw typeof error === "string" ? new CoracleError("invalid", error) : explainTrap(error);
   }
 }
 
@@ -22,6 +19,7 @@ export async function loadSchemas(
   folder: string | URL | undefined,
   [tokens, ends]: [Uint8Array[], number[]],
 ): Promise<Schemas> {
+  const { loadWasm, Schemas } = await import("./schema-runtime.js");
   await loadWasm(folder);
-  return explained(() => new glue.Schemas(tokens, new Uint32Array(ends)));
+  return explained(() => new Schemas(tokens, new Uint32Array(ends)));
 }

@@ -29,6 +29,10 @@ const SITE: &str = "target/site";
 const ESBUILD: &str =
     "esbuild --bundle --format=esm --target=safari16.4,firefox114,chrome91 --log-level=warning";
 
+/// The glue takes these for globals, which in Node they are not.
+const ERROR_CLASSES: &str =
+    r#"import { GPUInternalError, GPUOutOfMemoryError, GPUValidationError } from "../webgpu.js";"#;
+
 /// A page finds the package in a folder beside it.
 const LINK_PACKAGE: &str = "--alias:coracle=./coracle/index.js \
     --alias:coracle/graphs=./coracle/graphs.js --alias:coracle/models=./coracle/models.js --external:./coracle/* \
@@ -51,9 +55,9 @@ pub fn build(build: Build) -> Result<()> {
     }
     ops::generate(Path::new(GENERATED))?;
     for ((name, _), module) in module::MODULES.into_iter().zip(build.modules()?) {
-        for file in ["js", "d.ts"].map(|extension| format!("{name}.{extension}")) {
-            fs::copy(module.join(&file), Path::new(GENERATED).join(&file))?;
-        }
+        let glue = fs::read_to_string(module.join(format!("{name}.js")))?;
+        fs::write(format!("{GENERATED}/{name}.js"), format!("{ERROR_CLASSES}\n{glue}"))?;
+        fs::copy(module.join(format!("{name}.d.ts")), format!("{GENERATED}/{name}.d.ts"))?;
         fs::copy(module.join(format!("{name}_bg.wasm")), format!("{PACKAGE}/{name}.wasm"))?;
     }
     package()?;

@@ -27,8 +27,10 @@ fn gzipped(file: &str) -> Result<usize> {
 pub fn print_sizes() -> Result<bool> {
     let mut all_fit = true;
     for (name, script, module, limit) in ENTRIES {
-        // An entry imports each shared script that it needs itself.
+        // An entry imports each shared script that it needs itself. Those in an `import(...)` come only
+        // with a JSON schema, or in Node.
         let text = fs::read_to_string(Path::new(PACKAGE).join(script))?;
+        let text = text.replace("import(\"./", "import(\"");
         let quoted = text.split('"').filter_map(|it| it.strip_prefix("./"));
         let scripts: BTreeSet<_> =
             quoted.filter(|it| it.starts_with("shared-")).chain([script]).collect();

@@ -2,7 +2,7 @@
 
 use wgpu::{Adapter, Features};
 
-use crate::{KernelStyle, base::HAS_F64};
+use crate::{DeviceOptions, KernelStyle, base::HAS_F64};
 
 /// Kernels pass an f64 around as its bits, which takes a u64. naga can cast between the two only for Vulkan.
 const DOUBLES: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
@@ -65,6 +65,7 @@ impl Abilities {
         info: &wgpu::AdapterInfo,
         adapter: Option<&Adapter>,
         style: KernelStyle,
+        options: &DeviceOptions,
     ) -> Self {
         let has_subgroups = device.features().contains(Features::SUBGROUP);
         let is_metal = info.backend == wgpu::Backend::Metal;
@@ -82,7 +83,7 @@ impl Abilities {
             has_f64: HAS_F64
                 && info.backend == wgpu::Backend::Vulkan
                 && device.features().contains(DOUBLES),
-            has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(),
+            has_packed_dot: cfg!(feature = "quantised") && super::adapter::has_packed_dot(options),
             #[cfg(not(target_arch = "wasm32"))]
             half_matrices: adapter.and_then(|it| matrix_side(it, device, true)),
             #[cfg(not(target_arch = "wasm32"))]

@@ -2,10 +2,12 @@
 
 use wgpu::{Adapter, Backend, DeviceType, Instance, InstanceDescriptor};
 
-use crate::{DeviceChoice, DeviceInfo, DeviceKind, ErrorKind, Result, base::sort_by_number};
+use crate::{
+    DeviceChoice, DeviceInfo, DeviceKind, DeviceOptions, ErrorKind, Result, base::sort_by_number,
+};
 
 #[cfg(not(target_arch = "wasm32"))]
-async fn find() -> Vec<Adapter> {
+async fn find(_: &DeviceOptions) -> Vec<Adapter> {
     // Some Vulkan loaders are not safe against instances that come and go on several threads.
     static INSTANCE: std::sync::LazyLock<Instance> = std::sync::LazyLock::new(|| {
         let mut descriptor = InstanceDescriptor::new_without_display_handle();
@@ -19,31 +21,42 @@ async fn find() -> Vec<Adapter> {
     super::cards::usable(INSTANCE.enumerate_adapters(wgpu::Backends::PRIMARY).await)
 }
 
-/// A browser offers one adapter.
+/// The instance that the options name, or else the page's.
 #[cfg(target_arch = "wasm32")]
-async fn find() -> Vec<Adapter> {
+fn instance(options: &DeviceOptions) -> Option<Instance> {
     // Outside a page or a worker, as in Node, making an instance panics.
     let is_here = |scope: &str| js_sys::Reflect::has(&js_sys::global(), &scope.into()) == Ok(true);
-    if !is_here("Window") && !is_here("WorkerGlobalScope") {
-        return Vec::new();
-    }
-    let instance = Instance::new(InstanceDescriptor::new_without_display_handle());
-    let power_preference = wgpu::PowerPreference::HighPerformance;
-    let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
-    instance.request_adapter(&options).await.into_iter().collect()
+    options.instance.clone().or_else(|| {
+        (is_here("Window") || is_here("WorkerGlobalScope"))
+            .then(|| Instance::new(InstanceDescriptor::new_without_display_handle()))
+    })
 }
 
-/// naga emulates it where a GPU lacks it, but an older browser does not know it.
-pub(super) fn has_packed_dot() -> bool {
-    !cfg!(target_arch = "wasm32")
-        || Instance::new(InstanceDescriptor::new_without_display_handle())
-            .wgsl_language_features()
-            .contains(wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct)
+/// A browser offers one adapter.
+#[cfg(target_arch = "wasm32")]
+async fn find(options: &DeviceOptions) -> Vec<Adapter> {
+    let Some(instance) = instance(options) else { return Vec::new() };
+    let power_preference = wgpu::PowerPreference::HighPerformance;
+    let wanted = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+    instance.request_adapter(&wanted).await.into_iter().collect()
+}
+
+/// naga emulates it where a GPU lacks it.
+#[cfg(not(target_arch = "wasm32"))]
+pub(super) fn has_packed_dot(_: &DeviceOptions) -> bool {
+    true
+}
+
+/// An older browser does not know it.
+#[cfg(target_arch = "wasm32")]
+pub(super) fn has_packed_dot(options: &DeviceOptions) -> bool {
+    let wanted = wgpu::WgslLanguageFeatures::Packed4x8IntegerDotProduct;
+    instance(options).is_some_and(|it| it.wgsl_language_features().contains(wanted))
 }
 
 /// Every GPU, best first.
-pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
-    let found = find().await;
+pub(crate) async fn adapters(options: &DeviceOptions) -> Vec<(DeviceInfo, Adapter)> {
+    let found = find(options).await;
     let mut adapters: Vec<_> =
         found.into_iter().map(|adapter| (describe(adapter.get_info()), adapter)).collect();
     sort_by_number(&mut adapters, |(info, _)| info.kind as u128);
@@ -53,8 +66,11 @@ pub(crate) async fn adapters() -> Vec<(DeviceInfo, Adapter)> {
     adapters
 }
 
-pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
-    let mut adapters = adapters().await;
+pub(crate) async fn adapter(
+    index: usize,
+    options: &DeviceOptions,
+) -> Result<(DeviceInfo, Adapter)> {
+    let mut adapters = adapters(options).await;
     if index < adapters.len() {
         return Ok(adapters.swap_remove(index));
     }
@@ -76,6 +92,9 @@ pub(crate) async fn adapter(index: usize) -> Result<(DeviceInfo, Adapter)> {
 }
 
 pub(super) fn describe(info: wgpu::AdapterInfo) -> DeviceInfo {
+    // Deno does not mark lavapipe as a software adapter.
+    let device_type =
+        if info.name.starts_with("llvmpipe") { DeviceType::Cpu } else { info.device_type };
     DeviceInfo {
         id: DeviceChoice::Gpu(0),
         // Browsers mostly keep the name to themselves.
@@ -84,7 +103,7 @@ pub(super) fn describe(info: wgpu::AdapterInfo) -> DeviceInfo {
             Backend::BrowserWebGpu => "webgpu",
             other => other.to_str(),
         },
-        kind: match info.device_type {
+        kind: match device_type {
             DeviceType::DiscreteGpu => DeviceKind::DiscreteGpu,
             DeviceType::IntegratedGpu => DeviceKind::IntegratedGpu,
             DeviceType::VirtualGpu | DeviceType::Other => DeviceKind::OtherGpu,

@@ -106,12 +106,13 @@ impl Gpu {
         cfg!(feature = "autotune") && self.tuner.is_on
     }
 
-    /// An app may draw from any tensor on its device. wgpu pads such buffers, so others go without.
+    /// An app or a page may draw from any tensor on its device. Natively wgpu pads such buffers, so
+    /// those of other devices go without.
     #[cfg_attr(target_arch = "wasm32", expect(unused_variables, reason = "browsers map no tensor"))]
     fn usage(&self, bytes: u64) -> wgpu::BufferUsages {
         use wgpu::BufferUsages as Usage;
         let mut usage = queue::KERNEL_USAGE;
-        usage.set(Usage::VERTEX | Usage::INDEX, !self.context.is_ours);
+        usage.set(Usage::VERTEX | Usage::INDEX, !IS_NATIVE || !self.context.is_ours);
         #[cfg(not(target_arch = "wasm32"))]
         if self.is_unified && bytes >= direct::MIN_BYTES {
             return usage | Usage::MAP_WRITE;

@@ -142,7 +142,7 @@ fn require_default_limits(limits: &wgpu::Limits) -> Result<()> {
 
 impl Gpu {
     pub async fn open(index: usize, options: &DeviceOptions) -> Result<Opened> {
-        let (info, adapter) = adapter(index).await?;
+        let (info, adapter) = adapter(index, options).await?;
         let budget = platform::budget(Some(&adapter), info.kind, options);
         let context = connect(&adapter, &info, options, Budget(budget)).await?;
         Self::start(context, Some(&adapter), info, options, budget).await
@@ -171,7 +171,7 @@ impl Gpu {
         let usual_style = if is_software { KernelStyle::Software } else { KernelStyle::Hardware };
         let style = options.kernels.unwrap_or(usual_style);
         let facts = adapter.map_or_else(|| context.device.adapter_info(), Adapter::get_info);
-        let abilities = Abilities::of(&context.device, &facts, adapter, style);
+        let abilities = Abilities::of(&context.device, &facts, adapter, style, options);
         #[cfg(all(feature = "faults", not(target_arch = "wasm32")))]
         let abilities =
             Abilities { is_metal: abilities.is_metal || options.is_as_metal, ..abilities };
@@ -230,7 +230,7 @@ impl Gpu {
             return Ok(false);
         };
         self.context.destroy();
-        let (info, adapter) = adapter(index).await?;
+        let (info, adapter) = adapter(index, &self.options).await?;
         let context = connect(&adapter, &info, &self.options, Budget(budget)).await?;
         let mut queue = Queue::new(&context, Budget(budget), self.options.audit_allocator).await?;
         (queue.submits, queue.allocator) = (self.queue.submits, self.queue.allocator);
