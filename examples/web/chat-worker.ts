@@ -1,6 +1,14 @@
 // Runs the model, so that the page stays responsive.
 
-import { CoracleError, clearCache, type LanguageModel, loadModel, type Message } from "coracle/models";
+import {
+  CoracleError,
+  clearCache,
+  Device,
+  type LanguageModel,
+  listCache,
+  loadModel,
+  type Message,
+} from "coracle/models";
 import type { Report, Request, Settings } from "./chat-protocol.js";
 
 const report: (report: Report) => void = (it) => postMessage(it);
@@ -13,22 +21,41 @@ function unload(): void {
   model = undefined;
 }
 
+/** A name that is half typed, or a cache that cannot be read, counts as nothing. */
+async function cachedBytes(name: string, hubUrl: string | undefined): Promise<number> {
+  const [cached] = await listCache({ model: name, hubUrl }).catch(() => []);
+  return cached?.bytes ?? 0;
+}
+
 /** The weights come from the cache after the first time, so a new budget takes only a moment. */
-async function load({ model: name, budget, ...options }: Settings): Promise<void> {
+async function load({ model: source, budget, ...options }: Settings): Promise<void> {
   unload();
+  const { signal } = stopping;
   let lastReport = 0;
   let cacheError: string | undefined;
-  model = await loadModel(name, {
-    ...options,
-    gpuMemory: budget,
-    onProgress({ file, done, total, ...rest }) {
-      cacheError ??= rest.cacheError;
-      if (performance.now() - lastReport < 50 && done !== total) return;
-      lastReport = performance.now();
-      report({ type: "progress", file, done, total });
-    },
+  try {
+    model = await loadModel(source, {
+      ...options,
+      gpuMemory: budget,
+      signal,
+      onProgress({ file, done, total, ...rest }) {
+        cacheError ??= rest.cacheError;
+        if (performance.now() - lastReport < 50 && done !== total) return;
+        lastReport = performance.now();
+        report({ type: "progress", file, done, total });
+      },
+    });
+  } catch (error) {
+    if (signal.aborted) return report({ type: "abandoned" });
+    throw error;
+  }
+  report({
+    type: "loaded",
+    device: String(model.device),
+    cacheError,
+    cachedBytes: typeof source === "string" ? await cachedBytes(source, options.hubUrl) : 0,
+    layers: model.residency(),
   });
-  report({ type: "loaded", device: String(model.device), cacheError, layers: model.residency() });
 }
 
 async function answer(loaded: LanguageModel, messages: Message[], dropped = 0): Promise<void> {
@@ -62,12 +89,18 @@ async function answer(loaded: LanguageModel, messages: Message[], dropped = 0): 
 }
 
 async function serve(request: Request): Promise<void> {
-  if (request.type === "load") await load(request.settings);
-  if (request.type === "stop") stopping.abort();
-  if (request.type === "ask" && model) {
-    stopping = new AbortController();
-    await answer(model, request.messages);
+  if (request.type === "probe") {
+    const device = await Device.open({ device: request.device });
+    device.dispose();
+    report({ type: "probed", isCpu: device.kind === "cpu" });
   }
+  if (request.type === "look") {
+    report({ type: "cached", model: request.model, bytes: await cachedBytes(request.model, request.hubUrl) });
+  }
+  if (request.type === "load" || request.type === "ask") stopping = new AbortController();
+  if (request.type === "load") await load(request.settings);
+  if (request.type === "ask" && model) await answer(model, request.messages);
+  if (request.type === "stop") stopping.abort();
   if (request.type === "forget") {
     unload();
     await clearCache();

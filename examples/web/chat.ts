@@ -1,158 +1,196 @@
 // The chat page. `chat-worker.ts` runs the model.
 
-import type { LayerResidency, Message } from "coracle/models";
-import type { Report, Request } from "./chat-protocol.js";
-import { chosenDevice, element, query, show, showStatus } from "./page.js";
+import { describeDownload, megabytes, noteWholeSize, USUAL_MODEL } from "./chat-downloads.js";
+import { beginReply, clearLog, endReply, extendReply, messages } from "./chat-log.js";
+import { chosenBudget, clearFigures, showFigures, showLayers, slider, suggestBudget } from "./chat-memory.js";
+import type { Report, Request, Settings } from "./chat-protocol.js";
+import { chosenDevice, element, onFilesPicked, query, show, showStatus } from "./page.js";
 
-const MIB = 2 ** 20;
+type State = "starting" | "empty" | "loading" | "ready" | "answering" | "stopping";
+
+/** The states in which each control can be used. */
+const ENABLED_IN: Record<string, State[]> = {
+  load: ["empty", "ready"],
+  open: ["empty", "ready"],
+  forget: ["empty", "ready"],
+  question: ["ready", "answering", "stopping"],
+  send: ["ready"],
+  stop: ["loading", "answering"],
+  budget: ["empty", "loading", "ready", "answering", "stopping"],
+};
 
 const worker = new Worker(new URL("./chat-worker.js", import.meta.url), { type: "module" });
 const send: (request: Request) => void = (it) => worker.postMessage(it);
+const hubUrl = query.get("hub") ?? undefined;
+const modelField = element<HTMLInputElement>("model");
 const question = element<HTMLInputElement>("question");
-const budget = element<HTMLInputElement>("budget");
 const progress = element<HTMLProgressElement>("progress");
-const log = element("log");
 
-const messages: Message[] = [];
-let reply: HTMLElement | undefined;
-let state: "empty" | "loading" | "ready" | "answering" = "empty";
-let loadedBudget: string | undefined;
+let state: State = "starting";
+/** What the worker was last told to load. */
+let settings: Settings | undefined;
+/** Where the model runs. It is empty until a model has loaded, and stays while only the budget changes. */
 let device = "";
 
-function mebibytes(bytes: number): string {
-  return `${Math.round(bytes / MIB)} MiB`;
-}
-
-function enter(next: typeof state): void {
+function enter(next: State): void {
   state = next;
-  const hasModel = state === "ready" || state === "answering";
-  element("welcome").hidden = hasModel || (state === "loading" && device !== "");
+  for (const [id, states] of Object.entries(ENABLED_IN))
+    element<HTMLButtonElement>(id).disabled = !states.includes(state);
   progress.hidden = state !== "loading";
-  question.disabled = !hasModel;
-  element<HTMLButtonElement>("send").disabled = !hasModel;
-  element<HTMLButtonElement>("load").disabled = state !== "empty";
-  element<HTMLButtonElement>("forget").disabled = state === "loading" || state === "answering";
-  show("send", state === "answering" ? "Stop" : "Send");
   // The slider may have moved while the worker was busy.
-  if (state === "ready" && loadedBudget !== budget.value) load();
+  if (state === "ready" && settings && settings.budget !== chosenBudget()) load(settings.model);
 }
 
-function load(): void {
-  loadedBudget = budget.value;
-  const model = query.get("model") ?? "HuggingFaceTB/SmolLM2-135M-Instruct";
-  send({
-    type: "load",
-    settings: {
-      model,
-      hubUrl: query.get("hub") ?? undefined,
-      device: chosenDevice,
-      budget: Number(budget.value) * MIB,
-    },
-  });
+function load(model: Settings["model"]): void {
+  settings = { model, hubUrl, device: chosenDevice, budget: chosenBudget() };
+  send({ type: "load", settings });
   showStatus("Loading…");
   enter("loading");
 }
 
-function addMessage(role: Message["role"], text: string): HTMLElement {
-  const bubble = log.appendChild(
-    Object.assign(document.createElement("p"), { className: role, textContent: text }),
-  );
-  log.scrollTop = log.scrollHeight;
-  return bubble;
+function switchTo(model: Settings["model"]): void {
+  device = "";
+  load(model);
 }
 
-function showLayers(layers: LayerResidency[]): void {
-  const cells = layers.map(({ name, bytes, resident }) => {
-    const cell = document.createElement("li");
-    const number = /\d+$/.exec(name)?.[0];
-    cell.textContent = number ?? name.replace(/^.*\./, "").replaceAll("_", " ");
-    cell.className = number ? "" : "wide";
-    cell.title = `${name}: ${Math.round((100 * resident) / bytes)}% resident`;
-    cell.setAttribute("aria-label", cell.title);
-    cell.style.setProperty("--resident", `${(100 * resident) / bytes}%`);
-    return cell;
-  });
-  element("layers").replaceChildren(...cells);
+function lookInCache(): void {
+  const model = modelField.value.trim();
+  if (model) send({ type: "look", model, hubUrl });
+  else show("download", "");
 }
 
-function endReply(): void {
-  if (reply?.textContent) messages.push({ role: "assistant", content: reply.textContent });
-  else if (reply) {
-    // With no answer, the question goes back to where it can be changed.
-    question.value ||= messages.at(-1)?.content ?? "";
-    messages.pop();
-    reply.previousElementSibling?.remove();
-    reply.remove();
+function showRunning(...remarks: (string | false | undefined)[]): void {
+  showStatus([`Running on ${device}.`, ...remarks.filter(Boolean)].join(" "));
+}
+
+/** A question that got no answer goes back to where it can be changed. */
+function finishReply(cut?: string): void {
+  const unanswered = endReply(cut);
+  question.value ||= unanswered;
+}
+
+function greetModel(model: Settings["model"], cachedBytes: number): void {
+  clearLog();
+  question.focus();
+  if (typeof model !== "string") {
+    modelField.value = "";
+    show("download", `The model is read from ${namesOf(model)}.`);
+    return;
   }
-  reply = undefined;
+  // So that a reload finds the same model.
+  query.set("model", model);
+  history.replaceState(null, "", `?${query}`);
+  if (cachedBytes > 0) noteWholeSize(model, cachedBytes);
+  lookInCache();
+}
+
+function loseModel(status: string, isFailure = false): void {
+  device = "";
+  showLayers([]);
+  showStatus(status, isFailure);
+  lookInCache();
+  enter("empty");
+}
+
+function namesOf(files: File[]): string {
+  return files.length > 2
+    ? `${files[0]?.name} and ${files.length - 1} more files`
+    : files.map((it) => it.name).join(" and ");
+}
+
+function explainFailure(message: string): string {
+  if (state !== "loading" || !Array.isArray(settings?.model)) return message;
+  const advice = "Pick a GGUF file, or all the files of a model's folder at once.";
+  return `No model could be loaded from ${namesOf(settings.model)}. ${advice} (${message})`;
 }
 
 worker.addEventListener("message", ({ data }: MessageEvent<Report>) => {
   switch (data.type) {
+    case "probed":
+      suggestBudget(data.isCpu);
+      showStatus("");
+      enter("empty");
+      break;
+    case "cached":
+      if (data.model === modelField.value.trim()) show("download", describeDownload(data.model, data.bytes));
+      break;
     case "progress":
+      if (state !== "loading") break;
       if (data.total) progress.value = data.done / data.total;
       else progress.removeAttribute("value");
-      showStatus(`Loading ${data.file}: ${Math.round(data.done / 1e6)} MB`);
+      showStatus(`Loading ${data.file}: ${megabytes(data.done)}`);
       break;
     case "loaded": {
-      const isFirst = device === "";
+      const isNew = device === "";
       device = data.device;
       showLayers(data.layers);
-      for (const id of ["speed", "peak", "streamed"]) show(id, "–");
-      const warning = data.cacheError
-        ? ` The download cannot be kept (${data.cacheError}), so a new budget repeats it.`
-        : "";
-      showStatus(`Running on ${device}.${warning}`);
+      clearFigures();
+      showRunning(
+        data.cacheError && `The download cannot be kept (${data.cacheError}), so a new budget repeats it.`,
+      );
       enter("ready");
-      if (isFirst) question.focus();
+      if (isNew && settings) greetModel(settings.model, data.cacheError ? 0 : data.cachedBytes);
       break;
     }
     case "piece":
-      reply?.append(data.text);
-      log.scrollTop = log.scrollHeight;
-      if (data.speed) show("speed", data.speed.toFixed(data.speed < 1 ? 2 : 1));
-      show("peak", mebibytes(data.peak));
-      show("streamed", mebibytes(data.streamed));
+      extendReply(data.text);
+      showFigures(data.speed, data.peak, data.streamed);
       showLayers(data.layers);
       break;
-    case "answered": {
-      endReply();
+    case "answered":
+      finishReply(data.isCut ? "The reply was cut at its limit." : undefined);
       messages.splice(0, data.dropped);
-      const remarks = [
+      showRunning(
         data.dropped > 0 && "The oldest messages no longer fit.",
-        data.isCut && "The reply was cut short.",
-      ];
-      showStatus([`Running on ${device}.`, ...remarks.filter(Boolean)].join(" "));
+        state === "stopping" && "Stopped.",
+      );
       enter("ready");
       break;
-    }
+    case "abandoned":
+      loseModel("Stopped.");
+      break;
     case "forgotten":
+      loseModel("The downloads are deleted.");
+      break;
     case "failed":
-      endReply();
-      showStatus(data.type === "failed" ? data.message : "The download is deleted.", data.type === "failed");
-      if (data.type === "failed" && data.isLoaded) enter("ready");
-      else {
-        device = "";
-        showLayers([]);
-        enter("empty");
-      }
+      finishReply("An error ended the reply.");
+      if (data.isLoaded) {
+        showStatus(data.message, true);
+        enter("ready");
+      } else loseModel(explainFailure(data.message), true);
   }
 });
-worker.addEventListener("error", () => showStatus("The worker could not start.", true));
+worker.addEventListener("error", () => showStatus("A script of this page could not be loaded.", true));
 
-element("load").addEventListener("click", load);
+element("choose").addEventListener("submit", (event) => {
+  event.preventDefault();
+  switchTo(modelField.value.trim());
+});
+modelField.addEventListener("input", lookInCache);
+onFilesPicked(switchTo);
 element("forget").addEventListener("click", () => send({ type: "forget" }));
-budget.addEventListener("input", () => show("budget-text", `${budget.value} MiB`));
-budget.addEventListener("change", () => enter(state));
+slider.addEventListener("change", () => enter(state));
+
 element("ask").addEventListener("submit", (event) => {
   event.preventDefault();
-  if (state === "answering") send({ type: "stop" });
   if (state !== "ready" || !question.value.trim()) return;
-  messages.push({ role: "user", content: question.value });
-  addMessage("user", question.value);
-  reply = addMessage("assistant", "");
+  beginReply(question.value);
   question.value = "";
+  question.focus();
   send({ type: "ask", messages });
   enter("answering");
 });
-show("budget-text", `${budget.value} MiB`);
+element("stop").addEventListener("click", () => {
+  send({ type: "stop" });
+  if (state !== "answering") return;
+  // The reply ends here, without the pieces that are still on their way.
+  finishReply("You stopped the reply.");
+  showStatus("Stopping…");
+  enter("stopping");
+  question.focus();
+});
+
+modelField.value = query.get("model") ?? USUAL_MODEL;
+suggestBudget(false);
+send({ type: "probe", device: chosenDevice });
+lookInCache();

@@ -23,7 +23,32 @@ export function log(line: string): void {
   element("log").append(`${line}\n`);
 }
 
-/** Runs work that writes to the log and gives a status. Meanwhile all buttons are off. */
+/** Has the button `open` show the picker `file`, and hands on what is picked. */
+export function onFilesPicked(take: (files: [File, ...File[]]) => void): void {
+  const picker = element<HTMLInputElement>("file");
+  element("open").addEventListener("click", () => picker.click());
+  picker.addEventListener("change", () => {
+    const [first, ...rest] = Array.from(picker.files ?? []);
+    // Otherwise picking the same file again would be no change.
+    picker.value = "";
+    if (first) take([first, ...rest]);
+  });
+}
+
+/** An error in a visitor's words. The `cause`, which may list every tensor, goes to the console. */
+export function wrongFile(file: File, problem: string, cause: unknown): Error {
+  console.warn(cause);
+  return new Error(`${file.name} ${problem}. Pick a file that this page saved.`);
+}
+
+/** Loads a program that was written in Rust. */
+export async function loadWasm(load: () => Promise<unknown>): Promise<void> {
+  await load().catch((error: Error) => {
+    throw new Error(`The wasm file of this page could not be loaded (${error.message}).`);
+  });
+}
+
+/** Runs work that writes to the log and gives a status. Meanwhile all buttons are off. An error goes to both. */
 export async function runWithLog(work: () => Promise<string>): Promise<void> {
   const enable = (isOn: boolean) => {
     for (const button of Array.from(document.querySelectorAll("button"))) button.disabled = !isOn;
@@ -31,6 +56,9 @@ export async function runWithLog(work: () => Promise<string>): Promise<void> {
   enable(false);
   show("log", "");
   showStatus("Running…");
-  await work().then(showStatus, (error) => showStatus(error.message, true));
+  await work().then(showStatus, (error: Error) => {
+    log(error.message);
+    showStatus(error.message, true);
+  });
   enable(true);
 }

@@ -1,17 +1,24 @@
 // Calls the Rust example `portable`.
 
 import load, { train } from "rust/portable";
-import { element, log, query, runWithLog } from "./page.js";
+import { element, loadWasm, log, onFilesPicked, query, runWithLog, wrongFile } from "./page.js";
 
-const picker = element<HTMLInputElement>("file");
 const link = element<HTMLAnchorElement>("save");
 let checkpoint: File | undefined;
 
 function goOnFrom(file: File | undefined): Promise<void> {
   return runWithLog(async () => {
-    await load();
-    const bytes = (await train(query.get("device") ?? "auto", file, log)) as Uint8Array<ArrayBuffer>;
-    checkpoint = new File([bytes], link.download);
+    await loadWasm(load);
+    let lines = 0;
+    const say = (line: string) => {
+      lines++;
+      log(line);
+    };
+    const bytes = await train(query.get("device") ?? "auto", file, say).catch((error) => {
+      // The program names its device, reads the checkpoint, and then reports each step.
+      throw file && lines === 1 ? wrongFile(file, "is not a checkpoint of this program", error) : error;
+    });
+    checkpoint = new File([bytes as Uint8Array<ArrayBuffer>], link.download);
     URL.revokeObjectURL(link.href);
     Object.assign(link, { href: URL.createObjectURL(checkpoint), hidden: false });
     return "Done. The native program can go on from this checkpoint.";
@@ -19,5 +26,4 @@ function goOnFrom(file: File | undefined): Promise<void> {
 }
 
 element("run").addEventListener("click", () => goOnFrom(checkpoint));
-element("open").addEventListener("click", () => picker.click());
-picker.addEventListener("change", () => goOnFrom(picker.files?.[0]));
+onFilesPicked(([file]) => goOnFrom(file));

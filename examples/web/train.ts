@@ -1,6 +1,7 @@
 // The training page.
 
 import {
+  CoracleError,
   compile,
   drawImage,
   init,
@@ -12,7 +13,7 @@ import {
   tidy,
 } from "coracle/graphs";
 import { CLASSES, Images, Network } from "./fashion-mnist.js";
-import { chosenDevice, element, query, show, showStatus } from "./page.js";
+import { chosenDevice, element, onFilesPicked, query, show, showStatus, wrongFile } from "./page.js";
 
 const BATCH_SIZE = Number(query.get("batch") ?? 32);
 /** The learning rate falls over so many steps, and training then pauses by itself. */
@@ -64,8 +65,8 @@ async function gallery(network: Network, images: Images): Promise<() => Promise<
   };
 }
 
-function reporting(work: () => Promise<void>): () => void {
-  return () => void work().catch((error: Error) => showStatus(error.message, true));
+function showFailure(error: Error): void {
+  showStatus(error.message, true);
 }
 
 async function main(): Promise<void> {
@@ -142,32 +143,32 @@ async function main(): Promise<void> {
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
-  const picker = element<HTMLInputElement>("file");
-  async function open(): Promise<void> {
-    const file = picker.files?.[0];
-    if (!file) return;
-    picker.value = "";
-    await loadCheckpoint(await file.arrayBuffer(), network);
+  async function open(file: File): Promise<void> {
+    await loadCheckpoint(await file.arrayBuffer(), network).catch((error) => {
+      const isUnreadable = error instanceof CoracleError && error.kind === "file";
+      throw wrongFile(
+        file,
+        isUnreadable ? "is not a safetensors file" : "holds the weights of another network",
+        error,
+      );
+    });
     await predict();
     showStatus(`Loaded ${file.name}.`);
   }
 
-  const on = (id: string, event: string, trains: () => boolean, work: () => Promise<void>) =>
-    element(id).addEventListener(
-      event,
-      reporting(() => {
-        setTraining(trains());
-        return inTurn(work);
-      }),
-    );
-  on("toggle", "click", () => !wantsToTrain, train);
-  on("save", "click", () => false, save);
-  on("file", "change", () => false, open);
-  element("open").addEventListener("click", () => picker.click());
+  /** Each action takes the place of the last one's message. */
+  function act(trains: boolean, work: () => Promise<void>): void {
+    showStatus(`Running on ${device}.`);
+    setTraining(trains);
+    inTurn(work).catch(showFailure);
+  }
+  element("toggle").addEventListener("click", () => act(!wantsToTrain, train));
+  element("save").addEventListener("click", () => act(false, save));
+  onFilesPicked(([file]) => act(false, () => open(file)));
 
   await predict();
   for (const id of ["toggle", "save", "open"]) element<HTMLButtonElement>(id).disabled = false;
   showStatus(`Running on ${device}.`);
 }
 
-reporting(main)();
+main().catch(showFailure);

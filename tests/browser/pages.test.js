@@ -1,63 +1,76 @@
-// The example pages, as a visitor uses them. With CORACLE_SCREENSHOTS, pictures go to that folder.
+// The example pages but for the chat, as a visitor uses them.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { browse } from "./support/chromium.js";
 import { IS_FULL, native, ROOT, temporaryFolder } from "./support/machine.js";
-import { nativeReply, writeModel } from "./support/tiny.js";
+import { failureOn, look, pressOn, untilStatus } from "./support/pages.js";
+import { writeModel } from "./support/tiny.js";
 
-/** Checks that nothing sticks out at a phone's width. */
-async function look(page, name) {
-  for (const [width, height] of [
-    [1000, 680],
-    [360, 740],
+test("the index and each page lead to one another", async (t) => {
+  const page = await (await browse(t)).open("/index.html");
+  await look(page, "index", { hasIndex: false });
+  const links = await page.locator(".links a").all();
+  assert.equal(links.length, 5);
+  for (const link of links) {
+    await link.click();
+    await page.getByRole("link", { name: "All examples" }).click();
+    await page.waitForURL("**/index.html");
+  }
+});
+
+test("each page says so when a file of its own is missing", async (t) => {
+  const { open, server } = await browse(t);
+  for (const [ending, message] of [
+    [".wasm", /wasm file/],
+    [".js", /script|module/],
   ]) {
-    await page.setViewportSize({ width, height });
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), width);
-    const folder = process.env.CORACLE_SCREENSHOTS;
-    if (folder) await page.screenshot({ path: join(folder, `${name}-${width}.png`), fullPage: true });
+    server.faults.intercept = (_, response, path) => {
+      if (path.endsWith(ending)) response.writeHead(404).end();
+    };
+    const hello = await open("/hello.html");
+    assert.match(await hello.locator("output", { hasText: "could not" }).textContent(), message);
+    await look(hello, "hello-failed");
+    for (const name of ["chat", "train", "check", "portable"]) {
+      const page = await open(`/${name}.html`);
+      if (await page.isVisible("#run")) await page.click("#run");
+      assert.match(await failureOn(page), message, name);
+    }
   }
-}
+});
 
-async function pressOn(page, id, key = "Enter") {
-  for (let tabs = 0; (await page.evaluate(() => document.activeElement.id)) !== id; tabs++) {
-    assert.ok(tabs < 20, `the keyboard does not reach ${id}`);
-    await page.keyboard.press("Tab");
+test("a wrong file is named in plain words, until the next action", async (t) => {
+  const { open } = await browse(t);
+  const text = { name: "notes.txt", mimeType: "text/plain", buffer: Buffer.from("A coracle has one oar.") };
+  const weights = join(writeModel(), "model.safetensors");
+  async function refusalOf(page, file, name) {
+    await page.locator("#open:enabled").waitFor();
+    await page.setInputFiles("#file", file);
+    const message = await page.locator("#status.failed", { hasText: name }).textContent();
+    return message.replace(". Pick a file that this page saved.", "");
   }
-  await page.keyboard.press(key);
-}
 
-async function untilStatus(page, pattern) {
-  await page.locator("#status", { hasText: pattern }).or(page.locator("#status.failed")).waitFor();
-  assert.match(await page.textContent("#status"), pattern);
-}
+  const train = await open("/train.html?device=cpu&steps=2&batch=2");
+  assert.equal(await refusalOf(train, text, "notes"), "notes.txt is not a safetensors file");
+  assert.equal(
+    await refusalOf(train, weights, "model"),
+    "model.safetensors holds the weights of another network",
+  );
+  await train.click("#toggle");
+  await train.locator("#step", { hasText: "2" }).waitFor();
+  assert.match(await train.textContent("#status"), /^Running on the CPU/);
+  assert.equal(await train.locator("#status.failed").count(), 0);
 
-test("the page of the server", async (t) => {
-  const folder = writeModel();
-  const flags = "--device cpu --port 0 --max-tokens 8 --api-key oar --json".split(" ");
-  const server = spawn(join(ROOT, "target/debug/coracle"), ["serve", folder, ...flags], {
-    stdio: ["ignore", "pipe", "ignore"],
-  });
-  t.after(() => server.kill());
-  const { url } = JSON.parse(await once(server.stdout, "data"));
-  const page = await (await browse(t)).open(url);
-  await page.fill("#key", "oar");
-  for (const [at, message] of ["Hi", "<img src=x>"].entries()) {
-    await page.fill("#message", message);
-    await page.keyboard.press("Enter");
-    await page.locator(".answer").nth(at).waitFor({ state: "attached" });
-    await page.locator("#send", { hasText: "Send" }).waitFor();
-  }
-  assert.equal(await page.textContent(".answer"), nativeReply(folder).text);
-  assert.deepEqual(await page.locator(".user").allTextContents(), ["Hi", "<img src=x>"]);
-  assert.match(await page.textContent("#notice"), /cut/);
-  await page.locator("#figures", { hasText: "0 running" }).waitFor();
-  assert.equal(await page.locator("#blocks div").count(), 3);
-  await look(page, "server");
+  const portable = await open("/portable.html?device=cpu");
+  assert.equal(await refusalOf(portable, text, "notes"), "notes.txt is not a checkpoint of this program");
+  assert.equal(
+    await refusalOf(portable, weights, "model"),
+    "model.safetensors is not a checkpoint of this program",
+  );
+  await portable.click("#run");
+  await untilStatus(portable, /Done/);
 });
 
 test("the small page", async (t) => {
@@ -73,42 +86,6 @@ test("the small page", async (t) => {
     );
     await look(page, "hello");
   }
-});
-
-test("the chat page", async (t) => {
-  const folder = writeModel({ inner: 4096 });
-  const { open, server } = await browse(t, { folders: { "/tiny/": folder } });
-  const page = await open("/chat.html?device=gpu&model=/tiny");
-  await pressOn(page, "load");
-  await untilStatus(page, /Running on WebGPU/);
-  const downloaded = server.weightBytes;
-  async function ask(text) {
-    await page.keyboard.type(text);
-    await page.keyboard.press("Enter");
-    await page.waitForFunction(
-      () => document.querySelector("#log .assistant:last-child")?.textContent.length > 8,
-    );
-    await pressOn(page, "send");
-    await page.locator("#send", { hasText: "Send" }).waitFor();
-    return page.locator("#log p").allTextContents();
-  }
-  assert.ok((await ask("Hi"))[1].startsWith(nativeReply(folder).text.slice(0, 4)));
-  assert.ok(Number(await page.textContent("#speed")) > 0);
-  assert.equal(await page.getAttribute("#layers li:nth-child(3)", "title"), "model.layers.0: 100% resident");
-
-  await pressOn(page, "budget", "Home");
-  await untilStatus(page, /Running on/);
-  assert.deepEqual([await page.textContent("#budget-text"), server.weightBytes], ["64 MiB", downloaded]);
-  await page.focus("#question");
-  assert.equal((await ask("<img src=x onerror=alert(1)>"))[2], "<img src=x onerror=alert(1)>");
-  assert.equal(await page.locator("#log img").count(), 0);
-  await look(page, "chat");
-  await pressOn(page, "forget");
-  await untilStatus(page, /deleted/);
-
-  server.faults = { isDown: true };
-  await pressOn(page, "load");
-  await untilStatus(page, /cannot fetch/);
 });
 
 test("the training page", async (t) => {
@@ -178,10 +155,22 @@ test("the check page", async (t) => {
     /Chrome.*webgpu.*\d\d passed, 0 failed/s,
   );
   await look(page, "check");
+});
 
-  const without = await (await browse(t, { webGpu: false })).open("/check.html");
-  await without.click("#run");
-  await untilStatus(without, /no GPU adapter/);
+test("the check page offers the CPU where there is no WebGPU", async (t) => {
+  const { open } = await browse(t, { webGpu: false });
+  const withoutApi = () => delete Navigator.prototype.gpu;
+  for (const prepare of [undefined, withoutApi]) {
+    const page = await open("/check.html?only=driver", prepare);
+    assert.equal(await page.isVisible("#cpu"), false);
+    await page.click("#run");
+    assert.match(await failureOn(page), /no GPU adapter.*check the CPU/);
+    assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter/s);
+    await pressOn(page, "cpu");
+    await untilStatus(page, /All checks passed on the CPU/);
+    assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter.*[1-9]\d* passed, 0 failed/s);
+    await look(page, "check-cpu");
+  }
 });
 
 test("one Rust program trains natively and in a page", async (t) => {

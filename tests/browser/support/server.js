@@ -65,12 +65,12 @@ export async function serve(folders = {}) {
     let path = decodeURIComponent(new URL(request.url, "http://localhost").pathname);
     const { faults } = state;
     state.requests.push({ method: request.method, path, headers: request.headers });
+    path = faults.intercept?.(request, response, path) ?? path;
+    if (response.headersSent) return;
     if (request.method === "POST") {
       server.emit("report", JSON.parse(Buffer.concat(await request.toArray())));
       return response.end();
     }
-    path = faults.intercept?.(request, response, path) ?? path;
-    if (response.writableEnded) return;
     const [prefix, folder] = mounts.find(([start]) => path.startsWith(start));
     const isMounted = prefix in folders;
     if (isMounted && faults.isDown) return response.destroy();

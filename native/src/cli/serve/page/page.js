@@ -23,6 +23,7 @@ const field = element("message", HTMLTextAreaElement);
 const log = element("log", HTMLElement);
 const notice = element("notice", HTMLElement);
 const send = element("send", HTMLButtonElement);
+const stopButton = element("stop", HTMLButtonElement);
 
 /** @type {Message[]} */
 let messages = [];
@@ -70,6 +71,13 @@ function paragraph(className, textContent = "") {
   return log.appendChild(Object.assign(document.createElement("p"), { className, textContent }));
 }
 
+/** @param {AbortController | undefined} running */
+function setReply(running) {
+  reply = running;
+  send.disabled = Boolean(running);
+  stopButton.disabled = !running;
+}
+
 /** @param {string} content */
 async function ask(content) {
   const chat = messages;
@@ -79,26 +87,34 @@ async function ask(content) {
     paragraph("answer"),
   ];
   const body = JSON.stringify({ messages: [...chat, { role: "user", content }], stream: true });
-  reply = new AbortController();
-  [send.textContent, notice.textContent, field.value] = ["Stop", "", ""];
+  const stopper = new AbortController();
+  /** Why the reply is unfinished, if it is. */
+  let cut = "";
+  setReply(stopper);
+  [notice.textContent, field.value] = ["", ""];
+  field.focus();
   try {
-    const response = await request("v1/chat/completions", { method: "POST", body, signal: reply.signal });
+    const response = await request("v1/chat/completions", { method: "POST", body, signal: stopper.signal });
     for await (const { delta, finish_reason } of choices(response)) {
       reasoning.textContent += delta.reasoning_content ?? "";
       answer.textContent += delta.content ?? "";
-      if (finish_reason === "length") notice.textContent = "The reply was cut at its limit.";
+      if (finish_reason === "length") cut = "The reply was cut at its limit.";
       log.scrollTop = log.scrollHeight;
     }
   } catch (error) {
-    if (!reply.signal.aborted) notice.textContent = error instanceof Error ? error.message : String(error);
+    cut = stopper.signal.aborted ? "You stopped the reply." : "An error ended the reply.";
+    if (!stopper.signal.aborted) notice.textContent = error instanceof Error ? error.message : String(error);
   }
   if (answer.textContent || reasoning.textContent) {
     chat.push({ role: "user", content }, { role: "assistant", content: answer.textContent ?? "" });
+    // The log may have been cleared meanwhile.
+    if (cut && answer.isConnected) paragraph("cut", cut);
+    log.scrollTop = log.scrollHeight;
   } else {
-    question.remove();
+    for (const shown of [question, reasoning, answer]) shown.remove();
     field.value ||= content;
   }
-  [send.textContent, reply] = ["Send", undefined];
+  setReply(undefined);
 }
 
 /** @param {number} bytes */
@@ -141,13 +157,16 @@ async function watch() {
 
 form.onsubmit = (event) => {
   event.preventDefault();
-  if (reply) reply.abort();
-  else if (field.value.trim()) ask(field.value);
+  if (!reply && field.value.trim()) ask(field.value);
+};
+stopButton.onclick = () => {
+  reply?.abort();
+  field.focus();
 };
 field.onkeydown = (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
   event.preventDefault();
-  if (!reply) form.requestSubmit();
+  form.requestSubmit();
 };
 element("clear", HTMLButtonElement).onclick = () => {
   reply?.abort();
