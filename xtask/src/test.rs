@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cluster, cross, dist, examples, lint, packages, python,
+    cluster, cross, dist, docs, examples, lint, packages, python,
     shell::{cargo, command, root, run},
     skipped::{self, NO_REFERENCE},
     tools, validation, web,
@@ -54,6 +54,10 @@ const SLOW_STAGES: &[Stage] = &[
     ("packages", packages::check),
     ("pip", python::check_installs),
     ("dist", dist::check),
+    ("docs", |it| docs::build(it.is_full)),
+    ("namespaces", cluster::check_namespaces),
+    ("slurm", cluster::check_slurm),
+    ("image", cluster::check_images),
 ];
 
 pub struct Checks {
@@ -253,6 +257,7 @@ impl Checks {
         let node = format!("--test --test-concurrency=1 {reporters} --test-timeout={timeout}");
         let mut tests = self.prepare(command("node", &node), self.newest());
         tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
+        tests.envs(tools::deno_and_bun()?.map(|it| ("CORACLE_RUNTIMES", it)));
         if self.is_full {
             tests.env("CORACLE_PYTHON", tools::python()?);
         }

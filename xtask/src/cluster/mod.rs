@@ -1,9 +1,13 @@
 //! The checks that run under Open MPI.
 
+mod programs;
+mod sites;
+
 use std::{fs, path::Path, process::Command};
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::sites::{check_images, check_namespaces, check_slurm};
 use crate::{
     shell::{cargo, command, output, root, run},
     skipped,
