@@ -68,7 +68,10 @@ test("a download serves later runs, and the command, with no request", async (t)
   assert.deepEqual([again.tokens, again.stderr, asked], [tokens, "", []]);
   const words = "generate tiny/llama --prompt Hi --max-tokens 8 --device cpu --json".split(" ");
   const offline = { env: { ...process.env, ...env, HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
-  assert.deepEqual(JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens, tokens);
+  assert.deepEqual(
+    JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens,
+    tokens,
+  );
 });
 
 test("a broken download resumes", async (t) => {
@@ -80,7 +83,9 @@ test("a broken download resumes", async (t) => {
 });
 
 test("a corrupt file is not kept", async (t) => {
-  const { generate, blobs } = await hub(t, (response, bytes) => response.end(bytes.fill(1, bytes.length - 4)));
+  const { generate, blobs } = await hub(t, (response, bytes) =>
+    response.end(bytes.fill(1, bytes.length - 4)),
+  );
   assert.match((await generate()).message, /model\.safetensors.*its hash is wrong/);
   assert.ok(blobs().length > 0 && blobs().every((it) => /^[0-9a-f]{40}$/.test(it)));
 });
@@ -103,7 +108,10 @@ test("the token of the environment goes to no hubUrl", async (t) => {
 test("a folder loads by its path or URL, with half of the machine's memory", async () => {
   const half = Math.floor(Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2);
   for (const source of [model, pathToFileURL(model).href])
-    assert.deepEqual(await run(["node", "generate.mjs", source]), { tokens, budget: Math.min(half, 3 * 2 ** 30) });
+    assert.deepEqual(await run(["node", "generate.mjs", source]), {
+      tokens,
+      budget: Math.min(half, 3 * 2 ** 30),
+    });
 });
 
 test("a published model that the command downloaded runs offline", NEEDS_FULL, async () => {

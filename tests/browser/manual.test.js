@@ -1,15 +1,12 @@
 // Runs each block of JS in the README and the manual, in a page of its own.
 
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
 import { test } from "node:test";
 import { browse } from "./support/chromium.js";
-import { hubModel, NEEDS_REFERENCE, ROOT, temporaryFolder } from "./support/machine.js";
+import { hubModel, NEEDS_REFERENCE, temporaryFolder } from "./support/machine.js";
+import { PAGES, RUNTIMES_PAGE, snippetsOf } from "./support/manual.js";
 import { cases } from "./support/onnx.js";
 import { writeModel } from "./support/tiny.js";
-
-const PAGES = ["README.md", ...readdirSync(join(ROOT, "docs")).map((it) => `docs/${it}`)];
 
 /** Gives a snippet what it takes for granted, and runs it. */
 async function run(code) {
@@ -29,7 +26,7 @@ async function run(code) {
   }
   const address = (_, entry = "index") => `from "${location.origin}/coracle/${entry}.js"`;
   const module = code.replace(/from "coracle(?:\/(\w+))?"/g, address);
-  await import(URL.createObjectURL(new Blob([module], { type: "text/javascript" })));
+  return (await import(URL.createObjectURL(new Blob([module], { type: "text/javascript" })))).default;
 }
 
 test("the manual's snippets", NEEDS_REFERENCE, async (t) => {
@@ -40,11 +37,8 @@ test("the manual's snippets", NEEDS_REFERENCE, async (t) => {
   };
   cases("written", folders["/onnx/"]);
   const { open } = await browse(t, { folders });
-  const snippets = PAGES.filter((it) => it.endsWith(".md")).flatMap((name) =>
-    Array.from(readFileSync(join(ROOT, name), "utf8").matchAll(/```js\r?\n(.*?)```/gs), (it) => [
-      name,
-      it[1],
-    ]),
+  const snippets = PAGES.filter((it) => it !== RUNTIMES_PAGE).flatMap((name) =>
+    snippetsOf(name).map((code) => [name, code]),
   );
   assert.ok(snippets.length > 5);
   for (const [name, code] of snippets) {
@@ -54,4 +48,21 @@ test("the manual's snippets", NEEDS_REFERENCE, async (t) => {
       await page.close();
     });
   }
+});
+
+test("the manual's drawing shows the tensor's points", async (t) => {
+  const drawing = snippetsOf("docs/browser.md").find((it) => it.includes("toGpuBuffer"));
+  const readable = drawing.replace("usage: ", "usage: GPUTextureUsage.COPY_SRC | ");
+  const count = `
+    const pixels = gpu.createBuffer({ size: 256 * 1024, usage: GPUBufferUsage.COPY_DST | GPUBufferUsage.MAP_READ });
+    const copy = gpu.createCommandEncoder();
+    copy.copyTextureToBuffer({ texture: picture }, { buffer: pixels, bytesPerRow: 1024 }, [256, 256]);
+    gpu.queue.submit([copy.finish()]);
+    await pixels.mapAsync(GPUMapMode.READ);
+    export default [new Uint32Array(pixels.getMappedRange()).filter(Boolean).length, device.stats().downloaded];`;
+  const page = await (await browse(t)).open();
+  const [lit, downloaded] = await page.evaluate(run, readable + count);
+  // Of 1000 random points, about eight share a pixel with another.
+  assert.ok(lit > 970 && lit <= 1000, `${lit} pixels are lit`);
+  assert.equal(downloaded, 0);
 });

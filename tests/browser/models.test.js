@@ -240,3 +240,20 @@ test("embeddings on both devices", NEEDS_REFERENCE, async (t) => {
     assert.ok(line.embedding.every((want, at) => Math.abs(vector[at] - want) < 1e-5));
   assert.ok(warnings.some((it) => it.includes("cut to the model's 256 tokens")));
 });
+
+test("a model's budget on the CPU follows the machine's memory", async (t) => {
+  const { open } = await browse(t, { folders: { "/tiny/": writeModel() } });
+  const budgetWith = async (gibibytes) => {
+    Object.defineProperty(navigator, "deviceMemory", { value: gibibytes ?? undefined, configurable: true });
+    const { loadModel } = await import("/coracle/models.js");
+    return (await loadModel("/tiny/", { device: "cpu" })).device.stats().budget / 2 ** 30;
+  };
+  const page = await open();
+  for (const [memory, budget] of [
+    [0.5, 0.25],
+    [4, 2],
+    [8, 3],
+    [null, 1],
+  ])
+    assert.equal(await page.evaluate(budgetWith, memory), budget);
+});

@@ -27,7 +27,10 @@ class User:
     def __init__(self, slurm, program, model, folder):
         self.slurm, self.folder = slurm, folder
         (folder / "job.sh").write_text(SCRIPT)
-        cached, commit = folder / "huggingface/hub" / f"models--{MODEL.replace('/', '--')}", "0" * 40
+        cached, commit = (
+            folder / "huggingface/hub" / f"models--{MODEL.replace('/', '--')}",
+            "0" * 40,
+        )
         shutil.copytree(model, cached / "snapshots" / commit)
         (cached / "refs").mkdir()
         (cached / "refs/main").write_text(commit)

@@ -116,6 +116,7 @@ export class Device extends Resource {
   readonly kind: "gpu" | "software" | "cpu";
   /** The amounts that disposing has freed before. */
   readonly #freedBefore = new Set<number>();
+  #timeSlice: number | null = null;
 
   private constructor(wasm: Wasm, handle: number) {
     super({ wasm, handle });
@@ -207,6 +208,16 @@ export class Device extends Resource {
   setTimeSlice(milliseconds: number | null): void {
     if (milliseconds !== null && !(check.number("the time slice", milliseconds) >= 0))
       check.refuse("the time slice", "0 or more", milliseconds);
+    this.#timeSlice = milliseconds;
+    this.sliceByDefault(null);
+  }
+
+  /**
+   * The time slice for as long as the user has set none.
+   * @internal
+   */
+  sliceByDefault(fallback: number | null): void {
+    const milliseconds = this.#timeSlice ?? fallback;
     this.wasm.setTimeSlice(this.handle, milliseconds === null ? null : Math.min(milliseconds * 1e3, 4e9));
   }
 

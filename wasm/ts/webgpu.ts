@@ -57,7 +57,8 @@ export function withWebGpu<Result>(webGpu: WebGpu, call: () => Result): Result {
   };
   const standIns = Object.entries({ Window: Object, navigator: { gpu } });
   const before = standIns.map(([name]) => [name, Object.getOwnPropertyDescriptor(globalThis, name)] as const);
-  for (const [name, value] of standIns) Reflect.defineProperty(globalThis, name, { value, configurable: true });
+  for (const [name, value] of standIns)
+    Reflect.defineProperty(globalThis, name, { value, configurable: true });
   try {
     return call();
   } finally {

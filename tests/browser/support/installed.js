@@ -14,10 +14,10 @@ export function install(...others) {
   writeFileSync(join(project, "package.json"), '{ "private": true, "type": "module" }');
   const packed = npm("pack", "--silent", join(ROOT, "wasm/pkg"));
   npm("install", "--no-audit", "--no-fund", "--ignore-scripts", `./${packed}`, ...others);
-  return async ([program, ...words], { env, input } = {}) => {
+  return async ([program, ...words], { env, input, parse = JSON.parse } = {}) => {
     const running = promisify(execFile)(program, words, { cwd: project, env: { ...process.env, ...env } });
     running.child.stdin.end(input);
     const { stdout, stderr } = await running;
-    return Object.defineProperty(JSON.parse(stdout), "stderr", { value: stderr });
+    return Object.defineProperty(parse(stdout), "stderr", { value: stderr });
   };
 }

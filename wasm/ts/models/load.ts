@@ -37,7 +37,9 @@ function cpuMemory(): number {
   const gibibytes = (globalThis.navigator as { deviceMemory?: number } | undefined)?.deviceMemory;
   // A container may have less than its machine.
   const limit = node?.constrainedMemory?.() || Infinity;
-  const bytes = node ? Math.min(node.getBuiltinModule("node:os").totalmem(), limit) : gibibytes && gibibytes * 2 ** 30;
+  const bytes = node
+    ? Math.min(node.getBuiltinModule("node:os").totalmem(), limit)
+    : gibibytes && gibibytes * 2 ** 30;
   return bytes ? Math.min(Math.floor(bytes / 2), MOST_CPU_MEMORY) : HOST_MEMORY;
 }
 

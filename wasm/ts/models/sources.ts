@@ -70,7 +70,8 @@ export class Folders {
     if (known) return known;
     const options = disk?.pathOf(address) ? this.options : this.#optionsFor(place);
     const found = await disk?.findOnDisk(wasm, address, options);
-    if (!found) return this.#keep(place, remoteFolder(wasm, place, options), () => ggufAt(wasm, address, options));
+    if (!found)
+      return this.#keep(place, remoteFolder(wasm, place, options), () => ggufAt(wasm, address, options));
     const { folder, gguf, warnOfGaps } = found;
     const handle = wasm.folderInJs(folder.name, (file: string) => folder.open(file));
     return this.#keep(place, handle, async () => gguf, warnOfGaps);

@@ -1,17 +1,9 @@
 // Lets a signal end a step of a reply, even the first, which runs the whole prompt.
 
-import { Device } from "../device.js";
+import type { Device } from "../device.js";
 
 /** The CPU device never waits, so only between two time slices can anything abort a signal. */
 const SLICE_MILLISECONDS = 100;
-
-/** The time slices that users have set. A prompt leaves those as they are. */
-const ownSlices = new WeakMap<Device, number | null>();
-const { setTimeSlice } = Device.prototype;
-Device.prototype.setTimeSlice = function (this: Device, milliseconds) {
-  setTimeSlice.call(this, milliseconds);
-  ownSlices.set(this, milliseconds);
-};
 
 /** The steps that are running on one device, of all its models. */
 export class Steps {
@@ -74,6 +66,6 @@ export class Steps {
     const { device } = this;
     this.#slicedPrompts += change;
     if (device.kind !== "cpu" || device.isDisposed) return;
-    setTimeSlice.call(device, ownSlices.get(device) ?? (this.#slicedPrompts > 0 ? SLICE_MILLISECONDS : null));
+    device.sliceByDefault(this.#slicedPrompts > 0 ? SLICE_MILLISECONDS : null);
   }
 }

@@ -81,7 +81,8 @@ export class CachedModel implements DiskFolder {
     if (isListed === false) return undefined;
     const answer = await this.#ask(file);
     if (answer) return this.#keep(file, ...answer);
-    if (!cached || isListed) throw new Error(`it is not cached, and the hub cannot be asked (${this.#outage})`);
+    if (!cached || isListed)
+      throw new Error(`it is not cached, and the hub cannot be asked (${this.#outage})`);
     this.unknown.add(file);
     return undefined;
   }
@@ -107,7 +108,9 @@ export class CachedModel implements DiskFolder {
       throw new Error(`the hub has another version than the cache; run \`coracle download ${this.name}\``);
     if (!remote) {
       // It only saves a request, so a cache that is read-only goes without.
-      await writeWhole(this.#at(".no_exist", commit, file), (draft) => fs.writeFile(draft, "")).catch(() => {});
+      await writeWhole(this.#at(".no_exist", commit, file), (draft) => fs.writeFile(draft, "")).catch(
+        () => {},
+      );
       return undefined;
     }
     const [blob, link] = [this.#at("blobs", remote.etag), this.#at("snapshots", commit, file)];

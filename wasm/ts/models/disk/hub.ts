@@ -174,6 +174,7 @@ export class Hub {
         await new Promise((wake) => setTimeout(wake, 300 * fruitless));
       }
     }
-    if (hasher && hasher.digest("hex") !== file.etag) throw new Error("it arrived corrupt: its hash is wrong");
+    if (hasher && hasher.digest("hex") !== file.etag)
+      throw new Error("it arrived corrupt: its hash is wrong");
   }
 }

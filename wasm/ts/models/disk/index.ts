@@ -54,7 +54,11 @@ async function chooseGguf(wasm: ModelWasm, model: CachedModel, tag: string, opti
     if (hub.isOffline) throw error;
   }
   const settings = requestSettings({ ...options, headers: hub.headers, cache: false });
-  return wasm.chooseGguf(name, await wasm.filesOnHub(`${hub.endpoint}/${name}/resolve/main/`, ...settings), tag);
+  return wasm.chooseGguf(
+    name,
+    await wasm.filesOnHub(`${hub.endpoint}/${name}/resolve/main/`, ...settings),
+    tag,
+  );
 }
 
 /**
