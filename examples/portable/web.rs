@@ -20,6 +20,8 @@ pub async fn train(
     file: Option<File>,
     say: &js_sys::Function,
 ) -> Result<Vec<u8>, JsError> {
+    // Otherwise a panic would be a trap, which has no message.
+    std::panic::set_hook(Box::new(|panic| wasm_bindgen::throw_str(&panic.to_string())));
     let options = DeviceOptions::new(device.parse()?).spill(Arc::new(OpfsSpill::new()));
     let saved =
         file.map(|it| Arc::new(BlobSource::new(it.name(), it.into())) as Arc<dyn ByteSource>);

@@ -53,8 +53,18 @@ function switchTo(model: Settings["model"]): void {
   load(model);
 }
 
+/** Visitors paste the address of a model's page on the hub, where its files are not. */
+function typedModel(): string {
+  const typed = modelField.value.trim();
+  return (
+    /^(?:(?:https?:\/\/)?huggingface\.co\/)?(\w[\w.-]*\/\w[\w.-]*)(?:\/|\/tree\/main\/?)?$/.exec(
+      typed,
+    )?.[1] ?? typed
+  );
+}
+
 function lookInCache(): void {
-  const model = modelField.value.trim();
+  const model = typedModel();
   if (model) send({ type: "look", model, hubUrl });
   else show("download", "");
 }
@@ -99,7 +109,13 @@ function namesOf(files: File[]): string {
 }
 
 function explainFailure(message: string): string {
-  if (state !== "loading" || !Array.isArray(settings?.model)) return message;
+  if (state !== "loading" || !settings) return message;
+  if (typeof settings.model === "string") {
+    const advice = "Give a name such as owner/model, or the URL of a folder with a model's files.";
+    return message.includes("has no config.json")
+      ? `There is no such model as ${settings.model}. ${advice}`
+      : message;
+  }
   const advice = "Pick a GGUF file, or all the files of a model's folder at once.";
   return `No model could be loaded from ${namesOf(settings.model)}. ${advice} (${message})`;
 }
@@ -112,7 +128,7 @@ worker.addEventListener("message", ({ data }: MessageEvent<Report>) => {
       enter("empty");
       break;
     case "cached":
-      if (data.model === modelField.value.trim()) show("download", describeDownload(data.model, data.bytes));
+      if (data.model === typedModel()) show("download", describeDownload(data.model, data.bytes));
       break;
     case "progress":
       if (state !== "loading") break;
@@ -164,7 +180,7 @@ worker.addEventListener("error", () => showStatus("A script of this page could n
 
 element("choose").addEventListener("submit", (event) => {
   event.preventDefault();
-  switchTo(modelField.value.trim());
+  switchTo(typedModel());
 });
 modelField.addEventListener("input", lookInCache);
 onFilesPicked(switchTo);

@@ -17,6 +17,8 @@ mod page {
         only: &str,
         on_line: &js_sys::Function,
     ) -> Result<usize, JsError> {
+        // Otherwise a panic would be a trap, which has no message.
+        std::panic::set_hook(Box::new(|panic| wasm_bindgen::throw_str(&panic.to_string())));
         let check = Check::new(DeviceOptions::new(device.parse()?)).only(only);
         let report = check.run(|line| drop(on_line.call1(&JsValue::NULL, &line.into()))).await?;
         Ok(report.failed)

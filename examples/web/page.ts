@@ -41,10 +41,15 @@ export function wrongFile(file: File, problem: string, cause: unknown): Error {
   return new Error(`${file.name} ${problem}. Pick a file that this page saved.`);
 }
 
-/** Loads a program that was written in Rust. */
-export async function loadWasm(load: () => Promise<unknown>): Promise<void> {
-  await load().catch((error: Error) => {
-    throw new Error(`The wasm file of this page could not be loaded (${error.message}).`);
+export function missingWasm(cause: string): Error {
+  return new Error(`The wasm file of this page could not be loaded (${cause}).`);
+}
+
+/** A panic in Rust settles no promise. It shows as an error that nothing catches. */
+function uncaughtError(): Promise<never> {
+  return new Promise((_, reject) => {
+    window.onerror = (message) => reject(new Error(String(message)));
+    window.onunhandledrejection = ({ reason }) => reject(reason);
   });
 }
 
@@ -56,7 +61,7 @@ export async function runWithLog(work: () => Promise<string>): Promise<void> {
   enable(false);
   show("log", "");
   showStatus("Running…");
-  await work().then(showStatus, (error: Error) => {
+  await Promise.race([work(), uncaughtError()]).then(showStatus, (error: Error) => {
     log(error.message);
     showStatus(error.message, true);
   });

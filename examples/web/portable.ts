@@ -1,14 +1,14 @@
 // Calls the Rust example `portable`.
 
 import load, { train } from "rust/portable";
-import { element, loadWasm, log, onFilesPicked, query, runWithLog, wrongFile } from "./page.js";
+import { element, log, missingWasm, onFilesPicked, query, runWithLog, wrongFile } from "./page.js";
 
 const link = element<HTMLAnchorElement>("save");
 let checkpoint: File | undefined;
 
 function goOnFrom(file: File | undefined): Promise<void> {
   return runWithLog(async () => {
-    await loadWasm(load);
+    await load().catch((error: Error) => Promise.reject(missingWasm(error.message)));
     let lines = 0;
     const say = (line: string) => {
       lines++;

@@ -162,7 +162,9 @@ test("another model is chosen by its name or its files", async (t) => {
 
   await choose("owner/tiney");
   assert.match(await failureOn(page), /^there is no such model as owner\/tiney/);
-  await choose("owner/tiny");
+  await choose("owner/ti ny");
+  await untilStatus(page, /^There is no such model as owner\/ti ny/);
+  await choose("https://huggingface.co/owner/tiny/");
   await untilStatus(page, /Running on/);
   assert.equal(await ask(page, "Hi"), WANT);
 

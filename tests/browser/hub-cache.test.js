@@ -2,16 +2,16 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { createHash } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 import { once } from "node:events";
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { totalmem } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
 import { install } from "./support/installed.js";
-import { NEEDS_FULL, native, ROOT, temporaryFolder } from "./support/machine.js";
+import { NEEDS_FULL, ROOT, temporaryFolder } from "./support/machine.js";
 import { nativeReply, writeModel } from "./support/tiny.js";
 
 const [run, model, COMMIT] = [install(), writeModel(), "c0ffee".padEnd(40, "0")];
@@ -24,8 +24,9 @@ async function listen(t, answer) {
   return `http://127.0.0.1:${server.address().port}`;
 }
 
-/** A hub with the model `tiny/llama`, whose weights lie on another origin. `spoil` changes what that sends. */
-async function hub(t, spoil = (response, bytes) => response.end(bytes)) {
+/** A hub with the model `tiny/llama`, whose weights lie on another origin. `spoil` changes what that sends.
+ * A `mirror` says no more than 404 of a file that it lacks or `withholds`, and may have a list of the files. */
+async function hub(t, spoil = (response, bytes) => response.end(bytes), mirror = undefined) {
   const [asked, stored] = [[], []];
   const storage = await listen(t, ({ headers }, response) => {
     stored.push(headers);
@@ -36,9 +37,15 @@ async function hub(t, spoil = (response, bytes) => response.end(bytes)) {
   const endpoint = await listen(t, ({ url, headers }, response) => {
     asked.push(headers);
     const [, file] = /^\/tiny\/llama\/resolve\/\w+\/(.*)$/.exec(url) ?? [];
+    if (mirror?.lists && url === "/api/models/tiny/llama")
+      return response.end(
+        JSON.stringify({ sha: COMMIT, siblings: readdirSync(model).map((rfilename) => ({ rfilename })) }),
+      );
     if (!file) return response.writeHead(401).end();
+    const isServed = existsSync(join(model, file)) && file !== mirror?.withholds;
+    if (!isServed && mirror) return response.writeHead(404).end();
     response.setHeader("x-repo-commit", COMMIT);
-    if (!existsSync(join(model, file))) return response.writeHead(404).end();
+    if (!isServed) return response.writeHead(404, { "x-error-code": "EntryNotFound" }).end();
     const bytes = readFileSync(join(model, file));
     if (file.endsWith(".safetensors")) {
       const hash = createHash("sha256").update(bytes).digest("hex");
@@ -52,7 +59,8 @@ async function hub(t, spoil = (response, bytes) => response.end(bytes)) {
   const env = { HF_ENDPOINT: endpoint, HF_HUB_CACHE: cache, HF_TOKEN: "secret", HF_HUB_OFFLINE: "" };
   const generate = (source = "tiny/llama", more = {}, options = {}) =>
     run(["node", "generate.mjs", source, JSON.stringify(options)], { env: { ...env, ...more } });
-  return { asked, stored, env, generate, blobs: () => readdirSync(join(cache, "models--tiny--llama/blobs")) };
+  const root = join(cache, "models--tiny--llama");
+  return { asked, stored, env, generate, root, blobs: () => readdirSync(join(root, "blobs")) };
 }
 
 test("a download serves later runs, and the command, with no request", async (t) => {
@@ -71,6 +79,58 @@ test("a download serves later runs, and the command, with no request", async (t)
   assert.deepEqual(
     JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens,
     tokens,
+  );
+});
+
+test("a mirror's bare 404 counts only if the list of files agrees", async (t) => {
+  const listing = await hub(t, undefined, { lists: true });
+  for (const more of [{}, { HF_HUB_OFFLINE: "1" }]) {
+    const reply = await listing.generate("tiny/llama", more);
+    assert.deepEqual([reply.tokens, reply.stderr], [tokens, ""]);
+  }
+
+  const withholding = await hub(t, undefined, { lists: true, withholds: "tokenizer_config.json" });
+  assert.match((await withholding.generate()).message, /tokenizer_config\.json.*does not serve it/);
+  assert.ok(!existsSync(join(withholding.root, ".no_exist", COMMIT, "tokenizer_config.json")));
+
+  const silent = await hub(t, undefined, { lists: false });
+  const reply = await silent.generate();
+  assert.deepEqual(reply.tokens, tokens);
+  assert.match(reply.stderr, /may also have .*generation_config\.json.*does not say/);
+  assert.ok(!existsSync(join(silent.root, ".no_exist")));
+});
+
+test("weights that are missing while the hub is away are blamed on that", async (t) => {
+  const { generate, root } = await hub(t);
+  await generate();
+  rmSync(join(root, "snapshots", COMMIT, "model.safetensors"));
+  const { message } = await generate("tiny/llama", { HF_HUB_OFFLINE: "1" });
+  assert.match(message, /model\.safetensors.*cannot be asked.*HF_HUB_OFFLINE/);
+});
+
+test("a download removes the drafts of killed runs, and no others", async (t) => {
+  const { generate, root, blobs } = await hub(t);
+  const [old, live, foreign] = [`a.${randomUUID()}`, `b.${randomUUID()}`, "c"].map(
+    (it) => `${it}.incomplete`,
+  );
+  mkdirSync(join(root, "blobs"), { recursive: true });
+  for (const name of [old, live, foreign]) writeFileSync(join(root, "blobs", name), "");
+  for (const name of [old, foreign]) utimesSync(join(root, "blobs", name), 0, 0);
+  await generate();
+  assert.deepEqual(
+    blobs().filter((it) => it.endsWith(".incomplete")),
+    [live, foreign],
+  );
+});
+
+test("headers for one hub do not reach the hub of the environment", async (t) => {
+  const [own, other] = [await hub(t), await hub(t)];
+  const options = { headers: { "x-key": "mine" }, settingsFrom: "tiny/llama" };
+  const reply = await own.generate(`${other.env.HF_ENDPOINT}/tiny/llama/resolve/main/`, {}, options);
+  assert.deepEqual(reply.tokens, tokens);
+  assert.deepEqual(
+    [own, other].map(({ asked }) => asked.some((it) => it["x-key"])),
+    [false, true],
   );
 });
 
@@ -114,10 +174,15 @@ test("a folder loads by its path or URL, with half of the machine's memory", asy
     });
 });
 
-test("a published model that the command downloaded runs offline", NEEDS_FULL, async () => {
+test("a published model is downloaded, and the command runs it offline", NEEDS_FULL, async () => {
   const id = "HuggingFaceTB/SmolLM2-135M-Instruct";
-  const reply = await run(["node", "generate.mjs", id], {
-    env: { HF_HUB_OFFLINE: native("coracle", "download", id) && "1" },
-  });
-  assert.deepEqual([reply.tokens, reply.stderr], [nativeReply(id).tokens, ""]);
+  const env = { HF_HUB_CACHE: temporaryFolder() };
+  const reply = await run(["node", "generate.mjs", id], { env });
+  assert.equal(reply.stderr, "");
+  const words = `generate ${id} --prompt Hi --max-tokens 8 --device cpu --json`.split(" ");
+  const offline = { env: { ...process.env, ...env, HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
+  assert.deepEqual(
+    reply.tokens,
+    JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens,
+  );
 });

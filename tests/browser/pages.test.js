@@ -159,18 +159,29 @@ test("the check page", async (t) => {
 
 test("the check page offers the CPU where there is no WebGPU", async (t) => {
   const { open } = await browse(t, { webGpu: false });
-  const withoutApi = () => delete Navigator.prototype.gpu;
-  for (const prepare of [undefined, withoutApi]) {
-    const page = await open("/check.html?only=driver", prepare);
-    assert.equal(await page.isVisible("#cpu"), false);
-    await page.click("#run");
-    assert.match(await failureOn(page), /no GPU adapter.*check the CPU/);
-    assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter/s);
-    await pressOn(page, "cpu");
-    await untilStatus(page, /All checks passed on the CPU/);
-    assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter.*[1-9]\d* passed, 0 failed/s);
-    await look(page, "check-cpu");
-  }
+  const page = await open(IS_FULL ? "/check.html" : "/check.html?only=driver");
+  assert.equal(await page.isVisible("#cpu"), false);
+  await page.click("#run");
+  assert.match(await failureOn(page), /no GPU adapter.*check the CPU/);
+  assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter/s);
+  await pressOn(page, "cpu");
+  await untilStatus(page, /All checks passed on the CPU/);
+  assert.match(await page.textContent("#log"), /Chrome.*no GPU adapter.*[1-9]\d* passed, 0 failed/s);
+  await look(page, "check-cpu");
+});
+
+test("the check page offers the CPU where the browser does not know WebGPU", async (t) => {
+  const { context, open } = await browse(t, { webGpu: false });
+  await context.route("**/check-worker.js", async (route) => {
+    const script = await (await route.fetch()).text();
+    await route.fulfill({
+      contentType: "text/javascript",
+      body: `delete WorkerNavigator.prototype.gpu;\n${script}`,
+    });
+  });
+  const page = await open("/check.html");
+  await page.click("#run");
+  assert.match(await failureOn(page), /no GPU adapter.*check the CPU/);
 });
 
 test("one Rust program trains natively and in a page", async (t) => {

@@ -18,7 +18,7 @@ export interface Progress {
 
 export interface DownloadOptions {
   onProgress?: (progress: Progress) => void;
-  /** Stops the download. What has come so far stays cached. */
+  /** Stops the download. What has come so far stays cached; in Node, only whole files do. */
   signal?: AbortSignal;
   /** With `false`, nothing is kept for the next visit. */
   cache?: boolean;

@@ -11,6 +11,7 @@ source:
 
 build:
   number: 0
+  skip: not linux
   script: ${{ PYTHON }} -m pip install --no-deps --no-build-isolation ./python
   python:
     # The extension uses Python's stable ABI, so one package serves 3.11 and every later version.

@@ -108,11 +108,12 @@ export async function load<Rest extends unknown[]>(
     const settings = settingsFrom === undefined ? weights : (await folders.open(settingsFrom)).handle;
     const adapter = options.adapter === undefined ? undefined : (await folders.open(options.adapter)).handle;
     const [handle, ...rest] = await read(wasm, settings, weights, device.handle, adapter);
-    folders.warnOfGaps();
+    for (const gap of folders.gaps()) console.warn(`coracle: ${gap}`);
     return [{ wasm, handle, device, ownsDevice, wasmFolder: options.wasmFolder }, ...rest];
   } catch (error) {
     if (ownsDevice) device.dispose();
     signal?.throwIfAborted();
+    if (error instanceof CoracleError) error.message = [error.message, ...folders.gaps()].join("; ");
     throw error;
   } finally {
     folders.free();

@@ -36,7 +36,7 @@ export async function listed(source: ModelSource): Promise<ModelSource> {
 interface Opened {
   handle: number;
   gguf(): Promise<string | undefined>;
-  warnOfGaps?: (() => void) | undefined;
+  gaps?: (() => string | undefined) | undefined;
 }
 
 /**
@@ -65,16 +65,17 @@ export class Folders {
   async #at(address: string | URL): Promise<Opened> {
     const { wasm } = this;
     const disk = isServer ? await import("./disk/index.js") : undefined;
-    const place = disk?.pathOf(address) ?? folderUrl(address, this.options.hubUrl);
+    const place =
+      disk?.pathOf(address) ?? folderUrl(address, disk?.cachedHub(this.options) ?? this.options.hubUrl);
     const known = this.#opened.get(place);
     if (known) return known;
     const options = disk?.pathOf(address) ? this.options : this.#optionsFor(place);
     const found = await disk?.findOnDisk(wasm, address, options);
     if (!found)
       return this.#keep(place, remoteFolder(wasm, place, options), () => ggufAt(wasm, address, options));
-    const { folder, gguf, warnOfGaps } = found;
+    const { folder, gguf, gaps } = found;
     const handle = wasm.folderInJs(folder.name, (file: string) => folder.open(file));
-    return this.#keep(place, handle, async () => gguf, warnOfGaps);
+    return this.#keep(place, handle, async () => gguf, gaps);
   }
 
   #optionsFor(url: string): LoadOptions {
@@ -83,8 +84,8 @@ export class Folders {
     return origin === this.#ownOrigin ? this.options : { ...this.options, headers: [] };
   }
 
-  #keep(key: unknown, handle: number, gguf: Opened["gguf"], warnOfGaps?: () => void): Opened {
-    const opened = { handle, gguf, warnOfGaps };
+  #keep(key: unknown, handle: number, gguf: Opened["gguf"], gaps?: Opened["gaps"]): Opened {
+    const opened = { handle, gguf, gaps };
     this.#opened.set(key, opened);
     return opened;
   }
@@ -96,8 +97,8 @@ export class Folders {
     return file ? this.#keep(Symbol(), await this.wasm.openGguf(handle, file), gguf).handle : handle;
   }
 
-  warnOfGaps(): void {
-    for (const it of this.#opened.values()) it.warnOfGaps?.();
+  gaps(): string[] {
+    return [...this.#opened.values()].flatMap((it) => it.gaps?.() ?? []);
   }
 
   free(): void {

@@ -69,7 +69,10 @@ fn package() -> Result<()> {
     // Not with --line-limit: that can break the `new URL(...)` by which bundlers find wasm files.
     let entries = "ts/index.ts ts/graphs.ts ts/models.ts ts/onnx.ts ts/science.ts --outdir=pkg --splitting --chunk-names=shared-[hash]";
     run(&mut node_tool(&format!("{ESBUILD} --minify {entries}")))?;
-    fs::copy("docs/browser.md", format!("{PACKAGE}/README.md"))?;
+    // The guide for browsers is the package's README, and the manual goes along for its links.
+    copy_files("docs", &format!("{PACKAGE}/docs"), &["md", "png"])?;
+    let guide = fs::read_to_string("docs/browser.md")?.replace("](", "](docs/");
+    fs::write(format!("{PACKAGE}/README.md"), guide.replace("](docs/#", "](#"))?;
     for file in ["LICENSE-MIT", "LICENSE-APACHE"] {
         fs::copy(file, format!("{PACKAGE}/{file}"))?;
     }
@@ -85,7 +88,7 @@ fn site(build: Build) -> Result<()> {
     }
     run(&mut node_tool("tsc --project ../examples/web"))?;
     run(&mut node_tool("tsc --project ../native/src/cli/serve/page"))?;
-    let scripts = ["chat", "chat-worker", "train", "check", "portable"]
+    let scripts = ["chat", "chat-worker", "train", "check", "check-worker", "portable"]
         .map(|it| format!("../examples/web/{it}.ts"))
         .join(" ");
     run(&mut node_tool(&format!("{ESBUILD} {scripts} {LINK_PACKAGE} --outdir=../{SITE}")))?;

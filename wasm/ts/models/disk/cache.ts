@@ -2,7 +2,7 @@
 
 import type { DownloadOptions } from "../../folders.js";
 import { checkName, type DiskFolder, ifMissing, openFile, type RangedFile } from "./file.js";
-import { cacheFolder, type Hub, type HubFile, isPlain, Refusal } from "./hub.js";
+import { cacheFolder, type Description, type Hub, type HubFile, isPlain, Refusal } from "./hub.js";
 import { crypto, fs, path } from "./node.js";
 
 /** Node cannot take the other programs' locks. So a draft has a name of its own, and only a whole file is renamed. */
@@ -14,6 +14,19 @@ async function writeWhole(target: string, write: (draft: string) => Promise<void
     await fs.rename(draft, target);
   } finally {
     await fs.rm(draft, { force: true });
+  }
+}
+
+/** A draft that nothing has written to for so long belongs to a program that was killed. */
+const ABANDONED_MILLISECONDS = 10 * 60_000;
+
+async function removeAbandonedDrafts(folder: string): Promise<void> {
+  for (const name of (await fs.readdir(folder).catch(ifMissing)) ?? []) {
+    if (!/\.[0-9a-f-]{36}\.incomplete$/.test(name)) continue;
+    const draft = path.join(folder, name);
+    const written = (await fs.stat(draft).catch(ifMissing))?.mtimeMs ?? Date.now();
+    // One that another user left may not be ours to remove.
+    if (Date.now() - written > ABANDONED_MILLISECONDS) await fs.rm(draft).catch(() => {});
   }
 }
 
@@ -31,8 +44,8 @@ export class CachedModel implements DiskFolder {
   #commit: string | undefined;
   /** Why the hub is not asked again. */
   #outage: string | undefined;
-  /** The files that were taken to be absent, since the hub could not be asked. */
-  readonly unknown = new Set<string>();
+  /** The files that were taken to be absent, though the hub has not said so. */
+  readonly #unknown = new Set<string>();
 
   constructor(
     readonly name: string,
@@ -60,13 +73,12 @@ export class CachedModel implements DiskFolder {
 
   /** Whether a commit has a file, if any program has recorded that. */
   async #isListed(commit: string, file: string): Promise<boolean | undefined> {
-    if (await openFile(this.#at(".no_exist", commit, file))) return false;
     for (const folder of [".coracle", "trees"]) {
       const read = fs.readFile(this.#at(folder, `${commit}.json`), "utf8");
       const listing = await read.then(JSON.parse).catch(() => undefined);
       if (listing?.format_version === 1 && listing.files) return Object.hasOwn(listing.files, file);
     }
-    return undefined;
+    return (await openFile(this.#at(".no_exist", commit, file))) ? false : undefined;
   }
 
   async open(file: string): Promise<RangedFile | undefined> {
@@ -80,14 +92,23 @@ export class CachedModel implements DiskFolder {
     const isListed = cached ? await this.#isListed(cached, file) : undefined;
     if (isListed === false) return undefined;
     const answer = await this.#ask(file);
-    if (answer) return this.#keep(file, ...answer);
+    if (typeof answer === "object") return this.#keep(file, answer.commit, answer.remote);
+    if (answer === "withheld" || (answer === "doubtful" && isListed))
+      throw new Error("the hub lists it, but does not serve it");
     if (!cached || isListed)
       throw new Error(`it is not cached, and the hub cannot be asked (${this.#outage})`);
-    this.unknown.add(file);
+    this.#unknown.add(file);
     return undefined;
   }
 
-  async #ask(file: string): Promise<[string, HubFile | undefined] | undefined> {
+  /** A sentence on the files that it may lack, if there are any. */
+  gaps(): string | undefined {
+    if (this.#unknown.size === 0) return undefined;
+    const cause = this.#outage === undefined ? "does not say" : `cannot be asked (${this.#outage})`;
+    return `${this.name} may also have ${[...this.#unknown].join(", ")}, but the hub ${cause}`;
+  }
+
+  async #ask(file: string): Promise<Description | undefined> {
     if (this.#outage !== undefined) return undefined;
     return this.hub.describe(this.name, this.#commit ?? "main", file).catch((error) => {
       // A model that is cached needs no access.
@@ -114,13 +135,16 @@ export class CachedModel implements DiskFolder {
       return undefined;
     }
     const [blob, link] = [this.#at("blobs", remote.etag), this.#at("snapshots", commit, file)];
-    if ((await openFile(blob))?.size !== remote.size) {
+    const isNew = (await openFile(blob))?.size !== remote.size;
+    if (isNew) {
+      await removeAbandonedDrafts(path.dirname(blob));
       const chunks = this.hub.download(remote, (done) => this.#report(file, done, remote.size));
       await writeWhole(blob, (draft) => fs.writeFile(draft, chunks, { flush: true }));
     }
     const target = path.relative(path.dirname(link), blob);
-    // Where links are not allowed, the snapshot holds the file itself.
-    await writeWhole(link, (draft) => fs.symlink(target, draft).catch(() => fs.rename(blob, draft)));
+    // Where links are not allowed, the snapshot holds the file itself. Other snapshots may link to an old blob.
+    const place = (draft: string) => (isNew ? fs.rename(blob, draft) : fs.copyFile(blob, draft));
+    await writeWhole(link, (draft) => fs.symlink(target, draft).catch(() => place(draft)));
     this.#report(file, remote.size, remote.size);
     return openFile(link);
   }

@@ -1,7 +1,6 @@
 // The Hugging Face hub, as the variables of its own tools configure it.
 
 import type { DownloadOptions } from "../../folders.js";
-import { ifMissing } from "./file.js";
 import { crypto, fs, os, path, process } from "./node.js";
 
 /**
@@ -12,6 +11,17 @@ export interface HubFile {
   address: string;
   etag: string;
   size: number;
+}
+
+/**
+ * Whether a commit has a file. Some mirrors cannot tell, and some list a file that they do not serve.
+ * @internal
+ */
+export type Description = { commit: string; remote: HubFile | undefined } | "doubtful" | "withheld";
+
+interface Listing {
+  commit: string;
+  files: Set<string>;
 }
 
 /**
@@ -29,8 +39,11 @@ function variable(name: string): string | undefined {
   return process.env[name]?.trim() || undefined;
 }
 
+/** No shell has put in the values of `~` and `$NAME`, if the path comes from an .env file. */
 function pathVariable(name: string): string | undefined {
-  return variable(name)?.replace(/^~(?=$|[/\\])/, os.homedir());
+  return variable(name)
+    ?.replace(/^~(?=$|[/\\])/, os.homedir())
+    .replace(/\$(\w+)|\$\{(\w+)\}/g, (whole, bare, braced) => process.env[bare ?? braced] ?? whole);
 }
 
 function isOn(name: string): boolean {
@@ -47,10 +60,16 @@ export function cacheFolder(): string {
   return pathVariable("HF_HUB_CACHE") ?? pathVariable("HUGGINGFACE_HUB_CACHE") ?? path.join(home(), "hub");
 }
 
+/** @internal */
+export function hubEndpoint(): string {
+  return (variable("HF_ENDPOINT") ?? "https://huggingface.co").replace(/\/+$/, "");
+}
+
 async function token(): Promise<string | undefined> {
   if (isOn("HF_HUB_DISABLE_IMPLICIT_TOKEN")) return undefined;
   const saved = pathVariable("HF_TOKEN_PATH") ?? path.join(home(), "token");
-  return variable("HF_TOKEN") ?? (await fs.readFile(saved, "utf8").catch(ifMissing))?.trim();
+  // In a folder that is shared, the token may be another user's, and unreadable.
+  return variable("HF_TOKEN") ?? (await fs.readFile(saved, "utf8").catch(() => undefined))?.trim();
 }
 
 /**
@@ -69,6 +88,8 @@ function hasherFor({ etag, size }: HubFile) {
 
 /** @internal */
 export class Hub {
+  #listing: Promise<Listing | undefined> | undefined;
+
   private constructor(
     readonly endpoint: string,
     readonly headers: Headers,
@@ -78,8 +99,7 @@ export class Hub {
   static async fromEnvironment(options: DownloadOptions): Promise<Hub> {
     const [headers, secret] = [new Headers(options.headers), await token()];
     if (secret && !headers.has("authorization")) headers.set("authorization", `Bearer ${secret}`);
-    const endpoint = (variable("HF_ENDPOINT") ?? "https://huggingface.co").replace(/\/+$/, "");
-    return new Hub(endpoint, headers, options.signal);
+    return new Hub(hubEndpoint(), headers, options.signal);
   }
 
   get isOffline(): boolean {
@@ -113,15 +133,38 @@ export class Hub {
     return AbortSignal.any(this.signal ? [this.signal, other] : [other]);
   }
 
-  /** The commit that a revision stands for, and the file unless that commit lacks it. */
-  async describe(id: string, revision: string, file: string): Promise<[string, HubFile | undefined]> {
+  #patience(): AbortSignal {
+    return this.#orAborted(AbortSignal.timeout(PATIENCE_MILLISECONDS));
+  }
+
+  /** Not every mirror has both forms of the question. */
+  async #list(id: string, revision: string): Promise<Listing | undefined> {
+    for (const suffix of ["", `/revision/${revision}`]) {
+      const address = `${this.endpoint}/api/models/${id}${suffix}`;
+      const answer = (await this.#request("GET", address, 0, this.#patience())).at(-1) as Response;
+      const { sha, siblings } = (await answer.json().catch(() => undefined)) ?? {};
+      if (isPlain(sha) && Array.isArray(siblings) && (revision === "main" || revision === sha))
+        return { commit: sha, files: new Set(siblings.map((it) => it?.rfilename)) };
+    }
+    return undefined;
+  }
+
+  async describe(id: string, revision: string, file: string): Promise<Description> {
     const at = (commit: string) =>
       `${this.endpoint}/${id}/resolve/${commit}/${file.split("/").map(encodeURIComponent).join("/")}`;
-    const patience = this.#orAborted(AbortSignal.timeout(PATIENCE_MILLISECONDS));
-    const answers = await this.#request("HEAD", at(revision), 0, patience);
+    const answers = await this.#request("HEAD", at(revision), 0, this.#patience());
     const header = (name: string) => answers.map((it) => it.headers.get(name)).find(Boolean);
     const [last, commit] = [answers.at(-1) as Response, header("x-repo-commit")];
-    if (last.status === 404 && isPlain(commit)) return [commit, undefined];
+    if (last.status === 404) {
+      if (last.headers.get("x-error-code") === "EntryNotFound" && isPlain(commit))
+        return { commit, remote: undefined };
+      // Any other 404 may come from a proxy, and other programs would believe for good what is noted of it.
+      this.#listing ??= this.#list(id, revision);
+      const listing = await this.#listing;
+      if (listing)
+        return listing.files.has(file) ? "withheld" : { commit: listing.commit, remote: undefined };
+      if (revision !== "main") return "doubtful";
+    }
     if ([401, 403, 404].includes(last.status)) {
       const advice = "check the name, or set HF_TOKEN if the model is private or gated";
       throw new Refusal(`there is no such model, or no access to it (${last.status}); ${advice}`);
@@ -131,7 +174,7 @@ export class Hub {
     const size = Number(header("x-linked-size") ?? last.headers.get("content-length") ?? Number.NaN);
     if (!isPlain(commit) || !isPlain(etag) || !Number.isSafeInteger(size))
       throw new Refusal(`${this.endpoint} does not answer as a hub does; check HF_ENDPOINT`);
-    return [commit, { address: at(commit), etag, size }];
+    return { commit, remote: { address: at(commit), etag, size } };
   }
 
   /** The chunks of a file from some byte on, over one connection. */

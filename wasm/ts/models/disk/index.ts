@@ -7,7 +7,7 @@ import type { LoadOptions } from "../load.js";
 import type { ModelWasm } from "../runtime.js";
 import { CachedModel } from "./cache.js";
 import { checkName, type DiskFolder, ifMissing, openFile } from "./file.js";
-import { Hub } from "./hub.js";
+import { Hub, hubEndpoint } from "./hub.js";
 import { fs, path, url } from "./node.js";
 
 /**
@@ -17,8 +17,8 @@ import { fs, path, url } from "./node.js";
 export interface OnDisk {
   folder: DiskFolder;
   gguf: string | undefined;
-  /** For when the model has been read. */
-  warnOfGaps?(): void;
+  /** Once the model has been read: a sentence on the files that it may lack. */
+  gaps?(): string | undefined;
 }
 
 /**
@@ -62,6 +62,14 @@ async function chooseGguf(wasm: ModelWasm, model: CachedModel, tag: string, opti
 }
 
 /**
+ * The hub that ids lead to, if their files go to the cache on the disk.
+ * @internal
+ */
+export function cachedHub(options: LoadOptions): string | undefined {
+  return options.hubUrl === undefined && options.cache !== false ? hubEndpoint() : undefined;
+}
+
+/**
  * It gives `undefined` for what is fetched as in a browser: a URL, and a hub id with `hubUrl` or without the cache.
  * @internal
  */
@@ -73,12 +81,7 @@ export async function findOnDisk(
   const local = pathOf(address);
   if (local) return inFolder(wasm, local);
   const [id, tag] = hubId(address) ?? [];
-  if (!id || options.hubUrl !== undefined || options.cache === false) return undefined;
+  if (!id || !cachedHub(options)) return undefined;
   const folder = new CachedModel(id, await Hub.fromEnvironment(options), options);
-  const warnOfGaps = () => {
-    if (folder.unknown.size === 0) return;
-    const files = [...folder.unknown].join(", ");
-    console.warn(`coracle: the hub cannot be asked, so ${id} runs without ${files}, which it may have`);
-  };
-  return { folder, gguf: tag && (await chooseGguf(wasm, folder, tag, options)), warnOfGaps };
+  return { folder, gguf: tag && (await chooseGguf(wasm, folder, tag, options)), gaps: () => folder.gaps() };
 }
