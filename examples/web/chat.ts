@@ -196,6 +196,10 @@ element("ask").addEventListener("submit", (event) => {
   send({ type: "ask", messages });
   enter("answering");
 });
+// The second click of a double click finds Send turned off, and would take the focus from the field.
+element("ask").addEventListener("mousedown", (event) => {
+  if (event.target !== question) event.preventDefault();
+});
 element("stop").addEventListener("click", () => {
   send({ type: "stop" });
   if (state !== "answering") return;

@@ -20,8 +20,10 @@ addEventListener("message", async ({ data }: MessageEvent<Request>) => {
   } catch (error) {
     return report({ type: "unloaded", message: (error as Error).message });
   }
-  const failed = await check(data.device, data.only, (line: string) => report({ type: "line", line }));
-  report({ type: "done", failed });
+  await check(data.device, data.only, (line: string) => report({ type: "line", line })).then(
+    (failed) => report({ type: "done", failed }),
+    ({ message }: Error) => report({ type: "error", message }),
+  );
 });
-// A panic in Rust comes here too, since it settles no promise.
+// A panic in Rust settles no promise.
 addEventListener("unhandledrejection", ({ reason }) => report({ type: "error", message: reason.message }));

@@ -53,7 +53,7 @@ test("a GGUF file in Chromium, by its tag or its URL", async (t) => {
   assert.deepEqual(await reply("owner/tiny:q4_0"), tokens);
   assert.deepEqual(await reply("/hub/owner/tiny/resolve/main/tiny-Q4_0.gguf"), tokens);
   await assert.rejects(reply("owner/tiny:Q2_K"), /no GGUF file for Q2_K; it has tiny-Q4_0.gguf/);
-  await assert.rejects(reply("owner/other:Q4_0"), /cannot list the files of .*owner\/other.*answered 404/);
+  await assert.rejects(reply("owner/other:Q4_0"), /there is no such model as owner\/other/);
   await assert.rejects(reply("ownerless:Q2_K"), /no GGUF file for Q2_K; it has tiny-Q4_0.gguf/);
   server.faults = { isDown: true };
   assert.deepEqual(await reply("owner/tiny:q4_0"), tokens);

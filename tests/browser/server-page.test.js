@@ -52,7 +52,6 @@ test("only Stop ends a reply on the page of the server, and the cut is marked", 
     await page.locator(".answer", { hasText: content }).waitFor();
   }
   await say("A small");
-  await page.focus("#message");
   await page.keyboard.type("And then?");
   await page.keyboard.press("Enter");
   await say(" boat");

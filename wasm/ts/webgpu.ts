@@ -1,6 +1,8 @@
 // Finds WebGPU in any runtime, and shows it to wgpu as a browser would.
 
 import { CoracleError } from "./errors.js";
+import { node } from "./node.js";
+import type { Adapter } from "./quirks.js";
 
 /** `navigator.gpu`, or an object like it. */
 export interface WebGpu {
@@ -14,11 +16,6 @@ export type WebGpuType<Name extends string> = typeof globalThis extends {
 }
   ? Instance
   : unknown;
-
-interface Adapter {
-  info?: { isFallbackAdapter?: boolean; description?: string };
-  features: object;
-}
 
 const globals = globalThis as { navigator?: { gpu?: WebGpu } };
 
@@ -38,9 +35,7 @@ export async function findWebGpu(given: WebGpu | undefined, mayBeSoftware: boole
   const isSoftware = adapter?.info?.isFallbackAdapter || adapter?.info?.description?.startsWith("llvmpipe");
   if (!adapter || (isSoftware && !mayBeSoftware))
     throw new CoracleError("no-adapter", `WebGPU has ${adapter ? "only a software" : "no"} adapter here`);
-  // Dawn's sets of features lack `values`, which for a set is the same as `keys`.
-  const sets = Object.getPrototypeOf(adapter.features);
-  sets.values ??= sets.keys;
+  if (node) await (await import("./quirks.js")).mendWebGpu(adapter);
   return webGpu;
 }
 
@@ -52,8 +47,8 @@ export async function findWebGpu(given: WebGpu | undefined, mayBeSoftware: boole
 export function withWebGpu<Result>(webGpu: WebGpu, call: () => Result): Result {
   const gpu: WebGpu = {
     requestAdapter: (options) => webGpu.requestAdapter(options),
-    // Deno has none.
-    wgslLanguageFeatures: webGpu.wgslLanguageFeatures ?? new Set(),
+    // Deno has none, and Dawn's is no real set.
+    wgslLanguageFeatures: new Set(webGpu.wgslLanguageFeatures as Iterable<string> | undefined),
   };
   const standIns = Object.entries({ Window: Object, navigator: { gpu } });
   const before = standIns.map(([name]) => [name, Object.getOwnPropertyDescriptor(globalThis, name)] as const);

@@ -23,7 +23,12 @@ fn words(line: &str) -> Vec<&str> {
 /// Each gets as far as its model or its device, which is not there.
 fn its_commands_are_understood() -> Outcome {
     let (folder, mut count) = (tempfile::tempdir()?, 0);
-    for line in manual::commands() {
+    let mut lines = manual::commands().into_iter();
+    while let Some(line) = lines.next() {
+        if let ["cat", ">", file, "<<'END'"] = words(&line)[..] {
+            let text: Vec<_> = lines.by_ref().take_while(|it| it != "END").collect();
+            std::fs::write(folder.path().join(file), text.join("\n"))?;
+        }
         let line =
             line.replace("$resume", "--resume").replace("cargo run --release -- ", "coracle ");
         let Some(call) = words(&line).split(|it| *it == "coracle").nth(1).map(<[_]>::to_vec) else {

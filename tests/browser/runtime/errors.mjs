@@ -31,7 +31,7 @@ await note("refused", () => ones([1 << 20]).cumsum(0).data());
 const other = await Device.open({ device: "gpu" });
 // A function whose body is `unreachable`, as the allocator's last resort is.
 const TRAPS = [0, 97, 115, 109, 1, 0, 0, 0, 1, 4, 1, 96, 0, 0, 3, 2, 1, 0, 7, 5, 1, 1, 102, 0, 0, 10, 5, 1, 3, 0, 0, 11];
-other.gpuDevice.createBuffer = (await WebAssembly.instantiate(new Uint8Array(TRAPS))).instance.exports.f;
+other.gpuDevice.createCommandEncoder = (await WebAssembly.instantiate(new Uint8Array(TRAPS))).instance.exports.f;
 await note("trap", () => ones([1 << 20], { device: other }).cumsum(0).data());
 console.log(JSON.stringify(seen));
 delete navigator.gpu;

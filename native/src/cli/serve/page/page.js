@@ -159,6 +159,10 @@ form.onsubmit = (event) => {
   event.preventDefault();
   if (!reply && field.value.trim()) ask(field.value);
 };
+// The second click of a double click finds Send turned off, and would take the focus from the field.
+form.onmousedown = (event) => {
+  if (event.target !== field) event.preventDefault();
+};
 stopButton.onclick = () => {
   reply?.abort();
   field.focus();
