@@ -219,7 +219,15 @@ impl Generator {
     ///
     /// If the device was lost, and the cache with it, that is computed again on the new one.
     pub async fn next_token(&mut self) -> Result<Option<u32>> {
-        Ok(Self::next_tokens(std::slice::from_mut(self)).await?[0])
+        // It keeps clear of `next_tokens`, so that a page downloads no code for batches.
+        if self.is_done() {
+            return Ok(None);
+        }
+        match self.advance().await {
+            Err(error) if matches!(error.kind(), ErrorKind::Lost(_)) => self.advance().await,
+            token => token,
+        }
+        .map(Some)
     }
 
     /// The [`next_token`](Self::next_token) of each of several generators with clones of one model.
@@ -242,6 +250,22 @@ impl Generator {
         }
         .into_iter();
         Ok(are_done.into_iter().map(|is_done| if is_done { None } else { tokens.next() }).collect())
+    }
+
+    /// Takes one step alone, and keeps its token.
+    async fn advance(&mut self) -> Result<u32> {
+        self.hasten_if_at_prompt().await;
+        let choice = self.step_alone().await?;
+        Ok(accept(&mut [self], vec![choice]).await?[0])
+    }
+
+    /// Someone is waiting for a reply's first token, so no kernel is tuned before it.
+    async fn hasten_if_at_prompt(&self) {
+        if self.tokens.len() == self.prompt_len {
+            for device in self.model.block_devices().iter().chain([self.model.device()]) {
+                device.hasten().await;
+            }
+        }
     }
 
     fn constrained(&self, logits: Tensor) -> Result<Tensor> {
@@ -435,19 +459,22 @@ struct Choice {
     scored: Option<Tensor>,
 }
 
-/// Changes the generators only once it has all their tokens, except that they lose their caches.
 async fn step(active: &mut [&mut Generator]) -> Result<Vec<u32>> {
-    if let Some(Generator { model, .. }) = active.iter().find(|it| it.tokens.len() == it.prompt_len)
-    {
-        for device in model.block_devices().iter().chain([model.device()]) {
-            device.hasten().await;
+    match active {
+        [] => Ok(Vec::new()),
+        [alone] => Ok(vec![alone.advance().await?]),
+        _ => {
+            for generator in active.iter() {
+                generator.hasten_if_at_prompt().await;
+            }
+            let choices = step_together(active).await?;
+            accept(active, choices).await
         }
     }
-    let choices = match active {
-        [] => Vec::new(),
-        [alone] => vec![alone.step_alone().await?],
-        _ => step_together(active).await?,
-    };
+}
+
+/// Changes the generators only once it has all their tokens. A step that fails costs them only their caches.
+async fn accept(active: &mut [&mut Generator], choices: Vec<Choice>) -> Result<Vec<u32>> {
     let tokens = choices.iter().map(|it| u32::try_from(it.token));
     let tokens = tokens.collect::<Result<Vec<_>, _>>().map_err(|_| super::not_finite())?;
     let mut all_scores = Vec::new();

@@ -293,7 +293,10 @@ impl Executor for Gpu {
                     && self.tuner.take_turn()
                 {
                     let dispatch = &compiled.program.dispatches[index];
-                    Box::pin(self.try_candidates(dispatch, launch, (bindings, arguments))).await?;
+                    // Only behind a trait object is its code left out of a build that never tunes.
+                    let trial: BoxFuture<'_, _> =
+                        Box::pin(self.try_candidates(dispatch, launch, (bindings, arguments)));
+                    trial.await?;
                 }
                 self.launch(launch, (bindings, arguments), pace).await?;
             }
