@@ -54,7 +54,7 @@ class Slurm:
 
     def wait_for_end(self, job, seconds):
         """Returns the job's last state."""
-        live = ("PENDING", "RUNNING", "COMPLETING")
+        live = ("PENDING", "RUNNING", "SIGNALING", "COMPLETING")
         wait_for(f"the end of job {job}", lambda: self.state_of(job) not in live, seconds)
         return self.state_of(job)
 
@@ -68,6 +68,9 @@ def one_node():
         # Slurm's look-ups fail on a host whose only address is 127.0.0.1.
         host.ip("address add 127.0.0.2/8 dev lo")
         (folder / "slurm.conf").write_text(SETTINGS.format(folder=folder))
+        # No job gets a cgroup. Unless the kind is named, slurmd looks for one, and fails.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
+        (folder / "spool").mkdir()
         cards = [folder / f"card{it}" for it in range(4)]
         (folder / "gres.conf").write_text("".join(f"Name=gpu File={it}\n" for it in cards))
         for card in cards:

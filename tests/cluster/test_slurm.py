@@ -34,6 +34,10 @@ class User:
         shutil.copytree(model, cached / "snapshots" / commit)
         (cached / "refs").mkdir()
         (cached / "refs/main").write_text(commit)
+        # Without the list of its files, the model would count as partly downloaded.
+        listing = {"format_version": 1, "files": {it.name: {} for it in model.iterdir()}}
+        (cached / ".coracle").mkdir()
+        (cached / ".coracle" / f"{commit}.json").write_text(json.dumps(listing))
         programs = folder / "bin"
         programs.mkdir()
         (programs / "coracle").symlink_to(program)
