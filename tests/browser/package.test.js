@@ -34,10 +34,10 @@ test("in an empty Vite project", async (t) => {
   );
 
   const inNode =
-    'import { init, ones } from "coracle"; await init({ device: "cpu" }); console.log(await ones([3]).sum().item())';
+    'import { init, ones } from "coracle"; await init({ device: "cpu" }); console.log(await ones([3]).sum().item(), ones([2]))';
   assert.equal(
     execFileSync("node", ["--input-type=module", "--eval", inNode], { cwd: project, encoding: "utf8" }),
-    "3\n",
+    "3 Tensor(f32 [2])\n",
   );
 
   const vite = await import(pathToFileURL(join(project, "node_modules/vite/dist/node/index.js")));

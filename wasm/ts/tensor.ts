@@ -165,6 +165,14 @@ export class Tensor extends Resource {
     return this.isDisposed ? "Tensor(disposed)" : `Tensor(${this.dtype} [${this.shape.join(", ")}])`;
   }
 
+  /**
+   * What `console.log` shows in Node.
+   * @internal
+   */
+  [Symbol.for("nodejs.util.inspect.custom")](): string {
+    return this.toString();
+  }
+
   /** Arithmetic with operators would otherwise give NaN or a string. */
   [Symbol.toPrimitive](hint: string): string {
     if (hint === "string") return this.toString();

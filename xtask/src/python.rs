@@ -72,7 +72,8 @@ pub fn check_installs(checks: &Checks) -> Result<()> {
         let mut install = command(programs.join("python"), "-m pip install -q");
         install.env("CARGO_TARGET_DIR", root().join("target/outside"));
         run(install.arg(source).current_dir(&folder))?;
-        run(&mut pytest(checks, &programs.join("python"), "test_guide.py")?)?;
+        let mut guide = pytest(checks, &programs.join("python"), "test_guide.py")?;
+        run(guide.env("CORACLE_TEST_FULL", "1"))?;
         checks.try_command(&programs.join(format!("coracle{}", env::consts::EXE_SUFFIX)), true)?;
     }
     Ok(())
