@@ -84,8 +84,15 @@ def test_apptainer_generates_text(store, images, readable_model, wanted_tokens, 
     store.run("push", images["gpu"], f"oci-archive:{tmp_path}/coracle.tar")
     own = {"APPTAINER_CACHEDIR": str(tmp_path), "APPTAINER_CONFIGDIR": str(tmp_path)}
     options = {"cwd": tmp_path, "env": os.environ | own, "timeout": 1800}
-    run("apptainer", "build", "coracle.sif", ROOT / "native/packaging/coracle.def", **options)
-    start = ["apptainer", "run", "--no-home", "--bind", f"{readable_model}:/model", "coracle.sif"]
+    # For root, Apptainer asks for every capability, and root in a container lacks some. So the
+    # image runs with none, as it does for a cluster's user, and its test comes after the build.
+    definition = ROOT / "native/packaging/coracle.def"
+    run("apptainer", "build", "--notest", "coracle.sif", definition, **options)
+    # The variables of these tests name a Vulkan driver outside the image.
+    plainly = ["--no-privs", "--no-home", "--cleanenv", "--bind", f"{readable_model}:/model"]
+    plainly.append("coracle.sif")
+    assert "cpu" in run("apptainer", "test", *plainly, **options)
+    start = ["apptainer", "run", *plainly]
     reply = json.loads(run(*start, *GENERATE, "--device", "gpu", **options))
     assert reply["tokens"] == wanted_tokens
     (tmp_path / "coracle.tar").unlink()
