@@ -17,6 +17,13 @@ import { nativeReply, writeModel } from "./support/tiny.js";
 const [run, model, COMMIT] = [install(), writeModel(), "c0ffee".padEnd(40, "0")];
 const { tokens } = nativeReply(model);
 
+/** The command's reply to "Hi", from the cache that `env` names. */
+function offlineTokens(id, env) {
+  const words = `generate ${id} --prompt Hi --max-tokens 8 --device cpu --json`.split(" ");
+  const offline = { env: { ...process.env, ...env, HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
+  return JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens;
+}
+
 async function listen(t, answer) {
   const server = createServer(answer);
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -74,12 +81,7 @@ test("a download serves later runs, and the command, with no request", async (t)
   asked.length = 0;
   const again = await generate();
   assert.deepEqual([again.tokens, again.stderr, asked], [tokens, "", []]);
-  const words = "generate tiny/llama --prompt Hi --max-tokens 8 --device cpu --json".split(" ");
-  const offline = { env: { ...process.env, ...env, HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
-  assert.deepEqual(
-    JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens,
-    tokens,
-  );
+  assert.deepEqual(offlineTokens("tiny/llama", env), tokens);
 });
 
 test("a mirror's bare 404 counts only if the list of files agrees", async (t) => {
@@ -179,10 +181,5 @@ test("a published model is downloaded, and the command runs it offline", NEEDS_F
   const env = { HF_HUB_CACHE: temporaryFolder() };
   const reply = await run(["node", "generate.mjs", id], { env });
   assert.equal(reply.stderr, "");
-  const words = `generate ${id} --prompt Hi --max-tokens 8 --device cpu --json`.split(" ");
-  const offline = { env: { ...process.env, ...env, HF_HUB_OFFLINE: "1" }, stdio: "pipe" };
-  assert.deepEqual(
-    reply.tokens,
-    JSON.parse(execFileSync(join(ROOT, "target/debug/coracle"), words, offline)).tokens,
-  );
+  assert.deepEqual(reply.tokens, offlineTokens(id, env));
 });

@@ -129,13 +129,11 @@ export class LanguageModel extends Model {
   #spare: Part | undefined;
   #schemas: Schemas | undefined;
   readonly #wasmFolder: Loaded["wasmFolder"];
-  readonly #ownsDevice: boolean;
 
   /** Use `loadModel`. */
   constructor(loaded: Loaded, contextLength: number, hasChatTemplate: boolean) {
     super(loaded);
     this.#wasmFolder = loaded.wasmFolder;
-    this.#ownsDevice = loaded.ownsDevice;
     this.contextLength = contextLength;
     this.hasChatTemplate = hasChatTemplate;
   }
@@ -207,7 +205,7 @@ export class LanguageModel extends Model {
       const [steps, step] = [Steps.on(this.device), () => wasm.nextToken(writer.handle)];
       for (let isFirst = true; !signal?.aborted; isFirst = false) {
         const next = await (isFirst
-          ? steps.takeFirst(step, signal, this.#ownsDevice)
+          ? steps.takeFirst(step, signal, this.ownsDevice)
           : steps.take(step, signal));
         if (!next) return;
         yield pieceOf(next);

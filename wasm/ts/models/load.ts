@@ -132,6 +132,11 @@ export abstract class Model extends Resource {
   }
 
   /** @internal */
+  protected get ownsDevice(): boolean {
+    return this.#ownsDevice;
+  }
+
+  /** @internal */
   override get wasm(): ModelWasm {
     return super.wasm as ModelWasm;
   }

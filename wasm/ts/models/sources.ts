@@ -65,11 +65,11 @@ export class Folders {
   async #at(address: string | URL): Promise<Opened> {
     const { wasm } = this;
     const disk = isServer ? await import("./disk/index.js") : undefined;
-    const place =
-      disk?.pathOf(address) ?? folderUrl(address, disk?.cachedHub(this.options) ?? this.options.hubUrl);
+    const local = disk?.pathOf(address);
+    const place = local ?? folderUrl(address, disk?.cachedHub(this.options) ?? this.options.hubUrl);
     const known = this.#opened.get(place);
     if (known) return known;
-    const options = disk?.pathOf(address) ? this.options : this.#optionsFor(place);
+    const options = local ? this.options : this.#optionsFor(place);
     const found = await disk?.findOnDisk(wasm, address, options);
     if (!found)
       return this.#keep(place, remoteFolder(wasm, place, options), () => ggufAt(wasm, address, options));

@@ -1,6 +1,5 @@
 //! The checks that run under Open MPI.
 
-mod programs;
 mod sites;
 
 use std::{fs, path::Path, process::Command};

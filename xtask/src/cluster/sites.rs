@@ -5,7 +5,7 @@ use std::{env, process::Command};
 
 use anyhow::Result;
 
-use super::{WITH_MPI, programs};
+use super::WITH_MPI;
 use crate::{
     shell::{cargo, command, output, root, run},
     skipped,
@@ -15,9 +15,9 @@ use crate::{
 
 pub fn check_images(checks: &Checks) -> Result<()> {
     as_root("image", || {
-        programs::from_debian("buildah debootstrap")?;
+        tools::from_debian("buildah debootstrap")?;
         let others = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(env::split_paths(&others).chain([programs::packagers()?]))?;
+        let path = env::join_paths(env::split_paths(&others).chain([tools::packagers()?]))?;
         run(pytest(checks, "test_conda.py test_images.py")?.env("PATH", path))
     })
 }
@@ -25,7 +25,7 @@ pub fn check_images(checks: &Checks) -> Result<()> {
 pub fn check_slurm(checks: &Checks) -> Result<()> {
     as_root("slurm", || {
         // The plug-ins have PMIx, which loads the library by its name for developers.
-        programs::from_debian(
+        tools::from_debian(
             "iproute2 libpmix-dev munge openmpi-bin slurm-wlm-plugins slurmctld slurmd",
         )?;
         run(&mut pytest(checks, "test_slurm.py")?)
@@ -34,7 +34,7 @@ pub fn check_slurm(checks: &Checks) -> Result<()> {
 
 pub fn check_namespaces(checks: &Checks) -> Result<()> {
     as_root("namespaces", || {
-        programs::from_debian("iproute2 openmpi-bin")?;
+        tools::from_debian("iproute2 openmpi-bin")?;
         run(&mut pytest(checks, "test_namespaces.py")?)
     })
 }

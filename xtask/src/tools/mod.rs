@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 
 use self::installers::{apt, conda, environment, virtual_environment};
 pub use self::{compilers::*, documenters::*, drivers::*};
-use crate::shell::{command, on_path, root, run};
+use crate::shell::{command, on_path, output, root, run};
 
 /// Where Debian puts it.
 pub const FASHION_MNIST: &str = "/usr/share/datasets/fashion-mnist";
@@ -192,6 +192,22 @@ pub fn fashion_mnist() -> Result<&'static Path> {
 /// The folder that has both, or `None` without micromamba.
 pub fn deno_and_bun() -> Result<Option<PathBuf>> {
     Ok(conda("runtimes", "deno bun")?.map(|it| it.join("bin")))
+}
+
+/// Installs Debian's packages, unless all of them are there.
+pub fn from_debian(packages: &str) -> Result<()> {
+    let query = format!("--show --showformat=${{db:Status-Status}}, {packages}");
+    let states = output(&mut command("dpkg-query", &query));
+    if states.is_some_and(|it| it.split_terminator(',').all(|it| it == "installed")) {
+        return Ok(());
+    }
+    apt(packages)
+}
+
+/// The folder with Apptainer and rattler-build.
+pub fn packagers() -> Result<PathBuf> {
+    let folder = conda("packagers", "apptainer rattler-build")?;
+    Ok(folder.context("this stage needs micromamba")?.join("bin"))
 }
 
 pub fn chromium() -> Result<PathBuf> {
