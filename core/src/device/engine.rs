@@ -17,15 +17,14 @@ use super::{
 };
 use crate::{
     ByteSize, ErrorKind, Result, Stats,
-    base::{lock, sort_by_number},
+    base::lock,
     executor::Runner,
     ir::{Target, graph::Graph},
 };
 
-/// When there are more, the half that was used longest ago is dropped.
-const MAX_PROGRAMS: usize = 256;
-/// The same, for the dispatches of all programs. Paged ones can have very many.
-const MAX_DISPATCHES: usize = 400_000;
+/// The cache stays within one of these limits on its programs and their dispatches: many small programs, or fewer large ones.
+/// A dispatch takes some kilobytes of the host's memory, and a server meets ever new shapes, so its cache is always full.
+const CACHE_LIMITS: [(usize, usize); 2] = [(256, 2_000), (64, 400_000)];
 
 /// What a device's handles can see and change while its engine runs.
 pub(super) struct Status {
@@ -144,13 +143,18 @@ impl Engine {
         Ok(best)
     }
 
-    fn forget_old_programs(&mut self) {
+    fn has_too_many_programs(&self) -> bool {
         let sizes = self.programs.values().map(|(job, _)| job.compiled.program.dispatches.len());
-        if self.programs.len() > MAX_PROGRAMS || sizes.sum::<usize>() > MAX_DISPATCHES {
-            let mut uses: Vec<u64> = self.programs.values().map(|&(_, used)| used).collect();
-            sort_by_number(&mut uses, |&it| it.into());
-            let median = uses[uses.len() / 2];
-            self.programs.retain(|_, (_, used)| *used >= median);
+        // The largest is not counted, since a paged program alone can exceed any limit.
+        let dispatches = sizes.clone().sum::<usize>() - sizes.max().unwrap_or(0);
+        CACHE_LIMITS.iter().all(|limit| self.programs.len() > limit.0 || dispatches > limit.1)
+    }
+
+    /// It drops no more than it must, so that the memory of a long run is level.
+    fn forget_old_programs(&mut self) {
+        while self.has_too_many_programs() {
+            let oldest = self.programs.values().map(|&(_, used)| used).min();
+            self.programs.retain(|_, (_, used)| Some(*used) != oldest);
         }
     }
 }
