@@ -16,6 +16,7 @@ pub fn register(suite: &mut Suite) {
     }
     suite.add(&[], views_and_chains_cost_one_dispatch);
     suite.add(&[Need::Gpu], new_lengths_and_scalars_compile_nothing);
+    suite.add(&[], a_full_cache_forgets_only_the_oldest_program);
     suite.add(&[], a_long_chain_overflows_no_stack);
     suite.add_on(Setup::FUSED, threads_share_a_device);
     suite.add_on(&[Setup::GpuSoftware], more_than_65535_workgroups);
@@ -41,6 +42,25 @@ fn new_lengths_and_scalars_compile_nothing() -> Outcome {
         x.map(|it| it * scalar).assert_is(&(x.on(&device)? * scalar), 0.0, length);
     }
     assert_eq!((device.stats().programs_built, device.stats().pipelines_built), (2, 1));
+    Ok(())
+}
+
+fn a_full_cache_forgets_only_the_oldest_program() -> Outcome {
+    for (products, kept) in [(1, 256), (40, 64)] {
+        let device = open(Setup::Cpu.options());
+        let weight = Array::random(&[2, 2], 1).on(&device)?;
+        let programs_built_for = |all_rows: std::ops::RangeInclusive<usize>| {
+            let before = device.stats().programs_built;
+            for rows in all_rows {
+                let x = Array::random(&[rows, 2], 2).on(&device)?;
+                (0..products).try_fold(x, |x, _| x.matmul(&weight))?.eval().wait()?;
+            }
+            Outcome::Ok(device.stats().programs_built - before)
+        };
+        assert_eq!(programs_built_for(1..=300)?, 300);
+        assert_eq!(programs_built_for(301 - kept..=300)?, 0);
+        assert_eq!(programs_built_for(300 - kept..=300 - kept)?, 1);
+    }
     Ok(())
 }
 
@@ -82,6 +102,7 @@ fn mistakes_name_the_op_and_the_shapes() -> Outcome {
     assert_refused(a.sum(2, false), &["sum", "dimension 2", "[2, 3]"]);
     assert_refused(Tensor::cat(&[&a, &b], 0), &["cat", "[2, 3]", "[4, 5]"]);
     assert_refused(a.add(0.5)?.to_vec::<i32>().wait(), &["f32", "i32", "to_dtype"]);
+    assert_refused(a.cross_entropy(&a.select(1, 0)?), &["[2, 3]", "[2]", "cast them to i32"]);
     assert_refused(of([1 << 20, 1 << 20]), &["more than", "elements"]);
     let elsewhere = Tensor::ones(3, DType::F32, &open(Setup::Cpu.options()))?;
     assert_refused(a.add(&elsewhere), &["add", "different devices"]);

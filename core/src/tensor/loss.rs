@@ -225,10 +225,11 @@ impl Tensor {
         require!(
             self.ndim() > 0 && target.shape() == wanted,
             op,
-            "an input of shape {:?} needs {} of shape {wanted:?}, not {:?}",
+            "an input of shape {:?} needs {} of shape {wanted:?}, not {:?}{}",
             self.shape(),
             if is_soft { "probabilities" } else { "classes" },
-            target.shape()
+            target.shape(),
+            if is_soft { "; if these floats are classes, cast them to i32" } else { "" }
         );
         let smoothing = options.label_smoothing;
         require!(
