@@ -59,6 +59,47 @@ fn set_training(module: &(impl Module + ?Sized), is_training: bool) {
     modes(module).iter().for_each(|mode| mode.set_training(is_training));
 }
 
+/// Puts `state` into the cells of a module whose state is `own`. It is not generic, so that all modules share one copy of it.
+fn load(
+    state: &BTreeMap<String, Tensor>,
+    own: &BTreeMap<String, Tensor>,
+    parameters: &[(String, Parameter)],
+    buffers: &[(String, Buffer)],
+) -> Result<()> {
+    const OP: &str = "load_state_dict";
+    let given = parameters.iter().filter(|(name, _)| state.contains_key(name));
+    let given: FxHashSet<_> = given.map(|(_, parameter)| parameter.identity()).collect();
+    let covered = parameters.iter().filter(|(_, parameter)| given.contains(&parameter.identity()));
+    let covered: FxHashSet<_> = covered.map(|(name, _)| name).collect();
+    let missing: Vec<_> =
+        own.keys().filter(|it| !state.contains_key(*it) && !covered.contains(it)).collect();
+    let unexpected: Vec<_> = state.keys().filter(|name| !own.contains_key(*name)).collect();
+    require!(
+        missing.is_empty() && unexpected.is_empty(),
+        OP,
+        "the state is that of another model: it lacks {missing:?}, and has {unexpected:?} too many"
+    );
+    for (name, new) in state {
+        let old = &own[name];
+        let kind = |it: &Tensor| (it.dtype().is_inexact(), it.dtype().is_complex());
+        require!(
+            new.shape() == old.shape() && kind(new) == kind(old),
+            OP,
+            "{name} is {new:?}, and must be like {old:?}"
+        );
+        if new.dtype() == crate::DType::F64 && old.dtype() != new.dtype() {
+            tracing::warn!("tensor {name} holds f64 numbers, which are rounded to {}", old.dtype());
+        }
+    }
+    let new = |name: &String| state[name].to(own[name].device());
+    atomically(|| {
+        for (name, parameter) in parameters.iter().filter(|(name, _)| state.contains_key(name)) {
+            parameter.set(&new(name)?)?;
+        }
+        buffers.iter().try_for_each(|(name, buffer)| buffer.set(&new(name)?))
+    })
+}
+
 /// Something with named parameters and buffers. Derive it, and call the rest.
 pub trait Module {
     /// Calls [`Visitor::child`] for each part.
@@ -100,50 +141,9 @@ pub trait Module {
     /// Takes new values, whose names and shapes must be just those of [`state_dict`](Self::state_dict).
     /// A tied parameter needs only one of its names. Values may be on any device. On an error nothing is changed.
     fn load_state_dict(&self, state: &BTreeMap<String, Tensor>) -> Result<()> {
-        const OP: &str = "load_state_dict";
-        let parameters =
-            collect(
-                self,
-                |it| if let Member::Parameter(it) = it { Some(it.clone()) } else { None },
-            );
-        let own = self.state_dict();
-        let given = parameters.iter().filter(|(name, _)| state.contains_key(name));
-        let given: FxHashSet<_> = given.map(|(_, parameter)| parameter.identity()).collect();
-        let covered =
-            parameters.iter().filter(|(_, parameter)| given.contains(&parameter.identity()));
-        let covered: FxHashSet<_> = covered.map(|(name, _)| name).collect();
-        let missing: Vec<_> =
-            own.keys().filter(|it| !state.contains_key(*it) && !covered.contains(it)).collect();
-        let unexpected: Vec<_> = state.keys().filter(|name| !own.contains_key(*name)).collect();
-        require!(
-            missing.is_empty() && unexpected.is_empty(),
-            OP,
-            "the state is that of another model: it lacks {missing:?}, and has {unexpected:?} too many"
-        );
-        for (name, new) in state {
-            let old = &own[name];
-            let kind = |it: &Tensor| (it.dtype().is_inexact(), it.dtype().is_complex());
-            require!(
-                new.shape() == old.shape() && kind(new) == kind(old),
-                OP,
-                "{name} is {new:?}, and must be like {old:?}"
-            );
-            if new.dtype() == crate::DType::F64 && old.dtype() != new.dtype() {
-                tracing::warn!(
-                    "tensor {name} holds f64 numbers, which are rounded to {}",
-                    old.dtype()
-                );
-            }
-        }
-        let new = |name: &String| state[name].to(own[name].device());
-        let buffers = self.named_buffers();
-        atomically(|| {
-            for (name, parameter) in parameters.iter().filter(|(name, _)| state.contains_key(name))
-            {
-                parameter.set(&new(name)?)?;
-            }
-            buffers.iter().try_for_each(|(name, buffer)| buffer.set(&new(name)?))
-        })
+        let parameter =
+            |it: Member<'_>| if let Member::Parameter(it) = it { Some(it.clone()) } else { None };
+        load(state, &self.state_dict(), &collect(self, parameter), &self.named_buffers())
     }
 
     /// Turns on dropout, and has batch norms use and gather the batch's statistics.

@@ -197,7 +197,7 @@ impl Tensor {
         let src = src.into().into_tensor(|number| {
             Self::filled("scatter", index.shape(), number, self.dtype().computed(), &self.0.device)
         })?;
-        self.scatter_with("scatter", dim, index, &src, |bins, base, source| {
+        self.scatter_with("scatter", dim, index, &src, &|bins, base, source| {
             bins.is_filled.where_cond(bins.collect(None, source)?, base)
         })
     }
@@ -206,7 +206,7 @@ impl Tensor {
     #[track_caller]
     pub fn scatter_add(&self, dim: isize, index: &Self, src: &Self) -> Result<Self> {
         let _site = Site::enter("scatter_add");
-        self.scatter_with("scatter_add", dim, index, src, |bins, base, source| {
+        self.scatter_with("scatter_add", dim, index, src, &|bins, base, source| {
             base.add(bins.fold(Fold::Sum, source)?)
         })
     }
@@ -223,7 +223,7 @@ impl Tensor {
         include_self: bool,
     ) -> Result<Self> {
         let _site = Site::enter("scatter_reduce");
-        self.scatter_with("scatter_reduce", dim, index, src, |bins, base, source| {
+        self.scatter_with("scatter_reduce", dim, index, src, &|bins, base, source| {
             bins.reduce(base, source, reduce, include_self)
         })
     }
@@ -255,7 +255,7 @@ impl Tensor {
         dim: isize,
         index: &Self,
         src: &Self,
-        combine: impl FnOnce(&Bins, &Self, &Self) -> Result<Self>,
+        combine: &dyn Fn(&Bins, &Self, &Self) -> Result<Self>,
     ) -> Result<Self> {
         let (base, axis) = self.with_axis(op, dim)?;
         require!(

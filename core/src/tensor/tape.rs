@@ -95,6 +95,11 @@ pub(crate) struct Pull<'a> {
 impl Pull<'_> {
     /// Calls `gradient` with the position of each operand that wants one.
     pub fn each(&self, gradient: impl Fn(usize) -> Result<Tensor>) -> Result<Vec<Option<Tensor>>> {
+        self.each_of(&gradient)
+    }
+
+    /// It is not generic, so that all rules share one copy of it.
+    fn each_of(&self, gradient: &dyn Fn(usize) -> Result<Tensor>) -> Result<Vec<Option<Tensor>>> {
         let wanted = self.wanted.iter().enumerate();
         wanted.map(|(operand, wanted)| wanted.then(|| gradient(operand)).transpose()).collect()
     }
@@ -168,14 +173,19 @@ impl Tensor {
     /// Makes this tensor the result of an op, in place of whatever made it. `rule` is called only
     /// if some operand needs a gradient.
     pub(super) fn record_with(self, operands: &[&Self], rule: impl FnOnce() -> Rule) -> Self {
-        if !(operands.iter().any(|it| it.0.tape.is_some())
-            && self.dtype().is_inexact()
-            && is_recording())
-        {
-            return self.with_step(None);
+        match self.is_recorded_from(operands) {
+            true => self.linked_to(operands, rule()),
+            false => self.with_step(None),
         }
+    }
+
+    fn is_recorded_from(&self, operands: &[&Self]) -> bool {
+        operands.iter().any(|it| it.requires_grad()) && self.dtype().is_inexact() && is_recording()
+    }
+
+    fn linked_to(self, operands: &[&Self], rule: Rule) -> Self {
         let inputs = operands.iter().map(|operand| operand.0.tape.clone()).collect();
-        self.with_new_step(State::Op(Arc::new(Link { inputs, rule: rule() })))
+        self.with_new_step(State::Op(Arc::new(Link { inputs, rule })))
     }
 
     /// `gradient` takes the result's gradient and an operand's position.
