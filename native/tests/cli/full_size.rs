@@ -6,6 +6,7 @@ use coracle::{BlockFormat, DType, Device, Tensor, formats::SafeTensors};
 use coracle_native::{Hub, Wait, write_atomically_with};
 use coracle_tests::{
     blocks::random_blocks,
+    devices::{Setup, open},
     gguf::GgufFile,
     harness::{Need, Outcome, Suite},
     tiny::Tiny,
@@ -17,6 +18,9 @@ use crate::{
     finetune::{Job, TEXT, assert_within, chat},
 };
 
+/// As a software adapter computes. With quantised weights the CPU would otherwise round the activations to bytes.
+const CPU_IN_F32: [&str; 4] = ["--device", "cpu", "--precision", "highest"];
+
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::Full], four_gigabytes_within_128_mib);
     suite.add(&[Need::Gpu, Need::Full], seven_billion_weights_on_a_laptop);
@@ -27,8 +31,15 @@ pub fn register(suite: &mut Suite) {
     );
 }
 
+/// What the shared CPU device draws depends on the tests that run beside this one.
+fn seeded_cpu() -> Device {
+    let cpu = open(Setup::Cpu.options());
+    cpu.manual_seed(0);
+    cpu
+}
+
 fn four_gigabytes() -> Outcome<tempfile::TempDir> {
-    let (mut tiny, cpu) = (Tiny::named("llama2"), Device::cpu());
+    let (mut tiny, cpu) = (Tiny::named("llama2"), seeded_cpu());
     let (width, inner, layers) = (2048, 8192, 30);
     tiny.config = json!({
         "model_type": "llama", "vocab_size": 256, "hidden_size": width, "intermediate_size": inner,
@@ -146,14 +157,14 @@ fn seven_billion_weights_on_a_laptop() -> Outcome {
         assert!(peak <= 3 << 30 && *anonymous < 4 << 30);
     }
     assert_eq!(reply.0["tokens"].as_array().unwrap().len(), 2);
-    assert_eq!(reply.0["tokens"], generating().args(&["--device", "cpu"]).json()?["tokens"]);
+    assert_eq!(reply.0["tokens"], generating().args(&CPU_IN_F32).json()?["tokens"]);
     assert_within(1e-3, &[trained.0["losses"][0].as_f64().unwrap()], &job.losses("cpu", training)?);
     Ok(())
 }
 
 /// The shape of gpt-oss-20b, as it is published: bf16, with the experts in MXFP4.
 fn twenty_billion_weights() -> Outcome<tempfile::TempDir> {
-    let (mut tiny, cpu, width, vocabulary) = (Tiny::named("gpt_oss"), Device::cpu(), 2880, 201_088);
+    let (mut tiny, cpu, width, vocabulary) = (Tiny::named("gpt_oss"), seeded_cpu(), 2880, 201_088);
     tiny.shapes.clear();
     tiny.config = json!({
         "model_type": "gpt_oss", "vocab_size": vocabulary, "hidden_size": width, "intermediate_size": width,
@@ -233,7 +244,7 @@ fn twenty_billion_weights_of_experts_within_4_gib() -> Outcome {
     let used = 24 * 4 * DType::Quantised(BlockFormat::Mxfp4).bytes(3 * 2880 * 2880);
     assert!(result["memory"]["uploaded_last_step"].as_u64().unwrap() * 10 <= used * 13);
     assert_eq!(result["tokens"].as_array().unwrap().len(), 5);
-    assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
+    assert_eq!(result["tokens"], run().args(&CPU_IN_F32).json()?["tokens"]);
     Ok(())
 }
 
