@@ -102,7 +102,9 @@ fn double_exp(x: f64) -> f64 {
     let bounded = clamp(x, -800.0, 800.0);
     let n = round(bounded * 1.4426950408889634);
     // ln 2 is in two parts. The first is short enough that its product with n is exact.
-    let rest = fma(n, -1.9082149292705877e-10lf, fma(n, -0.6931471803691238lf, bounded));
+    // The clamp changes no value. It keeps a driver from adding the two parts up first.
+    let coarse = clamp(fma(n, -0.6931471803691238lf, bounded), -1.0, 1.0);
+    let rest = fma(n, -1.9082149292705877e-10lf, coarse);
     return double_keep_nan(x, double_scaled(1.0 + small_expm1(rest), i32(n)));
 }
 
