@@ -171,8 +171,12 @@ fn an_optimizer_updates_many_parameters_at_once() -> Outcome {
     for clips in [false, true] {
         let (got, dispatches) = train(&gpu, clips)?;
         Array::read(&train(&Setup::Cpu.shared(), clips)?.0)?.assert_is(&got, 1e-5, clips);
-        // Adam binds four buffers for a parameter. Lavapipe allows 48 in a dispatch, and Metal 24.
-        let most = if gpu.info().backend == "vulkan" { 6 } else { 11 };
+        // Adam binds four buffers for a parameter. Lavapipe allows 48 in a dispatch, or 32 if it is old, and Metal 24.
+        let most = match gpu.wgpu().unwrap().0.limits().max_storage_buffers_per_shader_stage {
+            48.. => 6,
+            32.. => 8,
+            _ => 11,
+        };
         assert!(dispatches <= most * (1 + u64::from(clips)), "{dispatches}");
     }
     Ok(())
