@@ -9,12 +9,19 @@ from architectures import TIMM, TRANSFORMERS, build, distance
 TOLERANCE = 1e-3
 
 
+def count_hooks(model):
+    return sum(len(it._forward_hooks) for it in model.modules())
+
+
 def gap(model, device, args, kwargs):
-    run = ct.inference_model(model, device)
+    run, hooks = ct.inference_model(model, device), count_hooks(model)
+    results = [run(*args, **kwargs) for _ in range(2)]
+    # A model of transformers adds hooks to itself when it first gathers hidden states.
+    assert run.compilations == 1 + (count_hooks(model) > hooks)
+    # PyTorch runs last, since a model such as LeViT changes itself by filling a cache.
     with torch.no_grad():
-        found = [distance(run(*args, **kwargs), model(*args, **kwargs)) for _ in range(2)]
-    assert run.compilations == 1
-    return max(found)
+        wanted = model(*args, **kwargs)
+    return max(distance(it, wanted) for it in results)
 
 
 def outcome(name, devices):
