@@ -15,7 +15,7 @@ def count_hooks(model):
 
 def gap(model, device, args, kwargs):
     run, hooks = ct.inference_model(model, device), count_hooks(model)
-    results = [run(*args, **kwargs) for _ in range(2)]
+    results = [run(*args, **kwargs) for _ in range(3)]
     # A model of transformers adds hooks to itself when it first gathers hidden states.
     assert run.compilations == 1 + (count_hooks(model) > hooks)
     # PyTorch runs last, since a model such as LeViT changes itself by filling a cache.

@@ -18,8 +18,8 @@ use crate::{
     finetune::{Job, TEXT, assert_within, chat},
 };
 
-/// As a software adapter computes. With quantised weights the CPU would otherwise round the activations to bytes.
-const CPU_IN_F32: [&str; 4] = ["--device", "cpu", "--precision", "highest"];
+/// With quantised weights, each device would otherwise round the activations in its own way.
+const IN_F32: [&str; 2] = ["--precision", "highest"];
 
 pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu, Need::Full], four_gigabytes_within_128_mib);
@@ -141,6 +141,7 @@ fn seven_billion_weights_on_a_laptop() -> Outcome {
             "--max-tokens",
             "2",
         ])
+        .args(&IN_F32)
     };
     let training = "--lora-rank 8 --steps 1 --batch-size 1 --seq-len 16";
     let on_gpu = ["--device", "gpu", "--gpu-memory", "3GiB"];
@@ -157,7 +158,7 @@ fn seven_billion_weights_on_a_laptop() -> Outcome {
         assert!(peak <= 3 << 30 && *anonymous < 4 << 30);
     }
     assert_eq!(reply.0["tokens"].as_array().unwrap().len(), 2);
-    assert_eq!(reply.0["tokens"], generating().args(&CPU_IN_F32).json()?["tokens"]);
+    assert_eq!(reply.0["tokens"], generating().args(&["--device", "cpu"]).json()?["tokens"]);
     assert_within(1e-3, &[trained.0["losses"][0].as_f64().unwrap()], &job.losses("cpu", training)?);
     Ok(())
 }
@@ -236,6 +237,7 @@ fn twenty_billion_weights_of_experts_within_4_gib() -> Outcome {
             "--max-tokens",
             "5",
         ])
+        .args(&IN_F32)
     };
     let (result, anonymous) = watched(run().args(&["--device", "gpu", "--gpu-memory", "4GiB"]))?;
     eprintln!("the mixture took {anonymous} bytes of anonymous memory, and {}", result["memory"]);
@@ -244,7 +246,7 @@ fn twenty_billion_weights_of_experts_within_4_gib() -> Outcome {
     let used = 24 * 4 * DType::Quantised(BlockFormat::Mxfp4).bytes(3 * 2880 * 2880);
     assert!(result["memory"]["uploaded_last_step"].as_u64().unwrap() * 10 <= used * 13);
     assert_eq!(result["tokens"].as_array().unwrap().len(), 5);
-    assert_eq!(result["tokens"], run().args(&CPU_IN_F32).json()?["tokens"]);
+    assert_eq!(result["tokens"], run().args(&["--device", "cpu"]).json()?["tokens"]);
     Ok(())
 }
 
