@@ -74,9 +74,14 @@ def fetch(server, path, body=None, **headers):
         return response.status, json.load(response)
 
 
-def picture_when(server, is_ready):
+def is_idle(picture):
+    """Between two replies none runs, though some may wait."""
+    return picture["running"] == picture["waiting"] == 0
+
+
+def picture_when(server, is_ready, **headers):
     for _ in range(3000):
-        if is_ready(picture := fetch(server, "/pager")[1]):
+        if is_ready(picture := fetch(server, "/pager", **headers)[1]):
             return picture
         time.sleep(0.01)
     raise AssertionError(picture)
@@ -298,12 +303,9 @@ def test_a_key_a_full_queue_and_a_quiet_log(tiny, tmp_path):
             asking("secret", n=128, logit_bias=NO_END, max_tokens=900),
         )
         with send(server, CHAT, long, **key), send(server, CHAT, long, **key):
-            while fetch(server, "/pager", **key)[1]["waiting"] < 128:
-                time.sleep(0.01)
+            picture_when(server, lambda it: it["waiting"] >= 128, **key)
             assert fetch(server, CHAT, long, **key)[0] == 429
-        while (picture := fetch(server, "/pager", **key)[1])["running"]:
-            time.sleep(0.01)
-        assert picture["waiting"] == 0 and picture["tokens"] < 128 * 900
+        assert picture_when(server, is_idle, **key)["tokens"] < 128 * 900
         assert fetch(server, CHAT, asking("secret", n=128, max_tokens=1), **key)[0] == 200
     assert "secret" not in (tmp_path / "log").read_text()
 
@@ -333,7 +335,7 @@ def test_sixteen_clients_share_each_pass_over_paged_weights(gpu, tmp_path):
     chat_model.write(tmp_path, width=512)
 
     def bytes_per_token(clients):
-        before = picture_when(server, lambda it: not it["running"])
+        before = picture_when(server, is_idle)
         requests = [asking(f"{it}?", max_tokens=32, logit_bias=NO_END) for it in range(clients)]
         with ThreadPoolExecutor(clients) as pool:
             list(pool.map(lambda it: content(server, it), requests))
@@ -366,7 +368,7 @@ def test_two_thousand_requests_with_disconnects_and_bad_bodies(server):
     def memory_after(numbers):
         with ThreadPoolExecutor(24) as pool:
             list(pool.map(act, numbers))
-        in_use = picture_when(server, lambda it: it["running"] == it["waiting"] == 0)["in_use"]
+        in_use = picture_when(server, is_idle)["in_use"]
         return in_use, int(
             subprocess.check_output(["ps", "-o", "rss=", "-p", str(server.pid)])
         ) << 10
