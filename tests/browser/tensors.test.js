@@ -91,8 +91,11 @@ test("buffers are destroyed by dispose, and else by the collector's finalizers",
     const held = seen.bytes - before;
     x.dispose();
     const left = seen.bytes - before;
-    await randn([1024, 1024]).eval();
+    // It stays in reach until it is counted, since the collector may run at any time.
+    globalThis.y = randn([1024, 1024]);
+    await y.eval();
     const forgotten = device.stats().inUse;
+    delete globalThis.y;
     for (let tries = 0; tries < 100 && device.stats().inUse > 0; tries++)
       await gc({ type: "major", execution: "async" });
     return [held, left, forgotten, device.stats().inUse];
@@ -285,4 +288,26 @@ test("a panic is thrown with its message, and rejects all reads", async (t) => {
   });
   for (const error of errors)
     assert.match(error, /^CoracleError panic: .*handles.rs:\d+.*index out of bounds.*123456/s);
+});
+
+test("a tensor that is collected after a panic throws nothing", async (t) => {
+  const page = await (await browse(t)).open();
+  const uncaught = await page.evaluate(async () => {
+    const { init, ones } = await import("/coracle/index.js");
+    const { wasm } = await init({ device: "cpu" });
+    const uncaught = [];
+    addEventListener("error", ({ message }) => uncaught.push(message));
+    globalThis.x = ones([3]);
+    await (async () => wasm.tensorShape(123456))().catch(() => {});
+    const { free } = wasm;
+    let isFreed = false;
+    wasm.free = (handle) => {
+      isFreed = true;
+      free(handle);
+    };
+    delete globalThis.x;
+    while (!isFreed) await gc({ type: "major", execution: "async" });
+    return uncaught;
+  });
+  assert.deepEqual(uncaught, []);
 });

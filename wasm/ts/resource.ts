@@ -14,10 +14,16 @@ export interface Slot {
   readonly handle: number;
 }
 
+function freeCollected({ wasm, handle }: Slot): void {
+  try {
+    wasm.free(handle);
+  } catch {
+    // The module has panicked, which its callers are told. Nothing could catch it here, and Node would end.
+  }
+}
+
 const finalizers =
-  typeof FinalizationRegistry === "function"
-    ? new FinalizationRegistry<Slot>(({ wasm, handle }) => wasm.free(handle))
-    : undefined;
+  typeof FinalizationRegistry === "function" ? new FinalizationRegistry(freeCollected) : undefined;
 
 /**
  * Something that holds memory which the garbage collector cannot see. Free it with `dispose` or
