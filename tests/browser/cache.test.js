@@ -21,6 +21,7 @@ async function load({ stopAt, model: source = "/tiny", ...options } = {}) {
   const [stopper, reports] = [new AbortController(), []];
   function onProgress(report) {
     if (report.file.endsWith(".safetensors")) reports.push(report);
+    globalThis.received = reports.at(-1)?.done;
     if (report.done > stopAt) stopper.abort();
   }
   try {
@@ -114,14 +115,13 @@ test("downloads", async (t) => {
 
   for (const noRanges of [false, true]) {
     await fresh(`go on after a break, ${noRanges ? "without" : "with"} ranges`, async () => {
-      await visit({ noRanges, breakAt: 40 * MIB, breaks: 1 });
-      // How much of what was sent got through depends on the browser's buffers.
+      const breaking = { noRanges, breakAt: 40 * MIB, reader: page };
+      await visit({ ...breaking, breaks: 1 });
       const resumed = server.requests.findLast((it) => it.path.endsWith("/model.safetensors"));
-      const start = Number(/\d+/.exec(resumed.headers.range));
-      assert.ok(start > 0 && start <= 40 * MIB, `${start}`);
+      assert.equal(resumed.headers.range, `bytes=${40 * MIB}-`);
       await page.evaluate(clearCache);
       assert.match(
-        await failure({ noRanges, breakAt: 40 * MIB, breaks: 99 }),
+        await failure({ ...breaking, breaks: 99 }),
         /file: .*model.safetensors: the download broke after/,
       );
       assert.equal((await visit({ noRanges })).bytes, noRanges ? SIZE : SIZE - 32 * MIB);

@@ -104,6 +104,8 @@ test("Stop during a long prompt on the CPU comes before any token", async (t) =>
   const { page } = await openLoaded(t, briefModel({ inner: 4096 }));
   assert.equal((await requested(page, "load"))[0].settings.budget, undefined);
   assert.equal(await page.textContent("#budget-text"), "automatic");
+  // The worker's report on the cache could otherwise come among those below.
+  await page.locator("#download", { hasText: "here already" }).waitFor();
   // Reading the weights would give the worker turns, which it does not get once they are in memory.
   const want = await ask(page, "Hi");
 

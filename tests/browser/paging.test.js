@@ -38,8 +38,8 @@ async function spillOnNewDevice() {
     return getDirectory.call(navigator.storage);
   };
   const device = await Device.open({ device: "cpu", hostMemory: "1MiB" });
-  const x = randn([1024], { device });
-  await x.eval();
+  globalThis.kept = randn([1024], { device });
+  await kept.eval();
   const usesBefore = uses;
   await device.evictIdle();
   return [usesBefore, device.stats().spill.inUse];

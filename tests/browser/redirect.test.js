@@ -16,8 +16,11 @@ const WANT = nativeReply(FOLDER).tokens;
 /** The tokens of a reply, or an error's message. */
 async function load([source, options]) {
   const { loadModel } = await import("/coracle/models.js");
+  function onProgress({ file, done }) {
+    globalThis.received = file.endsWith(".safetensors") ? done : 0;
+  }
   try {
-    const model = await loadModel(source, { device: "cpu", ...options });
+    const model = await loadModel(source, { device: "cpu", onProgress, ...options });
     return await Array.fromAsync(model.generate("Hi", { maxTokens: 8 }), (it) => it.token);
   } catch (error) {
     return error.message;
@@ -53,11 +56,10 @@ test("a hub on another site", async (t) => {
   });
 
   await t.test("signs a new address for a download that broke", async () => {
-    Object.assign(storage.faults, { breakAt: 2 ** 20, breaks: 1 });
+    Object.assign(storage.faults, { breakAt: 2 ** 20, breaks: 1, reader: page });
     assert.deepEqual(await visit("owner/broken"), WANT);
     const ranges = storage.requests.filter((it) => it.method === "GET").map((it) => it.headers.range);
-    assert.equal(ranges.length, 2);
-    assert.match(ranges.join(" "), /^bytes=0- bytes=[1-9]\d*-$/);
+    assert.deepEqual(ranges, ["bytes=0-", `bytes=${2 ** 20}-`]);
   });
 
   await t.test("gets the token, which its storage does not", async () => {

@@ -17,7 +17,8 @@ const TYPES = {
  * `folders` maps the start of a path to a folder. `server.faults` changes how it behaves:
  * `noRanges`, `noHead`, `noLength`, `isDown`, `missingStatus`, `pageForMissing`, `maxRange`,
  * `isOpen` to other sites, `redirectTo`, `weights` (a status or "silent"), and
- * `breakAt`, the byte of the weights before which the connection ends, `breaks` times.
+ * `breakAt`, the byte of the weights before which the connection ends, `breaks` times. A browser drops what
+ * it has not read by then, so the end waits until `reader`, a page, has set its `received` to that byte.
  * `intercept(request, response, path)` sees each request first, and may answer it or return another path.
  */
 export async function serve(folders = {}) {
@@ -54,9 +55,11 @@ export async function serve(folders = {}) {
     stream.on("data", (chunk) => {
       state.weightBytes += isWeights ? chunk.length : 0;
     });
-    // A browser drops what it has not read yet when a connection is reset.
     if (breaks)
-      stream.on("end", () => response.write("", () => setTimeout(() => response.socket?.end(), 300)));
+      stream.on("end", async () => {
+        await faults.reader.waitForFunction((bytes) => globalThis.received >= bytes, faults.breakAt);
+        response.socket?.end();
+      });
     response.on("close", () => stream.destroy());
     stream.pipe(response, { end: !breaks });
   }
