@@ -17,6 +17,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[], views_and_chains_cost_one_dispatch);
     suite.add(&[Need::Gpu], new_lengths_and_scalars_compile_nothing);
     suite.add(&[], a_full_cache_forgets_only_the_oldest_program);
+    suite.add(&[], programs_that_fail_do_not_pile_up);
     suite.add(&[], a_long_chain_overflows_no_stack);
     suite.add_on(Setup::FUSED, threads_share_a_device);
     suite.add_on(&[Setup::GpuSoftware], more_than_65535_workgroups);
@@ -61,6 +62,24 @@ fn a_full_cache_forgets_only_the_oldest_program() -> Outcome {
         assert_eq!(programs_built_for(301 - kept..=300)?, 0);
         assert_eq!(programs_built_for(300 - kept..=300 - kept)?, 1);
     }
+    Ok(())
+}
+
+fn programs_that_fail_do_not_pile_up() -> Outcome {
+    let device = open(Setup::Cpu.options());
+    let index = Tensor::arange(2, &device)?.add(1000)?;
+    index.eval().wait()?;
+    let programs_built_for = |all_rows: std::ops::RangeInclusive<usize>| {
+        let before = device.stats().programs_built;
+        for rows in all_rows {
+            let picked = Array::random(&[rows, 2], 2).on(&device)?.index_select(0, &index)?;
+            assert_refused(picked.to_vec::<f32>().wait(), &["index"]);
+        }
+        Outcome::Ok(device.stats().programs_built - before)
+    };
+    assert_eq!(programs_built_for(1..=300)?, 300);
+    assert_eq!(programs_built_for(300..=300)?, 0);
+    assert_eq!(programs_built_for(1..=1)?, 1);
     Ok(())
 }
 

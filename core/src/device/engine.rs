@@ -22,9 +22,17 @@ use crate::{
     ir::{Target, graph::Graph},
 };
 
-/// The cache stays within one of these limits on its programs and their dispatches: many small programs, or fewer large ones.
-/// A dispatch takes some kilobytes of the host's memory, and a server meets ever new shapes, so its cache is always full.
-const CACHE_LIMITS: [(usize, usize); 2] = [(256, 2_000), (64, 400_000)];
+struct CacheLimit {
+    programs: usize,
+    dispatches: usize,
+}
+
+/// The cache stays within one of these: many small programs, or fewer large ones. A dispatch takes some kilobytes
+/// of the host's memory, and a server meets ever new shapes, so its cache is always full.
+const CACHE_LIMITS: [CacheLimit; 2] = [
+    CacheLimit { programs: 256, dispatches: 2_000 },
+    CacheLimit { programs: 64, dispatches: 400_000 },
+];
 
 /// What a device's handles can see and change while its engine runs.
 pub(super) struct Status {
@@ -87,24 +95,26 @@ impl Engine {
         }
         self.evals += 1;
         let room = self.room();
-        let (entry, built_before) = (self.programs.entry(graph), self.counts.programs_built);
-        let mut entry = match entry {
-            Entry::Occupied(entry) if entry.get().0.suits(room, &trace.operands.arguments) => entry,
+        let arguments = &trace.operands.arguments;
+        let (mut entry, is_new) = match self.programs.entry(graph) {
+            Entry::Occupied(entry) if entry.get().0.suits(room, arguments) => (entry, false),
             entry => {
-                let job = job_for(entry.key(), &trace.operands.arguments, &mut self.runner, room)?;
+                let job = job_for(entry.key(), arguments, &mut self.runner, room)?;
                 self.counts.programs_built += 1;
-                entry.insert_entry((job, 0))
+                (entry.insert_entry((job, 0)), true)
             }
         };
         let (job, last_used) = entry.get_mut();
         *last_used = self.evals;
         let outcome = run(job, |at| &trace.nodes[at], &mut trace.operands, &mut self.runner).await;
-        outcome.map_err(|it| it.blaming(trace.lookups()))?;
-        self.counts.dispatches += job.compiled.dispatches;
-        if self.counts.programs_built > built_before {
+        if outcome.is_ok() {
+            self.counts.dispatches += job.compiled.dispatches;
+        }
+        // A program whose run failed is in the cache too.
+        if is_new {
             self.forget_old_programs();
         }
-        Ok(())
+        outcome.map_err(|it| it.blaming(trace.lookups()))
     }
 
     pub async fn pin(&mut self, node: &Arc<Node>) -> Result<()> {
@@ -147,7 +157,9 @@ impl Engine {
         let sizes = self.programs.values().map(|(job, _)| job.compiled.program.dispatches.len());
         // The largest is not counted, since a paged program alone can exceed any limit.
         let dispatches = sizes.clone().sum::<usize>() - sizes.max().unwrap_or(0);
-        CACHE_LIMITS.iter().all(|limit| self.programs.len() > limit.0 || dispatches > limit.1)
+        CACHE_LIMITS
+            .iter()
+            .all(|it| self.programs.len() > it.programs || dispatches > it.dispatches)
     }
 
     /// It drops no more than it must, so that the memory of a long run is level.

@@ -249,6 +249,7 @@ impl Tensor {
     }
 
     /// Has `combine` work on the parts of this tensor and of `src` that the index covers.
+    /// It is not generic, so that the scatters share one copy of it.
     fn scatter_with(
         &self,
         op: &'static str,

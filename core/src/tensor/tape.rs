@@ -179,6 +179,7 @@ impl Tensor {
         }
     }
 
+    /// This and `linked_to` stand apart from the generic `record_with`, so that all ops share one copy.
     fn is_recorded_from(&self, operands: &[&Self]) -> bool {
         operands.iter().any(|it| it.requires_grad()) && self.dtype().is_inexact() && is_recording()
     }
