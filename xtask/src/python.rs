@@ -21,7 +21,8 @@ pub fn build(python: &Path, profile: &str) -> Result<PathBuf> {
     let options =
         format!("--profile {profile} --auditwheel skip --manifest-path python/Cargo.toml --out");
     let mut maturin = command(python.with_file_name("maturin"), &format!("build {options}"));
-    run(maturin.arg(&folder).env("PYO3_PYTHON", python))?;
+    maturin.arg(&folder).args((profile == "dev").then_some("--features=like-tests"));
+    run(maturin.env("PYO3_PYTHON", python))?;
     let install =
         "-m pip install -q --no-deps --no-index --root-user-action ignore coracle --find-links";
     run(command(python, install).arg(&folder).arg("--target").arg(folder.join("site")))?;
