@@ -15,6 +15,14 @@ def pytest_collection_modifyitems(items):
         items[:] = [it for it in items if not it.get_closest_marker("full")]
 
 
+def pytest_runtest_logreport(report):
+    log = os.environ.get("CORACLE_TEST_FAILURES")
+    if report.failed and log:
+        message = " ".join(str(getattr(report.longrepr, "reprcrash", report.longrepr)).split())
+        with open(log, "a", encoding="utf-8") as file:
+            print(f"{report.nodeid}: {message}", file=file)
+
+
 def require(what, is_there):
     if not is_there:
         is_required = what in os.environ.get("CORACLE_TEST_REQUIRE", "").split(",")

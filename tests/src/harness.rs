@@ -5,6 +5,7 @@ use std::{
     env,
     fs::File,
     io::Write,
+    panic::{AssertUnwindSafe, catch_unwind},
     path::{Path, PathBuf},
     process::{Command, ExitCode},
     sync::LazyLock,
@@ -193,9 +194,12 @@ impl Suite {
     ) {
         let lacking: Vec<Need> = needs.iter().copied().filter(|need| !need.is_met()).collect();
         let skipped_for = lacking.iter().copied().find(|need| !need.is_required());
-        let trial = Trial::test(name, move || match lacking.is_empty() {
-            true => Ok(test()?),
-            false => Err(format!("this machine lacks {lacking:?}").into()),
+        let trial = Trial::test(name.clone(), move || {
+            let outcome = match lacking.is_empty() {
+                true => run_catching(test),
+                false => Err(format!("this machine lacks {lacking:?}")),
+            };
+            Ok(outcome.inspect_err(|message| note_failure(&name, message))?)
         });
         self.trials.push((trial.with_ignored_flag(skipped_for.is_some()), skipped_for));
     }
@@ -211,17 +215,36 @@ impl Suite {
     }
 
     fn run_with(self, arguments: &Arguments) -> ExitCode {
-        if let Some(log) = variable("CORACLE_TEST_LOG").filter(|_| !arguments.list) {
+        if !arguments.list {
             let chosen = self.trials.iter().filter(|(trial, _)| !arguments.is_filtered_out(trial));
             let line = |(trial, need): &(Trial, Option<Need>)| {
                 format!("{}\t{}\n", trial.name(), need.map_or("", Need::lack))
             };
-            let lines: String = chosen.map(line).collect();
-            let file = File::options().create(true).append(true).open(log);
-            file.and_then(|mut it| it.write_all(lines.as_bytes())).expect("the log can be written");
+            append_to("CORACLE_TEST_LOG", &chosen.map(line).collect::<String>());
         }
         let trials = self.trials.into_iter().map(|(trial, _)| trial).collect();
         libtest_mimic::run(arguments, trials).exit_code()
+    }
+}
+
+/// The error is the message of the test's error or panic.
+fn run_catching(test: impl FnOnce() -> Outcome) -> Result<(), String> {
+    let outcome = catch_unwind(AssertUnwindSafe(test)).map_err(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        format!("it panicked: {}", formatted.or(panic.downcast_ref().copied()).unwrap_or_default())
+    })?;
+    outcome.map_err(|error| error.to_string())
+}
+
+fn note_failure(name: &str, message: &str) {
+    append_to("CORACLE_TEST_FAILURES", &format!("{name}: {}\n", message.replace('\n', " ")));
+}
+
+/// Adds to the log that an environment variable names, if it is set.
+fn append_to(log: &str, lines: &str) {
+    if let Some(path) = variable(log) {
+        let file = File::options().create(true).append(true).open(path);
+        file.and_then(|mut it| it.write_all(lines.as_bytes())).expect("the log can be written");
     }
 }
 

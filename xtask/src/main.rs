@@ -6,6 +6,7 @@ mod cross;
 mod dist;
 mod docs;
 mod examples;
+mod failed;
 mod layers;
 mod lint;
 mod methods;

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Result, ensure};
 
 use crate::{
-    cluster, cross, dist, docs, examples, lint, packages, python,
+    cluster, cross, dist, docs, examples, failed, lint, packages, python,
     shell::{cargo, command, root, run},
     skipped::{self, NO_REFERENCE},
     tools, validation, web,
@@ -94,6 +94,7 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
 
     env::set_current_dir(root())?;
     skipped::start()?;
+    failed::start()?;
     for name in names.iter().filter(|name| !wanted.contains(name)) {
         let why = if usual.contains(name) { "--only leaves it out" } else { skipped::NOT_FULL };
         skipped::note(&format!("the stage {name}"), why)?;
@@ -121,7 +122,7 @@ pub fn run_all(is_full: bool, only: Option<&str>) -> Result<()> {
     let failures: Vec<_> = failures.into_iter().flatten().collect();
     eprintln!("\nThe stages took: {}.", times.join(", "));
     let skips = skipped::summary()?;
-    skips.iter().for_each(|line| eprintln!("{line}"));
+    skips.iter().chain(&failed::summary()?).for_each(|line| eprintln!("{line}"));
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     match skips.is_empty() {
         true => eprintln!("All checks passed."),
@@ -139,6 +140,7 @@ impl Checks {
         let required = env::var("CORACLE_TEST_REQUIRE").unwrap_or_default();
         command.env("CORACLE_TEST_REQUIRE", format!("gpu,chromium,spirvval,onnx,{required}"));
         command.env("CORACLE_ONNX", &self.onnx).env("CORACLE_TEST_LOG", skipped::log());
+        command.env("CORACLE_TEST_FAILURES", failed::log());
         // Tuning would change the last bits of what the examples give.
         command.env("CORACLE_AUTOTUNE", "0").env("CORACLE_CACHE", root().join("target/tmp/cache"));
         command.envs(self.is_full.then_some(("CORACLE_TEST_FULL", "1")));
@@ -253,7 +255,7 @@ impl Checks {
         run(&mut cargo("build --locked --bins --examples"))?;
         let timeout = if self.is_full { 60 } else { 8 } * 60_000;
         let reporters = "--test-reporter=spec --test-reporter-destination=stdout \
-            --test-reporter=./support/skipped.js --test-reporter-destination=stderr";
+            --test-reporter=./support/reporter.js --test-reporter-destination=stderr";
         let node = format!("--test --test-concurrency=1 {reporters} --test-timeout={timeout}");
         let mut tests = self.prepare(command("node", &node), self.newest());
         tests.env("CORACLE_CHROMIUM", tools::chromium()?).env("CORACLE_FIREFOX", tools::firefox()?);
