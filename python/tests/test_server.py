@@ -303,7 +303,7 @@ def test_a_key_a_full_queue_and_a_quiet_log(tiny, tmp_path):
             asking("secret", n=128, logit_bias=NO_END, max_tokens=900),
         )
         with send(server, CHAT, long, **key), send(server, CHAT, long, **key):
-            picture_when(server, lambda it: it["waiting"] >= 128, **key)
+            picture_when(server, lambda it: it["waiting"] > 128, **key)
             assert fetch(server, CHAT, long, **key)[0] == 429
         assert picture_when(server, is_idle, **key)["tokens"] < 128 * 900
         assert fetch(server, CHAT, asking("secret", n=128, max_tokens=1), **key)[0] == 200
