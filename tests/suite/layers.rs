@@ -12,7 +12,7 @@ use coracle::{
 use coracle_native::Wait;
 use coracle_tests::{
     array::Array,
-    devices::Setup,
+    devices::{Setup, open},
     harness::{Outcome, Suite, assert_refused},
     science::records,
 };
@@ -151,7 +151,7 @@ fn the_line_search_solves_rosenbrock(device: &Device) -> Outcome {
 }
 
 fn a_resumed_run_equals_an_unbroken_one() -> Outcome {
-    let device = Device::cpu();
+    let device = open(Setup::Cpu.options());
     let x = Array::random(&[5, 8], 1).on(&device)?;
     for recipe in ["rmsprop", "centered", "adagrad", "muon"] {
         let start = || {

@@ -19,7 +19,7 @@ use coracle::{
 use coracle_native::{Folder, Wait, load_checkpoint, native_options, save_checkpoint};
 use coracle_tests::{
     array::Array,
-    devices::Setup,
+    devices::{Setup, open},
     harness::{Need, Outcome, Suite, onnx_python},
     manual,
     onnx::{self, FLOAT, floats, graph, node, port},
@@ -252,7 +252,7 @@ impl Layer for Network {
 }
 
 fn training() -> Outcome {
-    let (device, folder) = (Device::cpu(), tempfile::tempdir()?);
+    let (device, folder) = (open(Setup::Cpu.options()), tempfile::tempdir()?);
     let network =
         Network { hidden: Linear::new(3, 8, &device)?, output: Linear::new(8, 4, &device)? };
     let (inputs, labels) = (Tensor::randn([4, 3], &device)?, Tensor::arange(4, &device)?);

@@ -68,7 +68,7 @@ fn blocks_are_those_of_the_gguf_package() -> Outcome {
 }
 
 fn large_blocks_are_close_to_their_values() -> Outcome {
-    let device = Device::cpu();
+    let device = open(Setup::Cpu.options());
     device.manual_seed(1);
     let normal = Tensor::randn([16, 1024], &device)?;
     let size = |x: Tensor| x.square()?.mean((), false)?.sqrt()?.item::<f32>().wait();
