@@ -1,6 +1,6 @@
 //! On an app's own wgpu device, with its buffers.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use coracle::{
     ByteSize, CustomOp, DType, Device, DeviceKind, Tensor,
@@ -14,6 +14,7 @@ use coracle_tests::{
 };
 
 use crate::{
+    app::App,
     custom_ops::ON_PURPOSE,
     memory::{Mlp, assert_close},
 };
@@ -26,57 +27,6 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], a_wrapped_buffer_is_lost_with_its_device);
     suite.add(&[Need::Gpu], buffers_and_devices_that_do_not_suit_are_refused);
     suite.add(&[Need::Gpu], unified_memory_is_written_without_staging);
-}
-
-struct App {
-    gpu: wgpu::Device,
-    queue: wgpu::Queue,
-}
-
-impl App {
-    fn with(required_limits: wgpu::Limits) -> Outcome<Self> {
-        static INSTANCE: LazyLock<wgpu::Instance> = LazyLock::new(|| {
-            let usual = wgpu::InstanceDescriptor::new_without_display_handle();
-            wgpu::Instance::new(wgpu::InstanceDescriptor {
-                flags: wgpu::InstanceFlags::empty(),
-                ..usual
-            })
-        });
-        let adapter = INSTANCE.request_adapter(&Default::default()).wait()?;
-        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-        let (gpu, queue) = adapter.request_device(&descriptor).wait()?;
-        Ok(Self { gpu, queue })
-    }
-
-    fn start() -> Outcome<(Self, Device)> {
-        let app = Self::with(wgpu::Limits::default())?;
-        let device = Device::from_wgpu(&app.gpu, &app.queue, &gpu().autotune(false)).wait()?;
-        Ok((app, device))
-    }
-
-    fn buffer(&self, values: &[f32], usage: Usage) -> wgpu::Buffer {
-        let contents = &values.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>();
-        self.gpu.create_buffer_init(&wgpu::util::BufferInitDescriptor {
-            label: None,
-            contents,
-            usage,
-        })
-    }
-
-    fn read(&self, buffer: &wgpu::Buffer, count: usize) -> Outcome<Vec<f32>> {
-        let copy = self.buffer(&vec![0.0; count], Usage::COPY_DST | Usage::MAP_READ);
-        let mut encoder = self.gpu.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(buffer, 0, &copy, 0, copy.size());
-        encoder.map_buffer_on_submit(&copy, wgpu::MapMode::Read, .., drop);
-        self.queue.submit([encoder.finish()]);
-        // Another thread that polls may be the one to finish the mapping.
-        loop {
-            self.gpu.poll(wgpu::PollType::wait_indefinitely())?;
-            if let Ok(bytes) = copy.get_mapped_range(..) {
-                return Ok(bytes.as_chunks().0.iter().map(|&it| f32::from_le_bytes(it)).collect());
-            }
-        }
-    }
 }
 
 fn buffers_go_in_and_out_with_no_copy() -> Outcome {

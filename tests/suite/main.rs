@@ -2,6 +2,7 @@
 
 mod allocator;
 mod anomalies;
+mod app;
 mod architectures;
 mod arrays;
 mod attention;

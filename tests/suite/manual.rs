@@ -4,7 +4,7 @@ use std::{fs, path::Path, process::Command};
 
 use coracle::{
     ByteSize, Checkpoint, ClassOptions, ConvOptions, CustomOp, DType, Device, DeviceChoice,
-    DeviceOptions, NewAxis, PoolOptions, Rest, Result, Tensor, autocast,
+    NewAxis, PoolOptions, Rest, Result, Tensor, autocast,
     autograd::{Backward, checkpoint, grad, hessian, no_grad},
     compile, cond,
     data::{DataLoader, TensorDataset},
@@ -25,6 +25,8 @@ use coracle_tests::{
     onnx::{self, FLOAT, floats, graph, node, port},
 };
 
+use crate::app::{App, WIDTH};
+
 pub fn register(suite: &mut Suite) {
     suite.add(&[], all_of_its_rust_is_here);
     suite.add(&[], its_links_lead_somewhere);
@@ -37,6 +39,7 @@ pub fn register(suite: &mut Suite) {
     suite.add(&[Need::Gpu], custom_gradient);
     suite.add(&[], graphs);
     suite.add(&[], onnx_models);
+    suite.add(&[Need::Gpu], in_an_app);
     suite.add(&[], science);
 }
 
@@ -85,7 +88,7 @@ fn its_links_lead_somewhere() -> Outcome {
     Ok(())
 }
 
-/// They need a cluster, or data from the internet, to run.
+/// Only `--full` runs the scripts, so this checks their syntax.
 fn its_scripts_compile() -> Outcome {
     for (kind, code) in manual::blocks() {
         let (program, flags) = match &*kind {
@@ -439,17 +442,28 @@ fn onnx_models() -> Outcome {
     Ok(())
 }
 
-#[expect(dead_code, reason = "the example `render` runs these calls")]
-async fn in_an_app(
-    (gpu, queue, options): (wgpu::Device, wgpu::Queue, DeviceOptions),
-    (buffer, count): (wgpu::Buffer, usize),
-    mut pass: wgpu::RenderPass<'_>,
-) -> Result<()> {
-    let device = Device::from_wgpu(&gpu, &queue, &options).await?;
-    let points = Tensor::from_wgpu_buffer(&buffer, [count, 2], DType::F32, &device)?;
-    let moved = points.sin()?.to_wgpu_buffer().await?;
-    pass.set_vertex_buffer(0, moved.slice(..));
+fn in_an_app() -> Outcome {
+    let app = App::with(wgpu::Limits::default())?;
+    let (gpu, queue, options) = (app.gpu.clone(), app.queue.clone(), Setup::GpuSoftware.options());
+    // The sine moves each point to the centre of its pixel.
+    let pixels = [5, 40, 60];
+    let centres = pixels.map(|pixel| (2 * pixel + 1) as f32 / WIDTH as f32 - 1.0);
+    let starts = centres.map(|x| [x.asin(), 0.0]);
+    let (buffer, count) =
+        (app.buffer(starts.as_flattened(), wgpu::BufferUsages::STORAGE), pixels.len());
 
+    let lit = app.draw(count, |pass| {
+        let bound = async {
+            let device = Device::from_wgpu(&gpu, &queue, &options).await?;
+            let points = Tensor::from_wgpu_buffer(&buffer, [count, 2], DType::F32, &device)?;
+            let moved = points.sin()?.to_wgpu_buffer().await?;
+            pass.set_vertex_buffer(0, moved.slice(..));
+
+            Ok(moved)
+        };
+        bound.wait()
+    })?;
+    assert_eq!(lit, pixels);
     Ok(())
 }
 
