@@ -6,8 +6,9 @@ import { cpSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { pathToFileURL } from "node:url";
-import { browse } from "./support/chromium.js";
-import { ROOT, temporaryFolder } from "./support/machine.js";
+import { browse, passForReal } from "./support/chromium.js";
+import { IS_FULL, ROOT, temporaryFolder } from "./support/machine.js";
+import { blocksOf, PAGES, snippetsOf } from "./support/manual.js";
 import { nativeReply, writeModel } from "./support/tiny.js";
 
 test("in an empty Vite project", async (t) => {
@@ -55,7 +56,33 @@ test("in an empty Vite project", async (t) => {
       nativeReply(model).tokens,
     ]);
     await page.close();
+    await server.close();
   }
+
+  await t.test("the manual's first page runs both of its programs", async (t) => {
+    const [html, ...unchecked] = PAGES.flatMap((it) => blocksOf(it, "html"));
+    assert.deepEqual(unchecked, []);
+    const [line, classifier] = snippetsOf("docs/start-js.md");
+    writeFileSync(join(project, "index.html"), html);
+    for (const [program, isOnGpu, wanted] of [
+      [line, true, /^the slope is 3\.00, learnt on WebGPU/],
+      // On a software adapter it takes most of a minute.
+      [classifier, IS_FULL, /^accuracy (0\.9\d|1\.00)$/],
+    ]) {
+      writeFileSync(join(project, "main.mjs"), program);
+      const server = await (await vite.createServer(settings)).listen();
+      t.after(() => server.close());
+      const page = await open(undefined, isOnGpu && passForReal);
+      const isResult = (message) => /^(the slope|accuracy)/.test(message.text());
+      const [result] = await Promise.all([
+        page.waitForEvent("console", isResult),
+        page.goto(server.resolvedUrls.local[0]),
+      ]);
+      assert.match(result.text(), wanted);
+      await page.close();
+      await server.close();
+    }
+  });
 });
 
 test("it has no path of the machine that built it", () => {

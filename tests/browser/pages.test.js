@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { browse } from "./support/chromium.js";
+import { browse, passForReal } from "./support/chromium.js";
 import { IS_FULL, native, ROOT, temporaryFolder } from "./support/machine.js";
 import { failureOn, look, pressOn, untilStatus } from "./support/pages.js";
 import { writeModel } from "./support/tiny.js";
@@ -76,8 +76,6 @@ test("a wrong file is named in plain words, until the next action", async (t) =>
 test("the small page", async (t) => {
   assert.ok(readFileSync(join(ROOT, "examples/web/hello.html"), "utf8").trimEnd().split("\n").length <= 20);
   const { open } = await browse(t);
-  const passForReal = () =>
-    Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
   for (const [device, prepare] of [["the CPU"], ["WebGPU", passForReal]]) {
     const page = await open("/hello.html", prepare);
     assert.match(

@@ -33,6 +33,11 @@ function watch() {
   };
 }
 
+/** Run in a page, it makes `init` take the software adapter for a real GPU. */
+export function passForReal() {
+  Object.defineProperty(GPUAdapterInfo.prototype, "isFallbackAdapter", { value: false });
+}
+
 async function launch(webGpu) {
   const { VK_ICD_FILENAMES: _files, VK_DRIVER_FILES: _drivers, ...env } = process.env;
   // A private window would keep its files and blobs in memory.

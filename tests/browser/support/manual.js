@@ -1,4 +1,4 @@
-// The blocks of JS in the README and the manual.
+// The blocks of code in the README and the manual.
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
@@ -9,6 +9,9 @@ export const PAGES = ["README.md", ...DOCS.map((it) => `docs/${it}`)];
 /** The one page whose snippets are not for a browser. */
 export const RUNTIMES_PAGE = "docs/javascript-runtimes.md";
 
-export function snippetsOf(page) {
-  return Array.from(readFileSync(join(ROOT, page), "utf8").matchAll(/```js\r?\n(.*?)```/gs), (it) => it[1]);
+export function blocksOf(page, language) {
+  const block = new RegExp(`\`\`\`${language}\\r?\\n(.*?)\`\`\``, "gs");
+  return Array.from(readFileSync(join(ROOT, page), "utf8").matchAll(block), (it) => it[1]);
 }
+
+export const snippetsOf = (page) => blocksOf(page, "js");
