@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import os
+import pickle
 import re
 import shlex
 import shutil
@@ -22,12 +23,12 @@ pytestmark = pytest.mark.full
 
 # By page, a text in each command or block that is left out, and the reason. All others are run.
 NOT_RUN = {
-    "clusters.md": {"srun ": "it is a job for a Slurm cluster"},
+    "clusters.md": {"srun ": "the stage `slurm` runs it"},
     "containers.md": {
         "podman ": "it needs a container engine and the built image",
         "apptainer ": "it needs Apptainer and the built image",
     },
-    "graphs.md": {"torch_geometric": "it downloads a data set from outside the hub"},
+    "graphs.md": {"torch_geometric": "test_the_export_of_cora runs it"},
 }
 # It runs their Python, and checks what that prints.
 IN_TEST_GUIDE = {"python.md", "pytorch.md"}
@@ -192,8 +193,6 @@ class Reader(contextlib.ExitStack):
         return json.loads(answer)
 
     def run_command(self, line):
-        # A run of hundreds of steps shows no more than its first two.
-        line = re.sub(r"--steps \d{3,}", "--steps 2", line)
         line = re.sub(r"^curl", "curl --silent --show-error --fail-with-body", line)
         assert "--remove" not in line, "it would take a model from the developer's own cache"
         is_chat = re.search(r"coracle chat\b", line)
@@ -233,6 +232,37 @@ def test_a_page_can_be_followed(page, gpu, tmp_path, tmp_path_factory):
     # Tuned models take gigabytes, and pytest keeps the folders of its last runs.
     shutil.rmtree(tmp_path)
     shutil.rmtree(tools)
+
+
+def write_planetoid(folder, features, labels, neighbours):
+    """Cora's raw files, with 8 nodes for training, 500 for validation and the rest for testing."""
+    folder.mkdir(parents=True)
+    contents = {"graph": neighbours}
+    for prefix, nodes in {"": slice(8), "all": slice(508), "t": slice(508, None)}.items():
+        contents[f"{prefix}x"] = features[nodes]
+        contents[f"{prefix}y"] = np.eye(7)[labels[nodes]]
+    for name, content in contents.items():
+        (folder / f"ind.cora.{name}").write_bytes(pickle.dumps(content))
+    np.savetxt(folder / "ind.cora.test.index", range(508, len(labels)), "%d")
+
+
+def test_the_export_of_cora(tmp_path):
+    """PyTorch Geometric downloads nothing if its files are there, so they hold a made-up graph."""
+    python = os.environ.get("CORACLE_GEOMETRIC")
+    require("PyTorch Geometric", python)
+    nodes = np.arange(520)
+    features, labels = np.stack([nodes, -nodes], 1), nodes % 7
+    pairs = {node: [node ^ 1] for node in nodes.tolist()}
+    write_planetoid(tmp_path / "planetoid/Cora/raw", features, labels, pairs)
+    [(_, code)] = steps_of((ROOT / "docs/graphs.md").read_text(encoding="utf-8"))
+    subprocess.run([python, "-c", code], cwd=tmp_path, check=True, timeout=SECONDS)
+
+    # These are the arrays that the example `gcn` reads.
+    saved = {name: array.tolist() for name, array in np.load(tmp_path / "cora.npz").items()}
+    assert sorted(zip(*saved.pop("edge_index"), strict=True)) == [(it, it ^ 1) for it in nodes]
+    splits = dict(zip(["train", "val", "test"], np.split(nodes, [8, 508]), strict=True))
+    wanted = {"x": features, "y": labels, **splits}
+    assert saved == {name: array.tolist() for name, array in wanted.items()}
 
 
 def test_the_lists_name_what_the_manual_has():

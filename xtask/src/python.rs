@@ -50,6 +50,7 @@ pub fn check(checks: &Checks) -> Result<()> {
     tools::node_modules("tests/browser")?;
     if checks.is_full {
         tests.env("CORACLE_LLAMA_CPP", tools::llama_cpp()?);
+        tests.env("CORACLE_GEOMETRIC", tools::pytorch_geometric()?);
     }
     run(tests.env("PYTHONPATH", &site))
 }
@@ -68,14 +69,16 @@ pub fn check_installs(checks: &Checks) -> Result<()> {
     for (name, source) in [("wheel", wheel.into_os_string()), ("git", url.into())] {
         // It takes PyTorch from the environment behind it, which has no coracle.
         let folder = outside.path().join(name);
-        run(command(&python, "-m venv --system-site-packages").arg(&folder))?;
-        let programs = folder.join(if cfg!(windows) { "Scripts" } else { "bin" });
-        let mut install = command(programs.join("python"), "-m pip install -q");
+        let fresh = tools::environment_over(&python, &folder)?;
+        let mut install = command(&fresh, "-m pip install -q");
         install.env("CARGO_TARGET_DIR", root().join("target/outside"));
         run(install.arg(source).current_dir(&folder))?;
-        let mut guide = pytest(checks, &programs.join("python"), "test_guide.py")?;
+        let mut guide = pytest(checks, &fresh, "test_guide.py")?;
         run(guide.env("CORACLE_TEST_FULL", "1"))?;
-        checks.try_command(&programs.join(format!("coracle{}", env::consts::EXE_SUFFIX)), true)?;
+        checks.try_command(
+            &fresh.with_file_name(format!("coracle{}", env::consts::EXE_SUFFIX)),
+            true,
+        )?;
     }
     Ok(())
 }

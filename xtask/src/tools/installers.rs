@@ -51,6 +51,22 @@ pub fn conda(name: &str, packages: &str) -> Result<Option<PathBuf>> {
     on_path("micromamba").map(install).transpose()
 }
 
+/// Where a virtual environment has its interpreter.
+pub const VENV_PYTHON: &str = if cfg!(windows) { "Scripts/python" } else { "bin/python" };
+
+/// Makes a virtual environment that sees the packages of `behind` too, and returns its interpreter.
+pub fn environment_over(behind: &Path, folder: &Path) -> Result<PathBuf> {
+    let packages_of = |python: &Path| {
+        let script = "import sysconfig; print(sysconfig.get_path('purelib'))";
+        output(command(python, "-c").arg(script)).context("Python did not name its packages")
+    };
+    run(command(behind, "-m venv").arg(folder))?;
+    let python = folder.join(VENV_PYTHON);
+    // `--system-site-packages` would look past `behind` if that is a virtual environment itself.
+    fs::write(Path::new(&packages_of(&python)?).join("behind.pth"), packages_of(behind)?)?;
+    Ok(python)
+}
+
 pub fn virtual_environment(name: &str, packages: &str) -> Result<PathBuf> {
     environment(name, packages, |folder| {
         let create = || {

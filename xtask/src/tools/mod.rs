@@ -14,8 +14,8 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use self::installers::{apt, conda, environment, virtual_environment};
-pub use self::{compilers::*, documenters::*, drivers::*};
+use self::installers::{VENV_PYTHON, apt, conda, environment, virtual_environment};
+pub use self::{compilers::*, documenters::*, drivers::*, installers::environment_over};
 use crate::shell::{command, on_path, output, root, run};
 
 /// Where Debian puts it.
@@ -99,12 +99,24 @@ pub fn pytorch() -> Result<PathBuf> {
     Ok(folder.join("bin/python"))
 }
 
+/// An interpreter with PyTorch Geometric, which takes PyTorch from the environment of [`pytorch`].
+pub fn pytorch_geometric() -> Result<PathBuf> {
+    const PACKAGE: &str = "torch_geometric";
+    if let Some(named) = env::var_os("CORACLE_GEOMETRIC") {
+        return Ok(named.into());
+    }
+    let behind = pytorch()?;
+    let folder = environment("geometric", PACKAGE, |folder| {
+        run(command(environment_over(&behind, folder)?, "-m pip install -q").arg(PACKAGE))
+    })?;
+    Ok(folder.join(VENV_PYTHON))
+}
+
 /// An interpreter with ONNX Runtime, and the last onnx that ships its node tests as files.
 pub fn onnx() -> Result<PathBuf> {
-    let program = if cfg!(windows) { "Scripts/python" } else { "bin/python" };
     match env::var_os("CORACLE_ONNX") {
         Some(named) => Ok(named.into()),
-        None => Ok(virtual_environment("onnx", "onnx==1.22.0 onnxruntime")?.join(program)),
+        None => Ok(virtual_environment("onnx", "onnx==1.22.0 onnxruntime")?.join(VENV_PYTHON)),
     }
 }
 
